@@ -1,0 +1,1 @@
+"""A kernel compiler: one short spec becomes Triton and CUDA, forward and backward."""

@@ -1,0 +1,1 @@
+"""Printers, one folder per target."""

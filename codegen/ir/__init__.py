@@ -1,0 +1,1 @@
+"""The mathematics of an op: expressions, definitions, and what can be proved about them."""

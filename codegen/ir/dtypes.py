@@ -1,0 +1,29 @@
+"""The element types of tensors."""
+
+from codegen.ir.nodes import Type
+
+# A dtype's position here is its code in the C API, so new ones go at the end.
+ITEM_SIZES = {
+    "float32": 4,
+    "float16": 2,
+    "bfloat16": 2,
+    "float64": 8,
+    "int32": 4,
+    "int64": 8,
+    "int16": 2,
+    "int8": 1,
+    "uint8": 1,
+    "bool": 1,
+}
+DTYPES = tuple(ITEM_SIZES)
+FLOATS = DTYPES[:4]
+HALVES = ("float16", "bfloat16")
+
+
+def type_of(dtype: str) -> Type:
+    return Type.FLOAT if dtype in FLOATS else Type.BOOL if dtype == "bool" else Type.INT
+
+
+def integer_range(dtype: str) -> tuple[int, int]:
+    bits = 8 * ITEM_SIZES[dtype]
+    return (0, 2**bits - 1) if dtype.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)

@@ -1,0 +1,104 @@
+"""An op: tensors, host checks and definitions, with every choice made and every helper and `use` inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from codegen.errors import Location
+from codegen.ir.nodes import TRUE, Expr, Index, Load, Number, Symbol, Type
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or output. A group `*B` is one axis, whose extent is the symbol `B`: the product of its sizes."""
+
+    name: str
+    dtype: str  # as declared: float, int, any, wide, dtype(x), or one of dtypes.DTYPES
+    shape: tuple[Expr, ...]
+    type: Type
+    default: Number | None = None  # what an optional input reads as when it is left out
+    like: str | None = None  # the input whose axis order a gradient takes
+    saved: bool = False  # written by the forward for the backward alone, and always row-major
+
+
+@dataclass(frozen=True)
+class Size:
+    """A derived size."""
+
+    symbol: Symbol
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A call that breaks the condition is refused with the message and the values of the condition's symbols."""
+
+    condition: Expr
+    message: str
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """`for indices: if where: target[subscripts] += value`. Elements that fall outside the target are dropped."""
+
+    indices: tuple[Index, ...]
+    subscripts: tuple[Expr, ...]
+    value: Expr
+    where: Expr = TRUE
+
+    def map(self, change: Callable[[Expr], Expr]) -> Scatter:
+        indices = tuple(index.with_children([change(index.extent)]) for index in self.indices)
+        return Scatter(indices, tuple(map(change, self.subscripts)), change(self.value), change(self.where))
+
+
+@dataclass(frozen=True)
+class Definition:
+    """`name[indices] = value`, then the scatters. The indices are distinct, and their extents are host expressions."""
+
+    name: str
+    indices: tuple[Index, ...]
+    value: Expr
+    scatters: tuple[Scatter, ...] = ()
+    where: Location | None = field(default=None, compare=False)
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return tuple(index.extent for index in self.indices)
+
+    @property
+    def element(self) -> Load:
+        return Load(self.name, self.indices, self.value.type)
+
+    @property
+    def expressions(self) -> list[Expr]:
+        scattered = [e for s in self.scatters for e in (*s.indices, *s.subscripts, s.value, s.where)]
+        return [*self.indices, self.value, *scattered]
+
+    def map(self, change: Callable[[Expr], Expr]) -> Definition:
+        indices = tuple(index.with_children([change(index.extent)]) for index in self.indices)
+        scatters = tuple(scatter.map(change) for scatter in self.scatters)
+        return replace(self, indices=indices, value=change(self.value), scatters=scatters)
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]  # each is the definition of that name, with the same shape and type
+    definitions: tuple[Definition, ...]  # in order of use
+    checks: tuple[Size | Requirement, ...] = ()  # the host runs them in order, once the inputs have given their sizes
+    groups: frozenset[str] = frozenset()  # the sizes that stand for `*B`
+    differentiable: tuple[str, ...] = ()  # the inputs that have a gradient
+    written_backward: tuple[Definition, ...] = ()  # may read `d_<output>` and all of the forward's definitions
+    inplace: Mapping[str, str] = field(default_factory=dict)  # output: input
+    static: frozenset[str] = frozenset()  # symbol names, so `stride[0]` and `stride[1]` for `stride`
+    layouts: Mapping[str, Mapping[str, tuple[int, ...]]] = field(default_factory=dict)  # axes, outermost first
+    precision: str = "exact"
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {tensor.name: tensor for tensor in (*self.inputs, *self.outputs)}
+
+    def group_of(self, extent: Expr) -> str | None:
+        return extent.name if isinstance(extent, Symbol) and extent.name in self.groups else None

@@ -1,0 +1,143 @@
+"""Visiting and rewriting expressions. Each node of the shared graph is handled once."""
+
+import functools
+import operator
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from codegen.ir.nodes import ONE, TRUE, Expr, Index, Load, Operand, Reduce, Symbol, args_of, lift
+
+Result = TypeVar("Result")
+Node = TypeVar("Node", bound=Expr)
+
+_FRAMES = 200_000  # a chain of 20,000 nodes, the most a spec may have, at several frames a node
+
+
+def allow_deep_recursion() -> None:
+    """Passes recurse along chains of nodes. Python-to-Python calls use no C stack, so only the limit is in the way."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES))
+
+
+def per_node(analysis: Callable[[Expr], Result]) -> Callable[[Expr], Result]:
+    """Remembers a context-free analysis on the node itself."""
+
+    @functools.wraps(analysis)
+    def remembered(node: Expr) -> Result:
+        if analysis not in node.memo:
+            node.memo[analysis] = analysis(node)
+        result: Result = node.memo[analysis]
+        return result
+
+    return remembered
+
+
+def postorder(*roots: Expr, enter: Callable[[Expr], bool] = lambda node: True) -> Iterator[Expr]:
+    """Every node once, children first. A node that `enter` refuses is visited, but not its children."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if enter(node):
+                stack.extend((child, False) for child in reversed(node.children))
+
+
+def find(kind: type[Node], *roots: Expr) -> list[Node]:
+    return [node for node in postorder(*roots) if isinstance(node, kind)]
+
+
+def tensors_read(*roots: Expr) -> set[str]:
+    return {load.tensor for load in find(Load, *roots)}
+
+
+def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """Applies `rule` to every node, after its children."""
+    done: dict[Expr, Expr] = {}
+    for node in postorder(root):
+        children = [done[child] for child in node.children]
+        done[node] = rule(node if all(map(operator.is_, children, node.children)) else node.with_children(children))
+    return done[root]
+
+
+def replace(root: Expr, nodes: Mapping[Node, Expr]) -> Expr:
+    """Swaps whole nodes, with no regard for scope."""
+    done: dict[Expr, Expr] = dict(nodes.items())  # type: ignore[arg-type]
+    for node in postorder(root, enter=lambda node: node not in nodes):
+        if node not in done:
+            done[node] = node.with_children([done[child] for child in node.children])
+    return done[root]
+
+
+def substitute(root: Expr, values: Mapping[Index, Expr]) -> Expr:
+    """Puts values in place of free indices. A reduction's own index is renamed where it would capture one."""
+    done: dict[Expr, Expr] = {}
+    incoming = {index.name for value in values.values() for index in value.free}
+
+    def visit(node: Expr) -> Expr:
+        if node not in done:
+            if isinstance(node, Index) and node in values:
+                done[node] = values[node]
+            elif isinstance(node, Reduce):
+                done[node] = reduction(node) if _reaches(node, values) else node
+            else:
+                done[node] = node.with_children([visit(child) for child in node.children])
+        return done[node]
+
+    def reduction(node: Reduce) -> Expr:
+        inner = dict(values)
+        taken = incoming | {index.name for index in (*node.free, *node.indices)}
+        for index in node.indices:
+            name = fresh(index.name, taken) if index.name in incoming else index.name
+            taken.add(name)
+            inner[index] = Index(name, substitute(index.extent, inner))
+        children = [*(inner[index] for index in node.indices), *(substitute(e, inner) for e in (node.body, node.where))]
+        return node.with_children(children if node.default is None else [*children, visit(node.default)])
+
+    return visit(root) if values else root
+
+
+def _reaches(node: Expr, indices: Collection[Index]) -> bool:
+    return any(index in indices or _reaches(index.extent, indices) for index in node.free)
+
+
+def bind_symbols(root: Expr, values: Mapping[str, Operand]) -> Expr:
+    return rewrite(root, lambda node: lift(values.get(node.name, node)) if isinstance(node, Symbol) else node)
+
+
+def fresh(name: str, taken: Collection[str]) -> str:
+    candidate, number = name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}{'_' * name[-1].isdigit()}{number}"
+    return candidate
+
+
+def operands(expr: Expr, function: str) -> list[Expr]:
+    """The leaves of a tree of one associative function."""
+    found, stack = [], [expr]
+    while stack:
+        node = stack.pop()
+        if args := args_of(node, function):
+            stack.extend(reversed(args))
+        else:
+            found.append(node)
+    return found
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    return [part for part in dict.fromkeys(operands(condition, "and")) if part is not TRUE]
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    parts = list(dict.fromkeys(part for condition in conditions for part in conjuncts(condition)))
+    return functools.reduce(operator.and_, parts) if parts else TRUE
+
+
+def product(factors: Iterable[Expr]) -> Expr:
+    parts = [factor for factor in factors if factor is not ONE]
+    return functools.reduce(operator.mul, parts) if parts else ONE

@@ -1,0 +1,33 @@
+"""The stages of the compiler, in order."""
+
+from dataclasses import dataclass
+
+from codegen.autodiff.passes import Passes, passes
+from codegen.backends import cuda, triton
+from codegen.backends.source import KernelSource
+from codegen.ir.op import Op
+from codegen.ir.walk import allow_deep_recursion
+from codegen.schedule.fusion import fuse
+from codegen.schedule.search import choose_schedule, neighbours
+from codegen.schedule.tiling import Schedule
+from codegen.schedule.variant import Variant
+from codegen.tiles.launches import plan_launches
+from codegen.tiles.plan import Plan
+
+__all__ = ["BACKENDS", "Passes", "Program", "choose_schedule", "compile_op", "neighbours", "passes"]
+
+BACKENDS = {"triton": triton, "cuda": cuda}
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    plan: Plan
+    sources: tuple[KernelSource, ...]  # one for each of the plan's launches
+
+
+def compile_op(op: Op, variant: Variant, schedule: Schedule, target: str, prefix: str) -> Program:
+    """One of the ops that `passes` gives, as kernels whose names start with `prefix`. A pure function."""
+    allow_deep_recursion()
+    clusters = fuse(op, variant, schedule.column_sums)
+    plan = plan_launches(op, variant, clusters, schedule, prefix)
+    return Program(plan, tuple(BACKENDS[target].print_kernel(launch.kernel) for launch in plan.launches))

@@ -1,0 +1,21 @@
+"""A schedule: plain data that says how each kernel is cut into tiles. It never changes a result beyond rounding."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tiling:
+    blocks: tuple[tuple[str, int], ...]  # index name and elements per tile, for each of the kernel's axes
+    warps: int
+    stages: int = 1  # how many turns of a loop are in flight
+    programs: int = 0  # how many programs share a reduction, each leaving a partial result; 0 for none
+    whole: tuple[str, ...] = ()  # the rows that one tile covers, so that they need no loop; the host checks it
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tilings: tuple[tuple[str, Tiling], ...]  # by kernel name
+    column_sums: bool = False  # whether a kernel over rows also reduces across them, which needs whole rows
+
+    def with_tiling(self, kernel: str, tiling: Tiling) -> "Schedule":
+        return Schedule(tuple({**dict(self.tilings), kernel: tiling}.items()), self.column_sums)

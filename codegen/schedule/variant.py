@@ -1,0 +1,169 @@
+"""What a kernel may assume about a call, and the guards that test those assumptions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from codegen.ir import facts
+from codegen.ir.dtypes import FLOATS, ITEM_SIZES
+from codegen.ir.evaluate import evaluate
+from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Symbol, Type, eq
+from codegen.ir.op import Op, Size, Tensor
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import bind_symbols, find, product, rewrite
+
+# A call's numbers by symbol name: sizes, params and all that `ir/facts.py` names.
+Values: TypeAlias = Mapping[str, Any]
+
+VECTOR_BYTES = 16
+NARROW_SIZE = 2**30  # leaves room in 32 bits for a tile's overhang and for the sum of two indices
+NARROW_SPAN = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Variant:
+    dtypes: Mapping[str, str | None]  # of the tensors that may be present; None: known at run time
+    real: str | None  # the type of the arithmetic; None: known at run time
+    optional: frozenset[str] = frozenset()  # tensors whose presence is known at run time
+    static: Mapping[str, int] = field(default_factory=dict)
+    ranks: Mapping[str, int] = field(default_factory=dict)  # parts of each group; left out: known at run time
+    strides: Mapping[str, Expr] = field(default_factory=dict)  # by fact name; left out: any
+    lanes: int = 1  # elements in the longest vector
+    multiples: frozenset[Symbol] = frozenset()  # sizes and strides that `lanes` divides
+    aligned: frozenset[str] = frozenset()  # tensors that start on 16 bytes
+    narrow: bool = False  # sizes and offsets fit 32 bits
+
+    def __hash__(self) -> int:
+        return hash((tuple(self.dtypes.items()), tuple(self.static.items()), tuple(self.strides.items())))
+
+    def assume(self, expr: Expr) -> Expr:
+        """The expression with everything that this variant knows put into its symbols."""
+        return rewrite(expr, lambda node: self._symbol(node) if isinstance(node, Symbol) else node)
+
+    def _symbol(self, symbol: Symbol) -> Expr:
+        if symbol.name in self.static:
+            return Const(self.static[symbol.name])
+        if symbol.name in self.strides:
+            return self.assume(self.strides[symbol.name])
+        if symbol.type != Type.INT:
+            return symbol
+        step = self.lanes if any(symbol.name == known.name for known in self.multiples) else symbol.step
+        most = min(symbol.most, NARROW_SIZE) if self.narrow and symbol.least >= 0 else symbol.most
+        return replace(symbol, step=step, most=most)
+
+    def parts(self, op: Op, tensor: Tensor) -> Iterator[tuple[Expr, Symbol]]:
+        """The extent and the stride of each axis, with a group of known rank in its parts."""
+        for axis, extent in enumerate(tensor.shape):
+            group = op.group_of(extent)
+            if group is None:
+                yield extent, facts.stride(tensor.name, axis)
+            else:
+                rank = self.ranks[group]
+                for part in range(rank):
+                    yield extent if rank == 1 else facts.group_size(group, part), facts.group_stride(tensor.name, part)
+
+
+def general_variant(op: Op) -> Variant:
+    """Serves every legal call."""
+    return with_any_presence(op, Variant({name: t.dtype if t.dtype in ITEM_SIZES else None for name, t in op.tensors.items()}, None))
+
+
+def with_any_presence(op: Op, variant: Variant) -> Variant:
+    """Leaves it to the call which of the variant's optional tensors are there."""
+    gradients = [tensor for tensor in op.outputs if tensor.like and len(op.outputs) > 1]
+    optional = [tensor for tensor in op.inputs if tensor.default is not None] + gradients
+    return replace(variant, optional=frozenset(tensor.name for tensor in optional if tensor.name in variant.dtypes))
+
+
+def variant_of(op: Op, values: Values) -> Variant:
+    """All that is worth assuming about one call. Its batch size is not part of that."""
+    tensors = [tensor for tensor in op.tensors.values() if values[facts.present(tensor.name).name]]
+    dtypes = {tensor.name: values[facts.dtype_key(tensor.name)] for tensor in tensors}
+    item_sizes = [ITEM_SIZES[dtype] for dtype in dtypes.values() if dtype in FLOATS]
+    variant = Variant(
+        dtypes,
+        real="float64" if any(dtypes.get(tensor.name) == "float64" for tensor in op.inputs) else "float32",
+        static=_static_values(op, values),
+        ranks={group: values[facts.group_rank(group).name] for group in sorted(op.groups)},
+        lanes=VECTOR_BYTES // min(item_sizes, default=4),
+        aligned=frozenset(name for name in dtypes if values[facts.address(name).name] % VECTOR_BYTES == 0),
+    )
+    strides: dict[str, Expr] = {}
+    candidates: set[Symbol] = set()
+    for tensor in tensors:
+        known, worth_aligning = _stride_classes(list(variant.parts(op, tensor)), values)
+        strides.update(known)
+        candidates.update(worth_aligning)
+    multiples = {s for s in candidates if s.name not in variant.static and values[s.name] % variant.lanes == 0}
+    variant = replace(variant, strides=strides, multiples=frozenset(multiples))
+    return replace(variant, narrow=all(evaluate(guard, values) for guard in _narrow_guards(op, variant)))
+
+
+def _static_values(op: Op, values: Values) -> dict[str, int]:
+    static = {name: values[name] for name in sorted(op.static - op.groups)}
+    for check in op.checks:
+        if isinstance(check, Size) and all(symbol.name in static for symbol in find(Symbol, check.value)):
+            static[check.symbol.name] = values[check.symbol.name]
+    return static
+
+
+def _stride_classes(parts: list[tuple[Expr, Symbol]], values: Values) -> tuple[dict[str, Expr], list[Symbol]]:
+    """Strides that are 0 or a product of sizes, and the symbols that decide whether rows start on a vector."""
+    known: dict[str, Expr] = {}
+    inner: list[Expr] = []
+    pending = parts[::-1]
+    # An axis of one element fits anywhere. It stays next to its declared neighbour, and the first axis goes last.
+    while pending:
+        reach = evaluate(product(inner), values)
+        single = [part for part in pending if evaluate(part[0], values) <= 1]
+        exact = [part for part in pending if part not in single and values[part[1].name] == reach]
+        last_declared = single[:1] if single and single[0] == pending[0] and len(single) == len(pending) else []
+        fitting = last_declared or exact or single
+        if not fitting:
+            break
+        extent, stride = fitting[0]
+        known[stride.name] = product(reversed(inner))
+        inner.append(extent)
+        pending = [part for part in pending if part[1] is not stride]
+    known.update({stride.name: ZERO for _, stride in pending if values[stride.name] == 0})
+    loose = [stride for _, stride in pending if stride.name not in known]
+    has_rows = len(parts) > 1 and bool(inner)
+    return known, [*loose, *find(Symbol, inner[0])] if has_rows else []
+
+
+def _narrow_guards(op: Op, variant: Variant) -> list[Expr]:
+    extents = [e for tensor in op.tensors.values() for e in tensor.shape]
+    formulas = [e for definition in op.definitions for e in definition.expressions]
+    sizes = [s for s in find(Symbol, *extents, *formulas) if s.least >= 0 and s.name not in variant.static]
+    spans = [_if_present(variant, name, facts.span(name) < NARROW_SPAN) for name in variant.dtypes]
+    return [*(size <= NARROW_SIZE for size in sizes), *spans]
+
+
+def _if_present(variant: Variant, tensor: str, condition: Expr) -> Expr:
+    return ~facts.present(tensor) | condition if tensor in variant.optional else condition
+
+
+def guards(op: Op, variant: Variant) -> list[Expr]:
+    """With the dtypes, the conditions under which a call has this variant's properties. Ranks come first."""
+    symbols = {s.name: s for s in find(Symbol, *(c.symbol for c in op.checks if isinstance(c, Size)))}
+    found = [eq(facts.group_rank(group), rank) for group, rank in variant.ranks.items()]
+    found += [eq(Symbol(name), value) for name, value in variant.static.items() if name not in symbols or name in op.static]
+    for tensor in op.tensors.values():
+        if tensor.name not in variant.dtypes:
+            found.append(~facts.present(tensor.name))
+            continue
+        if tensor.default is not None and tensor.name not in variant.optional:
+            found.append(facts.present(tensor.name))
+        conditions = [eq(facts.address(tensor.name) % VECTOR_BYTES, 0)] if tensor.name in variant.aligned else []
+        for extent, stride in variant.parts(op, tensor) if variant.strides or variant.multiples else ():
+            if stride.name in variant.strides:
+                conditions.append(eq(stride, variant.strides[stride.name]) | (extent <= ONE))
+            elif stride in variant.multiples:
+                conditions.append(eq(stride % variant.lanes, 0))
+        found += [_if_present(variant, tensor.name, simplify(bind_symbols(c, variant.static))) for c in conditions]
+    sizes = sorted((symbol for symbol in variant.multiples if symbol.least >= 0 or "." not in symbol.name), key=lambda s: s.name)
+    found += [eq(size % variant.lanes, 0) for size in sizes]
+    found += _narrow_guards(op, variant) if variant.narrow else []
+    return [guard for guard in found if simplify(guard) is not TRUE]

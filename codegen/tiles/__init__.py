@@ -1,0 +1,1 @@
+"""Kernels as loops over tiles, and the host plan that launches them."""

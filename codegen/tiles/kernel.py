@@ -1,0 +1,153 @@
+"""The tile IR. A value is a tile over those of its free indices that have a block, and a scalar if there are none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from codegen.ir.nodes import Expr, Index, Type
+from codegen.ir.ranges import Named
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A tensor or a buffer. One that is absent at run time is never touched, so any address serves."""
+
+    name: str
+    dtype: str | None  # None: known at run time. "wide": the type of the arithmetic, known at run time.
+    type: Type
+    written: bool
+    aligned: bool  # to 16 bytes
+    shared: bool = False  # another pointer of the kernel has the same memory
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """An argument that the host computes."""
+
+    name: str
+    dtype: str  # int32, int64, float32, float64, bool, or "axes": a tuple in Triton and a struct `Axes` in CUDA
+    value: Expr
+    variable: Var
+
+
+@dataclass(frozen=True, eq=False)
+class Var(Named):
+    """A named value. Names are unique in a kernel."""
+
+    axes: frozenset[Index] = frozenset()
+    wide: bool = False  # an integer that needs 64 bits
+
+    def _free(self) -> frozenset[Index]:
+        return self.axes
+
+
+@dataclass(frozen=True)
+class Let:
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """`var` counts from `start` along the tile's axis `index`."""
+
+    var: Var
+    index: Index
+    start: Expr
+
+
+@dataclass(frozen=True)
+class Access:
+    """The address is the sum of subscript times stride. Where the mask is false, no memory is touched."""
+
+    pointer: Pointer
+    terms: tuple[tuple[Expr, Expr], ...]
+    mask: Expr
+
+
+@dataclass(frozen=True)
+class Read:
+    """Gives 0 where the mask is false."""
+
+    var: Var
+    access: Access
+
+
+@dataclass(frozen=True)
+class Write:
+    access: Access
+    value: Expr
+    axes: frozenset[Index]  # one write happens for each point of these
+    atomic: bool = False  # adds to what is there
+
+
+@dataclass(frozen=True)
+class Declare:
+    """A variable that loops update. Lanes along `folded` only meet in a `Collapse`, so a backend may share them."""
+
+    var: Var
+    value: Expr
+    folded: frozenset[Index] = frozenset()
+
+
+@dataclass(frozen=True)
+class Update:
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Collapse:
+    """Reduces values across the tile's lanes along `axes`, with add, mul, max or min."""
+
+    results: tuple[tuple[Var, str, Expr], ...]
+    axes: frozenset[Index]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`for var in range(start, stop, step)`. Where `stop` differs between lanes, the body masks the surplus turns."""
+
+    var: Var
+    start: Expr
+    stop: Expr
+    step: Expr
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """On a condition that is the same for the whole tile."""
+
+    condition: Expr
+    then: tuple[Statement, ...]
+    otherwise: tuple[Statement, ...]
+
+
+Statement: TypeAlias = Let | Lanes | Read | Write | Declare | Update | Collapse | Loop | Branch
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    comment: tuple[str, ...]  # the formula, as lines
+    parameters: tuple[Pointer | Scalar, ...]
+    program: Var  # this program's number
+    blocks: Mapping[Index, int]  # the tile's axes, the one with unit stride last
+    body: tuple[Statement, ...]
+    real: str | None  # the type of the arithmetic; None: known at run time
+    narrow: bool  # whether offsets fit 32 bits
+    warps: int
+    stages: int
+
+
+def statements(body: Sequence[Statement]) -> Iterator[Statement]:
+    """Every statement, nested ones included."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from statements(statement.body)
+        elif isinstance(statement, Branch):
+            yield from statements((*statement.then, *statement.otherwise))
