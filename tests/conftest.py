@@ -1,0 +1,39 @@
+"""A `gpu` marker that skips with a reason, and compile caches that last for one run."""
+
+import ctypes
+import functools
+import os
+import shutil
+import tempfile
+
+import pytest
+
+CACHES = ("CODEGEN_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+
+
+@functools.cache
+def why_no_gpu():
+    """Asks the driver itself, so that a fault in the project's own probe cannot turn failures into skips."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "needs a GPU, and there is no NVIDIA driver"
+    count = ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
+        return "needs a GPU, and the driver finds none"
+    return None
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and is skipped without one")
+    if hasattr(config, "workerinput"):  # xdist's workers inherit the caches
+        return
+    root = tempfile.mkdtemp(prefix="codegen-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(root, ignore_errors=True))
+    for name in CACHES:
+        os.environ[name] = os.path.join(root, name.lower())
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        pytest.skip(reason)
