@@ -1,0 +1,150 @@
+"""Expressions and definitions as text in the spec language."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace as with_fields
+
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type
+from codegen.ir.op import Definition
+from codegen.ir.walk import find, fresh, per_node, postorder, replace
+
+_SELECT, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(10)
+_OPERATORS = {
+    "or": ("or", _OR),
+    "and": ("and", _AND),
+    "lt": ("<", _COMPARE),
+    "le": ("<=", _COMPARE),
+    "gt": (">", _COMPARE),
+    "ge": (">=", _COMPARE),
+    "eq": ("==", _COMPARE),
+    "ne": ("!=", _COMPARE),
+    "add": ("+", _SUM),
+    "sub": ("-", _SUM),
+    "mul": ("*", _PRODUCT),
+    "div": ("/", _PRODUCT),
+    "floordiv": ("//", _PRODUCT),
+    "mod": ("%", _PRODUCT),
+    "pow": ("**", _POWER),
+}
+_WORTH_A_NAME = 12  # nodes
+
+
+def format_expr(expr: Expr, groups: Collection[str] = (), limit: int | None = None) -> str:
+    """With a limit, longer text is cut, and never built in full."""
+    text = _Printer(groups, limit).text(expr)
+    return text if limit is None or len(text) <= limit else text[: limit - 3] + "..."
+
+
+def format_definitions(definitions: Sequence[Definition], groups: Collection[str] = (), limit: int | None = None) -> str:
+    printer = _Printer(groups, limit)
+    return "\n".join(line for definition in definitions for line in printer.lines(definition))
+
+
+def name_repeats(definitions: Sequence[Definition], taken: Collection[str]) -> list[Definition]:
+    """Makes temporaries of long repeated parts, without which the text of a shared graph can grow exponentially."""
+    names, result = set(taken) | {definition.name for definition in definitions}, []
+    for definition in definitions:
+        nodes = list(postorder(definition.value))
+        uses = Counter(child for node in nodes for child in node.children)
+        order = [node for node in (*definition.indices, *nodes) if isinstance(node, Index)]
+        named: dict[Expr, Expr] = {}
+        for node in nodes:
+            if uses[node] > 1 and node.type != Type.INT and _size(short := replace(node, named)) >= _WORTH_A_NAME:
+                if _stands_alone(node):
+                    indices = tuple(index for index in dict.fromkeys(order) if index in node.free)
+                    result.append(Definition(fresh("part", names), indices, short))
+                    names.add(result[-1].name)
+                    named[node] = result[-1].element
+        result.append(with_fields(definition, value=replace(definition.value, named)))
+    return result
+
+
+@per_node
+def _size(node: Expr) -> int:
+    return 1 if isinstance(node, Load | Index) else 1 + sum([_size(child) for child in node.children])
+
+
+def _stands_alone(node: Expr) -> bool:
+    """Whether the node means the same away from the conditions above it."""
+    subscripts = [subscript for load in find(Load, node) for subscript in load.subscripts]
+    return all(isinstance(each, Const) or (isinstance(each, Index) and each.extent.on_host) for each in subscripts) and all(
+        index.extent.on_host for index in node.free
+    )
+
+
+class _Printer:
+    def __init__(self, groups: Collection[str], limit: int | None) -> None:
+        self.groups, self.limit = groups, limit
+        self.done: dict[Expr, tuple[str, int]] = {}
+
+    def lines(self, definition: Definition) -> Iterator[str]:
+        alone = {each for load in find(Load, definition.value) for each in load.subscripts}
+        target = [self._target(index, index in alone) for index in definition.indices]
+        yield f"{definition.name}{_bracketed(target)} = {self.text(definition.value)}"
+        for scatter in definition.scatters:
+            for depth, index in enumerate(scatter.indices):
+                yield f"{'    ' * depth}{self._loop(index)}:"
+            value = self.text(scatter.value, _OR)
+            value += "" if scatter.where is TRUE else f" if {self.text(scatter.where, _OR)} else 0"
+            place = _bracketed([self._subscript(each) for each in scatter.subscripts])
+            yield f"{'    ' * len(scatter.indices)}{definition.name}{place} += {value}"
+
+    def text(self, node: Expr, level: int = _SELECT) -> str:
+        if node not in self.done:
+            text, own = self._spell(node)
+            self.done[node] = (text if self.limit is None or len(text) <= self.limit else text[: self.limit] + "...", own)
+        text, own = self.done[node]
+        return text if own >= level else f"({text})"
+
+    def _spell(self, node: Expr) -> tuple[str, int]:
+        match node:
+            case Const():
+                return repr(node.value), _SIGN if repr(node.value).startswith("-") else _ATOM
+            case Symbol():
+                return f"size({node.name})" if node.name in self.groups else node.name, _ATOM
+            case Load():
+                return node.tensor + _bracketed([self._subscript(each) for each in node.subscripts]), _ATOM
+            case Reduce():
+                return self._reduction(node), _ATOM
+            case Apply(function="select", args=(condition, a, b)):
+                return f"{self.text(a, _OR)} if {self.text(condition, _OR)} else {self.text(b)}", _SELECT
+            case Apply(function="not", args=(a,)):
+                return f"not {self.text(a, _NOT)}", _NOT
+            case Apply(function="neg", args=(a,)):
+                return f"-{self.text(a, _POWER)}", _SIGN
+            case Apply(args=(a, b)) if node.function in _OPERATORS:
+                symbol, level = _OPERATORS[node.function]
+                left = level + (level in (_COMPARE, _POWER))
+                return f"{self.text(a, left)} {symbol} {self.text(b, level + 1)}", level
+            case Apply():
+                return f"{node.function}({', '.join([self.text(arg) for arg in node.args])})", _ATOM
+        assert isinstance(node, Index)
+        return node.name, _ATOM
+
+    def _reduction(self, node: Reduce) -> str:
+        parts = [self.text(node.body), *map(self._loop, node.indices)]
+        generator = " ".join(parts if node.where is TRUE else [*parts, f"if {self.text(node.where, _OR)}"])
+        options = [] if node.default is None else [f"default={self.text(node.default)}"]
+        options += ['ties="first"'] * node.first_tie
+        return f"{node.kind}(({generator}), {', '.join(options)})" if options else f"{node.kind}({generator})"
+
+    def _loop(self, index: Index) -> str:
+        if isinstance(index.extent, Symbol):
+            return f"for {index.name} in {index.extent.name}"
+        extent = self.text(index.extent)
+        return f"for {index.name} in {extent if isinstance(index.extent, Const) else f'range(0, {extent})'}"
+
+    def _is_group(self, node: Expr) -> bool:
+        return isinstance(node, Index) and isinstance(node.extent, Symbol) and node.extent.name in self.groups
+
+    def _subscript(self, node: Expr) -> str:
+        return "*" * self._is_group(node) + self.text(node)
+
+    def _target(self, index: Index, implied: bool) -> str:
+        if self._is_group(index):
+            return f"*{index.name}"
+        return index.name if implied else f"{index.name}: {self.text(index.extent)}"
+
+
+def _bracketed(parts: Sequence[str]) -> str:
+    return f"[{', '.join(parts)}]" if parts else ""

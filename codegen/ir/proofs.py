@@ -1,0 +1,153 @@
+"""The proof that reads stay inside their tensors. What depends on the sizes is left for the host to check."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+
+from codegen.errors import SpecError
+from codegen.ir.inequalities import never_negative, when_never_negative
+from codegen.ir.nodes import FALSE, TRUE, Apply, Expr, Index, Load, Reduce, Type, args_of
+from codegen.ir.op import Definition, Op, Requirement
+from codegen.ir.polynomial import polynomial
+from codegen.ir.printer import format_expr
+from codegen.ir.simplify import in_range, simplify
+from codegen.ir.walk import all_of, allow_deep_recursion, find, operands, rewrite, substitute
+
+_MOST_CASES = 16
+_MOST_CONTEXTS = 64  # per node; past that, its conditions are ignored, which only makes the proof harder
+
+Conditions = frozenset[Expr]
+
+
+def prove_reads(op: Op) -> Op:
+    allow_deep_recursion()
+    prover = _Prover(op)
+    needs: dict[Expr, Requirement] = {}
+    for definition in (*op.definitions, *op.written_backward):
+        for need in prover.needs(definition):
+            needs.setdefault(need.condition, need)
+    return replace(op, checks=(*op.checks, *needs.values()))
+
+
+class _Prover:
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self.shapes = {name: tensor.shape for name, tensor in op.tensors.items()}
+        self.shapes.update({f"d_{tensor.name}": tensor.shape for tensor in op.outputs})
+        self.integers: dict[str, Definition] = {}
+
+    def needs(self, definition: Definition) -> Iterator[Requirement]:
+        roots = [(definition.value, _not_empty(definition.indices))]
+        for scatter in definition.scatters:
+            inside = _not_empty(scatter.indices)
+            roots += [(part, inside) for part in (*scatter.indices, scatter.where)]
+            roots += [(part, inside | {scatter.where}) for part in (*scatter.subscripts, scatter.value)]
+        for load, conditions in self._reads(roots):
+            for subscript, extent in zip(load.subscripts, self.shapes[load.tensor], strict=True):
+                if in_range(subscript, extent) is not TRUE:
+                    yield from self._need(definition, load, self._see_through(subscript), extent, conditions)
+        self.shapes[definition.name] = definition.shape
+        if definition.value.type != Type.FLOAT and not definition.scatters:
+            self.integers[definition.name] = replace(definition, value=self._see_through(definition.value))
+
+    def _reads(self, roots: list[tuple[Expr, Conditions]]) -> Iterator[tuple[Load, Conditions]]:
+        """Each read, with the conditions under which it counts."""
+        seen: dict[Expr, set[Conditions]] = {}
+        stack = roots[::-1]
+        while stack:
+            node, conditions = stack.pop()
+            contexts = seen.setdefault(node, set())
+            if len(contexts) >= _MOST_CONTEXTS:
+                conditions = frozenset(condition for condition in conditions if condition.on_host)
+            if node.on_host or any(context <= conditions for context in contexts):
+                continue
+            contexts.add(conditions)
+            if isinstance(node, Load):
+                yield node, conditions
+            stack += [(child, conditions | extra) for child, extra in reversed(_guarded_children(node))]
+
+    def _see_through(self, expr: Expr) -> Expr:
+        """With integer and bool temporaries written out, since their bounds come from their formulas."""
+
+        def inline(node: Expr) -> Expr:
+            if isinstance(node, Load) and node.tensor in self.integers:
+                known = self.integers[node.tensor]
+                return substitute(known.value, dict(zip(known.indices, node.subscripts, strict=True)))
+            return node
+
+        return simplify(rewrite(expr, inline))
+
+    def _need(
+        self, definition: Definition, load: Load, subscript: Expr, extent: Expr, conditions: Conditions
+    ) -> Iterator[Requirement]:
+        known = sorted(map(self._see_through, conditions), key=lambda condition: condition.digest)
+        cases = _cases(all_of(condition for condition in known if not condition.on_host))
+        goals = [when_never_negative(goal, facts) for facts in cases for goal in (subscript, extent - 1 - subscript)]
+        inside = simplify(all_of(goals))
+        read = format_expr(load, self.op.groups, limit=120)
+        if inside is FALSE and find(Load, subscript):
+            hint = f"use pad({load.tensor}, 0)[...], or clamp the integer subscript"
+            raise SpecError(f"{read} has a subscript computed from data, which may fall outside", definition.where, hint)
+        holds = simplify(reduce(or_, [~condition for condition in known if condition.on_host], inside))
+        if holds is not TRUE:
+            place = f"{os.path.basename(definition.where.file)}:{definition.where.line}: " if definition.where else ""
+            yield Requirement(holds, f"{place}{read} may read outside {load.tensor}")
+
+
+def _not_empty(indices: tuple[Index, ...]) -> Conditions:
+    return frozenset(index.extent > 0 for index in indices)
+
+
+def _guarded_children(node: Expr) -> list[tuple[Expr, Conditions]]:
+    none: Conditions = frozenset()
+    if args := args_of(node, "select"):
+        return [(args[0], none), (args[1], frozenset([args[0]])), (args[2], frozenset([~args[0]]))]
+    if args := args_of(node, "and") or args_of(node, "or"):
+        return [(args[0], none), (args[1], frozenset([args[0] if args_of(node, "and") else ~args[0]]))]
+    if isinstance(node, Reduce):
+        inside = _not_empty(node.indices)
+        extents = [(index.extent, _not_empty(node.indices[:at])) for at, index in enumerate(node.indices)]
+        default = [] if node.default is None else [(node.default, none)]
+        return [*extents, (node.where, inside), (node.body, inside | {node.where}), *default]
+    return [] if isinstance(node, Index) else [(child, none) for child in node.children]
+
+
+def _cases(condition: Expr) -> list[list[Expr]]:
+    """Alternatives that cover the condition, each a list of integers that are then not negative."""
+    if not isinstance(condition, Apply):
+        return [] if condition is FALSE else [[]]
+    function, args = condition.function, condition.args
+    if function == "not" and isinstance(args[0], Apply) and args[0].function in ("and", "or"):
+        a, b = (simplify(~arg) for arg in args[0].args)
+        return _cases(a | b if args[0].function == "and" else a & b)
+    if function == "or":
+        cases = [case for part in operands(condition, "or") for case in _cases(part)]
+        return cases if len(cases) <= _MOST_CASES else [[]]
+    if function == "and":
+        cases = [[]]
+        for part in operands(condition, "and"):
+            both = [case + other for case in cases for other in _cases(part)]
+            cases = both if len(both) <= _MOST_CASES else cases
+        return cases
+    if len(args) != 2 or args[0].type != Type.INT:
+        return [[]]
+    a, b = args
+    if function == "ne":
+        return [[gap] for gap in (a - b - 1, b - a - 1) if not never_negative(-1 - gap)]
+    facts = {"lt": [b - a - 1], "le": [b - a], "gt": [a - b - 1], "ge": [a - b], "eq": [a - b, b - a]}[function]
+    return [[part for fact in facts for part in _split_extremes(simplify(fact))]]
+
+
+def _split_extremes(fact: Expr) -> list[Expr]:
+    """`min(a, b) >= c` says two things, and `max(a, 0) >= 1` says `a >= 1`."""
+    total = polynomial(fact)
+    for atom in total.atoms:
+        slope, rest = total.around(atom)
+        if isinstance(atom, Apply) and atom.function in ("min", "max") and slope.constant:
+            parts = [(slope * polynomial(arg) + rest).expression() for arg in atom.args]
+            possible = [part for part in parts if not never_negative(-1 - part)]
+            if (atom.function == "min") == (slope.constant > 0) or len(possible) == 1:
+                return [fact, *possible]
+    return [fact]

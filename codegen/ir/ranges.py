@@ -1,0 +1,111 @@
+"""Numeric bounds and divisibility of expressions. A float's bounds hold unless it is NaN."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from codegen.ir.nodes import Apply, Const, Expr, Index, Reduce, Symbol, Type
+from codegen.ir.walk import per_node
+
+INF = math.inf
+
+
+class Interval(NamedTuple):
+    lo: float
+    hi: float
+
+    def within(self, lo: float, hi: float) -> bool:
+        return lo <= self.lo and self.hi <= hi
+
+
+@dataclass(frozen=True, eq=False)
+class Named(Expr):
+    """A leaf that stands for a value computed elsewhere, with what is known about it."""
+
+    name: str
+    type: Type
+    bounds: Interval
+    step: int = 1
+
+
+ANYTHING = {Type.BOOL: Interval(0, 1), Type.INT: Interval(-(2**63), 2**63 - 1)}
+_UNBOUNDED = Interval(-INF, INF)
+
+
+def _hull(*ends: float) -> Interval:
+    return Interval(min(ends), max(ends))
+
+
+def _times(a: Interval, b: Interval) -> Interval:
+    return _hull(*(x * y if x and y else 0 for x in a for y in b))
+
+
+def _floordiv(a: Interval, b: Interval) -> Interval:
+    if b.lo < 0:
+        return _hull(a.lo, a.hi, -a.lo, -a.hi)
+    ends = [x // max(y, 1) for x in a for y in b]
+    return _hull(*ends, *([0] if b.lo == 0 else []))
+
+
+def _mod(a: Interval, b: Interval) -> Interval:
+    top = max(b.hi - 1, 0)
+    return Interval(min(b.lo + 1, 0), min(top, a.hi) if a.lo >= 0 else top)
+
+
+_Rule = Callable[..., Interval]
+_ANY_TYPE: dict[str, _Rule] = {
+    "neg": lambda a: Interval(-a.hi, -a.lo),
+    "abs": lambda a: Interval(max(a.lo, -a.hi, 0), max(-a.lo, a.hi)),
+    "min": lambda a, b: Interval(min(a.lo, b.lo), min(a.hi, b.hi)),
+    "max": lambda a, b: Interval(max(a.lo, b.lo), max(a.hi, b.hi)),
+    "select": lambda c, a, b: _hull(*a, *b),
+}
+_RULES: dict[Type, dict[str, _Rule]] = {
+    Type.INT: {
+        **_ANY_TYPE,
+        "add": lambda a, b: Interval(a.lo + b.lo, a.hi + b.hi),
+        "sub": lambda a, b: Interval(a.lo - b.hi, a.hi - b.lo),
+        "mul": _times,
+        "floordiv": _floordiv,
+        "mod": _mod,
+    },
+    # Only rules that rounding cannot break.
+    Type.FLOAT: {**_ANY_TYPE, "exp": lambda a: Interval(0, 1 if a.hi <= 0 else INF)},
+}
+
+
+@per_node
+def interval(node: Expr) -> Interval:
+    unknown = ANYTHING.get(node.type, _UNBOUNDED)
+    match node:
+        case Const(value=value) if value == value:
+            return Interval(value, value)
+        case Named():
+            return node.bounds
+        case Symbol(type=Type.INT):
+            return Interval(node.least, node.most)
+        case Index():
+            return Interval(0, max(interval(node.extent).hi - 1, 0))
+        case Reduce(kind="argmax" | "argmin"):
+            return _hull(*interval(node.indices[0]), *(() if node.default is None else interval(node.default)))
+        case Apply(function="int", args=(arg,)) if arg.type == Type.BOOL:
+            return Interval(0, 1)
+        case Apply() if rule := _RULES.get(node.type, {}).get(node.function):
+            return rule(*[interval(arg) for arg in node.args])
+    return unknown
+
+
+@per_node
+def divisor(node: Expr) -> int:
+    """A number that divides the integer expression. 0, which everything divides, gives 0."""
+    match node:
+        case Const():
+            return abs(int(node.value))
+        case Symbol() | Named():
+            return node.step
+        case Apply(function="mul"):
+            return divisor(node.args[0]) * divisor(node.args[1])
+        case Apply(function="add" | "sub" | "neg" | "min" | "max" | "mod"):
+            return math.gcd(*[divisor(arg) for arg in node.args])
+    return 1
