@@ -1,0 +1,139 @@
+"""A call of a spec, bound on metadata alone: its op, its sizes, its results and the values that each pass sees."""
+
+import difflib
+import functools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from codegen.errors import CallError
+from codegen.host.declarations import declare, signature_of, symbol_values
+from codegen.host.params import bool_param, choice_param, float_param, int_param, ints_param
+from codegen.host.signature import FAMILIES, Binding
+from codegen.host.views import View
+from codegen.ir import facts
+from codegen.ir.dtypes import type_of
+from codegen.ir.evaluate import evaluate
+from codegen.ir.op import Op, Tensor
+from codegen.ir.spec import Choices, Param, Setting, Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    spec: Spec
+    choices: Choices
+    op: Op  # as the frontend gives it; `pipeline.passes(op)` are the three that run
+    params: Mapping[str, Setting]  # all of them, with the defaults filled in
+    binding: Binding
+
+    @property
+    def inputs(self) -> Mapping[str, View]:
+        """Those that were passed."""
+        return self.binding.inputs
+
+    @property
+    def outputs(self) -> Mapping[str, View]:
+        return self.binding.outputs
+
+    @property
+    def groups(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each group, before any merging."""
+        return {group: self.binding.sizes[f"*{group}"] for group in sorted(self.op.groups)}
+
+    @functools.cached_property
+    def symbols(self) -> dict[str, Any]:
+        """Sizes, derived sizes and numeric params, by symbol name. A group's size is its product."""
+        return symbol_values(self.binding.sizes)
+
+    def views(self, op: Op, given: Mapping[str, View] | None = None, absent: Collection[str] = ()) -> dict[str, View]:
+        """The tensors that are present in one of the passes.
+
+        What is neither an input of the call nor `given` is laid out as a new allocation would be, and an upstream
+        gradient like its output. `absent` names upstream gradients that are missing, and gradients that are not wanted.
+        """
+        known = {**self.inputs, **self.outputs, **(given or {})}
+        left_out = {*absent, *(tensor.name for tensor in self.op.inputs if tensor.name not in self.inputs)}
+        present = [t for t in op.tensors.values() if t.name not in left_out and t.like not in left_out]
+        return {tensor.name: known.get(tensor.name) or self._new_view(tensor) for tensor in present}
+
+    def _new_view(self, tensor: Tensor) -> View:
+        if not tensor.saved and not tensor.like and tensor.name.removeprefix("d_") in self.outputs:
+            return self.outputs[tensor.name.removeprefix("d_")]._replace(address=0)
+        declared = declare(self.op, tensor)
+        for axis, extent in zip(declared.axes, tensor.shape, strict=True):
+            self.binding.sizes.setdefault(axis, evaluate(extent, self.symbols))
+        return self.binding.result(declared)
+
+    def values(self, op: Op, views: Mapping[str, View] | None = None) -> dict[str, Any]:
+        """What `variant_of`, `choose_schedule` and a plan read of one of the passes. `views` is as `views` gives it."""
+        views = self.views(op) if views is None else views
+        known = self.binding.facts([declare(self.op, tensor) for tensor in op.tensors.values()], views)
+        values = dict(self.symbols)
+        for group in op.groups:
+            values[facts.group_rank(group).name] = known[group].rank
+            values |= _with_items(f"{group}.size", known[group].size)
+        for name in op.tensors:
+            tensor = known[name]
+            values |= {f"{name}.{fact}": getattr(tensor, fact) for fact in ("present", "dtype", "address", "span")}
+            values |= _with_items(f"{name}.stride", tensor.stride)
+            values |= _with_items(f"{name}.group_stride", tensor.group_stride)
+        return values
+
+
+def _with_items(name: str, items: tuple[int, ...]) -> dict[str, Any]:
+    return {name: items} | {f"{name}[{at}]": item for at, item in enumerate(items)}
+
+
+def bind(spec: Spec, inputs: Mapping[str, View], params: Mapping[str, object] | None = None) -> Call:
+    """Checks a call. An optional input that is left out is not in `inputs`. Raises CallError."""
+    settings = settle(spec, params or {})
+    choices = choices_of(spec, settings, {name: view.dtype for name, view in inputs.items()})
+    op = spec.op(choices)
+    check_names(spec, "input", inputs, [tensor.name for tensor in op.inputs])
+    return Call(spec, choices, op, settings, Binding(signature_of(op), inputs, settings))
+
+
+def settle(spec: Spec, given: Mapping[str, object]) -> dict[str, Setting]:
+    """Every param, checked, in the spec's order. One that is left out, or None, takes its default."""
+    check_names(spec, "param", given, [param.name for param in spec.params])
+    settings: dict[str, Setting] = {}
+    for param in spec.params:
+        value = given.get(param.name)
+        if value is None:
+            value = settings[param.default_from] if param.default_from else default_of(param)
+        if value is None:
+            raise CallError(f"the param {param.name} is missing")
+        settings[param.name] = _checked(param, value)
+    return settings
+
+
+def default_of(param: Param) -> Setting | None:
+    return param.options[0] if param.default is None and param.kind == "choice" else param.default
+
+
+def _checked(param: Param, value: object) -> Setting:
+    if param.kind == "choice":
+        return choice_param(param.name, value, param.options)
+    if param.length is not None:
+        return ints_param(param.name, value, param.length)
+    if param.kind == "int":
+        return int_param(param.name, value)
+    return float_param(param.name, value) if param.kind == "float" else bool_param(param.name, value)
+
+
+def choices_of(spec: Spec, settings: Mapping[str, Setting], dtypes: Mapping[str, str]) -> dict[str, str | bool]:
+    choices: dict[str, str | bool] = {}
+    for name, options in spec.choices.items():
+        if isinstance(setting := settings.get(name), str | bool):
+            choices[name] = setting
+        else:
+            choices[name] = type_of(dtypes[name]).name.lower() if dtypes.get(name) in FAMILIES["any"] else options[0]
+    return choices
+
+
+def check_names(spec: Spec, what: str, given: Collection[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, list(known), n=1)
+            hint = f"did you mean {close[0]}?" if close else f"it has {', '.join(known) or 'none'}"
+            raise CallError(f"{spec.name} has no {what} named {name}; {hint}")

@@ -1,0 +1,90 @@
+"""An op's `Signature`."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from codegen.host.signature import Declared, Signature, Sizes, refuse
+from codegen.ir.evaluate import evaluate
+from codegen.ir.nodes import Const, Expr, Symbol, args_of
+from codegen.ir.op import Op, Requirement, Size, Tensor
+from codegen.ir.printer import format_expr
+from codegen.ir.walk import find
+
+
+def axis_label(op: Op, extent: Expr) -> str:
+    if isinstance(extent, Symbol):
+        return "*" * (extent.name in op.groups) + extent.name
+    return format_expr(extent)
+
+
+@functools.lru_cache(maxsize=4096)
+def declare(op: Op, tensor: Tensor) -> Declared:
+    """A tensor of `op`, or of one of its passes."""
+    axes = tuple(axis_label(op, extent) for extent in tensor.shape)
+    if tensor.like:
+        return Declared(tensor.name, tensor.dtype, axes, like=(tensor.like,))
+    is_output = any(output.name == tensor.name for output in op.outputs)
+    like = tuple(each.name for each in op.inputs if is_output and each.shape == tensor.shape and tensor.shape)
+    return Declared(tensor.name, tensor.dtype, axes, tensor.default is not None, like)
+
+
+def computed_axes(op: Op, tensors: tuple[Tensor, ...]) -> dict[str, Expr]:
+    """The extents that are neither a number nor a plain name, by label."""
+    extents = {axis_label(op, extent): extent for tensor in tensors for extent in tensor.shape}
+    return {label: e for label, e in extents.items() if not label.isdigit() and not label.lstrip("*").isidentifier()}
+
+
+def multiples(op: Op) -> list[tuple[str, str, int]]:
+    """The input axes that are a size times a number: the size, the axis's label, and the number."""
+    found = []
+    for label, extent in computed_axes(op, op.inputs).items():
+        factors = args_of(extent, "mul")
+        for size, factor in (factors, factors[::-1]) if factors else ():
+            if isinstance(size, Symbol) and isinstance(factor, Const) and factor.value > 0:
+                found.append((size.name, label, int(factor.value)))
+    derived = {check.symbol.name for check in op.checks if isinstance(check, Size)}
+    return [each for each in found if each[0] not in derived]
+
+
+def symbol_values(sizes: Mapping[str, Any]) -> Sizes:
+    """A binding's numbers by symbol name, so `stride[0]` and `stride[1]` for `stride`."""
+    values = Sizes()
+    for name, value in sizes.items():
+        if name.isidentifier() and isinstance(value, tuple):
+            values.update({f"{name}[{at}]": item for at, item in enumerate(value)})
+        elif name.isidentifier() and not isinstance(value, str):
+            values[name] = value
+    return values
+
+
+def run_checks(op: Op, values: dict[str, Any]) -> dict[str, Any]:
+    """Adds the derived sizes to `values`, and gives them. Raises CallError where a requirement is broken."""
+    derived = {}
+    for check in op.checks:
+        if isinstance(check, Size):
+            derived[check.symbol.name] = values[check.symbol.name] = evaluate(check.value, values)
+        elif not evaluate(check.condition, values):
+            raise refuse(check.message, {name: values[name] for name in shown_symbols(check)})
+    return derived
+
+
+def shown_symbols(requirement: Requirement) -> list[str]:
+    return list(dict.fromkeys(symbol.name for symbol in find(Symbol, requirement.condition)))
+
+
+@functools.lru_cache(maxsize=1024)
+def signature_of(op: Op) -> Signature:
+    """Without the saved values and the gradients, which take autodiff to find."""
+    axes, factors = computed_axes(op, op.inputs + op.outputs), multiples(op)
+
+    def derive(sizes: Mapping[str, Any]) -> dict[str, Any]:
+        values, found = symbol_values(sizes), {}
+        for size, label, factor in factors:
+            if size not in values and label in sizes:
+                found[size] = values[size] = sizes[label] // factor
+        found |= run_checks(op, values)
+        return found | {label: evaluate(extent, values) for label, extent in axes.items()}
+
+    inputs, outputs = (tuple(declare(op, tensor) for tensor in tensors) for tensors in (op.inputs, op.outputs))
+    return Signature(inputs, outputs, derive, tuple(op.layouts.values()), tuple(op.inplace.items()))

@@ -1,0 +1,42 @@
+"""Checks of a call's params. Each gives the value as a plain Python one."""
+
+import numbers
+from collections.abc import Sequence
+
+from codegen.errors import CallError
+
+
+def int_param(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise CallError(f"{name} must be an integer, not {value!r}")
+    if abs(int(value)) >= 2**63:
+        raise CallError(f"{name} must fit in 64 bits")
+    return int(value)
+
+
+def ints_param(name: str, value: object, length: int) -> tuple[int, ...]:
+    each = value if isinstance(value, (tuple, list)) else [value] * length
+    if len(each) != length:
+        raise CallError(f"{name} must be one integer or {length} of them, not {value!r}")
+    return tuple(int_param(name, one) for one in each)
+
+
+def float_param(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise CallError(f"{name} must be a number, not {value!r}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise CallError(f"{name} must fit in a float64") from None
+
+
+def bool_param(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise CallError(f"{name} must be True or False, not {value!r}")
+    return value
+
+
+def choice_param(name: str, value: object, options: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise CallError(f"{name} must be one of {', '.join(options)}, not {value!r}")
+    return value

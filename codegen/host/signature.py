@@ -1,0 +1,198 @@
+"""An op's tensors as plain data, and a call held against them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from codegen.errors import CallError
+from codegen.host.views import View, axis_order, dense_strides, has_order, merge_axes, span_of
+
+FAMILIES = {
+    "float": ("float32", "float16", "bfloat16", "float64"),
+    "int": ("int64", "int32"),
+    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
+}
+
+MOST_PARTS = 8
+
+
+class Declared(NamedTuple):
+    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
+
+    name: str
+    dtype: str
+    axes: tuple[str, ...]
+    optional: bool = False
+    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
+
+    def spread(self, rank: int) -> list[range]:
+        """Where each declared axis lies in a tensor of that rank."""
+        places: list[range] = []
+        for axis in self.axes:
+            start = places[-1].stop if places else 0
+            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
+        return places
+
+    def order(self, layout: Sequence[int], rank: int) -> list[int]:
+        return [place for axis in layout for place in self.spread(rank)[axis]]
+
+
+class Signature(NamedTuple):
+    inputs: tuple[Declared, ...]
+    outputs: tuple[Declared, ...]
+    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
+    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    layouts: tuple[Mapping[str, Sequence[int]], ...] = ()
+    inplace: tuple[tuple[str, str], ...] = ()  # output and input
+    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
+    gradients: tuple[Declared, ...] = ()
+
+
+class Facts(NamedTuple):
+    """What a kernel's guards and arguments read of a tensor."""
+
+    name: str
+    present: bool
+    dtype: str | None
+    address: int
+    span: int
+    stride: tuple[int, ...]  # by declared axis
+    group_stride: tuple[int, ...]
+
+
+class Group(int):
+    """The number of elements in a group of axes, with the parts that those axes merge into."""
+
+    size: tuple[int, ...]
+    rank: int
+
+
+class Sizes(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
+
+
+class Binding:
+    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
+
+    def __init__(self, signature: Signature, inputs: Mapping[str, View], params: Mapping[str, Any]) -> None:
+        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
+        self.origins: dict[str, str] = {}
+        for declared in signature.inputs:
+            if declared.name not in inputs and not declared.optional:
+                raise CallError(f"the input {declared.name} is missing")
+        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
+        for declared in self.passed:
+            self._check_dtype(declared)
+            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
+        if signature.derive:
+            derived = signature.derive(self.sizes)
+            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
+            self.sizes.update(derived)
+        for declared in self.passed:
+            self._match(declared, lambda axis: True)
+        self.layout = next((layout for layout in signature.layouts if self._follows(layout)), {})
+        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
+
+    def _check_dtype(self, declared: Declared) -> None:
+        found, wanted = self.inputs[declared.name].dtype, declared.dtype
+        while wanted.startswith("dtype("):
+            source = wanted[6:-1]
+            if source in self.inputs and found != self.inputs[source].dtype:
+                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
+            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
+        if found not in FAMILIES.get(wanted, (wanted,)):
+            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
+
+    def _match(self, declared: Declared, chosen: Callable[[str], bool]) -> None:
+        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
+        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
+        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
+        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
+            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
+            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
+        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
+            found: Any = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
+            if axis not in self.sizes and not axis.isdigit():
+                self.sizes[axis], self.origins[axis] = found, name
+                if axis[0] == "*":
+                    self.sizes[axis[1:]] = math.prod(found)
+            elif chosen(axis) and found != self._extent(axis):
+                if origin := self.origins.get(axis):
+                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
+                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
+                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
+                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
+
+    def _extent(self, axis: str) -> Any:
+        return int(axis) if axis.isdigit() else self.sizes[axis]
+
+    def _follows(self, layout: Mapping[str, Sequence[int]]) -> bool:
+        named = [(self.inputs[each.name], each) for each in self.passed if each.name in layout]
+        orders = [(view, each.order(layout[each.name], len(view.shape))) for view, each in named]
+        moved = [(view, order) for view, order in orders if order != sorted(order)]
+        # Axes of one element let a tensor have both orders. Then their strides say which was meant.
+        return all(has_order(view, order) for view, order in orders) and not (
+            moved
+            and all(
+                has_order(view, sorted(order))
+                and (view.strides != dense_strides(view.shape, order) or view.strides == dense_strides(view.shape))
+                for view, order in moved
+            )
+        )
+
+    def dtype_of(self, dtype: str) -> str:
+        """What a result of this declared type is."""
+        if dtype.startswith("dtype("):
+            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
+            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
+        if dtype == "wide":
+            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
+        if dtype == "float":
+            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
+        return FAMILIES.get(dtype, (dtype,))[0]
+
+    def result(self, declared: Declared) -> View:
+        """An output, a saved value or a gradient, as it is to be allocated."""
+        if source := dict(self.signature.inplace).get(declared.name):
+            return self.inputs[source]
+        shape = tuple(
+            n for axis in declared.axes for n in (self.sizes[axis] if axis[0] == "*" else [self._extent(axis)])
+        )
+        if any(size < 0 for size in shape):
+            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
+        if declared.name in self.layout:
+            order = declared.order(self.layout[declared.name], len(shape))
+        else:
+            models = [self.inputs[name] for name in declared.like if name in self.inputs]
+            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
+        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
+
+    def facts(self, tensors: Sequence[Declared], views: Mapping[str, View]) -> dict[str, Any]:
+        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
+        found = dict(self.sizes)
+        group_strides: dict[str, tuple[int, ...]] = {}
+        for group in [axis for axis in self.sizes if axis[0] == "*"]:
+            shape = self.sizes[group]
+            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
+            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
+            sizes, *merged = merge_axes(shape, list(strides.values()))
+            if len(sizes) > MOST_PARTS:
+                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
+            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
+            found[group[1:]] = count = Group(math.prod(sizes))
+            count.size, count.rank = sizes, len(sizes)
+        for declared in tensors:
+            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
+            if view is None:
+                found[name] = Facts(name, False, None, 0, 0, (0,) * len(declared.axes), parts)
+            else:
+                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
+                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
+        return found
+
+
+def refuse(message: str, values: Mapping[str, Any]) -> CallError:
+    """The error for a requirement that does not hold."""
+    shown = ", ".join(f"{name} = {value}" for name, value in values.items())
+    return CallError(f"{message} ({shown})" if shown else message)
