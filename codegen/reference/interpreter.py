@@ -1,0 +1,268 @@
+"""Evaluates definitions on arrays with one axis per index in scope.
+
+An inner index takes a new leading axis, so outer values broadcast as they are. Index spaces are cut into boxes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from codegen.ir.evaluate import evaluate
+from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type
+from codegen.ir.op import Definition, Op, Size
+from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.walk import allow_deep_recursion, conjuncts, find, operands, postorder, tensors_read
+from codegen.reference.folds import Chunk, contract, fold
+from codegen.reference.rounding import Array, Rounding, Value, choose, either, finite
+
+BOX = 2**18  # elements in the arrays of one step
+LIVE = 2**26  # elements in all of them together
+CONTRACTION_GAIN = 16  # a contraction keeps few arrays, so they may be this much larger
+STORED = 2**25  # a pointwise temporary that is larger than this, and than every input, is recomputed at each read
+
+_DTYPES = {Type.BOOL: np.bool_, Type.INT: np.int64, Type.FLOAT: np.float64}
+
+
+def definitions_behind(op: Op, names: Collection[str]) -> list[Definition]:
+    needed, found = set(names), []
+    for definition in reversed(op.definitions):
+        if definition.name in needed:
+            needed |= tensors_read(*definition.expressions)
+            found.append(definition)
+    return found[::-1]
+
+
+def nodes_behind(op: Op, names: Collection[str]) -> set[Expr]:
+    return set(postorder(*(e for definition in definitions_behind(op, names) for e in definition.expressions)))
+
+
+def _boxes(extents: Sequence[int], limit: int) -> Iterator[tuple[range, ...]]:
+    """Covers the space with boxes of at most `limit` elements, as near to cubes as may be. An empty space is one box."""
+    sides = list(extents)
+    while math.prod(sides) > max(limit, 1):
+        longest = sides.index(max(sides))
+        sides[longest] = (sides[longest] + 1) // 2
+    cuts = [
+        [range(start, min(start + side, extent)) for start in range(0, extent, side)] if extent else [range(0)]
+        for extent, side in zip(extents, sides, strict=True)
+    ]
+    return itertools.product(*cuts)
+
+
+@dataclass
+class Scope:
+    bound: Mapping[Index, Any] = field(default_factory=dict)
+    axes: int = 0
+    outer: Scope | None = None
+    known: dict[Expr, Value] = field(default_factory=dict)
+
+    def enter(self, indices: Sequence[Index], box: Sequence[range]) -> Scope:
+        axes = self.axes + len(indices)
+        bound = {
+            index: np.arange(span.start, span.stop).reshape((len(span),) + (1,) * (axes - axis - 1))
+            for axis, (index, span) in enumerate(zip(indices, box, strict=True))
+        }
+        return Scope(bound, axes, self)
+
+
+class Interpreter:
+    def __init__(self, op: Op, arrays: Mapping[str, Array], values: Mapping[str, Any], rounding: Rounding | None):
+        self.op, self.rounding, self.values = op, rounding, dict(values)
+        for check in op.checks:
+            if isinstance(check, Size) and check.symbol.name not in self.values:
+                self.values[check.symbol.name] = evaluate(check.value, self.values)
+        self.tensors: dict[str, Value] = {}
+        for tensor in op.inputs:
+            if tensor.name in arrays:
+                self.tensors[tensor.name] = Value(np.reshape(arrays[tensor.name], self._sizes(tensor.shape)))
+            elif tensor.default is not None:
+                self.tensors[tensor.name] = Value(np.full((1,) * len(tensor.shape), tensor.default))
+        self.recomputed: dict[str, Definition] = {}
+        self.limit = BOX
+
+    def _sizes(self, extents: Sequence[Expr]) -> tuple[int, ...]:
+        return tuple(max(int(evaluate(extent, self.values)), 0) for extent in extents)
+
+    def run(self, names: Sequence[str]) -> dict[str, Value]:
+        allow_deep_recursion()
+        largest = max([STORED, *(tensor.value.size for tensor in self.tensors.values())])
+        with np.errstate(all="ignore"):
+            for definition in definitions_behind(self.op, names):
+                pointwise = not definition.scatters and not find(Reduce, definition.value)
+                if pointwise and definition.name not in names and math.prod(self._sizes(definition.shape)) > largest:
+                    self.recomputed[definition.name] = definition
+                else:
+                    self.limit = min(BOX, LIVE // len(list(postorder(*definition.expressions))))
+                    self.tensors[definition.name] = self._define(definition)
+        return {name: self.tensors[name] for name in names}
+
+    def _define(self, definition: Definition) -> Value:
+        shape = self._sizes(definition.shape)
+        parts: list[Any] = [np.zeros(shape, _DTYPES[definition.value.type]), 0.0, False]
+        for box in _boxes(shape, self.limit) if math.prod(shape) else ():
+            found = self.value(definition.value, Scope().enter(definition.indices, box))
+            for position, part in enumerate(found):
+                if position == 0 or np.any(part):
+                    if not isinstance(parts[position], np.ndarray):
+                        parts[position] = np.full(shape, parts[position])
+                    parts[position][tuple(slice(span.start, span.stop) for span in box)] = part
+        return self._scatter(definition, Value(*parts)) if definition.scatters and math.prod(shape) else Value(*parts)
+
+    def _scatter(self, definition: Definition, start: Value) -> Value:
+        shape = start.value.shape
+        total, error, doubt = (np.broadcast_to(part, shape).flatten() for part in start)
+        squares, count = np.square(total, dtype=np.float64), np.ones(total.size, np.int64)
+        for scatter in definition.scatters:
+            for scope, inside in self._space(scatter.indices, Scope(), self.limit):
+                passes = self._all([*inside, self.value(scatter.where, scope)])
+                offset: Any = 0
+                for subscript, size in zip(scatter.subscripts, shape, strict=True):
+                    at = self.value(subscript, scope)
+                    doubt |= np.any(at.doubt & (passes.value | passes.doubt))
+                    passes = self._all([passes, Value((at.value >= 0) & (at.value < size))])
+                    offset = offset * size + np.clip(at.value, 0, size - 1)
+                term = choose(passes, self.value(scatter.value, scope), Value(0))
+                offset = np.broadcast_to(offset, np.broadcast_shapes(*map(np.shape, scope.bound.values())))
+                columns = [(total, term.value)]
+                if self.rounding:
+                    columns += [(error, term.error), (doubt, term.doubt), (count, passes.value)]
+                    columns += [(squares, np.square(term.value, dtype=np.float64))]
+                for target, terms in columns:
+                    np.add.at(target, offset.ravel(), np.broadcast_to(terms, offset.shape).ravel())
+        if self.rounding and definition.value.type == Type.FLOAT:
+            error += self.rounding.of_sum(total, squares, count)
+        return Value(total, error, doubt).map(lambda part: part.reshape(shape))
+
+    def value(self, node: Expr, scope: Scope) -> Value:
+        while scope.outer and node.free.isdisjoint(scope.bound):
+            scope = scope.outer
+        if node not in scope.known:
+            scope.known[node] = self._compute(node, scope)
+        return scope.known[node]
+
+    def _compute(self, node: Expr, scope: Scope) -> Value:
+        if node.on_host:
+            number = np.asarray(evaluate(node, self.values), _DTYPES[node.type])[()]
+            return self.rounding.of_host(number) if self.rounding and node.type == Type.FLOAT else Value(number)
+        if isinstance(node, Index):
+            return Value(scope.bound[node])
+        if isinstance(node, Load):
+            return self._load(node, [self.value(subscript, scope) for subscript in node.subscripts], scope)
+        if isinstance(node, Reduce):
+            return self._reduce(node, scope)
+        assert isinstance(node, Apply)
+        result = self._apply(node, [self.value(arg, scope) for arg in node.args])
+        if node.function == "floordiv" and node.type == Type.INT and isinstance(node.args[0], Index):
+            # The number of a group is often the same across a box. Dropping its axis leaves a matrix product.
+            flat = np.ravel(result.value)
+            if len(node.free) == 1 and flat.size and (flat == flat[0]).all():
+                return result._replace(value=flat[0])
+        return result
+
+    def _apply(self, node: Apply, args: Sequence[Value]) -> Value:
+        if node.function == "select":
+            return choose(*args)
+        value = PRIMITIVES[node.function].numpy(*(arg.value for arg in args))
+        return self.rounding.apply(node, args, value) if self.rounding else Value(value)
+
+    def _all(self, conditions: Sequence[Value]) -> Value:
+        result = Value(np.True_)
+        for condition in conditions:
+            if condition.value is not np.True_ or np.any(condition.doubt):
+                result = choose(condition, result, Value(np.False_))
+        return result
+
+    def _load(self, node: Load, subscripts: Sequence[Value], scope: Scope) -> Value:
+        definition = self.recomputed.get(node.tensor)
+        shape = self._sizes(definition.shape) if definition else self.tensors[node.tensor].value.shape
+        if 0 in shape:
+            return Value(_DTYPES[node.type](0))
+        at = tuple(np.clip(subscript.value, 0, size - 1) for subscript, size in zip(subscripts, shape, strict=True))
+        if definition:
+            found = self.value(definition.value, Scope(dict(zip(definition.indices, at, strict=True)), scope.axes))
+        else:
+            found = self.tensors[node.tensor].map(lambda part: part[at])
+        doubt = either(found.doubt, *(subscript.doubt for subscript in subscripts))
+        return Value(np.asarray(found.value).astype(_DTYPES[node.type], copy=False), found.error, doubt)
+
+    def _bounds(self, indices: Sequence[Index], scope: Scope) -> list[int]:
+        """The largest value of each extent."""
+        bounds: list[int] = []
+        for position, index in enumerate(indices):
+            earlier = indices[:position] if index.extent.free.intersection(indices[:position]) else ()
+            extents = (
+                np.where(self._all(inside).value, self.value(index.extent, inner).value, 0)
+                for inner, inside in self._space(earlier, scope, self.limit // _volume(index.extent.free, scope))
+            )
+            bounds.append(max(int(np.max(extent, initial=0)) for extent in extents))
+        return bounds
+
+    def _space(self, indices: Sequence[Index], scope: Scope, limit: int) -> Iterator[tuple[Scope, list[Value]]]:
+        """A scope for each box, with the conditions that cut it down to extents that vary."""
+        for box in _boxes(self._bounds(indices, scope), limit):
+            inner = scope.enter(indices, box)
+            yield inner, [self.value(index < index.extent, inner) for index in indices if not index.extent.on_host]
+
+    def _reduce(self, node: Reduce, scope: Scope) -> Value:
+        result, count = self._contract(node, scope) or self._fold(node, scope)
+        if node.kind == "mean":
+            mean = result.value / count.value
+            error = finite(result.error / count.value) + self.rounding.once(mean) if self.rounding else 0.0
+            result = Value(mean, error, either(result.doubt, count.doubt))
+        if node.default is None:
+            return result
+        return choose(Value(count.value > 0, 0.0, count.doubt), result, self.value(node.default, scope))
+
+    def _fold(self, node: Reduce, scope: Scope) -> tuple[Value, Value]:
+        def chunks() -> Iterator[Chunk]:
+            for inner, inside in self._space(node.indices, scope, self.limit // _volume(node.free, scope)):
+                passes = self._all([*inside, self.value(node.where, inner)])
+                position = inner.bound[node.indices[-1]] if node.indices else 0
+                yield Chunk(self.value(node.body, inner), passes, position, _box_shape(inner), len(node.indices))
+
+        return fold(node.kind, chunks, self.rounding, node.body.type == Type.FLOAT)
+
+    def _contract(self, node: Reduce, scope: Scope) -> tuple[Value, Value] | None:
+        """A large sum of products in which no factor has every outer axis, as matrix products."""
+        factors = operands(node.body, "mul")
+        if node.kind not in ("sum", "mean") or node.type != Type.FLOAT or not 1 < len(factors) <= 8:
+            return None
+        conditions, outer = conjuncts(node.where), _volume(node.free, scope)
+        if outer * math.prod(self._bounds(node.indices, scope)) <= self.limit:
+            return None
+        corner = scope.enter(node.indices, [range(1)] * len(node.indices))
+        parts = [*factors, *conditions, *(index.extent for index in node.indices)]
+        widest = max(np.size(self.value(part, corner).value) for part in parts)
+        if widest == outer:
+            return None
+        totals: list[Any] = []
+        for inner, inside in self._space(node.indices, scope, CONTRACTION_GAIN * self.limit // widest):
+            masks = [*inside, *(self.value(condition, inner) for condition in conditions)]
+            terms = [self.value(factor, inner) for factor in factors]
+            found = contract(terms, masks, _box_shape(inner), len(node.indices), self.rounding)
+            if found is None:
+                return None
+            totals = [a + b for a, b in zip(totals, found, strict=True)] if totals else found
+        count, total, *noise = totals
+        error = noise[0] + self.rounding.of_sum(total, noise[1], count) if self.rounding else 0.0
+        return Value(total, error), Value(count)
+
+
+def _box_shape(scope: Scope) -> tuple[int, ...]:
+    return np.broadcast_shapes((1,) * scope.axes, *map(np.shape, scope.bound.values()))
+
+
+def _volume(indices: Collection[Index], scope: Scope) -> int:
+    """How many elements, at least 1, an array that varies with these indices has."""
+    shapes: list[tuple[int, ...]] = []
+    level: Scope | None = scope
+    while level:
+        shapes += [np.shape(array) for index, array in level.bound.items() if index in indices]
+        level = level.outer
+    return max(math.prod(np.broadcast_shapes(*shapes)), 1)

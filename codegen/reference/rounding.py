@@ -1,0 +1,150 @@
+"""How far a kernel's value may lie from the reference's, and how pointwise functions pass that on."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.ir.nodes import Apply, Expr, Rule, Type
+from codegen.ir.primitives import PRIMITIVES
+
+Array: TypeAlias = NDArray[Any]
+
+MARGIN = 16  # a result passes within this many errors of the reference
+FAST_UNIT = 2.0**-18  # of the fast forms of special functions
+LONGEST_RUN = 4096  # no kernel adds more terms than this one after another
+
+_EXACT = frozenset({"neg", "abs", "sign", "min", "max", "clamp", "relu", "floor", "ceil", "round", "detach"})
+_CORRECTLY_ROUNDED = frozenset({"add", "sub", "mul", "float"})
+_NEARLY_ROUNDED = frozenset({"div", "floordiv", "mod", "sqrt"})
+
+
+class Value(NamedTuple):
+    """The last two broadcast against the first."""
+
+    value: Any
+    error: Any = 0.0  # the typical size of a kernel's rounding error; finite
+    doubt: Any = False  # the value hangs on a near-tie, so a correct kernel may give another
+
+    def map(self, change: Callable[[Any], Any]) -> "Value":
+        """Rearranges the elements. An error or a doubt that is one number holds for all of them."""
+        return Value(change(self.value), *(change(part) if np.ndim(part) else part for part in self[1:]))
+
+    @property
+    def negligible(self) -> Any:
+        """Whether it cannot be told from 0."""
+        return np.abs(self.value) <= 2 * MARGIN * self.error
+
+
+def either(*doubts: Any) -> Any:
+    return reduce(np.logical_or, [doubt for doubt in doubts if np.any(doubt)], np.False_)
+
+
+def finite(array: Any) -> Any:
+    return np.where(np.isfinite(array), array, 0.0)
+
+
+def near_tie(a: Value, b: Value) -> Any:
+    """Equal values with like errors come from one computation, so they are equal in a kernel too."""
+    reach = MARGIN * (a.error + b.error)
+    if not np.any(reach):
+        return False
+    twins = (a.value == b.value) & (a.error <= 2 * b.error) & (b.error <= 2 * a.error)
+    return (np.abs(a.value - b.value) <= reach) & ~twins
+
+
+def choose(condition: Value, then: Value, otherwise: Value) -> Value:
+    """A doubtful condition does no harm where both branches agree."""
+    value, error, doubt = (
+        np.where(condition.value, a, b) if position == 0 or np.any(a) or np.any(b) else a
+        for position, (a, b) in enumerate(zip(then, otherwise, strict=True))
+    )
+    if not np.any(condition.doubt):
+        return Value(value, error, doubt)
+    gap = Value(np.subtract(then.value, otherwise.value, dtype=np.float64), then.error + otherwise.error)
+    disagree = either(~gap.negligible, then.doubt, otherwise.doubt)
+    return Value(value, np.where(condition.doubt, 2 * gap.error, error), doubt | (condition.doubt & disagree))
+
+
+@dataclass(frozen=True)
+class Rounding:
+    real: np.dtype[Any]  # the type of the kernel's arithmetic
+    coarse: Collection[Expr]  # the nodes that feed 16-bit outputs alone
+
+    @property
+    def unit(self) -> float:
+        return float(np.finfo(self.real).eps) / 2
+
+    def once(self, value: Any, unit: float | None = None) -> Any:
+        """The error of rounding a value. One below the normal range may be flushed to 0."""
+        size = finite(np.abs(value))
+        return np.where(size < np.finfo(self.real).smallest_normal, size, (unit or self.unit) * size)
+
+    def of_host(self, value: Any) -> Value:
+        return Value(value, np.where(self._representable(value), 0.0, self.once(value)))
+
+    def of_sum(self, total: Any, squares: Any, count: Any) -> Any:
+        """What adding `count` terms in any order costs, given the sum of their squares."""
+        return finite(self.unit / 2 * np.sqrt(np.minimum(count, LONGEST_RUN) * (total * total + squares)))
+
+    def _representable(self, value: Any) -> Any:
+        # A float64 reference has already rounded, so it cannot tell whether a float64 kernel has to.
+        return np.asarray(value).astype(np.float32) == value
+
+    def apply(self, node: Apply, args: Sequence[Value], value: Any) -> Value:
+        """The error and doubt of a pointwise function's value."""
+        doubt = either(*(arg.doubt for arg in args))
+        rule = PRIMITIVES[node.function].rule
+        if rule == Rule.LOGIC and node.function != "not" and np.any(doubt):
+            decisive = node.function == "or"
+            settled = either(*((arg.value == decisive) & np.logical_not(arg.doubt) for arg in args))
+            return Value(value, 0.0, doubt & ~settled)
+        if rule == Rule.COMPARE:
+            return Value(value, 0.0, either(doubt, near_tie(*args)))
+        special = node.function not in _EXACT | _CORRECTLY_ROUNDED | _NEARLY_ROUNDED and node.type == Type.FLOAT
+        inherited, unstable = _propagate(node.function, args, value)
+        if node.type != Type.FLOAT or node.function in _EXACT:
+            return Value(value, inherited, either(doubt, unstable))
+        own = self.once(value, FAST_UNIT if node in self.coarse and special else None)
+        if special:  # they reduce their argument first, which rounds it
+            scaled = [Value(arg.value, self.unit * finite(np.abs(arg.value))) for arg in args]
+            own = np.hypot(own, _propagate(node.function, scaled, value)[0])
+        elif node.function in _CORRECTLY_ROUNDED:
+            own = np.where((inherited == 0) & self._representable(value), 0.0, own)
+        return Value(value, np.hypot(inherited, own), either(doubt, unstable))
+
+
+def _propagate(function: str, args: Sequence[Value], value: Any) -> tuple[Any, Any]:
+    """The error that the arguments' errors cause, and where they reach a jump, a pole or the edge of the domain."""
+    if not any(np.any(arg.error) for arg in args):
+        return 0.0, False
+    a, b = args[0], args[-1]
+    if function in ("add", "sub"):
+        return np.hypot(a.error, b.error), False
+    if function == "mul":
+        return finite(np.hypot(a.error * b.value, b.error * a.value) + MARGIN * a.error * b.error), False
+    if function == "div":
+        pole = (b.error > 0) & (np.abs(b.value) <= MARGIN * b.error)
+        return finite(np.hypot(a.error, b.error * value) / np.abs(b.value)), pole
+    # Moving each argument across its whole range needs no derivative, and is right at kinks.
+    primitive = PRIMITIVES[function]
+    error: Any = 0.0
+    unstable: Any = False
+    for position, arg in enumerate(args):
+        if not np.any(arg.error):
+            continue
+        moved = [each.value for each in args]
+        change: Any = 0.0
+        for sign in (-1, 1):
+            moved[position] = arg.value + sign * MARGIN * arg.error
+            result = primitive.numpy(*moved)
+            change = np.maximum(change, np.abs(np.subtract(result, value, dtype=np.float64)))
+        if primitive.derivative is None:
+            unstable = unstable | (change > 0)
+        else:
+            unstable = unstable | (np.isfinite(value) & ~np.isfinite(change))
+            error = np.hypot(error, finite(change) / MARGIN)
+    return error, unstable
