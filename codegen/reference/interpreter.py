@@ -43,7 +43,7 @@ def nodes_behind(op: Op, names: Collection[str]) -> set[Expr]:
 
 
 def _boxes(extents: Sequence[int], limit: int) -> Iterator[tuple[range, ...]]:
-    """Covers the space with boxes of at most `limit` elements, as near to cubes as may be. An empty space is one box."""
+    """Covers a space with boxes of at most `limit` elements, as near to cubes as can be; an empty space is one box."""
     sides = list(extents)
     while math.prod(sides) > max(limit, 1):
         longest = sides.index(max(sides))
