@@ -9,11 +9,11 @@ from typing import Any
 from codegen.errors import CallError
 from codegen.host.declarations import declare, signature_of, symbol_values
 from codegen.host.params import bool_param, choice_param, float_param, int_param, ints_param
+from codegen.host.python import host_value
 from codegen.host.signature import FAMILIES, Binding
 from codegen.host.views import View
 from codegen.ir import facts
 from codegen.ir.dtypes import type_of
-from codegen.ir.evaluate import evaluate
 from codegen.ir.op import Op, Tensor
 from codegen.ir.spec import Choices, Param, Setting, Spec
 
@@ -61,7 +61,7 @@ class Call:
             return self.outputs[tensor.name.removeprefix("d_")]._replace(address=0)
         declared = declare(self.op, tensor)
         for axis, extent in zip(declared.axes, tensor.shape, strict=True):
-            self.binding.sizes.setdefault(axis, evaluate(extent, self.symbols))
+            self.binding.sizes.setdefault(axis, host_value(extent, self.symbols))
         return self.binding.result(declared)
 
     def values(self, op: Op, views: Mapping[str, View] | None = None) -> dict[str, Any]:
@@ -86,7 +86,10 @@ def _with_items(name: str, items: tuple[int, ...]) -> dict[str, Any]:
 
 def bind(spec: Spec, inputs: Mapping[str, View], params: Mapping[str, object] | None = None) -> Call:
     """Checks a call. An optional input that is left out is not in `inputs`. Raises CallError."""
-    settings = settle(spec, params or {})
+    return bind_settled(spec, inputs, settle(spec, params or {}))
+
+
+def bind_settled(spec: Spec, inputs: Mapping[str, View], settings: Mapping[str, Setting]) -> Call:
     choices = choices_of(spec, settings, {name: view.dtype for name, view in inputs.items()})
     op = spec.op(choices)
     check_names(spec, "input", inputs, [tensor.name for tensor in op.inputs])

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from codegen.host.python import host_value
 from codegen.host.signature import Declared, Signature, Sizes, refuse
-from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Const, Expr, Symbol, args_of
 from codegen.ir.op import Op, Requirement, Size, Tensor
 from codegen.ir.printer import format_expr
@@ -63,8 +63,8 @@ def run_checks(op: Op, values: dict[str, Any]) -> dict[str, Any]:
     derived = {}
     for check in op.checks:
         if isinstance(check, Size):
-            derived[check.symbol.name] = values[check.symbol.name] = evaluate(check.value, values)
-        elif not evaluate(check.condition, values):
+            derived[check.symbol.name] = values[check.symbol.name] = host_value(check.value, values)
+        elif not host_value(check.condition, values):
             raise refuse(check.message, {name: values[name] for name in shown_symbols(check)})
     return derived
 
@@ -84,7 +84,7 @@ def signature_of(op: Op) -> Signature:
             if size not in values and label in sizes:
                 found[size] = values[size] = sizes[label] // factor
         found |= run_checks(op, values)
-        return found | {label: evaluate(extent, values) for label, extent in axes.items()}
+        return found | {label: host_value(extent, values) for label, extent in axes.items()}
 
     inputs, outputs = (tuple(declare(op, tensor) for tensor in tensors) for tensors in (op.inputs, op.outputs))
     return Signature(inputs, outputs, derive, tuple(op.layouts.values()), tuple(op.inplace.items()))

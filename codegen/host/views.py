@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from codegen.ir.dtypes import ITEM_SIZES
+
 
 class View(NamedTuple):
     """A tensor without its data. Strides count elements, and the address counts bytes."""
@@ -37,6 +39,16 @@ def has_order(view: View, order: Sequence[int]) -> bool:
 def span_of(view: View) -> int:
     """How many elements lie between the lowest address and the highest."""
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
+
+
+def item_size(view: View) -> int:
+    return ITEM_SIZES[view.dtype]
+
+
+def byte_range(view: View) -> tuple[int, int]:
+    """Where the view's memory starts and stops, counted from its address."""
+    below = sum((n - 1) * s for n, s in zip(view.shape, view.strides, strict=True) if s < 0)
+    return (0, 0) if 0 in view.shape else (below * item_size(view), (below + span_of(view) + 1) * item_size(view))
 
 
 def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:

@@ -1,15 +1,15 @@
 """The call that a workload describes, with no data."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from codegen.errors import CallError
 from codegen.host.call import Call, bind, check_names, choices_of, settle
 from codegen.host.declarations import declare, run_checks, symbol_values
+from codegen.host.python import host_value
 from codegen.host.signature import FAMILIES
 from codegen.host.views import View, dense_strides
 from codegen.ir.dtypes import DTYPES
-from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Symbol
 from codegen.ir.op import Op, Size, Tensor
 from codegen.ir.spec import Spec, Workload
@@ -23,12 +23,17 @@ def free_sizes(spec: Spec, op: Op) -> list[str]:
     return list(dict.fromkeys(symbol.name for symbol in symbols if symbol.name.partition("[")[0] not in taken))
 
 
-def bind_workload(spec: Spec, workload: Workload, absent: Collection[str] = ()) -> Call:
-    """Every input is aligned, and passed unless it is `absent`. `dtype` is that of the `float` and `any` inputs."""
+def bind_workload(
+    spec: Spec, workload: Workload, absent: Collection[str] = (), dtypes: Mapping[str, str] | None = None
+) -> Call:
+    """Every input is aligned, and passed unless it is `absent`.
+
+    An input has its entry in `dtypes`, else the workload's dtype if it takes that, else float32 or int64.
+    """
     settings, dtype = settle(spec, workload.params), workload.dtype or "float32"
     if dtype not in DTYPES:
         raise CallError(f"{dtype} is not one of the dtypes {', '.join(DTYPES)}")
-    op = spec.op(choices_of(spec, settings, dict.fromkeys(spec.choices, dtype)))
+    op = spec.op(choices_of(spec, settings, {**dict.fromkeys(spec.choices, dtype), **(dtypes or {})}))
     needed = free_sizes(spec, op)
     check_names(spec, "size", workload.sizes, needed)
     check_names(spec, "input", workload.strides, [tensor.name for tensor in op.inputs])
@@ -45,7 +50,7 @@ def bind_workload(spec: Spec, workload: Workload, absent: Collection[str] = ()) 
     run_checks(op, values)
 
     def view(tensor: Tensor) -> View:
-        shape = tuple(n for e in tensor.shape for n in shapes.get(op.group_of(e) or "", [evaluate(e, values)]))
+        shape = tuple(n for e in tensor.shape for n in shapes.get(op.group_of(e) or "", [host_value(e, values)]))
         if min(shape, default=0) < 0:
             raise CallError(f"{tensor.name} cannot have shape {shape}")
         layout = op.layouts[workload.layout].get(tensor.name) if workload.layout else None
@@ -53,13 +58,13 @@ def bind_workload(spec: Spec, workload: Workload, absent: Collection[str] = ()) 
         strides = tuple(workload.strides.get(tensor.name, dense_strides(shape, order)))
         if len(strides) != len(shape):
             raise CallError(f"{tensor.name} has shape {shape}, so it cannot have strides {strides}")
-        return View(shape, strides, _input_dtype(op, tensor, dtype))
+        return View(shape, strides, _input_dtype(op, tensor, dtype, dtypes or {}))
 
     return bind(spec, {tensor.name: view(tensor) for tensor in op.inputs if tensor.name not in absent}, settings)
 
 
-def _input_dtype(op: Op, tensor: Tensor, dtype: str) -> str:
+def _input_dtype(op: Op, tensor: Tensor, dtype: str, chosen: Mapping[str, str]) -> str:
     if tensor.dtype.startswith("dtype("):
-        return _input_dtype(op, op.tensors[tensor.dtype[6:-1]], dtype)
+        return _input_dtype(op, op.tensors[tensor.dtype[6:-1]], dtype, chosen)
     allowed = FAMILIES.get(tensor.dtype, (tensor.dtype,))
-    return dtype if dtype in allowed else allowed[0]
+    return chosen.get(tensor.name, dtype if dtype in allowed else allowed[0])

@@ -1,0 +1,1 @@
+"""`codegen build`: the routes of an op, and the standalone files that are printed from them."""

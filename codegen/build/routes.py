@@ -1,0 +1,201 @@
+"""What a generated file holds: for each choice and pass, the routes that a call tries in order."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from codegen.backends.source import KernelSource
+from codegen.errors import CallError, SpecError
+from codegen.host.call import Call, default_of
+from codegen.host.python import host_value
+from codegen.host.workloads import bind_workload, free_sizes
+from codegen.ir.dtypes import HALVES
+from codegen.ir.nodes import Expr, Symbol, size_symbol
+from codegen.ir.op import Op, Size
+from codegen.ir.spec import Choices, Spec, Workload
+from codegen.ir.walk import find, fresh
+from codegen.pipeline import Passes, Program, choose_schedule, compile_op, passes
+from codegen.schedule.tiling import Schedule
+from codegen.schedule.tuned import Tuned, problem_of, read_tuned
+from codegen.schedule.variant import Values, Variant, general_variant, variant_of, with_any_presence
+from codegen.tiles.kernel import Write, statements
+
+_MADE_UP_SIZE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """A call takes a route if its tensors that are present have the variant's dtypes, and then every guard holds."""
+
+    name: str
+    variant: Variant
+    guards: tuple[Expr, ...]  # the plan's own, then those that tell it from later routes; test them in order
+    program: Program  # its sources bear the names that `Routing.kernels` defines
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    choices: Choices
+    op: Op
+    passes: Passes
+    forward: tuple[Route, ...]  # of `passes.training`; the last one takes every call
+    backward: tuple[Route, ...]  # of `passes.backward`; none without gradients
+
+
+@dataclass(frozen=True, eq=False)
+class Routing:
+    spec: Spec
+    choices: tuple[Choice, ...]  # every combination, the default first
+    kernels: tuple[KernelSource, ...]  # each distinct text once
+
+    @property
+    def atomic(self) -> bool:
+        return uses_atomics(self.kernels)
+
+
+def uses_atomics(sources: Sequence[KernelSource]) -> bool:
+    return any(isinstance(s, Write) and s.atomic for source in sources for s in statements(source.kernel.body))
+
+
+def route_spec(
+    spec: Spec, target: str, workloads: Sequence[Workload] | None = None, card: str | None = None
+) -> Routing:
+    """`workloads` stands in for the spec's own. `card` picks among tuned results, by default the first by name."""
+    tuned = read_tuned(spec)
+    router = _Router(spec, target, tuned, card or next(iter(tuned.cards), None))
+    calls = [(each.name, _bound(spec, each)) for each in (spec.workloads.values() if workloads is None else workloads)]
+    combinations = [dict(zip(spec.choices, each, strict=True)) for each in itertools.product(*spec.choices.values())]
+    choices = tuple(router.choice(each, [c for c in calls if c[1].choices == each]) for each in combinations)
+    return Routing(spec, choices, tuple(router.kernels.values()))
+
+
+def _bound(spec: Spec, workload: Workload) -> Call:
+    try:
+        return bind_workload(spec, workload)
+    except CallError as error:
+        raise SpecError(f"{spec.path.name}: the workload {workload.name} is not a legal call: {error}") from error
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    name: str
+    variant: Variant
+    schedule: Schedule
+    values: Values | None = None  # of a workload
+
+
+class _Router:
+    def __init__(self, spec: Spec, target: str, tuned: Tuned, card: str | None) -> None:
+        self.spec, self.target, self.tuned, self.card = spec, target, tuned, card
+        self.kernels: dict[str, KernelSource] = {}  # by their text without the name
+
+    def choice(self, choices: Choices, workloads: list[tuple[str, Call]]) -> Choice:
+        op = self.spec.op(choices)
+        three, dense = passes(op), [] if op.static else list(_dense_calls(self.spec, choices))
+        words = [value if isinstance(value, str) else "no_" * (not value) + name for name, value in choices.items()]
+
+        def routes(stage: str, of: Op | None) -> tuple[Route, ...]:
+            if of is None:
+                return ()
+            return self._routes(of, self._candidates(of, stage, workloads, dense), [self.spec.name, *words, stage])
+
+        return Choice(choices, op, three, routes("forward", three.training), routes("backward", three.backward))
+
+    def _candidates(
+        self, op: Op, stage: str, workloads: list[tuple[str, Call]], dense: list[tuple[str, Call]]
+    ) -> list[_Candidate]:
+        def candidate(
+            name: str, variant: Variant, values: Values | None = None, tuned: Schedule | None = None
+        ) -> _Candidate:
+            blocks = self.spec.blocks.get(stage, {})
+            return _Candidate(name, variant, choose_schedule(op, variant, values, self.target, blocks, tuned), values)
+
+        found = []
+        for name, call in workloads:
+            values = call.values(op)
+            tuned = self.tuned.schedule(problem_of(self.spec, call.choices, op, values), self.target, self.card)
+            found.append(candidate(name, with_any_presence(op, variant_of(op, values)), values, tuned))
+        for width, call in dense:
+            variant = with_any_presence(op, variant_of(op, call.values(op)))
+            found.append(candidate(f"dense{width}", variant))
+            if variant.multiples:
+                found.append(candidate(f"odd_rows{width}", replace(variant, multiples=frozenset())))
+        # A route that assumes less would take the calls of one that assumes more, so it has to come later.
+        found.sort(
+            key=lambda each: -sum(map(len, (each.variant.strides, each.variant.multiples, each.variant.aligned)))
+        )
+        return [*found, candidate("general", general_variant(op))]
+
+    def _routes(self, op: Op, candidates: list[_Candidate], words: list[str]) -> tuple[Route, ...]:
+        kept: list[tuple[_Candidate, list[Expr]]] = []
+        for candidate in reversed(candidates):
+            rivals = [(other, limits) for other, limits in kept if other.variant == candidate.variant]
+            values = candidate.values
+            reached = (other for other, limits in rivals if not values or all(host_value(e, values) for e in limits))
+            if not rivals or next(reached).schedule != candidate.schedule:
+                divides = [_divide(values, other.values) for other, _ in rivals if values and other.values]
+                kept.insert(0, (candidate, [limit for each in divides for limit in each]))
+
+        routes = []
+        for candidate, limits in kept:
+            prefix = re.sub(r"[^A-Za-z0-9]+", "_", "_".join([*words, candidate.name]))
+            program = compile_op(op, candidate.variant, candidate.schedule, self.target, prefix)
+            if candidate.values and any(not each.values and each.variant == candidate.variant for each, _ in kept):
+                limits = [*limits, *_tiles_are_filled(program, candidate.values)]
+            guards = tuple(dict.fromkeys([*program.plan.guards, *limits]))
+            shared = replace(program, sources=tuple(map(self._shared, program.sources)))
+            routes.append(Route(candidate.name, candidate.variant, guards, shared))
+        return tuple(routes)
+
+    def _shared(self, source: KernelSource) -> KernelSource:
+        """The source, under the name of the first that has its text."""
+        own_name = re.compile(rf"\b{source.name}\b")
+        key = own_name.sub("", source.text)
+        if key not in self.kernels:
+            name = fresh(source.name, {each.name for each in self.kernels.values()})
+            self.kernels[key] = replace(source, name=name, text=own_name.sub(name, source.text))
+        return replace(source, name=self.kernels[key].name, text=self.kernels[key].text)
+
+
+def _divide(mine: Values, theirs: Values) -> list[Expr]:
+    """A guard that only my call passes: half way along the size in which the two differ most."""
+    names = [name for name, size in mine.items() if name.isidentifier() and type(size) is int and size != theirs[name]]
+    pairs = {name: (mine[name], theirs[name]) for name in names if min(mine[name], theirs[name]) >= 0}
+    if not pairs:
+        return []
+    name = max(pairs, key=lambda name: max(pairs[name]) / max(min(pairs[name]), 1))
+    middle = math.isqrt(math.prod(pairs[name]))
+    return [size_symbol(name) <= middle if mine[name] <= middle else size_symbol(name) > middle]
+
+
+def _tiles_are_filled(program: Program, values: Values) -> Iterator[Expr]:
+    """Guards that leave a call to the dense route if most of this route's tile would be empty."""
+    least: dict[Expr, int] = {}
+    for launch in program.plan.launches:
+        for index, block in launch.kernel.blocks.items():
+            symbols = find(Symbol, index.extent)
+            if index.extent.on_host and symbols and all(symbol.name in values for symbol in symbols):
+                least[index.extent] = max(least.get(index.extent, 0), block // 4)
+    return (extent >= size for extent, size in least.items() if 1 < size <= host_value(extent, values))
+
+
+def _dense_calls(spec: Spec, choices: Choices) -> Iterator[tuple[str, Call]]:
+    """Row-major calls, by the suffix of their routes. Only their strides and dtypes matter, so nothing is required."""
+    op = spec.op(choices)
+    lenient = replace(op, checks=tuple(check for check in op.checks if isinstance(check, Size)))
+    sizes = dict.fromkeys(free_sizes(spec, op), _MADE_UP_SIZE)
+    chosen = {param.name: choices[param.name] for param in spec.params if param.name in choices}
+    needed = [param.name for param in spec.params if default_of(param) is None and not param.default_from]
+    kinds = {"int": "int64", "bool": "bool"}
+    dtypes = {name: kinds[str(kind)] for name, kind in choices.items() if name not in chosen and kind in kinds}
+    for dtype in ("float32", *HALVES):
+        for number in (_MADE_UP_SIZE // 16, 1):
+            workload = Workload("dense", sizes, dict.fromkeys(needed, number) | chosen, dtype)
+            try:
+                call = bind_workload(replace(spec, op=lambda _: lenient), workload, dtypes=dtypes)
+            except CallError:
+                continue  # an axis came out negative
+            yield "_half" * (dtype in HALVES), call
+            break

@@ -1,0 +1,134 @@
+"""Host expressions as Python: the text of generated files, and what the runtime evaluates."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from codegen.host import arithmetic
+from codegen.ir.nodes import Apply, Const, Expr, Symbol, Type
+from codegen.ir.primitives import COMPOSITES
+from codegen.ir.walk import per_node, postorder, rewrite
+
+SELECT, OR, AND, NOT, COMPARE, SUM, PRODUCT, SIGN, ATOM = range(9)
+_OPERATORS = {
+    "or": ("or", OR),
+    "and": ("and", AND),
+    "lt": ("<", COMPARE),
+    "le": ("<=", COMPARE),
+    "gt": (">", COMPARE),
+    "ge": (">=", COMPARE),
+    "eq": ("==", COMPARE),
+    "ne": ("!=", COMPARE),
+    "add": ("+", SUM),
+    "sub": ("-", SUM),
+    "mul": ("*", PRODUCT),
+}
+_DIVISIONS = {"div": "/", "floordiv": "//", "mod": "%"}  # plain operators where the divisor cannot be zero
+_ON_INTS = {
+    "floordiv": "floordiv({})",
+    "mod": "remainder({})",
+    **{name: name + "({})" for name in ("abs", "min", "max", "int", "float")},
+}
+_ON_FLOATS = {
+    "div": "divide({})",
+    "floordiv": "float_floordiv({})",
+    "mod": "float_remainder({})",
+    "pow": "power({})",
+    "abs": "abs({})",
+    "min": "extreme(min, {})",
+    "max": "extreme(max, {})",
+    "int": "saturate({})",
+    "floor": "whole(math.floor, {})",
+    "ceil": "whole(math.ceil, {})",
+    "round": "whole(round, {})",
+    "rsqrt": "divide(1.0, ieee(math.sqrt, {}))",
+    "atan2": "math.atan2({})",
+}  # any other is the function of that name in `math`
+_LONGEST = 200  # characters; naming what is longer keeps a shared graph's text linear, and its nesting shallow
+
+
+class PythonPrinter:
+    """`lines` gathers the assignments that must come before the texts that were asked for."""
+
+    def __init__(self, spell_symbol: Callable[[str], str], new_name: Callable[[], str]) -> None:
+        self.spell_symbol, self.new_name = spell_symbol, new_name
+        self.lines: list[str] = []
+        self._done: dict[Expr, tuple[str, int]] = {}
+
+    def text(self, expr: Expr, level: int = SELECT) -> str:
+        expr = rewrite(expr, _expand)
+        for node in postorder(expr, enter=lambda node: node not in self._done):
+            if node not in self._done:
+                text, own = self._spell(node)
+                if len(text) > _LONGEST and node is not expr:
+                    name = self.new_name()
+                    self.lines.append(f"{name} = {text}")
+                    text, own = name, ATOM
+                self._done[node] = text, own
+        return self._at(expr, level)
+
+    def _at(self, node: Expr, level: int) -> str:
+        text, own = self._done[node]
+        return text if own >= level else f"({text})"
+
+    def _spell(self, node: Expr) -> tuple[str, int]:
+        match node:
+            case Const():
+                text = literal(node.value)
+                return text, SIGN if text.startswith("-") else ATOM
+            case Symbol():
+                return self.spell_symbol(node.name), ATOM
+            case Apply(function="select", args=(condition, a, b)):
+                return f"{self._at(a, OR)} if {self._at(condition, OR)} else {self._at(b, SELECT)}", SELECT
+            case Apply(function="not", args=(a,)):
+                return f"not {self._at(a, ATOM)}", NOT
+            case Apply(function="neg", args=(a,)):
+                return f"-{self._at(a, ATOM)}", SIGN
+            case Apply(args=(a, b)) if node.function in _OPERATORS:
+                symbol, level = _OPERATORS[node.function]
+                left = NOT if symbol == "or" and self._done[a][1] != OR else level + (level == COMPARE)
+                return f"{self._at(a, left)} {symbol} {self._at(b, NOT if level < NOT else level + 1)}", level
+            case Apply(args=(a, Const() as b)) if node.function in _DIVISIONS and b.value != 0:
+                return f"{self._at(a, PRODUCT)} {_DIVISIONS[node.function]} {self._at(b, SIGN)}", PRODUCT
+        assert isinstance(node, Apply), f"{node} is not known on the host"
+        table = _ON_FLOATS if node.args[0].type == Type.FLOAT else _ON_INTS
+        spelling = table.get(node.function, f"ieee(math.{node.function}, {{}})")
+        return spelling.format(", ".join(self._at(arg, SELECT) for arg in node.args)), ATOM
+
+
+def _expand(node: Expr) -> Expr:
+    return COMPOSITES[node.function](*node.args) if isinstance(node, Apply) and node.function in COMPOSITES else node
+
+
+def literal(value: object) -> str:
+    """Plain data as Python, with double quotes."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value).replace("inf", "math.inf").replace("nan", "math.nan")
+    if isinstance(value, str):
+        return '"' + value.encode("unicode_escape").decode().replace('"', '\\"') + '"'
+    if isinstance(value, tuple):
+        return tuple_of([literal(item) for item in value])
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
+    return repr(value)
+
+
+def tuple_of(items: list[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def host_value(expr: Expr, values: Mapping[str, Any]) -> Any:
+    """As `ir.evaluate`, but many times faster, and it lets PyTorch's symbolic sizes through."""
+    if isinstance(expr, Symbol):
+        return values[expr.name]
+    return expr.value if isinstance(expr, Const) else _compiled(expr)(values)
+
+
+@per_node
+def _compiled(expr: Expr) -> Callable[[Mapping[str, Any]], Any]:
+    printer: PythonPrinter = PythonPrinter(lambda name: f"values[{name!r}]", lambda: f"part{len(printer.lines)}")
+    result = printer.text(expr)
+    scope: dict[str, Any] = {}
+    exec("\n    ".join(["def value(values):", *printer.lines, f"return {result}"]), vars(arithmetic), scope)
+    function: Callable[[Mapping[str, Any]], Any] = scope["value"]
+    return function

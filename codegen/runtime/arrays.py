@@ -1,0 +1,130 @@
+"""NumPy, CuPy and PyTorch arrays behind one interface. CuPy and PyTorch are used only once the caller has imported them."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from codegen.errors import CallError
+from codegen.host.views import View
+from codegen.runtime.passes import Staged
+
+
+class NumpyKind:
+    name = "NumPy"
+
+    def view(self, name: str, array: Any) -> View:
+        size, address = array.itemsize or 1, self.address(array)
+        if not array.dtype.isnative or (array.size and (address % size or any(step % size for step in array.strides))):
+            raise CallError(f"{name} is not aligned to its elements, or not in this machine's byte order; pass a copy")
+        return View(array.shape, tuple(step // size for step in array.strides), array.dtype.name, address)
+
+    def address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+    def device(self, array: Any) -> int | None:
+        """The number of the GPU, or None for the host."""
+        return None
+
+    def stream(self, device: int | None) -> int:
+        return 0
+
+    def empty(self, view: View, device: int | None) -> Any:
+        """For a view that is dense in some order."""
+        order = sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
+        array = self._allocate([view.shape[axis] for axis in order], numpy_dtype(view.dtype), device)
+        return array if order == sorted(order) else array.transpose([order.index(axis) for axis in sorted(order)])
+
+    def _allocate(self, shape: list[int], dtype: Any, device: int | None) -> Any:
+        return np.empty(shape, dtype)
+
+
+class CupyKind(NumpyKind):
+    name = "CuPy"
+
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+    def device(self, array: Any) -> int | None:
+        return int(array.device.id)
+
+    def stream(self, device: int | None) -> int:
+        return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
+
+    def _allocate(self, shape: list[int], dtype: Any, device: int | None) -> Any:
+        with sys.modules["cupy"].cuda.Device(device):
+            return sys.modules["cupy"].empty(shape, dtype)
+
+
+class TorchKind:
+    name = "PyTorch"
+
+    def view(self, name: str, array: Any) -> View:
+        from codegen.host.torch_glue import view_of
+
+        return view_of(name, array)._replace(address=array.data_ptr())
+
+    def address(self, array: Any) -> int:
+        return int(array.data_ptr())
+
+    def device(self, array: Any) -> int | None:
+        if array.device.type not in ("cpu", "cuda"):
+            raise CallError(f"tensors must be on the CPU or a CUDA device, not on {array.device}")
+        return int(array.device.index) if array.is_cuda else None
+
+    def stream(self, device: int | None) -> int:
+        return 0 if device is None else int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
+
+    def empty(self, view: View, device: int | None) -> Any:
+        from codegen.host.torch_glue import allocate
+
+        return allocate(view, sys.modules["torch"].device("cpu" if device is None else f"cuda:{device}"))
+
+
+Kind = NumpyKind | TorchKind
+NUMPY, CUPY, TORCH = NumpyKind(), CupyKind(), TorchKind()
+
+
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def kind_of(name: str, array: object) -> Kind:
+    if isinstance(array, np.ndarray):
+        return NUMPY
+    if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+        return TORCH
+    if "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray):
+        return CUPY
+    raise CallError(f"{name} must be a PyTorch, CuPy or NumPy array, not {type(array).__name__}")
+
+
+def place_of(arrays: Mapping[str, Any]) -> tuple[Kind, int | None]:
+    """The kind and the device that all the arrays share."""
+    places = {name: (kind := kind_of(name, array), kind.device(array)) for name, array in arrays.items()}
+    first = next(iter(places), "")
+    for name, place in places.items():
+        if place != places[first]:
+            raise CallError(f"{first} is {_describe(*places[first])}, but {name} is {_describe(*place)}")
+    return places.get(first, (NUMPY, None))
+
+
+def _describe(kind: Kind, device: int | None) -> str:
+    return f"a {kind.name} array on {'the CPU' if device is None else f'GPU {device}'}"
+
+
+def views_of(arrays: Mapping[str, Any]) -> dict[str, View]:
+    return {name: kind_of(name, array).view(name, array) for name, array in arrays.items()}
+
+
+def attach(staged: Staged, target: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], Callable[[], None]]:
+    """An array for each of the staged views, allocated unless it is given, and a function that runs the pass on them.
+
+    Host arrays are run under emulation, and GPU arrays on the stream that is current at each run.
+    """
+    kind, device = place_of(given)
+    arrays = {name: given[name] if name in given else kind.empty(view, device) for name, view in staged.views.items()}
+    run, held = staged.load(target, device), list(arrays.values())
+    return arrays, lambda: run([kind.address(array) for array in held], kind.stream(device))
