@@ -1,18 +1,11 @@
 """Runs kernel text: Triton or CUDA, on a GPU or emulated on the CPU. Toolchains are imported only when asked for."""
 
 import functools
-import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from codegen.runtime.executors.interface import (
-    Argument,
-    Compiled,
-    Executor,
-    KernelCall,
-    KernelFault,
-    Launcher,
-    Memory,
-)
+from codegen.errors import UnavailableError
+from codegen.runtime.executors import cuda_compiler, cuda_emulator, driver, triton_compiler, triton_emulator
+from codegen.runtime.executors.interface import Argument, Compiled, Executor, KernelCall, KernelFault, Launcher, Memory
 
 __all__ = [
     "Argument",
@@ -24,18 +17,40 @@ __all__ = [
     "Memory",
     "compile_for",
     "executor",
+    "support",
 ]
+
+_COMPILERS = {"triton": triton_compiler, "cuda": cuda_compiler}
+_EMULATORS: dict[str, Callable[[], Executor]] = {"triton": triton_emulator.Emulator, "cuda": cuda_emulator.Emulator}
 
 
 @functools.cache
 def executor(target: str, device: int | None) -> Executor:
     """For "triton" or "cuda", on the GPU with that number, or emulated for None. May raise UnavailableError."""
-    module = importlib.import_module(f"{__name__}.{target}_{'emulator' if device is None else 'gpu'}")
-    found: Executor = module.Emulator() if device is None else module.Gpu(device)
-    return found
+    if device is None:
+        return _EMULATORS[target]()
+    compiler = _COMPILERS[target]
+    compiler.version()
+    return driver.GpuExecutor(device, target, compiler.signature, compiler.compile_kernel)
 
 
 def compile_for(target: str, calls: Sequence[KernelCall], architecture: str = "sm_90") -> list[Compiled]:
     """Needs no GPU. It fills the disk cache, so that a later `prepare` on such a card, in any process, only loads."""
-    module = importlib.import_module(f"{__name__}.{target}_compiler")
-    return [module.inspect(call, architecture) for call in calls]
+    return [_COMPILERS[target].compile_kernel(call, architecture) for call in calls]
+
+
+def support(target: str) -> dict[str, str | None]:
+    """For "compile", "emulate" and "run": None where this machine can, else what it lacks and what to install."""
+
+    def lack(attempt: Callable[[], object]) -> str | None:
+        try:
+            attempt()
+        except UnavailableError as error:
+            return str(error)
+        return None
+
+    return {
+        "compile": lack(_COMPILERS[target].version),
+        "emulate": lack(lambda: executor(target, None)),
+        "run": lack(lambda: executor(target, 0)),
+    }

@@ -1,10 +1,13 @@
 """What every executor offers: kernel text in, a cheap launch out."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from codegen.backends.source import KernelSource
+from codegen.ir.dtypes import ITEM_SIZES
+from codegen.tiles.kernel import Pointer, Scalar
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,15 @@ class Memory:
     dtype: str  # one of dtypes.DTYPES, never "wide"
     start: int = 0
     stop: int = 0
+
+    @staticmethod
+    def of(dtype: str, shape: Sequence[int], strides: Sequence[int]) -> "Memory":
+        """Of a tensor whose strides count elements."""
+        if 0 in shape:
+            return Memory(dtype)
+        reaches = [(size - 1) * stride * ITEM_SIZES[dtype] for size, stride in zip(shape, strides, strict=True)]
+        before, after = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return Memory(dtype, before, after + ITEM_SIZES[dtype])
 
 
 Argument: TypeAlias = Memory | bool | int | float | tuple[int, ...]
@@ -35,6 +47,12 @@ class KernelCall:
     arguments: tuple[Argument, ...]  # one for each of `source.kernel.parameters`
     real: str  # the type of the arithmetic: float32 or float64
 
+    def bound(self) -> Iterator[tuple[Pointer | Scalar, Any]]:
+        return zip(self.source.kernel.parameters, self.arguments, strict=True)
+
+    def pointers(self) -> list[tuple[Pointer, Memory]]:
+        return [(parameter, argument) for parameter, argument in self.bound() if isinstance(parameter, Pointer)]
+
 
 class Executor(Protocol):
     def prepare(self, calls: Sequence[KernelCall]) -> list[Launcher]:
@@ -46,12 +64,18 @@ class Executor(Protocol):
 class Compiled:
     """A kernel compiled for a card that need not be here."""
 
+    symbol: str  # the kernel's name in the binary
     binary: bytes
     assembly: str  # PTX, or AMDGCN
     registers: int  # per thread
-    spilled_bytes: int  # per thread
+    spilled_bytes: int  # per thread: all that is in local memory
     shared_bytes: int  # per program
 
 
 class KernelFault(RuntimeError):
     """A kernel did not compile, or did what it must not: a fault in the compiler, not in the call."""
+
+
+def reported(pattern: str, report: str) -> int:
+    """A figure in a compiler's report, which leaves zeros out."""
+    return max(map(int, re.findall(pattern, report)), default=0)

@@ -1,0 +1,80 @@
+"""CUDA text to a cubin, with NVRTC."""
+
+import functools
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from codegen.backends import cuda as backend
+from codegen.errors import UnavailableError
+from codegen.runtime.executors import cache
+from codegen.runtime.executors.interface import Compiled, KernelCall, KernelFault, reported
+
+_INSTALL = "pip install 'cuda-bindings>=13,<14' 'cuda-toolkit[nvrtc,cudart]>=13,<14'"
+_TYPES = {"float32": "float", "float64": "double", "float16": "__half", "bfloat16": "__nv_bfloat16"}
+
+
+def signature(call: KernelCall) -> str:
+    """The kernel's name, with its template argument."""
+    name, template = call.source.name, call.source.template
+    return name if template is None else f"{name}<{_TYPES[call.real if template == 'wide' else template]}>"
+
+
+@functools.cache
+def _toolchain() -> tuple[Any, tuple[int, int], Path]:
+    """`cuda.bindings.nvrtc`, its version, and the folder with the 16-bit headers."""
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise UnavailableError(f"the cuda target needs NVRTC: {_INSTALL}") from error
+    wheels = [Path(entry, "nvidia", wheel) for entry in sys.path for wheel in (f"cu{major}", "cuda_runtime")]
+    homes = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
+    for root in (*wheels, *homes, Path("/usr/local/cuda"), Path(sys.prefix), Path("/usr")):
+        if (root / "include/cuda_bf16.h").exists():
+            return nvrtc, (major, minor), root / "include"
+    raise UnavailableError(f"the cuda target needs CUDA's headers: set CUDA_HOME, or {_INSTALL}")
+
+
+def version() -> tuple[int, int]:
+    return _toolchain()[1]
+
+
+def compile_kernel(call: KernelCall, architecture: str) -> Compiled:
+    if not architecture.startswith("sm_"):
+        raise UnavailableError(f"the cuda target compiles for NVIDIA's cards, not for {architecture}")
+    job = backend.with_helpers(call.source.text), signature(call), architecture
+    return cache.value(("nvrtc", version(), job), lambda: _compile(*job))
+
+
+def _compile(text: str, name: str, architecture: str) -> Compiled:
+    nvrtc, _, headers = _toolchain()
+    options = [f"--gpu-architecture={architecture}", "--std=c++17", f"--include-path={headers}", "--ptxas-options=-v"]
+    if version() >= (12, 9):
+        options.append("--no-cache")  # a hit in the driver's cache would leave the report on registers out
+    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
+
+    def fetch(what: str) -> bytes:
+        _, size = getattr(nvrtc, f"nvrtcGet{what}Size")(program)
+        data = bytes(bytearray(size))  # a new object, which NVRTC fills
+        getattr(nvrtc, f"nvrtcGet{what}")(program, data)
+        return data
+
+    try:
+        nvrtc.nvrtcAddNameExpression(program, name.encode())
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [os.fsencode(option) for option in options])
+        log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise KernelFault(f"{name} does not compile for {architecture}:\n{log}")
+        return Compiled(
+            symbol=nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode(),
+            binary=fetch("CUBIN"),
+            assembly=fetch("PTX").rstrip(b"\0").decode(),
+            registers=reported(r"Used (\d+) registers", log),
+            spilled_bytes=reported(r"(\d+) bytes stack frame", log),
+            shared_bytes=reported(r"(\d+) bytes smem", log),
+        )
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

@@ -1,0 +1,191 @@
+"""Triton text on the CPU. A process that interprets cannot compile, so a worker does it, on copies of the memory."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from codegen.backends import triton as backend
+from codegen.runtime.executors import cache
+from codegen.runtime.executors.interface import KernelCall, KernelFault, Launcher, Memory
+from codegen.runtime.executors.triton_compiler import TYPES, import_file, signature, version
+from codegen.tiles.kernel import Pointer
+
+
+@dataclass(frozen=True)
+class Place:
+    """A pointer: `offset` bytes into one of a job's blocks. Until the blocks are cut, `offset` is its address."""
+
+    type_name: str
+    block: int
+    offset: int
+    memory: Memory
+    written: bool
+
+
+@dataclass(frozen=True)
+class Number:
+    type_name: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: object
+    is_dtype: bool = False  # then `value` is its name
+
+
+Value: TypeAlias = "Place | Number | Constant | tuple[Value, ...]"
+
+
+@dataclass(frozen=True)
+class Job:
+    file: Path
+    name: str
+    programs: int
+    arguments: list[Value]
+    blocks: list[bytearray]
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def ask(self, job: Job) -> dict[int, bytearray]:
+        with self._lock:
+            if self._process is None:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", f"{__package__}.triton_worker"],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    env={**os.environ, "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[3]), *sys.path])},
+                    start_new_session=True,  # Ctrl-C is for the caller, who then stops the worker
+                )
+            assert self._process.stdin and self._process.stdout
+            try:
+                pickle.dump(job, self._process.stdin)
+                self._process.stdin.flush()
+                answer: dict[int, bytearray] | str = pickle.load(self._process.stdout)
+            except BaseException as error:
+                self.stop()  # or the next job would get this one's answer
+                if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+                    raise KernelFault(f"Triton's interpreter died while it ran {job.name}") from error
+                raise
+        if isinstance(answer, str):
+            raise KernelFault(f"{job.name} failed in Triton's interpreter: {answer}")
+        return answer
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with contextlib.suppress(BrokenPipeError), process:
+                process.kill()
+
+
+@functools.cache
+def _worker(owner: int) -> _Worker:
+    """One for each process, so that a forked child does not share its parent's pipes."""
+    worker = _Worker()
+    atexit.register(lambda: os.getpid() == owner and worker.stop())
+    return worker
+
+
+def _interpret(file: Path, name: str, programs: int, arguments: Sequence[Value]) -> None:
+    """Pointers whose memory overlaps share a block, so that they alias in the worker too."""
+    spans: list[list[int]] = []
+    placed = list(arguments)
+    pointers = [(i, each) for i, each in enumerate(arguments) if isinstance(each, Place)]
+    for i, place in sorted(pointers, key=lambda pair: pair[1].offset + pair[1].memory.start):
+        start, stop = place.offset + place.memory.start, place.offset + place.memory.stop
+        if not spans or start >= spans[-1][1]:
+            spans.append([start, stop])
+        spans[-1][1] = max(spans[-1][1], stop)
+        placed[i] = replace(place, block=len(spans) - 1, offset=place.offset - spans[-1][0])
+    views = [memoryview((ctypes.c_ubyte * (stop - start)).from_address(start)).cast("B") for start, stop in spans]
+    written = _worker(os.getpid()).ask(Job(file, name, programs, placed, [bytearray(view) for view in views]))
+    for block, data in written.items():
+        views[block][:] = data
+
+
+class Emulator:
+    def __init__(self) -> None:
+        version()
+
+    def prepare(self, calls: Sequence[KernelCall]) -> list[Launcher]:
+        return [functools.partial(_launch, call, _file(call.source.text)) for call in calls]
+
+
+def _file(text: str) -> Path:
+    return cache.text_file(backend.with_helpers(text), ".py")
+
+
+def _launch(call: KernelCall, file: Path, addresses: Sequence[int], stream: int) -> None:
+    types, pending = signature(call), iter(addresses)
+    arguments: list[Value] = []
+    for (parameter, argument), type_name in zip(call.bound(), types.types, strict=True):
+        if isinstance(type_name, tuple):
+            arguments.append(tuple(map(Number, type_name, argument)))
+        elif isinstance(parameter, Pointer):
+            address = next(pending)
+            if parameter.aligned and argument.stop and address % 16:
+                raise KernelFault(f"{call.source.name} counts on {parameter.name} starting on 16 bytes")
+            arguments.append(Place(type_name, 0, address, argument, parameter.written))
+        else:
+            arguments.append(Number(type_name, argument))
+    constants = [Constant(types.real, is_dtype=True)] if types.real else []
+    _interpret(file, call.source.name, call.programs, [*arguments, *constants])
+
+
+def load_file(path: Path) -> ModuleType:
+    """Imports a file of Triton kernels so that they are interpreted, on CPU tensors. The rest of it runs here."""
+    version()
+    from triton.runtime.jit import JITFunction
+
+    file = cache.text_file(path.read_text(encoding="utf-8"), ".py")  # the worker remembers a module by its path
+    module = import_file(file)
+    for kernel in vars(module).values():
+        if isinstance(kernel, JITFunction):
+            kernel.run = functools.partial(_run_from_file, file, kernel)
+    return module
+
+
+def _run_from_file(file: Path, kernel: Any, *args: Any, grid: tuple[int, ...], **keywords: Any) -> None:
+    named = {name: value for name, value in keywords.items() if name in kernel.arg_names}
+    bound = kernel.signature.bind(*args, **named)
+    bound.apply_defaults()
+    values = [
+        _constant(value) if parameter.is_constexpr else _value(value, parameter.annotation_type)
+        for parameter, value in zip(kernel.params, bound.arguments.values(), strict=True)
+    ]
+    _interpret(file, kernel.__name__, grid[0], values)
+
+
+def _constant(value: Any) -> Constant:
+    return Constant(value.name, is_dtype=True) if hasattr(value, "primitive_bitwidth") else Constant(value)
+
+
+def _value(value: Any, annotation: str = "") -> Value:
+    """Typed as Triton's own launch would."""
+    if isinstance(value, tuple):
+        return tuple(map(_value, value))
+    if isinstance(value, int | float):
+        whole = "u1" if isinstance(value, bool) else "i32" if -(2**31) <= value < 2**31 else "i64"
+        return Number(annotation or ("fp32" if isinstance(value, float) else whole), value)
+    if value is None:
+        return Constant(None)
+    dtype = str(value.dtype).removeprefix("torch.")
+    memory = Memory.of(dtype, value.shape, value.stride())
+    return Place("*" + TYPES[dtype], 0, value.data_ptr(), memory, written=True)

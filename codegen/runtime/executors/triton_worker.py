@@ -1,0 +1,64 @@
+"""The process that interprets Triton kernels. It answers each pickled `Job` with the blocks after it, or an error."""
+
+import functools
+import os
+import pickle
+import sys
+import traceback
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from codegen.runtime.executors import triton_interpreter as interpreter
+from codegen.runtime.executors.triton_compiler import import_file
+from codegen.runtime.executors.triton_emulator import Constant, Job, Number, Place, Value
+
+_module = functools.lru_cache(maxsize=256)(import_file)
+
+
+def _argument(value: Value, starts: list[int]) -> Any:
+    match value:
+        case Place(type_name, block, offset, memory, written):
+            address = starts[block] + offset
+            interpreter.regions.append((address + memory.start, address + memory.stop, written))
+            return interpreter.scalar(address, type_name)
+        case Number(type_name, number):
+            return interpreter.scalar(number, type_name)
+        case Constant(constant, is_dtype):
+            return interpreter.tl.dtype(constant) if is_dtype else constant
+    return tuple(_argument(each, starts) for each in value)
+
+
+def _run(job: Job) -> dict[int, bytearray]:
+    starts = [np.frombuffer(block, np.uint8).ctypes.data for block in job.blocks]
+    interpreter.regions.clear()
+    arguments = [_argument(value, starts) for value in job.arguments]
+    interpreter.run(getattr(_module(job.file), job.name), job.programs, arguments)
+    return {each.block: job.blocks[each.block] for each in job.arguments if isinstance(each, Place) and each.written}
+
+
+def _describe(error: BaseException, file: Path) -> str:
+    """The innermost cause, and the lines of the kernel that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = "".join(f"\n    {frame.line}" for frame in frames if frame.filename == str(file))
+    return (_describe(error.__cause__, file) if error.__cause__ else f"{type(error).__name__}: {error}") + lines
+
+
+def serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a kernel prints must not mix with the answers
+    warnings.simplefilter("ignore", RuntimeWarning)
+    while sys.stdin.buffer.peek(1):
+        job = pickle.load(sys.stdin.buffer)
+        try:
+            answer: object = _run(job)
+        except Exception as error:
+            answer = _describe(error, job.file)
+        pickle.dump(answer, answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    serve()

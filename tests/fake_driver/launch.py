@@ -1,0 +1,20 @@
+"""Launches on the second card: with no context, with the first card's, and with its own."""
+
+import contextlib
+import sys
+
+import numpy as np
+from small_kernels import call_of, row_sum
+
+from codegen.runtime.executors import driver, executor
+
+for target in ("triton", "cuda"):
+    call = call_of(row_sum(target), np.zeros(1, np.float32), np.zeros(1), 150, 0.25, True, (2, 3), programs=5)
+    (launch,) = executor(target, 1).prepare([call])
+    for stream, current in ((0, None), (77, 0), (78, 1)):
+        with contextlib.nullcontext() if current is None else driver.Device(current).current():
+            before = int(driver.api().cuCtxGetCurrent()[1])
+            launch([4096, 8192], stream)
+            assert int(driver.api().cuCtxGetCurrent()[1]) == before
+assert driver.Device(1).name == "Fake card"
+assert "torch" not in sys.modules
