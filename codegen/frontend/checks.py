@@ -1,0 +1,123 @@
+"""The host's part of an op: derived sizes and requirements in order, and what they tell about each size."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import PurePath
+
+from codegen.errors import Location, SpecError
+from codegen.ir.evaluate import evaluate
+from codegen.ir.inequalities import never_negative
+from codegen.ir.nodes import TRUE, ZERO, Apply, Const, Expr, Symbol, Type, args_of, eq, maximum
+from codegen.ir.op import Requirement, Size
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import all_of, conjuncts, find, operands, rewrite
+
+
+def constant(expr: Expr) -> Const | None:
+    """The value of an expression of literals alone."""
+    return Const(evaluate(expr, {})) if expr.on_host and not find(Symbol, expr) else None
+
+
+class Checks:
+    def __init__(self) -> None:
+        self.steps: list[Size | Requirement] = []
+        self.sizes: dict[Expr, Expr] = {}  # each derived size, in terms of the inputs' sizes and the params
+        self._conditions: set[Expr] = set()
+        self._least: dict[str, int] = {}
+        self._guards: list[Expr] = []
+
+    def derive(self, name: str, value: Expr) -> Symbol:
+        """The symbol may be negative until a requirement says otherwise."""
+        symbol = Symbol(name)
+        self.steps.append(Size(symbol, value))
+        self.sizes[symbol] = self.expanded(value)
+        return symbol
+
+    def expanded(self, expr: Expr) -> Expr:
+        return rewrite(expr, lambda node: self.sizes.get(node, node))
+
+    def add(self, requirement: Requirement) -> None:
+        if requirement.condition is not TRUE and requirement.condition not in self._conditions:
+            self.steps.append(requirement)
+            self._conditions.add(requirement.condition)
+            for part in conjuncts(requirement.condition):
+                self._conditions.add(part)
+                self._learn(part)
+
+    def require(self, condition: Expr, message: str, where: Location) -> None:
+        """Refuses the calls that break the condition, unless the selects around this place avoid it."""
+        if self._guards:
+            condition = ~all_of(self._guards) | condition
+        known = constant(condition)
+        if known is None:
+            self.add(Requirement(condition, cite(where, message)))
+        elif not known.value:
+            raise SpecError(message, where)
+
+    def at_least(self, value: Expr, least: int, message: str, where: Location) -> Expr:
+        """Requires the bound, and gives a value that keeps to it even where a select makes the requirement idle."""
+        if self.proves(value, least):
+            return value
+        self.require(value >= least, message, where)
+        return maximum(value, least) if self._guards else value
+
+    def equal(self, a: Expr, b: Expr, message: str, where: Location) -> None:
+        if not self.same(a, b):
+            self.require(eq(a, b), message, where)
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self._guards)
+
+    @contextmanager
+    def given(self, condition: Expr) -> Iterator[None]:
+        """Inside, requirements hold only for calls in which the condition can be true."""
+        outer = self._guards
+        self._guards = outer + [part for part in conjuncts(condition) if part.on_host]
+        try:
+            yield
+        finally:
+            self._guards = outer
+
+    def proves(self, value: Expr, least: int) -> bool:
+        if isinstance(value, Const):
+            return value.value >= least
+        return never_negative(simplify(self.tightened(value) - least))
+
+    def same(self, a: Expr, b: Expr) -> bool:
+        if a is b or eq(a, b) in self._conditions or eq(b, a) in self._conditions:
+            return True
+        return simplify(self.expanded(a - b)) is ZERO
+
+    def tightened(self, expr: Expr) -> Expr:
+        """With the least values that the requirements so far guarantee."""
+
+        def tighten(node: Expr) -> Expr:
+            if isinstance(node, Symbol) and self._least.get(node.name, node.least) > node.least:
+                return replace(node, least=self._least[node.name])
+            return node
+
+        return rewrite(expr, tighten) if self._least else expr
+
+    def _learn(self, condition: Expr) -> None:
+        if not isinstance(condition, Apply) or condition.function not in ("ge", "gt", "le", "lt"):
+            return
+        larger, smaller = condition.args if condition.function in ("ge", "gt") else reversed(condition.args)
+        if isinstance(smaller, Const) and smaller.type == Type.INT:
+            least = min(int(smaller.value) + (condition.function in ("gt", "lt")), 2**63 - 1)
+            for part in operands(larger, "min"):
+                if isinstance(part, Symbol):
+                    self._least[part.name] = max(least, self._least.get(part.name, least))
+
+
+def cite(where: Location, message: str) -> str:
+    """Generated files hold these messages, so they name the file without its folder."""
+    return f"{PurePath(where.file).name}:{where.line}: {message}"
+
+
+def negation(condition: Expr) -> Expr:
+    """`not (a or b)` as `not a and not b`, which shows the parts that the host knows."""
+    if isinstance(condition, Const):
+        return Const(not condition.value)
+    return all_of(args[0] if (args := args_of(part, "not")) else ~part for part in operands(condition, "or"))

@@ -1,0 +1,363 @@
+"""The value of an expression. Helpers are inlined as they are called, and nothing else is rewritten."""
+
+import ast
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+
+from codegen.frontend import fractions, operators, reads
+from codegen.frontend.checks import negation
+from codegen.frontend.fractions import Scalar
+from codegen.frontend.limits import MAX_NESTING, TOO_DEEP
+from codegen.frontend.reductions import REDUCTIONS, Loops, reduce
+from codegen.frontend.scope import Array, Choice, Group, GroupIndex, Helper, Items, Padded, Scope, Value, describe
+from codegen.frontend.syntax import bind_arguments, error_at, location, source, subscripts_of
+from codegen.frontend.text import suggest
+from codegen.ir.nodes import FALSE, TRUE, ZERO, Const, Expr, Type, convert, maximum
+from codegen.ir.primitives import PRIMITIVES
+
+_CONSTANTS = {"inf": Const(math.inf), "nan": Const(math.nan), "pi": Const(math.pi), "true": TRUE, "false": FALSE}
+_OPERATORS = {"add", "sub", "mul", "div", "floordiv", "mod", "pow", "neg", "and", "or", "not", "select"}
+_FUNCTIONS = [name for name in PRIMITIVES if name not in _OPERATORS and name not in operators.COMPARISONS.values()]
+_INSTEAD = {
+    "pow": "write `a ** b`",
+    "where": "write `a if condition else b`",
+    "len": "use the size's name",
+    "range": "`range` stands only after `for ... in`",
+}
+_NUMBER_HINTS = {
+    Array: "subscript it with one index for each axis",
+    Padded: "subscript it: pad(x, 0)[i]",
+    Group: "the number of its elements is `size(...)`",
+    GroupIndex: "it can only subscript, as in x[*b]",
+    Choice: 'compare it with an option, as in mode == "first"',
+    Helper: "call it",
+    Items: "take one item, as in stride[0]",
+}
+
+
+def value_of(node: ast.expr, scope: Scope) -> Value:
+    scope.context.spend(1, node)
+    match node:
+        case ast.Constant(value=str(text)):
+            return Choice(text)
+        case ast.Constant(value=int(number) | float(number)):
+            return _literal(node, number)
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number) | float(number))):
+            return _literal(node, -number)
+        case ast.Name():
+            return _named(node, scope)
+        case ast.Tuple(elts=items) | ast.List(elts=items):
+            return Items(tuple([value_of(item, scope) for item in items]))
+        case ast.UnaryOp(op=ast.USub()):
+            operand = number_of(node.operand, scope)
+            return Const(-math.inf) if operand is Const(math.inf) else fractions.call("neg", operand)
+        case ast.UnaryOp(op=ast.UAdd()):
+            return number_of(node.operand, scope)
+        case ast.UnaryOp(op=ast.Not()):
+            condition = condition_of(node.operand, scope)
+            return negation(condition) if isinstance(condition, Const) else ~condition
+        case ast.BinOp():
+            return operators.binary(node, number_of(node.left, scope), number_of(node.right, scope), scope.checks)
+        case ast.BoolOp():
+            return _logic(node, scope)
+        case ast.Compare():
+            return _comparison(node, scope)
+        case ast.IfExp():
+            return _branch(node.test, lambda: value_of(node.body, scope), lambda: value_of(node.orelse, scope), scope)
+        case ast.Subscript():
+            return _element(node, scope)
+        case ast.Call():
+            return _call(node, scope)
+    hints = {
+        ast.Attribute: "functions go by their bare names, as in exp(x[i]), and sizes by those in `inputs`",
+        ast.Slice: "there are no slices: give each axis an index",
+        ast.GeneratorExp: "put it in a reduction, such as sum(...)",
+        ast.UnaryOp: "write `not`",
+    }
+    raise error_at(node, f"{source(node)} is not part of the language", hints.get(type(node), ""))
+
+
+def number_of(node: ast.expr, scope: Scope) -> Scalar:
+    return _as_number(node, value_of(node, scope))
+
+
+def condition_of(node: ast.expr, scope: Scope) -> Expr:
+    value = fractions.split(number_of(node, scope))[0]
+    return Const(bool(value.value)) if isinstance(value, Const) else convert(value, Type.BOOL)
+
+
+def integer_of(node: ast.expr, scope: Scope) -> Expr:
+    value = number_of(node, scope)
+    if not isinstance(value, Expr) or value.type == Type.FLOAT:
+        message = f"expected an integer, but {source(node)} is {describe(value)}"
+        raise error_at(node, message, "divide with `//`, or convert with `int(...)`")
+    return convert(value, Type.INT)
+
+
+def extent_of(node: ast.expr, scope: Scope) -> Expr:
+    """The length of an axis, or a group's symbol."""
+    if isinstance(node, ast.Name) and isinstance(group := scope.get(node.id), Group):
+        return group.size
+    extent = integer_of(node, scope)
+    if scope.context.is_group(extent):
+        return extent * 1  # `size(B)` as one plain axis, which the bare symbol would not be
+    if not extent.on_host:
+        return extent if scope.checks.proves(extent, 0) else maximum(extent, 0)
+    return scope.checks.at_least(extent, 0, f"the extent {source(node)} is negative", location(node))
+
+
+def subscripts(node: ast.Subscript, scope: Scope) -> reads.Subscripts:
+    found = []
+    for item in subscripts_of(node):
+        value = value_of(item.value if isinstance(item, ast.Starred) else item, scope)
+        if isinstance(item, ast.Starred) and not isinstance(value, GroupIndex):
+            raise error_at(item, f"only an index over a group takes a star, and this is {describe(value)}")
+        found.append((item, value))
+    return found
+
+
+def enter_loop(target: ast.expr, over: ast.expr, loops: Loops, scope: Scope) -> tuple[Loops, Scope]:
+    """Adds `for target in over`."""
+    name = target.value if isinstance(target, ast.Starred) else target
+    if not isinstance(name, ast.Name):
+        raise error_at(target, "a `for` takes one index", "write `for i in N for j in M`")
+    start: Expr = ZERO
+    match over:
+        case ast.Call(func=ast.Name(id="range")) if not isinstance(scope.get("range"), Helper):
+            if over.keywords or len(over.args) not in (1, 2):
+                raise error_at(over, "`range` takes an end, or a start and an end", "for a step, multiply the index")
+            *first, end = [integer_of(arg, scope) for arg in over.args]
+            start = first[0] if first else ZERO
+            extent = end if start is ZERO else end - start
+            if scope.context.is_group(extent) or not (start is ZERO and scope.checks.proves(extent, 0)):
+                extent = maximum(extent, 0)
+        case _:
+            extent = extent_of(over, scope)
+    scope, index = scope.enter(name.id, extent)
+    if start is not ZERO:
+        scope = scope.bind({name.id: start + index})
+    return Loops((*loops.indices, index), loops.where, start), scope
+
+
+def _literal(node: ast.expr, number: int | float) -> Const:
+    if isinstance(number, int) and not -(2**63) <= number < 2**63:
+        raise error_at(node, f"{source(node)} does not fit in 64 bits", "write it as a float")
+    return Const(number)
+
+
+def _named(node: ast.Name, scope: Scope) -> Value:
+    value = scope.get(node.id)
+    if value is None and node.id not in _CONSTANTS:
+        names = {**scope.context.names, **scope.local}
+        hint = suggest(node.id, [*names, *_CONSTANTS])
+        if any(isinstance(each, Choice) and node.id in each.options for each in names.values()):
+            hint = f'an option goes in quotes: "{node.id}"'
+        elif not hint.endswith("?"):
+            hint = "define a name before its use; an index comes from the left side or from a `for`"
+        raise error_at(node, f"`{node.id}` is not defined here", hint)
+    return _CONSTANTS[node.id] if value is None else value
+
+
+def _as_number(node: ast.expr, value: Value) -> Scalar:
+    if isinstance(value, Array) and not value.shape:
+        return value.load(())
+    if not isinstance(value, Scalar):
+        raise error_at(node, f"expected a number, but {source(node)} is {describe(value)}", _NUMBER_HINTS[type(value)])
+    return value
+
+
+def _logic(node: ast.BoolOp, scope: Scope) -> Expr:
+    is_and = isinstance(node.op, ast.And)
+    conditions = []
+    with ExitStack() as guards:
+        for operand in node.values:
+            conditions.append(condition := condition_of(operand, scope))
+            if condition is Const(not is_and):
+                break
+            guards.enter_context(scope.checks.given(condition if is_and else negation(condition)))
+    return operators.join("and" if is_and else "or", conditions)
+
+
+def _comparison(node: ast.Compare, scope: Scope) -> Expr:
+    sides = [(side, value_of(side, scope)) for side in (node.left, *node.comparators)]
+    results = []
+    for operator, (left, a), (right, b) in zip(node.ops, sides, sides[1:], strict=False):
+        function = operators.COMPARISONS.get(type(operator))
+        if isinstance(operator, ast.In | ast.NotIn) and isinstance(b, Items):
+            function = "eq" if isinstance(operator, ast.In) else "ne"
+        elif function is None:
+            raise error_at(node, f"{source(node)} is not part of the language", "compare with `==`, or `in (a, b)`")
+        tests: list[Expr] = []
+        for other in b.values if isinstance(b, Items) and isinstance(operator, ast.In | ast.NotIn) else [b]:
+            if isinstance(a, Choice) and isinstance(other, Choice) and function in ("eq", "ne"):
+                tests.append(Const(operators.same_choice(right, a, other) == (function == "eq")))
+            else:
+                tests.append(operators.compare(function, _as_number(left, a), _as_number(right, other)))
+        results.append(operators.join("or" if function == "eq" else "and", tests))
+    return operators.join("and", results)
+
+
+def _branch(test: ast.expr, then: Callable[[], Value], otherwise: Callable[[], Value], scope: Scope) -> Value:
+    condition = condition_of(test, scope)
+    if isinstance(condition, Const):
+        return then() if condition.value else otherwise()
+    with scope.checks.given(condition):
+        a = then()
+    with scope.checks.given(negation(condition)):
+        b = otherwise()
+    return _select(test, condition, a, b, scope)
+
+
+def _select(test: ast.expr, condition: Expr, a: Value, b: Value, scope: Scope) -> Value:
+    scope.context.spend(1, test)
+    if isinstance(a, Items) and isinstance(b, Items) and len(a.values) == len(b.values):
+        return Items(tuple([_select(test, condition, *pair, scope) for pair in zip(a.values, b.values, strict=True)]))
+    for value in (a, b):
+        if not isinstance(value, Scalar) and not (isinstance(value, Array) and not value.shape):
+            message = f"{source(test)} is not known at compile time, so it selects numbers, not {describe(value)}"
+            raise error_at(test, message, _NUMBER_HINTS[type(value)])
+    return fractions.choose(condition, _as_number(test, a), _as_number(test, b))
+
+
+def _element(node: ast.Subscript, scope: Scope) -> Value:
+    match value_of(node.value, scope):
+        case Array() as array:
+            return reads.read(node, array, subscripts(node, scope), scope.context)
+        case Padded() as padded:
+            return reads.read_padded(node, padded, subscripts(node, scope), scope.context)
+        case Items() as items:
+            return reads.read_item(node, items, subscripts(node, scope), scope.context)
+        case other:
+            raise error_at(node, f"{source(node.value)} is {describe(other)}, which takes no subscripts")
+
+
+def _call(node: ast.Call, scope: Scope) -> Value:
+    if not isinstance(node.func, ast.Name):
+        raise error_at(node, f"{source(node.func)} is not a function", "functions go by their bare names, as in exp(x)")
+    name, known = node.func.id, scope.get(node.func.id)
+    if isinstance(known, Helper):
+        return _inline(node, known.definition, scope)
+    if name in REDUCTIONS and node.args and isinstance(node.args[0], ast.GeneratorExp | ast.ListComp):
+        return _reduction(node, name, node.args[0], scope)
+    if name in _FUNCTIONS:
+        return _function(node, name, scope)
+    if name == "pad":
+        given = bind_arguments(node, ["x", "value"], required=2)
+        if not isinstance(array := value_of(given["x"], scope), Array):
+            raise error_at(node, f"`pad` takes a whole tensor, not {describe(array)}", "write pad(x, 0)[i]")
+        return Padded(array, number_of(given["value"], scope))
+    if name == "size":
+        if not isinstance(group := value_of(bind_arguments(node, ["group"], required=1)["group"], scope), Group):
+            raise error_at(node, f"`size` takes a group of axes, not {describe(group)}", "a plain size is its name")
+        return group.size
+    if name in REDUCTIONS:
+        raise error_at(node, f"`{name}` takes a generator", f"write {name}(x[i] for i in N)")
+    if name in ("random", "cast"):
+        raise error_at(node, f"`{name}` is not supported yet")
+    if name in scope.context.callees:
+        raise error_at(node, f"a call of the spec `{name}` is a statement of its own", f"write `t = {name}(...)`")
+    if known is not None:
+        raise error_at(node, f"`{name}` is {describe(known)}, not a function", "subscripts go in square brackets")
+    helpers = [key for key, value in scope.context.names.items() if isinstance(value, Helper)]
+    hint = _INSTEAD.get(name) or suggest(name, [*helpers, *scope.context.callees, *_FUNCTIONS, *REDUCTIONS, "pad"])
+    raise error_at(node, f"there is no function `{name}`", hint or "define it with `def`, or name its spec in `use`")
+
+
+def _function(node: ast.Call, name: str, scope: Scope) -> Scalar:
+    arity, chains = PRIMITIVES[name].arity, name in ("min", "max")
+    if node.keywords or len(node.args) < arity or (len(node.args) > arity and not chains):
+        count = f"{arity} or more arguments" if chains else f"{arity} argument{'s' * (arity > 1)}"
+        hint = f"to reduce an axis, write {name}(x[i] for i in N)" if chains else ""
+        raise error_at(node, f"`{name}` takes {count}, by position", hint)
+    args = [number_of(arg, scope) for arg in node.args]
+    result = fractions.call(name, *args[:arity])
+    for arg in args[arity:]:
+        result = fractions.call(name, result, arg)
+    return result
+
+
+def _reduction(node: ast.Call, kind: str, generator: ast.GeneratorExp | ast.ListComp, scope: Scope) -> Scalar:
+    if len(node.args) > 1:
+        raise error_at(node.args[1], f"`{kind}` takes one generator", "a value for no elements is `default=...`")
+    given = bind_arguments(node, ["elements", "default", "ties"], required=1)
+    loops, inner = Loops(), scope
+    with ExitStack() as guards:
+        for clause in generator.generators:
+            loops, inner = enter_loop(clause.target, clause.iter, loops, inner)
+            for test in clause.ifs:
+                condition = condition_of(test, inner)
+                loops = replace(loops, where=operators.join("and", [loops.where, condition]))
+                guards.enter_context(scope.checks.given(condition))
+        body = number_of(generator.elt, inner)
+    default = number_of(given["default"], scope) if "default" in given else None
+    ties = value_of(given["ties"], scope) if "ties" in given else None
+    return reduce(node, kind, loops, body, default, ties, scope.context)
+
+
+def _inline(node: ast.Call, helper: ast.FunctionDef, scope: Scope) -> Value:
+    if helper.name in scope.helpers:
+        raise error_at(node, f"`{helper.name}` calls itself", "helpers are inlined, so they cannot recurse")
+    if len(scope.helpers) >= MAX_NESTING:
+        raise error_at(node, TOO_DEEP)
+    names, defaults = [arg.arg for arg in helper.args.args], helper.args.defaults
+    given = bind_arguments(node, names, required=len(names) - len(defaults))
+    inner = replace(scope, local={}, helpers=(*scope.helpers, helper.name))
+    values = {name: value_of(arg, scope) for name, arg in given.items()}
+    for name, default in zip(reversed(names), reversed(defaults), strict=False):
+        if name not in values:
+            values[name] = value_of(default, inner)
+    return _run(helper, helper.body, inner.bind(values))
+
+
+def _run(helper: ast.FunctionDef, statements: list[ast.stmt], scope: Scope) -> Value:
+    """What the statements return."""
+    for position, statement in enumerate(statements):
+        if isinstance(statement, ast.Return) and statement.value is not None:
+            return value_of(statement.value, scope)
+        if isinstance(statement, ast.If) and any(isinstance(each, ast.Return) for each in ast.walk(statement)):
+            return _run_branches(helper, statement, statements[position + 1 :], scope)
+        scope = assign_locals(statement, scope)
+    raise error_at(helper, f"`{helper.name}` can reach its end without a `return`")
+
+
+def _run_branches(helper: ast.FunctionDef, branch: ast.If, rest: list[ast.stmt], scope: Scope) -> Value:
+    return _branch(
+        branch.test,
+        lambda: _run(helper, branch.body + rest, scope),
+        lambda: _run(helper, branch.orelse + rest, scope),
+        scope,
+    )
+
+
+def assign_locals(statement: ast.stmt, scope: Scope) -> Scope:
+    match statement:
+        case ast.Assign(targets=[ast.Name(id=name)]):
+            return scope.bind({name: value_of(statement.value, scope)})
+        case ast.Assign(targets=[ast.Tuple(elts=targets)]):
+            names = [target.id for target in targets if isinstance(target, ast.Name)]
+            items = value_of(statement.value, scope)
+            if isinstance(items, Items) and len(items.values) == len(names) == len(targets):
+                return scope.bind(dict(zip(names, items.values, strict=True)))
+            raise error_at(statement, "the two sides must list the same number of names and values")
+        case ast.If():
+            return _assign_in_branches(statement, scope)
+    hint = "it takes `name = ...`, `if` and `return ...`; define tensors outside it, and loop with a reduction"
+    raise error_at(statement, "a helper cannot hold this statement", hint)
+
+
+def _assign_in_branches(branch: ast.If, scope: Scope) -> Scope:
+    def after(statements: list[ast.stmt], condition: Expr) -> Scope:
+        inner = scope
+        with scope.checks.given(condition):
+            for statement in statements:
+                inner = assign_locals(statement, inner)
+        return inner
+
+    condition = condition_of(branch.test, scope)
+    if isinstance(condition, Const):
+        return after(branch.body if condition.value else branch.orelse, TRUE)
+    a, b = after(branch.body, condition).local, after(branch.orelse, negation(condition)).local
+    changed = [name for name in a if name in b and a[name] is not b[name]]
+    return scope.bind({name: _select(branch.test, condition, a[name], b[name], scope) for name in changed})

@@ -1,0 +1,116 @@
+"""Arithmetic on the numbers of a formula. An integer over a host integer stays exact until it meets a float."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from codegen.ir.nodes import ONE, Const, Expr, Type, ceildiv, convert, eq, ne, select
+from codegen.ir.primitives import apply
+from codegen.ir.walk import product
+
+
+@dataclass(frozen=True)
+class Fraction:
+    numerator: Expr
+    denominator: Expr  # known on the host, and positive
+
+
+Scalar: TypeAlias = Expr | Fraction
+
+ROUNDINGS = ("floor", "ceil", "round", "int")
+# Scaling every argument of these by a positive number scales the result with it, or leaves it as it is.
+_SCALING = ("add", "sub", "neg", "abs", "min", "max", "clamp", "relu", "mod", "detach")
+_SCALE_FREE = ("lt", "le", "gt", "ge", "eq", "ne", "sign", "floordiv")
+_LARGEST_LITERAL_DENOMINATOR = 2**31  # beyond it, numerators would soon pass 64 bits
+
+
+def is_float(value: Scalar) -> bool:
+    return isinstance(value, Expr) and value.type == Type.FLOAT
+
+
+def split(value: Scalar) -> tuple[Expr, Expr]:
+    return (value.numerator, value.denominator) if isinstance(value, Fraction) else (value, ONE)
+
+
+def over(numerator: Expr, denominator: Expr) -> Scalar:
+    if denominator is ONE:
+        return numerator
+    fraction = Fraction(convert(numerator, Type.INT), denominator)
+    too_fine = isinstance(denominator, Const) and denominator.value > _LARGEST_LITERAL_DENOMINATOR
+    return inexact(fraction) if too_fine else fraction
+
+
+def inexact(value: Scalar) -> Expr:
+    """A fraction as a float, and anything else as it is."""
+    return value.numerator / value.denominator if isinstance(value, Fraction) else value
+
+
+def truth(value: Scalar) -> Expr:
+    return convert(split(value)[0], Type.BOOL)
+
+
+def align(values: Sequence[Scalar]) -> tuple[list[Expr], Expr]:
+    """The values as numerators over one denominator."""
+    if any(map(is_float, values)):
+        return [inexact(value) for value in values], ONE
+    pairs = [split(value) for value in values]
+    denominators = list(dict.fromkeys(denominator for _, denominator in pairs))
+    literal = math.lcm(*(int(each.value) for each in denominators if isinstance(each, Const)))
+    if literal > _LARGEST_LITERAL_DENOMINATOR:
+        return [inexact(value) for value in values], ONE
+    symbolic = [each for each in denominators if not isinstance(each, Const)]
+
+    def scale(own: Expr) -> list[Expr]:
+        factor = literal // int(own.value) if isinstance(own, Const) else literal
+        return [Const(factor), *(each for each in symbolic if each is not own)]
+
+    return [product([numerator, *scale(own)]) for numerator, own in pairs], product(scale(ONE))
+
+
+def times(a: Expr, b: Expr) -> Expr:
+    """For denominators, which stay literal where they can."""
+    if isinstance(a, Const) and isinstance(b, Const) and abs(a.value * b.value) < 2**63:
+        return Const(int(a.value * b.value))
+    return product([a, b])
+
+
+def call(function: str, *args: Scalar) -> Scalar:
+    """Applies a primitive, exactly where the arguments allow."""
+    if function in ROUNDINGS and not is_float(args[0]):
+        return _rounded(function, *split(args[0]))
+    if any(isinstance(arg, Fraction) for arg in args) and not any(map(is_float, args)):
+        if function == "mul":
+            (a, b), (c, d) = map(split, args)
+            return over(product([a, c]), times(b, d))
+        if function in _SCALING + _SCALE_FREE:
+            numerators, denominator = align(args)
+            return over(apply(function, *numerators), denominator if function in _SCALING else ONE)
+    return apply(function, *map(inexact, args))
+
+
+def choose(condition: Expr, then: Scalar, otherwise: Scalar) -> Scalar:
+    numerators, denominator = align([then, otherwise])
+    return over(select(condition, *numerators), denominator)
+
+
+def power(base: Expr, exponent: int) -> Expr:
+    """Of an integer, by repeated squaring."""
+    if exponent < 2:
+        return convert(base, Type.INT) if exponent else ONE
+    half = power(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
+def _rounded(function: str, numerator: Expr, denominator: Expr) -> Expr:
+    if denominator is ONE:
+        return convert(numerator, Type.INT)
+    if function == "floor":
+        return numerator // denominator
+    if function == "ceil":
+        return ceildiv(numerator, denominator)
+    if function == "int":
+        return select(numerator < 0, ceildiv(numerator, denominator), numerator // denominator)
+    raised, twice = 2 * numerator + denominator, 2 * denominator
+    half_up = raised // twice
+    return half_up - (eq(raised % twice, 0) & ne(half_up % 2, 0))

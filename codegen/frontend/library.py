@@ -1,0 +1,96 @@
+"""Finding spec files, and loading one with all that it uses."""
+
+import keyword
+import os
+import re
+from pathlib import Path
+
+from codegen.errors import Location, SpecError
+from codegen.frontend.declarations import KEYS, Module, declare
+from codegen.frontend.document import parse_document
+from codegen.frontend.limits import MAX_USE_DEPTH
+from codegen.frontend.settings import read_names
+from codegen.frontend.text import Text, read_text, suggest
+
+_SUFFIXES = (".yaml", ".yml")
+_PACKAGE = Path(__file__).resolve().parents[1]
+_SHIPPED = _PACKAGE / "specs" if (_PACKAGE / "specs").is_dir() else _PACKAGE.parent / "specs"  # a wheel, a checkout
+
+
+def find_spec(name_or_path: str | os.PathLike[str]) -> Path:
+    """The file at that path, or else the shipped spec of that name."""
+    path = Path(name_or_path)
+    if os.path.isfile(path):
+        return path
+    if not os.fspath(name_or_path).isidentifier():
+        hint = suggest(path.name, [each.name for each in _specs_in(path.parent).values()])
+        raise SpecError(f"there is no spec file {path}", hint=hint)
+    shipped = _specs_in(_SHIPPED)
+    if path.name in shipped:
+        return shipped[path.name]
+    nearby = _specs_in(Path())
+    hint = f"for the file here, write {nearby[path.name]}" if path.name in nearby else suggest(path.name, shipped)
+    raise SpecError(f"there is no shipped spec called `{path}`", hint=hint)
+
+
+def _specs_in(folder: Path) -> dict[str, Path]:
+    try:
+        return {path.stem: path for path in sorted(folder.iterdir(), reverse=True) if path.suffix.lower() in _SUFFIXES}
+    except (OSError, ValueError):
+        return {}
+
+
+class Library:
+    """Loads each file once, however many specs use it."""
+
+    def __init__(self) -> None:
+        self._modules: dict[str, Module] = {}
+        self._depths: dict[Module, int] = {}  # of the longest chain of `use` below each
+
+    def load(self, path: Path, users: tuple[str, ...] = ()) -> Module:
+        file = read_text(path)
+        _check_name(path)
+        root = parse_document(file)
+        keys = root.fields(KEYS, "a spec")
+        for key in ("inputs", "outputs", "forward"):
+            if keys[key].is_empty:
+                raise keys[key].text.error(f"the spec has no `{key}`", "it needs `inputs`, `outputs` and `forward`")
+        users = (*users, os.path.realpath(path))
+        uses = {name.value: self._use(name, path, users) for name in read_names(keys["use"], "the name of a spec")}
+        module = declare(path, keys, uses)
+        self._depths[module] = max((self._depths[used] + 1 for used in uses.values()), default=0)
+        return module
+
+    def _use(self, name: Text, user: Path, users: tuple[str, ...]) -> Module:
+        if name.value.lower().endswith(_SUFFIXES):
+            raise name.error("`use` takes names of specs, not files", "leave out the folder and the extension")
+        path = _find_used(name, user.parent)
+        real = os.path.realpath(path)
+        if real in users:
+            cycle = " -> ".join(Path(each).stem for each in (*users[users.index(real) :], real))
+            raise name.error(f"specs cannot use each other in a cycle: {cycle}")
+        if real not in self._modules and len(users) <= MAX_USE_DEPTH:
+            self._modules[real] = self.load(path, users)
+        if real not in self._modules or len(users) + self._depths[self._modules[real]] > MAX_USE_DEPTH:
+            raise name.error(f"`use` goes more than {MAX_USE_DEPTH} specs deep")
+        return self._modules[real]
+
+
+def _find_used(name: Text, folder: Path) -> Path:
+    for place in (folder, _SHIPPED):
+        found = [path for suffix in _SUFFIXES if os.path.isfile(path := place / (name.name() + suffix))]
+        if len(found) > 1:
+            raise name.error(f"both {found[0].name} and {found[1].name} exist", "remove or rename one of them")
+        if found:
+            return found[0]
+    hint = suggest(name.value, _specs_in(_SHIPPED) | _specs_in(folder))
+    raise name.error(f"there is no spec `{name.value}` beside this one or among the shipped ones", hint)
+
+
+def _check_name(path: Path) -> None:
+    if not (path.stem.isascii() and path.stem.isidentifier()) or keyword.iskeyword(path.stem):
+        better = re.sub(r"\W+", "_", path.stem, flags=re.ASCII).strip("_")
+        if not better.isidentifier() or keyword.iskeyword(better):
+            better = f"op_{better}".strip("_")
+        message = f"the file names the op, and `{path.stem}` is not a valid name for a function"
+        raise SpecError(message, Location(str(path), 1), f"rename it to {better}{path.suffix}")

@@ -1,0 +1,95 @@
+"""The operators whose meaning takes more than a primitive: division, powers, comparisons and logic."""
+
+import ast
+
+from codegen.frontend import fractions
+from codegen.frontend.checks import Checks, constant
+from codegen.frontend.fractions import Scalar, inexact, is_float, over, split, times
+from codegen.frontend.scope import Choice
+from codegen.frontend.syntax import error_at, location, source
+from codegen.frontend.text import suggest
+from codegen.ir.nodes import Const, Expr, Type, convert, maximum, ne, select
+from codegen.ir.primitives import apply
+from codegen.ir.walk import product
+
+_ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "floordiv", ast.Mod: "mod"}
+COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
+_INSTEAD = {
+    ast.BitXor: "a power is `**`",
+    ast.BitAnd: "write `and`",
+    ast.BitOr: "write `or`",
+    ast.MatMult: "write the product out: sum(a[i, k] * b[k, j] for k in K)",
+    ast.LShift: "multiply by a power of two",
+    ast.RShift: "divide by a power of two with `//`",
+}
+
+
+def binary(node: ast.BinOp, a: Scalar, b: Scalar, checks: Checks) -> Scalar:
+    kind = type(node.op)
+    if kind in _INSTEAD:
+        raise error_at(node, f"the operator in {source(node)} is not part of the language", _INSTEAD[kind])
+    if kind is ast.Pow:
+        return _power(node, a, b)
+    by_sizes = not is_float(a) and not is_float(b) and split(b)[0].on_host
+    if kind is ast.Div:
+        return _fraction(node, a, b, checks) if by_sizes else inexact(a) / inexact(b)
+    if by_sizes and kind in (ast.FloorDiv, ast.Mod):
+        _refuse_zero(node, convert(split(b)[0], Type.INT), checks)
+    return fractions.call(_ARITHMETIC[kind], a, b)
+
+
+def _refuse_zero(node: ast.BinOp, divisor: Expr, checks: Checks) -> None:
+    if not checks.proves(divisor, 1):
+        condition = divisor >= 1 if checks.proves(divisor, 0) else ne(divisor, 0)
+        checks.require(condition, f"the divisor {source(node.right)} is zero", location(node.right))
+
+
+def _fraction(node: ast.BinOp, a: Scalar, b: Scalar, checks: Checks) -> Scalar:
+    (top, below), (divisor, above) = split(a), split(b)
+    numerator, divisor = product([convert(top, Type.INT), above]), convert(divisor, Type.INT)
+    _refuse_zero(node, divisor, checks)
+    if (known := constant(divisor)) is not None:
+        numerator, divisor = -numerator if known.value < 0 else numerator, Const(abs(known.value))
+    elif not checks.proves(divisor, 0):
+        numerator, divisor = select(divisor < 0, -numerator, numerator), apply("abs", divisor)
+    if checks.is_guarded and not checks.proves(divisor, 1):
+        divisor = maximum(divisor, 1)  # the branch not taken shares this denominator
+    return over(numerator, times(below, divisor))
+
+
+def _power(node: ast.BinOp, base: Scalar, exponent: Scalar) -> Expr:
+    base, exponent = inexact(base), inexact(exponent)
+    count = constant(exponent) if exponent.type != Type.FLOAT else None
+    if base.type == Type.FLOAT or count is None or count.value < 0:
+        return apply("pow", base, exponent)
+    known = constant(base)
+    if known is not None and abs(int(known.value)) ** min(int(count.value), 64) >= 2**63:
+        raise error_at(node, f"{source(node)} does not fit in 64 bits", "write the base as a float")
+    return fractions.power(base, int(count.value))
+
+
+def compare(function: str, a: Scalar, b: Scalar) -> Expr:
+    """Literals are compared at once, since a helper may branch on an argument that is one."""
+    result = fractions.truth(fractions.call(function, a, b))
+    known = constant(result) if isinstance(a, Const) and isinstance(b, Const) else None
+    return result if known is None else known
+
+
+def same_choice(node: ast.expr, a: Choice, b: Choice) -> bool:
+    for param, literal in ((a, b), (b, a)):
+        if param.options and not literal.options and literal.value not in param.options:
+            message = f"{literal.value!r} is not one of the options {' | '.join(param.options)}"
+            raise error_at(node, message, suggest(literal.value, param.options))
+    return a.value == b.value
+
+
+def join(function: str, conditions: list[Expr]) -> Expr:
+    """`and` or `or`, without the conditions that are settled at compile time."""
+    deciding = Const(function == "or")
+    if any(condition is deciding for condition in conditions):
+        return deciding
+    unsettled = [condition for condition in conditions if not isinstance(condition, Const)]
+    result = unsettled[0] if unsettled else Const(not deciding.value)
+    for condition in unsettled[1:]:
+        result = apply(function, result, condition)
+    return result

@@ -1,0 +1,103 @@
+"""Reads a spec file, and elaborates its ops early so that mistakes show at once."""
+
+import ast
+import hashlib
+import itertools
+import os
+from pathlib import Path
+
+from codegen.errors import SpecError
+from codegen.frontend.declarations import KERNEL_KEYS, MEANING_KEYS, Module
+from codegen.frontend.document import Node
+from codegen.frontend.elaboration import Elaboration, completed
+from codegen.frontend.library import Library
+from codegen.frontend.scope import index_names
+from codegen.frontend.workloads import read_blocks, read_draws, read_workloads
+from codegen.ir.op import Op
+from codegen.ir.spec import Choices, Spec
+from codegen.ir.walk import allow_deep_recursion
+
+_EAGER_CHOICES = 32  # combinations beyond these are elaborated when they are first called for
+
+
+def read_spec(path: str | os.PathLike[str]) -> Spec:
+    allow_deep_recursion()
+    module = Library().load(Path(path))
+    ops = _Ops(module)
+    elaborated = [ops(choices) for choices in _early_choices(module)]
+    host = Elaboration(module, {}, ops.forward_of)
+    host.host()
+    expressions = [e for op in elaborated for d in (*op.definitions, *op.written_backward) for e in d.expressions]
+    int_params = [name for name, param in module.params.items() if param.kind == "int"]
+    axis_names = {*module.input_sizes, *module.sizes, *int_params}.union(*map(index_names, expressions))
+    return Spec(
+        name=module.name,
+        path=module.path,
+        doc=module.keys["doc"].scalar("text (in quotes, if it holds `: `)").value.strip(),
+        params=tuple(module.params.values()),
+        choices=module.choices,
+        op=ops,
+        formula=module.keys["forward"].text.value,
+        fingerprint=_fingerprint(module, {}),
+        blocks=read_blocks(module, axis_names),
+        draw=read_draws(module, host.scope),
+        tests=read_workloads(module, "tests"),
+        workloads=read_workloads(module, "workloads"),
+    )
+
+
+def _early_choices(module: Module) -> list[Choices]:
+    """The defaults, then each option on its own, then the combinations."""
+    choices = module.choices
+    singles = ({name: option} for name, options in choices.items() for option in options[1:])
+    combinations = (dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values()))
+    return [{}, *itertools.islice(singles, _EAGER_CHOICES), *itertools.islice(combinations, _EAGER_CHOICES)]
+
+
+class _Ops:
+    """The ops of one spec by their choices, each made once."""
+
+    def __init__(self, module: Module) -> None:
+        self._module, self._options = module, module.choices
+        self._ops: dict[tuple[str | bool, ...], Op] = {}
+        self._forwards: dict[tuple[Module | str | bool, ...], Op] = {}
+
+    def __call__(self, choices: Choices) -> Op:
+        for name, value in choices.items():
+            if value not in self._options.get(name, ()):
+                raise SpecError(f"{name}={value!r} is not a choice of `{self._module.name}`")
+        chosen = completed(self._module, choices)
+        key = tuple(chosen.values())
+        if key not in self._ops:
+            try:
+                self._ops.setdefault(key, Elaboration(self._module, chosen, self.forward_of).op())
+            except SpecError as error:
+                unusual = [f"{name} is {value}" for name, value in chosen.items() if value != self._options[name][0]]
+                when = f" (when {' and '.join(unusual)})" if unusual else ""
+                raise SpecError(error.message + when, error.where, error.hint) from None
+        return self._ops[key]
+
+    def forward_of(self, module: Module, choices: Choices) -> Op:
+        key = (module, *completed(module, choices).values())
+        if key not in self._forwards:
+            self._forwards[key] = Elaboration(module, choices, self.forward_of).forward()
+        return self._forwards[key]
+
+
+def _fingerprint(module: Module, known: dict[Module, str]) -> str:
+    if module not in known:
+        formulas = {"forward": module.forward, "backward": module.backward}
+        parts = [
+            [ast.dump(statement) for statement in formulas[key]] if formulas.get(key) else _plain(module.keys[key])
+            for key in (*MEANING_KEYS, *KERNEL_KEYS)
+        ]
+        used = [_fingerprint(each, known) for each in module.uses.values()]
+        known[module] = hashlib.sha256(repr((parts, used)).encode()).hexdigest()[:16]
+    return known[module]
+
+
+def _plain(node: Node) -> object:
+    """The content, without its place and its spacing."""
+    if node.pairs:
+        return [(key.value, _plain(value)) for key, value in node.pairs]
+    return [_plain(item) for item in node.items] if node.items else "".join(node.text.value.split())

@@ -1,0 +1,73 @@
+"""The rules of each kind of reduction: the types that it takes, and what it gives for no elements."""
+
+import ast
+from dataclasses import dataclass
+
+from codegen.frontend import fractions
+from codegen.frontend.fractions import Scalar
+from codegen.frontend.scope import Choice, Context, Value, describe
+from codegen.frontend.syntax import error_at, location
+from codegen.ir.nodes import TRUE, ZERO, Expr, Index, Reduce, Type, convert
+from codegen.ir.printer import format_expr
+
+REDUCTIONS = ("sum", "mean", "prod", "max", "min", "logsumexp", "any", "all", "argmax", "argmin")
+
+
+@dataclass(frozen=True)
+class Loops:
+    """The `for` and `if` clauses of a reduction or a scatter."""
+
+    indices: tuple[Index, ...] = ()
+    where: Expr = TRUE
+    start: Expr = ZERO  # of the last index's range
+
+
+def reduce(
+    node: ast.Call, kind: str, loops: Loops, body: Scalar, default: Scalar | None, ties: Value | None, context: Context
+) -> Scalar:
+    if ties is not None and not (kind in ("max", "min") and ties == Choice("first")):
+        raise error_at(node, 'only `max` and `min` take `ties`, and its one value is "first"')
+    if kind in ("argmax", "argmin"):
+        return _position_of_best(node, kind, loops, body, default, context)
+    values = [body] if default is None else [body, default]
+    if kind in ("any", "all"):
+        parts, denominator = fractions.align([fractions.truth(value) for value in values])
+        common = Type.BOOL
+    else:
+        exact = kind in ("sum", "max", "min")
+        parts, denominator = fractions.align(values if exact else [fractions.inexact(value) for value in values])
+        common = Type.FLOAT if kind in ("mean", "logsumexp") else max(Type.INT, *(part.type for part in parts))
+    element, *fallback = (convert(part, common) for part in parts)
+    if kind in ("max", "min") and common == Type.INT and default is None:
+        _refuse_empty(node, f"an integer `{kind}`", loops, context)
+    result = Reduce(kind, loops.indices, element, loops.where, fallback[0] if fallback else None, ties is not None)
+    return fractions.over(result, denominator)
+
+
+def _position_of_best(
+    node: ast.Call, kind: str, loops: Loops, body: Scalar, default: Scalar | None, context: Context
+) -> Expr:
+    if len(loops.indices) != 1 or context.is_group(loops.indices[0].extent):
+        raise error_at(node, f"`{kind}` runs over exactly one index, which is not a group's")
+    shifted = loops.start is not ZERO
+    if default is None:
+        _refuse_empty(node, f"`{kind}`", loops, context)
+    elif isinstance(default, Expr) and default.type != Type.FLOAT:
+        default = default - loops.start if shifted else convert(default, Type.INT)
+    else:
+        raise error_at(node, f"the default of `{kind}` must be an integer, but it is {describe(default)}")
+    element = fractions.split(body)[0]
+    best = Reduce(kind, loops.indices, convert(element, max(Type.INT, element.type)), loops.where, default)
+    return loops.start + best if shifted else best
+
+
+def _refuse_empty(node: ast.Call, what: str, loops: Loops, context: Context) -> None:
+    hint = "say what no elements give, as in max((... for i in N), default=-1)"
+    if loops.where is not TRUE:
+        raise error_at(node, f"{what} with a filter needs `default=`", hint)
+    for index in loops.indices:
+        if index.extent.on_host:
+            message = f"{what} has no value over the empty axis `{format_expr(index.extent)}`"
+            context.checks.at_least(index.extent, 1, message, location(node))
+        elif not context.sightings and not context.checks.proves(index.extent, 1):
+            raise error_at(node, f"{what} over a range that may be empty needs `default=`", hint)

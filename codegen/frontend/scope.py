@@ -1,0 +1,152 @@
+"""What the names of a formula stand for, and the state that all of an op's formulas share."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from codegen.frontend.checks import Checks
+from codegen.frontend.fractions import Fraction, Scalar, over, split
+from codegen.frontend.limits import MAX_NODES, TOO_MANY_NODES
+from codegen.frontend.syntax import error_at
+from codegen.ir.nodes import ONE, Expr, Index, Load, Symbol, Type
+from codegen.ir.walk import fresh, per_node
+
+
+@dataclass(frozen=True)
+class Array:
+    """An input or a definition. One that holds fractions stores their numerators."""
+
+    name: str
+    shape: tuple[Expr, ...]
+    type: Type
+    denominator: Expr = ONE
+
+    def load(self, subscripts: tuple[Expr, ...]) -> Scalar:
+        return over(Load(self.name, subscripts, self.type), self.denominator)
+
+
+@dataclass(frozen=True)
+class Padded:
+    array: Array
+    fill: Scalar
+
+
+@dataclass(frozen=True)
+class Group:
+    size: Symbol
+
+
+@dataclass(frozen=True)
+class GroupIndex:
+    index: Index
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The value of a choice param, or a string literal, which has no options."""
+
+    value: str
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Helper:
+    definition: ast.FunctionDef
+
+
+@dataclass(frozen=True)
+class Items:
+    """A list param, or a tuple."""
+
+    values: tuple[Value, ...]
+
+
+Value: TypeAlias = Scalar | Array | Padded | Group | GroupIndex | Choice | Helper | Items
+
+_DESCRIPTIONS = {
+    Array: "a tensor",
+    Padded: "a padded tensor",
+    Group: "a group of axes",
+    GroupIndex: "an index over a group",
+    Choice: "a choice",
+    Helper: "a helper",
+    Items: "a list",
+    Fraction: "a fraction",
+}
+
+
+def describe(value: Value) -> str:
+    if isinstance(value, Expr):
+        return {Type.BOOL: "a bool", Type.INT: "an integer"}.get(value.type, "a float")
+    return _DESCRIPTIONS[type(value)]
+
+
+@dataclass
+class Context:
+    names: dict[str, Value] = field(default_factory=dict)
+    checks: Checks = field(default_factory=Checks)
+    groups: frozenset[str] = frozenset()
+    callees: frozenset[str] = frozenset()  # the specs in `use`
+    reserved: set[str] = field(default_factory=set)  # no name that the compiler makes up may be one of these
+    nodes: int = 0
+    # While the extents of a definition's indices are sought: the axes that each has subscripted alone.
+    sightings: dict[Expr, list[tuple[Expr, ast.expr]]] = field(default_factory=dict)
+
+    def spend(self, nodes: int, at: ast.AST) -> None:
+        self.nodes += nodes
+        if self.nodes > MAX_NODES:
+            raise error_at(at, TOO_MANY_NODES)
+
+    def new_name(self, wanted: str) -> str:
+        name = fresh(wanted, self.reserved)
+        self.reserved.add(name)
+        return name
+
+    def is_group(self, extent: Expr) -> bool:
+        return isinstance(extent, Symbol) and extent.name in self.groups
+
+
+@dataclass(frozen=True)
+class Scope:
+    context: Context
+    local: Mapping[str, Value] = field(default_factory=dict)
+    indices: frozenset[str] = frozenset()  # the names of the indices around this place, a helper's callers included
+    helpers: tuple[str, ...] = ()  # those being inlined
+
+    @property
+    def checks(self) -> Checks:
+        return self.context.checks
+
+    def get(self, name: str) -> Value | None:
+        return self.local[name] if name in self.local else self.context.names.get(name)
+
+    def bind(self, values: Mapping[str, Value]) -> Scope:
+        return replace(self, local={**self.local, **values})
+
+    def enter(self, name: str, extent: Expr) -> tuple[Scope, Index]:
+        """Binds the name to a new index, which captures nothing that a local value holds."""
+        taken = self.indices.union(*map(_index_names_in, self.local.values()))
+        clashes = name in taken or name in self.context.names
+        index = Index(fresh(name, taken | self.context.reserved) if clashes else name, extent)
+        inner = self.bind({name: GroupIndex(index) if self.context.is_group(extent) else index})
+        return replace(inner, indices=self.indices | {index.name}), index
+
+
+def _index_names_in(value: Value) -> frozenset[str]:
+    if isinstance(value, Items):
+        return frozenset().union(*map(_index_names_in, value.values))
+    if isinstance(value, Padded):
+        return _index_names_in(value.fill)
+    return index_names(split(value)[0]) if isinstance(value, Scalar) else frozenset()
+
+
+@per_node
+def index_names(node: Expr) -> frozenset[str]:
+    """Of the free and the bound indices alike."""
+    names = {node.name} if isinstance(node, Index) else set()
+    for child in node.children:
+        names |= index_names(child)
+    return frozenset(names)
