@@ -83,18 +83,19 @@ class Elaboration:
         precision = self.module.keys["precision"]
         if not precision.is_empty:
             op = replace(op, precision=precision.scalar("a precision").one_of(("exact", "tf32"), "a precision"))
-        tightened = self.context.checks.tightened
-        return prove_reads(
-            replace(
-                op,
-                outputs=tuple(replace(each, shape=tuple(map(tightened, each.shape))) for each in op.outputs),
-                definitions=tuple(definition.map(tightened) for definition in op.definitions),
-                written_backward=tuple(definition.map(tightened) for definition in op.written_backward),
-                checks=tuple(self.context.checks.steps),
-                inplace=read_inplace(self.module, op),
-                static=frozenset(self.static),
-                layouts=read_layouts(self.module, self.types),
-            )
+        inplace, layouts = read_inplace(self.module, op), read_layouts(self.module, self.types)
+        op = replace(op, checks=tuple(self.context.checks.steps), static=frozenset(self.static))
+        # The inputs' shapes are matched before any check has run, so they may assume nothing.
+        return replace(prove_reads(self._tightened(op)), inputs=op.inputs, inplace=inplace, layouts=layouts)
+
+    def _tightened(self, op: Op) -> Op:
+        tighten = self.context.checks.tightened
+        return replace(
+            op,
+            inputs=tuple(replace(each, shape=tuple(map(tighten, each.shape))) for each in op.inputs),
+            outputs=tuple(replace(each, shape=tuple(map(tighten, each.shape))) for each in op.outputs),
+            definitions=tuple(definition.map(tighten) for definition in op.definitions),
+            written_backward=tuple(definition.map(tighten) for definition in op.written_backward),
         )
 
     def _param(self, param: Param) -> Value:

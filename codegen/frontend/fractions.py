@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from codegen.ir.nodes import ONE, Const, Expr, Type, ceildiv, convert, eq, ne, select
+from codegen.ir.nodes import ONE, ZERO, Const, Expr, Type, ceildiv, convert, eq, ne, select
 from codegen.ir.primitives import apply
 from codegen.ir.walk import product
 
@@ -65,7 +65,7 @@ def align(values: Sequence[Scalar]) -> tuple[list[Expr], Expr]:
         factor = literal // int(own.value) if isinstance(own, Const) else literal
         return [Const(factor), *(each for each in symbolic if each is not own)]
 
-    return [product([numerator, *scale(own)]) for numerator, own in pairs], product(scale(ONE))
+    return [top if top is ZERO else product([top, *scale(own)]) for top, own in pairs], product(scale(ONE))
 
 
 def times(a: Expr, b: Expr) -> Expr:
