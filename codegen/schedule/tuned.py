@@ -166,7 +166,10 @@ def _read_entries(path: Path, fingerprint: str) -> tuple[Entry, ...]:
 
 
 def schedule_to_json(schedule: Schedule) -> dict[str, Any]:
-    tilings = {kernel: {**asdict(tiling), "blocks": dict(tiling.blocks)} for kernel, tiling in schedule.tilings}
+    tilings = {
+        kernel: {**asdict(tiling), "blocks": dict(tiling.blocks), "runs": dict(tiling.runs)}
+        for kernel, tiling in schedule.tilings
+    }
     return {**asdict(schedule), "tilings": tilings}
 
 
@@ -182,6 +185,7 @@ def _tiling_from_json(data: Mapping[str, Any]) -> Tiling:
         stages=_count(data["stages"]),
         programs=_count(data["programs"], least=0),
         whole=tuple(map(str, data["whole"])),
+        runs=tuple((index, _count(run)) for index, run in data["runs"].items()),
     )
 
 
