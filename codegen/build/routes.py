@@ -44,6 +44,16 @@ class Choice:
     backward: tuple[Route, ...]  # of `passes.backward`; none without gradients
 
 
+def words_of(choices: Choices) -> list[str]:
+    """What tells one choice's functions and kernels from another's, in their names."""
+    words = [value if isinstance(value, str) else "no_" * (not value) + name for name, value in choices.items()]
+    return [_identifier(word) for word in words]
+
+
+def _identifier(text: str) -> str:
+    return re.sub(r"\W+", "_", text, flags=re.ASCII)
+
+
 @dataclass(frozen=True, eq=False)
 class Routing:
     spec: Spec
@@ -94,12 +104,13 @@ class _Router:
     def choice(self, choices: Choices, workloads: list[tuple[str, Call]]) -> Choice:
         op = self.spec.op(choices)
         three, dense = passes(op), [] if op.static else list(_dense_calls(self.spec, choices))
-        words = [value if isinstance(value, str) else "no_" * (not value) + name for name, value in choices.items()]
 
         def routes(stage: str, of: Op | None) -> tuple[Route, ...]:
             if of is None:
                 return ()
-            return self._routes(of, self._candidates(of, stage, workloads, dense), [self.spec.name, *words, stage])
+            return self._routes(
+                of, self._candidates(of, stage, workloads, dense), [self.spec.name, *words_of(choices), stage]
+            )
 
         return Choice(choices, op, three, routes("forward", three.training), routes("backward", three.backward))
 
@@ -140,7 +151,7 @@ class _Router:
 
         routes = []
         for candidate, limits in kept:
-            prefix = re.sub(r"[^A-Za-z0-9]+", "_", "_".join([*words, candidate.name]))
+            prefix = _identifier("_".join([*words, candidate.name]))
             program = compile_op(op, candidate.variant, candidate.schedule, self.target, prefix)
             if candidate.values and any(not each.values and each.variant == candidate.variant for each, _ in kept):
                 limits = [*limits, *_tiles_are_filled(program, candidate.values)]

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import inspect
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -140,3 +141,16 @@ def check_names(spec: Spec, what: str, given: Collection[str], known: Collection
             close = difflib.get_close_matches(name, list(known), n=1)
             hint = f"did you mean {close[0]}?" if close else f"it has {', '.join(known) or 'none'}"
             raise CallError(f"{spec.name} has no {what} named {name}; {hint}")
+
+
+def python_signature(spec: Spec) -> inspect.Signature:
+    """An optional input that comes before a required one can only be left out by passing None."""
+    inputs, empty = spec.op({}).inputs, inspect.Parameter.empty
+    found = []
+    for at, tensor in enumerate(inputs):
+        default = None if all(later.default is not None for later in inputs[at:]) else empty
+        found.append(inspect.Parameter(tensor.name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default))
+    for param in spec.params:
+        setting = default_of(param) if default_of(param) is not None or param.default_from else empty
+        found.append(inspect.Parameter(param.name, inspect.Parameter.KEYWORD_ONLY, default=setting))
+    return inspect.Signature(found)

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from codegen.host.python import host_value
-from codegen.host.signature import Declared, Signature, Sizes, refuse
+from codegen.host.signature import Declared, Signature, Sizes, require
 from codegen.ir.nodes import Const, Expr, Symbol, args_of
 from codegen.ir.op import Op, Requirement, Size, Tensor
 from codegen.ir.printer import format_expr
+from codegen.ir.spec import Spec
 from codegen.ir.walk import find
 
 
@@ -43,8 +44,9 @@ def multiples(op: Op) -> list[tuple[str, str, int]]:
         for size, factor in (factors, factors[::-1]) if factors else ():
             if isinstance(size, Symbol) and isinstance(factor, Const) and factor.value > 0:
                 found.append((size.name, label, int(factor.value)))
-    derived = {check.symbol.name for check in op.checks if isinstance(check, Size)}
-    return [each for each in found if each[0] not in derived]
+    known = {check.symbol.name for check in op.checks if isinstance(check, Size)}
+    known |= {axis for tensor in op.inputs if tensor.default is None for axis in declare(op, tensor).axes}
+    return [each for each in found if each[0] not in known]
 
 
 def symbol_values(sizes: Mapping[str, Any]) -> Sizes:
@@ -65,7 +67,7 @@ def run_checks(op: Op, values: dict[str, Any]) -> dict[str, Any]:
         if isinstance(check, Size):
             derived[check.symbol.name] = values[check.symbol.name] = host_value(check.value, values)
         elif not host_value(check.condition, values):
-            raise refuse(check.message, {name: values[name] for name in shown_symbols(check)})
+            require(False, check.message, {name: values[name] for name in shown_symbols(check)})
     return derived
 
 
@@ -88,3 +90,15 @@ def signature_of(op: Op) -> Signature:
 
     inputs, outputs = (tuple(declare(op, tensor) for tensor in tensors) for tensors in (op.inputs, op.outputs))
     return Signature(inputs, outputs, derive, tuple(op.layouts.values()), tuple(op.inplace.items()))
+
+
+def torch_arguments(spec: Spec) -> dict[str, Any]:
+    """What `TorchOp` needs to know of a spec."""
+    op, types = spec.op({}), {"int": "SymInt", "float": "float", "bool": "bool", "choice": "str"}
+    return {
+        "inputs": tuple(tensor.name for tensor in op.inputs),
+        "outputs": tuple(tensor.name for tensor in op.outputs),
+        "params": {param.name: types[param.kind] + "[]" * (param.length is not None) for param in spec.params},
+        "differentiable": op.differentiable,
+        "inplace": dict(op.inplace),
+    }

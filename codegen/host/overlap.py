@@ -12,7 +12,7 @@ def overlap_check(views: Mapping[str, View], overwritten: Collection[str]) -> Ca
     for name in overwritten:
         if _overlaps_itself(views[name]):
             raise CallError(
-                f"{name} is overwritten, so its elements must not share memory, as they do with strides {views[name].strides}"
+                f"{name} is overwritten, so its elements must not share memory; its strides are {views[name].strides}"
             )
     filled = [(at, *byte_range(view)) for at, view in enumerate(views.values()) if 0 not in view.shape]
     pairs = [(*a, *b) for a in filled for b in filled if names[a[0]] in overwritten and a[0] != b[0]]

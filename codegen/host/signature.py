@@ -53,7 +53,7 @@ class Facts(NamedTuple):
 
     name: str
     present: bool
-    dtype: str | None
+    dtype: str
     address: int
     span: int
     stride: tuple[int, ...]  # by declared axis
@@ -185,14 +185,14 @@ class Binding:
         for declared in tensors:
             name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
             if view is None:
-                found[name] = Facts(name, False, None, 0, 0, (0,) * len(declared.axes), parts)
+                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
             else:
                 plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
                 found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
         return found
 
 
-def refuse(message: str, values: Mapping[str, Any]) -> CallError:
-    """The error for a requirement that does not hold."""
-    shown = ", ".join(f"{name} = {value}" for name, value in values.items())
-    return CallError(f"{message} ({shown})" if shown else message)
+def require(holds: bool, message: str, values: Mapping[str, Any]) -> None:
+    if not holds:
+        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
+        raise CallError(f"{message} ({shown})" if shown else message)

@@ -1,4 +1,4 @@
-"""NumPy, CuPy and PyTorch arrays behind one interface. CuPy and PyTorch are used only once the caller has imported them."""
+"""NumPy, CuPy and PyTorch arrays behind one interface. Only the caller imports CuPy or PyTorch."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -30,6 +30,9 @@ class NumpyKind:
 
     def stream(self, device: int | None) -> int:
         return 0
+
+    def copy(self, array: Any) -> Any:
+        return array.copy(order="K")
 
     def empty(self, view: View, device: int | None) -> Any:
         """For a view that is dense in some order."""
@@ -70,9 +73,10 @@ class TorchKind:
         return int(array.data_ptr())
 
     def device(self, array: Any) -> int | None:
-        if array.device.type not in ("cpu", "cuda"):
-            raise CallError(f"tensors must be on the CPU or a CUDA device, not on {array.device}")
-        return int(array.device.index) if array.is_cuda else None
+        return gpu_number(array.device)
+
+    def copy(self, array: Any) -> Any:
+        return array.detach().clone()
 
     def stream(self, device: int | None) -> int:
         return 0 if device is None else int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
@@ -85,6 +89,13 @@ class TorchKind:
 
 Kind = NumpyKind | TorchKind
 NUMPY, CUPY, TORCH = NumpyKind(), CupyKind(), TorchKind()
+
+
+def gpu_number(device: Any) -> int | None:
+    """Of a `torch.device`."""
+    if device.type not in ("cpu", "cuda"):
+        raise CallError(f"tensors must be on the CPU or a CUDA device, not on {device}")
+    return int(device.index) if device.type == "cuda" else None
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:

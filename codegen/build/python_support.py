@@ -1,0 +1,89 @@
+"""The modules that a generated Triton file shares with the runtime, and the pasting of just what it uses of them."""
+
+import ast
+import functools
+import symtable
+import sys
+from collections.abc import Iterable
+from importlib import resources
+
+# Each uses only those before it. They are read and never imported, since some of them import torch and triton.
+_MODULES = (
+    "errors",
+    "ir/dtypes",
+    *(f"host/{name}" for name in ("arithmetic", "params", "views", "overlap", "signature", "cache", "torch_glue")),
+    "build/triton_launch",
+)
+
+
+def global_names(code: str) -> set[str]:
+    """The names that the code defines or looks up at the level of its module, built-in ones included."""
+    tables, names = [symtable.symtable(code, "<generated>", "exec")], set()
+    while tables:
+        table = tables.pop()
+        tables += table.get_children()
+        names |= {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global()}
+    return names
+
+
+def split_imports(code: str) -> tuple[list[str], str]:
+    """A module's opening imports, each of one name, and the rest of it."""
+    imports, rest = [], code.strip().splitlines()
+    while rest and (not rest[0] or rest[0].startswith(("import ", "from "))):
+        imports += [text for node in ast.parse(rest.pop(0)).body for text in _imports(node).values()]
+    return imports, "\n".join(rest)
+
+
+def _imports(node: ast.stmt) -> dict[str, str]:
+    if not isinstance(node, ast.Import | ast.ImportFrom):
+        return {}
+    opening = f"from {node.module} import" if isinstance(node, ast.ImportFrom) else "import"
+    return {alias.asname or alias.name: f"{opening} {ast.unparse(alias)}" for alias in node.names}
+
+
+@functools.cache
+def _library() -> tuple[dict[str, str], dict[str, str]]:
+    """The imports and the definitions, by the name that each gives."""
+    imports: dict[str, str] = {}
+    definitions: dict[str, str] = {}
+    for module in _MODULES:
+        code = resources.files("codegen").joinpath(f"{module}.py").read_text(encoding="utf-8")
+        for node in ast.parse(code).body:
+            imports |= {name: text for name, text in _imports(node).items() if not text.startswith("from codegen")}
+            if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
+                name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
+                start = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+                lines = code.splitlines()[start - 1 : node.end_lineno]
+                definitions[name] = "\n".join(line.partition("  # type: ignore")[0] for line in lines)
+    return imports, definitions
+
+
+def support_names() -> set[str]:
+    imports, definitions = _library()
+    return {*imports, *definitions}
+
+
+@functools.cache
+def _uses(name: str) -> set[str]:
+    return global_names(_library()[1].get(name, ""))
+
+
+def support_for(code: str) -> tuple[list[str], str]:
+    """The imports and the definitions that the code needs."""
+    (imports, definitions), used, pending = _library(), set[str](), global_names(code)
+    while pending:
+        used |= pending
+        pending = {name for each in pending & definitions.keys() for name in _uses(each)} - used
+    pasted = "\n\n\n".join(text for name, text in definitions.items() if name in used)
+    return [text for name, text in imports.items() if name in used], pasted
+
+
+def import_block(imports: Iterable[str]) -> str:
+    """Sorted as isort would, the standard library first."""
+    sections: tuple[dict[str, list[str]], ...] = ({}, {})
+    for text in sorted(set(imports), key=lambda text: (text.startswith("from"), text)):
+        section = sections[text.split()[1].partition(".")[0] not in sys.stdlib_module_names]
+        opening, _, name = text.rpartition(" ")
+        section.setdefault(opening if text.startswith("from") else text, []).extend([name] * text.startswith("from"))
+    blocks = [[f"{opening} {', '.join(names)}".strip() for opening, names in section.items()] for section in sections]
+    return "\n\n".join("\n".join(block) for block in blocks if block)

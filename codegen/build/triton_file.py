@@ -1,0 +1,186 @@
+"""`<op>_triton.py`: an op's kernels, their plans and the PyTorch glue, in one file that stands alone."""
+
+import builtins
+import hashlib
+import keyword
+import re
+import textwrap
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import jinja2
+
+from codegen.backends.names import Namer
+from codegen.build.python_plans import indented, plan_body, sizes_body, wrapped
+from codegen.build.python_support import global_names, import_block, split_imports, support_for, support_names
+from codegen.build.routes import Choice, Routing, words_of
+from codegen.host.call import python_signature
+from codegen.host.declarations import declare, torch_arguments
+from codegen.host.python import literal, tuple_of
+from codegen.host.signature import FAMILIES
+from codegen.ir.dtypes import type_of
+from codegen.ir.op import Op, Tensor
+from codegen.ir.spec import Param, Spec
+from codegen.ir.walk import fresh
+from codegen.pipeline import BACKENDS
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("codegen.build"),
+    trim_blocks=True,
+    keep_trailing_newline=True,
+    undefined=jinja2.StrictUndefined,
+)
+_FRAME_NAMES = {"check_params", "choose", "facts", "params", "sizes", "tensors", "tl", "wide"}
+
+
+class _Function(NamedTuple):
+    name: str
+    parameters: str
+    body: list[str]
+
+
+def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
+    spec = routing.spec
+    kernel_imports, kernels = split_imports(
+        BACKENDS["triton"].with_helpers("\n\n\n".join(k.text.strip() for k in routing.kernels))
+    )
+    reserved = {*keyword.kwlist, *dir(builtins), *_FRAME_NAMES, *support_names(), *(k.name for k in routing.kernels)}
+    plans = [_Function("check_params", "params", _params_body(spec.params, reserved))]
+    chosen: list[str] = []
+    namer = Namer(reserved | {spec.name})
+    for choice in routing.choices:
+        functions, result = _print_choice(choice, namer, reserved, plans)
+        plans += functions
+        test = " and ".join(_choice_test(spec, name, value) for name, value in choice.choices.items())
+        chosen += result if choice is routing.choices[-1] else [f"if {test}:", *indented(result)]
+    plans.append(_Function("choose", "params, tensors", chosen))
+
+    arguments = torch_arguments(spec)
+    instance = fresh("OP", {spec.name, *arguments["inputs"], *arguments["params"]})
+    wiring = [
+        f"{instance} = {'InplaceOp' if arguments['inplace'] else 'TorchOp'}(",
+        f'    "{spec.name}_{hashlib.sha256(repr((kernels, plans, arguments)).encode()).hexdigest()[:12]}",',
+        "    TritonPlanner(check_params, choose),",
+        *(
+            f"    {name}={literal(value)},"
+            for name, value in arguments.items()
+            if value or name in ("inputs", "params")
+        ),
+        ")",
+    ]
+    own_code = "\n".join([*(f"def {each.name}():\n" + "\n".join(indented(each.body)) for each in plans), *wiring])
+    support_imports, support = support_for(own_code)
+    name = _public_name(spec.name, "\n".join([*kernel_imports, *support_imports, kernels, own_code, support]))
+    if name != spec.name:
+        wiring += ["", "", *_alias(spec.name, name)]
+    text = _TEMPLATES.get_template("triton.py.jinja").render(
+        header=header,
+        imports=import_block([*kernel_imports, *support_imports]),
+        function=_public_function(spec, name, instance),
+        kernels=kernels,
+        plans=plans,
+        support=support,
+        wiring=wiring,
+    )
+    return {f"{spec.name}_triton.py": text}
+
+
+def _public_name(name: str, code: str) -> str:
+    """The op's own name, unless the rest of the file needs that for something else, as it does `max` or `torch`."""
+    return fresh(name, {*global_names(code), *keyword.kwlist})
+
+
+def _alias(name: str, defined_as: str) -> list[str]:
+    return [
+        "def __getattr__(name):",
+        f'    """This file has another use for the name `{name}`, but importers can still ask for it."""',
+        f"    if name != {literal(name)}:",
+        "        raise AttributeError(name)",
+        f"    return {defined_as}",
+    ]
+
+
+def _public_function(spec: Spec, name: str, instance: str) -> _Function:
+    inputs = [tensor.name for tensor in spec.op({}).inputs]
+    params = ", ".join(f"{literal(param.name)}: {param.name}" for param in spec.params)
+    parameters = [
+        each.name if each.default is each.empty else f"{each.name}={literal(each.default)}"
+        for each in python_signature(spec).parameters.values()
+    ]
+    parameters[len(inputs) : len(inputs)] = ["*"] * bool(spec.params)
+    call = wrapped(f"return {instance}(", [tuple_of(inputs), f"{{{params}}}"], ")")
+    return _Function(name, ", ".join(parameters), [*_docstring(spec), *call])
+
+
+def _docstring(spec: Spec) -> list[str]:
+    doc = [line for paragraph in spec.doc.strip().splitlines() for line in textwrap.wrap(paragraph, 110) or [""]]
+    lines = [*(doc or [f"The op {spec.name}."]), "", *indented(spec.formula.strip().splitlines())]
+    escaped = [
+        "".join(c if c.isprintable() and c != "\\" else literal(c)[1:-1] for c in line.rstrip()) for line in lines
+    ]
+    first, *rest = [line.replace('"""', '\\"\\"\\"') for line in escaped]
+    return ['"""' + re.sub('^"', '\\\\"', first), *rest, '"""']
+
+
+def _params_body(params: Sequence[Param], reserved: Collection[str]) -> list[str]:
+    namer, lines = Namer(reserved), []
+    locals_ = {param.name: namer.name(param.name) for param in params}
+    for param in params:
+        value = f"params[{literal(param.name)}]"
+        if param.default_from:
+            value = f"{locals_[param.default_from]} if {value} is None else {value}"
+        extra = [param.length] if param.length is not None else [param.options] if param.kind == "choice" else []
+        arguments = ", ".join([literal(param.name), value, *map(literal, extra)])
+        lines.append(f"{locals_[param.name]} = {param.kind}{'s' * (param.length is not None)}_param({arguments})")
+    return [*lines, *wrapped("return {", [f"{literal(name)}: {local}" for name, local in locals_.items()], "}")]
+
+
+def _choice_test(spec: Spec, name: str, value: str | bool) -> str:
+    if any(param.name == name for param in spec.params):
+        given = f"params[{literal(name)}]"
+        return f"{given} == {literal(value)}" if isinstance(value, str) else "not " * (not value) + given
+    dtypes = tuple(dtype for dtype in FAMILIES["any"] if type_of(dtype).name.lower() == value)
+    test = f"tensors[{literal(name)}].dtype in {literal(dtypes)}"
+    if value == spec.choices[name][0]:
+        return f"({literal(name)} not in tensors or {test})"
+    return f"{literal(name)} in tensors and {test}"
+
+
+def _print_choice(
+    choice: Choice, namer: Namer, reserved: Collection[str], earlier: Sequence[_Function]
+) -> tuple[list[_Function], list[str]]:
+    """The functions of one choice that no earlier one has, and the statement that returns its `Choice`."""
+    op, (_, training, backward), functions = choice.op, choice.passes, list[_Function]()
+
+    def define(purpose: str, parameters: str, body: list[str]) -> str:
+        if same := [each.name for each in earlier if each.body == body]:
+            return same[0]
+        functions.append(_Function(namer.name("_".join([purpose, *words_of(choice.choices)])), parameters, body))
+        return functions[-1].name
+
+    saved = tuple(tensor for tensor in training.outputs if tensor.saved)
+    fields = [*_tensors("inputs", op, op.inputs), *_tensors("outputs", op, op.outputs)]
+    if sizes := sizes_body(op, saved, reserved):
+        fields.append(f"derive={define('derive_sizes', 'sizes', sizes)},")
+    tables = {"layouts": tuple(op.layouts.values()), "inplace": tuple(op.inplace.items())}
+    fields += [f"{name}={literal(table)}," for name, table in tables.items() if table]
+    fields += _tensors("saved", training, saved) if saved else []
+    plans = [define("plan_forward", "facts, wide", plan_body(training, choice.forward, reserved))]
+    if backward:
+        fields += _tensors("gradients", backward, backward.outputs)
+        plans.append(define("plan_backward", "facts, wide", plan_body(backward, choice.backward, reserved)))
+    return functions, [
+        "signature = Signature(",
+        *indented(fields),
+        ")",
+        f"return Choice(signature, {', '.join(plans)})",
+    ]
+
+
+def _tensors(field: str, op: Op, tensors: Sequence[Tensor]) -> list[str]:
+    items = []
+    for tensor in tensors:
+        name, dtype, axes, optional, like = declare(op, tensor)
+        options = ["optional=True"] * optional + [f"like={literal(like)}"] * bool(like)
+        items.append(f"Declared({', '.join([*map(literal, (name, dtype, axes)), *options])}),")
+    return [f"{field}=({items[0]}),"] if len(items) == 1 else [f"{field}=(", *indented(items), "),"]

@@ -1,0 +1,91 @@
+"""How a generated Triton file launches its plans. It is pasted into those files, and nothing imports it."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+import triton
+
+from codegen.errors import CallError
+from codegen.host.signature import Binding, Facts, Signature
+from codegen.host.torch_glue import Step
+from codegen.host.views import View
+
+
+class Buffer(NamedTuple):
+    """Workspace that the launches of one pass share."""
+
+    name: str
+    dtype: str
+    length: int
+
+
+class Launch:
+    def __init__(
+        self, kernel: Any, programs: int, *arguments: Any, needed: bool = True, atomic: bool = False, **options: Any
+    ) -> None:
+        self.kernel, self.programs = kernel, programs if needed else 0
+        self.arguments, self.atomic, self.options = arguments, atomic, options
+
+
+class Choice(NamedTuple):
+    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
+
+    signature: Signature
+    forward: Callable[[Mapping[str, Any], str], list[Launch]]
+    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
+
+
+def pick(values: Mapping[str, Any], names: str) -> list[Any]:
+    return [values[name] for name in names.split()]
+
+
+def all_are(dtype: str, *tensors: Facts) -> bool:
+    return all(tensor.dtype == dtype or not tensor.present for tensor in tensors)
+
+
+class TritonPlanner(NamedTuple):
+    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+
+    def plan(
+        self, stage: str, given: Mapping[str, View], params: Mapping[str, Any], wanted: tuple[str, ...]
+    ) -> tuple[dict[str, View], Callable[[torch.device], Step]]:
+        signature, forward, backward = self.choose(params, given)
+        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
+        if stage == "backward" and backward:
+            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
+            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
+            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+        else:
+            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
+            tensors, plan = [*signature.inputs, *made], forward
+        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
+
+        def step_on(device: torch.device) -> Step:
+            if device.type != "cuda" and not triton.knobs.runtime.interpret:
+                raise CallError(f"the tensors must be on a GPU, not on {device}")
+            views = {**given, **results}
+            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
+            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
+            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
+            return step_of(launches, list(views), device)
+
+        return results, step_on
+
+
+def step_of(launches: list[Launch], names: list[str], device: torch.device) -> Step:
+    pointers = [each for launch in launches for each in launch.arguments if isinstance(each, Facts | Buffer)]
+    workspace = {each.name: View((each.length,), (1,), each.dtype) for each in pointers if isinstance(each, Buffer)}
+    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
+    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
+
+    def launch_all(tensors: list[torch.Tensor]) -> None:
+        known = dict(zip([*names, *workspace], tensors, strict=True)) | stand_ins
+        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+            for launch in launches:
+                arguments = [known[a.name] if isinstance(a, Facts | Buffer) else a for a in launch.arguments]
+                launch.kernel[(launch.programs,)](*arguments, **launch.options)
+
+    return Step(workspace, launch_all, any(launch.atomic for launch in launches))

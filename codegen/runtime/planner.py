@@ -1,0 +1,112 @@
+"""From a call's metadata to something that runs it: the choice of target and of schedule."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codegen.build.routes import uses_atomics
+from codegen.errors import CallError
+from codegen.host.cache import Cache
+from codegen.host.call import bind_settled
+from codegen.host.views import View, byte_range, item_size
+from codegen.ir.dtypes import integer_range
+from codegen.ir.spec import Setting, Spec
+from codegen.pipeline import Program, passes
+from codegen.reference import run_op
+from codegen.runtime.arrays import CUPY, Kind, numpy_dtype
+from codegen.runtime.executors import driver, support
+from codegen.runtime.passes import Pass, Run, pass_of
+from codegen.schedule.tuned import Tuned, problem_of
+
+
+class Runnable(NamedTuple):
+    """`run` takes the addresses of the given arrays, then of the results, then of the workspace."""
+
+    workspace: Mapping[str, View]
+    run: Run
+    atomic: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    spec: Spec
+    target: str | None
+    emulate: bool
+    tuned: Tuned
+
+    @functools.cached_property
+    def _programs(self) -> Cache[tuple[str, Program]]:
+        return Cache()
+
+    def find(
+        self, stage: str, given: Mapping[str, View], settings: Mapping[str, Setting], wanted: Collection[str]
+    ) -> tuple[Pass, dict[str, View]]:
+        """The pass, and those of its results that are not given. Only gradients that are given or wanted are made."""
+        names = [tensor.name for tensor in self.spec.op({}).inputs]
+        call = bind_settled(self.spec, {name: given[name] for name in names if name in given}, settings)
+        backward = passes(call.op).backward if stage == "backward" else None
+        absent = [name for name in backward.tensors if name not in given and name not in wanted] if backward else []
+        found = pass_of(call, stage, given, absent)
+        return found, {name: view for name, view in found.results.items() if name not in given}
+
+    def runnable(self, found: Pass, order: Sequence[str], kind: Kind, device: int | None) -> Runnable:
+        """`order` names the given arrays and the results."""
+        if device is None and (self.target == "numpy" or not (self.target or self.emulate)):
+            return Runnable({}, functools.partial(_run_with_numpy, found, order), False)
+        if device is None and not self.emulate:
+            raise CallError(
+                f"the {self.target} target needs arrays on a GPU; load with emulate=True to run it on the CPU"
+            )
+        if device is not None and (self.emulate or self.target == "numpy"):
+            how = "emulate=True" if self.emulate else "the numpy target"
+            raise CallError(f"{how} needs arrays on the CPU, but these are on GPU {device}")
+        # Float params change at every step of a training run, and no program depends on them.
+        key = (found.op, kind, device, *[item for item in found.values.items() if not isinstance(item[1], float)])
+        target, program = self._programs.get(key) or self._programs.keep(key, self._choose(found, kind, device))
+        staged = found.staged(program)
+        run = staged.load(target, device, [*order, *staged.workspace])
+        return Runnable(staged.workspace, run, uses_atomics([call.source for call in staged.calls]))
+
+    def _choose(self, found: Pass, kind: Kind, device: int | None) -> tuple[str, Program]:
+        target, tuned = self.target or ("cuda" if kind is CUPY else "triton"), None
+        if self.tuned.entries and device is not None:
+            problem, card = problem_of(self.spec, found.call.choices, found.op, found.values), _card(device)
+            faster = self.tuned.faster_target(problem, card)
+            if faster and not self.target and _can_run(faster):
+                target = faster
+            tuned = self.tuned.schedule(problem, target, card)
+        return target, found.program(target, found.schedule(target, tuned))
+
+
+@functools.cache
+def _card(device: int) -> str:
+    return driver.Device(device).name
+
+
+@functools.cache
+def _can_run(target: str) -> bool:
+    return support(target)["run"] is None
+
+
+def _run_with_numpy(found: Pass, order: Sequence[str], addresses: Sequence[int], stream: int) -> None:
+    arrays = {n: _array_at(at, found.views[n]) for n, at in zip(order, addresses, strict=True) if n in found.views}
+    inputs = {tensor.name: arrays[tensor.name] for tensor in found.op.inputs if tensor.name in arrays}
+    for name, value in run_op(found.op, inputs, found.values, found.views).items():
+        array = arrays[found.op.inplace.get(name, name)]
+        with np.errstate(over="ignore"):
+            stored = np.clip(value, *integer_range(array.dtype.name)) if array.dtype.kind in "iu" else value
+            array[...] = np.reshape(stored, array.shape)
+
+
+def _array_at(address: int, view: View) -> Any:
+    start, stop = byte_range(view)
+    if start == stop:
+        return np.empty(view.shape, numpy_dtype(view.dtype))
+    memory = memoryview((ctypes.c_ubyte * (stop - start)).from_address(address + start))
+    return np.ndarray(view.shape, numpy_dtype(view.dtype), memory, -start, [s * item_size(view) for s in view.strides])

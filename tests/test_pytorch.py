@@ -1,0 +1,228 @@
+"""The promises to PyTorch users. A loaded op and a generated Triton file keep the same ones."""
+
+import copy
+import functools
+import pickle
+
+import pytest
+from example_specs import TEXTS, write_spec
+
+import codegen
+from codegen.build.files import render
+from codegen.frontend import find_spec, read_spec
+from codegen.runtime.executors import triton_emulator
+
+torch = pytest.importorskip("torch")
+
+ON_GPU = ("triton", "cuda", "file-on-gpu")
+
+
+@pytest.fixture(scope="module", params=["numpy", "file", *(pytest.param(way, marks=pytest.mark.gpu) for way in ON_GPU)])
+def way(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def load(way, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ops")
+
+    @functools.cache
+    def load(name):
+        spec = read_spec(write_spec(folder, name) if name in TEXTS else find_spec(name))
+        if not way.startswith("file"):
+            return codegen.load(spec, way)
+        file = folder / f"{name}_triton.py"
+        file.write_text(render(spec, ["triton"])[f"{name}/{file.name}"], encoding="utf-8")
+        return getattr((triton_emulator.load_file if way == "file" else triton_emulator.import_file)(file), name)
+
+    return load
+
+
+@pytest.fixture
+def randn(way):
+    torch.manual_seed(0)
+    return functools.partial(torch.randn, device="cuda" if way in ON_GPU else "cpu")
+
+
+def assert_same(op, peer, *inputs):
+    """Values, and gradients for one upstream gradient."""
+    found, expected = op(*inputs), peer(*inputs)
+    torch.testing.assert_close(found, expected)
+    upstream, leaves = torch.randn_like(expected), [each for each in inputs if each.requires_grad]
+    torch.testing.assert_close(*(torch.autograd.grad(each, leaves, upstream) for each in (found, expected)))
+
+
+def layer_norm(x, weight=None, bias=None):
+    return torch.nn.functional.layer_norm(x, x.shape[-1:], weight, bias)
+
+
+@pytest.mark.parametrize("columns", [8, 7])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_gradients_with_and_without_optional_inputs(load, randn, columns, dtype):
+    x, weight, bias = (
+        randn(*shape, dtype=getattr(torch, dtype), requires_grad=True)
+        for shape in [(2, 3, columns), (columns,), (columns,)]
+    )
+    assert_same(load("layer_norm"), layer_norm, x, weight, bias)
+    assert_same(load("layer_norm"), layer_norm, x)
+    assert_same(load("layer_norm"), layer_norm, x.detach(), weight)
+    assert_same(load("layer_norm"), layer_norm, x.transpose(0, 1), weight, bias)
+
+
+def test_gradcheck(load, randn):
+    x = randn(2, 4, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: load("gated")(x, gain=2, second_gain=-3, flip=True), [x])
+
+
+def test_results_keep_the_order_of_their_input(load, randn):
+    x = randn(3, 4).t().requires_grad_()
+    y = load("layer_norm")(x)
+    assert y.stride() == torch.autograd.grad(y.sum(), x)[0].stride() == x.stride()
+
+
+def test_several_outputs_are_a_named_tuple_and_an_unused_one_adds_nothing(load, randn):
+    x = randn(3, 5, requires_grad=True)
+    outputs = load("moments")(x=x)
+    assert outputs._fields == ("total", "squares", "best")
+    assert torch.equal(outputs.best, x.argmax(1))
+    assert_same(lambda x: load("moments")(x).squares, torch.square, x)
+
+
+def test_empty_tensors(load, randn):
+    x, weight = randn(0, 4, requires_grad=True), randn(4, requires_grad=True)
+    y = load("layer_norm")(x, weight)
+    y.sum().backward()
+    assert y.shape == x.grad.shape == (0, 4)
+    assert weight.grad.tolist() == [0] * 4
+
+
+def test_a_second_derivative_raises_even_beside_other_terms(load, randn):
+    x = randn(2, 4, requires_grad=True)
+    (gradient,) = torch.autograd.grad(load("layer_norm")(x).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        (gradient.sum() + x.sum()).backward()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_tangent_is_refused_rather_than_lost(load, randn):
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        load("layer_norm")(torch.autograd.forward_ad.make_dual(randn(2, 4), randn(2, 4)))
+
+
+def test_bad_calls_name_their_cause(load, randn):
+    op, x = load("layer_norm"), randn(2, 4)
+    op(x, eps=1)
+    for message, call in {
+        "eps must be a number": lambda: op(x, eps=True),
+        "D is 4 in x": lambda: op(x, randn(5)),
+        "weight is on meta": lambda: op(x, torch.empty(4, device="meta")),
+        "weight must be a PyTorch tensor": lambda: op(x, [1.0] * 4),
+        "x must be a plain strided tensor": lambda: op(x.to_sparse()),
+        "x is complex64": lambda: op(x.to(torch.complex64)),
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_an_op_in_place_bumps_versions_and_differentiates_with_the_old_values(load, randn):
+    total, x = randn(5), randn(5, requires_grad=True)
+    before, version = total.clone(), total._version
+    new_total, y = load("accumulate")(total, x)
+    assert new_total is total
+    assert total._version > version
+    torch.testing.assert_close(total, before + x)
+    torch.testing.assert_close(torch.autograd.grad((y + total).sum(), x)[0], before + 1)
+
+
+def test_an_op_in_place_refuses_shared_memory_and_parameters(load, randn):
+    op, memory = load("accumulate"), randn(12)
+    op(memory[:4], memory[4:8])
+    version = memory._version
+    op(memory[0:8:2], memory[1:8:2])
+    assert memory._version > version
+    before = memory.clone()
+    for total, x in [(memory[:4], memory[:4]), (memory[:4], memory[3:7]), (memory[:1].expand(4), memory[4:8])]:
+        with pytest.raises(ValueError, match="share memory"):
+            op(total, x)
+    assert torch.equal(memory, before)
+    with pytest.raises(ValueError, match="no_grad"):
+        op(randn(4, requires_grad=True), randn(4))
+
+
+def test_an_input_that_changed_since_the_forward_is_noticed(load, randn):
+    x, weight = randn(4), randn(4, requires_grad=True)
+    y = load("layer_norm")(x, weight)
+    load("accumulate")(x, randn(4))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_atomics_raise_under_deterministic_algorithms(load, randn, way):
+    table = randn(3, 4, requires_grad=True)
+    op = codegen.load(load("lookup").spec, "triton", emulate=True) if way == "numpy" else load("lookup")
+    index = torch.tensor([2, 0, 2], device=table.device)
+    assert_same(lambda table: op(table, index), lambda table: table[index], table)
+    torch.use_deterministic_algorithms(True)
+    try:
+        y = op(table, index)
+        with pytest.raises(RuntimeError, match="backward pass of lookup adds with atomics"):
+            y.sum().backward()
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8", "bool"])
+def test_an_input_of_any_dtype(load, randn, dtype):
+    x = randn(5).mul(3).to(getattr(torch, dtype))
+    torch.testing.assert_close(load("reverse")(x), x.flip(0))
+
+
+@pytest.fixture
+def compiled(way):
+    torch.compiler.reset()
+    return functools.partial(torch.compile, fullgraph=True, backend="inductor" if way in ON_GPU else "aot_eager")
+
+
+def test_compiles_whole_with_changing_sizes(load, randn, compiled):
+    op = load("layer_norm")
+    function = compiled(lambda x, weight: op(x * 2, weight, eps=1e-5).sin(), dynamic=True)
+    for rows in (3, 5):
+        x, weight = randn(rows, 8, requires_grad=True), randn(8, requires_grad=True)
+        assert_same(function, lambda x, weight: layer_norm(x * 2, weight).sin(), x, weight)
+
+
+def test_compiles_in_place(load, randn, compiled):
+    op, total, x = load("accumulate"), randn(4), randn(4)
+    before = total.clone()
+    y = compiled(lambda total, x: op(total, x).y + total)(total, x)
+    torch.testing.assert_close(total, before + x)
+    torch.testing.assert_close(y, before * x + total)
+
+
+def test_meta_tensors_get_their_shapes(load):
+    y = load("gated")(torch.empty(3, 8, device="meta"), gain=1)
+    assert (y.shape, y.is_meta) == ((3, 4), True)
+
+
+def test_opcheck():
+    operator = codegen.load("layer_norm")._torch_op().operator
+    results = torch.library.opcheck(operator, (torch.randn(3, 4, requires_grad=True), torch.randn(4), None, 1e-5))
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def test_a_model_that_holds_an_op_can_be_copied():
+    op, x = codegen.load("softmax"), torch.randn(2, 3)
+    for twin in (copy.deepcopy(op), pickle.loads(pickle.dumps(op))):
+        torch.testing.assert_close(twin(x), x.softmax(-1))
+
+
+def test_a_captured_graph_replays_on_a_side_stream(load, randn, way):
+    if way not in ON_GPU:
+        pytest.skip("needs a GPU")
+    op, x, graph, stream = load("layer_norm"), randn(64, 256), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    op(x)
+    with torch.cuda.graph(graph, stream=stream):
+        y = op(x)
+    x.copy_(randn(64, 256))
+    graph.replay()
+    torch.testing.assert_close(y, layer_norm(x))
