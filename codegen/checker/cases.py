@@ -1,0 +1,262 @@
+"""The calls that a spec is checked on.
+
+Blocks are powers of two, so a size one above or below a power of two is on the edge of every block up to it. Compiling
+takes most of the time, so each case changes several things at once.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from codegen.checker.inputs import upstream_views
+from codegen.checker.sizes import SMALL, grow, make_legal, windows
+from codegen.errors import CallError
+from codegen.host.call import Call, bind, default_of
+from codegen.host.declarations import symbol_values
+from codegen.host.signature import FAMILIES
+from codegen.host.views import View, dense_strides
+from codegen.host.workloads import bind_workload, free_sizes
+from codegen.ir.dtypes import ITEM_SIZES, type_of
+from codegen.ir.nodes import Type
+from codegen.ir.op import Op
+from codegen.ir.spec import Choices, Setting, Spec, Workload
+
+WORK = 2**14  # points in a case's largest index space
+LONG = 2**16  # the same, where one size takes them all: enough to split a reduction, or to overflow the registers
+
+
+@dataclass(frozen=True)
+class Case:
+    """A call as plain data. A view's address is its distance from an aligned one."""
+
+    name: str
+    inputs: Mapping[str, View]
+    params: Mapping[str, Setting]
+    upstream: Mapping[str, View] = field(default_factory=dict)  # those that are not laid out like their outputs
+    absent: frozenset[str] = frozenset()  # upstream gradients that are missing, and gradients that are not wanted
+    paired: bool = False  # drawn as ± pairs
+    checks: tuple[str, ...] = ()  # what it serves for besides the call's own kernels
+
+    def bind(self, spec: Spec) -> Call:
+        return bind(spec, self.inputs, self.params)
+
+    def __str__(self) -> str:
+        lines = []
+        for name, view in {**self.inputs, **self.upstream}.items():
+            strides = f", strides {list(view.strides)}" * (view.strides != dense_strides(view.shape))
+            offset = f", offset {view.address // ITEM_SIZES[view.dtype]}" * bool(view.address)
+            lines.append(f"{name}: {view.dtype}{list(view.shape)}{strides}{offset}")
+        lines.append(", ".join(f"{name}={value!r}" for name, value in self.params.items()))
+        lines.append(f"without {', '.join(sorted(self.absent))}" * bool(self.absent))
+        return "\n".join(filter(None, lines))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    dtypes: tuple[str, ...] = ("float32",)  # the float inputs take them in turn
+    size: Callable[[int, int], int] = lambda power, position: power  # from a power of two
+    work: int = WORK
+    long: int | None = None  # the position of the one size that grows
+    empty: int | None = None  # the position of the size that is 0
+    choices: Choices = field(default_factory=dict)
+    layout: str | None = None
+    other_params: bool = False
+    scattered: bool = False  # odd strides and offsets
+    mirrored: bool = False  # negative strides, and an input with stride 0
+    broadcast: bool = False  # upstream gradients with stride 0
+    partial: int | None = None  # every other gradient is left out, starting with this one; at 0, optional inputs too
+    paired: bool = False
+    checks: tuple[str, ...] = ()
+
+
+def _over(power: int, position: int) -> int:
+    return power + (-1) ** position
+
+
+def _under(power: int, position: int) -> int:
+    return power - (-1) ** position
+
+
+def _uneven(power: int, position: int) -> int:
+    return power - power // 4 if position % 2 == 0 else power + power // 4
+
+
+_MIXED = ("float16", "float32", "bfloat16")
+_ALL = ("built", "compile", "gradient", "against")
+
+
+def _recipes(spec: Spec) -> Iterator[Recipe]:
+    op = spec.op({})
+    sizes = free_sizes(spec, op)
+    yield Recipe("whole", checks=("built", "compile", "against"))
+    yield Recipe("over", size=_over, checks=("built", "against"))
+    yield Recipe("under", ("float16",), _under, broadcast=True, partial=0, checks=("built",))
+    yield Recipe("pairs", ("bfloat16",), paired=True, checks=("built", "compile"))
+    yield Recipe(
+        "scattered", _MIXED, _uneven, other_params=True, scattered=True, checks=("built", "compile", "general")
+    )
+    yield Recipe("double", ("float64",), _uneven, WORK // 8, other_params=True, partial=1, checks=_ALL)
+    yield Recipe("mirrored", size=_under, work=WORK // 8, mirrored=True)
+    yield Recipe("one", size=lambda power, position: 1, checks=("built",))
+    ends = list(dict.fromkeys([0, len(sizes) // 2, len(sizes) - 1])) if sizes else []
+    for at in ends:
+        yield Recipe(f"empty-{sizes[at]}", size=_over, empty=at, checks=("built",))
+    for at in ends:
+        yield Recipe(f"long-{sizes[at]}", size=_over, work=LONG, long=at, paired=True)
+    for layout in op.layouts:
+        yield Recipe(layout, size=_under, layout=layout, checks=("built", "against"))
+    for name, options in spec.choices.items():
+        for option in options[1:]:
+            label = f"{name}-{str(option).lower()}"
+            yield Recipe(label, size=_under, choices={name: option}, broadcast=True, checks=_ALL)
+            yield Recipe(f"{label}-pairs", ("bfloat16",), choices={name: option}, paired=True)
+    if sum(len(options) > 1 for options in spec.choices.values()) > 1:
+        last = {name: options[-1] for name, options in spec.choices.items()}
+        yield Recipe("last-choices", size=_over, choices=last, checks=_ALL)
+
+
+def made_up_cases(spec: Spec, dtype: str | None = None) -> tuple[list[Case], list[str]]:
+    """The cases, and what the spec must give for those choices that got none."""
+    cases = [workload_case(spec, test, dtype) for test in spec.tests.values()]
+    unmet: dict[Op, str] = {}
+    for recipe in _recipes(spec):
+        if recipe.name not in spec.tests:
+            try:
+                cases.append(_cook(spec, replace(recipe, dtypes=(dtype,)) if dtype else recipe))
+            except CallError as error:  # a requirement may well forbid sizes of 0 or 1
+                unmet.setdefault(spec.op(recipe.choices), str(error))
+    covered = {case.bind(spec).op for case in cases}
+    needs = [
+        f"found no sizes and params that are legal: {why}\nadd an entry under `tests` that gives "
+        + ", ".join([*free_sizes(spec, op), *(param.name for param in spec.params if default_of(param) is None)])
+        for op, why in unmet.items()
+        if op not in covered
+    ]
+    return cases, needs
+
+
+def workload_case(spec: Spec, workload: Workload, dtype: str | None = None) -> Case:
+    call = bind_workload(spec, replace(workload, dtype=dtype or workload.dtype))
+    return Case(workload.name, call.inputs, call.params, checks=_ALL)
+
+
+def _cook(spec: Spec, recipe: Recipe) -> Case:
+    op = spec.op(recipe.choices)
+    numbers = _numbers(spec, op, recipe)
+    sizes = {name: _split(numbers[name]) if name in op.groups else numbers[name] for name in free_sizes(spec, op)}
+    params: dict[str, Setting] = {}
+    for param in spec.params:
+        if param.name in spec.choices:
+            params[param.name] = recipe.choices.get(param.name, spec.choices[param.name][0])
+        elif param.length is None:
+            params[param.name] = numbers[param.name]
+        else:
+            params[param.name] = tuple(numbers[f"{param.name}[{at}]"] for at in range(param.length))
+    dense = bind_workload(spec, Workload(recipe.name, sizes, params, layout=recipe.layout)).inputs
+    dtypes = _dtypes(op, recipe)
+    inputs = {name: view._replace(dtype=dtypes[name]) for name, view in dense.items()}
+    if recipe.scattered:
+        inputs = {name: _scatter(view, position) for position, (name, view) in enumerate(inputs.items())}
+    if recipe.mirrored:
+        inputs = _mirror(op, inputs)
+    if recipe.partial == 0:
+        inputs = _without_optional(spec, op, inputs, params)
+    upstream = upstream_views(bind(spec, inputs, params))
+    gradients = [f"d_{name}" for name in op.differentiable if name in inputs]
+    start = recipe.partial
+    absent = [
+        name for names in (gradients, list(upstream)) if start is not None and names[1:] for name in names[start::2]
+    ]
+    if recipe.broadcast:
+        upstream = {name: view._replace(strides=(0,) * len(view.shape)) for name, view in upstream.items()}
+    else:
+        upstream = {name: _scatter(view, 1) for name, view in upstream.items() if recipe.scattered}
+    return Case(recipe.name, inputs, params, upstream, frozenset(absent), recipe.paired, recipe.checks)
+
+
+def _numbers(spec: Spec, op: Op, recipe: Recipe) -> dict[str, Any]:
+    """Sizes and numeric params, by symbol name. An int param with no default is treated as a size."""
+    numbers: dict[str, Any] = {}
+    names = free_sizes(spec, op)
+    settings: dict[str, Any] = {}
+    for param in spec.params:
+        default = settings[param.name] = settings.get(param.default_from or "", default_of(param))
+        if param.kind == "float":
+            numbers[param.name] = (0.5 if default is None else float(default)) * (0.75 if recipe.other_params else 1)
+        elif param.kind == "int":
+            each = default if param.length is None or isinstance(default, tuple) else (default,) * param.length
+            for at, (name, value) in enumerate(symbol_values({param.name: each}).items()):
+                if value is None:
+                    names.append(name)
+                else:
+                    numbers[name] = value + recipe.other_params * (1 + at % 2)
+    small = windows(op, numbers, names)
+    free = [name for name in names if name not in small]
+    long = None if recipe.long is None else names[recipe.long]
+    if long in small:
+        raise CallError(f"{long} is a window")
+    growing = [long] if long else free
+    start = dict.fromkeys(free, 2 if long else SMALL) | dict.fromkeys(small, 1)
+    numbers = grow(op, numbers | start, growing[::-1], recipe.work)
+    numbers |= {name: recipe.size(numbers[name], at) for at, name in enumerate(growing)}
+    fixed = [name for name in names if name not in growing]
+    numbers |= {name: min(3 - at % 2, recipe.size(SMALL, at)) for at, name in enumerate(fixed)}
+    empty = {} if recipe.empty is None else {names[recipe.empty]: 0}
+    return make_legal(op, numbers | empty, pinned=empty)
+
+
+def _split(size: int) -> tuple[int, ...]:
+    """A shape for a group, with up to three axes. One element is no axis at all."""
+    shape = []
+    for factor in (2, 3):
+        if size % factor == 0 and size > factor:
+            shape.append(factor)
+            size //= factor
+    return (*shape, size) if size != 1 else ()
+
+
+def _dtypes(op: Op, recipe: Recipe) -> dict[str, str]:
+    floats, found = itertools.cycle(recipe.dtypes), {}
+    for tensor in op.inputs:
+        family = FAMILIES.get(tensor.dtype, (tensor.dtype,))
+        kind = [dtype for dtype in family if tensor.dtype != "any" or type_of(dtype) == tensor.type]
+        if tensor.type == Type.FLOAT and len(kind) > 1:
+            found[tensor.name] = wanted if (wanted := next(floats)) in kind else kind[0]
+        else:
+            found[tensor.name] = kind[sum(recipe.name.encode()) % len(kind)]
+    for name in found:
+        while found[name].startswith("dtype("):
+            found[name] = found[found[name][6:-1]]
+    return found
+
+
+def _scatter(view: View, position: int) -> View:
+    """With gaps between rows and an odd offset. Every other tensor is also transposed, with gaps between elements."""
+    strides, reach = [0] * len(view.shape), 1 + 2 * (position % 2)
+    for axis in range(len(view.shape))[:: 1 if position % 2 else -1]:
+        strides[axis] = reach
+        reach = (reach * max(view.shape[axis], 1) + 1) | 1
+    return view._replace(strides=tuple(strides), address=(1 + 2 * position) * ITEM_SIZES[view.dtype])
+
+
+def _mirror(op: Op, inputs: Mapping[str, View]) -> dict[str, View]:
+    """Every other axis runs backwards, and the last input that is only read repeats along its first."""
+    repeated = [name for name, view in inputs.items() if view.shape and name not in op.inplace.values()][1:][-1:]
+    mirrored = {}
+    for position, (name, view) in enumerate(inputs.items()):
+        strides = [-stride if (position + axis) % 2 == 0 else stride for axis, stride in enumerate(view.strides)]
+        mirrored[name] = view._replace(strides=(0, *strides[1:]) if name in repeated else tuple(strides))
+    return mirrored
+
+
+def _without_optional(spec: Spec, op: Op, inputs: dict[str, View], params: Mapping[str, Setting]) -> dict[str, View]:
+    for tensor in op.inputs:
+        fewer = {name: view for name, view in inputs.items() if name != tensor.name}
+        try:
+            bind(spec, fewer, params)
+        except CallError:  # it is required, or gives a size
+            continue
+        inputs = fewer
+    return inputs

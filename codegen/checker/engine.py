@@ -1,0 +1,116 @@
+"""Turns specs into jobs, spreads them over the cores, and gathers their results."""
+
+import math
+import os
+import shlex
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+
+from codegen.checker.against import load_function
+from codegen.checker.cases import Case, made_up_cases, workload_case
+from codegen.checker.expected import Verdict
+from codegen.checker.jobs import Job, Outcome, Subject, run_job
+from codegen.checker.report import Options, Report, Result
+from codegen.checker.workers import Lost, run_batches
+from codegen.errors import CallError
+from codegen.ir.spec import Spec
+from codegen.runtime.executors import driver
+
+ARCHITECTURES = {"triton": ("sm_90", "gfx942"), "cuda": ("sm_90",)}
+PATIENCE = 600  # seconds after which a made-up case is taken to hang
+LARGEST_FOR_DIFFERENCES = 2**20  # elements; among more, some always lie within a step of a kink
+
+
+def check(
+    specs: Sequence[Spec], options: Options | None = None, progress: Callable[[int, int, Result], None] | None = None
+) -> Report:
+    """`progress` gets the number of results so far, their final number, and the newest.
+
+    Workers are spawned, so a script that calls this needs the usual `if __name__ == "__main__"`.
+    """
+    options = options or Options()
+    use_gpu = options.device == "gpu" or (options.device is None and driver.device_count() > 0)
+    device, card = (0, driver.Device(0).name) if use_gpu else (None, "CPU (emulated)")
+    if options.against:
+        load_function(options.against)
+    revision = uuid.uuid4().hex
+    names = {spec.path: spec.name for spec in specs}
+    results: list[Result] = []
+    jobs: list[Job] = []
+    for spec in specs:
+        cases, needs = _cases(spec, options)
+        results += [Result(spec.name, "-", "cases", None, "failed", need) for need in needs]
+        for case in cases:
+            subject = Subject(spec.path, revision, case.name, options.seed, case)
+            jobs += [Job(subject, *each, device, options.against or "") for each in _checks(spec, case, options)]
+    if options.case and not jobs:
+        known = dict.fromkeys(case.name for spec in specs for case in made_up_cases(spec, options.dtype)[0])
+        raise CallError(f"there is no case named {options.case}; there are {', '.join(known)}")
+
+    found: dict[Job, Result] = {}
+    for job, answer in _run(jobs, options):
+        outcome = Outcome(Verdict("failed", answer.reason)) if isinstance(answer, Lost) else answer
+        found[job] = Result(
+            names[job.subject.path],
+            job.subject.name,
+            job.check,
+            job.target,
+            arguments=str(job.subject.case),
+            command=_command(job, options),
+            seconds=outcome.seconds,
+            **asdict(outcome.verdict),
+        )
+        if progress:
+            progress(len(found), len(jobs), found[job])
+    return Report(card, (*results, *(found[job] for job in jobs)))
+
+
+def _cases(spec: Spec, options: Options) -> tuple[list[Case], list[str]]:
+    if options.workload:
+        return [workload_case(spec, options.workload, options.dtype)], []
+    cases, needs = made_up_cases(spec, options.dtype)
+    return ([case for case in cases if case.name == options.case], []) if options.case else (cases, needs)
+
+
+def _checks(spec: Spec, case: Case, options: Options) -> Iterator[tuple[str, str | None]]:
+    op = case.bind(spec).op
+    if op.differentiable and "gradient" in case.checks:
+        if sum(math.prod(view.shape) for view in case.inputs.values()) <= LARGEST_FOR_DIFFERENCES:
+            yield "finite differences", None
+        if op.written_backward:
+            yield "written backward", None
+    if options.against and "against" in case.checks:
+        yield "against", None
+    for target in options.targets:
+        yield "load", target
+        if "built" in case.checks:
+            yield "built", target
+        if "compile" in case.checks:
+            yield from ((architecture, target) for architecture in ARCHITECTURES[target])
+
+
+def _run(jobs: Sequence[Job], options: Options) -> Iterator[tuple[Job, Outcome | Lost]]:
+    if options.workers == 0:
+        return ((job, run_job(job)) for job in jobs)
+    # Made-up cases are dear to compile, so those of one built file stay together. A workload's reference is dearer.
+    batches: dict[object, list[Job]] = {}
+    for job in sorted(jobs, key=lambda job: job.check != "built"):
+        by_file = job.check == "built" and not options.workload
+        batches.setdefault((job.subject.path, job.target) if by_file else job.subject, []).append(job)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    patience = math.inf if options.workload else PATIENCE
+    return run_batches(run_job, batches.values(), options.workers or cores, patience, lambda outcome: outcome.spoiled)
+
+
+def _command(job: Job, options: Options) -> str:
+    words = ["codegen", "test", str(job.subject.path), *options.flags]
+    flags = {
+        "--case": None if options.workload else job.subject.name,
+        "--target": job.target,
+        "--device": "cpu" if job.device is None else "gpu",
+        "--dtype": options.dtype,
+        "--seed": options.seed,
+        "--against": job.check == "against" and job.against,
+    }
+    return shlex.join([*words, *(word for flag, value in flags.items() if value for word in (flag, str(value)))])

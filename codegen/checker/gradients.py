@@ -1,0 +1,97 @@
+"""Checks of the gradient formulas themselves. No kernel is involved."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from codegen.autodiff.adjoint import gradient
+from codegen.checker.expected import Expected, Verdict, combine, gradient_views
+from codegen.checker.inputs import round_to
+from codegen.host.call import Call
+from codegen.ir.nodes import Expr, Load, Type, args_of
+from codegen.ir.op import Op
+from codegen.ir.walk import rewrite
+from codegen.reference import MARGIN, Array, Value, estimate_op, run_op
+
+STEPS = (1e-5, 1e-6, 1e-7, 1e-8)  # a longer step may cross a kink, and a shorter one drowns in rounding
+AGREEMENT = 1e-6
+JITTER = 1e-3  # moves inputs off the kinks that a `draw` may put them on
+_FROZEN = "frozen."
+_OUT_OF_DOMAIN = "nothing is finite; `draw` can put the inputs in the formula's domain"
+
+
+def freeze(op: Op) -> Op:
+    """The op with a second copy of each input, which is what everything under `detach` reads."""
+
+    def to_copy(node: Expr) -> Expr:
+        return replace(node, tensor=_FROZEN + node.tensor.removeprefix(_FROZEN)) if isinstance(node, Load) else node
+
+    def under_detach(node: Expr) -> Expr:
+        return rewrite(node, to_copy) if args_of(node, "detach") else node
+
+    copies = [replace(each.map(lambda e: rewrite(e, to_copy)), name=_FROZEN + each.name) for each in op.definitions]
+    live = [each.map(lambda e: rewrite(e, under_detach)) for each in op.definitions]
+    inputs = [replace(tensor, name=_FROZEN + tensor.name) for tensor in op.inputs]
+    return replace(op, inputs=(*op.inputs, *inputs), definitions=(*copies, *live))
+
+
+def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed: int = 0) -> Verdict:
+    """Holds the gradient op `derived` against the slope of the forward along a random direction in each input."""
+    generator = np.random.default_rng(seed)
+    names = [name for name in call.op.differentiable if name in drawn]
+    arrays = {**drawn, **{n: drawn[n].astype(np.float64) + JITTER * generator.random(drawn[n].shape) for n in names}}
+    outputs = {tensor.name: "float64" for tensor in call.op.outputs if tensor.type == Type.FLOAT}
+    base = estimate_op(call.op, arrays, call.symbols, outputs, "float64")
+    used = {name: np.isfinite(each.value) for name, each in base.items()}
+    weights = {name: generator.standard_normal(mask.shape) * mask for name, mask in used.items()}
+    arrays |= {f"d_{name}": weight for name, weight in weights.items()}
+    arrays |= {_FROZEN + name: array for name, array in arrays.items()}
+    noise = MARGIN * float(np.sqrt(sum(np.sum((weights[name] * base[name].error) ** 2) for name in outputs)))
+    frozen, gradients = freeze(call.op), run_op(derived, arrays, call.symbols)
+
+    def slope(name: str, move: Array, step: float) -> float:
+        up, down = (
+            run_op(frozen, {**arrays, name: arrays[name] + sign * step * move}, call.symbols, outputs)
+            for sign in (1, -1)
+        )
+        with np.errstate(all="ignore"):
+            return float(sum(np.sum((up[y] - down[y]) * weights[y], where=used[y]) for y in outputs) / (2 * step))
+
+    def check(name: str) -> Verdict:
+        found = gradients[f"d_{name}"].reshape(arrays[name].shape)
+        defined = np.isfinite(found)
+        if not defined.all() and all(mask.all() for mask in used.values()):
+            return Verdict("failed", f"d_{name} is not finite, though every output is")
+        if not defined.any() and found.size:
+            return Verdict("skipped", _OUT_OF_DOMAIN)
+        move = generator.standard_normal(found.shape) * defined
+        terms = (np.where(defined, found, 0) * move).ravel()
+        claimed, scale = float(terms.sum()), float(np.linalg.norm(terms))
+        slopes = []
+        for step in STEPS:
+            if slopes and noise / step > scale * AGREEMENT**0.5:
+                break
+            slopes.append(slope(name, move, step))
+            if abs(slopes[-1] - claimed) <= (allowed := AGREEMENT * scale + noise / step):
+                if scale and allowed > scale * AGREEMENT**0.5:
+                    return Verdict("skipped", f"rounding hides the slope along {name}")
+                return Verdict(compared=int(defined.sum()), excluded=int(np.sum(~defined)))
+        measured = ", ".join(f"{each:.9g}" for each in slopes)
+        return Verdict("failed", f"along a random direction d_{name} gives {claimed:.9g}, and differences {measured}")
+
+    if not any(mask.any() for mask in used.values()):
+        return Verdict("skipped", _OUT_OF_DOMAIN)
+    return combine(map(check, names))
+
+
+def written_against_derived(call: Call, arrays: Mapping[str, Array]) -> Verdict:
+    """The two may differ as two float32 evaluations would, since people write constants to that many digits."""
+    views = gradient_views(call)
+    dtypes = dict.fromkeys(views, "float32")
+    written, derived = (
+        estimate_op(gradient(call.op, d), arrays, call.symbols, dtypes, "float32") for d in (False, True)
+    )
+    both = {n: Value(d.value, d.error + written[n].error, d.doubt | written[n].doubt) for n, d in derived.items()}
+    expected = Expected({name: view._replace(dtype="float32") for name, view in views.items()}, both, "float32")
+    return expected.compare({n: round_to(each.value, "float32").reshape(views[n].shape) for n, each in written.items()})

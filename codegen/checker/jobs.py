@@ -1,0 +1,86 @@
+"""One check of one case, as a worker process runs it."""
+
+import functools
+import time
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from codegen.autodiff.adjoint import gradient
+from codegen.checker import routes
+from codegen.checker.against import check_function
+from codegen.checker.cases import Case
+from codegen.checker.expected import Verdict
+from codegen.checker.gradients import finite_differences, written_against_derived
+from codegen.checker.trial import Trial, prepare
+from codegen.errors import CallError, SpecError, UnavailableError
+from codegen.frontend import read_spec
+from codegen.ir.spec import Spec
+from codegen.runtime.executors import KernelFault
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What one trial is made from. Jobs that have the same one share the reference's results."""
+
+    path: Path
+    revision: str  # tells this run from others in the same process, between which the file may have changed
+    name: str
+    seed: int
+    case: Case = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Job:
+    subject: Subject
+    check: str
+    target: str | None = None
+    device: int | None = None
+    against: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: Verdict
+    seconds: float = 0.0
+    spoiled: bool = False  # after a kernel's fault, a process cannot use its GPU again
+
+
+@functools.lru_cache(maxsize=64)
+def _spec(path: Path, revision: str) -> Spec:
+    return read_spec(path)
+
+
+@functools.lru_cache(maxsize=1)
+def _trial(subject: Subject) -> Trial:
+    return prepare(_spec(subject.path, subject.revision), subject.case, subject.seed)
+
+
+def _verdict(job: Job) -> Verdict:
+    trial = _trial(job.subject)
+    if job.check == "finite differences":
+        return finite_differences(trial.call, trial.arrays, gradient(trial.call.op, derived=True), job.subject.seed)
+    if job.check == "written backward":
+        return written_against_derived(trial.call, trial.arrays)
+    if job.check == "against":
+        return check_function(job.against, trial, job.device)
+    assert job.target
+    if job.check == "load":
+        return routes.run_loaded(trial, job.target, job.device)
+    if job.check == "built":
+        return routes.run_built(trial, job.target, job.device)
+    return routes.compile_only(trial, job.target, job.check)
+
+
+def run_job(job: Job) -> Outcome:
+    start, spoiled = time.perf_counter(), False
+    try:
+        verdict = _verdict(job)
+    except UnavailableError as error:
+        verdict = Verdict("skipped", str(error))
+    except (CallError, SpecError) as error:
+        verdict = Verdict("failed", f"the case was refused: {error}")
+    except Exception as error:
+        detail = str(error) if isinstance(error, KernelFault) else traceback.format_exc(limit=-6)
+        verdict, spoiled = Verdict("failed", detail), job.device is not None
+    return Outcome(verdict, time.perf_counter() - start, spoiled)

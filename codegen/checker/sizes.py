@@ -1,0 +1,138 @@
+"""Makes up sizes and params that an op accepts."""
+
+import itertools
+import math
+import operator
+import random
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from codegen.errors import CallError
+from codegen.ir.evaluate import evaluate
+from codegen.ir.nodes import Expr, Reduce, Symbol, Type, args_of
+from codegen.ir.op import Op, Requirement, Size, Tensor
+from codegen.ir.walk import conjuncts, find, operands, postorder
+
+REPAIRS = 24  # changes to the wanted numbers before the search gives up
+SMALL = 4
+
+
+def _with_derived(op: Op, numbers: Mapping[str, Any]) -> dict[str, Any]:
+    values = dict(numbers)
+    for check in op.checks:
+        if isinstance(check, Size):
+            values[check.symbol.name] = evaluate(check.value, values)
+    return values
+
+
+def _count(extents: Sequence[Expr], values: Mapping[str, Any]) -> int:
+    return math.prod(max(evaluate(extent, values), 0) if extent.on_host else SMALL for extent in extents)
+
+
+def _elements(tensors: Sequence[Tensor], values: Mapping[str, Any]) -> int:
+    return sum(_count(tensor.shape, values) for tensor in tensors)
+
+
+def work(op: Op, numbers: Mapping[str, Any]) -> int:
+    """The number of points in the op's largest index space."""
+    values = _with_derived(op, numbers)
+    spaces = [tensor.shape for tensor in op.inputs]
+    for definition in op.definitions:
+        bound = [definition.indices, *(scatter.indices for scatter in definition.scatters)]
+        bound += [(*node.free, *node.indices) for node in find(Reduce, *definition.expressions)]
+        spaces += [tuple(index.extent for index in indices) for indices in bound]
+    return max(_count(space, values) for space in spaces)
+
+
+def windows(op: Op, numbers: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+    """The sizes whose growth shrinks an axis of an output. They stay small."""
+
+    def axes(**changed: int) -> list[int]:
+        values = _with_derived(op, {**numbers, **dict.fromkeys(names, 8), **changed})
+        return [evaluate(extent, values) for tensor in op.outputs for extent in tensor.shape]
+
+    return [name for name in names if any(map(operator.lt, axes(**{name: 64}), axes()))]
+
+
+def grow(op: Op, numbers: Mapping[str, Any], names: Sequence[str], budget: int) -> dict[str, Any]:
+    """Doubles the named sizes in turn while the work stays in budget. One that sizes no tensor stays as it is."""
+
+    def bulk(trial: Mapping[str, Any]) -> int:
+        return work(op, trial) + _elements(op.inputs + op.outputs, _with_derived(op, trial))
+
+    grown, growing = dict(numbers), list(names)
+    while growing:
+        name = growing.pop(0)
+        trial = {**grown, name: 2 * grown[name]}
+        if trial[name] <= budget and work(op, trial) <= budget and bulk(trial) > bulk(grown):
+            grown = trial
+            growing.append(name)
+    return grown
+
+
+def _one_by_one(condition: Expr) -> list[Expr]:
+    """`min(a, b) >= c` as two conditions, so that mending one of them counts as progress."""
+    for function, extreme in (("ge", "min"), ("gt", "min"), ("le", "max"), ("lt", "max")):
+        if sides := args_of(condition, function):
+            return [condition.with_children([each, sides[1]]) for each in operands(sides[0], extreme)]
+    return [condition]
+
+
+def _requirements(op: Op) -> list[Requirement]:
+    extents = dict.fromkeys(e for tensor in op.tensors.values() for e in tensor.shape if not isinstance(e, Symbol))
+    written = [
+        Requirement(part, check.message)
+        for check in op.checks
+        if isinstance(check, Requirement)
+        for condition in conjuncts(check.condition)
+        for part in _one_by_one(condition)
+    ]
+    return [*written, *(Requirement(extent >= 0, "no axis may be negative") for extent in extents)]
+
+
+def _broken(op: Op, requirements: Sequence[Requirement], numbers: Mapping[str, Any]) -> list[Requirement]:
+    values = _with_derived(op, numbers)
+    return [each for each in requirements if not evaluate(each.condition, values)]
+
+
+def _moves(op: Op, broken: Requirement, numbers: Mapping[str, Any], pinned: Collection[str]) -> list[tuple[str, Any]]:
+    """Changes to one number that may mend a requirement: sizes before params, and the smallest first."""
+    derived = {check.symbol.name: check.value for check in op.checks if isinstance(check, Size)}
+    roots = [broken.condition]
+    for root in roots:
+        roots += [derived.pop(symbol.name) for symbol in find(Symbol, root) if symbol.name in derived]
+    values = _with_derived(op, numbers)
+    seen = {evaluate(node, values) for node in postorder(*roots) if node.type in (Type.INT, Type.FLOAT)}
+    seen = {each for each in seen if abs(each) <= 2**20}
+    moves: list[tuple[bool, float, str, Any]] = []
+    for symbol in find(Symbol, *roots):
+        now = numbers.get(symbol.name)
+        if now is None or symbol.name in pinned:
+            continue
+        if symbol.type == Type.FLOAT:
+            options = {*seen, *((a + b) / 2 for a in seen for b in seen), *(each + 1 for each in seen)}
+        else:
+            whole = {int(each) for each in seen if int(each)}
+            options = {each + step for each in (now, *whole) for step in (-1, 0, 1)} | {1, 2, 3, 2 * now}
+            options |= {-(-now // each) * each for each in whole} | {now // each for each in whole}
+        is_param = symbol.least < 0
+        options = {each for each in options if each != now and (is_param or each > 0)}
+        moves += [(is_param, abs(each - now) / (abs(each) + abs(now)), symbol.name, each) for each in options]
+    return [move[2:] for move in sorted(moves)]
+
+
+def make_legal(op: Op, wanted: Mapping[str, Any], pinned: Collection[str] = ()) -> dict[str, Any]:
+    """Numbers near those wanted that meet every requirement. Raises CallError with one that could not be met."""
+    requirements, numbers, chance = _requirements(op), dict(wanted), random.Random(0)
+    broken = _broken(op, requirements, numbers)
+    for _ in range(REPAIRS):
+        trials = [{**numbers, name: value} for name, value in _moves(op, broken[0], numbers, pinned)] if broken else []
+        if not trials:
+            break
+        better = (trial for trial in trials if len(_broken(op, requirements, trial)) < len(broken))
+        mending = (trial for trial in trials if not _broken(op, broken[:1], trial))
+        numbers = next(better, None) or chance.choice([*itertools.islice(mending, 3)] or trials)
+        broken = _broken(op, requirements, numbers)
+    if broken:
+        raise CallError(broken[0].message)
+    return numbers
