@@ -75,16 +75,16 @@ def _runtime(cache_folder: Path) -> tuple[Path, ctypes.CDLL]:
     return folder, library
 
 
-def build(text: str, *options: str) -> ctypes.CDLL:
+def build(text: str) -> ctypes.CDLL:
     """Call its kernels inside `allowing`."""
     folder, _ = _runtime(cache.folder())
     header = ("-I", folder, "-include", folder / "cuda_emulation.h")
     linking = ("-shared", "-nostdlib", "-x", "none", folder / "runtime.so")
 
     def make(path: Path) -> None:
-        _compile(*_KERNELS, *options, *header, "-x", "c++", "-", *linking, "-o", path, text=text)
+        _compile(*_KERNELS, *header, "-x", "c++", "-", *linking, "-o", path, text=text)
 
-    return ctypes.CDLL(str(cache.file((str(folder), text, options), ".so", make)))
+    return ctypes.CDLL(str(cache.file((str(folder), text), ".so", make)))
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 from codegen.ir.dtypes import DTYPES
 from codegen.runtime.executors.interface import KernelCall
@@ -39,7 +40,7 @@ class Parameters:
         if target == "triton":
             starts += [len(words)] * _TRITON_SCRATCH
             words.append(0)
-        self.words = (ctypes.c_int64 * (len(words) + len(starts)))(*words)
+        self.words: Any = (ctypes.c_int64 * (len(words) + len(starts)))(*words)
         self.words[len(words) :] = [ctypes.addressof(self.words) + 8 * start for start in starts]
         self.table = ctypes.addressof(self.words) + 8 * len(words)
 

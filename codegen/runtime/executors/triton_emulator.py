@@ -14,7 +14,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, TypeAlias
 
 from codegen.backends import triton as backend
@@ -99,7 +99,7 @@ class _Worker:
 def _worker(owner: int) -> _Worker:
     """One for each process, so that a forked child does not share its parent's pipes."""
     worker = _Worker()
-    atexit.register(lambda: os.getpid() == owner and worker.stop())
+    atexit.register(lambda: worker.stop() if os.getpid() == owner else None)
     return worker
 
 
@@ -115,9 +115,10 @@ def _interpret(file: Path, name: str, programs: int, arguments: Sequence[Value])
         spans[-1][1] = max(spans[-1][1], stop)
         placed[i] = replace(place, block=len(spans) - 1, offset=place.offset - spans[-1][0])
     views = [memoryview((ctypes.c_ubyte * (stop - start)).from_address(start)).cast("B") for start, stop in spans]
-    written = _worker(os.getpid()).ask(Job(file, name, programs, placed, [bytearray(view) for view in views]))
-    for block, data in written.items():
-        views[block][:] = data
+    job = Job(file, name, programs, placed, [bytearray(view) for view in views])
+    for block, data in _worker(os.getpid()).ask(job).items():
+        if data != job.blocks[block]:  # a file's kernels do not say what they write, and an input may be read-only
+            views[block][:] = data
 
 
 class Emulator:
@@ -152,13 +153,16 @@ def _launch(call: KernelCall, file: Path, addresses: Sequence[int], stream: int)
 def load_file(path: Path) -> ModuleType:
     """Imports a file of Triton kernels so that they are interpreted, on CPU tensors. The rest of it runs here."""
     version()
-    from triton.runtime.jit import JITFunction
+    import triton
 
     file = cache.text_file(path.read_text(encoding="utf-8"), ".py")  # the worker remembers a module by its path
     module = import_file(file)
     for kernel in vars(module).values():
-        if isinstance(kernel, JITFunction):
+        if isinstance(kernel, triton.JITFunction):
             kernel.run = functools.partial(_run_from_file, file, kernel)
+    # The file takes CPU tensors only if Triton says that it interprets, which must stay untrue for everyone else.
+    knobs = SimpleNamespace(runtime=SimpleNamespace(interpret=True))
+    vars(module)["triton"] = SimpleNamespace(**vars(triton) | {"knobs": knobs})
     return module
 
 

@@ -50,6 +50,10 @@ def scalar(value: float, type_name: str) -> Any:
     return tl.tensor(_handle([value], dtype), dtype)
 
 
+def dtype_named(name: object) -> Any:
+    return tl.dtype(name)
+
+
 def _tile(handle: Any, shape: Sequence[int]) -> Any:
     return tl.tensor(handle, tl.block_type(handle.dtype, list(shape)) if shape else handle.dtype)
 

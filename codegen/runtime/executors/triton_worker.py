@@ -3,7 +3,6 @@
 import functools
 import os
 import pickle
-import sys
 import traceback
 import warnings
 from pathlib import Path
@@ -27,7 +26,7 @@ def _argument(value: Value, starts: list[int]) -> Any:
         case Number(type_name, number):
             return interpreter.scalar(number, type_name)
         case Constant(constant, is_dtype):
-            return interpreter.tl.dtype(constant) if is_dtype else constant
+            return interpreter.dtype_named(constant) if is_dtype else constant
     return tuple(_argument(each, starts) for each in value)
 
 
@@ -47,11 +46,11 @@ def _describe(error: BaseException, file: Path) -> str:
 
 
 def serve() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
+    jobs, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a kernel prints must not mix with the answers
     warnings.simplefilter("ignore", RuntimeWarning)
-    while sys.stdin.buffer.peek(1):
-        job = pickle.load(sys.stdin.buffer)
+    while jobs.peek(1):
+        job = pickle.load(jobs)
         try:
             answer: object = _run(job)
         except Exception as error:

@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include <initializer_list>
+
 #define __global__
 #define __device__
 #define __host__
@@ -22,11 +24,9 @@ struct dim3 {
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
 
-namespace emulation {
+extern __attribute__((visibility("default"))) dim3 threadIdx, blockIdx, blockDim, gridDim;
 
-struct Place {
-  dim3 thread, block, block_size, grid_size;
-};
+namespace emulation {
 
 struct Launch {
   void (*body)(const void*);
@@ -37,7 +37,6 @@ struct Launch {
 };
 
 #pragma GCC visibility push(default)
-extern Place place;
 const char* run(const Launch&);  // gives null, or what went wrong
 void barrier();
 uint64_t shuffle(unsigned mask, uint64_t value, unsigned lane);
@@ -85,10 +84,6 @@ template <class Int> Int saturate(double value) {
 
 }  // namespace emulation
 
-#define threadIdx (::emulation::place.thread)
-#define blockIdx (::emulation::place.block)
-#define blockDim (::emulation::place.block_size)
-#define gridDim (::emulation::place.grid_size)
 #define memcpy ::emulation::copy
 constexpr int warpSize = 32;
 
@@ -184,14 +179,15 @@ constexpr cudaError_t cudaSuccess = nullptr;
 inline const char* cudaGetErrorString(cudaError_t error) { return error; }
 
 struct cudaLaunchConfig_t {
-  dim3 grid, block;
+  dim3 gridDim, blockDim;
   size_t dynamicSmemBytes;
   cudaStream_t stream;
 };
 
 template <class... Parameters, class... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               Arguments... arguments) {
   const auto call = [=] { kernel(arguments...); };
   const auto body = [](const void* closure) { (*static_cast<decltype(&call)>(closure))(); };
-  return emulation::launch(config->grid.x, config->block.x, body, &call, sizeof call);
+  return emulation::launch(config->gridDim.x, config->blockDim.x, body, &call, sizeof call);
 }

@@ -11,9 +11,9 @@
 
 #include <vector>
 
-namespace emulation {
+dim3 threadIdx(0, 0, 0), blockIdx(0, 0, 0), blockDim, gridDim;
 
-Place place;
+namespace emulation {
 
 namespace {
 
@@ -56,7 +56,7 @@ void pause(State state) {
 
 void fail(const char* what) {
   if (!running) return;
-  snprintf(fault, sizeof fault, "%s, in thread %u of block %u", what, place.thread.x, place.block.x);
+  snprintf(fault, sizeof fault, "%s, in thread %u of block %u", what, threadIdx.x, blockIdx.x);
   leave(State::kDone);
 }
 
@@ -82,7 +82,7 @@ bool create(Fiber& fiber) {
 
 void resume(unsigned thread) {
   running = &fibers[thread];
-  place.thread.x = thread;
+  threadIdx.x = thread;
   if (!_setjmp(scheduler)) _longjmp(running->state == State::kNew ? running->entry : running->paused, 1);
   running = nullptr;
 }
@@ -103,8 +103,9 @@ void run_warp(unsigned first, unsigned lanes, bool backwards) {
       Fiber& fiber = warp[lane];
       if (fiber.state != State::kAtShuffle) continue;
       if (fiber.mask & waiting || !(fiber.mask >> lane & 1))
-        snprintf(fault, sizeof fault, "a shuffle's mask is not the lanes that reach it, in block %u", place.block.x);
-      fiber.received = fiber.source < 32 && (shuffling & fiber.mask) >> fiber.source & 1 ? warp[fiber.source].sent : ~0ull;
+        snprintf(fault, sizeof fault, "a shuffle's mask is not the lanes that reach it, in block %u", blockIdx.x);
+      const bool has_source = fiber.source < 32 && (shuffling & fiber.mask) >> fiber.source & 1;
+      fiber.received = has_source ? warp[fiber.source].sent : ~0ull;
       fiber.state = State::kReady;
     }
   }
@@ -127,7 +128,7 @@ void run_block(bool backwards) {
 
 void run_grid(bool backwards) {
   for (unsigned i = 0; i < current->blocks && !*fault; ++i) {
-    place.block.x = backwards ? current->blocks - 1 - i : i;
+    blockIdx.x = backwards ? current->blocks - 1 - i : i;
     run_block(backwards);
   }
 }
@@ -156,11 +157,9 @@ void check(const void* address, size_t bytes, bool writes) {
     threads_meet = true;
     return;
   }
-  const char *closure = static_cast<const char*>(current->closure), *indices = reinterpret_cast<char*>(&place);
-  const Region constants[] = {
-      {indices, indices + sizeof place}, {closure, closure + current->closure_bytes}, {current->image, current->end}};
-  for (const Region& region : constants)
-    if (!writes && region.holds(at, bytes)) return;
+  const char* closure = static_cast<const char*>(current->closure);
+  for (const Region& constants : {Region{closure, closure + current->closure_bytes}, {current->image, current->end}})
+    if (!writes && constants.holds(at, bytes)) return;
   char what[60];
   snprintf(what, sizeof what, "a %s of %zu bytes is out of bounds", writes ? "write" : "read", bytes);
   fail(what);
@@ -175,7 +174,7 @@ const char* run(const Launch& launch) {
   for (unsigned thread = 0; thread < launch.threads; ++thread)
     if (!fibers[thread].stack && !create(fibers[thread])) return "there is no memory for the threads' stacks";
   current = &launch;
-  place = {{0, 0, 0}, {0, 0, 0}, launch.threads, launch.blocks};
+  blockDim = launch.threads, gridDim = launch.blocks;
   *fault = threads_meet = used_atomic = false;
   const std::vector<char> before = save_writable();
   run_grid(false);
@@ -183,7 +182,8 @@ const char* run(const Launch& launch) {
     const std::vector<char> forwards = save_writable();
     restore_writable(before.data());
     run_grid(true);
-    if (!*fault && save_writable() != forwards) return "the result depends on the order of the warps: a barrier is missing";
+    if (!*fault && save_writable() != forwards)
+      return "the result depends on the order of the warps: a barrier is missing";
   }
   return *fault ? fault : nullptr;
 }
@@ -219,15 +219,17 @@ uint16_t narrow(double value, int fraction_bits) {
 float widen(uint16_t bits, int fraction_bits) {
   const int bias = (1 << (14 - fraction_bits)) - 1, one = 1 << fraction_bits;
   const int exponent = (bits & 0x7fff) >> fraction_bits, fraction = bits & (one - 1);
-  const float size = exponent == 2 * bias + 1 ? (fraction ? NAN : INFINITY)
-                                              : ldexpf(fraction + (exponent ? one : 0), max(exponent, 1) - bias - fraction_bits);
+  const float finite = ldexpf(fraction + (exponent ? one : 0), max(exponent, 1) - bias - fraction_bits);
+  const float size = exponent <= 2 * bias ? finite : fraction ? NAN : INFINITY;
   return bits & 0x8000 ? -size : size;
 }
 
 extern "C" {
 
 void emulation_forget_regions() { regions.clear(); }
-void emulation_allow(const char* start, size_t bytes, bool writable) { regions.push_back({start, start + bytes, writable}); }
+void emulation_allow(const char* start, size_t bytes, bool writable) {
+  regions.push_back({start, start + bytes, writable});
+}
 
 #define CHECK_ACCESSES(bytes)                                                      \
   void __asan_load##bytes##_noabort(const void* at) { check(at, bytes, false); }   \

@@ -1,0 +1,161 @@
+// Sorts a group's axes by stride, and merges neighbours wherever every tensor allows.
+inline void merge(Size& group, List<Tensor*> tensors) {
+  if (failed()) return;
+  const auto strides = [](const Tensor* tensor) { return tensor->view.strides + tensor->group_axis; };
+  Order order;
+  for (int axis = 0; axis < group.axes && group.value; ++axis)
+    if (group.shape[axis] != 1) order.at[order.count++] = axis;
+  for (const Tensor* tensor : tensors) {
+    bool leads = tensor->present;
+    for (int at = 0; at < order.count; ++at) leads = leads && strides(tensor)[order.at[at]];
+    if (!leads) continue;
+    sort_axes(order, strides(tensor));
+    break;
+  }
+  group.size.at[0] = group.value;
+  for (int at = 0; at < order.count; ++at) {
+    const int axis = order.at[at];
+    bool joins = at > 0;
+    for (const Tensor* tensor : tensors)
+      if (joins && tensor->present)
+        joins = tensor->group_stride[group.rank - 1] == strides(tensor)[axis] * group.shape[axis];
+    if (!joins && group.rank == 8) return fail("%s has over 8 axes that do not merge", group.name);
+    if (!joins) group.size.at[group.rank++] = 1;
+    group.size.at[group.rank - 1] *= group.shape[axis];
+    for (Tensor* tensor : tensors)
+      if (tensor->present) tensor->group_stride.at[group.rank - 1] = strides(tensor)[axis];
+  }
+  group.size.rank = group.rank = int(most(group.rank, 1));
+  for (Tensor* tensor : tensors) tensor->group_stride.rank = group.rank;
+}
+
+// Whether those that are present have this dtype.
+inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
+  for (const Tensor* tensor : tensors)
+    if (tensor->present && tensor->view.dtype != dtype) return false;
+  return true;
+}
+
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+inline int64_t floor_remainder(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return 0;
+  return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
+}
+
+inline double float_remainder(double a, double b) {
+  const double rest = ::fmod(a, b);
+  return rest == 0 ? ::copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+inline double float_quotient(double a, double b) {
+  const double rest = ::fmod(a, b);
+  return b == 0 ? a / b : ::rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+}
+
+inline double float_least(double a, double b) { return a < b || a != a ? a : b; }
+
+inline double float_most(double a, double b) { return a > b || a != a ? a : b; }
+
+inline double inverse_root(double a) { return 1 / ::sqrt(a); }
+
+inline int64_t saturated(double a) {
+  return a != a ? 0 : a >= 0x1p63 ? INT64_MAX : a <= -0x1p63 ? INT64_MIN : int64_t(a);
+}
+
+// In bytes from a tensor's address.
+struct Reach {
+  int64_t start, stop;
+};
+
+// With a period, without the axes that step by whole periods.
+inline Reach reach_of(const codegen_tensor& view, int64_t period = 0) {
+  Reach reach = {0, kItemBytes[view.dtype]};
+  for (int axis = 0; axis < view.rank; ++axis) {
+    const int64_t step = view.strides[axis] * kItemBytes[view.dtype];
+    if (!period || step % period) (step < 0 ? reach.start : reach.stop) += (view.shape[axis] - 1) * step;
+  }
+  return reach;
+}
+
+// Two tensors are apart if their bytes are, or if they keep apart within some period, as two columns of a matrix do.
+inline bool apart(const Tensor& a, const Tensor& b) {
+  const int64_t gap = b.address - a.address;
+  Reach one = reach_of(a.view), other = reach_of(b.view);
+  if (gap <= one.start - other.stop || gap >= one.stop - other.start) return true;
+  for (const codegen_tensor* view : {&a.view, &b.view})
+    for (int axis = 0; axis < view->rank; ++axis) {
+      const int64_t period = magnitude(view->strides[axis]) * kItemBytes[view->dtype];
+      one = reach_of(a.view, period), other = reach_of(b.view, period);
+      const int64_t shift = floor_remainder(gap + other.start - one.start, period);
+      if (one.stop - one.start <= shift && shift <= period - (other.stop - other.start)) return true;
+    }
+  return false;
+}
+
+inline bool overlaps_itself(const codegen_tensor& view) {
+  const Order order = order_in_memory(view);
+  int64_t reach = 0;
+  for (int at = order.count; at--;) {
+    const int64_t size = view.shape[order.at[at]], stride = magnitude(view.strides[order.at[at]]);
+    if (size > 1 && stride <= reach) return true;
+    reach += (size - 1) * stride;
+  }
+  return false;
+}
+
+inline void check_arena(const Arena& arena, const char* name) {
+  if (arena.used > (arena.data ? arena.bytes : 0))
+    fail("%s must hold %zu bytes, but holds %zu", name, arena.used, arena.data ? arena.bytes : 0);
+  if (arena.used && reinterpret_cast<uintptr_t>(arena.data) % 16) fail("%s must start on 16 bytes", name);
+}
+
+// Whether the call is sound and kernels are to be chosen.
+inline bool ready(const Plan& plan) {
+  if (plan.task != Task::kLaunch || failed()) return plan.task == Task::kMeasure && !failed();
+  check_arena(plan.saved, "saved");
+  for (const Tensor* a = plan.last; a; a = a->earlier) {
+    if (a->empty()) continue;
+    if (!a->address) fail("%s has elements, but its data is NULL", a->name);
+    if (a->address % kItemBytes[a->view.dtype]) fail("%s must start on a multiple of its element's size", a->name);
+  }
+  for (const Tensor* a = plan.last; a; a = a->earlier) {
+    if (!a->written || a->empty()) continue;
+    if (overlaps_itself(a->view)) fail("%s is written, so its elements must not share memory", a->name);
+    for (const Tensor* b = plan.last; b; b = b->earlier)
+      if (a != b && !b->empty() && !apart(*a, *b))
+        fail("%s is written, so it must not share memory with %s", a->name, b->name);
+  }
+  return !failed();
+}
+
+template <class... Parameters, class... Arguments>
+void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
+  if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
+  if (plan.task != Task::kLaunch) return;
+  check_arena(plan.workspace, "workspace");
+  if (failed() || programs <= 0) return;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(unsigned(programs));
+  config.blockDim = dim3(threads);
+  config.stream = plan.stream;
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  if (error == cudaSuccess) return;
+  plan.failure = CODEGEN_LAUNCH_FAILED;
+  fail("a kernel could not be launched: %s", cudaGetErrorString(error));
+}
+
+// Launches the kernel for float or for double arithmetic, as the call has it.
+template <class Single, class Double, class... Arguments>
+void launch_either(Plan& plan, Single single, Double twice, const Arguments&... arguments) {
+  plan.wide == CODEGEN_FLOAT64 ? launch(plan, twice, arguments...) : launch(plan, single, arguments...);
+}
+
+template <class Choice> void carry_out(Choice choice, Plan& plan) {
+  choice.bind();
+  if (plan.pass == Pass::kForward) choice.forward();
+  if (plan.pass == Pass::kBackward || plan.task == Task::kDescribe) choice.backward();
+}
