@@ -1,0 +1,104 @@
+"""`python -m benchmarks [--rows REGEX] [tune] [run] [tables]`: the steps chain, in the order given."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from benchmarks import tables as rendering
+from benchmarks.rows import CONTENDERS, OURS, PEERS, SHORT, UNTUNED, Row, all_rows
+from benchmarks.targets import faults
+from codegen.cli import tune as tuner
+from codegen.cli.reporting import Commands
+from codegen.tuner.stations import usable_cores
+from codegen.tuner.tuning import Settings
+
+GROUPS = {"ours": OURS, "untuned": UNTUNED, "peers": PEERS, "all": CONTENDERS}
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise click.BadParameter(f"{text} is no regular expression: {error}") from error
+
+
+def _words(text: str, known: list[str]) -> list[str]:
+    if unknown := [word for word in text.split(",") if word not in known]:
+        raise click.BadParameter(f"{unknown[0]} is not one of {', '.join(known)}")
+    return text.split(",")
+
+
+@click.group(cls=Commands, chain=True)
+@click.option("--rows", "wanted", default="", metavar="REGEX", help="Searched for in family/op/case/dtype.")
+@click.option("--skip", default="^$", metavar="REGEX", help="Rows to leave out.")
+@click.option("--dtypes", default=",".join(SHORT.values()), show_default=True)
+@click.pass_context
+def main(context: click.Context, wanted: str, skip: str, dtypes: str) -> None:
+    """Times the shipped ops beside PyTorch, and judges the speed targets."""
+    kept = _words(dtypes, list(SHORT.values()))
+    named = [row for row in all_rows() if _pattern(wanted).search(row.name) and not _pattern(skip).search(row.name)]
+    context.obj = [row for row in named if SHORT[row.dtype] in kept]
+    if not context.obj:
+        raise click.UsageError("no row matches; `python -m benchmarks list` names them")
+
+
+@main.command("list")
+@click.pass_obj
+def list_rows(rows: list[Row]) -> None:
+    """Names the rows."""
+    click.echo("\n".join(row.name for row in rows))
+
+
+@main.command()
+@click.option("--budget", type=click.FloatRange(0, min_open=True), default=240, show_default=True, help="Seconds.")
+@click.option("--target", "targets", default=",".join(OURS), show_default=True)
+@click.option("--log", type=FILE, help="Appends every trial to this file, as a line of JSON.")
+@click.pass_obj
+def tune(rows: list[Row], budget: float, targets: str, log: Path | None) -> None:
+    """Tunes the rows, and writes specs/<op>.tuned.json."""
+    # The two 16-bit types share their entries, so one of them is enough.
+    distinct = {(row.op, row.case, row.dtype == "float32"): row.job for row in rows}
+    tuner.run_tuner(list(distinct.values()), Settings(tuple(_words(targets, list(OURS))), budget, log))
+
+
+@main.command()
+@click.option("--contenders", default="all", show_default=True, help=f"Of {', '.join([*GROUPS, *CONTENDERS])}.")
+@click.option("--out", type=FILE, default="benchmarks/results.json", show_default=True)
+@click.option("--deadline", type=click.FloatRange(0, min_open=True), default=300, show_default=True, help="Seconds.")
+@click.option("--workers", type=click.IntRange(1), default=min(usable_cores(), 16), help="Processes that compile.")
+@click.pass_obj
+def run(rows: list[Row], contenders: str, out: Path, deadline: float, workers: int) -> None:
+    """Times the rows. Fails if a result of ours is wrong, or if a contender could not run."""
+    names = {name for word in _words(contenders, [*GROUPS, *CONTENDERS]) for name in GROUPS.get(word, [word])}
+    lab, _ = tuner.open_lab(OURS)
+    from benchmarks import running
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    document = running.run(rows, names, out, deadline, workers, lab, lambda line: click.echo(line, err=True))
+    click.echo(rendering.text(document))
+    if faults(document["rows"]):
+        raise SystemExit(1)
+
+
+@main.command()
+@click.option("--results", "files", type=FILE, multiple=True, default=["benchmarks/results.json"], show_default=True)
+def tables(files: tuple[Path, ...]) -> None:
+    """Prints the Markdown tables. Of several files from one kind of card, the last that has a row gives it."""
+    merged: dict[str, Any] = {"rows": {}}
+    for file in files:
+        try:
+            document = json.loads(file.read_text())
+            if merged.get("card", document["card"]) != document["card"]:
+                raise click.UsageError(f"{file} is from {document['card']}, not {merged['card']}")
+            merged = {**document, "rows": merged["rows"] | document["rows"]}
+        except (ValueError, LookupError, TypeError) as error:
+            raise click.UsageError(f"{file} is not what `run` writes: {error}") from error
+    click.echo(rendering.markdown(merged), nl=False)
+
+
+if __name__ == "__main__":
+    main()

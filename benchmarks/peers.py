@@ -1,0 +1,97 @@
+"""Each op as a PyTorch user would write it. The functions take the spec's inputs and params, by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def yolo_bce(pred: Tensor, target: Tensor) -> Tensor:
+    return F.binary_cross_entropy_with_logits(pred, target, reduction="none").sum(0)
+
+
+def soft_margin_loss(x: Tensor, target: Tensor, reduction: str) -> Tensor:
+    return F.soft_margin_loss(x, target, reduction=reduction)
+
+
+def softmax(x: Tensor) -> Tensor:
+    return F.softmax(x, -1)
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    return F.rms_norm(x, weight.shape, weight, eps)
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    return F.layer_norm(x, weight.shape, weight, bias, eps)
+
+
+def cross_entropy(logits: Tensor, label: Tensor, ignore_index: int) -> Tensor:
+    return F.cross_entropy(logits, label, ignore_index=ignore_index, reduction="none")
+
+
+def adam(
+    weight: Tensor, grad: Tensor, m: Tensor, v: Tensor, step: Tensor, lr: float, beta1: float, beta2: float, eps: float
+) -> tuple[Tensor, ...]:
+    m.mul_(beta1).add_(grad, alpha=1 - beta1)
+    v.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
+    steps = step.to(m.dtype)
+    weight.sub_(lr * (m / (1 - beta1**steps)) / ((v / (1 - beta2**steps)).sqrt() + eps))
+    return weight, m, v
+
+
+def fused_adam(weight: Tensor, grad: Tensor, m: Tensor, v: Tensor, step: Tensor, **params: Any) -> tuple[Tensor, ...]:
+    """What `torch.optim.Adam(fused=True)` launches."""
+    torch._fused_adam_(
+        [weight], [grad], [m], [v], [], [step.float()], weight_decay=0.0, amsgrad=False, maximize=False, **params
+    )
+    return weight, m, v
+
+
+def resize_bilinear(x: Tensor, out_h: int, out_w: int, mode: str) -> Tensor:
+    corners = {"align_corners": True, "half_pixel": False}[mode]
+    resized: Tensor = F.interpolate(x.permute(0, 3, 1, 2), (out_h, out_w), mode="bilinear", align_corners=corners)
+    return resized.permute(0, 2, 3, 1)
+
+
+def conv2d(x: Tensor, weight: Tensor, bias: Tensor, **params: Any) -> Tensor:
+    return F.conv2d(x, weight, bias, **params)
+
+
+def box_iou(a: Tensor, b: Tensor) -> Tensor:
+    def corners(boxes: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.minimum(boxes[..., :2], boxes[..., 2:]), torch.maximum(boxes[..., :2], boxes[..., 2:])
+
+    def area(sides: Tensor) -> Tensor:
+        return sides[..., 0] * sides[..., 1]
+
+    (a_low, a_high), (b_low, b_high) = corners(a.unsqueeze(-2)), corners(b.unsqueeze(-3))
+    shared = area((torch.minimum(a_high, b_high) - torch.maximum(a_low, b_low)).relu())
+    union = area(a_high - a_low) + area(b_high - b_low) - shared
+    return torch.where(union <= 0, 0, shared / union)
+
+
+def detection_loss(
+    boxes: Tensor, scores: Tensor, truth: Tensor, mask: Tensor, lambda_box: float, lambda_obj: float
+) -> Tensor:
+    """The matching is vectorised, and nothing waits for the host."""
+    claim = box_iou(boxes.detach(), truth).nan_to_num(-1).argmax(1)
+    claimant = torch.where(mask >= 0.5, torch.arange(mask.shape[1], device=mask.device), -1)
+    owner = torch.full_like(scores, -1, dtype=torch.int64).scatter_reduce(1, claim, claimant, "amax")
+    matched = (owner >= 0).to(scores.dtype)
+    target = truth.gather(1, owner.clamp(min=0).unsqueeze(-1).expand(-1, -1, 4))
+    error = ((boxes - target).abs() * matched.unsqueeze(-1)).sum()
+    objectness = F.binary_cross_entropy(scores.clamp(1e-6, 1 - 1e-6), matched)
+    return lambda_box * error / matched.sum().clamp(min=1) + lambda_obj * objectness
+
+
+def formula(op: str) -> Callable[..., Any]:
+    """What `torch.compile` is given. In float64 it is also what results are checked against."""
+    function: Callable[..., Any] = globals()[op]
+    return function
+
+
+def eager(op: str) -> Callable[..., Any]:
+    return fused_adam if op == "adam" else formula(op)

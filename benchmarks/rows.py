@@ -1,0 +1,126 @@
+"""The workloads that the project's speed is judged on."""
+
+import functools
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from codegen.ir.spec import Workload
+from codegen.tuner.jobs import Job
+
+SPECS = Path(__file__).parent.parent / "specs"
+# The shapes and strides that AMD's MIOpen project published with its hand-written SoftMarginLoss kernels.
+PUBLISHED_SHAPES = Path(__file__).with_name("soft_margin_shapes.json")
+
+SHORT = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+F32, BF16, BOTH = ("float32",), ("bfloat16",), ("float32", "bfloat16")
+
+OURS = ("triton", "cuda")
+UNTUNED = ("triton-untuned", "cuda-untuned")
+COMPILED = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
+PEERS = ("eager", *COMPILED)
+CONTENDERS = (*OURS, *UNTUNED, *PEERS)
+
+
+@dataclass(frozen=True)
+class Row:
+    family: str  # which targets hold, and which table it is in
+    op: str
+    case: str
+    job: Job
+    backward: bool = True
+
+    @property
+    def dtype(self) -> str:
+        return self.job.workload.dtype or "float32"
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}/{self.op}/{self.case}/{SHORT[self.dtype]}"
+
+    @property
+    def contenders(self) -> tuple[str, ...]:
+        """Where a target is set against eager PyTorch, minutes of `torch.compile` would decide nothing."""
+        if self.family == "published":
+            return (*OURS, "eager")
+        return (*OURS, *UNTUNED, "eager") if self.family in ("grouped", "dense") else CONTENDERS
+
+
+def _rows(
+    family: str, op: str, case: str, dtypes: Sequence[str], sizes: Any, backward: bool = True, **more: Any
+) -> Iterator[Row]:
+    for dtype in dtypes:
+        yield Row(family, op, case, Job(SPECS / f"{op}.yaml", Workload(case, sizes, dtype=dtype, **more)), backward)
+
+
+def _soft_margin(
+    family: str, dtypes: Sequence[str], shape: Sequence[int], strides: Sequence[int], reduction: str
+) -> Iterator[Row]:
+    case = ":".join(filter(None, ("x".join(map(str, shape)), "_".join(map(str, strides)), reduction)))
+    given = dict.fromkeys(("x", "target"), tuple(strides)) if strides else {}
+    sizes, params = {"S": tuple(shape)}, {"reduction": reduction}
+    return _rows(family, "soft_margin_loss", case, dtypes, sizes, params=params, strides=given)
+
+
+def streaming() -> Iterator[Row]:
+    for anchors in (8400, 134400, 537600):
+        yield from _rows("streaming", "yolo_bce", f"80x{anchors}", BOTH, {"C": 80, "N": anchors})
+    for reduction in ("none", "mean"):
+        yield from _soft_margin("streaming", BOTH, (4, 182403, 91), (), reduction)
+    yield from _soft_margin("streaming", F32, (32, 80, 870), (69600, 1, 80), "none")
+    for op, count, length in (
+        ("softmax", 16384, 4096),
+        ("softmax", 4096, 32768),
+        ("rms_norm", 16384, 4096),
+        ("layer_norm", 16384, 4096),
+    ):
+        yield from _rows("streaming", op, f"{count}x{length}", BF16, {"B": (count,), "D": length})
+    yield from _rows("streaming", "cross_entropy", "4096x128256", BF16, {"B": (4096,), "V": 128256})
+    yield from _rows("streaming", "adam", str(2**26), F32, {"S": (2**26,)}, backward=False)
+
+
+def published() -> Iterator[Row]:
+    for entry in json.loads(PUBLISHED_SHAPES.read_text()):
+        for reduction in ("none", "mean"):
+            yield from _soft_margin("published", list(SHORT), entry["shape"], entry["strides"], reduction)
+
+
+def detection() -> Iterator[Row]:
+    yield from _rows("detection", "box_iou", "8400", F32, {"B": (32,), "P": 8400, "G": 64}, backward=False)
+    for predictions in (64, 8400):
+        yield from _rows("detection", "detection_loss", str(predictions), F32, {"B": 32, "P": predictions, "G": 64})
+
+
+def resize() -> Iterator[Row]:
+    for batch, side, channels, out in ((8, 64, 256, 128), (8, 65, 21, 513), (32, 512, 3, 224)):
+        sizes = {"N": batch, "H": side, "W": side, "C": channels}
+        params = {"out_h": out, "out_w": out, "mode": "align_corners"}
+        case = f"{batch}x{side}x{side}x{channels}:{out}"
+        yield from _rows("resize", "resize_bilinear", case, BOTH, sizes, params=params)
+
+
+def convolution() -> Iterator[Row]:
+    uneven = dict.fromkeys(("stride", "padding", "dilation"), (2, 3))
+    table: list[tuple[str, str, int, int, int, int, int, dict[str, Any]]] = [
+        # family, name, batch, channels, side, output channels, window, params
+        ("grouped", "dw3", 64, 144, 56, 144, 3, {"padding": 1, "groups": 144}),
+        ("grouped", "dw7", 64, 96, 56, 96, 7, {"padding": 3, "groups": 96}),
+        ("grouped", "group32", 64, 128, 56, 128, 3, {"padding": 1, "groups": 32}),
+        ("dense", "res56", 64, 64, 56, 64, 3, {"padding": 1}),
+        ("dense", "res14", 64, 256, 14, 256, 3, {"padding": 1}),
+        ("dense", "stem", 64, 3, 224, 64, 7, {"stride": 2, "padding": 3}),
+        ("dense", "atrous", 8, 512, 33, 256, 3, {"padding": 6, "dilation": 6}),
+        ("dense", "small", 6, 16, 32, 12, 3, {**uneven, "groups": 2}),
+    ]
+    for family, name, batch, channels, side, out, window, params in table:
+        sizes = {"N": batch, "C": channels, "H": side, "W": side, "O": out}
+        sizes |= {"CG": channels // params.get("groups", 1), "KH": window, "KW": window}
+        yield from _rows(family, "conv2d", f"{name}:nchw", BOTH, sizes, params=params)
+        yield from _rows(family, "conv2d", f"{name}:nhwc", BF16, sizes, params=params, layout="channels_last")
+
+
+@functools.cache
+def all_rows() -> list[Row]:
+    return [*streaming(), *detection(), *resize(), *convolution(), *published()]

@@ -1,0 +1,4 @@
+from codegen.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="codegen")

@@ -1,0 +1,64 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from codegen.build.files import render
+from codegen.build.writer import stale, write
+from codegen.cli.reporting import finish, json_option, progress
+from codegen.cli.selecting import Selection, takes_specs, target_option
+from codegen.errors import CallError
+from codegen.ir.spec import Spec
+from codegen.schedule.tuned import read_tuned
+
+card_option = click.option("--card", metavar="NAME", help="Whose tuned results to use; by default the first by name.")
+
+
+def pick_card(specs: list[Spec], name: str | None) -> str | None:
+    """Any part of a card's name will do, if it fits only one."""
+    if name is None:
+        return None
+    cards = sorted({card for spec in specs for card in read_tuned(spec).cards})
+    fitting = [name] if name in cards else [card for card in cards if name.lower() in card.lower()]
+    if len(fitting) != 1:
+        tuned = f"there are tuned results for {', '.join(cards)}" if cards else "there are no tuned results"
+        raise CallError(f"--card {name} fits {len(fitting)} cards; {tuned}")
+    return fitting[0]
+
+
+def source_files(spec: Spec, selection: Selection, targets: Sequence[str], card: str | None) -> dict[str, str]:
+    workloads = selection.workloads(spec) if selection.words else None
+    return render(spec, targets, workloads, card, [*selection.words, *(["--card", card] if card else [])])
+
+
+@click.command()
+@takes_specs
+@click.option(
+    "-o", "--output", type=click.Path(file_okay=False, path_type=Path), default="generated", show_default=True
+)
+@target_option
+@card_option
+@click.option("--check", is_flag=True, help="Write nothing, and fail if the output is stale.")
+@json_option
+def build(
+    specs: list[Spec],
+    selection: Selection,
+    output: Path,
+    targets: tuple[str, ...],
+    card: str | None,
+    check: bool,
+    as_json: bool,
+) -> None:
+    """Write standalone Triton and CUDA source. Needs no GPU."""
+    card = pick_card(specs, card)
+    files: dict[str, str] = {}
+    with progress() as advance:
+        for done, spec in enumerate(specs):
+            advance(spec.name, done, len(specs))
+            files |= source_files(spec, selection, targets, card)
+    changed = stale(output, files) if check else write(output, files)
+    word = "stale" if check else "written"
+    lines = [f"{word}: {path}" for path in changed]
+    lines.append(f"{len(changed)} of {len(files)} files {word}" if changed else f"{len(files)} files are up to date")
+    document = {"files": [output / name for name in files], word: changed}
+    finish(as_json, document, "\n".join(lines), passed=not (check and changed))

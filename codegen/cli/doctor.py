@@ -1,0 +1,42 @@
+import importlib.metadata
+import platform
+
+import click
+
+from codegen.cli.reporting import finish, json_option, table
+from codegen.pipeline import BACKENDS
+from codegen.runtime.executors import driver, support
+
+ABILITIES = {"compile": "compile", "emulate": "run on the CPU", "run": "run on a GPU"}
+PACKAGES = {
+    "triton": "the triton target",
+    "cuda-bindings": "launching on a GPU",
+    "torch": "autograd, tune and bench",
+    "matplotlib": "bench --plot",
+    "ray": "tune --ray",
+}
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Say which targets can compile and run here, and what to install for the others."""
+    gpus = [f"{gpu.name} ({gpu.architecture})" for gpu in map(driver.Device, range(driver.device_count()))]
+    lacks = {target: support(target) for target in BACKENDS}
+    versions = {package: _version(package) for package in PACKAGES}
+    rows = [["python", "", platform.python_version()], ["gpu", "", ", ".join(gpus) or "none"]]
+    for target, found in lacks.items():
+        rows += [[target, ABILITIES[ability], f"no: {lack}" if lack else "yes"] for ability, lack in found.items()]
+    rows += [[name, f"for {use}", versions[name] or f"missing: pip install {name}"] for name, use in PACKAGES.items()]
+    targets = {
+        t: {ability: {"works": not lack, "lacks": lack} for ability, lack in f.items()} for t, f in lacks.items()
+    }
+    document = {"python": platform.python_version(), "gpus": gpus, "targets": targets, "packages": versions}
+    finish(as_json, document, table(rows))

@@ -1,0 +1,93 @@
+"""How commands speak: results on standard output, and all else on standard error."""
+
+import json
+import math
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import click
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from codegen.build.writer import BuildError
+from codegen.errors import CallError, SpecError, UnavailableError
+from codegen.runtime.executors import KernelFault
+from codegen.tuner.workers import WorkerError
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+
+
+class Commands(click.Group):
+    """Turns what a user can cause into one message and an exit status."""
+
+    def invoke(self, context: click.Context) -> Any:
+        as_json = "--json" in context.args
+
+        def fail(message: str, status: int) -> NoReturn:
+            if as_json:
+                print_json({"error": message})
+            click.echo(f"error: {message}", err=True)
+            raise SystemExit(status)
+
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
+            try:
+                return super().invoke(context)
+            except click.UsageError as error:
+                if not as_json:
+                    raise
+                fail(error.format_message(), BAD_INPUT)
+            except BrokenPipeError:
+                raise  # click ends quietly
+            except (SpecError, CallError, BuildError, OSError) as error:
+                fail(str(error), BAD_INPUT)
+            except (UnavailableError, KernelFault, WorkerError) as error:
+                fail(str(error), FAILED)
+            except KeyboardInterrupt:
+                fail("interrupted", INTERRUPTED)
+
+
+def finish(as_json: bool, document: object, text: str, passed: bool = True) -> None:
+    print_json(document) if as_json else click.echo(text.rstrip("\n"))
+    if not passed:
+        raise SystemExit(FAILED)
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(_strict(document), indent=1, default=str))
+
+
+def _strict(value: object) -> object:
+    """JSON has neither NaN nor infinity."""
+    if isinstance(value, dict):
+        return {key: _strict(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def table(rows: Iterable[Sequence[str]]) -> str:
+    """Aligned columns. Nothing is wrapped or cut, so the text survives a pipe."""
+    lines = list(rows)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[..., None]]:
+    """A bar on a terminal, and nothing elsewhere. The function takes a text, and the work done and to do."""
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda text, done=None, total=None: bar.update(
+            task, description=escape(text), completed=done, total=total
+        )

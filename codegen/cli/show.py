@@ -1,0 +1,69 @@
+import textwrap
+
+import click
+
+from codegen.autodiff.adjoint import derived_formula
+from codegen.cli.build import card_option, pick_card, source_files
+from codegen.cli.reporting import finish, json_option
+from codegen.cli.selecting import Selection, takes_specs
+from codegen.errors import CallError
+from codegen.host.call import choices_of
+from codegen.host.workloads import bind_workload
+from codegen.ir.op import Op
+from codegen.ir.spec import Spec, Workload
+from codegen.pipeline import BACKENDS, choose_schedule, passes
+from codegen.runtime.passes import pass_of
+from codegen.schedule.explain import explain
+from codegen.schedule.tuned import problem_of, read_tuned
+from codegen.schedule.variant import general_variant
+
+
+@click.command()
+@takes_specs
+@click.option("--stage", type=click.Choice(["backward", "kernels", *BACKENDS]), default="kernels", show_default=True)
+@click.option("--target", type=click.Choice(list(BACKENDS)), default="triton", help="Whose tiles `kernels` shows.")
+@card_option
+@json_option
+def show(specs: list[Spec], selection: Selection, stage: str, target: str, card: str | None, as_json: bool) -> None:
+    """Print the derived backward, the kernels and why they split there, or the source."""
+    card, texts = pick_card(specs, card), {}
+    for spec in specs:
+        if stage in BACKENDS:
+            files = source_files(spec, selection, [stage], card)
+            texts[spec.name] = "\n".join(text for name, text in files.items() if not name.endswith(".h"))
+        elif stage == "backward":
+            texts[spec.name] = _backward(spec, selection, strict=len(specs) == 1)
+        else:
+            texts[spec.name] = _kernels(spec, next(iter(selection.workloads(spec)), None), target, card)
+    parts = [f"# {name}\n{text}" if len(specs) > 1 else text for name, text in texts.items()]
+    finish(as_json, {"stage": stage, "text": texts}, "\n\n".join(part.rstrip("\n") for part in parts))
+
+
+def _backward(spec: Spec, selection: Selection, strict: bool) -> str:
+    """The formula holds for all sizes, so of a workload only the choices matter."""
+    named = selection.workloads(spec, complete=False) if selection.names or selection.settings else []
+    params = named[0].params if named else {}
+    op = spec.op(choices_of(spec, params, {}))
+    if op.differentiable:
+        return "backward: |\n" + textwrap.indent(derived_formula(op), "  ")
+    if strict:
+        raise CallError(f"{spec.name} has no gradients; list the inputs that need one under `backward`")
+    return "# no gradients"
+
+
+def _kernels(spec: Spec, workload: Workload | None, target: str, card: str | None) -> str:
+    call, tuned = bind_workload(spec, workload) if workload else None, read_tuned(spec)
+
+    def text(stage: str, op: Op) -> str:
+        if call is None:
+            variant, blocks = general_variant(op), spec.blocks.get(stage.replace("training", "forward"), {})
+            return explain(op, variant, choose_schedule(op, variant, None, target, blocks))
+        one = pass_of(call, stage)
+        problem = problem_of(spec, call.choices, op, one.values)
+        known = tuned.schedule(problem, target, card or next(iter(tuned.cards), None))
+        return explain(op, one.variant, one.schedule(target, known))
+
+    three = passes(call.op if call else spec.op({}))
+    stages = [("forward", "training", three.training), ("backward", "backward", three.backward)]
+    sizes = f"the workload {workload.name}" if workload else "any sizes"
+    return "\n\n".join(f"{title}, for {sizes}:\n{text(stage, op).rstrip()}" for title, stage, op in stages if op)

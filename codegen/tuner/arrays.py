@@ -1,0 +1,76 @@
+"""Random tensors drawn on the device, and comparisons of results that never leave it."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+
+from codegen.errors import CallError
+from codegen.host.call import Call
+from codegen.host.views import View, span_of
+from codegen.ir.dtypes import ITEM_SIZES
+from codegen.ir.evaluate import evaluate
+
+COLD_BYTES = 200e6  # several times any L2 cache
+MOST_SETS = 16
+SECTOR_BYTES = 32  # what reading one element brings into the cache
+
+
+def set_count(inputs: Iterable[View]) -> int:
+    """How many copies of the inputs it takes for each call to find the cache cold."""
+    touched = sum(min(math.prod(v.shape) * SECTOR_BYTES, (span_of(v) + 1) * ITEM_SIZES[v.dtype]) for v in inputs)
+    return min(math.ceil(COLD_BYTES / max(touched, 1)), MOST_SETS)
+
+
+def storage(view: View, device: str) -> torch.Tensor:
+    """Flat memory for a tensor, gaps included."""
+    if min(view.strides, default=0) < 0:
+        raise CallError("timing runs on PyTorch tensors, which cannot have negative strides")
+    return torch.empty(span_of(view) + 1, dtype=getattr(torch, view.dtype), device=device)
+
+
+def shaped(flat: torch.Tensor, view: View) -> torch.Tensor:
+    return flat.as_strided(view.shape, view.strides)
+
+
+def drawn(call: Call, name: str, view: View, random: torch.Generator) -> torch.Tensor:
+    """Flat memory, filled as the spec's `draw` says."""
+    flat, draw = storage(view, str(random.device)), call.spec.draw.get(name)
+    arguments = [evaluate(argument, call.symbols) for argument in draw.args] if draw else []
+    kind = draw.kind if draw else "normal"
+    if kind == "integers":
+        return flat.random_(int(arguments[0]), int(arguments[1]), generator=random)
+    if kind == "choice":
+        picks = torch.randint(len(arguments), flat.shape, generator=random, device=flat.device, dtype=torch.int32)
+        return torch.tensor(arguments, dtype=flat.dtype, device=flat.device).index_select(0, picks)
+    real = flat if flat.is_floating_point() else torch.empty_like(flat, dtype=torch.float32)
+    (real.normal_ if kind == "normal" else real.uniform_)(*arguments, generator=random)
+    return flat if real is flat else flat.copy_(real > 0 if flat.dtype == torch.bool else real.round())
+
+
+def poison(flat: torch.Tensor) -> None:
+    flat.view(torch.uint8).fill_(0x7F)  # NaN or huge, in every type
+
+
+def agree(found: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Whether every element of two flat results is the same, but for what another order of summation can change."""
+    if torch.equal(found.view(torch.uint8), expected.view(torch.uint8)):
+        return True
+    if not expected.is_floating_point():
+        return False
+    kind = torch.finfo(expected.dtype)
+    tolerance = kind.eps * (2 if kind.bits == 16 else 256)
+    wide = torch.promote_types(expected.dtype, torch.float32)
+    typical = float(torch.linalg.vector_norm(expected.nan_to_num(0, 0, 0), dtype=wide)) / math.sqrt(len(expected))
+    return torch.allclose(found, expected, tolerance, tolerance * (typical + kind.tiny), equal_nan=True)
+
+
+def relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
+    """The norm of the difference over that of `expected`, which is first rounded as `found` is. NaN never passes."""
+    if found.shape != expected.shape:
+        return math.inf
+    wide = torch.promote_types(found.dtype, torch.float32)
+    expected = expected.to(found.dtype).to(wide)
+    difference = float(torch.linalg.vector_norm(found.to(wide) - expected))
+    error = difference and difference / (float(torch.linalg.vector_norm(expected)) or 1.0)
+    return math.inf if math.isnan(error) else error

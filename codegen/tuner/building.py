@@ -1,0 +1,118 @@
+"""A trial's work on the CPU: finding neighbours, compiling them, and asking the reference. It runs in workers."""
+
+import functools
+import hashlib
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from codegen import pipeline
+from codegen.checker import draw_inputs, expect
+from codegen.checker.expected import Verdict
+from codegen.ir.nodes import Symbol
+from codegen.ir.walk import find
+from codegen.reference import Array
+from codegen.runtime.executors import KernelCall, compile_for
+from codegen.runtime.passes import Pass, Staged, pass_of
+from codegen.schedule.tiling import Schedule
+from codegen.schedule.tuned import Problem, problem_of
+from codegen.tuner.jobs import Job, Task
+from codegen.tuner.search import Resources
+from codegen.tuner.shrinking import shrink
+
+
+@dataclass(frozen=True)
+class Built:
+    """A pass whose kernels are in the compile cache."""
+
+    schedule: Schedule
+    kernels: tuple[Resources, ...]
+    text_digest: str
+    pickled: bytes  # a `Staged`, which the process in the middle has no need to unpack
+
+    @property
+    def staged(self) -> Staged:
+        staged: Staged = pickle.loads(self.pickled)
+        return staged
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is needed to run a task's candidates, and to know their results."""
+
+    task: Task
+    default: Built
+    training: Built | None  # makes the saved values that a backward reads
+    problem: Problem
+    results: tuple[str, ...]  # the tensors that the pass writes
+    fewest_bytes: int
+
+
+@functools.lru_cache(maxsize=256)
+def _pass(job: Job, stage: str) -> Pass:
+    return pass_of(job.call, stage)
+
+
+def build(task: Task, architecture: str, schedule: Schedule | None = None) -> Built:
+    """For the default schedule, or a legal one."""
+    one = _pass(task.job, task.stage)
+    schedule = schedule or one.schedule(task.target)
+    staged = one.staged(one.program(task.target, schedule))
+    compiled = compile_for(task.target, staged.calls, architecture)
+    kernels = tuple(
+        Resources(call.source.name, call.programs, call.source.threads, c.registers, c.spilled_bytes, c.shared_bytes)
+        for call, c in zip(staged.calls, compiled, strict=True)
+    )
+    digest = hashlib.sha256("".join(call.source.text for call in staged.calls).encode()).hexdigest()
+    return Built(schedule, kernels, digest, pickle.dumps(replace(staged, calls=tuple(map(_light, staged.calls)))))
+
+
+def _light(call: KernelCall) -> KernelCall:
+    """A launch needs the kernel's text and parameters. Unpickling its body would cost the GPU's worker milliseconds."""
+    return replace(call, source=replace(call.source, kernel=replace(call.source.kernel, body=())))
+
+
+def adapt(task: Task, schedule: Schedule) -> Schedule:
+    return _pass(task.job, task.stage).schedule(task.target, schedule)
+
+
+def neighbours(task: Task, schedule: Schedule, kernel: str) -> list[Schedule]:
+    one = _pass(task.job, task.stage)
+    near = pipeline.neighbours(one.op, one.variant, one.values, task.target, one.blocks, schedule)
+    return [schedule.with_tiling(kernel, tiling) for tiling in near.get(kernel, [])]
+
+
+def set_up(task: Task, architecture: str, schedule: Schedule | None = None) -> Setup:
+    call, one = task.job.call, _pass(task.job, task.stage)
+    reads_saved = any(tensor.saved for tensor in one.op.inputs)
+    return Setup(
+        task,
+        build(task, architecture, schedule),
+        build(replace(task, stage="training"), architecture) if reads_saved else None,
+        problem_of(call.spec, call.choices, one.op, one.values),
+        tuple(one.op.inplace.get(tensor.name, tensor.name) for tensor in one.op.outputs),
+        task.job.fewest_bytes(task.stage),
+    )
+
+
+def set_up_small(task: Task, architecture: str, schedule: Schedule) -> tuple[Setup, dict[str, Array]]:
+    """The schedule on a case that is small enough for the reference, and that case's inputs."""
+    large = _pass(task.job, task.stage)
+    blocks: dict[str, int] = {}
+    for launch in large.program(task.target, schedule).plan.launches:
+        for index, block in launch.kernel.blocks.items():
+            for name in {symbol.name.partition(".")[0] for symbol in find(Symbol, index.extent)}:
+                blocks[name] = max(blocks.get(name, 1), block)
+    small = replace(task, job=shrink(task.job, blocks))
+    if _pass(small.job, task.stage).variant != large.variant:
+        schedule = adapt(small, schedule)
+    return set_up(small, architecture, schedule), draw_inputs(small.job.call)
+
+
+def judge(task: Task, arrays: Mapping[str, Array], results: Mapping[str, Array]) -> Verdict:
+    call = task.job.call
+    if task.stage == "backward":
+        return expect(call, arrays, "backward").compare(results)
+    return expect(call, arrays, "forward").compare(
+        {name: results[call.op.inplace.get(name, name)] for name in call.outputs}
+    )

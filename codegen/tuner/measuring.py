@@ -1,0 +1,128 @@
+"""A trial's work on the GPU: timing a candidate, and holding its result against the default's. It runs in a worker."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import torch
+
+from codegen.checker import to_numpy
+from codegen.host.views import View
+from codegen.reference import Array
+from codegen.runtime.executors import KernelFault
+from codegen.runtime.passes import Staged
+from codegen.tuner.arrays import agree, drawn, poison, set_count, shaped, storage
+from codegen.tuner.building import Built, Setup
+from codegen.tuner.card import Card, Thunk
+from codegen.tuner.jobs import Task
+from codegen.tuner.search import Trial
+
+Arrays: TypeAlias = dict[str, torch.Tensor]  # flat
+
+HOST_MICROSECONDS = 200  # more than the host adds to a single launch
+SLOW_MICROSECONDS = 2000  # from here on a warm cache makes no difference, and one set of inputs is enough
+
+
+def _launches(card: Card, target: str, staged: Staged, sets: Sequence[Arrays]) -> list[Thunk]:
+    """One for each set. They keep the workspace alive."""
+    run = staged.load(target, card.number)
+    workspace = {name: storage(view, card.device) for name, view in staged.workspace.items()}
+    for flat in workspace.values():
+        poison(flat)
+
+    def on(arrays: Arrays) -> Thunk:
+        addresses = [arrays[name].data_ptr() for name in staged.views]
+        return lambda: (run(addresses, card.stream), arrays)[0]
+
+    return [on(arrays | workspace) for arrays in sets]
+
+
+def _fill(card: Card, setup: Setup, count: int, make_input: Callable[[str, View], torch.Tensor]) -> list[Arrays]:
+    """Sets of all that the task's pass reads and writes, the saved values included."""
+    call, passes = setup.task.job.call, [built.staged for built in (setup.training, setup.default) if built]
+    views = {name: view for staged in passes for name, view in staged.views.items() if name not in staged.workspace}
+    inputs = {*call.inputs, *(f"d_{name}" for name in call.outputs)}
+    sets = [
+        {name: make_input(name, view) if name in inputs else storage(view, card.device) for name, view in views.items()}
+        for _ in range(count)
+    ]
+    for launch in _launches(card, setup.task.target, passes[0], sets) if setup.training else ():
+        launch()
+    return sets
+
+
+class _Bench:
+    """A task's arrays, and the default schedule's result on the first set of them."""
+
+    def __init__(self, card: Card, setup: Setup) -> None:
+        self._card, self._target, job = card, setup.task.target, setup.task.job
+        random = torch.Generator(card.device).manual_seed(0)
+        count = set_count(job.reads(setup.task.stage).values())
+        self.sets = _fill(card, setup, count, lambda name, view: drawn(job.call, name, view, random))
+        self._results = {name: self.sets[0][name] for name in setup.results}
+        self._before = {name: flat.clone() for name, flat in self._results.items() if name in job.call.inputs}
+        self._run_afresh(setup.default.staged)
+        self._expected = {name: flat.clone() for name, flat in self._results.items()}
+        self.bytes = sum(flat.nbytes for each in (*self.sets, self._before, self._expected) for flat in each.values())
+
+    def _run_afresh(self, staged: Staged) -> None:
+        for name, flat in self._results.items():
+            flat.copy_(self._before[name]) if name in self._before else poison(flat)
+        _launches(self._card, self._target, staged, self.sets[:1])[0]()
+
+    def wrong_results(self, staged: Staged) -> list[str]:
+        self._run_afresh(staged)
+        return [name for name, flat in self._results.items() if not agree(flat, self._expected[name])]
+
+
+_benches: dict[Task, _Bench] = {}  # the least recently used first
+
+
+def _bench(card: Card, setup: Setup) -> _Bench:
+    bench = _benches.pop(setup.task, None)
+    while not bench and sum(each.bytes for each in _benches.values()) > card.memory // 3:
+        del _benches[next(iter(_benches))]
+    _benches[setup.task] = bench or _Bench(card, setup)
+    return _benches[setup.task]
+
+
+def forget(task: Task) -> None:
+    _benches.pop(task, None)
+
+
+def measure(card: Card, setup: Setup, built: Built, seconds: float, best: float = math.inf) -> Trial:
+    """A candidate that beats `best` is checked. One that is far behind gets a single, rough timing."""
+    bench, staged = _bench(card, setup), built.staged
+    try:
+        launches = _launches(card, setup.task.target, staged, bench.sets)
+        time = card.once(launches[0])
+    except KernelFault as fault:
+        card.release()
+        return Trial(built.schedule, "failed", kernels=built.kernels, detail=str(fault))
+    if time < 10 * SLOW_MICROSECONDS:
+        time = min(time, card.once(launches[0]))
+    if time < 1.5 * best + HOST_MICROSECONDS:
+        time = card.time(launches if time < SLOW_MICROSECONDS else launches[:1], seconds)
+    if time < best and (wrong := bench.wrong_results(staged)):
+        forget(setup.task)  # it may have spoilt the inputs too
+        detail = f"{', '.join(wrong)} differs from the default schedule's"
+        return Trial(built.schedule, "wrong", kernels=built.kernels, detail=detail)
+    return Trial(built.schedule, "ok", time, built.kernels)
+
+
+def run_once(card: Card, setup: Setup, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The results of the setup's own schedule on these inputs."""
+
+    def upload(name: str, view: View) -> torch.Tensor:
+        flat = storage(view, card.device)
+        values = torch.from_numpy(np.frombuffer(arrays[name].tobytes(), np.uint8).copy()).view(flat.dtype)
+        places = shaped(torch.arange(len(flat), device=card.device), view)  # elements may share a place
+        flat[places.flatten()] = values.to(card.device)
+        return flat
+
+    (tensors,), staged = _fill(card, setup, 1, upload), setup.default.staged
+    for name in set(setup.results) - set(arrays):
+        poison(tensors[name])
+    _launches(card, setup.task.target, staged, [tensors])[0]()
+    return {name: to_numpy(shaped(tensors[name], staged.views[name])) for name in setup.results}

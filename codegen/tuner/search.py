@@ -1,0 +1,88 @@
+"""A local search over one pass's tilings, a kernel at a time."""
+
+import math
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from codegen.schedule.tiling import Schedule
+
+NOISE = 0.01  # a smaller gain is no reason to move
+PLATEAU = 0.04  # from this near to the best, a second look around may pay
+BATCH = 8
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Of one compiled kernel."""
+
+    kernel: str
+    programs: int
+    threads: int
+    registers: int
+    spilled_bytes: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    schedule: Schedule
+    status: str  # ok, pruned, wrong, failed, crashed or hung
+    microseconds: float = math.inf  # finite only if ok
+    kernels: tuple[Resources, ...] = ()
+    detail: str = ""
+
+
+class Space(Protocol):
+    def neighbours(self, schedule: Schedule, kernel: str) -> list[Schedule]: ...
+
+    def run(self, schedules: Sequence[Schedule], deadline: float) -> list[Trial]:
+        """Leaves out those that there was no time for."""
+        ...
+
+
+def search(space: Space, first: Sequence[Trial], deadline: float) -> tuple[list[Trial], bool]:
+    """All trials, the fastest first, and whether the search came to its end before the deadline.
+
+    A pass's time is the sum of its kernels' times, so each is improved on its own, with a share of the time. Kernels
+    that ran out of theirs go on once the others are done.
+    """
+    seen = {trial.schedule: trial for trial in first}
+    best = min(first, key=_time)
+    unfinished = [kernel for kernel, _ in best.schedule.tilings]
+    for _ in range(2):
+        turn, unfinished = unfinished, []
+        for done, kernel in enumerate(turn):
+            now = time.monotonic()
+            best, finished = _climb(space, kernel, best, seen, now + (deadline - now) / (len(turn) - done))
+            unfinished += [] if finished else [kernel]
+    return sorted(seen.values(), key=_time), not unfinished
+
+
+def _climb(space: Space, kernel: str, best: Trial, seen: dict[Schedule, Trial], deadline: float) -> tuple[Trial, bool]:
+    """Moves as soon as a batch of neighbours holds a gain. At a summit, it looks around the runner-up too."""
+    centre, detoured = best, False
+    around: list[Trial] = []
+    while time.monotonic() < deadline:
+        near = space.neighbours(centre.schedule, kernel)
+        # Mixed, so that a short search tries every kind of step; seeded, so that a resumed one retraces its path.
+        untried = [each for each in random.Random(0).sample(near, len(near)) if each not in seen]
+        if untried:
+            trials = space.run(untried[:BATCH], deadline)
+            seen.update({trial.schedule: trial for trial in trials})
+            around += trials
+            leader = min([best, *trials], key=_time)
+            if leader.microseconds < best.microseconds * (1 - NOISE):
+                best, centre, detoured, around = leader, leader, False, []
+            continue
+        centre = min(around, key=_time, default=best)
+        if detoured or centre is best or centre.microseconds > best.microseconds * (1 + PLATEAU):
+            return best, True
+        detoured = True
+    return best, False
+
+
+def _time(trial: Trial) -> float:
+    return trial.microseconds

@@ -1,0 +1,141 @@
+"""Where trials run. A station is one GPU and the cores that compile for it, here or on a Ray cluster."""
+
+import functools
+import os
+import queue
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, Protocol, TypeVar
+
+from codegen.errors import UnavailableError
+from codegen.tuner.workers import ClosedError, Worker, WorkerError
+
+T = TypeVar("T")
+
+
+class Station(Protocol):
+    """Calls block, may come from many threads, and raise WorkerError. Both kinds of worker share a compile cache."""
+
+    cores: int
+
+    def compute(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
+        """On any free core, with no GPU."""
+        ...
+
+    def measure(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
+        """On the GPU, while nothing else runs there."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class LocalStation:
+    def __init__(self, gpu: str, cores: int, open_card: Callable[[], object]) -> None:
+        """`gpu` is as in CUDA_VISIBLE_DEVICES. `open_card` runs whenever the GPU's worker starts."""
+        self.cores = cores
+        self._timer = Worker({"CUDA_VISIBLE_DEVICES": gpu}, open_card, fragile=True)
+        # Compilers yield to the process that feeds the GPU.
+        alone = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        self._compilers = [Worker(alone, functools.partial(os.nice, 5)) for _ in range(cores)]
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for worker in self._compilers:
+            self._idle.put(worker)
+        self._first_come = ThreadPoolExecutor(cores)
+
+    def compute(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
+        def run() -> T:
+            worker = self._idle.get()
+            try:
+                return worker.call(seconds, function, *arguments)
+            finally:
+                self._idle.put(worker)
+
+        return self._first_come.submit(run).result()
+
+    def measure(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
+        return self._timer.call(seconds, function, *arguments)
+
+    def close(self) -> None:
+        for worker in (self._timer, *self._compilers):
+            worker.close()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _compilers(cores: int) -> int:
+    """One core feeds the GPU, which cannot keep up with more than a few dozen compilers."""
+    return min(max(cores - 1, 1), 31)
+
+
+def visible_gpus(count: int) -> list[str]:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",")[:count] if listed else [str(number) for number in range(count)]
+
+
+@contextmanager
+def local_stations(gpus: Sequence[str], open_card: Callable[[], object]) -> Iterator[list[Station]]:
+    cores = _compilers(usable_cores() // len(gpus))
+    with ExitStack() as stack:
+        yield [stack.enter_context(closing(LocalStation(gpu, cores, open_card))) for gpu in gpus]
+
+
+class _Resident:
+    """A local station inside a Ray actor, which holds one of the cluster's GPUs."""
+
+    def __init__(self, cores: int, open_card: Callable[[], object]) -> None:
+        self.station = LocalStation(os.environ.get("CUDA_VISIBLE_DEVICES", "0"), cores, open_card)
+
+    def run(self, method: str, *arguments: object) -> object:
+        try:
+            return getattr(self.station, method)(*arguments)
+        except (WorkerError, ClosedError) as error:
+            return error  # Ray would wrap it if it were raised
+
+
+class RayStation:
+    def __init__(self, ray: Any, cores: int, open_card: Callable[[], object]) -> None:
+        self.cores, self._ray = cores, ray
+        self._actor = ray.remote(num_gpus=1, num_cpus=0, max_concurrency=256)(_Resident).remote(cores, open_card)
+
+    def compute(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
+        return self._run("compute", seconds, function, *arguments)
+
+    def measure(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
+        return self._run("measure", seconds, function, *arguments)
+
+    def _run(self, method: str, seconds: float, function: Callable[..., T], *arguments: object) -> T:
+        try:
+            result: T | Exception = self._ray.get(self._actor.run.remote(method, seconds, function, *arguments))
+        except self._ray.exceptions.RayError as error:
+            raise ClosedError(f"a Ray node was lost: {error}") from error
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def close(self) -> None:
+        if self._ray.is_initialized():
+            self._ray.kill(self._actor)  # its workers end with it
+
+
+@contextmanager
+def ray_stations(address: str, open_card: Callable[[], object]) -> Iterator[list[Station]]:
+    """One for each GPU of the cluster. Every node needs this package, and the specs under the same paths."""
+    try:
+        import ray
+    except ImportError:
+        raise UnavailableError("--ray needs Ray: pip install '.[ray]' in a checkout of codegen") from None
+    with ExitStack() as stack:
+        try:
+            ray.init(address=address, log_to_driver=False, logging_level="ERROR")
+        except (ConnectionError, ValueError) as error:
+            raise UnavailableError(f"cannot reach a Ray cluster at {address}: {error}") from error
+        stack.callback(ray.shutdown)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
+        if not nodes:
+            raise UnavailableError(f"the Ray cluster at {address} has no GPU")
+        cores = _compilers(min(int(node.get("CPU", 1) // node["GPU"]) for node in nodes))
+        count = int(sum(node["GPU"] for node in nodes))
+        yield [stack.enter_context(closing(RayStation(ray, cores, open_card))) for _ in range(count)]

@@ -1,0 +1,181 @@
+"""Tunes one task: runs its search on a station, and picks a winner that neither noise nor a wrong result can be."""
+
+import math
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from codegen.schedule.tiling import Schedule
+from codegen.schedule.tuned import Entry, Tuned
+from codegen.tuner import building
+from codegen.tuner.building import Built
+from codegen.tuner.jobs import Task
+from codegen.tuner.journal import Journal, append_trial
+from codegen.tuner.lab import Lab
+from codegen.tuner.search import NOISE, PLATEAU, Resources, Trial, search
+from codegen.tuner.stations import Station
+from codegen.tuner.workers import WorkerError
+
+T = TypeVar("T")
+
+SEARCH_SECONDS, FINAL_SECONDS = 0.001, 0.002  # of running, for one timing
+FINALISTS, FINAL_ROUNDS = 3, 2
+HARMLESS_SPILL = 32  # bytes per thread; the slow paths of sine and cosine take about as much
+REGISTERS_PER_PROGRAM = 65536
+
+
+@dataclass(frozen=True)
+class Site:
+    """A station with a known card."""
+
+    station: Station
+    lab: Lab
+    card: str
+    architecture: str
+    compiling: ThreadPoolExecutor  # candidates queue here, so that a search's other steps need not wait behind them
+    log: Path | None
+    on_trial: Callable[[Task, float], None]  # gets the best time so far
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task: Task
+    entry: Entry | None = None
+    fewest_bytes: int = 0
+    trials: tuple[tuple[str, int], ...] = ()  # how many had each status
+    finished: bool = False  # the search ended before its time did
+    note: str = ""  # why there is no entry, or what could not be checked
+
+
+class Trials:
+    def __init__(self, site: Site, task: Task) -> None:
+        self._site, self._task, self._best = site, task, math.inf
+        self._setup = self._compute(building.set_up, task, site.architecture)
+        default = self._setup.default
+        self._built = {default.schedule: default}
+        self._neighbours: dict[tuple[Schedule, str], list[Schedule]] = {}
+        self.journal = Journal((site.card, task.target, self._setup.problem, default.text_digest))
+
+    def tune(self, known: Tuned, deadline: float) -> Outcome:
+        """The search starts from the default, or from the nearest known schedule if that is faster."""
+        site, task, setup = self._site, self._task, self._setup
+        first = self.run([setup.default.schedule], math.inf)
+        if first[0].status != "ok":
+            self.journal.remove()
+            return Outcome(task, note=f"the default schedule {first[0].status}: {first[0].detail}")
+        if earlier := known.schedule(setup.problem, task.target, site.card):
+            first += self.run([self._compute(building.adapt, task, earlier)], deadline)
+        ranked, finished = search(self, first, deadline)
+        outcome = Outcome(task, None, setup.fewest_bytes, tuple(Counter(t.status for t in ranked).items()), finished)
+        finalists = self._time_again(ranked)
+        site.station.measure(site.lab.run_seconds, site.lab.forget, task)
+        for trial in finalists:
+            status, detail = self._ask_reference(trial.schedule)
+            if status != "failed":
+                times = trial.microseconds, finalists[-1].microseconds
+                entry = Entry(site.card, task.target, setup.problem, trial.schedule, *times)
+                return replace(outcome, entry=entry, note=detail and f"not held against the reference: {detail}")
+            self._record(replace(trial, status="wrong", microseconds=math.inf, detail=detail))
+        self.journal.remove()
+        return replace(outcome, note=f"the default schedule is wrong: {detail}")
+
+    def neighbours(self, schedule: Schedule, kernel: str) -> list[Schedule]:
+        if (schedule, kernel) not in self._neighbours:
+            self._neighbours[schedule, kernel] = self._compute(building.neighbours, self._task, schedule, kernel)
+        return self._neighbours[schedule, kernel]
+
+    def run(self, schedules: Sequence[Schedule], deadline: float) -> list[Trial]:
+        """Candidates compile side by side, and each is timed as soon as it is ready."""
+        done = self.journal.trials
+        self._best = min([self._best, *(done[each].microseconds for each in schedules if each in done)])
+        pending = [self._site.compiling.submit(self._build, each, deadline) for each in schedules if each not in done]
+        for future in as_completed(pending):
+            built = future.result()
+            if isinstance(built, Trial):
+                self._record(built)
+            elif built and time.monotonic() < deadline:
+                self._record(self._measure(built, SEARCH_SECONDS, self._best))
+        return [done[each] for each in schedules if each in done]
+
+    def _build(self, schedule: Schedule, deadline: float) -> Built | Trial | None:
+        """A trial if it ends here, and None if its turn came too late."""
+        if schedule not in self._built:
+            if time.monotonic() >= deadline:
+                return None
+            try:
+                built = self._compute(self._site.lab.build, self._task, self._site.architecture, schedule)
+            except WorkerError as error:
+                return Trial(schedule, error.status, detail=error.detail)
+            if reason := hopeless(built.kernels, self._setup.default.kernels):
+                return Trial(schedule, "pruned", kernels=built.kernels, detail=reason)
+            self._built[schedule] = built
+        return self._built[schedule]
+
+    def _measure(self, built: Built, seconds: float, best: float) -> Trial:
+        lab = self._site.lab
+        try:
+            return self._site.station.measure(lab.run_seconds, lab.measure, self._setup, built, seconds, best)
+        except WorkerError as error:
+            return Trial(built.schedule, error.status, kernels=built.kernels, detail=error.detail)
+
+    def _record(self, trial: Trial) -> None:
+        self.journal.add(trial)
+        self._best = min(self._best, trial.microseconds)
+        task, setup = self._task, self._setup
+        if self._site.log:
+            about = {
+                **task.job.description,
+                **{"target": task.target, "stage": task.stage, "card": self._site.card},
+                **{"variant": setup.problem.variant, "sizes": dict(setup.problem.sizes)},
+                **{"fewest_bytes": setup.fewest_bytes, "default": trial.schedule == setup.default.schedule},
+            }
+            append_trial(self._site.log, trial, about)
+        self._site.on_trial(task, self._best)
+
+    def _time_again(self, ranked: Sequence[Trial]) -> list[Trial]:
+        """The leaders that clearly beat the default when timed in turns with it, fastest first; then the default."""
+        default = self.journal.trials[self._setup.default.schedule]
+        bar = min(ranked[0].microseconds * (1 + PLATEAU), default.microseconds * (1 - NOISE))
+        leaders = [self._build(trial.schedule, math.inf) for trial in ranked[:FINALISTS] if trial.microseconds < bar]
+        field = [self._setup.default, *(built for built in leaders if isinstance(built, Built))]
+        rounds = [
+            [self._measure(built, FINAL_SECONDS, math.inf) for built in field]
+            for _ in range(FINAL_ROUNDS if leaders else 1)
+        ]
+        again = [
+            replace(trials[0], microseconds=statistics.fmean(trial.microseconds for trial in trials))
+            for trials in zip(*rounds, strict=True)
+        ]
+        default = again[0] if math.isfinite(again[0].microseconds) else default
+        ahead = [trial for trial in again[1:] if trial.microseconds < default.microseconds * (1 - NOISE)]
+        return [*sorted(ahead, key=lambda trial: trial.microseconds), default]
+
+    def _ask_reference(self, schedule: Schedule) -> tuple[str, str]:
+        """Agreeing with the default at full size shows neither a fault that they share, nor one small term lost."""
+        lab = self._site.lab
+        try:
+            small, arrays = self._compute(building.set_up_small, self._task, self._site.architecture, schedule)
+            results = self._site.station.measure(lab.run_seconds, lab.run_once, small, arrays)
+            verdict = self._compute(building.judge, small.task, arrays, results)
+        except WorkerError as error:
+            return "failed", f"its check against the reference {error}"
+        return verdict.status, verdict.detail
+
+    def _compute(self, function: Callable[..., T], *arguments: object) -> T:
+        return self._site.station.compute(self._site.lab.compile_seconds, function, *arguments)
+
+
+def hopeless(kernels: Sequence[Resources], default: Sequence[Resources]) -> str:
+    """Why a candidate is not worth timing, or nothing."""
+    allowed = {kernel.kernel: kernel.spilled_bytes for kernel in default}
+    for kernel in kernels:
+        if kernel.spilled_bytes > max(allowed.get(kernel.kernel, 0), HARMLESS_SPILL):
+            return f"{kernel.kernel} spills {kernel.spilled_bytes} bytes per thread"
+        if kernel.registers * kernel.threads > REGISTERS_PER_PROGRAM:
+            return f"{kernel.kernel} needs {kernel.registers} registers in each of {kernel.threads} threads"
+    return ""

@@ -1,0 +1,138 @@
+"""Tunes many jobs within one budget, keeping every station's cores and GPU busy."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from codegen.errors import UnavailableError
+from codegen.schedule.tuned import Tuned, read_tuned, save_tuned
+from codegen.tuner.jobs import Job, Task
+from codegen.tuner.journal import Journal
+from codegen.tuner.lab import Lab
+from codegen.tuner.stations import Station
+from codegen.tuner.trials import Outcome, Site, Trials
+from codegen.tuner.workers import START_SECONDS, ClosedError, WorkerError
+
+SECONDS_PER_JOB = 20.0
+CORES_PER_LANE = 5  # a lane tunes one job at a time; several share a GPU, so that one's waits are another's turn
+CLOSING_SHARE, CLOSING_SECONDS = 0.25, 3.0  # of a job's time, at most, kept for picking and checking the winners
+
+
+@dataclass(frozen=True)
+class Settings:
+    targets: tuple[str, ...] = ("triton", "cuda")
+    budget: float | None = None  # seconds for all jobs together
+    log: Path | None = None  # gets a line of JSON for every trial
+
+
+@dataclass(frozen=True)
+class Tuning:
+    outcomes: list[Outcome]
+    limits: dict[str, float]  # bytes per second, by card
+
+
+def tasks_of(job: Job, targets: Sequence[str]) -> list[Task]:
+    return [Task(job, target, stage) for stage in job.stages for target in targets]
+
+
+def tune(
+    jobs: Sequence[Job],
+    stations: Sequence[Station],
+    lab: Lab,
+    settings: Settings,
+    on_trial: Callable[[Task, float], None] = lambda task, best: None,
+    on_outcome: Callable[[Outcome], None] = lambda outcome: None,
+) -> Tuning:
+    """Each winner is saved as soon as it is known. The stations are closed at the end."""
+    run = _Run(jobs, stations, settings, on_outcome)
+    with ExitStack() as stack:
+        threads = stack.enter_context(ThreadPoolExecutor(run.lanes + len(stations)))
+        pools = [stack.enter_context(ThreadPoolExecutor(station.cores)) for station in stations]
+        for station, pool in zip(stations, pools, strict=True):
+            stack.callback(station.close)  # first, since that ends the calls that the threads wait for
+            for _ in range(station.cores):
+                pool.submit(station.compute, START_SECONDS, lab.warm_up, settings.targets)
+        opening = [threads.submit(_open, station, lab) for station in stations]
+        lanes: list[Future[None]] = []
+        limits: dict[str, Future[float]] = {}
+        for station, pool, opened in zip(stations, pools, opening, strict=True):
+            card, architecture = opened.result()
+            if card not in limits:
+                limits[card] = threads.submit(station.measure, START_SECONDS, lab.limit, settings.targets[-1:])
+            site = Site(station, lab, card, architecture, pool, settings.log, on_trial)
+            lanes += [threads.submit(run.lane, site) for _ in range(_lanes(station))]
+        try:
+            for lane in lanes:
+                lane.result()
+        except ClosedError as error:
+            raise UnavailableError(f"{error}; run the command again to go on") from error
+        measured = {card: limit.result() for card, limit in limits.items() if not limit.exception()}
+    for journal in run.finished:
+        journal.remove()
+    order = [task for job in jobs for task in tasks_of(job, settings.targets)]
+    return Tuning([run.outcomes[task] for task in order], measured)
+
+
+def _lanes(station: Station) -> int:
+    return math.ceil(station.cores / CORES_PER_LANE)
+
+
+def _open(station: Station, lab: Lab) -> tuple[str, str]:
+    try:
+        return station.measure(START_SECONDS, lab.identify)
+    except WorkerError as error:
+        raise UnavailableError(f"cannot open the GPU: {error.detail}") from error
+
+
+class _Run:
+    def __init__(
+        self, jobs: Sequence[Job], stations: Sequence[Station], settings: Settings, report: Callable[[Outcome], None]
+    ) -> None:
+        budget = settings.budget or SECONDS_PER_JOB * math.ceil(len(jobs) / len(stations))
+        self._end, self._targets, self._report = time.monotonic() + budget, settings.targets, report
+        self._waiting, self._lock = deque(jobs), threading.Lock()
+        self._known: dict[Path, Tuned] = {
+            path: read_tuned(job.call.spec) for path, job in {j.path: j for j in jobs}.items()
+        }
+        self.lanes = sum(map(_lanes, stations))
+        self.outcomes: dict[Task, Outcome] = {}
+        self.finished: list[Journal] = []  # kept until the whole run ends, so that a second run skips their trials
+
+    def lane(self, site: Site) -> None:
+        for job, deadline in self._turns():
+            tasks = tasks_of(job, self._targets)
+            with ThreadPoolExecutor(len(tasks)) as threads:
+                for outcome in threads.map(self._tune, [site] * len(tasks), tasks, [deadline] * len(tasks)):
+                    self.outcomes[outcome.task] = outcome
+                    self._report(outcome)
+
+    def _turns(self) -> Iterator[tuple[Job, float]]:
+        """Each job gets an even share of the time that is left, so what one does not use goes to the later ones."""
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    return
+                now = time.monotonic()
+                share = (self._end - now) / math.ceil(len(self._waiting) / self.lanes)
+                job = self._waiting.popleft()
+            yield job, now + share - min(share * CLOSING_SHARE, CLOSING_SECONDS)
+
+    def _tune(self, site: Site, task: Task, deadline: float) -> Outcome:
+        if time.monotonic() >= self._end:
+            return Outcome(task, note="the budget ran out before its turn")
+        try:
+            trials = Trials(site, task)
+            outcome = trials.tune(self._known[task.job.path], deadline)
+        except WorkerError as error:
+            return Outcome(task, note=str(error))
+        if outcome.entry:
+            save_tuned(task.job.call.spec, [outcome.entry])
+        if outcome.finished:
+            self.finished.append(trials.journal)
+        return outcome

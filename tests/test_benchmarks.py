@@ -1,0 +1,107 @@
+"""The benchmark's logic, on tiny sizes and with a stand-in clock."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from click.testing import CliRunner
+from stand_ins import cpu_card
+
+import codegen
+from benchmarks import tables
+from benchmarks.__main__ import main
+from benchmarks.rows import OURS, PEERS, all_rows
+from benchmarks.targets import judge
+from codegen.tuner import shrinking
+from codegen.tuner.lab import Lab
+
+pytest.importorskip("torch", reason="the peers are PyTorch")
+
+ROWS = {row.name: row for row in all_rows()}
+FIRST_OF_EACH_OP = {row.op: row for row in reversed(all_rows()) if row.family != "published"}
+
+
+@pytest.fixture
+def tiny(monkeypatch):
+    monkeypatch.setattr(shrinking, "MOST_POINTS", 3000)
+    return lambda row: replace(row, job=shrinking.shrink(row.job, {}))
+
+
+@pytest.mark.parametrize(
+    ("name", "forward", "backward"),
+    [
+        ("streaming/yolo_bce/80x134400/f32", 29, 43),
+        ("streaming/soft_margin_loss/4x182403x91:mean/bf16", 89, 133),
+        ("streaming/softmax/16384x4096/bf16", 89, 134),
+        ("streaming/cross_entropy/4096x128256/bf16", 350, 700),
+        ("streaming/adam/67108864/f32", 626, None),
+        ("resize/resize_bilinear/8x64x64x256:128/f32", 56, 56),
+    ],
+)
+def test_the_limit_counts_each_needed_tensor_once(name, forward, backward):
+    job = ROWS[name].job
+    assert round(job.fewest_bytes("forward") / 3e6) == forward
+    assert backward is None or round(job.fewest_bytes("backward") / 3e6) == backward
+
+
+def test_every_row_is_a_legal_call_with_a_name_of_its_own():
+    assert len(ROWS) == len(all_rows()) == 17 + 3 + 6 + 24 + 180
+    assert all(row.job.call.outputs for row in all_rows())
+
+
+@pytest.mark.parametrize("op", FIRST_OF_EACH_OP)
+def test_each_peer_computes_what_its_spec_does(op, tiny):
+    from benchmarks import peers
+    from codegen.tuner.contest import Contest
+
+    row = tiny(FIRST_OF_EACH_OP[op])
+    contest = Contest(cpu_card(), row.job, row.backward)
+    expected = contest.results(peers.formula(op), in_float64=True)
+    for function in (peers.eager(op), codegen.load(op, target="numpy")):
+        assert (contest.time(function).backward is not None) == row.backward
+        assert contest.error(function, expected) <= contest.tolerance
+
+
+def test_a_run_goes_on_past_a_failing_contender(tiny, tmp_path):
+    from benchmarks import running
+
+    good = tiny(ROWS["streaming/yolo_bce/80x8400/f32"])
+    rows = [replace(tiny(ROWS["streaming/yolo_bce/80x8400/bf16"]), op="softmax"), good]  # a peer that does not fit
+    running.run(rows, ["cuda", "eager"], tmp_path / "out.json", 600, 1, Lab(cpu_card), print)
+    document = json.loads((tmp_path / "out.json").read_text())
+    failed, timed = (document["rows"][row.name]["contenders"] for row in rows)
+    assert "TypeError" in failed["eager"]["failure"]
+    assert timed["cuda"]["correct"] and timed["cuda"]["backward"] == timed["eager"]["both"] == 10
+    assert "2 cells failed" in tables.text(document)
+    result = CliRunner().invoke(main, ["tables", "--results", str(tmp_path / "out.json")], catch_exceptions=False)
+    assert "| yolo_bce 80x8400 f32 |" in result.output
+
+
+def results(family, ours, peer, peers=PEERS, correct=True):
+    def cell(time):
+        return {"forward": time, "backward": time, "both": 2 * time, "peak_bytes": 1e6, "correct": correct}
+
+    cells = dict.fromkeys(OURS, cell(ours)) | dict.fromkeys(peers, cell(peer))
+    about = {"bytes": {"forward": 1e9}, "limit": {"forward": 87, "backward": 87}, "contenders": cells}
+    return {name: about for name, row in ROWS.items() if row.family == family}
+
+
+def statuses(rows):
+    return [goal["status"] for goal in judge(rows)]
+
+
+def test_targets_are_met_only_with_every_row_and_peer_measured():
+    assert statuses(results("resize", 10, 50.1)) == ["met", "met"]
+    assert statuses(results("resize", 10, 40)) == ["missed", "met"]
+    assert statuses(results("resize", 10, 60, peers=["eager"])) == ["incomplete", "incomplete"]
+    assert statuses(dict(list(results("resize", 10, 20).items())[1:])) == ["incomplete", "missed"]
+    assert statuses(results("resize", 10, 60, correct=False)) == []
+    assert statuses(results("streaming", 100, 98)) == ["missed", "met", "met"] * 2
+    assert statuses(results("detection", 10, 26)) == ["met", "met", "missed", "met"]
+    assert statuses(results("published", 10, 32))[:4] == ["met", "missed", "missed", "missed"]
+
+
+def test_flags_pick_rows():
+    result = CliRunner().invoke(main, ["--rows", "yolo|adam", "--skip", "8400|5376", "--dtypes", "f32", "list"])
+    assert result.output.split() == ["streaming/yolo_bce/80x134400/f32", "streaming/adam/67108864/f32"]
+    assert CliRunner().invoke(main, ["--rows", "nothing", "list"]).exit_code == 2

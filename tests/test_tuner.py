@@ -1,0 +1,224 @@
+"""The tuner on real kernels, emulated, with a scripted clock."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from stand_ins import InlineStation, ScriptedLab, cpu_card, tile_of, without_last_tile
+
+from codegen.checker.sizes import work
+from codegen.frontend import find_spec, read_spec
+from codegen.ir.spec import Workload
+from codegen.runtime.passes import pass_of
+from codegen.schedule.tiling import Schedule, Tiling
+from codegen.schedule.tuned import read_tuned
+from codegen.tuner import building
+from codegen.tuner.jobs import Job, Task
+from codegen.tuner.search import Trial, search
+from codegen.tuner.shrinking import MOST_POINTS, shrink
+from codegen.tuner.stations import local_stations, ray_stations
+from codegen.tuner.tuning import Settings, tune
+from codegen.tuner.workers import Worker
+
+torch = pytest.importorskip("torch", reason="timing needs PyTorch")
+
+SPEC = """
+inputs:
+  x: float[N]
+outputs:
+  y: float[N]
+forward: y[i] = 2 * x[i] + 1
+blocks:
+  forward: {N: [512, 256, 1024, 2048], warps: 2, stages: 1}
+"""
+
+
+@pytest.fixture
+def job(tmp_path):
+    """Its size differs from test to test, so that no test resumes another's search."""
+    (tmp_path / "affine.yaml").write_text(SPEC)
+    return Job(tmp_path / "affine.yaml", Workload("some", {"N": 8200 + 8 * next(SIZES)}))
+
+
+SIZES = iter(range(1000))
+
+
+def run(job, script, stations=None, budget=600, **limits):
+    """The winner's tile, and each tile's status in this run."""
+    log = job.path.with_name("log.jsonl")
+    log.write_text("")
+    lab = ScriptedLab(script=tuple(script.items()), **limits)
+    (outcome,) = tune([job], stations or [InlineStation()], lab, Settings(("cuda",), budget, log)).outcomes
+    records = [json.loads(line) for line in log.read_text().splitlines()]
+    statuses = {next(iter(r["schedule"]["tilings"].values()))["blocks"]["i"]: r["status"] for r in records}
+    saved = read_tuned(read_spec(job.path)).entries
+    assert saved == ((outcome.entry,) if outcome.entry else ())
+    return outcome.entry and tile_of(outcome.entry.schedule), statuses
+
+
+def test_the_search_walks_to_the_fastest_tile(job):
+    winner, statuses = run(job, {512: 50.0, 1024: 40.0, 2048: 30.0})
+    assert (winner, statuses) == (2048, dict.fromkeys((256, 512, 1024, 2048), "ok"))
+    (entry,) = read_tuned(job.call.spec).entries
+    assert (entry.card, entry.microseconds, entry.default_microseconds) == ("Stand-in", 30, 50)
+    logged = json.loads(job.path.with_name("log.jsonl").read_text().splitlines()[0])
+    assert logged["default"] and logged["kernels"][0]["registers"] > 0
+    assert logged["fewest_bytes"] == 8 * job.workload.sizes["N"]
+
+
+@pytest.mark.parametrize(
+    ("action", "status"), [("wrong", "wrong"), ("does not compile", "failed"), ("spills", "pruned"), ("lucky", "ok")]
+)
+def test_a_bad_candidate_is_recorded_and_cannot_win(job, action, status):
+    winner, statuses = run(job, {512: 50.0, 256: action})
+    assert (winner, statuses[256]) == (512, status)
+
+
+def test_a_gain_within_the_noise_leaves_the_default(job):
+    assert run(job, {512: 50.0, 256: 49.8})[0] == 512
+
+
+def test_a_fault_that_the_default_shares_is_found_by_the_reference(job, monkeypatch):
+    build = building.build
+    monkeypatch.setattr(building, "build", lambda *arguments: without_last_tile(build(*arguments)))
+    winner, statuses = run(job, {512: 50.0})
+    assert (winner, statuses[512]) == (None, "wrong")
+
+
+def test_a_crash_and_a_hang_cost_only_their_own_trials(job):
+    with local_stations(["0"], cpu_card) as stations:
+        winner, statuses = run(job, {512: 50.0, 256: "crashes", 1024: 40.0, 2048: "hangs"}, stations, run_seconds=8)
+    assert (winner, statuses) == (1024, {512: "ok", 256: "crashed", 1024: "ok", 2048: "hung"})
+
+
+def test_an_interrupted_run_resumes_and_a_finished_one_starts_afresh(job):
+    with pytest.raises(KeyboardInterrupt):
+        run(job, {512: 50.0, 256: "wrong", 1024: 40.0, 2048: "interrupted"})
+    first = [json.loads(line)["microseconds"] for line in job.path.with_name("log.jsonl").read_text().splitlines()]
+    assert first[0] == 50 and 40 in first
+    winner, statuses = run(job, {512: 50.0, 256: "wrong", 1024: 40.0, 2048: 30.0})
+    assert winner == 2048 and len(first) + len(statuses) == 4
+    assert run(job, {512: 50.0, 2048: 30.0})[1].keys() >= {512, 2048}
+
+
+def test_with_no_time_left_nothing_is_recorded(job):
+    assert run(job, {}, budget=1e-9) == (None, {})
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("rms_norm", {"B": (9,), "D": 64}), ("adam", {"S": (1000,)})])
+def test_saved_values_and_overwritten_inputs_pass_both_checks(name, sizes, tmp_path, monkeypatch):
+    near = building.neighbours
+    monkeypatch.setattr(building, "neighbours", lambda *arguments: near(*arguments)[:1])
+    (tmp_path / f"{name}.yaml").write_bytes(find_spec(name).read_bytes())
+    job = Job(tmp_path / f"{name}.yaml", Workload("some", sizes, dtype="bfloat16"))
+    outcomes = tune([job], [InlineStation()], ScriptedLab(), Settings(("cuda",), 600)).outcomes
+    assert [each.task.stage for each in outcomes] == list(job.stages)
+    assert all(each.entry and not each.note and dict(each.trials).keys() == {"ok"} for each in outcomes)
+    assert len(read_tuned(job.call.spec).entries) == len(outcomes)
+
+
+def test_a_winner_is_still_itself_when_it_is_loaded():
+    for name in ("yolo_bce", "layer_norm"):
+        job = Job(find_spec(name), next(iter(read_spec(find_spec(name)).workloads.values())))
+        for task in (Task(job, target, stage) for target in ("triton", "cuda") for stage in job.stages):
+            default = pass_of(job.call, task.stage).schedule(task.target)
+            near = [each for kernel, _ in default.tilings for each in building.neighbours(task, default, kernel)]
+            assert near and [building.adapt(task, each) for each in near] == near
+
+
+@pytest.mark.parametrize("path", sorted(find_spec("softmax").parent.glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_workload_shrinks_to_what_the_reference_does_quickly(path):
+    for workload in read_spec(path).workloads.values():
+        call = shrink(Job(path, workload), {}).call
+        assert MOST_POINTS / 4 < work(call.op, call.symbols) <= MOST_POINTS
+
+
+def test_shrinking_keeps_several_tiles_along_a_row():
+    job = Job(find_spec("softmax"), Workload("", {"B": (4096,), "D": 32768}))
+    assert shrink(job, {"D": 4096}).workload.sizes["D"] > 4096
+
+
+class Bowl:
+    """Two kernels, each with a best block far from its default."""
+
+    def neighbours(self, schedule, kernel):
+        warps = dict(schedule.tilings)[kernel].warps
+        return [schedule.with_tiling(kernel, Tiling((), warps + step)) for step in (-1, 1)]
+
+    def run(self, schedules, deadline):
+        costs = [[(t.warps - best) ** 2 for (_, t), best in zip(s.tilings, (9, 2), strict=True)] for s in schedules]
+        return [Trial(schedule, "ok", 10 + sum(cost)) for schedule, cost in zip(schedules, costs, strict=True)]
+
+
+def test_each_kernel_is_searched_in_turn_until_the_deadline():
+    first = Bowl().run([Schedule((("a", Tiling((), 5)), ("b", Tiling((), 5))))], math.inf)
+    ranked, finished = search(Bowl(), first, time.monotonic() + 1000)
+    assert finished and [tiling.warps for _, tiling in ranked[0].schedule.tilings] == [9, 2] and len(ranked) < 20
+    assert search(Bowl(), first, time.monotonic()) == (first, False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
+def test_agreement_allows_rounding_and_nothing_more(dtype):
+    from codegen.tuner.arrays import agree, poison, relative_error
+
+    expected = torch.linspace(-3, 3, 1001, dtype=dtype)
+    assert agree(torch.nextafter(expected, expected + 1), expected)
+    for spoil in (poison, torch.Tensor.zero_, lambda flat: flat.fill_(math.nan)):
+        found = expected.clone()
+        spoil(found[-1:])
+        assert not agree(found, expected) and relative_error(found, expected) > 0.01
+
+
+def test_a_hung_worker_ends_when_its_parent_is_killed():
+    script = "import os, time; from codegen.tuner.workers import Worker; w = Worker({})\n"
+    script += "print(w.call(60, os.getpid), flush=True); w.call(600, time.sleep, 600)"
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
+        assert int(parent.stdout.readline()) != parent.pid
+        parent.kill()
+        parent.communicate(timeout=60)  # the worker shares the pipe, which closes only when it has ended
+
+
+def test_a_worker_keeps_its_state_and_its_output_off_stdout(capfd):
+    worker = Worker({"SOME_SETTING": "1"})
+    worker.call(60, os.write, 1, b"noise")
+    assert worker.call(60, os.getpid) == worker.call(60, os.getpid) != os.getpid()
+    assert worker.call(60, os.getenv, "SOME_SETTING") == "1"
+    worker.close()
+    assert capfd.readouterr() == ("", "noise")
+
+
+def test_ray_spreads_workloads_over_its_gpus(job, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on loopback
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), *sys.path]))
+    clusters = pytest.importorskip("ray.cluster_utils", reason="needs the ray extra")
+    # Even with no dashboard and no statistics, this part of a head node would ask cloud metadata services where it is.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+    head = {"num_cpus": 2, "num_gpus": 2, "include_dashboard": False, "node_ip_address": "127.0.0.1"}
+    cluster = clusters.Cluster(initialize_head=True, head_node_args=head)
+    jobs = [job, replace(job, workload=Workload("more", {"N": 20000}))]
+    try:
+        with ray_stations(cluster.address, cpu_card) as stations:
+            assert sorted(each.measure(60, os.getenv, "CUDA_VISIBLE_DEVICES") for each in stations) == ["0", "1"]
+            lab = ScriptedLab(script=((512, 50.0), (256, "crashes"), (1024, 40.0)))
+            outcomes = tune(jobs, stations, lab, Settings(("cuda",), 600)).outcomes
+    finally:
+        cluster.shutdown()
+    assert [(tile_of(each.entry.schedule), dict(each.trials)["crashed"]) for each in outcomes] == [(1024, 1)] * 2
+
+
+@pytest.mark.gpu
+def test_a_search_runs_to_its_end_on_a_gpu(job):
+    from codegen.tuner.lab import Lab
+
+    job, lab = replace(job, workload=Workload("large", {"N": 2**25})), Lab()
+    with local_stations(["0"], lab.open_card) as stations:
+        tuning = tune([job], stations, lab, Settings(budget=300))
+    assert all(each.entry and each.finished and dict(each.trials).keys() == {"ok"} for each in tuning.outcomes)
+    assert len(tuning.limits) == 1
