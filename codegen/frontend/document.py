@@ -32,7 +32,7 @@ class Node:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.items or self.pairs or self.text.value.strip())
+        return not (self.items or self.pairs) and self.text.value.strip() in ("", "~", "null")
 
     def scalar(self, what: str) -> Text:
         if not self.is_scalar:
@@ -55,7 +55,8 @@ class Node:
     def fields(self, keys: Collection[str], what: str) -> dict[str, Node]:
         """The entries of a mapping whose keys are fixed. Those left out are empty."""
         given = {key.one_of(keys, f"a key of {what}"): node for key, node in self.entries(what)}
-        return {key: given.get(key, Node(replace(self.text, value=""))) for key in keys}
+        empty = Node(replace(self.text, value=""))
+        return {key: given[key] if key in given and not given[key].is_empty else empty for key in keys}
 
 
 def parse_document(file: Text) -> Node:
@@ -77,6 +78,8 @@ def _explain(file: Text, error: yaml.MarkedYAMLError) -> SpecError:
     line, context = file.file_lines[where.line - 1], error.context or ""
     if re.match(r" *\t", line):
         return SpecError("this line is indented with a tab, which YAML does not allow", where, "indent with spaces")
+    if "nesting" in (error.problem or ""):  # libyaml's own limit, which its look-ahead reaches before ours
+        return SpecError(TOO_DEEP, where)
     if "flow" in context:
         hint = _ONE_PER_LINE
     elif "mapping values" in (error.problem or ""):
@@ -144,8 +147,6 @@ class _Builder:
             return replace(place, value=value, line=place.line + 1, column=indent, folded=event.style == ">")
         if in_flow and not event.style and value.count("(") != value.count(")"):
             raise place.error(f"YAML ends this value at a comma, which leaves {quote(value)}", _ONE_PER_LINE)
-        if not event.style and value == "~":
-            value = ""
         folded = event.end_mark.line > place.line and not event.style
         return replace(place, value=value, column=place.column + bool(event.style), folded=folded)
 
@@ -155,6 +156,8 @@ def _pair_up(children: list[Node]) -> tuple[tuple[Text, Node], ...]:
     merged: dict[str, tuple[Text, Node]] = {}
     for key_node, value in zip(children[::2], children[1::2], strict=True):
         key = key_node.scalar("a key")
+        if found := re.search("[\xa0\u2000-\u200f\u202f\u3000\ufeff]", key.value):
+            raise key.error(f"this key holds the invisible character U+{ord(found[0]):04X}", "use plain spaces")
         if key.value == "<<":
             for source in value.items or (value,):
                 for pair in source.entries("an alias to merge"):

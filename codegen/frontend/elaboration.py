@@ -27,7 +27,7 @@ def completed(module: Module, choices: Choices) -> dict[str, str | bool]:
     found: dict[str, str | bool] = {}
     for name, options in module.choices.items():
         follows = module.params[name].default_from if name in module.params else None
-        found[name] = choices.get(name, found[follows] if follows else options[0])
+        found[name] = options[options.index(choices.get(name, found[follows] if follows else options[0]))]
     return found
 
 

@@ -10,31 +10,12 @@ from codegen.frontend import fractions, operators, reads
 from codegen.frontend.checks import negation
 from codegen.frontend.fractions import Scalar
 from codegen.frontend.limits import MAX_NESTING, TOO_DEEP
+from codegen.frontend.names import FUNCTIONS, NUMBER_HINTS, as_number, look_up, not_a_function
 from codegen.frontend.reductions import REDUCTIONS, Loops, reduce
 from codegen.frontend.scope import Array, Choice, Group, GroupIndex, Helper, Items, Padded, Scope, Value, describe
-from codegen.frontend.syntax import bind_arguments, error_at, location, source, subscripts_of
-from codegen.frontend.text import suggest
-from codegen.ir.nodes import FALSE, TRUE, ZERO, Const, Expr, Type, convert, maximum
+from codegen.frontend.syntax import bind_arguments, error_at, holds_return, location, source, subscripts_of
+from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Type, convert, maximum
 from codegen.ir.primitives import PRIMITIVES
-
-_CONSTANTS = {"inf": Const(math.inf), "nan": Const(math.nan), "pi": Const(math.pi), "true": TRUE, "false": FALSE}
-_OPERATORS = {"add", "sub", "mul", "div", "floordiv", "mod", "pow", "neg", "and", "or", "not", "select"}
-_FUNCTIONS = [name for name in PRIMITIVES if name not in _OPERATORS and name not in operators.COMPARISONS.values()]
-_INSTEAD = {
-    "pow": "write `a ** b`",
-    "where": "write `a if condition else b`",
-    "len": "use the size's name",
-    "range": "`range` stands only after `for ... in`",
-}
-_NUMBER_HINTS = {
-    Array: "subscript it with one index for each axis",
-    Padded: "subscript it: pad(x, 0)[i]",
-    Group: "the number of its elements is `size(...)`",
-    GroupIndex: "it can only subscript, as in x[*b]",
-    Choice: 'compare it with an option, as in mode == "first"',
-    Helper: "call it",
-    Items: "take one item, as in stride[0]",
-}
 
 
 def value_of(node: ast.expr, scope: Scope) -> Value:
@@ -47,7 +28,7 @@ def value_of(node: ast.expr, scope: Scope) -> Value:
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number) | float(number))):
             return _literal(node, -number)
         case ast.Name():
-            return _named(node, scope)
+            return look_up(node, scope)
         case ast.Tuple(elts=items) | ast.List(elts=items):
             return Items(tuple([value_of(item, scope) for item in items]))
         case ast.UnaryOp(op=ast.USub()):
@@ -80,7 +61,7 @@ def value_of(node: ast.expr, scope: Scope) -> Value:
 
 
 def number_of(node: ast.expr, scope: Scope) -> Scalar:
-    return _as_number(node, value_of(node, scope))
+    return as_number(node, value_of(node, scope))
 
 
 def condition_of(node: ast.expr, scope: Scope) -> Expr:
@@ -147,27 +128,6 @@ def _literal(node: ast.expr, number: int | float) -> Const:
     return Const(number)
 
 
-def _named(node: ast.Name, scope: Scope) -> Value:
-    value = scope.get(node.id)
-    if value is None and node.id not in _CONSTANTS:
-        names = {**scope.context.names, **scope.local}
-        hint = suggest(node.id, [*names, *_CONSTANTS])
-        if any(isinstance(each, Choice) and node.id in each.options for each in names.values()):
-            hint = f'an option goes in quotes: "{node.id}"'
-        elif not hint.endswith("?"):
-            hint = "define a name before its use; an index comes from the left side or from a `for`"
-        raise error_at(node, f"`{node.id}` is not defined here", hint)
-    return _CONSTANTS[node.id] if value is None else value
-
-
-def _as_number(node: ast.expr, value: Value) -> Scalar:
-    if isinstance(value, Array) and not value.shape:
-        return value.load(())
-    if not isinstance(value, Scalar):
-        raise error_at(node, f"expected a number, but {source(node)} is {describe(value)}", _NUMBER_HINTS[type(value)])
-    return value
-
-
 def _logic(node: ast.BoolOp, scope: Scope) -> Expr:
     is_and = isinstance(node.op, ast.And)
     conditions = []
@@ -194,7 +154,7 @@ def _comparison(node: ast.Compare, scope: Scope) -> Expr:
             if isinstance(a, Choice) and isinstance(other, Choice) and function in ("eq", "ne"):
                 tests.append(Const(operators.same_choice(right, a, other) == (function == "eq")))
             else:
-                tests.append(operators.compare(function, _as_number(left, a), _as_number(right, other)))
+                tests.append(operators.compare(function, as_number(left, a), as_number(right, other)))
         results.append(operators.join("or" if function == "eq" else "and", tests))
     return operators.join("and", results)
 
@@ -217,8 +177,8 @@ def _select(test: ast.expr, condition: Expr, a: Value, b: Value, scope: Scope) -
     for value in (a, b):
         if not isinstance(value, Scalar) and not (isinstance(value, Array) and not value.shape):
             message = f"{source(test)} is not known at compile time, so it selects numbers, not {describe(value)}"
-            raise error_at(test, message, _NUMBER_HINTS[type(value)])
-    return fractions.choose(condition, _as_number(test, a), _as_number(test, b))
+            raise error_at(test, message, NUMBER_HINTS[type(value)])
+    return fractions.choose(condition, as_number(test, a), as_number(test, b))
 
 
 def _element(node: ast.Subscript, scope: Scope) -> Value:
@@ -241,7 +201,7 @@ def _call(node: ast.Call, scope: Scope) -> Value:
         return _inline(node, known.definition, scope)
     if name in REDUCTIONS and node.args and isinstance(node.args[0], ast.GeneratorExp | ast.ListComp):
         return _reduction(node, name, node.args[0], scope)
-    if name in _FUNCTIONS:
+    if name in FUNCTIONS:
         return _function(node, name, scope)
     if name == "pad":
         given = bind_arguments(node, ["x", "value"], required=2)
@@ -252,17 +212,7 @@ def _call(node: ast.Call, scope: Scope) -> Value:
         if not isinstance(group := value_of(bind_arguments(node, ["group"], required=1)["group"], scope), Group):
             raise error_at(node, f"`size` takes a group of axes, not {describe(group)}", "a plain size is its name")
         return group.size
-    if name in REDUCTIONS:
-        raise error_at(node, f"`{name}` takes a generator", f"write {name}(x[i] for i in N)")
-    if name in ("random", "cast"):
-        raise error_at(node, f"`{name}` is not supported yet")
-    if name in scope.context.callees:
-        raise error_at(node, f"a call of the spec `{name}` is a statement of its own", f"write `t = {name}(...)`")
-    if known is not None:
-        raise error_at(node, f"`{name}` is {describe(known)}, not a function", "subscripts go in square brackets")
-    helpers = [key for key, value in scope.context.names.items() if isinstance(value, Helper)]
-    hint = _INSTEAD.get(name) or suggest(name, [*helpers, *scope.context.callees, *_FUNCTIONS, *REDUCTIONS, "pad"])
-    raise error_at(node, f"there is no function `{name}`", hint or "define it with `def`, or name its spec in `use`")
+    raise not_a_function(node, name, scope)
 
 
 def _function(node: ast.Call, name: str, scope: Scope) -> Scalar:
@@ -316,7 +266,7 @@ def _run(helper: ast.FunctionDef, statements: list[ast.stmt], scope: Scope) -> V
     for position, statement in enumerate(statements):
         if isinstance(statement, ast.Return) and statement.value is not None:
             return value_of(statement.value, scope)
-        if isinstance(statement, ast.If) and any(isinstance(each, ast.Return) for each in ast.walk(statement)):
+        if isinstance(statement, ast.If) and holds_return(statement):
             return _run_branches(helper, statement, statements[position + 1 :], scope)
         scope = assign_locals(statement, scope)
     raise error_at(helper, f"`{helper.name}` can reach its end without a `return`")

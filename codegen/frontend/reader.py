@@ -1,6 +1,5 @@
 """Reads a spec file, and elaborates its ops early so that mistakes show at once."""
 
-import ast
 import hashlib
 import itertools
 import os
@@ -12,6 +11,7 @@ from codegen.frontend.document import Node
 from codegen.frontend.elaboration import Elaboration, completed
 from codegen.frontend.library import Library
 from codegen.frontend.scope import index_names
+from codegen.frontend.syntax import tokens
 from codegen.frontend.workloads import read_blocks, read_draws, read_workloads
 from codegen.ir.op import Op
 from codegen.ir.spec import Choices, Spec
@@ -86,18 +86,14 @@ class _Ops:
 
 def _fingerprint(module: Module, known: dict[Module, str]) -> str:
     if module not in known:
-        formulas = {"forward": module.forward, "backward": module.backward}
-        parts = [
-            [ast.dump(statement) for statement in formulas[key]] if formulas.get(key) else _plain(module.keys[key])
-            for key in (*MEANING_KEYS, *KERNEL_KEYS)
-        ]
+        parts = [_plain(module.keys[key]) for key in (*MEANING_KEYS, *KERNEL_KEYS)]
         used = [_fingerprint(each, known) for each in module.uses.values()]
         known[module] = hashlib.sha256(repr((parts, used)).encode()).hexdigest()[:16]
     return known[module]
 
 
 def _plain(node: Node) -> object:
-    """The content, without its place and its spacing."""
+    """The content, without its place, comments and spacing."""
     if node.pairs:
         return [(key.value, _plain(value)) for key, value in node.pairs]
-    return [_plain(item) for item in node.items] if node.items else "".join(node.text.value.split())
+    return [_plain(item) for item in node.items] if node.items else tokens(node.text)

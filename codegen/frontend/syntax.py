@@ -33,14 +33,19 @@ def parse_expression(text: Text) -> ast.expr:
     text = text.part(0)
     if not text.value:
         raise text.error("a value is missing here")
-    tree = _parse(replace(text, value=text.value.replace("\n", " ")), "eval")
+    tree = _parse(replace(text, value=_COMMENT.sub("", text.value).replace("\n", " ")), "eval")
     assert isinstance(tree, ast.Expression)
     return tree.body
 
 
 def _parse(text: Text, mode: str) -> ast.AST:
     code = _COMMENT.sub("", text.value)
+    depth = 0
     for number, line in enumerate(code.split("\n")):
+        for bracket in re.finditer(r"[][()]", line):
+            depth += 1 if bracket[0] in "([" else -1
+            if depth > MAX_NESTING:
+                raise SpecError(TOO_DEEP, text.at(number, bracket.start()))
         if found := re.search(r"[^\t -~]", line):
             message = f"the character {found[0]!r} (U+{ord(found[0]):04X}) cannot stand in a formula"
             raise SpecError(message, text.at(number, found.start()), "names, operators and spaces are ASCII")
@@ -70,9 +75,9 @@ def _mark(tree: ast.AST, text: Text) -> None:
         vars(node)["origin"] = text
         if depth > MAX_NESTING and hasattr(node, "lineno"):
             raise error_at(node, TOO_DEEP)
-        # `a + b + c` is a flat chain to its author, though its tree leans left.
-        flat = node.left if isinstance(node, ast.BinOp) else None
-        stack += [(child, depth + (child is not flat)) for child in ast.iter_child_nodes(node) if child._fields]
+        # These nest without brackets. `a + b + c` is flat to its author, though its tree leans left.
+        nests = isinstance(node, ast.UnaryOp | ast.IfExp) or isinstance(getattr(node, "op", None), ast.Pow)
+        stack += [(child, depth + nests) for child in ast.iter_child_nodes(node) if child._fields]
 
 
 def location(node: ast.AST) -> Location:
@@ -86,9 +91,10 @@ def error_at(node: ast.AST, message: str, hint: str = "") -> SpecError:
 
 def source(node: ast.expr, limit: int = 60) -> str:
     """The node as its author wrote it, in backquotes."""
-    lines = vars(node)["origin"].value.split("\n")[node.lineno - 1 : node.end_lineno]
-    lines[-1] = lines[-1][: node.end_col_offset]
-    return quote(" ".join(lines)[node.col_offset :], limit)
+    lines = vars(node)["origin"].lines[node.lineno - 1 : node.end_lineno]
+    if len(lines) == 1:
+        return quote(lines[0][node.col_offset : node.end_col_offset], limit)
+    return quote(" ".join([lines[0][node.col_offset :], *lines[1:-1], lines[-1][: node.end_col_offset]]), limit)
 
 
 def subscripts_of(node: ast.Subscript) -> list[ast.expr]:
@@ -99,6 +105,12 @@ def names_in(node: ast.AST) -> list[ast.Name]:
     """In reading order."""
     found = [child for child in ast.walk(node) if isinstance(child, ast.Name)]
     return sorted(found, key=lambda name: (name.lineno, name.col_offset))
+
+
+def holds_return(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If):
+        return any(map(holds_return, statement.body + statement.orelse))
+    return isinstance(statement, ast.Return)
 
 
 def defined_names(statements: list[ast.stmt]) -> set[str]:
@@ -137,3 +149,15 @@ def bind_arguments(
         if name not in given:
             raise error_at(call, f"{function} needs the argument `{name}`")
     return given
+
+
+def tokens(text: Text) -> list[str | int]:
+    """The words and marks of the text, and the indentation of each statement."""
+    found: list[str | int] = []
+    depth = 0
+    for line in _COMMENT.sub("", text.value).split("\n"):
+        if line.strip() and depth == 0:
+            found.append(len(line) - len(line.lstrip()))
+        found += re.findall(r"\w+|\S", line.replace("'", '"'))
+        depth += sum(map(line.count, "([")) - sum(map(line.count, ")]"))
+    return found

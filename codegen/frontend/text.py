@@ -8,6 +8,7 @@ import keyword
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from codegen.errors import Location, SpecError
@@ -32,6 +33,10 @@ class Text:
     line: int = 0
     column: int = 0
     folded: bool = False  # YAML has joined its lines
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.value.split("\n")
 
     def at(self, line: int = 0, column: int = 0) -> Location:
         number = min(self.line + line, len(self.file_lines) - 1)

@@ -74,7 +74,7 @@ def _workload(module: Module, name: str, node: Node) -> Workload:
         if key.value in module.sizes:
             raise key.error(f"`{key.value}` is derived from other sizes, so it cannot be set")
         word = key.one_of([*module.input_sizes, *module.params, "dtype", "layout", "strides"], "a size or a param")
-        if value.is_scalar and value.is_empty:
+        if value.is_scalar and not value.text.value:
             raise key.error(f"`{word}` has no value")
         if word in module.groups:
             axes = sizes[word] = read_integers(value, least=0)

@@ -1,0 +1,68 @@
+"""The built-in names, and the errors for a name that is unknown or used as what it is not."""
+
+import ast
+import math
+
+from codegen.errors import SpecError
+from codegen.frontend import operators
+from codegen.frontend.fractions import Scalar
+from codegen.frontend.reductions import REDUCTIONS
+from codegen.frontend.scope import Array, Choice, Group, GroupIndex, Helper, Items, Padded, Scope, Value, describe
+from codegen.frontend.syntax import error_at, source
+from codegen.frontend.text import suggest
+from codegen.ir.nodes import FALSE, TRUE, Const
+from codegen.ir.primitives import PRIMITIVES
+
+_CONSTANTS = {"inf": Const(math.inf), "nan": Const(math.nan), "pi": Const(math.pi), "true": TRUE, "false": FALSE}
+_OPERATORS = {"add", "sub", "mul", "div", "floordiv", "mod", "pow", "neg", "and", "or", "not", "select"}
+FUNCTIONS = [name for name in PRIMITIVES if name not in _OPERATORS and name not in operators.COMPARISONS.values()]
+_INSTEAD = {
+    "pow": "write `a ** b`",
+    "where": "write `a if condition else b`",
+    "len": "use the size's name",
+    "range": "`range` stands only after `for ... in`",
+}
+NUMBER_HINTS = {
+    Array: "subscript it with one index for each axis",
+    Padded: "subscript it: pad(x, 0)[i]",
+    Group: "the number of its elements is `size(...)`",
+    GroupIndex: "it can only subscript, as in x[*b]",
+    Choice: 'compare it with an option, as in mode == "first"',
+    Helper: "call it",
+    Items: "take one item, as in stride[0]",
+}
+
+
+def look_up(node: ast.Name, scope: Scope) -> Value:
+    value = scope.get(node.id)
+    if value is None and node.id not in _CONSTANTS:
+        names = {**scope.context.names, **scope.local}
+        hint = suggest(node.id, [*names, *_CONSTANTS])
+        if any(isinstance(each, Choice) and node.id in each.options for each in names.values()):
+            hint = f'an option goes in quotes: "{node.id}"'
+        elif not hint.endswith("?"):
+            hint = "define a name before its use; an index comes from the left side or from a `for`"
+        raise error_at(node, f"`{node.id}` is not defined here", hint)
+    return _CONSTANTS[node.id] if value is None else value
+
+
+def as_number(node: ast.expr, value: Value) -> Scalar:
+    if isinstance(value, Array) and not value.shape:
+        return value.load(())
+    if not isinstance(value, Scalar):
+        raise error_at(node, f"expected a number, but {source(node)} is {describe(value)}", NUMBER_HINTS[type(value)])
+    return value
+
+
+def not_a_function(node: ast.Call, name: str, scope: Scope) -> SpecError:
+    if name in REDUCTIONS:
+        return error_at(node, f"`{name}` takes a generator", f"write {name}(x[i] for i in N)")
+    if name in ("random", "cast"):
+        return error_at(node, f"`{name}` is not supported yet")
+    if name in scope.context.callees:
+        return error_at(node, f"a call of the spec `{name}` is a statement of its own", f"write `t = {name}(...)`")
+    if (known := scope.get(name)) is not None:
+        return error_at(node, f"`{name}` is {describe(known)}, not a function", "subscripts go in square brackets")
+    helpers = [key for key, value in scope.context.names.items() if isinstance(value, Helper)]
+    hint = _INSTEAD.get(name) or suggest(name, [*helpers, *scope.context.callees, *FUNCTIONS, *REDUCTIONS, "pad"])
+    return error_at(node, f"there is no function `{name}`", hint or "define it with `def`, or name its spec in `use`")
