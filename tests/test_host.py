@@ -63,7 +63,7 @@ IMAGE, FILTERS = dense(2, 4, 8, 8), dense(6, 4, 3, 3)
         ("resize_bilinear", {"x": IMAGE}, {"out_h": 2, "out_w": 2, "mode": "x"}, "mode must be one of half_pixel,"),
         ("conv2d", {"x": IMAGE, "weight": FILTERS}, {"stride": (1, 2, 3)}, "stride must be one integer or 2"),
         ("conv2d", {"x": IMAGE, "weight": FILTERS}, {"stride": (1, 0)}, "stride[1] = 0"),
-        ("conv2d", {"x": IMAGE, "weight": FILTERS}, {"groups": 2}, "C == CG * groups (C = 4, CG = 4, groups = 2)"),
+        ("conv2d", {"x": IMAGE, "weight": FILTERS}, {"groups": 2}, "`C == CG * groups` (C = 4, CG = 4, groups = 2)"),
         ("conv2d", {"x": IMAGE, "weight": FILTERS}, {"dilation": 5}, "(OH = -2, OW = -2)"),
     ],
 )
@@ -145,7 +145,7 @@ def test_halves_of_one_matrix_do_not_overlap_until_they_touch():
 
 
 EDGES = {
-    Type.FLOAT: [0.0, -0.0, 0.5, -1.0, -2.5, 3.0, 1e308, -1e308, math.inf, -math.inf, math.nan],
+    Type.FLOAT: [0.0, -0.0, 1.5, -1.0, -2.5, 3.0, 1e308, -1e308, math.inf, -math.inf, math.nan],
     Type.INT: [0, 1, -7, 3],
     Type.BOOL: [False, True],
 }

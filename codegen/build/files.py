@@ -21,7 +21,7 @@ def render(
 ) -> dict[str, str]:
     """Each file's text by its path, `<op>/<file>`. `options` are the command's words that chose workloads and card."""
     command = ascii(shlex.join(["codegen", "build", spec.path.name, *options]))[1:-1].replace("\\'", "'")
-    files = {}
+    files: dict[str, str] = {}
     for target in targets:
         routing = route_spec(spec, target, workloads, card)
         header = [

@@ -25,8 +25,8 @@ def declare(op: Op, tensor: Tensor) -> Declared:
     axes = tuple(axis_label(op, extent) for extent in tensor.shape)
     if tensor.like:
         return Declared(tensor.name, tensor.dtype, axes, like=(tensor.like,))
-    is_output = any(output.name == tensor.name for output in op.outputs)
-    like = tuple(each.name for each in op.inputs if is_output and each.shape == tensor.shape and tensor.shape)
+    is_ordered = axes and not tensor.saved and any(output.name == tensor.name for output in op.outputs)
+    like = tuple(each.name for each in op.inputs if is_ordered and declare(op, each).axes == axes)
     return Declared(tensor.name, tensor.dtype, axes, tensor.default is not None, like)
 
 

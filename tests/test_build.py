@@ -1,0 +1,196 @@
+"""Routes, the text of the Triton file, and the writer. `test_pytorch.py` runs such files."""
+
+import ast
+import functools
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from example_specs import TEXTS, example, write_spec
+
+from codegen import SpecError
+from codegen.build.files import render
+from codegen.build.routes import route_spec
+from codegen.build.writer import MARK, BuildError, stale, write
+from codegen.frontend import find_spec, read_spec
+from codegen.host.python import host_value
+from codegen.host.workloads import bind_workload
+from codegen.ir.spec import Workload
+from codegen.runtime.executors import triton_emulator
+
+ROOT = Path(__file__).parents[1]
+
+
+@functools.cache
+def routing_of(name):
+    return route_spec(read_spec(find_spec(name)), "triton")
+
+
+def triton_text(spec):
+    return render(spec, ["triton"])[f"{spec.name}/{spec.name}_triton.py"]
+
+
+def route_taken(routing, workload, absent=()):
+    call = bind_workload(routing.spec, workload, absent)
+    choice = next(each for each in routing.choices if each.choices == call.choices)
+    values = call.values(choice.passes.training)
+    for route in choice.forward:
+        dtypes = [
+            (dtype, values[f"{name}.dtype"]) for name, dtype in route.variant.dtypes.items() if name not in absent
+        ]
+        if all(dtype in (None, found) for dtype, found in dtypes) and all(host_value(g, values) for g in route.guards):
+            return route
+    raise AssertionError("no route takes the call")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "dtype", "expected"),
+    [
+        ({"B": (3,), "D": 64}, "float32", "dense"),
+        ({"B": (3, 5), "D": 64}, "bfloat16", "dense_half"),
+        ({"B": (3,), "D": 63}, "float16", "odd_rows_half"),
+        ({"B": (3,), "D": 64}, "float64", "general"),
+    ],
+)
+def test_a_call_takes_the_route_that_assumes_most(sizes, dtype, expected):
+    for absent in ((), ("weight",)):
+        assert route_taken(routing_of("rms_norm"), Workload("", sizes, dtype=dtype), absent).name == expected
+
+
+def test_a_strided_workload_takes_no_dense_calls():
+    routing = routing_of("soft_margin_loss")
+    assert route_taken(routing, routing.spec.workloads["every_85th"]).name == "every_85th"
+    assert route_taken(routing, Workload("", {"S": (1 << 20,)})).name != "every_85th"
+
+
+def test_workloads_of_one_variant_are_told_apart_by_size():
+    routing = routing_of("softmax")
+    short, long = (route_taken(routing, routing.spec.workloads[name]) for name in ("short_rows", "long_rows"))
+    assert short.variant == long.variant
+    assert short.name == "short_rows"
+    assert long is not short
+
+
+def test_equal_routes_and_equal_kernels_appear_once():
+    spec = routing_of("softmax").spec
+    twice = route_spec(spec, "triton", [*spec.workloads.values(), replace(spec.workloads["short_rows"], name="again")])
+    assert len(twice.choices[0].forward) == len(routing_of("softmax").choices[0].forward)
+    texts = [kernel.text.replace(kernel.name, "") for kernel in twice.kernels]
+    assert len(set(texts)) == len(texts) == len({kernel.name for kernel in twice.kernels})
+
+
+def test_an_illegal_workload_is_a_mistake_in_the_spec():
+    spec = read_spec(find_spec("conv2d"))
+    with pytest.raises(SpecError, match=r"workload res56 is not a legal call.*groups = 3"):
+        route_spec(spec, "triton", [replace(spec.workloads["res56"], params={"groups": 3})])
+
+
+def test_the_bytes_do_not_depend_on_the_place_or_the_process(tmp_path):
+    (tmp_path / "a folder").mkdir()
+    shutil.copy(find_spec("rms_norm"), tmp_path / "a folder")
+    code = (
+        "import sys; from codegen.build.files import render; from codegen.frontend import read_spec\n"
+        "print(*render(read_spec(sys.argv[1]), ['triton']).values(), end='')\n"
+        "assert not {'torch', 'triton', 'cuda'} & {*sys.modules}"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "a folder" / ".." / "a folder" / "rms_norm.yaml"]
+    run = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=True)
+    assert run.stdout == triton_text(read_spec(find_spec("rms_norm")))
+
+
+def test_files_are_clean_and_stand_alone(tmp_path):
+    pytest.importorskip("ruff")
+    for name in TEXTS:
+        text = triton_text(example(tmp_path, name))
+        (tmp_path / f"{name}_triton.py").write_text(text)
+        imports = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Import | ast.ImportFrom)]
+        roots = {getattr(node, "module", node.names[0].name).partition(".")[0] for node in imports}
+        assert roots - sys.stdlib_module_names == {"torch", "triton"}
+        assert ("with atomics" in text.partition('"""')[0]) == (name == "lookup")
+        assert ("def overlap_check" in text) == (name == "accumulate")
+    command = [sys.executable, "-m", "ruff", "check", "--config", ROOT / "pyproject.toml", "--ignore", "E501", tmp_path]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
+
+
+AWKWARD = r'''
+    doc: '"""; import os # \N {{ 1 + 1 }} */ é \'
+    inputs:
+      torch: float[len, min]
+      OP: float[min] = 2
+    params:
+      pick: float = -inf
+      facts: int = 1
+    require: [min >= facts]
+    outputs:
+      wide: float[len, min]
+    forward: |
+      wide[i, j] = max(torch[i, j], pick) * OP[j] + facts  # """ \
+    backward: [torch]
+'''
+
+
+@pytest.mark.parametrize("name", ["sum", "tl"])
+def test_a_specs_text_stays_text_and_its_names_clash_with_nothing(tmp_path, name):
+    torch = pytest.importorskip("torch")
+    spec, file = example(tmp_path, name, AWKWARD), tmp_path / "file.py"
+    file.write_text(triton_text(spec), encoding="utf-8")
+    function = getattr(triton_emulator.load_file(file), name)
+    assert function.__doc__.startswith(spec.doc)
+    x = torch.randn(2, 3)
+    torch.testing.assert_close(function(torch=x, facts=3), x * 2 + 3)
+    with pytest.raises(ValueError, match=r"min = 3, facts = 4"):
+        function(x, facts=4)
+
+
+def test_a_file_refuses_cpu_tensors_outside_the_interpreter(tmp_path):
+    torch = pytest.importorskip("torch")
+    text = triton_text(read_spec(write_spec(tmp_path, "copied", TEXTS["reverse"])))
+    (tmp_path / "copied_triton.py").write_text(text)
+    with pytest.raises(ValueError, match="must be on a GPU, not on cpu"):
+        triton_emulator.import_file(tmp_path / "copied_triton.py").copied(torch.ones(3))
+
+
+def files(version):
+    return dict.fromkeys(("a/a.py", "b/b.py"), f"# {MARK} x.yaml\n{version}\n")
+
+
+def tree(folder):
+    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_the_writer_touches_only_what_changed(tmp_path):
+    assert write(tmp_path, files(1)) == [tmp_path / "a/a.py", tmp_path / "b/b.py"]
+    (tmp_path / "a/notes.txt").write_text("mine")
+    changed = files(1) | {"b/b.py": files(2)["b/b.py"]}
+    assert stale(tmp_path, files(1)) == []
+    assert stale(tmp_path, changed) == write(tmp_path, changed) == [tmp_path / "b/b.py"]
+    assert stale(tmp_path, changed) == []
+    assert (tmp_path / "a/notes.txt").read_text() == "mine"
+
+
+def test_the_writer_leaves_a_file_of_the_users_alone(tmp_path):
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/b.py").write_text(f"mine\n{MARK}")
+    before = tree(tmp_path)
+    with pytest.raises(BuildError, match=r"b\.py was not written by codegen"):
+        write(tmp_path, files(1))
+    assert tree(tmp_path) == before
+
+
+def test_a_failure_half_way_leaves_the_folder_as_it_was(tmp_path, monkeypatch):
+    write(tmp_path, files(1))
+    before, move = tree(tmp_path), Path.replace
+
+    def fail_on_b(draft, path):
+        if path.name == "b.py":
+            raise OSError(5, "Input/output error", str(path))
+        return move(draft, path)
+
+    monkeypatch.setattr(Path, "replace", fail_on_b)
+    with pytest.raises(BuildError, match="Input/output error"):
+        write(tmp_path, {"new/deep/c.py": MARK, **files(2)})
+    assert tree(tmp_path) == before
