@@ -63,6 +63,8 @@ def test_a_file_means_the_same_however_it_is_saved(tmp_path, way):
     ("content", "line", "words"),
     [
         (b"", 1, "empty"),
+        (f"```yaml\n{PLAIN}```\n".encode(), 1, "Markdown fence"),
+        (PLAIN.replace("  x: ", "  x:\u00a0").encode(), 3, "U+00A0"),
         (PLAIN.replace("  w:", "\tw:").encode(), 4, "indent with spaces"),
         (PLAIN.replace("  y[i]", "\ty[i]").encode(), 12, "indent with spaces"),
         (PLAIN.replace("  w:", "\u00a0\u00a0w:").encode(), 4, "U+00A0"),

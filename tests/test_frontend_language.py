@@ -88,6 +88,12 @@ def test_nothing_is_simplified(tmp_path):
     assert text_of(make_op(tmp_path, "y[i] = x[i + 0] * 1 - 0")) == "y[i: N] = x[i + 0] * 1.0 - 0.0"
 
 
+@pytest.mark.parametrize(("option", "first"), [("", False), (', ties="first"', True)])
+def test_ties(tmp_path, option, first):
+    op = make_op(tmp_path, f"y[i] = max((x[j] for j in N){option})")
+    assert op.definitions[0].value.first_tie is first
+
+
 def test_helpers(tmp_path):
     formula = """
         def shape(v, gain=2):

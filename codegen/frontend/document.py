@@ -9,12 +9,13 @@ from typing import Any
 
 import yaml
 
-from codegen.errors import SpecError
+from codegen.errors import Location, SpecError
 from codegen.frontend.limits import MAX_BYTES, MAX_NESTING, TOO_DEEP, TOO_LARGE
 from codegen.frontend.text import Text, quote
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _ONE_PER_LINE = "brackets and commas inside {...} or [...] trip YAML up: write one line per entry"
+_INVISIBLE = "[\xa0\u2000-\u200f\u202f\u3000\ufeff]"
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 
 
@@ -76,6 +77,11 @@ def _explain(file: Text, error: yaml.MarkedYAMLError) -> SpecError:
     mark = error.problem_mark
     where = file.at(mark.line, mark.column) if mark else file.at()
     line, context = file.file_lines[where.line - 1], error.context or ""
+    for number, earlier in enumerate(file.file_lines[: where.line]):
+        if earlier.startswith("```"):
+            return SpecError("this Markdown fence is not YAML", file.at(number), "remove it, and the one at the end")
+        if found := re.match(rf" *(\w+:)?({_INVISIBLE})", earlier):
+            return _invisible(found[2], file.at(number, found.start(2)))
     if re.match(r" *\t", line):
         return SpecError("this line is indented with a tab, which YAML does not allow", where, "indent with spaces")
     if "nesting" in (error.problem or ""):  # libyaml's own limit, which its look-ahead reaches before ours
@@ -87,6 +93,10 @@ def _explain(file: Text, error: yaml.MarkedYAMLError) -> SpecError:
     else:
         hint = "check the indentation, and that a colon and a space follow each key"
     return SpecError(f"this is not valid YAML: {error.problem}", where, hint)
+
+
+def _invisible(character: str, where: Location) -> SpecError:
+    return SpecError(f"YAML does not take the character U+{ord(character):04X} for a space", where, "type a plain one")
 
 
 class _Builder:
@@ -156,8 +166,8 @@ def _pair_up(children: list[Node]) -> tuple[tuple[Text, Node], ...]:
     merged: dict[str, tuple[Text, Node]] = {}
     for key_node, value in zip(children[::2], children[1::2], strict=True):
         key = key_node.scalar("a key")
-        if found := re.search("[\xa0\u2000-\u200f\u202f\u3000\ufeff]", key.value):
-            raise key.error(f"this key holds the invisible character U+{ord(found[0]):04X}", "use plain spaces")
+        if found := re.search(_INVISIBLE, key.value):
+            raise _invisible(found[0], key.at(0, found.start()))
         if key.value == "<<":
             for source in value.items or (value,):
                 for pair in source.entries("an alias to merge"):

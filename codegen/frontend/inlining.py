@@ -44,7 +44,8 @@ class Call:
             self._bind_input(name)
         op = elaborate(self.callee, self.choices)
         expressions = [expr for definition in op.definitions for expr in definition.expressions]
-        self.context.spend(len(op.checks) + sum(1 for _ in postorder(*expressions)), self.node)
+        nodes = sum(1 for definition in op.definitions for _ in postorder(*definition.expressions))
+        self.context.spend(len(op.checks) + len(op.definitions) + nodes, self.node)
         self._taken = self.context.reserved.union(*map(index_names, expressions))
         given = [(tensor, self._axes(tensor)) for tensor in op.inputs if isinstance(self.tensors[tensor.name], Array)]
         self._bind_sizes(given)

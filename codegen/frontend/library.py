@@ -49,7 +49,7 @@ class Library:
 
     def load(self, path: Path, users: tuple[str, ...] = ()) -> Module:
         file = read_text(path)
-        _check_name(path)
+        check_name(path)
         root = parse_document(file)
         keys = root.fields(KEYS, "a spec")
         for key in ("inputs", "outputs", "forward"):
@@ -87,7 +87,8 @@ def _find_used(name: Text, folder: Path) -> Path:
     raise name.error(f"there is no spec `{name.value}` beside this one or among the shipped ones", hint)
 
 
-def _check_name(path: Path) -> None:
+def check_name(path: Path) -> None:
+    """Refuses a file whose name cannot be an op's."""
     if not (path.stem.isascii() and path.stem.isidentifier()) or keyword.iskeyword(path.stem):
         better = re.sub(r"\W+", "_", path.stem, flags=re.ASCII).strip("_")
         if not better.isidentifier() or keyword.iskeyword(better):

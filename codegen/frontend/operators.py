@@ -63,8 +63,8 @@ def _power(node: ast.BinOp, base: Scalar, exponent: Scalar) -> Expr:
     if base.type == Type.FLOAT or count is None or count.value < 0:
         return apply("pow", base, exponent)
     known = constant(base)
-    if known is not None and abs(int(known.value)) ** min(int(count.value), 64) >= 2**63:
-        raise error_at(node, f"{source(node)} does not fit in 64 bits", "write the base as a float")
+    if count.value > 63 or (known is not None and abs(int(known.value)) ** int(count.value) >= 2**63):
+        raise error_at(node, f"{source(node)} does not fit in 64 bits", "make the base a float")
     return fractions.power(base, int(count.value))
 
 

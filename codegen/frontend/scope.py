@@ -113,7 +113,7 @@ class Context:
 class Scope:
     context: Context
     local: Mapping[str, Value] = field(default_factory=dict)
-    indices: frozenset[str] = frozenset()  # the names of the indices around this place, a helper's callers included
+    taken: frozenset[str] = frozenset()  # the index names in any local value, those of a helper's callers included
     helpers: tuple[str, ...] = ()  # those being inlined
 
     @property
@@ -124,20 +124,21 @@ class Scope:
         return self.local[name] if name in self.local else self.context.names.get(name)
 
     def bind(self, values: Mapping[str, Value]) -> Scope:
-        return replace(self, local={**self.local, **values})
+        taken = self.taken.union(*map(_index_names_in, values.values()))
+        return replace(self, local={**self.local, **values}, taken=taken)
 
     def enter(self, name: str, extent: Expr) -> tuple[Scope, Index]:
         """Binds the name to a new index, which captures nothing that a local value holds."""
-        taken = self.indices.union(*map(_index_names_in, self.local.values()))
-        clashes = name in taken or name in self.context.names
-        index = Index(fresh(name, taken | self.context.reserved) if clashes else name, extent)
-        inner = self.bind({name: GroupIndex(index) if self.context.is_group(extent) else index})
-        return replace(inner, indices=self.indices | {index.name}), index
+        clashes = name in self.taken or name in self.context.names
+        index = Index(fresh(name, self.taken | self.context.reserved) if clashes else name, extent)
+        return self.bind({name: GroupIndex(index) if self.context.is_group(extent) else index}), index
 
 
 def _index_names_in(value: Value) -> frozenset[str]:
     if isinstance(value, Items):
         return frozenset().union(*map(_index_names_in, value.values))
+    if isinstance(value, GroupIndex):
+        return index_names(value.index)
     if isinstance(value, Padded):
         return _index_names_in(value.fill)
     return index_names(split(value)[0]) if isinstance(value, Scalar) else frozenset()
