@@ -99,7 +99,11 @@ def bind_settled(spec: Spec, inputs: Mapping[str, View], settings: Mapping[str, 
 
 def settle(spec: Spec, given: Mapping[str, object]) -> dict[str, Setting]:
     """Every param, checked, in the spec's order. One that is left out, or None, takes its default."""
-    check_names(spec, "param", given, [param.name for param in spec.params])
+    names = [param.name for param in spec.params]
+    for name in given:
+        if name not in names and any(tensor.name == name for tensor in spec.op({}).inputs):
+            raise CallError(f"the input {name} was given twice, by position and by name")
+    check_names(spec, "param", given, names)
     settings: dict[str, Setting] = {}
     for param in spec.params:
         value = given.get(param.name)

@@ -7,7 +7,7 @@ from typing import Any
 from codegen.host import arithmetic
 from codegen.ir.nodes import Apply, Const, Expr, Symbol, Type
 from codegen.ir.primitives import COMPOSITES
-from codegen.ir.walk import per_node, postorder, rewrite
+from codegen.ir.walk import all_of, operands, per_node, postorder, rewrite
 
 SELECT, OR, AND, NOT, COMPARE, SUM, PRODUCT, SIGN, ATOM = range(9)
 _OPERATORS = {
@@ -97,7 +97,12 @@ class PythonPrinter:
 
 
 def _expand(node: Expr) -> Expr:
-    return COMPOSITES[node.function](*node.args) if isinstance(node, Apply) and node.function in COMPOSITES else node
+    if not isinstance(node, Apply):
+        return node
+    if node.function in ("ge", "gt"):
+        # Comparing the sizes in `min(H, W) >= 1` with each other would make `torch.compile` specialise on their order.
+        return all_of(node.with_children([each, node.args[1]]) for each in operands(node.args[0], "min"))
+    return COMPOSITES[node.function](*node.args) if node.function in COMPOSITES else node
 
 
 def literal(value: object) -> str:

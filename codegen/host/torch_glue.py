@@ -1,5 +1,6 @@
 """Makes an op at home in PyTorch: allocation, autograd, `torch.compile`, and the rules for working in place."""
 
+import functools
 import warnings
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,8 @@ from codegen.host.overlap import overlap_check
 from codegen.host.views import View
 
 Tensors = Sequence[torch.Tensor | None]
+
+Results = tuple[tuple[str, ...], list[torch.Tensor]]  # the names, and the tensors with any workspace after them
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -31,8 +34,12 @@ def view_of(name: str, tensor: torch.Tensor) -> View:
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocate(view: View, device: torch.device) -> torch.Tensor:
-    return torch.empty_strided(view.shape, view.strides, dtype=getattr(torch, view.dtype), device=device)
+def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
+    dtype = getattr(torch, view.dtype)
+    if device.type == "cuda" and torch.cuda.device_count() == 1:
+        # Inductor's own allocation skips the dispatcher, and can only use the current device.
+        return functools.partial(torch._C._dynamo.guards._empty_strided_cuda, view.shape, view.strides, dtype)
+    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
 
 
 def device_of(tensors: Mapping[str, torch.Tensor]) -> torch.device:
@@ -102,8 +109,7 @@ class TorchOp:
         for name, tensor in by_name(self.inputs, tensors).items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        fresh = list(self.operator(*tensors, *self.planner.settle(params).values()))
-        return [tensors[self.overwritten[name]] if name in self.overwritten else fresh.pop(0) for name in self.outputs]
+        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
 
     def apply(self, run: Callable[..., Any], tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
         if torch.is_grad_enabled():
@@ -113,11 +119,11 @@ class TorchOp:
                     each.requires_grad or torch.autograd.forward_ad._current_level >= 0
                 ):
                     return Forward.apply(self, run, params, *tensors)  # type: ignore[no-any-return, no-untyped-call]
-        return self.collect(tensors, run("forward", self.inputs, tensors, params))
+        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
 
-    def collect(self, tensors: Tensors, results: dict[str, torch.Tensor]) -> list[Any]:
-        """Takes the outputs out of a stage's results."""
-        return [results.pop(name) if name in results else tensors[self.overwritten[name]] for name in self.outputs]
+    def collect(self, tensors: Tensors, fresh: list[torch.Tensor]) -> list[Any]:
+        """The outputs, which come first among a forward's results."""
+        return fresh[: len(self.outputs)]
 
     def run(
         self,
@@ -126,20 +132,22 @@ class TorchOp:
         tensors: Tensors,
         params: Mapping[str, Any],
         wanted: tuple[str, ...] = (),
-    ) -> dict[str, torch.Tensor]:
+    ) -> Results:
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key: list[Any] = [stage, names, wanted, repr(params) if params else ""]
         present = []
         try:
             for t in tensors:
-                key.append(t if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()))
-                if t is not None:
+                if t is None:
+                    key.append(None)
+                else:
+                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
                     present.append(t)
         except RuntimeError:
             for name, tensor in by_name(names, tensors).items():
                 view_of(name, tensor)
             raise
-        results, layouts, device, launch, atomic = self.prepared.get(signature := tuple(key)) or self.prepared.keep(
+        results, allocators, launch, atomic = self.prepared.get(signature := tuple(key)) or self.prepared.keep(
             signature, self._prepare(stage, by_name(names, tensors), params, wanted)
         )
         if atomic and torch.are_deterministic_algorithms_enabled():
@@ -149,9 +157,9 @@ class TorchOp:
             if not torch.is_deterministic_algorithms_warn_only_enabled():
                 raise RuntimeError(message)
             warnings.warn(message, stacklevel=2)
-        fresh = [torch.empty_strided(shape, strides, dtype=dtype, device=device) for shape, strides, dtype in layouts]
+        fresh = [allocate() for allocate in allocators]
         launch(present + fresh)
-        return dict(zip(results, fresh, strict=False))
+        return results, fresh
 
     def _prepare(
         self, stage: str, given: dict[str, torch.Tensor], params: Mapping[str, Any], wanted: tuple[str, ...]
@@ -160,8 +168,8 @@ class TorchOp:
         device = device_of(given)
         results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
         step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        layouts = [(v.shape, v.strides, getattr(torch, v.dtype)) for v in (*results.values(), *step.workspace.values())]
-        return tuple(results), layouts, device, step.launch, step.atomic
+        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
+        return tuple(results), allocators, step.launch, step.atomic
 
     def guard(self, stage: str, views: Mapping[str, View], step: Step) -> Step:
         return step
@@ -173,17 +181,21 @@ class TorchOp:
         tensors: Tensors,
         params: Mapping[str, Any],
         wanted: tuple[str, ...] = (),
-    ) -> dict[str, torch.Tensor]:
+    ) -> Results:
         """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
         read = by_name(names, tensors)
         views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        results = {name: allocate(view, device_of(read)) for name, view in views.items()}
+        device = device_of(read)
+        results = {
+            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
+            for name, v in views.items()
+        }
         sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
         written = {name: read.pop(name) for name in sources} | results
         self.launch_operator(
             stage, " ".join([*read, *written]), [*read.values()], [*written.values()], *params.values()
         )
-        return results
+        return tuple(results), list(results.values())
 
 
 def is_eager(tensors: Tensors) -> bool:
@@ -202,6 +214,10 @@ class InplaceOp(TorchOp):
             if getattr(tensors[at], "requires_grad", False):
                 raise CallError(f"{self.inputs[at]} is overwritten, so it has no gradient; call under torch.no_grad()")
         return super().apply(run, tensors, params)
+
+    def collect(self, tensors: Tensors, fresh: list[torch.Tensor]) -> list[Any]:
+        rest = list(fresh)
+        return [tensors[self.overwritten[name]] if name in self.overwritten else rest.pop(0) for name in self.outputs]
 
     def guard(self, stage: str, views: Mapping[str, View], step: Step) -> Step:
         if stage == "backward":
@@ -222,14 +238,14 @@ class Forward(torch.autograd.Function):
     def forward(ctx: Any, op: TorchOp, run: Callable[..., Any], params: Mapping[str, Any], *tensors: Any) -> Any:
         dirty = op.overwritten.values()
         before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        saved = run("training", op.inputs, tensors, params)
-        outputs = op.collect(tensors, saved)
+        names, fresh = run("training", op.inputs, tensors, params)
+        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
         ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
         ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
         ctx.mark_dirty(*[tensors[at] for at in dirty])
         ctx.save_for_backward(*before, *saved.values())
         ctx.set_materialize_grads(False)
-        return tuple(outputs)
+        return tuple(op.collect(tensors, fresh))
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> Any:
@@ -237,8 +253,9 @@ class Forward(torch.autograd.Function):
         wanted = tuple(f"d_{op.inputs[at]}" for at in op.differentiable if ctx.needs_input_grad[3 + at])
 
         def gradients() -> tuple[Any, ...]:
-            any_upstream = any(each is not None for each in upstream)
-            found = ctx.run("backward", ctx.names, tensors, ctx.params, wanted) if any_upstream else {}
+            found = {}
+            if any(each is not None for each in upstream):
+                found = dict(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
             return tuple(found.get(f"d_{name}") for name in op.inputs)
 
         found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()  # type: ignore[no-untyped-call]

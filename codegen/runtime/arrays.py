@@ -82,9 +82,9 @@ class TorchKind:
         return 0 if device is None else int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
 
     def empty(self, view: View, device: int | None) -> Any:
-        from codegen.host.torch_glue import allocate
+        from codegen.host.torch_glue import allocator
 
-        return allocate(view, sys.modules["torch"].device("cpu" if device is None else f"cuda:{device}"))
+        return allocator(view, sys.modules["torch"].device("cpu" if device is None else f"cuda:{device}"))()
 
 
 Kind = NumpyKind | TorchKind

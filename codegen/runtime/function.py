@@ -74,7 +74,7 @@ class Function:
         return self._torch
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
-        if named or len(arrays) != len(self._inputs):
+        if len(arrays) != len(self._inputs):
             arrays = self._all_inputs(arrays, named)
         if self._torch is not None and arrays and isinstance(arrays[0], sys.modules["torch"].Tensor):
             return self._torch(arrays, named)
@@ -90,13 +90,13 @@ class Function:
         if len(arrays) > len(self._inputs):
             takes = f"{self.spec.name} takes only {', '.join(self._inputs) or 'params'} by position"
             raise CallError(f"{takes}, but got {len(arrays)} values; params go by name")
-        for name in self._inputs[: len(arrays)]:
-            if name in named:
-                raise CallError(f"{name} was given twice, by position and by name")
         return (*arrays, *[named.pop(name, None) for name in self._inputs[len(arrays) :]])
 
     def backward(self, /, *arrays: Any, wrt: Iterable[str] | None = None, **named: Any) -> dict[str, Any]:
         """The gradients of the inputs in `wrt`, or of all that have one, from `d_<output>`. A missing `d_` is zero."""
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            # A break in the graph, so that the compiler itself is not traced.
+            return dict(torch.compiler.disable(self.backward)(*arrays, wrt=wrt, **named))
         given = _present(self._inputs, self._all_inputs(arrays, named))
         upstream_names = [f"d_{name}" for name in self._outputs]
         upstream = _present(upstream_names, [named.pop(name, None) for name in upstream_names])
@@ -127,7 +127,8 @@ class Function:
         self, kind: Kind, stage: str, given: dict[str, Any], params: Mapping[str, Any], wanted: tuple[str, ...] = ()
     ) -> dict[str, Any]:
         if kind is TORCH:
-            return self._torch_op().run(stage, tuple(given), list(given.values()), params, wanted)
+            results = self._torch_op().run(stage, tuple(given), list(given.values()), params, wanted)
+            return dict(zip(*results, strict=False))
         return self._run(stage, given, params, wanted)
 
     def _run(
