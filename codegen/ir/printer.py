@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace as with_fields
 
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol
 from codegen.ir.op import Definition
 from codegen.ir.walk import find, fresh, per_node, postorder, replace
 
@@ -43,18 +43,17 @@ def format_definitions(definitions: Sequence[Definition], groups: Collection[str
 def name_repeats(definitions: Sequence[Definition], taken: Collection[str]) -> list[Definition]:
     """Makes temporaries of long repeated parts, without which the text of a shared graph can grow exponentially."""
     names, result = set(taken) | {definition.name for definition in definitions}, []
+    named: dict[Expr, Expr] = {}
     for definition in definitions:
         nodes = list(postorder(definition.value))
         uses = Counter(child for node in nodes for child in node.children)
         order = [node for node in (*definition.indices, *nodes) if isinstance(node, Index)]
-        named: dict[Expr, Expr] = {}
         for node in nodes:
-            if uses[node] > 1 and node.type != Type.INT and _size(short := replace(node, named)) >= _WORTH_A_NAME:
-                if _stands_alone(node):
-                    indices = tuple(index for index in dict.fromkeys(order) if index in node.free)
-                    result.append(Definition(fresh("part", names), indices, short))
-                    names.add(result[-1].name)
-                    named[node] = result[-1].element
+            if uses[node] > 1 and _size(short := replace(node, named)) >= _WORTH_A_NAME and _stands_alone(node):
+                indices = tuple(index for index in dict.fromkeys(order) if index in node.free)
+                result.append(Definition(fresh("part", names), indices, short))
+                names.add(result[-1].name)
+                named[node] = result[-1].element
         result.append(with_fields(definition, value=replace(definition.value, named)))
     return result
 

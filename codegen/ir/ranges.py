@@ -69,6 +69,12 @@ _RULES: dict[Type, dict[str, _Rule]] = {
         "mul": _times,
         "floordiv": _floordiv,
         "mod": _mod,
+        # The spellings that kernels use, which hold the same bounds.
+        "quotient": _floordiv,
+        "remainder": _mod,
+        "shift": lambda a, bits: _floordiv(a, Interval(2**bits.lo, 2**bits.hi)),
+        "low_bits": lambda a, mask: Interval(0, mask.hi),
+        "widen": lambda a: a,
     },
     # Only rules that rounding cannot break.
     Type.FLOAT: {**_ANY_TYPE, "exp": lambda a: Interval(0, 1 if a.hi <= 0 else INF)},
@@ -87,8 +93,9 @@ def interval(node: Expr) -> Interval:
             return Interval(node.least, node.most)
         case Index():
             return Interval(0, max(interval(node.extent).hi - 1, 0))
-        case Reduce(kind="argmax" | "argmin"):
-            return _hull(*interval(node.indices[0]), *(() if node.default is None else interval(node.default)))
+        case Reduce(kind="argmax" | "argmin" | "max" | "min", type=Type.INT):
+            value = node.indices[0] if node.kind.startswith("arg") else node.body
+            return _hull(*interval(value), *(() if node.default is None else interval(node.default)))
         case Apply(function="int", args=(arg,)) if arg.type == Type.BOOL:
             return Interval(0, 1)
         case Apply() if rule := _RULES.get(node.type, {}).get(node.function):
@@ -106,6 +113,6 @@ def divisor(node: Expr) -> int:
             return node.step
         case Apply(function="mul"):
             return divisor(node.args[0]) * divisor(node.args[1])
-        case Apply(function="add" | "sub" | "neg" | "min" | "max" | "mod"):
+        case Apply(function="add" | "sub" | "neg" | "min" | "max" | "mod" | "remainder" | "widen"):
             return math.gcd(*[divisor(arg) for arg in node.args])
     return 1

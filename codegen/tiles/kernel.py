@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
-from codegen.ir.nodes import Expr, Index, Type
+from codegen.ir.nodes import ZERO, Expr, Index, Type
 from codegen.ir.ranges import Named
+from codegen.ir.walk import product
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ class Access:
     terms: tuple[tuple[Expr, Expr], ...]
     mask: Expr
 
+    @property
+    def offset(self) -> Expr:
+        parts = [product(term) for term in self.terms]
+        return sum(parts[1:], parts[0]) if parts else ZERO
+
 
 @dataclass(frozen=True)
 class Read:
@@ -100,9 +106,11 @@ class Update:
 
 @dataclass(frozen=True)
 class Collapse:
-    """Reduces values across the tile's lanes along `axes`, with add, mul, max or min."""
+    """Reduces a value across the tile's lanes along `axes`, with add, mul, max or min."""
 
-    results: tuple[tuple[Var, str, Expr], ...]
+    var: Var
+    function: str
+    value: Expr
     axes: frozenset[Index]
 
 
@@ -136,9 +144,9 @@ class Kernel:
     parameters: tuple[Pointer | Scalar, ...]
     program: Var  # this program's number
     blocks: Mapping[Index, int]  # the tile's axes, the one with unit stride last
+    runs: Mapping[Index, int]  # neighbouring elements that one thread should own
     body: tuple[Statement, ...]
     real: str | None  # the type of the arithmetic; None: known at run time
-    narrow: bool  # whether offsets fit 32 bits
     warps: int
     stages: int
 
@@ -151,3 +159,30 @@ def statements(body: Sequence[Statement]) -> Iterator[Statement]:
             yield from statements(statement.body)
         elif isinstance(statement, Branch):
             yield from statements((*statement.then, *statement.otherwise))
+
+
+def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
+    """Changes what the statement itself reads; nested statements stay as they are."""
+    changes: dict[str, Any] = {}
+    for name, part in vars(statement).items():
+        if isinstance(part, Access):
+            terms = tuple((change(subscript), change(stride)) for subscript, stride in part.terms)
+            changes[name] = Access(part.pointer, terms, change(part.mask))
+        elif isinstance(part, Expr) and name not in ("var", "index"):
+            changes[name] = change(part)
+    return replace(statement, **changes)
+
+
+def variables_read(statement: Statement) -> list[Var]:
+    """By the statement itself, once for each mention."""
+    found: list[Var] = []
+
+    def note(expr: Expr) -> Expr:
+        stack = [expr]
+        while stack:
+            node = stack.pop()
+            found.append(node) if isinstance(node, Var) else stack.extend(node.children)
+        return expr
+
+    map_expressions(statement, note)
+    return found

@@ -1,0 +1,1 @@
+"""Gradients. The backward of an op is an op, so it is scheduled and printed like any other."""

@@ -1,0 +1,23 @@
+"""The CUDA backend: it prints tiles once they are placed on threads."""
+
+from pathlib import Path
+
+from codegen.backends.cuda.printer import CudaPrinter
+from codegen.backends.cuda.spellings import KEYWORDS, MATH
+from codegen.backends.library import Library
+from codegen.backends.source import KernelSource
+from codegen.tiles.kernel import Kernel
+
+_HELPERS = Library((Path(__file__).parent / "helpers.cuh").read_text())
+
+RESERVED = frozenset([*KEYWORDS, *_HELPERS.names, *(name + suffix for name, _ in MATH.values() for suffix in ("", "f"))])
+
+
+def print_kernel(kernel: Kernel) -> KernelSource:
+    return CudaPrinter(kernel, RESERVED).source()
+
+
+def with_helpers(kernels: str) -> str:
+    code = "\n\n".join(part for part in (_HELPERS.needed_by(kernels), kernels) if part)
+    uses_halves = any(word in code for word in ("Half", "__half", "__nv_bfloat16"))
+    return "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n\n" * uses_halves + f"{code}\n"

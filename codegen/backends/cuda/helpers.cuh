@@ -1,0 +1,234 @@
+// Converts for a store: floats round to nearest, and integers saturate.
+template <typename To, typename From>
+__device__ __forceinline__ To convert(From x) {
+  return static_cast<To>(x);
+}
+template <> __device__ __forceinline__ int convert(long long x) { return x < -2147483648LL ? -2147483648LL : x > 2147483647 ? 2147483647 : x; }
+template <> __device__ __forceinline__ short convert(long long x) { return x < -32768 ? -32768 : x > 32767 ? 32767 : x; }
+template <> __device__ __forceinline__ signed char convert(long long x) { return x < -128 ? -128 : x > 127 ? 127 : x; }
+template <> __device__ __forceinline__ unsigned char convert(long long x) { return x < 0 ? 0 : x > 255 ? 255 : x; }
+
+// Elements that move as one access.
+template <typename T, int N>
+struct alignas(sizeof(T) * N) Pack {
+  T at[N];
+};
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load(Register* to, const T* from, bool inside = true) {
+  Pack<T, N> pack = {};
+  if (inside) pack = *reinterpret_cast<const Pack<T, N>*>(from);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = static_cast<Register>(pack.at[i]);
+}
+
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store(T* to, const Register* from) {
+  Pack<T, N> pack;
+  #pragma unroll
+  for (int i = 0; i < N; ++i) pack.at[i] = convert<T>(from[i]);
+  *reinterpret_cast<Pack<T, N>*>(to) = pack;
+}
+
+// A tensor whose element type is known only at run time.
+struct Data {
+  void* data;
+  int dtype;
+};
+
+template <typename Real>
+__device__ __noinline__ Real read_float(Data from, long long offset) {
+  switch (from.dtype) {
+    case 0: return static_cast<const float*>(from.data)[offset];
+    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
+    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
+    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+  }
+}
+
+template <typename Real>
+__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
+  switch (to.dtype) {
+    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
+    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
+    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
+    default: static_cast<double*>(to.data)[offset] = x;
+  }
+}
+
+__device__ inline long long read_integer(Data from, long long offset) {
+  switch (from.dtype) {
+    case 4: return static_cast<const int*>(from.data)[offset];
+    case 5: return static_cast<const long long*>(from.data)[offset];
+    case 6: return static_cast<const short*>(from.data)[offset];
+    case 7: return static_cast<const signed char*>(from.data)[offset];
+    default: return static_cast<const unsigned char*>(from.data)[offset];
+  }
+}
+
+__device__ inline void write_integer(Data to, long long offset, long long x) {
+  switch (to.dtype) {
+    case 4: static_cast<int*>(to.data)[offset] = convert<int>(x); break;
+    case 5: static_cast<long long*>(to.data)[offset] = x; break;
+    case 6: static_cast<short*>(to.data)[offset] = convert<short>(x); break;
+    case 7: static_cast<signed char*>(to.data)[offset] = convert<signed char>(x); break;
+    default: static_cast<unsigned char*>(to.data)[offset] = convert<unsigned char>(x);
+  }
+}
+
+// The sizes or the strides of a group of axes.
+struct Axes {
+  long long rank;
+  long long at[8];
+};
+
+// The offset of an element of a group of axes, by its number.
+__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
+  long long offset = 0;
+  #pragma unroll 1
+  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % sizes.at[axis] * strides.at[axis];
+    index /= sizes.at[axis];
+  }
+  return offset + index * strides.at[0];
+}
+
+// Unlike fmax, it keeps NaN.
+template <typename A, typename B>
+__device__ __forceinline__ auto maximum(A a, B b) -> decltype(a + b) {
+  return a > b || a != a ? a : b;
+}
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+__device__ __forceinline__ float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
+// Unlike fmin, it keeps NaN.
+template <typename A, typename B>
+__device__ __forceinline__ auto minimum(A a, B b) -> decltype(a + b) {
+  return a < b || a != a ? a : b;
+}
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+__device__ __forceinline__ float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
+struct Sum {
+  template <typename T> __device__ static T of(T a, T b) { return a + b; }
+};
+
+struct Product {
+  template <typename T> __device__ static T of(T a, T b) { return a * b; }
+};
+
+struct Maximum {
+  template <typename T> __device__ static T of(T a, T b) { return maximum(a, b); }
+};
+
+struct Minimum {
+  template <typename T> __device__ static T of(T a, T b) { return minimum(a, b); }
+};
+
+// Combines x across the threads whose numbers differ only in BITS. All of them get the same result.
+template <typename Combine, int BITS, int THREADS, typename T>
+__device__ __forceinline__ T across_threads(T x) {
+  constexpr unsigned lanes = THREADS < 32 ? (1u << THREADS % 32) - 1 : ~0u;
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (BITS & bit) x = Combine::of(x, __shfl_xor_sync(lanes, x, bit));
+  }
+  if constexpr (BITS >= 32) {
+    __shared__ T parts[THREADS];
+    parts[threadIdx.x] = x;
+    __syncthreads();
+    const int first = threadIdx.x & ~BITS;
+    x = parts[first];
+    #pragma unroll
+    for (int warp = 32; warp < THREADS; warp += 32) {
+      if ((warp & BITS) == warp) x = Combine::of(x, parts[first | warp]);
+    }
+    __syncthreads();
+  }
+  return x;
+}
+
+// Never fused with an addition, so that every kernel gets the same bits to compare.
+__device__ __forceinline__ float exact_product(float a, float b) { return __fmul_rn(a, b); }
+__device__ __forceinline__ double exact_product(double a, double b) { return __dmul_rn(a, b); }
+
+// To 2 units in the last place over the whole range, and without a branch.
+__device__ __forceinline__ float fast_divide(float a, float b) {
+#ifdef __CUDA_ARCH__
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a / b;
+#endif
+}
+
+// One Newton step makes the quotient of two whole numbers correctly rounded.
+__device__ __forceinline__ float ratio(float a, float b) {
+  const float rough = a * (1.0f / b);
+  return fmaf(fmaf(rough, -b, a), 1.0f / b, rough);
+}
+
+// Enough for a 16-bit result.
+__device__ __forceinline__ float rough_exp(float x) {
+  x *= 1.442695f;
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return exp2f(x);
+#endif
+}
+
+// The value of log(1 + x) for x in [0, 1], to 2 units in the last place.
+__device__ __forceinline__ float log1p_unit(float x) {
+  float p = 0.07920449f + x * (-0.030065764f + x * 0.0053648166f);
+  p = -0.24857163f + x * (0.19153653f + x * (-0.13753799f + x * p));
+  return x * (1.0f + x * (-0.49999648f + x * (0.33321324f + x * p)));
+}
+
+// The value of log(1 + x) for x in [0, 1], to 19 bits: enough for a 16-bit result.
+__device__ __forceinline__ float rough_log1p_unit(float x) {
+  const float p = -0.23611343f + x * (0.15102766f + x * (-0.06785118f + x * 0.0145883085f));
+  return x * (1.0f + x * (-0.49990746f + x * (0.33140427f + x * p)));
+}
+
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : a - floor_divide(a, b) * b;
+}
+
+template <typename Real>
+__device__ __forceinline__ Real float_modulo(Real a, Real b) {
+  const Real rest = fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <typename Real>
+__device__ __forceinline__ Real float_floor_divide(Real a, Real b) {
+  return b == 0 ? a / b : floor((a - float_modulo(a, b)) / b + Real(0.5));
+}
+
+// Saturates, and makes NaN 0.
+template <typename Real>
+__device__ __forceinline__ long long to_integer(Real x) {
+  const long long most = 9223372036854775807LL;
+  return x != x ? 0 : x >= Real(0x1p63) ? most : x <= Real(-0x1p63) ? -most - 1 : static_cast<long long>(x);
+}
+
+__device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
+
+__device__ __forceinline__ float not_a_number() { return __int_as_float(0x7fc00000); }

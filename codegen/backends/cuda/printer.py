@@ -1,0 +1,147 @@
+"""Per-thread code as CUDA."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, FORMS, INTEGER_FORMS, MATH, OR, SUM
+from codegen.backends.source import KernelSource
+from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, call, indent
+from codegen.ir.dtypes import HALVES
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Type
+from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move
+from codegen.threads.lower import to_threads
+from codegen.tiles.integers import widen
+from codegen.tiles.kernel import Kernel, Pointer, Scalar, Var
+
+
+class CudaPrinter(ExpressionPrinter):
+    forms = FORMS
+
+    def __init__(self, kernel: Kernel, reserved: frozenset[str]) -> None:
+        super().__init__(kernel, reserved)
+        self.code = to_threads(kernel)
+        self.real = C_TYPES[kernel.real or "wide"]
+        halves = {each.dtype for each in kernel.parameters if each.dtype in HALVES}
+        self.half = halves.pop() if len(halves) == 1 and kernel.real else None
+
+    def source(self) -> KernelSource:
+        kernel, code = self.kernel, self.code
+        body = self._block(code.body)
+        for var, builtin in ((code.thread, "threadIdx.x"), (kernel.program, "blockIdx.x")):
+            body[:0] = [f"const int {self.name(var)} = {builtin};"] if var in self.names else []
+        template = "Half" if self.half else None if kernel.real else "real"
+        lines = [
+            *(f"// {line}" for line in kernel.comment),
+            *([f"template <typename {template}>"] if template else []),
+            f"__global__ void __launch_bounds__({code.threads}) {kernel.name}(",
+            "    " + ",\n    ".join(map(self._parameter, kernel.parameters)) + ") {",
+            *indent(body, 2),
+            "}",
+        ]
+        argument = self.half or (None if kernel.real else "wide")
+        return KernelSource(kernel, kernel.name, "\n".join(lines), code.threads, template=argument)
+
+    def literal(self, node: Const, parent: Form | None) -> str:
+        if not isinstance(node.value, float):
+            if node.value in (-(2**63), -(2**31)):
+                return f"({self.literal(Const(node.value + 1), parent)} - 1)"
+            return str(node.value).lower() + "LL" * (abs(node.value) >= 2**31)
+        with np.errstate(over="ignore"):
+            value = np.float32(node.value) if self.real == "float" else node.value
+        text = str(value) if math.isfinite(value) else "not_a_number()" if math.isnan(value) else "-" * int(value < 0) + "infinity()"
+        if self.real == "float":
+            return text + "f" * math.isfinite(value)
+        return text if self.real == "double" and math.isfinite(value) else f"{self.real}({text})"
+
+    def form(self, node: Apply) -> Form:
+        if node.function == "element":
+            subscripts = "".join(f"[{{{position}}}]" for position in range(1, len(node.args)))
+            return Form("{0}" + subscripts, ATOM, (0,) * len(node.args))
+        if node.args[-1].type != Type.FLOAT and node.function in INTEGER_FORMS:
+            return INTEGER_FORMS[node.function]
+        if node.function in MATH:
+            name, arity = MATH[node.function]
+            return call(name + "f" * (self.real == "float"), arity)
+        return FORMS[node.function]
+
+    def _element_type(self, pointer: Pointer) -> str:
+        return "Half" if pointer.dtype == self.half else C_TYPES[pointer.dtype or "wide"]
+
+    def _parameter(self, parameter: Pointer | Scalar) -> str:
+        if isinstance(parameter, Scalar):
+            kind = self.real if parameter.variable.type == Type.FLOAT else C_TYPES[parameter.dtype]
+            return f"{kind} {self.name(parameter.variable)}"
+        if parameter.dtype is None:
+            return f"Data {self.names[parameter.name]}"
+        qualifier, restrict = "" if parameter.written else "const ", "" if parameter.shared else " __restrict__"
+        return f"{qualifier}{self._element_type(parameter)}*{restrict} {self.names[parameter.name]}"
+
+    def _type(self, var: Var) -> str:
+        return {Type.FLOAT: self.real, Type.BOOL: "bool"}.get(var.type, "long long" if var.wide else "int")
+
+    def _block(self, body: Sequence[Instruction]) -> list[str]:
+        return [line for instruction in body for line in self._instruction(instruction)]
+
+    def _instruction(self, instruction: Instruction) -> list[str]:
+        match instruction:
+            case Define(var, shape, value, constant):
+                start = "" if value is None else " = {}" if shape else f" = {self.text(value)}"
+                return [f"{'const ' * constant}{self._type(var)} {self.name(var)}{''.join(f'[{n}]' for n in shape)}{start};"]
+            case Assign(target, Apply(function="add", args=(old, value))) if old is target:
+                return [f"{self.text(target)} += {self.text(value)};"]
+            case Assign(target, value):
+                return [f"{self.text(target)} = {self.text(value)};"]
+            case Move():
+                return [self._load(instruction) if instruction.kind == "load" else self._store(instruction)]
+            case Exchange(target, function, bits):
+                text = self.text(target)
+                return [f"{text} = across_threads<{COMBINERS[function]}, {bits}, {self.code.threads}>({text});"]
+            case For():
+                return self._loop(instruction)
+            case If(condition, then, otherwise):
+                head = f"if ({self.text(condition)})"
+                if not otherwise:
+                    return self._governed(head, then)
+                return [f"{head} {{", *indent(self._block(then), 2), "} else {", *indent(self._block(otherwise), 2), "}"]
+
+    def _governed(self, head: str, body: Sequence[Instruction]) -> list[str]:
+        lines = self._block(body)
+        if len(lines) == 1 and len(head) + len(lines[0]) < 110:
+            return [f"{head} {lines[0]}"]
+        return [f"{head} {{", *indent(lines, 2), "}"]
+
+    def _loop(self, loop: For) -> list[str]:
+        name = self.name(loop.var)
+        step = f"++{name}" if loop.step is ONE else f"{name} += {self.text(loop.step)}"
+        head = f"for ({self._type(loop.var)} {name} = {self.text(loop.start)}; {name} < {self.text(loop.stop, SUM)}; {step})"
+        pragma = [] if loop.unroll is None else [f"#pragma unroll {loop.unroll or ''}".rstrip()]
+        return [*pragma, *self._governed(head, loop.body)]
+
+    def _address(self, move: Move) -> str:
+        return self.names[move.pointer.name] + ("" if move.offset is ZERO else f" + {self.text(move.offset, SUM + 1)}")
+
+    def _load(self, move: Move) -> str:
+        pointer, register = move.pointer, self.text(move.register)
+        if pointer.dtype is None:
+            reader = f"read_float<{self.real}>" if pointer.type == Type.FLOAT else "read_integer"
+            value = f"{reader}({self.names[pointer.name]}, {self.text(move.offset)})"
+            return f"{register} = {value if move.mask is TRUE else f'{self.text(move.mask, OR)} ? {value} : 0'};"
+        return f"load<{move.width}>(&{register}, {self._address(move)}{'' if move.mask is TRUE else f', {self.text(move.mask)}'});"
+
+    def _store(self, move: Move) -> str:
+        pointer, name, offset = move.pointer, self.names[move.pointer.name], self.text(move.offset)
+        value = self.text(widen(move.register) if pointer.type == Type.INT and pointer.dtype != "int64" else move.register)
+        if move.kind == "add" and pointer.type == Type.INT:
+            text = f"atomicAdd(reinterpret_cast<unsigned long long*>({self._address(move)}), static_cast<unsigned long long>({value}))"
+        elif move.kind == "add":
+            text = f"atomicAdd({self._address(move)}, {value})"
+        elif pointer.dtype is None:
+            text = f"write_{'float' if pointer.type == Type.FLOAT else 'integer'}({name}, {offset}, {value})"
+        elif move.width > 1:
+            text = f"store<{move.width}>({self._address(move)}, &{self.text(move.register)})"
+        else:
+            kind = self._element_type(pointer)
+            text = f"{name}[{offset}] = {value if kind in (self.real, 'long long', 'bool') else f'convert<{kind}>({value})'}"
+        return f"{text};" if move.mask is TRUE else f"if ({self.text(move.mask)}) {text};"

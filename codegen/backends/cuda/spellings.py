@@ -1,0 +1,83 @@
+"""How CUDA writes each function and type."""
+
+from codegen.backends.spelling import ATOM, Form, call, infix
+
+SELECT, OR, AND, BITS, COMPARE, SHIFT, SUM, PRODUCT, SIGN = range(1, 10)
+
+C_TYPES = {
+    "float32": "float",
+    "float16": "__half",
+    "bfloat16": "__nv_bfloat16",
+    "float64": "double",
+    "int32": "int",
+    "int64": "long long",
+    "int16": "short",
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "bool": "bool",
+    "wide": "real",
+    "axes": "Axes",
+}
+
+# From the C library, by arity. In float32 they take the suffix f.
+_UNARY = "sqrt rsqrt exp exp2 expm1 log log2 log1p tanh erf erfc sin cos tan asin acos atan floor ceil"
+MATH = {**{name: (name, 1) for name in _UNARY.split()}, "abs": ("fabs", 1), "round": ("rint", 1)}
+MATH |= {"atan2": ("atan2", 2), "pow": ("pow", 2)}
+
+FORMS = {
+    "add": infix("+", SUM),
+    "sub": infix("-", SUM),
+    "mul": infix("*", PRODUCT),
+    "exact_mul": call("exact_product", 2),
+    "div": infix("/", PRODUCT),
+    "fast_div": call("fast_divide", 2),
+    "ratio": call("ratio", 2),
+    "floordiv": call("float_floor_divide", 2),
+    "mod": call("float_modulo", 2),
+    "neg": Form("-{0}", SIGN, (ATOM,)),
+    "lt": infix("<", COMPARE, SUM),
+    "le": infix("<=", COMPARE, SUM),
+    "gt": infix(">", COMPARE, SUM),
+    "ge": infix(">=", COMPARE, SUM),
+    "eq": infix("==", COMPARE, SUM),
+    "ne": infix("!=", COMPARE, SUM),
+    "and": infix("&&", AND, AND),
+    "or": infix("||", OR, BITS),
+    "not": Form("!{0}", SIGN, (ATOM,)),
+    "select": Form("{0} ? {1} : {2}", SELECT, (OR, OR, SELECT)),
+    "float": Form("{real}({0})"),
+    "int": call("to_integer"),
+    "min": call("minimum", 2),
+    "max": call("maximum", 2),
+    "rough_exp": call("rough_exp"),
+    "log1p_unit": call("log1p_unit"),
+    "rough_log1p_unit": call("rough_log1p_unit"),
+    "locate": call("locate", 3),
+}
+
+# Where the arguments are integers or bools.
+INTEGER_FORMS = {
+    "abs": Form("maximum({0}, -{0})", ATOM, (ATOM,)),
+    "floordiv": call("floor_divide", 2),
+    "mod": call("floor_modulo", 2),
+    "quotient": infix("/", PRODUCT),
+    "remainder": infix("%", PRODUCT),
+    "shift": infix(">>", SHIFT, SIGN),
+    "low_bits": infix("&", BITS, SIGN),
+    "widen": Form("static_cast<long long>({0})"),
+    "int": Form("int({0})"),
+}
+
+COMBINERS = {"add": "Sum", "mul": "Product", "max": "Maximum", "min": "Minimum"}
+
+KEYWORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl concept
+    const consteval constexpr constinit const_cast continue co_await co_return co_yield decltype default delete do double
+    dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable namespace new
+    noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires restrict return
+    short signed sizeof static static_assert static_cast struct switch template this thread_local throw true try typedef
+    typeid typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
+    blockDim blockIdx gridDim threadIdx warpSize atomicAdd real Half main std
+    assert errno i386 linux unix stdin stdout stderr offsetof major minor BUFSIZ DOMAIN EOF HUGE HUGE_VAL INFINITY NAN NULL
+    OVERFLOW UNDERFLOW BIG_ENDIAN LITTLE_ENDIAN BYTE_ORDER CHAR_BIT INT_MAX INT_MIN RAND_MAX M_E M_PI M_LN2 NZERO MAXFLOAT
+""".split()  # noqa: SIM905

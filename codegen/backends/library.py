@@ -1,0 +1,32 @@
+"""A file of helpers from which generated code takes only what it uses."""
+
+import re
+
+_BETWEEN_DEFINITIONS = re.compile(r"\n\s*\n(?=\S)")
+_COMMENT = re.compile(r'(?:^|\s)(?:// [A-Z]|# ).*|""".*?"""', re.MULTILINE)
+_DEFINED = re.compile(
+    r"^(?:template <.*> )?(?:(?:struct|class|enum(?: class)?|using) (?:alignas\(.*\) )?(\w+)|(?!template\b)\w[^(=\[\n]*?\b(\w+) ?[(=\[])",
+    re.MULTILINE,
+)
+
+
+class Library:
+    """Top-level definitions in Python or C++, with blank lines between them, each after those that it uses."""
+
+    def __init__(self, text: str, separator: str = "\n\n") -> None:
+        blocks = _BETWEEN_DEFINITIONS.split(text.strip())
+        self._blocks = [({a or b for a, b in _DEFINED.findall(block)}, block) for block in blocks]
+        self._separator = separator
+        self.names = frozenset(name for names, _ in self._blocks for name in names)
+
+    def needed_by(self, code: str) -> str:
+        words, kept = _words(code), []
+        for names, block in reversed(self._blocks):
+            if names & words:
+                words |= _words(block)
+                kept.append(block)
+        return self._separator.join(reversed(kept))
+
+
+def _words(code: str) -> set[str]:
+    return set(re.findall(r"(?<![.\w])\w+", _COMMENT.sub("", code)))

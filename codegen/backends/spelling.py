@@ -1,0 +1,68 @@
+"""Printing expressions from a table of spellings."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from codegen.backends.names import Namer
+from codegen.ir.nodes import Apply, Const, Expr
+from codegen.tiles.kernel import Kernel, Pointer, Var
+
+ATOM = 100
+
+
+class Form(NamedTuple):
+    """Text with `{0}`, `{1}` for the arguments. An argument that binds less tightly than its level gets brackets."""
+
+    text: str
+    level: int = ATOM
+    argument_levels: tuple[int, ...] = (0, 0, 0)
+
+
+def infix(symbol: str, level: int, arguments: int | None = None) -> Form:
+    levels = (level, level + 1) if arguments is None else (arguments, arguments)
+    return Form(f"{{0}} {symbol} {{1}}", level, levels)
+
+
+def call(name: str, arity: int = 1) -> Form:
+    return Form(f"{name}({', '.join(f'{{{position}}}' for position in range(arity))})")
+
+
+class ExpressionPrinter:
+    forms: Mapping[str, Form]
+    real: str  # the type of the arithmetic, which a form writes as `{real}`
+
+    def __init__(self, kernel: Kernel, reserved: frozenset[str]) -> None:
+        self.kernel, self.namer = kernel, Namer(reserved)
+        self.names: dict[Var | str, str] = {}
+        for parameter in kernel.parameters:
+            if isinstance(parameter, Pointer):
+                self.names[parameter.name] = self.namer.name(f"{parameter.name}_ptr")
+            else:
+                self.name(parameter.variable)
+
+    def name(self, var: Var) -> str:
+        if var not in self.names:
+            self.names[var] = self.namer.name(var.name)
+        return self.names[var]
+
+    def literal(self, node: Const, parent: Form | None) -> str:
+        raise NotImplementedError
+
+    def form(self, node: Apply) -> Form:
+        return self.forms[node.function]
+
+    def text(self, node: Expr, level: int = 0, parent: Form | None = None) -> str:
+        if isinstance(node, Var):
+            return self.name(node)
+        if isinstance(node, Const):
+            text = self.literal(node, parent)
+            return f"({text})" if text.startswith("-") and level >= ATOM else text
+        assert isinstance(node, Apply), f"{node} has no place in a kernel"
+        form = self.form(node)
+        args = [self.text(arg, at, form) for arg, at in zip(node.args, form.argument_levels, strict=False)]
+        text = form.text.format(*args, real=self.real)
+        return text if form.level >= level else f"({text})"
+
+
+def indent(lines: list[str], width: int) -> list[str]:
+    return [" " * width + line if line else line for line in lines]

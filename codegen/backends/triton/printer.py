@@ -1,0 +1,179 @@
+"""Tile kernels as Triton."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from codegen.backends.source import KernelSource
+from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, indent
+from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, SUM
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type
+from codegen.schedule.placement import WARP
+from codegen.tiles.integers import is_wide
+from codegen.tiles.kernel import (
+    Access,
+    Branch,
+    Collapse,
+    Declare,
+    Kernel,
+    Lanes,
+    Let,
+    Loop,
+    Pointer,
+    Read,
+    Scalar,
+    Statement,
+    Update,
+    Var,
+    Write,
+    statements,
+    variables_read,
+)
+from codegen.tiles.numerics import is_exact_in_float32
+
+_WIDTH = 120
+
+
+class TritonPrinter(ExpressionPrinter):
+    forms = FORMS
+
+    def __init__(self, kernel: Kernel, reserved: frozenset[str]) -> None:
+        super().__init__(kernel, reserved)
+        self.real = f"tl.{kernel.real}" if kernel.real else "real"
+        self.has_exact_products = False
+
+    def source(self) -> KernelSource:
+        kernel = self.kernel
+        parameters = [*map(self._parameter, kernel.parameters), *["real: tl.constexpr"] * (kernel.real is None)]
+        head = [f"def {kernel.name}({', '.join(parameters)}):"]
+        if len(head[0]) > _WIDTH:
+            head = [f"def {kernel.name}(", *indent([f"{each}," for each in parameters], 4), "):"]
+        body = [*(f"# {line}" for line in kernel.comment), *self._prologue(), *self._block(kernel.body)]
+        options = {"num_warps": kernel.warps, "num_stages": 1, "enable_fp_fusion": not self.has_exact_products}
+        text = "\n".join(["@triton.jit", *head, *indent(body, 4)])
+        return KernelSource(kernel, kernel.name, text, kernel.warps * WARP, options)
+
+    def literal(self, node: Const, parent: Form | None) -> str:
+        if not isinstance(node.value, float):
+            return str(node.value) if parent or node.type == Type.INT else f"tl.full((), {node.value}, tl.int1)"
+        single = self.kernel.real == "float32"
+        with np.errstate(over="ignore"):
+            value = float(str(np.float32(node.value))) if single else node.value
+        text = repr(value) if math.isfinite(value) else f'float("{value}")'
+        # Triton takes a bare literal for float32, or for float64 where float32 has no normal number for it.
+        is_operand = parent is not None and parent.level < ATOM
+        is_bare = not 0 < abs(value) < 2.0**-126 if single else is_operand and is_exact_in_float32(value)
+        return text if is_bare else f"tl.full((), {text}, {self.real})"
+
+    def form(self, node: Apply) -> Form:
+        self.has_exact_products |= node.function == "exact_mul"
+        if node.function == "div" and self.kernel.real:
+            return Form("tl.div_rn({0}, {1})") if self.kernel.real == "float32" else FORMS["fast_div"]
+        if node.args[-1].type != Type.FLOAT and node.function in INTEGER_FORMS:
+            return INTEGER_FORMS[node.function]
+        return FORMS[node.function]
+
+    def _parameter(self, parameter: Pointer | Scalar) -> str:
+        if isinstance(parameter, Pointer):
+            return self.names[parameter.name]
+        annotation = {"axes": "", "bool": ": tl.int1"}.get(parameter.dtype, f": tl.{parameter.dtype}")
+        return self.name(parameter.variable) + annotation
+
+    def _prologue(self) -> Iterator[str]:
+        for var in (each.variable for each in self.kernel.parameters if isinstance(each, Scalar)):
+            name = self.name(var)
+            if var.step > 1:
+                yield f"{name} = {name} // {var.step} * {var.step}  # changes nothing, but lets the compiler use vectors"
+            elif var.type == Type.FLOAT and self.kernel.real is None:
+                yield f"{name} = tl.cast({name}, real)"
+        if any(self.kernel.program in variables_read(each) for each in statements(self.kernel.body)):
+            yield f"{self.name(self.kernel.program)} = tl.program_id(0)"
+
+    def _block(self, body: Sequence[Statement]) -> list[str]:
+        return [line for statement in body for line in self._statement(statement)] or ["pass"]
+
+    def _statement(self, statement: Statement) -> Iterable[str]:
+        match statement:
+            case Let(var, value):
+                return [f"{self.name(var)} = {self.text(value)}"]
+            case Update(var, Apply(function="add", args=(old, value))) if old is var:
+                return [f"{self.name(var)} += {self.text(value)}"]
+            case Update(var, value):
+                return [f"{self.name(var)} = {self.text(value)}"]
+            case Lanes(var, index, start):
+                return [f"{self.name(var)} = {self._lanes(var, index, start)}"]
+            case Read(var, access):
+                return [f"{self.name(var)} = {self._load(var, access)}"]
+            case Write():
+                return [self._store(statement)]
+            case Declare(var, value):
+                return [f"{self.name(var)} = {self._filled(var.axes, value, self._dtype(var))}"]
+            case Collapse():
+                return [f"{self.name(statement.var)} = {self._collapse(statement)}"]
+            case Loop():
+                return [f"for {self.name(statement.var)} in {self._range(statement)}:", *indent(self._block(statement.body), 4)]
+            case Branch(condition, then, otherwise):
+                return [f"if {self.text(condition)}:", *indent(self._block(then), 4), "else:", *indent(self._block(otherwise), 4)]
+
+    def _dtype(self, value: Expr) -> str:
+        return {Type.FLOAT: self.real, Type.BOOL: "tl.int1"}.get(value.type, "tl.int64" if is_wide(value) else "tl.int32")
+
+    def _shape(self, axes: frozenset[Index]) -> str:
+        return str([block if index in axes else 1 for index, block in self.kernel.blocks.items()] if axes else ())
+
+    def _filled(self, axes: frozenset[Index], value: Expr, dtype: str) -> str:
+        if not isinstance(value, Const):
+            return f"tl.zeros({self._shape(axes)}, {dtype}) + {self.text(value, PRODUCT)}"
+        if value.value == 0:
+            return f"tl.zeros({self._shape(axes)}, {dtype})"
+        number = repr(value.value) if math.isfinite(value.value) else f'float("{value.value}")'
+        return f"tl.full({self._shape(axes)}, {number}, {dtype})"
+
+    def _lanes(self, var: Var, index: Index, start: Expr) -> str:
+        text = f"tl.arange(0, {self.kernel.blocks[index]})" + ".to(tl.int64)" * (var.wide and not is_wide(start))
+        if len(self.kernel.blocks) > 1:
+            text += f"[{', '.join(':' if each is index else 'None' for each in self.kernel.blocks)}]"
+        return text if start is ZERO else f"{self.text(start, SUM)} + {text}"
+
+    def _address(self, access: Access, axes: frozenset[Index]) -> str:
+        offset = access.offset
+        parts = [self.names[access.pointer.name], *([] if offset is ZERO else [self.text(offset, SUM + 1)])]
+        if not axes <= offset.free:
+            parts.append(self._filled(axes, ZERO, "tl.int32"))
+        return " + ".join(parts)
+
+    def _load(self, var: Var, access: Access) -> str:
+        mask = "" if access.mask is TRUE else f", mask={self.text(access.mask)}, other=0"
+        text = f"tl.load({self._address(access, var.axes)}{mask})"
+        return text if self._dtype(var) == f"tl.{access.pointer.dtype}" else f"{text}.to({self._dtype(var)})"
+
+    def _store(self, write: Write) -> str:
+        pointer, value = write.access.pointer, self.text(write.value)
+        if pointer.type == Type.INT and pointer.dtype != "int64":
+            value = f"saturate({value}, {self.names[pointer.name]})"
+        arguments = [self._address(write.access, write.axes), value]
+        arguments += [] if write.access.mask is TRUE else [f"mask={self.text(write.access.mask)}"]
+        return f'tl.atomic_add({", ".join(arguments)}, sem="relaxed")' if write.atomic else f"tl.store({', '.join(arguments)})"
+
+    def _collapse(self, collapse: Collapse) -> str:
+        value, function = collapse.value, collapse.function
+        whole = collapse.axes | value.free
+        text = self.text(value) if whole == value.free else self._filled(whole, value, self._dtype(collapse.var))
+        positions = [at for at, index in enumerate(self.kernel.blocks) if index in collapse.axes]
+        # tl.max and tl.min drop NaN.
+        builtin = "sum" if function == "add" else function if value.type == Type.INT and function != "mul" else None
+        combiner = {"mul": "multiply", "max": "maximum", "min": "minimum"}.get(function)
+        for axis in reversed(positions) if collapse.var.axes else [None]:
+            keep = "" if axis is None else ", keep_dims=True"
+            along = "" if axis is None else f", {axis}"
+            text = f"tl.{builtin}({text}{along}{keep})" if builtin else f"tl.reduce({text}, {axis}, {combiner}{keep})"
+        return text
+
+    def _range(self, loop: Loop) -> str:
+        stop = f"tl.max({self.text(loop.stop)})" if loop.stop.free else self.text(loop.stop)
+        bounds = [self.text(loop.start), stop, *([] if loop.step is ONE else [self.text(loop.step)])]
+        is_innermost = not any(isinstance(each, Loop) for each in statements(loop.body))
+        if self.kernel.stages > 1 and is_innermost:
+            return f"tl.range({', '.join(bounds)}, num_stages={self.kernel.stages})"
+        return f"range({', '.join(bounds)})"

@@ -1,0 +1,60 @@
+"""How Triton writes each function."""
+
+from codegen.backends.spelling import ATOM, Form, call, infix
+
+COMPARE, OR, AND, SHIFT, SUM, PRODUCT, SIGN = range(1, 8)
+
+_LIBDEVICE = "exp exp2 expm1 log log2 log1p rsqrt tanh erf erfc sin cos tan asin acos atan"
+
+FORMS = {
+    **{name: call(f"libdevice.{name}") for name in _LIBDEVICE.split()},
+    "atan2": call("libdevice.atan2", 2),
+    "pow": call("libdevice.pow", 2),
+    "add": infix("+", SUM),
+    "sub": infix("-", SUM),
+    "mul": infix("*", PRODUCT),
+    "exact_mul": infix("*", PRODUCT),  # the kernel is compiled without fused multiply-adds
+    "div": call("divide", 2),
+    "fast_div": infix("/", PRODUCT),
+    "ratio": call("ratio", 2),
+    "floordiv": call("float_floor_divide", 2),
+    "mod": call("float_modulo", 2),
+    "neg": Form("-{0}", SIGN, (ATOM,)),
+    "lt": infix("<", COMPARE, SUM),
+    "le": infix("<=", COMPARE, SUM),
+    "gt": infix(">", COMPARE, SUM),
+    "ge": infix(">=", COMPARE, SUM),
+    "eq": infix("==", COMPARE, SUM),
+    "ne": infix("!=", COMPARE, SUM),
+    "and": infix("&", AND, AND),
+    "or": infix("|", OR, SHIFT),
+    "not": Form("~{0}", SIGN, (ATOM,)),
+    "select": call("tl.where", 3),
+    "float": Form("{0}.to({real})", ATOM, (ATOM,)),
+    "int": call("truncate"),
+    "abs": call("tl.abs"),
+    "min": call("minimum", 2),
+    "max": call("maximum", 2),
+    "floor": call("tl.floor"),
+    "ceil": call("tl.ceil"),
+    "round": call("round_half_even"),
+    "sqrt": call("square_root"),
+    "rough_exp": Form("tl.exp2({0} * 1.442695)", ATOM, (PRODUCT,)),
+    "log1p_unit": call("log1p_unit"),
+    "rough_log1p_unit": call("rough_log1p_unit"),
+    "locate": call("locate", 3),
+}
+
+# Where the arguments are integers or bools.
+INTEGER_FORMS = {
+    "min": call("tl.minimum", 2),
+    "max": call("tl.maximum", 2),
+    "floordiv": call("floor_divide", 2),
+    "mod": call("floor_modulo", 2),
+    "quotient": infix("//", PRODUCT),
+    "remainder": infix("%", PRODUCT),
+    "shift": infix(">>", SHIFT, SIGN),
+    "low_bits": infix("&", AND, SIGN),
+    "widen": Form("tl.cast({0}, tl.int64)"),
+    "int": Form("{0}.to(tl.int32)", ATOM, (ATOM,)),
+}

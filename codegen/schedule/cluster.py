@@ -1,0 +1,84 @@
+"""A cluster: the work of one kernel, before it is cut into tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from codegen.ir.nodes import TRUE, Expr, Index, Load, Reduce, Symbol
+from codegen.ir.op import Definition
+from codegen.ir.walk import find
+
+
+@dataclass(frozen=True)
+class Store:
+    """`target = value`, once for each point of `indices`."""
+
+    target: Load
+    indices: tuple[Index, ...]
+    value: Expr
+    where: Expr = TRUE
+    atomic: bool = False
+
+    def map(self, change: Callable[[Expr], Expr]) -> Store:
+        target = Load(self.target.tensor, tuple(map(change, self.target.subscripts)), self.target.type)
+        indices = dict.fromkeys(each for index in self.indices for each in find(Index, change(index)))
+        return replace(self, target=target, indices=tuple(indices), value=change(self.value), where=change(self.where))
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Programs divide the parallel axes between them, and each program covers the rows.
+
+    Where a reduction spans programs, `part` numbers them: each sweeps its share of the `swept` axes and stores a partial
+    result at that number. A later kernel combines the parts in a fixed order.
+    """
+
+    name: str
+    parallel: tuple[Index, ...]
+    rows: tuple[Index, ...]
+    stores: tuple[Store, ...]
+    members: tuple[str, ...]  # the stages that it computes
+    reason: str  # why it is not part of an earlier kernel
+    swept: tuple[Index, ...] = ()
+    part: Index | None = None
+
+    @property
+    def axes(self) -> tuple[Index, ...]:
+        return (*self.parallel, *self.rows)
+
+    @property
+    def grid(self) -> tuple[Index, ...]:
+        return tuple(index for index in self.parallel if index not in self.swept)
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [expr for store in self.stores for expr in (*store.target.subscripts, store.where, store.value)]
+
+    @property
+    def reductions(self) -> list[Reduce]:
+        return find(Reduce, *self.expressions)
+
+    @property
+    def loads(self) -> list[Load]:
+        return find(Load, *self.expressions)
+
+    def is_partial(self, store: Store) -> bool:
+        return self.part is not None and self.part in store.target.free
+
+    @property
+    def needs_whole_rows(self) -> bool:
+        """A partial result along the rows stays in registers for the whole sweep."""
+        return any(self.is_partial(store) and not store.target.free.isdisjoint(self.rows) for store in self.stores)
+
+
+@dataclass(frozen=True)
+class Fused:
+    clusters: tuple[Cluster, ...]
+    buffers: Mapping[str, tuple[Expr, ...]]  # the shapes of the temporaries that are stored
+    sources: Mapping[str, Definition]
+    labels: Mapping[int, str]
+
+
+def part_index(cluster: str) -> Index:
+    return Index("part.", Symbol(f"{cluster}.parts", least=1, most=2**16))

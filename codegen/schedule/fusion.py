@@ -1,0 +1,200 @@
+"""Fusion. A stage joins a kernel if it reads that kernel's results only where the kernel has them in registers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+from codegen.ir.nodes import Expr, Index, Load, Reduce
+from codegen.ir.op import Definition, Op
+from codegen.ir.ranges import interval
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import find, fresh, rewrite, substitute, tensors_read
+from codegen.schedule.cluster import Cluster, Fused, Store, part_index
+from codegen.schedule.reindex import reindex
+from codegen.schedule.stages import Stages, outline, stages_of
+from codegen.schedule.variant import Variant
+
+_MOST_SURPLUS = 512  # a stage may lack some of a kernel's parallel axes if they are this small, and is then repeated
+
+
+@lru_cache(maxsize=512)
+def fuse(op: Op, variant: Variant, column_sums: bool) -> Fused:
+    stages = stages_of(op, variant)
+    fused = _Fuser(op, stages, column_sums).run(stages.definitions)
+    if _overwrites_too_early(op, fused.clusters):
+        fused = _Fuser(op, stages, column_sums).run_with_copies()
+    return replace(fused, clusters=tuple(map(reindex, fused.clusters)))
+
+
+def _overwrites_too_early(op: Op, clusters: Sequence[Cluster]) -> bool:
+    """In place is safe if only the thread that writes an element reads it from then on."""
+    for position, cluster in enumerate(clusters):
+        for store in cluster.stores:
+            if old := op.inplace.get(store.target.tensor):
+                later = any(old in tensors_read(*each.expressions) for each in clusters[position + 1 :])
+                shared = bool(cluster.reductions) or set(store.indices) != set(cluster.parallel)
+                if later or (shared and old in tensors_read(*cluster.expressions)):
+                    return True
+    return False
+
+
+def _rows_of(stage: Definition) -> tuple[Index, ...]:
+    """The reduced axes that can be tiled. A range that varies is walked by each lane on its own."""
+    root = stage.value
+    return root.indices if isinstance(root, Reduce) and all(index.extent.on_host for index in root.indices) else ()
+
+
+@dataclass
+class _Draft:
+    name: str
+    parallel: tuple[Index, ...]
+    rows: tuple[Index, ...]
+    reason: str
+    members: dict[str, Definition] = field(default_factory=dict)  # in the kernel's own indices
+    extra: list[Store] = field(default_factory=list)  # partial results and scatters
+    closed: bool = False
+
+    @property
+    def loads(self) -> list[Load]:
+        return find(Load, *(each.value for each in self.members.values()))
+
+    def match(self, stage: Definition) -> dict[Index, Index] | None:
+        """Which of the kernel's axes each of the stage's is. Reads decide first, then extents."""
+        own, axes = (*stage.indices, *_rows_of(stage)), (*self.parallel, *self.rows)
+        found: dict[Index, Index] = {}
+
+        def pair(mine: Expr, theirs: Expr) -> bool:
+            if not (isinstance(mine, Index) and mine in own and isinstance(theirs, Index) and theirs in axes):
+                return False
+            if mine not in found and theirs not in found.values() and mine.extent is theirs.extent:
+                found[mine] = theirs
+            return found.get(mine) is theirs
+
+        loads = find(Load, stage.value)
+        for load in loads:
+            if load.tensor in self.members and not all(map(pair, load.subscripts, self.members[load.tensor].indices)):
+                return None
+        known = {load.tensor: load for load in self.loads}
+        shared = [(load, known[load.tensor]) for load in loads if load.tensor in known]
+        candidates = [each for a, b in shared for each in zip(a.subscripts, b.subscripts, strict=True)]
+        for mine, theirs in [*candidates, *((index, axis) for index in own for axis in axes)]:
+            pair(mine, theirs)
+        same_parts = bool(self.rows) and self.rows == _rows_of(stage)
+        related = shared or same_parts or any(load.tensor in self.members for load in loads)
+        return found if related and len(found) == len(own) else None
+
+    def translate(self, stage: Definition, axes: dict[Index, Index]) -> Definition:
+        value = stage.value
+        if rows := _rows_of(stage):
+            assert isinstance(value, Reduce)
+            parts = [substitute(child, axes) for child in value.children[len(rows) :]]
+            value = value.with_children([*sorted((axes[row] for row in rows), key=(*self.parallel, *self.rows).index), *parts])
+        else:
+            value = substitute(value, axes)
+
+        def in_registers(node: Expr) -> Expr:
+            return self.members[node.tensor].value if isinstance(node, Load) and node.tensor in self.members else node
+
+        return Definition(stage.name, tuple(axes[index] for index in stage.indices), simplify(rewrite(value, in_registers)))
+
+
+class _Fuser:
+    def __init__(self, op: Op, stages: Stages, column_sums: bool) -> None:
+        self.op, self.stages, self.column_sums = op, stages, column_sums
+        self.drafts: list[_Draft] = []
+        self.ready: dict[str, int] = {}  # the first kernel that may read each stage
+        self.taken = set(stages.taken)
+        self.shapes: dict[str, tuple[Expr, ...]] = {}
+
+    def run(self, stages: Sequence[Definition]) -> Fused:
+        for stage in stages:
+            self._place(stage)
+        return self._result()
+
+    def run_with_copies(self) -> Fused:
+        """In-place outputs wait in buffers until every read is done."""
+        stages = {stage.name: stage for stage in self.stages.definitions}
+        waiting = {name: replace(stages[name], name=self._name(f"{name}_new")) for name in self.op.inplace}
+        for stage in stages.values():
+            self._place(waiting.get(stage.name, stage))
+        for name, stage in waiting.items():
+            self.ready[stage.name] = len(self.drafts)
+            self._place(Definition(name, stage.indices, stage.element))
+        return self._result()
+
+    def _name(self, wish: str) -> str:
+        self.taken.add(name := fresh(wish, self.taken))
+        return name
+
+    def _place(self, stage: Definition) -> None:
+        self.shapes[stage.name] = stage.shape
+        needs = sorted(tensors_read(*stage.expressions) & set(self.ready), key=lambda name: (self.ready[name], name))
+        first = self.ready[needs[-1]] if needs else 0
+        if not stage.scatters and any(self._join(position, stage) for position in range(first, len(self.drafts))):
+            return
+        reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
+        reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
+        self.drafts.append(_Draft(stage.name, stage.indices, _rows_of(stage), reason, {stage.name: stage}))
+        self.ready[stage.name] = len(self.drafts) - 1
+        for scatter in stage.scatters:
+            self.drafts[-1].closed = True
+            axes = scatter.indices
+            store = Store(Load(stage.name, scatter.subscripts, stage.value.type), axes, scatter.value, scatter.where, True)
+            parallel = tuple(index for index in axes if index.extent.on_host)
+            reason = f"it adds to {stage.name} with atomics, since no gather can stand for it"
+            self.drafts.append(_Draft(self._name(f"{stage.name}_scatter"), parallel, (), reason, {}, [store], True))
+            self.ready[stage.name] = len(self.drafts)
+
+    def _join(self, position: int, stage: Definition) -> bool:
+        draft = self.drafts[position]
+        # Lanes leave a loop over a varying range at different times, so they cannot meet along a row inside it.
+        diverges = bool(draft.rows) and not _rows_of(stage) and bool(find(Reduce, stage.value))
+        axes = None if draft.closed or diverges else draft.match(stage)
+        if axes is None:
+            return False
+        kept, reduced = ({axes[index] for index in indices} for indices in (stage.indices, _rows_of(stage)))
+        parallel, rows = set(draft.parallel), set(draft.rows)
+        if parallel and parallel <= reduced:
+            whole_row = self.column_sums and kept == rows and len(rows) == 1
+            return (whole_row or not kept) and self._join_in_parts(position, stage, axes)
+        # More work along the row rules out splitting it, which a kernel with no other axis, or many rows, needs.
+        again = not rows.isdisjoint(kept) or (bool(reduced) and not tensors_read(stage.value).isdisjoint(draft.members))
+        if again and not (parallel and len(rows) == 1 and parallel <= kept):
+            return False
+        surplus = math.prod(interval(index.extent).hi for index in parallel - kept)
+        if surplus > _MOST_SURPLUS or (reduced and (reduced != rows or not kept <= parallel)):
+            return False
+        draft.members[stage.name] = draft.translate(stage, axes)
+        self.ready[stage.name] = position
+        return True
+
+    def _join_in_parts(self, position: int, stage: Definition, axes: dict[Index, Index]) -> bool:
+        draft, root = self.drafts[position], stage.value
+        assert isinstance(root, Reduce)
+        if root.kind == "argmax":
+            return False
+        part, name, own = part_index(draft.name), self._name(f"{stage.name}_parts"), draft.translate(stage, axes)
+        draft.extra.append(Store(Load(name, (part, *own.indices), root.type), own.indices, own.value))
+        self.shapes[name], self.ready[name] = (part.extent, *stage.shape), position + 1
+        total = Reduce(root.kind, (part,), Load(name, (part, *stage.indices), root.type), default=root.default)
+        self._place(replace(stage, value=total))
+        return True
+
+    def _result(self) -> Fused:
+        outputs = {tensor.name for tensor in self.op.outputs}
+        needed = set(outputs)
+        clusters = []
+        for draft in reversed(self.drafts):
+            stored = [each for each in draft.members.values() if each.name in needed or each.scatters]
+            stores = (*(Store(each.element, each.indices, each.value) for each in stored), *draft.extra)
+            in_parts = bool(draft.extra) and not draft.closed
+            swept, part = (draft.parallel, part_index(draft.name)) if in_parts else ((), None)
+            members = (*draft.members, *(store.target.tensor for store in draft.extra))
+            clusters.append(Cluster(draft.name, draft.parallel, draft.rows, stores, members, draft.reason, swept, part))
+            needed |= tensors_read(*clusters[-1].expressions)
+        buffers = {name: shape for name, shape in self.shapes.items() if name in needed - outputs}
+        results = {outline(each.value): each.name for draft in self.drafts for each in reversed(draft.members.values())}
+        return Fused(tuple(reversed(clusters)), buffers, self.stages.sources, {**self.stages.labels, **results})

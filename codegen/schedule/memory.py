@@ -1,0 +1,73 @@
+"""Where an element lies: its offset as terms of subscript times stride."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from codegen.ir import facts
+from codegen.ir.nodes import ONE, ZERO, Apply, Expr, Load, Type
+from codegen.ir.op import Op
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import product
+from codegen.schedule.variant import Variant
+
+
+def quotient(a: Expr, b: Expr) -> Expr:
+    """For `a >= 0` and `b > 0`, where every language divides alike."""
+    return a if b is ONE else Apply("quotient", (a, b), Type.INT)
+
+
+def remainder(a: Expr, b: Expr) -> Expr:
+    return ZERO if b is ONE else Apply("remainder", (a, b), Type.INT)
+
+
+def digits(number: Expr, radices: list[Expr]) -> list[Expr]:
+    """Most significant first. The number is known to be below the product."""
+    found = []
+    for position in reversed(range(len(radices))):
+        leading = all(radix is ONE for radix in radices[:position])
+        found.append(number if leading and radices[position] is not ONE else remainder(number, radices[position]))
+        number = quotient(number, radices[position])
+    return found[::-1]
+
+
+@dataclass(frozen=True)
+class Memory:
+    op: Op
+    variant: Variant
+    buffers: Mapping[str, tuple[Expr, ...]]
+
+    def shape(self, tensor: str) -> tuple[Expr, ...]:
+        if tensor in self.buffers:
+            return self.buffers[tensor]
+        return tuple(map(self._known, self.op.tensors[tensor].shape))
+
+    def terms(self, element: Load) -> list[tuple[Expr, Expr]]:
+        found = [term for axis in range(len(element.subscripts)) for term in self._axis_terms(element, axis)]
+        return [(subscript, stride) for subscript, stride in found if subscript is not ZERO and stride is not ZERO]
+
+    def without_broadcast(self, element: Load) -> Load:
+        """Along a stride of 0, every element is the first."""
+        kept = [
+            ZERO if all(stride is ZERO for _, stride in self._axis_terms(element, axis)) else subscript
+            for axis, subscript in enumerate(element.subscripts)
+        ]
+        return Load(element.tensor, tuple(kept), element.type)
+
+    def _axis_terms(self, element: Load, axis: int) -> list[tuple[Expr, Expr]]:
+        name, subscript = element.tensor, element.subscripts[axis]
+        if name in self.buffers:
+            return [(subscript, simplify(product(self.buffers[name][axis + 1 :])))]
+        group = self.op.group_of(self.op.tensors[name].shape[axis])
+        if group is None:
+            return [(subscript, self._known(facts.stride(name, axis)))]
+        if group not in self.variant.ranks:
+            return [(Apply("locate", (subscript, facts.group_size(group), facts.group_stride(name)), Type.INT), ONE)]
+        parts = range(self.variant.ranks[group])
+        sizes = [self._known(facts.group_size(group, part)) for part in parts]
+        strides = [self._known(facts.group_stride(name, part)) for part in parts]
+        if all(strides[part - 1] is simplify(strides[part] * sizes[part]) for part in parts[1:]):
+            return [(subscript, strides[-1])]
+        return list(zip(digits(subscript, sizes), strides, strict=True))
+
+    def _known(self, expr: Expr) -> Expr:
+        return simplify(self.variant.assume(expr))

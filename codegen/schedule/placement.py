@@ -1,0 +1,46 @@
+"""How a tile lies on a program's threads. A kernel has one placement, so values never move between layouts."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+WARP = 32
+
+Axis = TypeVar("Axis")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Along one axis: `threads` neighbouring threads own `run` neighbouring elements each, and that pattern repeats."""
+
+    threads: int
+    run: int
+    repeats: int
+
+    @property
+    def registers(self) -> int:
+        return self.run * self.repeats
+
+
+def place(blocks: Mapping[Axis, int], runs: Mapping[Axis, int], warps: int) -> dict[Axis, Placement]:
+    """Threads go to the innermost axis first, so that a warp touches neighbouring memory."""
+    placed, spare = {}, warps * WARP
+    for axis, block in reversed(list(blocks.items())):
+        run = math.gcd(runs.get(axis, 1), block)
+        threads = max(count for count in range(1, min(spare, block // run) + 1) if block // run % count == 0)
+        placed[axis] = Placement(threads, run, block // run // threads)
+        spare //= threads
+    return dict(reversed(placed.items()))
+
+
+def thread_count(placed: Mapping[Axis, Placement]) -> int:
+    return math.prod(each.threads for each in placed.values())
+
+
+def is_power_of_two(number: int) -> bool:
+    return number & (number - 1) == 0
+
+
+def next_power_of_two(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()

@@ -1,0 +1,83 @@
+"""The shape of a kernel's memory traffic, which is all that the choice of tiles looks at."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from codegen.ir.dtypes import ITEM_SIZES
+from codegen.ir.evaluate import evaluate
+from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Symbol
+from codegen.ir.polynomial import polynomial
+from codegen.ir.ranges import divisor
+from codegen.ir.walk import find
+from codegen.schedule.cluster import Cluster
+from codegen.schedule.memory import Memory
+from codegen.schedule.variant import VECTOR_BYTES
+
+_NOMINAL = 1024  # stands in for a size that is not known
+
+
+@dataclass(frozen=True)
+class Profile:
+    cluster: Cluster
+    axes: tuple[Index, ...]  # by falling stride
+    vector: int  # how many neighbours along the last axis one access can move
+    flat: bool  # the largest access is one run of memory
+    reused: tuple[Index, ...]  # parallel axes along which the largest read stays put
+    gathers: bool  # some subscript takes arithmetic
+
+
+def estimate(expr: Expr, values: Mapping[str, Any] | None = None) -> int:
+    known = {symbol.name: min(_NOMINAL, symbol.most) for symbol in find(Symbol, expr)}
+    return int(evaluate(expr, {name: (values or {}).get(name, guess) for name, guess in known.items()}))
+
+
+def profile(cluster: Cluster, memory: Memory) -> Profile:
+    """It depends on the variant alone, never on a call's sizes."""
+
+    def weight(element: Load) -> tuple[int, int]:
+        return math.prod(estimate(extent) for extent in memory.shape(element.tensor)), len(element.free)
+
+    loads = sorted(map(memory.without_broadcast, cluster.loads), key=weight, reverse=True)
+    targets = [store.target for store in cluster.stores if not cluster.is_partial(store)]
+    # A sort keeps the order of equals: among those a plain read decides, then a store, then a gather.
+    accesses = sorted([*filter(_is_plain, loads), *targets, *loads], key=weight, reverse=True)
+    accesses = [each for each in accesses if not each.free.isdisjoint(cluster.axes)]
+    strides: dict[Index, tuple[float, bool]] = {}
+    for element in accesses:
+        for subscript, stride in reversed(memory.terms(element)):
+            for index in subscript.free:
+                # Of indices that share a subscript, one with a factor lies further out; so does a tap.
+                strides.setdefault(index, (_magnitude(stride) * _factor(subscript, index), index in cluster.rows))
+    axes = tuple(sorted(cluster.axes, key=lambda index: strides.get(index, (math.inf, False)), reverse=True))
+    vector = max([_vector(element, axes[-1], memory) for element in accesses[:3]], default=1)
+    reused = tuple(i for i in axes if i in cluster.grid and loads and i not in loads[0].free)
+    flat = bool(accesses) and memory.terms(accesses[0]) == [(axes[-1], ONE)]
+    return Profile(cluster, axes, vector, flat, reused, not all(map(_is_plain, loads)))
+
+
+def _is_plain(element: Load) -> bool:
+    return all(isinstance(subscript, Index | Const) for subscript in element.subscripts)
+
+
+def _magnitude(stride: Expr) -> float:
+    """Unknown strides rank in the order of their axes."""
+    if isinstance(stride, Symbol) and stride.least < 0:
+        position = stride.name.rstrip("]")[-1]
+        return 2.0 ** (60 - int(position) if position.isdigit() else 60)
+    return abs(estimate(stride))
+
+
+def _factor(subscript: Expr, index: Index) -> int:
+    return abs(polynomial(subscript).around(index)[0].constant or 1)
+
+
+def _vector(element: Load, axis: Index, memory: Memory) -> int:
+    terms, variant = memory.terms(element), memory.variant
+    moving = [(subscript, stride) for subscript, stride in terms if stride is ONE and axis in subscript.free]
+    if not moving or not (element.tensor in variant.aligned or element.tensor in memory.buffers):
+        return 1
+    dtype = variant.dtypes.get(element.tensor) or "float32"
+    others = [divisor(stride) for _, stride in terms if stride is not ONE]
+    return math.gcd(min(VECTOR_BYTES // ITEM_SIZES[dtype], 8), *others)

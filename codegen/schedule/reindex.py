@@ -1,0 +1,99 @@
+"""Changes of variable that rid a kernel of divisions: groups become an axis, and a strided window wastes no tap."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from codegen.ir.nodes import ONE, ZERO, Apply, Const, Expr, Index, Reduce, Type, args_of, ceildiv, eq, select
+from codegen.ir.polynomial import polynomial
+from codegen.ir.reductions import identity
+from codegen.ir.simplify import in_range, simplify
+from codegen.ir.walk import all_of, conjuncts, find, fresh, rewrite, substitute
+from codegen.schedule.cluster import Cluster
+
+
+def reindex(cluster: Cluster) -> Cluster:
+    if cluster.part is not None or any(store.atomic for store in cluster.stores):
+        return cluster
+    cluster = _keep_live_taps(_drop_single_rows(cluster))
+    for index in cluster.parallel:
+        if index.extent is ONE:
+            cluster = _split(cluster, index, (), ZERO)
+        elif period := _period(cluster, index):
+            taken = {each.name for each in find(Index, *cluster.axes, *cluster.expressions)}
+            outer = Index(fresh(f"{index.name}_outer", taken), simplify(ceildiv(index.extent, period)))
+            inner = Index(fresh(f"{index.name}_inner", taken), Const(period))
+            cluster = _split(cluster, index, (outer, inner), outer * period + inner)
+    return cluster
+
+
+def _change_reductions(cluster: Cluster, row: Index, new: tuple[Index, ...], changed: Mapping[Expr, Expr]) -> Cluster:
+    stores = tuple(store.map(lambda e: simplify(rewrite(e, lambda n: changed.get(n, n)))) for store in cluster.stores)
+    return replace(cluster, stores=stores, rows=_swap(cluster.rows, row, new))
+
+
+def _swap(indices: tuple[Index, ...], old: Index, new: tuple[Index, ...]) -> tuple[Index, ...]:
+    return tuple(each for index in indices for each in (new if index is old else (index,)))
+
+
+def _drop_single_rows(cluster: Cluster) -> Cluster:
+    single = {row: ZERO for row in cluster.rows if row.extent is ONE}
+
+    def drop(node: Expr) -> Expr:
+        if not isinstance(node, Reduce) or node.kind == "argmax" or single.keys().isdisjoint(node.indices):
+            return node
+        rest = tuple(index for index in node.indices if index not in single)
+        body, where = substitute(node.body, single), substitute(node.where, single)
+        return replace(node, indices=rest, body=body, where=where) if rest else select(where, body, identity(node))
+
+    if not single or any(node.kind == "argmax" for node in cluster.reductions):
+        return cluster
+    stores = tuple(store.map(lambda e: simplify(substitute(rewrite(e, drop), single))) for store in cluster.stores)
+    return replace(cluster, stores=stores, rows=tuple(row for row in cluster.rows if row not in single))
+
+
+def _keep_live_taps(cluster: Cluster) -> Cluster:
+    """Under the filter `(rest + slope * tap) % stride == 0`, only every so many taps can pass: loop over those."""
+    if len(cluster.reductions) != 1 or any(not set(store.indices).isdisjoint(cluster.rows) for store in cluster.stores):
+        return cluster
+    node = cluster.reductions[0]
+    for test in conjuncts(node.where) if node.kind == "sum" else ():
+        remainder, zero = args_of(test, "eq") or (ONE, ONE)
+        top, by = args_of(remainder, "mod") or (ONE, ONE)
+        taps = [row for row in node.indices if row in top.free]
+        if zero is not ZERO or not isinstance(by, Const) or by.value < 2 or len(taps) != 1 or taps[0] not in cluster.rows:
+            continue
+        tap, stride = taps[0], int(by.value)
+        slope, rest = polynomial(top).around(tap)
+        offset = rest.expression()
+        common = math.gcd(slope.constant or 0, stride)
+        if slope.constant is None or tap in offset.free or common == stride:
+            continue
+        period = stride // common
+        turn = Index(tap.name, simplify(ceildiv(tap.extent, period)))
+        value = offset // common * pow(-slope.constant // common, -1, period) % period + turn * period
+        others = all_of(part for part in conjuncts(node.where) if part is not test)
+        body, where = (substitute(part, {tap: value}) for part in (node.body, others))
+        where = all_of([where, eq(offset % common, 0), in_range(simplify(value), tap.extent)])
+        live = Reduce("sum", _swap(node.indices, tap, (turn,)), body, where)
+        return _keep_live_taps(_change_reductions(cluster, tap, (turn,), {node: live}))
+    return cluster
+
+
+def _period(cluster: Cluster, index: Index) -> int | None:
+    """The literal that the index is divided by, if there is one."""
+    for node in find(Apply, *cluster.expressions):
+        if node.function in ("floordiv", "mod") and node.type == Type.INT and isinstance(by := node.args[1], Const):
+            slope, rest = polynomial(node.args[0]).around(index)
+            if slope.constant == 1 and by.value > 1 and index not in rest.expression().free:
+                return int(by.value)
+    return None
+
+
+def _split(cluster: Cluster, index: Index, new: tuple[Index, ...], value: Expr) -> Cluster:
+    """Points past the old extent compute nothing of use, and fail the range test of every store."""
+    stores = []
+    for store in cluster.stores:
+        moved = store.map(lambda expr: simplify(substitute(expr, {index: value})))
+        stores.append(replace(moved, indices=_swap(store.indices, index, new)))
+    return replace(cluster, parallel=_swap(cluster.parallel, index, new), stores=tuple(stores))

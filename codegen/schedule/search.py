@@ -1,0 +1,161 @@
+"""Choosing a schedule for a call, and the steps that a tuner can take from it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from codegen.ir.nodes import Const, Index, Symbol
+from codegen.ir.op import Op
+from codegen.ir.spec import Blocks
+from codegen.ir.walk import allow_deep_recursion, find
+from codegen.schedule.cluster import Cluster
+from codegen.schedule.defaults import LONGEST_COLUMN_SUM, LONGEST_WHOLE_ROW, MULTIPROCESSORS, default_tiling
+from codegen.schedule.fusion import fuse
+from codegen.schedule.memory import Memory
+from codegen.schedule.placement import WARP, is_power_of_two, next_power_of_two, place, thread_count
+from codegen.schedule.profile import Profile, estimate, profile
+from codegen.schedule.split import can_split, split_reductions
+from codegen.schedule.tiling import Schedule, Tiling
+from codegen.schedule.variant import Values, Variant
+
+_MOST_PER_THREAD = {True: 4096, False: 256}  # elements; a window shares most of its registers
+
+
+def choose_schedule(
+    op: Op, variant: Variant, values: Values | None, target: str, blocks: Blocks | None = None, tuned: Schedule | None = None
+) -> Schedule:
+    """Tuned tilings where they are legal for these values, else the defaults with the spec's `blocks`."""
+    allow_deep_recursion()
+    column_sums = values is not None and _column_sums_fit(op, variant, values)
+    schedule = Schedule((), column_sums)
+    known = dict(tuned.tilings) if tuned and tuned.column_sums == column_sums else {}
+    # Splitting a reduction adds a kernel, which then needs a tiling too.
+    for _ in range(2):
+        for space in _spaces(op, variant, values, target, blocks, schedule):
+            if space.name not in dict(schedule.tilings):
+                schedule = schedule.with_tiling(space.name, space.first(known.get(space.name)))
+    return schedule
+
+
+def neighbours(
+    op: Op, variant: Variant, values: Values, target: str, blocks: Blocks | None, schedule: Schedule
+) -> dict[str, list[Tiling]]:
+    tilings = dict(schedule.tilings)
+    spaces = _spaces(op, variant, values, target, blocks, schedule)
+    return {space.name: space.around(tilings.get(space.name) or space.first(None)) for space in spaces}
+
+
+def _column_sums_fit(op: Op, variant: Variant, values: Values) -> bool:
+    rows = [row for cluster in fuse(op, variant, True).clusters if cluster.needs_whole_rows for row in cluster.rows]
+    return bool(rows) and all(estimate(row.extent, values) <= LONGEST_COLUMN_SUM for row in rows)
+
+
+def _spaces(
+    op: Op, variant: Variant, values: Values | None, target: str, blocks: Blocks | None, schedule: Schedule
+) -> Iterator["_Space"]:
+    fused = fuse(op, variant, schedule.column_sums)
+    split = split_reductions(fused, schedule)
+    memory = Memory(op, variant, split.buffers)
+    indices = find(Index, *(expr for definition in op.definitions for expr in definition.expressions))
+    by_size = {i.name: blocks[i.extent.name] for i in indices if blocks and isinstance(i.extent, Symbol) and i.extent.name in blocks}
+    unsplit = {cluster.name: cluster for cluster in fused.clusters}
+    for cluster in split.clusters:
+        listed = {**by_size, **(blocks or {})} if cluster.name in unsplit else {}
+        yield _Space(profile(unsplit.get(cluster.name, cluster), memory), values, target != "triton", listed)
+
+
+@dataclass(frozen=True)
+class _Space:
+    """The tilings of one kernel."""
+
+    profile: Profile
+    values: Values | None
+    places_threads: bool
+    listed: Blocks
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.profile.cluster
+
+    @property
+    def name(self) -> str:
+        return self.cluster.name
+
+    def first(self, tuned: Tiling | None) -> Tiling:
+        default = default_tiling(self.profile, self.values, self.places_threads)
+        wishes = []
+        if tuned and (blocks := dict(tuned.blocks)).keys() == dict(default.blocks).keys():
+            wishes.append(self._settle(replace(tuned, blocks=tuple((name, blocks[name]) for name, _ in default.blocks))))
+        if pinned := {name: options[0] for name, options in self.listed.items()}:
+            blocks = {name: self._rounded(pinned[name]) if name in pinned else block for name, block in default.blocks}
+            fitting = math.prod(blocks.values()) // (WARP * self.profile.vector)
+            warps = pinned.get("warps", min(default.warps, next_power_of_two(fitting)))
+            wishes.append(self._settle(replace(default, blocks=tuple(blocks.items()), warps=warps, stages=pinned.get("stages", 1))))
+        return next((tiling for tiling in wishes if self._is_legal(tiling)), default)
+
+    def around(self, tiling: Tiling) -> list[Tiling]:
+        found = dict.fromkeys(self._settle(step) for step in self._steps(tiling))
+        return [step for step in found if step != tiling and self._is_legal(step) and self._is_sensible(step)]
+
+    def _steps(self, tiling: Tiling) -> Iterator[Tiling]:
+        blocks, runs = dict(tiling.blocks), dict(tiling.runs)
+
+        def changed(new_blocks: dict[str, int], new_runs: dict[str, int] | None = None, warps: int = 0) -> Tiling:
+            merged = tuple((name, run) for name, run in sorted({**runs, **(new_runs or {})}.items()) if run > 1)
+            return replace(tiling, blocks=tuple({**blocks, **new_blocks}.items()), runs=merged, warps=warps or tiling.warps)
+
+        for index in self.profile.axes:
+            name, block, run, size = index.name, blocks[index.name], runs.get(index.name, 1), self._size(index)
+            for other in self.listed.get(name) or (block * 2, max(block // 2, 1), *([size, 1] if size <= 256 else [])):
+                other = self._rounded(other)
+                yield changed({name: other}, {name: other} if run == block > 1 else {})
+                yield changed({name: other}, warps=max(tiling.warps * other // block, 1))
+            if self.places_threads and name not in self.listed:
+                for factor in (2, 0.5):
+                    yield changed({name: max(int(block * factor), 1)}, {name: int(run * factor)})
+        for warps in self.listed.get("warps") or (tiling.warps * 2, max(tiling.warps // 2, 1)):
+            yield changed({}, warps=warps)
+        if tiling.programs or len(tiling.whole) < len(self.cluster.rows):
+            for stages in self.listed.get("stages") or {1: [2, 4], 2: [1, 4]}.get(tiling.stages, [2]):
+                yield replace(tiling, stages=stages)
+        for programs in (tiling.programs * 2, tiling.programs // 2, 0) if tiling.programs else (4 * MULTIPROCESSORS,):
+            yield replace(tiling, programs=programs)
+
+    def _size(self, index: Index) -> int:
+        return estimate(index.extent, self.values)
+
+    def _rounded(self, block: int) -> int:
+        return block if self.places_threads else next_power_of_two(block)
+
+    def _settle(self, tiling: Tiling) -> Tiling:
+        """With `whole` as these values allow, and without warps that would own nothing."""
+        blocks = dict(tiling.blocks)
+        known = [row for row in self.profile.axes if row in self.cluster.rows and (self.values or isinstance(row.extent, Const))]
+        whole = tuple(row.name for row in known if self._size(row) <= blocks[row.name])
+        threads = thread_count(place(blocks, dict(tiling.runs), tiling.warps))
+        warps = next_power_of_two(min(tiling.warps, -(-threads // WARP)))
+        return replace(tiling, whole=whole, warps=warps)
+
+    def _is_legal(self, tiling: Tiling) -> bool:
+        cluster, blocks = self.cluster, dict(tiling.blocks)
+        placed = place(blocks, dict(tiling.runs), tiling.warps)
+        reduced = [placed[index.name] for index in (*cluster.rows, *cluster.swept)]
+        if not self.places_threads:
+            regular = all(map(is_power_of_two, blocks.values()))
+        else:
+            regular = all(each.threads == 1 for each in reduced) or is_power_of_two(thread_count(placed))
+        per_thread = math.prod(blocks.values()) // thread_count(placed)
+        shared = cluster.part is not None
+        return (
+            regular
+            and tiling.warps <= 32
+            and per_thread <= _MOST_PER_THREAD[self.places_threads and self.profile.gathers]
+            and (tiling.programs > 0 if shared else tiling.programs == 0 or can_split(cluster))
+            and tiling.programs <= 2**16
+            and (not cluster.needs_whole_rows or len(tiling.whole) == len(cluster.rows))
+        )
+
+    def _is_sensible(self, tiling: Tiling) -> bool:
+        blocks = dict(tiling.blocks)
+        fits = all(blocks[i.name] <= min(next_power_of_two(self._size(i)), LONGEST_WHOLE_ROW) or i.name in self.listed for i in self.profile.axes)
+        return fits or tiling.blocks == default_tiling(self.profile, self.values, self.places_threads).blocks

@@ -1,0 +1,44 @@
+"""Sharing a kernel's reduction between programs, with a second kernel to combine the parts."""
+
+from dataclasses import replace
+
+from codegen.ir.nodes import Expr, Load, Reduce
+from codegen.ir.walk import find, fresh
+from codegen.ir.walk import replace as replace_nodes
+from codegen.schedule.cluster import Cluster, Fused, Store, part_index
+from codegen.schedule.tiling import Schedule
+
+
+def can_split(cluster: Cluster) -> bool:
+    """It can if it is one pass over the rows, with nothing stored along them."""
+    if cluster.part is not None or not cluster.rows or part_index("").name in [row.name for row in cluster.rows]:
+        return False
+    one_pass = all(
+        node.indices == cluster.rows and node.kind != "argmax" and len(find(Reduce, node)) == 1
+        for node in cluster.reductions
+    )
+    return one_pass and bool(cluster.reductions) and all(set(s.indices).isdisjoint(cluster.rows) for s in cluster.stores)
+
+
+def split_reductions(fused: Fused, schedule: Schedule) -> Fused:
+    tilings, buffers, clusters = dict(schedule.tilings), dict(fused.buffers), []
+    for cluster in fused.clusters:
+        if not (can_split(cluster) and cluster.name in tilings and tilings[cluster.name].programs):
+            clusters.append(cluster)
+            continue
+        part = part_index(cluster.name)
+        partials: list[Store] = []
+        totals: dict[Reduce, Expr] = {}
+        for node in cluster.reductions:
+            indices = tuple(index for index in cluster.parallel if index in node.free)
+            name = fresh(f"{cluster.members[min(len(totals), len(cluster.members) - 1)]}_parts", {*buffers, *fused.sources, *(load.tensor for load in cluster.loads)})
+            buffers[name] = tuple(index.extent for index in (part, *indices))
+            partials.append(Store(Load(name, (part, *indices), node.type), indices, node))
+            totals[node] = Reduce(node.kind, (part,), partials[-1].target, default=node.default)
+        stores = tuple(replace(store, value=replace_nodes(store.value, totals)) for store in cluster.stores)
+        reason = f"it combines the parts of {cluster.name}, in a fixed order"
+        clusters += [
+            replace(cluster, parallel=cluster.axes, rows=(), stores=tuple(partials), swept=cluster.rows, part=part),
+            Cluster(f"{cluster.name}.finish", cluster.parallel, (part,), stores, (), reason),
+        ]
+    return replace(fused, clusters=tuple(clusters), buffers=buffers)

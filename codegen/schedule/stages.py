@@ -1,0 +1,76 @@
+"""An op under a variant, cut down to what may have to be stored: reductions, scatters and outputs."""
+
+import zlib
+from dataclasses import dataclass, replace
+
+from codegen.autodiff.adjoint import needed_for
+from codegen.ir import facts
+from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, convert, select
+from codegen.ir.op import Definition, Op
+from codegen.ir.reductions import Lifter, names_in, unroll_tiny
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import find, per_node, rewrite, substitute
+from codegen.schedule.variant import Variant
+
+
+@dataclass(frozen=True)
+class Stages:
+    definitions: tuple[Definition, ...]  # they read inputs and each other, with all else written out
+    sources: dict[str, Definition]  # as the formula has them, for comments
+    labels: dict[int, str]  # the formula's names for inlined values, by `outline`
+    taken: frozenset[str]
+
+
+@per_node
+def outline(node: Expr) -> int:
+    """A digest that survives the renaming of indices."""
+    if isinstance(node, Index) or not node.children:
+        return 0 if isinstance(node, Index) else node.digest
+    head = node.function if isinstance(node, Apply) else node.tensor if isinstance(node, Load) else "reduce"
+    return zlib.crc32(repr((head, [outline(child) for child in node.children])).encode())
+
+
+def stages_of(op: Op, variant: Variant) -> Stages:
+    outputs = [tensor.name for tensor in op.outputs if tensor.name in variant.dtypes]
+    lifter = Lifter(names_in(op))
+    for definition in needed_for(outputs, op.definitions):
+        rounded = definition.name in outputs and not op.tensors[definition.name].saved
+        if rounded and definition.scatters:
+            total = replace(definition, name=lifter.name(f"{definition.name}_total"))
+            lifter.add(total, is_output=False)
+            definition = Definition(definition.name, definition.indices, total.element)
+        lifter.add(definition, rounded)
+
+    inlined: dict[str, Definition] = {}
+    labels: dict[int, str] = {}
+    inputs = {tensor.name: tensor for tensor in op.inputs}
+
+    def expand(node: Expr) -> Expr:
+        if not isinstance(node, Load):
+            return node
+        if known := inlined.get(node.tensor):
+            value = simplify(substitute(known.value, dict(zip(known.indices, node.subscripts, strict=True))))
+            labels.setdefault(outline(value), known.name)
+            return value
+        tensor = inputs.get(node.tensor)
+        if tensor is None or tensor.default is None:
+            return node
+        default = convert(tensor.default, tensor.type)
+        if tensor.name in variant.optional:
+            return select(facts.present(tensor.name), node, default)
+        return node if tensor.name in variant.dtypes else default
+
+    def specialise(expr: Expr) -> Expr:
+        return simplify(rewrite(simplify(variant.assume(rewrite(expr, unroll_tiny))), expand))
+
+    kept = []
+    for source in lifter.definitions:
+        definition = source.map(specialise)
+        costly = bool(source.scatters) or bool(find(Reduce, definition.value))
+        if not costly:
+            inlined[definition.name] = definition
+        if costly or definition.name in outputs:
+            kept.append(definition)
+    # Nothing reads a pointwise output, so those go last, where every kernel is there to join; larger ones first.
+    ordered = sorted(needed_for(outputs, kept), key=lambda d: (d.name in inlined, -len(d.indices) * (d.name in inlined)))
+    return Stages(tuple(ordered), {each.name: each for each in lifter.definitions}, labels, frozenset(lifter.taken))

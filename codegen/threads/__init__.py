@@ -1,0 +1,1 @@
+"""Tiles placed on threads: the per-thread IR that C-like targets print."""

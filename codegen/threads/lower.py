@@ -1,0 +1,225 @@
+"""Tiles become per-thread code: each statement is a loop over the thread's registers, and neighbours share one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type, convert, eq, maximum
+from codegen.ir.ranges import Interval
+from codegen.ir.walk import all_of, find, postorder, rewrite
+from codegen.schedule.memory import digits, quotient, remainder
+from codegen.schedule.placement import place, thread_count
+from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, ThreadCode, element
+from codegen.threads.patterns import Patterns, Window
+from codegen.tiles.kernel import (
+    Branch,
+    Collapse,
+    Declare,
+    Kernel,
+    Lanes,
+    Let,
+    Loop,
+    Read,
+    Statement,
+    Update,
+    Var,
+    Write,
+    statements,
+    variables_read,
+)
+
+_CHEAP = 4  # nodes; an index or a mask this small is written out where it is used, and needs no array
+
+
+def to_threads(kernel: Kernel) -> ThreadCode:
+    return _Threads(kernel).code()
+
+
+def _counter(name: str, count: int) -> Var:
+    return Var(name, Type.INT, Interval(0, count - 1))
+
+
+def _scaled(value: Expr, factor: int) -> Expr:
+    return value if factor == 1 else value * factor
+
+
+def _total(*terms: Expr) -> Expr:
+    parts = [term for term in terms if term is not ZERO]
+    return sum(parts[1:], parts[0]) if parts else ZERO
+
+
+class _Threads:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.placed = place(kernel.blocks, kernel.runs, kernel.warps)
+        self.patterns = Patterns(kernel, self.placed)
+        self.thread = _counter("thread", thread_count(self.placed))
+        self.lanes = {a: _counter(f"{a.name}_lane", p.threads) for a, p in self.placed.items() if p.threads > 1}
+        self.lanes.update(dict.fromkeys(self.lanes, self.thread) if len(self.lanes) == 1 else {})
+        self.slots = {a: _counter(f"{a.name}_slot", p.registers) for a, p in self.placed.items() if p.registers > 1}
+        self.uses = Counter(var for statement in statements(kernel.body) for var in variables_read(statement))
+        self.meaning: dict[Var, Expr] = {}  # of a tile variable, in the slots
+        self.held: dict[Var, list[Index]] = {}  # the axes that an accumulator has registers for
+
+    def code(self) -> ThreadCode:
+        numbers = digits(self.thread, [Const(self.placed[axis].threads) for axis in self.lanes])
+        body = self._block(self.kernel.body)
+        lanes = [Define(lane, (), n) for lane, n in zip(self.lanes.values(), numbers, strict=True) if lane is not self.thread]
+        return ThreadCode(thread_count(self.placed), self.thread, (*lanes, *body))
+
+    def _dims(self, axes: frozenset[Index]) -> list[Index]:
+        return [axis for axis in self.slots if axis in axes]
+
+    def _value(self, expr: Expr) -> Expr:
+        return rewrite(expr, lambda node: self.meaning.get(node, node) if isinstance(node, Var) else node)
+
+    def _array(self, var: Var, dims: Sequence[Index]) -> Define:
+        self.meaning[var] = element(var, [self.slots[axis] for axis in dims])
+        return Define(var, tuple(self.placed[axis].registers for axis in dims), constant=False)
+
+    def _nest(self, dims: Sequence[Index], body: Sequence[Instruction], vector: tuple[Index, int] | None = None) -> list[Instruction]:
+        nested = list(body)
+        for axis in reversed(dims):
+            step = vector[1] if vector and vector[0] is axis else 1
+            nested = [For(self.slots[axis], ZERO, Const(self.placed[axis].registers), Const(step), tuple(nested), 0)]
+        return nested
+
+    def _block(self, body: Sequence[Statement]) -> tuple[Instruction, ...]:
+        def shared_loop(statement: Statement) -> object:
+            return self._dims(statement.var.axes) if isinstance(statement, Let | Update) else id(statement)
+
+        code: list[Instruction] = []
+        for _, run in groupby(body, shared_loop):
+            group = list(run)
+            arithmetic = [each for each in group if isinstance(each, Let | Update)]
+            code += self._arithmetic(arithmetic) if arithmetic else self._statement(group[0])
+        return tuple(code)
+
+    def _arithmetic(self, group: Sequence[Let | Update]) -> list[Instruction]:
+        dims, inside = self._dims(group[0].var.axes), Counter(var for each in group for var in variables_read(each))
+        arrays: list[Instruction] = []
+        body: list[Instruction] = []
+        for statement in group:
+            var, value = statement.var, self._value(statement.value)
+            if isinstance(statement, Update):
+                body.append(Assign(self._value(var), value))
+            elif not dims or inside[var] == self.uses[var]:
+                body.append(Define(var, (), value))
+            elif self._is_cheap(statement):
+                self.meaning[var] = value
+            else:
+                arrays.append(self._array(var, dims))
+                body.append(Assign(self.meaning[var], value))
+        return [*arrays, *self._nest(dims, body)] if body else []
+
+    def _is_cheap(self, let: Let) -> bool:
+        sources = [var for var in find(Var, let.value) if self._dims(var.axes)]
+        lasting = all(var in self.meaning and var in self.patterns.origins for var in sources)
+        return let.var.type != Type.FLOAT and lasting and len(list(postorder(let.value))) <= _CHEAP
+
+    def _statement(self, statement: Statement) -> list[Instruction]:
+        match statement:
+            case Lanes():
+                return self._position(statement)
+            case Read():
+                return self._read(statement)
+            case Write():
+                return self._write(statement)
+            case Declare(var, value, folded):
+                self.held[var] = self._dims(var.axes - folded)
+                return self._filled(var, self.held[var], self._value(value))
+            case Collapse():
+                return self._collapse(statement)
+            case Loop():
+                return self._loop(statement)
+        assert isinstance(statement, Branch)
+        return [If(self._value(statement.condition), self._block(statement.then), self._block(statement.otherwise))]
+
+    def _filled(self, var: Var, dims: Sequence[Index], value: Expr) -> list[Instruction]:
+        if not dims:
+            return [Define(var, (), value, constant=False)]
+        array = self._array(var, dims)
+        if isinstance(value, Const) and value.value == 0:
+            return [replace(array, value=value)]
+        return [array, *self._nest(dims, [Assign(self.meaning[var], value)])]
+
+    def _position(self, lanes: Lanes) -> list[Instruction]:
+        """The variable holds the thread's first element, and the others lie at fixed distances."""
+        axis, placement = lanes.index, self.placed[lanes.index]
+        first = _total(self._value(lanes.start), _scaled(self.lanes[axis], placement.run) if axis in self.lanes else ZERO)
+        slot, run = self.slots.get(axis, ZERO), Const(placement.run)
+        if placement.repeats > 1 and placement.threads > 1:
+            slot = _total(quotient(slot, run) * (placement.threads * placement.run), remainder(slot, run))
+        self.meaning[lanes.var] = _total(ZERO if first is ZERO else lanes.var, slot)
+        return [] if first is ZERO else [Define(lanes.var, (), first)]
+
+    def _read(self, read: Read) -> list[Instruction]:
+        var, access, vector = read.var, read.access, self.patterns.vector(read.access)
+        dims = sorted(self._dims(var.axes), key=lambda axis: vector is not None and axis is vector[0])
+        windows = self.patterns.windows(access, [axis for axis in dims if vector is None or axis is not vector[0]])
+        merged = {window.position: self._window(window) for window in windows}
+        kept = [axis for axis in dims if all(axis is not window.tap for window in windows)]
+        layout = [merged.get(axis) or (self.placed[axis].registers, self.slots[axis], TRUE) for axis in kept]
+        self.meaning[var] = element(var, [subscript for _, subscript, _ in layout])
+        offset, mask = self._value(access.offset), self._value(access.mask)
+        move: Instruction = Move("load", self.meaning[var], access.pointer, offset, mask, vector[1] if vector else 1)
+        if windows:
+            move = If(all_of(is_first for _, _, is_first in layout), (move,))
+        return [Define(var, tuple(size for size, _, _ in layout), constant=False), *self._nest(dims, [move], vector)]
+
+    def _window(self, window: Window) -> tuple[int, Expr, Expr]:
+        """The window's length, the place in it, and whether no earlier position has read that place."""
+        slopes = {window.position: window.slope, window.tap: window.tap_slope}
+        last = {axis: self.placed[axis].registers - 1 for axis in slopes}
+        steps = [_scaled(self.slots[a] if slope > 0 else last[a] - self.slots[a], abs(slope)) for a, slope in slopes.items()]
+        tap, stride = self.slots[window.tap], abs(window.slope)
+        is_new = tap > last[window.tap] - stride if window.slope * window.tap_slope > 0 else tap < stride
+        length = 1 + sum(abs(slope) * last[axis] for axis, slope in slopes.items())
+        return length, _total(*steps), (self.slots[window.position] < abs(window.tap_slope)) | is_new
+
+    def _write(self, write: Write) -> list[Instruction]:
+        access, value = write.access, self._value(write.value)
+        vector = None if write.atomic else self.patterns.vector(access)
+        dims = sorted(self._dims(write.axes), key=lambda axis: vector is not None and axis is vector[0])
+        # Threads along the other axes hold the same value, and one of them is enough.
+        mask = all_of([self._value(access.mask), *(eq(lane, 0) for axis, lane in self.lanes.items() if axis not in write.axes)])
+        code: list[Instruction] = []
+        if vector and not (isinstance(value, Apply) and value.function == "element" and value.args[-1] is self.slots[vector[0]]):
+            staged = Var(f"{access.pointer.name}_out", value.type, Interval(0, 0), len(self.meaning), wide=True)
+            code = [self._array(staged, dims), *self._nest(dims, [Assign(self.meaning[staged], value)])]
+            value = self.meaning[staged]
+        kind, width = "add" if write.atomic else "store", vector[1] if vector else 1
+        return [*code, *self._nest(dims, [Move(kind, value, access.pointer, self._value(access.offset), mask, width)], vector)]
+
+    def _collapse(self, collapse: Collapse) -> list[Instruction]:
+        var, value, function = collapse.var, self._value(collapse.value), collapse.function
+        kept = self._dims(var.axes)
+        held = self.held.get(collapse.value) if isinstance(collapse.value, Var) else None
+        dims = self._dims(var.axes | collapse.axes) if held is None else held
+        code = self._filled(var, kept, value if dims == kept else _identity(function, var))
+        target = self._value(var)
+        if dims != kept:
+            code += self._nest(dims, [Assign(target, Apply(function, (target, value), var.type))])
+        bits, stride = 0, 1
+        for axis, placement in reversed(list(self.placed.items())):
+            bits |= (placement.threads - 1) * stride if axis in collapse.axes else 0
+            stride *= placement.threads
+        return code + (self._nest(kept, [Exchange(target, function, bits)]) if bits else [])
+
+    def _loop(self, loop: Loop) -> list[Instruction]:
+        stop, code = self._value(loop.stop), []
+        if dims := self._dims(loop.stop.free):
+            longest = replace(loop.var, name=f"{loop.var.name}_longest")
+            code = [*self._filled(longest, [], ZERO), *self._nest(dims, [Assign(longest, maximum(longest, stop))])]
+            stop = longest
+        is_innermost = not any(isinstance(each, Loop) for each in statements(loop.body))
+        unroll = self.kernel.stages if self.kernel.stages > 1 and is_innermost else None
+        return [*code, For(loop.var, self._value(loop.start), stop, self._value(loop.step), self._block(loop.body), unroll)]
+
+
+def _identity(function: str, like: Var) -> Expr:
+    if function in ("add", "mul"):
+        return convert(ZERO if function == "add" else ONE, like.type)
+    largest = float("inf") if like.type == Type.FLOAT else 2 ** (63 if like.wide else 31) - 1
+    return Const(largest if function == "min" else -largest - 1)

@@ -1,0 +1,103 @@
+"""How an access moves along a thread's registers: whether it is a vector, and whether it is a sliding window."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import permutations
+from typing import NamedTuple
+
+from codegen.ir.dtypes import ITEM_SIZES
+from codegen.ir.nodes import Apply, Const, Expr, Index
+from codegen.ir.ranges import divisor
+from codegen.schedule.placement import Placement
+from codegen.schedule.variant import VECTOR_BYTES
+from codegen.tiles.kernel import Access, Kernel, Lanes, Let, Var, statements
+
+
+class Line(NamedTuple):
+    """Within a vector the value is `first + slope * lane`, and `step` divides `first`."""
+
+    slope: int
+    step: int
+
+
+@dataclass(frozen=True)
+class Window:
+    """A read that depends on two axes only through `slope * position + tap_slope * tap`."""
+
+    position: Index
+    slope: int
+    tap: Index
+    tap_slope: int
+
+
+class Patterns:
+    def __init__(self, kernel: Kernel, placed: Mapping[Index, Placement]) -> None:
+        self.placed = placed
+        self.origins = {each.var: each for each in statements(kernel.body) if isinstance(each, Let | Lanes)}
+        self.lines: dict[tuple[Expr, Index, int], Line | None] = {}
+
+    def vector(self, access: Access) -> tuple[Index, int] | None:
+        """The axis and the width of the longest vector that is aligned, and masked as a whole."""
+        if not access.pointer.aligned or access.pointer.dtype not in ITEM_SIZES:
+            return None
+        for axis, placement in reversed(list(self.placed.items())):
+            width = math.gcd(placement.run, VECTOR_BYTES // ITEM_SIZES[access.pointer.dtype])
+            while width > 1:
+                offset, mask = self.line(access.offset, axis, width), self.line(access.mask, axis, width)
+                if offset and mask and (offset.slope, mask.slope, offset.step % width) == (1, 0, 0):
+                    return axis, width
+                width //= 2
+        return None
+
+    def windows(self, access: Access, axes: list[Index]) -> list[Window]:
+        found: list[Window] = []
+        for subscript, _ in access.terms:
+            alone = [a for a in axes if a in subscript.free and sum(a in other.free for other, _ in access.terms) == 1]
+            slopes = {a: line.slope for a in alone if self._is_one_run(a) and (line := self.line(subscript, a, 0)) and line.slope}
+            for position, tap in permutations(slopes, 2):
+                common, taps = math.gcd(slopes[position], slopes[tap]), self.placed[tap]
+                window = Window(position, slopes[position] // common, tap, slopes[tap] // common)
+                # The taps have no mask of their own, so the first of two reads of an element is real if the second is.
+                overlaps = abs(window.slope) < taps.registers and abs(window.tap_slope) < self.placed[position].registers
+                if overlaps and taps.threads == 1 and tap.extent is Const(taps.registers):
+                    found.append(window)
+                    break
+        return found
+
+    def _is_one_run(self, axis: Index) -> bool:
+        return self.placed[axis].repeats == 1 or self.placed[axis].threads == 1
+
+    def line(self, value: Expr, axis: Index, width: int) -> Line | None:
+        """For vectors of that width. With a width of 0, only what is linear along the whole axis."""
+        if axis not in value.free:
+            return Line(0, divisor(value))
+        if (value, axis, width) not in self.lines:
+            self.lines[value, axis, width] = self._line(value, axis, width)
+        return self.lines[value, axis, width]
+
+    def _line(self, value: Expr, axis: Index, width: int) -> Line | None:
+        if isinstance(value, Var):
+            origin = self.origins.get(value)
+            if isinstance(origin, Lanes):
+                return Line(1, math.gcd(divisor(origin.start), width or 1))
+            return None if origin is None else self.line(origin.value, axis, width)
+        assert isinstance(value, Apply)
+        lines = [line for arg in value.args if (line := self.line(arg, axis, width))]
+        if len(lines) < len(value.args):
+            return None
+        a, b = lines[0], lines[-1]
+        if value.function in ("add", "sub"):
+            return Line(a.slope + (b.slope if value.function == "add" else -b.slope), math.gcd(a.step, b.step))
+        if value.function in ("neg", "widen"):
+            return Line(-a.slope if value.function == "neg" else a.slope, a.step)
+        if value.function == "mul":
+            scales = [int(arg.value) for arg in value.args if isinstance(arg, Const)]
+            if scales or not (a.slope or b.slope):
+                return Line((a.slope + b.slope) * math.prod(scales), a.step * b.step)
+        if not any(line.slope for line in lines):
+            return Line(0, 1)
+        # A vector that starts on a multiple of its width never crosses another multiple.
+        if width and (a.slope, b.slope, a.step % width, b.step % width) == (1, 0, 0, 0):
+            return {"remainder": Line(1, width), "quotient": Line(0, 1), "lt": Line(0, 1), "ge": Line(0, 1)}.get(value.function)
+        return None

@@ -1,0 +1,156 @@
+"""The running state of a reduction. Each lane keeps its own, and the lanes meet once, at the end."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, maximum, ne, select
+from codegen.ir.primitives import apply
+from codegen.ir.ranges import ANYTHING
+from codegen.ir.reductions import COMBINER, identity
+from codegen.ir.walk import conjuncts, find
+from codegen.schedule.stages import outline
+from codegen.tiles.integers import is_wide, widen
+from codegen.tiles.kernel import Collapse, Declare, Update, Var
+from codegen.tiles.numerics import spelling
+from codegen.tiles.values import Scope, Values
+
+
+def peak_of(node: Reduce) -> Reduce | None:
+    """For `sum(exp(x - max(x)))`, that max: one pass can then carry both."""
+    shifted = args_of(exponent[0], "sub") if node.kind == "sum" and (exponent := args_of(node.body, "exp")) else ()
+    is_peak = shifted and shifted[1] is Reduce("max", node.indices, shifted[0], node.where)
+    return shifted[1] if is_peak and isinstance(shifted[1], Reduce) else None
+
+
+def siblings(node: Reduce, pending: Sequence[Reduce], looped: bool) -> list[Reduce]:
+    """The reductions that can share a pass with `node`: those over the same indices that wait for no more than it."""
+
+    def waits_for(each: Reduce) -> set[Reduce]:
+        peak = peak_of(each) if looped else None
+        return set(find(Reduce, each if peak is None else peak)) & set(pending) - {each, peak}
+
+    ready = [each for each in pending if each.indices == node.indices and waits_for(each) <= waits_for(node)]
+    return [each for each in ready if not any(each in waits_for(other) for other in ready)]
+
+
+def accumulators(
+    nodes: Sequence[Reduce], values: Values, scope: Scope, blocks: Mapping[Index, int], looped: bool
+) -> list["Accumulator"]:
+    online = {node: peak for node in nodes if looped and (peak := peak_of(node)) is not None and peak in nodes}
+    kinds = [(_Online if node in online else _Argmax if node.kind == "argmax" else Accumulator, node) for node in nodes]
+    return [kind(node, values, scope, blocks, looped) for kind, node in kinds if node not in online.values()]
+
+
+class Accumulator:
+    def __init__(self, node: Reduce, values: Values, scope: Scope, blocks: Mapping[Index, int], looped: bool) -> None:
+        self.node, self.values, self.looped = node, values, looped
+        self.name = values.labels.get(outline(node), node.kind)
+        self.across = frozenset(index for index in node.indices if index in blocks)
+        self.kept = frozenset().union(*(_lanes(index, blocks) for index in node.free))
+        self.start(scope)
+
+    def declare(self, suffix: str, start: Expr, like: Expr, scope: Scope, folded: bool = False) -> Var:
+        var = replace(self.values.variable(f"{self.name}_{suffix}", like, self.kept | self.across), step=1)
+        scope.body.append(Declare(var, start, self.across if folded else frozenset()))
+        return var
+
+    def collapse(self, wish: str, function: str, value: Expr, scope: Scope) -> Expr:
+        if not self.across:
+            return self.values.let(wish, value, scope)
+        wide = value.type == Type.INT and (is_wide(value) or function in ("add", "mul"))
+        value = widen(value) if wide else value
+        var = replace(self.values.variable(wish, value, value.free - self.across, wide), step=1)
+        var = replace(var, bounds=ANYTHING[Type.INT]) if wide else var
+        scope.body.append(Collapse(var, function, value, self.across))
+        return var
+
+    def passing(self, scope: Scope, implied: Sequence[Load] = ()) -> Expr:
+        """Which lanes count. What the masks of the `implied` reads already test is left out."""
+        tested = {test for load in implied for test in self.values.tests(load)}
+        indices = frozenset(self.node.indices).difference(*(load.free for load in implied))
+        return self.values.condition([test for test in conjuncts(self.node.where) if test not in tested], indices, scope)
+
+    def start(self, scope: Scope) -> None:
+        self.state: Expr = self.declare("so_far", identity(self.node), self.node, scope, folded=True) if self.looped else TRUE
+
+    def add(self, scope: Scope) -> None:
+        node = self.node
+        value = self.values.of(node.body, scope)
+        passing = self.passing(scope, _masked_factors(node.body) if node.kind == "sum" else ())
+        value = value if passing is TRUE else select(passing, value, identity(node))
+        if isinstance(self.state, Var) and self.looped:
+            scope.body.append(Update(self.state, apply(COMBINER[node.kind], self.state, value)))
+        else:
+            self.state = value
+
+    def finish(self, scope: Scope) -> None:
+        scope.known[self.node] = self.collapse(self.name, COMBINER[self.node.kind], self.state, scope)
+
+
+class _Argmax(Accumulator):
+    """A lane sees its positions in rising order. Until it has seen one, its position is the extent."""
+
+    def start(self, scope: Scope) -> None:
+        node = self.node
+        self.none = self.values.of(node.indices[0].extent, scope)
+        self.best = self.declare("best", identity(node), node.body, scope)
+        self.position = self.declare("at", self.none, select(TRUE, node.indices[0], node.indices[0].extent), scope)
+
+    def add(self, scope: Scope) -> None:
+        value, best = self.values.of(self.node.body, scope), self.best
+        better = ~(value <= best) & eq(best, best) if value.type == Type.FLOAT else value > best
+        better, passing = better | eq(self.position, self.none), self.passing(scope)
+        wins = self.values.let("wins", better if passing is TRUE else passing & better, scope)
+        at = self.values.of(self.node.indices[0], scope)
+        scope.body += [Update(best, select(wins, value, best)), Update(self.position, select(wins, at, self.position))]
+
+    def finish(self, scope: Scope) -> None:
+        first: Expr = self.position
+        if self.across:
+            tied = eq(self.best, self.collapse(f"{self.name}_top", "max", self.best, scope))
+            tied = tied | ne(self.best, self.best) if self.best.type == Type.FLOAT else tied
+            first = self.collapse(self.name, "min", select(tied, self.position, self.none), scope)
+        if self.node.default is not None:
+            first = self.values.let(self.name, select(eq(first, self.none), self.values.of(self.node.default, scope), first), scope)
+        scope.known[self.node] = first
+
+
+class _Online(Accumulator):
+    """A lane's total is kept relative to its largest element so far, at one `exp` an element."""
+
+    def start(self, scope: Scope) -> None:
+        peak = peak_of(self.node)
+        assert peak is not None
+        self.peak = peak
+        self.top = self.declare("top", identity(peak), peak, scope)
+        self.total = self.declare("so_far", Const(0.0), self.node, scope)
+
+    def exp(self, exponent: Expr) -> Expr:
+        node = Apply("exp", (exponent,), Type.FLOAT)
+        return replace(node, function=spelling(node, False, self.values.variant.real == "float32", self.values.half, True))
+
+    def add(self, scope: Scope) -> None:
+        let, value, passing = self.values.let, self.values.of(self.peak.body, scope), self.passing(scope)
+        value = value if passing is TRUE else let("element", select(passing, value, identity(self.peak)), scope)
+        # Between equal infinities the gap is 0, not NaN; `finish` then gives what the formula does.
+        ratio = let("ratio", self.exp(select(eq(value, self.top), 0, -apply("abs", value - self.top))), scope)
+        total = select(value > self.top, self.total * ratio + 1, self.total + ratio)
+        scope.body.append(Update(self.total, total if passing is TRUE else select(passing, total, self.total)))
+        scope.body.append(Update(self.top, maximum(self.top, value)))
+
+    def finish(self, scope: Scope) -> None:
+        top = self.collapse(self.values.labels.get(outline(self.peak), "top"), "max", self.top, scope)
+        rescaled = select(eq(self.total, 0), 0, self.total * self.exp(self.top - top))
+        scope.known[self.peak], scope.known[self.node] = top, self.collapse(self.name, "add", rescaled, scope)
+
+
+def _lanes(index: Index, blocks: Mapping[Index, int]) -> frozenset[Index]:
+    """The tile axes that a value varies with if it uses this index: a range that varies brings its own."""
+    return frozenset([index] if index in blocks else []).union(*(_lanes(each, blocks) for each in index.extent.free))
+
+
+def _masked_factors(body: Expr) -> list[Load]:
+    """A masked read gives 0, and so does its product with another read: a contraction needs no mask of its own."""
+    factors = [args[1] if (args := args_of(f, "select")) and args[2] is Const(0.0) else f for f in args_of(body, "mul") or [body]]
+    loads = [factor for factor in factors if isinstance(factor, Load)]
+    return loads if len(loads) == len(factors) else []

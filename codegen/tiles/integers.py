@@ -1,0 +1,51 @@
+"""Integers are 64 bits wide by definition. They compute in 32 where their bounds prove that to be the same."""
+
+from codegen.ir.nodes import Apply, Const, Expr, Type
+from codegen.ir.ranges import interval
+from codegen.schedule.placement import is_power_of_two
+from codegen.tiles.kernel import Var
+
+
+def fits_32_bits(expr: Expr) -> bool:
+    return interval(expr).within(1 - 2**31, 2**31 - 1)
+
+
+def is_wide(expr: Expr) -> bool:
+    """Whether a value in a kernel is held in 64 bits."""
+    if expr.type != Type.INT:
+        return False
+    if isinstance(expr, Var):
+        return expr.wide
+    if isinstance(expr, Apply) and expr.function in ("widen", "locate"):
+        return True
+    return any(map(is_wide, expr.children)) or not fits_32_bits(expr)
+
+
+def widen(value: Expr) -> Expr:
+    return value if is_wide(value) and not isinstance(value, Const) else Apply("widen", (value,), Type.INT)
+
+
+def spell_integer(source: Expr, node: Expr) -> Expr:
+    """`node`, whose arguments are variables, with the widening and the kind of division that it needs."""
+    assert isinstance(node, Apply)
+    if node.args[-1].type != Type.INT or node.function in ("float", "locate"):
+        return node
+    args = node.args
+    if is_wide(node) or any(map(is_wide, args)):
+        literal = all(isinstance(arg, Const) for arg in args if arg.type == Type.INT)
+        args = tuple(widen(arg) if arg.type == Type.INT and (literal or not isinstance(arg, Const)) else arg for arg in args)
+    if node.function not in ("floordiv", "mod"):
+        return Apply(node.function, args, node.type)
+    (top, by), divides = args, node.function == "floordiv"
+    plain = "quotient" if divides else "remainder"
+    if isinstance(by, Const) and by.value > 0:
+        period = int(by.value)
+        if is_power_of_two(period):
+            return Apply("shift", (top, Const(period.bit_length() - 1)), Type.INT) if divides else Apply("low_bits", (top, Const(period - 1)), Type.INT)
+        turns = -int(interval(top).lo // period)
+        if turns > 0 and fits_32_bits(top + turns * period):
+            raised = Apply(plain, (top + turns * period, by), Type.INT)
+            return raised - turns if divides else raised
+    # A call with a zero divisor from sizes is refused. In any other case the helper makes sure.
+    is_plain = source.children[1].on_host and interval(by).lo >= 0 and interval(top).lo >= 0
+    return Apply(plain if is_plain else node.function, args, Type.INT)

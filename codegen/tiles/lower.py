@@ -1,0 +1,199 @@
+"""A cluster and its tiling become a kernel: the grid, the loops, the reductions and the stores."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, ceildiv, select
+from codegen.ir.ranges import Interval, divisor, interval
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import product, rewrite
+from codegen.schedule.cluster import Cluster, Store
+from codegen.schedule.memory import Memory, digits
+from codegen.schedule.profile import profile
+from codegen.schedule.tiling import Tiling
+from codegen.tiles.accumulators import Accumulator, accumulators, siblings
+from codegen.tiles.integers import fits_32_bits, is_wide, spell_integer, widen
+from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Var, Write
+from codegen.tiles.numerics import exact_nodes
+from codegen.tiles.tidy import tidy
+from codegen.tiles.values import Scope, Values
+
+Visit = Callable[[Scope], None]
+
+
+def tile_count(indices: Sequence[Index], tiling: Tiling) -> Expr:
+    blocks = dict(tiling.blocks)
+    return product(simplify(ceildiv(index.extent, blocks[index.name])) for index in indices)
+
+
+def lower(
+    cluster: Cluster, tiling: Tiling, memory: Memory, labels: Mapping[int, str], name: str, comment: tuple[str, ...]
+) -> Kernel:
+    def plain(node: Expr) -> Expr:
+        return memory.without_broadcast(node) if isinstance(node, Load) else node
+
+    stores = tuple(replace(store, value=rewrite(store.value, plain)) for store in cluster.stores)
+    return _Lowering(replace(cluster, stores=stores), tiling, memory, labels).kernel(name, comment)
+
+
+class _Lowering:
+    def __init__(self, cluster: Cluster, tiling: Tiling, memory: Memory, labels: Mapping[int, str]) -> None:
+        self.cluster, self.tiling, self.profile = cluster, tiling, profile(cluster, memory)
+        sizes = dict(tiling.blocks)
+        self.axes = sorted(cluster.axes, key=lambda index: list(sizes).index(index.name))
+        self.blocks = {index: sizes[index.name] for index in self.axes if sizes[index.name] > 1}
+        self.whole = [index for index in self.axes if index in cluster.rows and index.name in tiling.whole]
+        self.values = Values(memory, labels, exact_nodes(cluster.expressions), self.axes[-1] if self.axes else None)
+        self.values.reduce = self._reduce
+        self.reductions = cluster.reductions
+
+    def kernel(self, name: str, comment: tuple[str, ...]) -> Kernel:
+        values, top, part = self.values, Scope(), self.cluster.part
+        program = Var("program", Type.INT, Interval(0, 2**31 - 2))
+        values.taken.add(program.name)
+        cell: Expr = program
+        if part is not None:
+            count = values.of(part.extent, top)
+            cell, number = digits(program, [tile_count(self.cluster.grid, self.tiling), count])
+            top.masks[part], top.known[part] = TRUE, values.let("part", number, top)
+            cell = values.let("cell", cell, top)
+        for index in self.whole:
+            self._bind(index, ZERO, top)
+        self._tile(self.cluster.grid, cell, top, self._program)
+
+        body, used = tidy(top.body, values.spec_names)
+        order = [*values.memory.op.tensors, *values.memory.buffers]
+        pointers = sorted(values.pointers.values(), key=lambda pointer: order.index(pointer.name))
+        scalars = sorted((s for s in values.scalars.values() if s.variable in used), key=lambda s: (s.variable.type, s.name))
+        runs = {index: run for index in self.blocks if (run := dict(self.tiling.runs).get(index.name))}
+        real, tiling = values.variant.real, self.tiling
+        return Kernel(name, comment, (*pointers, *scalars), program, self.blocks, runs, body, real, tiling.warps, tiling.stages)
+
+    def _program(self, scope: Scope) -> None:
+        cluster = self.cluster
+        partials = [store for store in cluster.stores if cluster.is_partial(store)]
+        complete = [store for store in cluster.stores if store not in partials]
+        if cluster.part is None:
+            self._store(complete, scope)
+            return
+        totals = [node for store in partials if isinstance(node := store.value, Reduce)]
+        running = accumulators(totals, self.values, scope, self.blocks, looped=True)
+
+        def turn(inner: Scope) -> None:
+            self._store(complete, inner)
+            for each in running:
+                self._over([index for index in each.node.indices if index not in cluster.swept], inner, each.add)
+
+        stop = self.values.of(tile_count(cluster.swept, self.tiling), scope)
+        tile = self._counter("tile", stop, 1)
+        inner = Scope(scope)
+        self._tile(cluster.swept, tile, inner, turn)
+        start, step = (self.values.of(each, scope) for each in (cluster.part, cluster.part.extent))
+        scope.body.append(Loop(tile, start, stop, step, tuple(inner.body)))
+        self._finish(running, scope)
+        self._store(partials, scope)
+
+    def _tile(self, indices: Sequence[Index], number: Expr, scope: Scope, visit: Visit) -> None:
+        """Binds the indices to the lanes of tile `number`."""
+        ordered = [index for index in self.axes if index in indices]
+        counts = [tile_count([index], self.tiling) for index in ordered]
+        radices = [count if position == 0 else self.values.of(count, scope) for position, count in enumerate(counts)]
+        starts = {}
+        for index, digit in zip(ordered, digits(number, radices), strict=True):
+            block = self.blocks.get(index, 1)
+            digit = digit if fits_32_bits(index.extent + block) else widen(digit)
+            starts[index] = digit if block == 1 else ZERO if digit is ZERO else digit * block
+        unit = self.axes[-1] if self.axes else None
+        has_tail = unit in starts and unit in self.blocks and self.profile.flat and divisor(unit.extent) % self.profile.vector
+        for index in ordered[:-1] if has_tail else ordered:
+            self._bind(index, starts[index], scope)
+        if not has_tail or unit is None:
+            visit(scope)
+            return
+        # A mask that can change inside a vector would make every access narrow, so only the last tile gets one.
+        start = self._position(f"{unit.name}_start", unit, starts[unit], scope)
+        full, tail = Scope(scope), Scope(scope)
+        for arm in (full, tail):
+            self.values.suffix = "_tail" if arm is tail else ""
+            self._bind(unit, start, arm, masked=arm is tail)
+            visit(arm)
+        self.values.suffix = ""
+        is_full = start + self.blocks[unit] <= self.values.of(unit.extent, scope)
+        scope.body.append(Branch(is_full, tuple(full.body), tuple(tail.body)))
+
+    def _position(self, wish: str, index: Index, value: Expr, scope: Scope) -> Expr:
+        """A variable for a value that is known to lie in the index's range."""
+        if not value.children:
+            return value
+        var = replace(self.values.variable(wish, value, wide=not fits_32_bits(index.extent + 2**20)), bounds=interval(index))
+        scope.body.append(Let(var, value))
+        return var
+
+    def _bind(self, index: Index, start: Expr, scope: Scope, masked: bool = True) -> None:
+        values, block = self.values, self.blocks.get(index, 1)
+        if block == 1:
+            scope.known[index] = self._position(index.name, index, start, scope)
+            is_empty = index in self.whole and interval(index.extent).lo < 1
+            scope.masks[index] = values.of(simplify(index.extent > 0), scope) if is_empty else TRUE
+            return
+        var = values.variable(index.name, index, wide=is_wide(start) if isinstance(start, Var) else not fits_32_bits(index.extent + 2**20))
+        scope.body.append(Lanes(var, index, start))
+        scope.known[index] = var
+        exact = divisor(index.extent) % block == 0 and (index not in self.whole or interval(index.extent).lo > 0)
+        extent = values.of(index.extent, scope) if masked and not exact else None
+        scope.masks[index] = TRUE if extent is None else values.let(f"{index.name}_inside", var < extent, scope)
+
+    def _counter(self, wish: str, stop: Expr, step: int) -> Var:
+        bounds = Interval(0, max(interval(stop).hi - 1, 0))
+        var = self.values.variable(wish, stop, frozenset(), wide=is_wide(stop) or not fits_32_bits(stop + 2**20))
+        return replace(var, bounds=bounds, step=step)
+
+    def _over(self, indices: Sequence[Index], scope: Scope, visit: Visit) -> None:
+        """Visits every point of the indices, with a loop for each that the tile does not cover."""
+        looped = sorted((i for i in indices if i not in self.whole), key=lambda i: self.axes.index(i) if i in self.axes else -1)
+        if not looped:
+            visit(scope)
+            return
+        index, values, inner = looped[0], self.values, Scope(scope)
+        stop, block = values.of(index.extent, scope), self.blocks.get(index, 1)
+        if not index.extent.on_host and (real := scope.mask(index.extent.free)) is not TRUE:
+            stop = values.let(f"{index.name}_count", select(real, stop, 0), scope)
+        counter = self._counter(f"{index.name}_start" if block > 1 else index.name, stop, block)
+        self._bind(index, counter, inner)
+        if stop.free:
+            inner.masks[index] = values.let(f"{index.name}_inside", counter < stop, inner)
+        self._over(looped[1:], inner, visit)
+        scope.body.append(Loop(counter, ZERO, stop, Const(block), tuple(inner.body)))
+
+    def _reduce(self, node: Reduce, scope: Scope) -> None:
+        looped = any(index not in self.whole for index in node.indices)
+        pending = [each for each in self.reductions if each.free == node.free and each not in scope.known]
+        running = accumulators(siblings(node, pending, looped), self.values, scope, self.blocks, looped)
+
+        def add(inner: Scope) -> None:
+            for each in running:
+                each.add(inner)
+
+        self._over(node.indices, scope, add)
+        self._finish(running, scope)
+
+    def _finish(self, running: Sequence[Accumulator], scope: Scope) -> None:
+        for each in running:
+            each.finish(scope)
+
+    def _store(self, stores: Sequence[Store], scope: Scope) -> None:
+        by_rows: dict[tuple[Index, ...], list[Store]] = {}
+        for store in stores:
+            rows = tuple(index for index in store.indices if index not in self.cluster.parallel)
+            by_rows.setdefault(rows, []).append(store)
+        for rows, group in sorted(by_rows.items(), key=lambda item: len(item[0])):
+            self._over(rows, scope, partial(self._write, group))
+
+    def _write(self, stores: Sequence[Store], scope: Scope) -> None:
+        # Every read comes before the first write, since an output may share memory with an input.
+        results = [self.values.of(store.value, scope) for store in stores]
+        for store, result in zip(stores, results, strict=True):
+            indices = frozenset(store.indices)
+            access = self.values.access(store.target, scope, indices, store.where, written=True)
+            scope.body.append(Write(access, result, indices & set(self.blocks), store.atomic))

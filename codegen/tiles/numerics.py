@@ -1,0 +1,50 @@
+"""Choosing each float operation's spelling by the accuracy that its result needs."""
+
+import math
+from collections.abc import Sequence
+
+from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Type, args_of
+from codegen.ir.ranges import interval
+from codegen.ir.walk import postorder
+
+_STEPS = {"lt", "le", "gt", "ge", "eq", "ne", "floor", "ceil", "round", "int", "floordiv", "mod", "sign"}
+
+
+def exact_nodes(roots: Sequence[Expr]) -> set[Expr]:
+    """What feeds a comparison or a rounding. There a last bit changes the result, so every kernel that computes such a
+    value must get the same bits: no fused multiply-add, no fast division, no fast function."""
+    sensitive = []
+    for node in postorder(*roots):
+        if isinstance(node, Reduce) and node.kind in ("max", "min", "argmax"):
+            sensitive.append(node.body)
+        elif isinstance(node, Apply) and node.function in _STEPS and not _is_robust(node):
+            sensitive.extend(node.args)
+    return set(postorder(*sensitive, enter=lambda node: not isinstance(node, Load | Index)))
+
+
+def _is_robust(test: Apply) -> bool:
+    """`x != x` asks for NaN, and `x != 0` mostly whether a gradient arrived at all."""
+    other = test.args[-1]
+    return test.function == "ne" and (other is test.args[0] or (isinstance(other, Const) and other.value == 0))
+
+
+def spelling(node: Apply, exact: bool, single: bool, half: bool, per_element: bool) -> str:
+    """`single`: the arithmetic is known to be float32. `half`: every result is rounded to 16 bits."""
+    if node.type != Type.FLOAT:
+        return node.function
+    if exact and node.function == "mul":
+        return "exact_mul"
+    if not single:
+        return node.function
+    rough = half and not exact
+    if node.function == "div":
+        if args_of(node.args[0], "float") and isinstance(by := node.args[1], Const) and 1 <= by.value < 2**24:
+            return "ratio"
+        return "fast_div" if per_element and not exact else "div"
+    if node.function == "log1p" and interval(node.args[0]).within(0, 1):
+        return "rough_log1p_unit" if rough else "log1p_unit"
+    return "rough_exp" if rough and node.function == "exp" else node.function
+
+
+def is_exact_in_float32(value: float) -> bool:
+    return not math.isfinite(value) or (math.frexp(value)[0] * 2**24).is_integer() and abs(math.frexp(value)[1]) < 126

@@ -1,0 +1,167 @@
+"""Turning expressions into statements. Each value is computed once, in the outermost scope that has its indices."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from codegen.ir import facts
+from codegen.ir.dtypes import HALVES
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
+from codegen.ir.printer import format_expr
+from codegen.ir.ranges import Interval, divisor, interval
+from codegen.ir.simplify import in_range, simplify
+from codegen.ir.walk import all_of, conjuncts, fresh, postorder, product, rewrite
+from codegen.schedule.memory import Memory
+from codegen.schedule.stages import outline
+from codegen.tiles.integers import fits_32_bits, is_wide, spell_integer, widen
+from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var
+from codegen.tiles.numerics import spelling
+
+_WORDS = {" + ": "_plus_", " - ": "_minus_", " * ": "_times_", " / ": "_over_", "-": "minus_", ".0": ""}
+
+
+@dataclass(eq=False)
+class Scope:
+    parent: Scope | None = None
+    masks: dict[Index, Expr] = field(default_factory=dict)  # of the indices bound here: which lanes are real
+    known: dict[Expr, Expr] = field(default_factory=dict)
+    body: list[Statement] = field(default_factory=list)
+
+    def home(self, indices: frozenset[Index]) -> Scope:
+        return self if self.parent is None or not indices.isdisjoint(self.masks) else self.parent.home(indices)
+
+    def mask(self, indices: frozenset[Index]) -> Expr:
+        own = [mask for index, mask in self.masks.items() if index in indices]
+        return all_of([*([self.parent.mask(indices)] if self.parent else []), *own])
+
+
+class Values:
+    def __init__(self, memory: Memory, labels: Mapping[int, str], exact: set[Expr], unit: Index | None) -> None:
+        self.memory, self.variant, self.labels, self.exact, self.unit = memory, memory.variant, labels, exact, unit
+        self.reduce: Callable[[Reduce, Scope], None]  # puts a reduction's result into the scope
+        self.pointers: dict[str, Pointer] = {}
+        self.scalars: dict[Expr, Scalar] = {}
+        self.taken: set[str] = set()
+        self.suffix = ""  # of new names
+        self.spec_names: set[Var] = set()
+        floats = [t for t in memory.op.outputs if t.type == Type.FLOAT and not t.saved and t.name in self.variant.dtypes]
+        self.half = bool(floats) and all(self.variant.dtypes[tensor.name] in HALVES for tensor in floats)
+
+    def variable(self, wish: str, like: Expr, axes: frozenset[Index] | None = None, wide: bool | None = None) -> Var:
+        name = fresh(re.sub(r"\W+", "_", wish).strip("_") + self.suffix or "value", self.taken)
+        self.taken.add(name)
+        step = divisor(like) if like.type == Type.INT else 1
+        return Var(name, like.type, interval(like), step, like.free if axes is None else axes, is_wide(like) if wide is None else wide)
+
+    def let(self, wish: str, value: Expr, scope: Scope) -> Expr:
+        if not isinstance(value, Apply):
+            return value
+        scope.body.append(Let(var := self.variable(wish, value), value))
+        return var
+
+    def of(self, node: Expr, scope: Scope) -> Expr:
+        """A variable or a literal that holds the node's value."""
+        if isinstance(node, Const):
+            return node
+        scope = scope.home(node.free)
+        if node not in scope.known:
+            if isinstance(node, Reduce):
+                self.reduce(node, scope)
+            else:
+                scope.known[node] = self._compute(node, scope)
+        return scope.known[node]
+
+    def _compute(self, node: Expr, scope: Scope) -> Expr:
+        if isinstance(node, Symbol) or (node.on_host and _needs_float64(node)):
+            return self._scalar(node)
+        if isinstance(node, Load):
+            access = self.access(node, scope, node.free)
+            axes = access.mask.free.union(*(subscript.free for subscript, _ in access.terms))
+            scope.body.append(Read(var := self.variable(node.tensor, node, axes), access))
+            return var
+        assert isinstance(node, Apply), f"{node} is not bound here"
+        args = args_of(node, "select")
+        if args and _is_zero(args[2]) and isinstance(args[1], Load) and set(conjuncts(args[0])) <= set(self.tests(args[1])):
+            return self.of(args[1], scope)
+        function = spelling(node, node in self.exact, self.variant.real == "float32", self.half, self.unit in node.free)
+        value: Expr = Apply(function, tuple([self.of(arg, scope) for arg in node.args]), node.type)
+        label = self.labels.get(outline(node))
+        result = self.let(label or _describe(node), spell_integer(node, value), scope)
+        if label and isinstance(result, Var):
+            self.spec_names.add(result)
+        return result
+
+    def _scalar(self, node: Expr) -> Var:
+        if node not in self.scalars:
+            wide = node.type == Type.INT and not fits_32_bits(node) and not (self.variant.narrow and "stride" in _fact(node))
+            var = self.variable(self.labels.get(outline(node)) or _host_name(node), node, wide=wide)
+            if not wide and node.type == Type.INT and not fits_32_bits(node):
+                var = Var(var.name, var.type, Interval(1 - 2**31, 2**31 - 1), var.step)
+            real = self.variant.real or "float64"
+            dtypes = {Type.BOOL: "bool", Type.INT: "int64" if wide else "int32", Type.FLOAT: real, Type.AXES: "axes"}
+            self.scalars[node] = Scalar(var.name, dtypes[node.type], node, var)
+        return self.scalars[node].variable
+
+    def tests(self, element: Load) -> list[Expr]:
+        """What must hold for the element to exist, given that its indices do."""
+        shape = self.memory.shape(element.tensor)
+        present = [facts.present(element.tensor)] if element.tensor in self.variant.optional else []
+        return conjuncts(simplify(all_of([*present, *map(in_range, element.subscripts, shape)])))
+
+    def condition(self, tests: list[Expr], indices: frozenset[Index], scope: Scope) -> Expr:
+        """The tests, and that the lanes of these indices are real."""
+        parts = [*conjuncts(scope.mask(indices)), *(self.of(test, scope) for test in tests)]
+        mask = all_of(sorted(parts, key=lambda part: len(part.free)))
+        home = scope.home(indices.union(*(test.free for test in tests)))
+        if mask not in home.known:
+            home.known[mask] = self.let("mask", mask, home)
+        return home.known[mask]
+
+    def access(self, element: Load, scope: Scope, indices: frozenset[Index], where: Expr = TRUE, written: bool = False) -> Access:
+        """Every access tests its own subscripts, so no formula can make a kernel leave its tensors."""
+        name, variant = element.tensor, self.variant
+        is_buffer = name in self.memory.buffers
+        narrow = fits_32_bits(product(self.memory.shape(name))) if is_buffer else variant.narrow
+        terms = []
+        for subscript, stride in self.memory.terms(element):
+            position = self.of(subscript, scope)
+            step = rewrite(stride, lambda node: self._scalar(node) if isinstance(node, Symbol) else node)
+            terms.append((position if narrow else widen(position), step))
+        buffer_dtype = {Type.FLOAT: variant.real or "wide", Type.INT: "int64", Type.BOOL: "bool"}[element.type]
+        dtype = buffer_dtype if is_buffer else variant.dtypes[name]
+        in_place = name in (*self.memory.op.inplace, *self.memory.op.inplace.values())
+        pointer = Pointer(name, dtype, element.type, written, is_buffer or name in variant.aligned, in_place)
+        tests = [*self.tests(element), *conjuncts(where)]
+        return Access(self.pointers.setdefault(name, pointer), tuple(terms), self.condition(tests, indices, scope))
+
+
+def _is_zero(node: Expr) -> bool:
+    return isinstance(node, Const) and node.value == 0
+
+
+def _fact(node: Expr) -> str:
+    return node.name.partition(".")[2] if isinstance(node, Symbol) else ""
+
+
+def _needs_float64(node: Expr) -> bool:
+    """An expression of sizes and params is computed by the host, and rounded once."""
+    return any(each.type == Type.FLOAT for each in postorder(*node.children))
+
+
+def _host_name(node: Expr) -> str:
+    text = re.sub(r"(float|size)\(|\.group", lambda match: "" if match[1] else ".", format_expr(node, limit=60))
+    for operator, word in _WORDS.items():
+        text = text.replace(operator, word)
+    text = re.sub(r"^1(?!\d)", "one", text.lstrip("("))
+    return text if text[0].isalpha() and (isinstance(node, Symbol) or len(text) <= 28) else "factor"
+
+
+def _describe(node: Apply) -> str:
+    if node.type != Type.FLOAT:
+        names = sorted(index.name for index in node.free)
+        kind = "test" if node.type == Type.BOOL else "index" if names else "count"
+        return f"{names[0]}_{kind}" if len(names) == 1 else kind
+    nouns = {"add": "total", "sub": "difference", "mul": "product", "div": "quotient", "neg": "negated", "select": "chosen"}
+    return nouns.get(node.function, f"{node.function}_value")
