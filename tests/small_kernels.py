@@ -1,11 +1,13 @@
 """Kernels written out in full, so that the executors are tested apart from the backends."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 from codegen.backends.source import KernelSource
 from codegen.ir.nodes import ZERO, Type
 from codegen.runtime.executors import KernelCall, Memory, executor
-from codegen.tiles.kernel import Kernel, Pointer, Scalar
+from codegen.tiles.kernel import Pointer, Scalar
 
 # y[0] = scale * sum(x[:n]) + the sum of the axes, if `add`.
 ROW_SUM = {
@@ -46,7 +48,7 @@ def pointer(name, dtype, written=False, aligned=False):
 
 
 def source(text, parameters, threads=64, real="float32", template=None):
-    kernel = Kernel("kernel", (), tuple(parameters), None, {}, (), real, True, 2, 1)
+    kernel = SimpleNamespace(parameters=tuple(parameters), real=real)  # all that an executor reads of a kernel
     return KernelSource(kernel, "kernel", text.strip() + "\n", threads, {"num_warps": 2}, template)
 
 

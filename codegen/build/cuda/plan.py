@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
+from codegen.backends.cuda.spellings import C_TYPES
 from codegen.backends.names import Namer
 from codegen.backends.source import KernelSource
 from codegen.build.cuda.api import DTYPE_CODES, Api, form
@@ -16,7 +17,6 @@ from codegen.ir.walk import conjuncts, find
 from codegen.tiles.kernel import Pointer, Scalar
 from codegen.tiles.plan import Launch
 
-C_TYPES = {"float32": "float", "float64": "double", "float16": "__half", "bfloat16": "__nv_bfloat16"}
 _NUMBER_TYPES = {Type.BOOL: "bool", Type.INT: "int64_t", Type.FLOAT: "double"}
 _FAMILIES = {"float": "kFloats", "int": "kInts", "any": "{}"}  # an `any` input has chosen this op by its dtype
 
@@ -39,7 +39,7 @@ class ChoicePrinter:
         symbols = find(Symbol, *(extent for tensor in self.op.inputs for extent in tensor.shape))
         self.sizes = [s.name for s in symbols if s.name not in computed and s.name.split("[")[0] not in api.params]
         self.sizes = list(dict.fromkeys(self.sizes))
-        self.reserved, self.namer = reserved, Namer(reserved)
+        self.namer = Namer(reserved)
         own = [name for name in self.tensors if name not in self.op.inplace]
         self.names = {name: self.namer.name(name) for name in own}
         self.names |= {name: self.names[source] for name, source in self.op.inplace.items()}
@@ -218,7 +218,7 @@ class ChoicePrinter:
 
     def _route(self, route: Route) -> Iterator[str]:
         plan, text = route.program.plan, self.printer.text
-        namer = Namer({*self.reserved, *self.names.values(), *self.symbols.values()})
+        namer = Namer(self.namer.taken)
         for size in plan.sizes:
             value, self.locals[size.symbol.name] = text(size.value), namer.name(size.symbol.name)
             yield f"const {_NUMBER_TYPES[size.symbol.type]} {self.locals[size.symbol.name]} = {value};"

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from codegen.backends import cuda as backend
+from codegen.backends.cuda.spellings import C_TYPES
 from codegen.errors import UnavailableError
 from codegen.runtime.executors import cache
 from codegen.runtime.executors.interface import Compiled, KernelCall, KernelFault, reported
 
 _INSTALL = "pip install 'cuda-bindings>=13,<14' 'cuda-toolkit[nvrtc,cudart]>=13,<14'"
-_TYPES = {"float32": "float", "float64": "double", "float16": "__half", "bfloat16": "__nv_bfloat16"}
 
 
 def signature(call: KernelCall) -> str:
     """The kernel's name, with its template argument."""
     name, template = call.source.name, call.source.template
-    return name if template is None else f"{name}<{_TYPES[call.real if template == 'wide' else template]}>"
+    return name if template is None else f"{name}<{C_TYPES[call.real if template == 'wide' else template]}>"
 
 
 @functools.cache
