@@ -28,11 +28,12 @@ def gradient(op: Op, derived: bool = False) -> Op:
     default = 0.0 if len(floats) > 1 else None
     upstream = [Tensor(f"d_{tensor.name}", tensor.dtype, tensor.shape, Type.FLOAT, default) for tensor in floats]
     outputs = [
-        Tensor(f"d_{name}", f"dtype({name})", op.tensors[name].shape, Type.FLOAT, like=name) for name in op.differentiable
+        Tensor(f"d_{name}", f"dtype({name})", forward.tensors[name].shape, Type.FLOAT, like=name)
+        for name in op.differentiable
     ]
     return replace(
         op,
-        inputs=(*op.inputs, *upstream),
+        inputs=(*forward.inputs, *upstream),
         outputs=tuple(outputs),
         definitions=needed_for([tensor.name for tensor in outputs], (*forward.definitions, *backward)),
         differentiable=(),
@@ -127,7 +128,9 @@ class _Adjoint:
             if isinstance(node, Load):
                 self.reads[node.tensor].append(Scatter(domain, node.subscripts, value, where))
             elif isinstance(node, Apply):
-                for arg, sent in zip(node.args, argument_gradients(node.function, value, known, node.args), strict=True):
+                for arg, sent in zip(
+                    node.args, argument_gradients(node.function, value, known, node.args), strict=True
+                ):
                     if sent is not None:
                         arrivals[arg].append(Only(all_of([where, sent.where]), sent.gradient))
             else:
@@ -136,7 +139,9 @@ class _Adjoint:
                 used, value = (self.lifter.lift(part, owner, inner) for part in body_gradient(node, value, known))
                 self._propagate(node.body, Only(all_of([where, node.where, used]), value), inner, owner)
 
-    def _collect(self, name: str, indices: tuple[Index, ...], reads: list[Scatter], start: Sequence[Expr]) -> Definition:
+    def _collect(
+        self, name: str, indices: tuple[Index, ...], reads: list[Scatter], start: Sequence[Expr]
+    ) -> Definition:
         indices = tuple(Index(index.name, simplify(index.extent)) for index in indices)
         gathered = [(read, gather(read, indices)) for read in reads]
         terms = [*start, *(term for _, term in gathered if term is not None)]
@@ -149,13 +154,24 @@ class _Adjoint:
         for axis, extent in enumerate(tensor.shape):
             subscripts = [read.subscripts[axis] for read in self.reads[tensor.name]]
             wishes = [each.name for each in subscripts if isinstance(each, Index)]
-            wish = wishes[0] if wishes else fresh(extent.name.lower() if isinstance(extent, Symbol) and extent.name.isidentifier() else "i", self.lifter.taken)
+            wish = (
+                wishes[0]
+                if wishes
+                else fresh(
+                    extent.name.lower() if isinstance(extent, Symbol) and extent.name.isidentifier() else "i",
+                    self.lifter.taken,
+                )
+            )
             indices.append(Index(fresh(wish, [index.name for index in indices]), extent))
         return tuple(indices)
 
 
 def _covers(read: Scatter, definition: Definition) -> bool:
-    whole = [s for s, extent in zip(read.subscripts, definition.shape, strict=True) if isinstance(s, Index) and s.extent is extent]
+    whole = [
+        s
+        for s, extent in zip(read.subscripts, definition.shape, strict=True)
+        if isinstance(s, Index) and s.extent is extent
+    ]
     return len(set(whole)) == len(definition.indices) and all(index.extent.on_host for index in read.indices)
 
 

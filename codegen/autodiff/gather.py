@@ -17,7 +17,15 @@ _UNKNOWN = "?"  # marks the scatter's indices, so that they differ from the targ
 def gather(scatter: Scatter, target: Sequence[Index]) -> Expr | None:
     """What the scatter adds to the element at `target`. None if only a scatter can say."""
     system = _System(scatter, target)
-    rules = (system.compare, system.direct, system.digit, system.quotient, system.affine, system.monotone, system.search)
+    rules = (
+        system.compare,
+        system.direct,
+        system.digit,
+        system.quotient,
+        system.affine,
+        system.monotone,
+        system.search,
+    )
     while system.equations:
         if not any(system.attempt(rule) for rule in rules):
             return None
@@ -76,7 +84,12 @@ class _System:
         for low in self._unknowns_in(subscript):
             high, rest = polynomial(subscript - low).divide(polynomial(low.extent))
             offset, upper = rest.expression(), high.expression()
-            if low.extent.on_host and self._unknowns_in(upper) and low not in upper.free and not self._unknowns_in(offset):
+            if (
+                low.extent.on_host
+                and self._unknowns_in(upper)
+                and low not in upper.free
+                and not self._unknowns_in(offset)
+            ):
                 self.equations.append((upper, simplify((target - offset) // low.extent)))
                 return self._solve(low, (target - offset) % low.extent)
         return False

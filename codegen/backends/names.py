@@ -14,6 +14,8 @@ class Namer:
     def name(self, wanted: str) -> str:
         """A new identifier each time, as close to `wanted` as can be. C keeps leading and doubled `_` for itself."""
         plain = re.sub(r"[\W_]+", "_", wanted, flags=re.ASCII).strip("_") or "value"
-        name = fresh(f"{plain}_" if plain in self.reserved else f"n{plain}" if plain[0].isdigit() else plain, self.taken)
+        name = fresh(
+            f"{plain}_" if plain in self.reserved else f"n{plain}" if plain[0].isdigit() else plain, self.taken
+        )
         self.taken.add(name)
         return name

@@ -101,6 +101,10 @@ def polynomial(node: Expr) -> Polynomial:
                 result = a * b if len(a.terms) * len(b.terms) <= _MOST_TERMS and degree <= 8 else None
             else:
                 result = a + b if node.function == "add" else a - b
-            if result is not None and len(result.terms) <= _MOST_TERMS and all(abs(c) < 2**63 for c in result.terms.values()):
+            if (
+                result is not None
+                and len(result.terms) <= _MOST_TERMS
+                and all(abs(c) < 2**63 for c in result.terms.values())
+            ):
                 return result
     return Polynomial([((node,), 1)])

@@ -35,7 +35,9 @@ def format_expr(expr: Expr, groups: Collection[str] = (), limit: int | None = No
     return text if limit is None or len(text) <= limit else text[: limit - 3] + "..."
 
 
-def format_definitions(definitions: Sequence[Definition], groups: Collection[str] = (), limit: int | None = None) -> str:
+def format_definitions(
+    definitions: Sequence[Definition], groups: Collection[str] = (), limit: int | None = None
+) -> str:
     printer = _Printer(groups, limit)
     return "\n".join(line for definition in definitions for line in printer.lines(definition))
 
@@ -66,9 +68,9 @@ def _size(node: Expr) -> int:
 def _stands_alone(node: Expr) -> bool:
     """Whether the node means the same away from the conditions above it."""
     subscripts = [subscript for load in find(Load, node) for subscript in load.subscripts]
-    return all(isinstance(each, Const) or (isinstance(each, Index) and each.extent.on_host) for each in subscripts) and all(
-        index.extent.on_host for index in node.free
-    )
+    return all(
+        isinstance(each, Const) or (isinstance(each, Index) and each.extent.on_host) for each in subscripts
+    ) and all(index.extent.on_host for index in node.free)
 
 
 class _Printer:
@@ -91,7 +93,10 @@ class _Printer:
     def text(self, node: Expr, level: int = _SELECT) -> str:
         if node not in self.done:
             text, own = self._spell(node)
-            self.done[node] = (text if self.limit is None or len(text) <= self.limit else text[: self.limit] + "...", own)
+            self.done[node] = (
+                text if self.limit is None or len(text) <= self.limit else text[: self.limit] + "...",
+                own,
+            )
         text, own = self.done[node]
         return text if own >= level else f"({text})"
 
@@ -140,9 +145,8 @@ class _Printer:
         return "*" * self._is_group(node) + self.text(node)
 
     def _target(self, index: Index, implied: bool) -> str:
-        if self._is_group(index):
-            return f"*{index.name}"
-        return index.name if implied else f"{index.name}: {self.text(index.extent)}"
+        extent = index.extent.name if isinstance(index.extent, Symbol) else self.text(index.extent)
+        return self._subscript(index) + ("" if implied else f": {extent}")
 
 
 def _bracketed(parts: Sequence[str]) -> str:

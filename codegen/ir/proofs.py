@@ -8,12 +8,12 @@ from operator import or_
 
 from codegen.errors import SpecError
 from codegen.ir.inequalities import never_negative, when_never_negative
-from codegen.ir.nodes import FALSE, TRUE, Apply, Expr, Index, Load, Reduce, Symbol, Type, args_of
+from codegen.ir.nodes import FALSE, TRUE, Apply, Expr, Index, Load, Reduce, Type, args_of
 from codegen.ir.op import Definition, Op, Requirement
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
 from codegen.ir.simplify import in_range, simplify
-from codegen.ir.walk import all_of, allow_deep_recursion, bind_symbols, find, operands, rewrite, substitute
+from codegen.ir.walk import all_of, allow_deep_recursion, find, operands, rewrite, substitute
 
 _MOST_CASES = 16
 _MOST_CONTEXTS = 64  # per node; past that, its conditions are ignored, which only makes the proof harder
@@ -23,21 +23,12 @@ Conditions = frozenset[Expr]
 
 def prove_reads(op: Op) -> Op:
     allow_deep_recursion()
-    op = _with_known_bounds(op)
     prover = _Prover(op)
     needs: dict[Expr, Requirement] = {}
     for definition in (*op.definitions, *op.written_backward):
         for need in prover.needs(definition):
             needs.setdefault(need.condition, need)
     return replace(op, checks=(*op.checks, *needs.values()))
-
-
-def _with_known_bounds(op: Op) -> Op:
-    """The inputs' shapes get the formula's own symbols, which carry what `require` says of them."""
-    roots = [expr for definition in op.definitions for expr in definition.expressions]
-    known = {symbol.name: symbol for symbol in find(Symbol, *roots)}
-    inputs = [replace(each, shape=tuple(bind_symbols(extent, known) for extent in each.shape)) for each in op.inputs]
-    return replace(op, inputs=tuple(inputs))
 
 
 class _Prover:
@@ -98,7 +89,9 @@ class _Prover:
         read = format_expr(load, self.op.groups, limit=120)
         if inside is FALSE and find(Load, subscript):
             hint = f"use pad({load.tensor}, 0)[...], or clamp the integer subscript"
-            raise SpecError(f"{read} has a subscript computed from data, which may fall outside", definition.where, hint)
+            raise SpecError(
+                f"{read} has a subscript computed from data, which may fall outside", definition.where, hint
+            )
         holds = simplify(reduce(or_, [~condition for condition in known if condition.on_host], inside))
         if holds is not TRUE:
             place = f"{os.path.basename(definition.where.file)}:{definition.where.line}: " if definition.where else ""

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Reduce, Type, args_of, convert, ne, select
+from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Reduce, Symbol, Type, args_of, convert, ne, select
 from codegen.ir.op import Definition, Op
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, find, fresh, postorder, product, rewrite, substitute
+from codegen.ir.walk import all_of, bind_symbols, find, fresh, postorder, product, rewrite, substitute
 
 COMBINER = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 _TINY = 4
@@ -151,7 +151,15 @@ def lift_reductions(op: Op) -> Op:
     outputs = {tensor.name for tensor in op.outputs}
     for definition in op.definitions:
         lifter.add(definition, definition.name in outputs)
-    return replace(op, definitions=tuple(lifter.definitions))
+    return replace(_with_known_bounds(op), definitions=tuple(lifter.definitions))
+
+
+def _with_known_bounds(op: Op) -> Op:
+    """The inputs' shapes get the formula's own symbols, which carry what `require` says of them."""
+    roots = [expr for definition in op.definitions for expr in definition.expressions]
+    known = {symbol.name: symbol for symbol in find(Symbol, *roots)}
+    inputs = [replace(each, shape=tuple(bind_symbols(extent, known) for extent in each.shape)) for each in op.inputs]
+    return replace(op, inputs=tuple(inputs))
 
 
 def names_in(op: Op) -> set[str]:

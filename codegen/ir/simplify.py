@@ -97,7 +97,9 @@ def _compare(node: Apply, a: Expr, b: Expr) -> Expr | None:
 def _not(node: Apply, a: Expr) -> Expr | None:
     if inner := args_of(a, "not"):
         return inner[0]
-    exact = isinstance(a, Apply) and a.function in _NEGATED and (a.args[0].type == Type.INT or a.function in ("eq", "ne"))
+    exact = (
+        isinstance(a, Apply) and a.function in _NEGATED and (a.args[0].type == Type.INT or a.function in ("eq", "ne"))
+    )
     return apply(_NEGATED[a.function], *a.args) if exact and isinstance(a, Apply) else None
 
 
@@ -176,7 +178,7 @@ _INTEGER_RULES: dict[str, _Rule] = {
     **dict.fromkeys(("add", "sub", "mul", "neg"), _normal_form),
     **dict.fromkeys(_MIRRORED, _compare),
     **dict.fromkeys(("min", "max"), _extremum),
-    **dict.fromkeys(("clamp", "relu", "detach"), _expand),
+    **dict.fromkeys(COMPOSITES, _expand),
     "floordiv": _floordiv,
     "mod": _mod,
     "abs": lambda node, a: a if never_negative(a) else None,
@@ -184,6 +186,7 @@ _INTEGER_RULES: dict[str, _Rule] = {
     "float": _to_float,
 }
 _OTHER_RULES: dict[str, _Rule] = {
+    **dict.fromkeys(COMPOSITES, _expand),
     "add": _add,
     "sub": _sub,
     "mul": _scale,

@@ -97,9 +97,8 @@ class _Chooser:
     def along_rows(self) -> None:
         row = self.rows[-1]
         width = next_power_of_two(self.size(row))
-        again = not can_split(self.cluster) and len(self.cluster.reductions) + len(self.cluster.stores) > 2
-        streams = all(set(store.indices).isdisjoint(self.rows) for store in self.cluster.stores)
-        longest = LONGEST_WHOLE_ROW if again and not streams else 4096
+        rereads = any(not set(store.indices).isdisjoint(self.rows) for store in self.cluster.stores)
+        longest = LONGEST_WHOLE_ROW if rereads else 4096
         if self.cluster.needs_whole_rows or (self.is_known(row) and len(self.rows) == 1 and 512 <= width <= longest):
             self.blocks[row] = width
             self.warps = max(min(width // (16 * WARP), 16), 4)

@@ -35,7 +35,10 @@ def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterato
     for store in cluster.stores:
         name = store.target.tensor
         if name in fused.buffers:
-            shape, why = fused.buffers[name], "partial results" if cluster.is_partial(store) else "a later kernel reads it"
+            shape, why = (
+                fused.buffers[name],
+                "partial results" if cluster.is_partial(store) else "a later kernel reads it",
+            )
         else:
             shape, saved = op.tensors[name].shape, op.tensors[name].saved
             why = "saved, since the backward would need a reduction to make it again" if saved else "an output"

@@ -91,14 +91,18 @@ class _Draft:
         if rows := _rows_of(stage):
             assert isinstance(value, Reduce)
             parts = [substitute(child, axes) for child in value.children[len(rows) :]]
-            value = value.with_children([*sorted((axes[row] for row in rows), key=(*self.parallel, *self.rows).index), *parts])
+            value = value.with_children(
+                [*sorted((axes[row] for row in rows), key=(*self.parallel, *self.rows).index), *parts]
+            )
         else:
             value = substitute(value, axes)
 
         def in_registers(node: Expr) -> Expr:
             return self.members[node.tensor].value if isinstance(node, Load) and node.tensor in self.members else node
 
-        return Definition(stage.name, tuple(axes[index] for index in stage.indices), simplify(rewrite(value, in_registers)))
+        return Definition(
+            stage.name, tuple(axes[index] for index in stage.indices), simplify(rewrite(value, in_registers))
+        )
 
 
 class _Fuser:
@@ -142,7 +146,9 @@ class _Fuser:
         for scatter in stage.scatters:
             self.drafts[-1].closed = True
             axes = scatter.indices
-            store = Store(Load(stage.name, scatter.subscripts, stage.value.type), axes, scatter.value, scatter.where, True)
+            store = Store(
+                Load(stage.name, scatter.subscripts, stage.value.type), axes, scatter.value, scatter.where, True
+            )
             parallel = tuple(index for index in axes if index.extent.on_host)
             reason = f"it adds to {stage.name} with atomics, since no gather can stand for it"
             self.drafts.append(_Draft(self._name(f"{stage.name}_scatter"), parallel, (), reason, {}, [store], True))

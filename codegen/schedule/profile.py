@@ -51,7 +51,8 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
                 # Of indices that share a subscript, one with a factor lies further out; so does a tap.
                 strides.setdefault(index, (_magnitude(stride) * _factor(subscript, index), index in cluster.rows))
     axes = tuple(sorted(cluster.axes, key=lambda index: strides.get(index, (math.inf, False)), reverse=True))
-    vector = max([_vector(element, axes[-1], memory) for element in accesses[:3]], default=1)
+    widths = [_vector(each, axes[-1], memory) for each in accesses if weight(each)[0] * 4 >= weight(accesses[0])[0]]
+    vector = min((width for width in widths if width > 1), default=1)
     reused = tuple(i for i in axes if i in cluster.grid and loads and i not in loads[0].free)
     flat = bool(accesses) and memory.terms(accesses[0]) == [(axes[-1], ONE)]
     return Profile(cluster, axes, vector, flat, reused, not all(map(_is_plain, loads)))

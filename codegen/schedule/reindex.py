@@ -61,7 +61,13 @@ def _keep_live_taps(cluster: Cluster) -> Cluster:
         remainder, zero = args_of(test, "eq") or (ONE, ONE)
         top, by = args_of(remainder, "mod") or (ONE, ONE)
         taps = [row for row in node.indices if row in top.free]
-        if zero is not ZERO or not isinstance(by, Const) or by.value < 2 or len(taps) != 1 or taps[0] not in cluster.rows:
+        if (
+            zero is not ZERO
+            or not isinstance(by, Const)
+            or by.value < 2
+            or len(taps) != 1
+            or taps[0] not in cluster.rows
+        ):
             continue
         tap, stride = taps[0], int(by.value)
         slope, rest = polynomial(top).around(tap)

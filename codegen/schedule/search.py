@@ -22,7 +22,12 @@ _MOST_PER_THREAD = {True: 4096, False: 256}  # elements; a window shares most of
 
 
 def choose_schedule(
-    op: Op, variant: Variant, values: Values | None, target: str, blocks: Blocks | None = None, tuned: Schedule | None = None
+    op: Op,
+    variant: Variant,
+    values: Values | None,
+    target: str,
+    blocks: Blocks | None = None,
+    tuned: Schedule | None = None,
 ) -> Schedule:
     """Tuned tilings where they are legal for these values, else the defaults with the spec's `blocks`."""
     allow_deep_recursion()
@@ -57,7 +62,11 @@ def _spaces(
     split = split_reductions(fused, schedule)
     memory = Memory(op, variant, split.buffers)
     indices = find(Index, *(expr for definition in op.definitions for expr in definition.expressions))
-    by_size = {i.name: blocks[i.extent.name] for i in indices if blocks and isinstance(i.extent, Symbol) and i.extent.name in blocks}
+    by_size = {
+        i.name: blocks[i.extent.name]
+        for i in indices
+        if blocks and isinstance(i.extent, Symbol) and i.extent.name in blocks
+    }
     unsplit = {cluster.name: cluster for cluster in fused.clusters}
     for cluster in split.clusters:
         listed = {**by_size, **(blocks or {})} if cluster.name in unsplit else {}
@@ -85,12 +94,18 @@ class _Space:
         default = default_tiling(self.profile, self.values, self.places_threads)
         wishes = []
         if tuned and (blocks := dict(tuned.blocks)).keys() == dict(default.blocks).keys():
-            wishes.append(self._settle(replace(tuned, blocks=tuple((name, blocks[name]) for name, _ in default.blocks))))
+            wishes.append(
+                self._settle(replace(tuned, blocks=tuple((name, blocks[name]) for name, _ in default.blocks)))
+            )
         if pinned := {name: options[0] for name, options in self.listed.items()}:
             blocks = {name: self._rounded(pinned[name]) if name in pinned else block for name, block in default.blocks}
             fitting = math.prod(blocks.values()) // (WARP * self.profile.vector)
             warps = pinned.get("warps", min(default.warps, next_power_of_two(fitting)))
-            wishes.append(self._settle(replace(default, blocks=tuple(blocks.items()), warps=warps, stages=pinned.get("stages", 1))))
+            wishes.append(
+                self._settle(
+                    replace(default, blocks=tuple(blocks.items()), warps=warps, stages=pinned.get("stages", 1))
+                )
+            )
         return next((tiling for tiling in wishes if self._is_legal(tiling)), default)
 
     def around(self, tiling: Tiling) -> list[Tiling]:
@@ -102,7 +117,9 @@ class _Space:
 
         def changed(new_blocks: dict[str, int], new_runs: dict[str, int] | None = None, warps: int = 0) -> Tiling:
             merged = tuple((name, run) for name, run in sorted({**runs, **(new_runs or {})}.items()) if run > 1)
-            return replace(tiling, blocks=tuple({**blocks, **new_blocks}.items()), runs=merged, warps=warps or tiling.warps)
+            return replace(
+                tiling, blocks=tuple({**blocks, **new_blocks}.items()), runs=merged, warps=warps or tiling.warps
+            )
 
         for index in self.profile.axes:
             name, block, run, size = index.name, blocks[index.name], runs.get(index.name, 1), self._size(index)
@@ -130,7 +147,11 @@ class _Space:
     def _settle(self, tiling: Tiling) -> Tiling:
         """With `whole` as these values allow, and without warps that would own nothing."""
         blocks = dict(tiling.blocks)
-        known = [row for row in self.profile.axes if row in self.cluster.rows and (self.values or isinstance(row.extent, Const))]
+        known = [
+            row
+            for row in self.profile.axes
+            if row in self.cluster.rows and (self.values or isinstance(row.extent, Const))
+        ]
         whole = tuple(row.name for row in known if self._size(row) <= blocks[row.name])
         threads = thread_count(place(blocks, dict(tiling.runs), tiling.warps))
         warps = next_power_of_two(min(tiling.warps, -(-threads // WARP)))
@@ -157,5 +178,8 @@ class _Space:
 
     def _is_sensible(self, tiling: Tiling) -> bool:
         blocks = dict(tiling.blocks)
-        fits = all(blocks[i.name] <= min(next_power_of_two(self._size(i)), LONGEST_WHOLE_ROW) or i.name in self.listed for i in self.profile.axes)
+        fits = all(
+            blocks[i.name] <= min(next_power_of_two(self._size(i)), LONGEST_WHOLE_ROW) or i.name in self.listed
+            for i in self.profile.axes
+        )
         return fits or tiling.blocks == default_tiling(self.profile, self.values, self.places_threads).blocks

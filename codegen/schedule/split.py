@@ -17,7 +17,9 @@ def can_split(cluster: Cluster) -> bool:
         node.indices == cluster.rows and node.kind != "argmax" and len(find(Reduce, node)) == 1
         for node in cluster.reductions
     )
-    return one_pass and bool(cluster.reductions) and all(set(s.indices).isdisjoint(cluster.rows) for s in cluster.stores)
+    return (
+        one_pass and bool(cluster.reductions) and all(set(s.indices).isdisjoint(cluster.rows) for s in cluster.stores)
+    )
 
 
 def split_reductions(fused: Fused, schedule: Schedule) -> Fused:
@@ -31,7 +33,10 @@ def split_reductions(fused: Fused, schedule: Schedule) -> Fused:
         totals: dict[Reduce, Expr] = {}
         for node in cluster.reductions:
             indices = tuple(index for index in cluster.parallel if index in node.free)
-            name = fresh(f"{cluster.members[min(len(totals), len(cluster.members) - 1)]}_parts", {*buffers, *fused.sources, *(load.tensor for load in cluster.loads)})
+            name = fresh(
+                f"{cluster.members[min(len(totals), len(cluster.members) - 1)]}_parts",
+                {*buffers, *fused.sources, *(load.tensor for load in cluster.loads)},
+            )
             buffers[name] = tuple(index.extent for index in (part, *indices))
             partials.append(Store(Load(name, (part, *indices), node.type), indices, node))
             totals[node] = Reduce(node.kind, (part,), partials[-1].target, default=node.default)

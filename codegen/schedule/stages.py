@@ -72,5 +72,7 @@ def stages_of(op: Op, variant: Variant) -> Stages:
         if costly or definition.name in outputs:
             kept.append(definition)
     # Nothing reads a pointwise output, so those go last, where every kernel is there to join; larger ones first.
-    ordered = sorted(needed_for(outputs, kept), key=lambda d: (d.name in inlined, -len(d.indices) * (d.name in inlined)))
+    ordered = sorted(
+        needed_for(outputs, kept), key=lambda d: (d.name in inlined, -len(d.indices) * (d.name in inlined))
+    )
     return Stages(tuple(ordered), {each.name: each for each in lifter.definitions}, labels, frozenset(lifter.taken))

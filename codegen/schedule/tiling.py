@@ -10,7 +10,9 @@ class Tiling:
     stages: int = 1  # how many turns of a loop are in flight
     programs: int = 0  # how many programs share a reduction, each leaving a partial result; 0 for none
     whole: tuple[str, ...] = ()  # the rows that one tile covers, so that they need no loop; the host checks it
-    runs: tuple[tuple[str, int], ...] = ()  # neighbouring elements that one thread owns, where the compiler places threads
+    runs: tuple[
+        tuple[str, int], ...
+    ] = ()  # neighbouring elements that one thread owns, where the compiler places threads
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,9 @@ class Variant:
 
 def general_variant(op: Op) -> Variant:
     """Serves every legal call."""
-    return with_any_presence(op, Variant({name: t.dtype if t.dtype in ITEM_SIZES else None for name, t in op.tensors.items()}, None))
+    return with_any_presence(
+        op, Variant({name: t.dtype if t.dtype in ITEM_SIZES else None for name, t in op.tensors.items()}, None)
+    )
 
 
 def with_any_presence(op: Op, variant: Variant) -> Variant:
@@ -149,7 +151,9 @@ def guards(op: Op, variant: Variant) -> list[Expr]:
     """With the dtypes, the conditions under which a call has this variant's properties. Ranks come first."""
     symbols = {s.name: s for s in find(Symbol, *(c.symbol for c in op.checks if isinstance(c, Size)))}
     found = [eq(facts.group_rank(group), rank) for group, rank in variant.ranks.items()]
-    found += [eq(Symbol(name), value) for name, value in variant.static.items() if name not in symbols or name in op.static]
+    found += [
+        eq(Symbol(name), value) for name, value in variant.static.items() if name not in symbols or name in op.static
+    ]
     for tensor in op.tensors.values():
         if tensor.name not in variant.dtypes:
             found.append(~facts.present(tensor.name))
@@ -163,7 +167,9 @@ def guards(op: Op, variant: Variant) -> list[Expr]:
             elif stride in variant.multiples:
                 conditions.append(eq(stride % variant.lanes, 0))
         found += [_if_present(variant, tensor.name, simplify(bind_symbols(c, variant.static))) for c in conditions]
-    sizes = sorted((symbol for symbol in variant.multiples if symbol.least >= 0 or "." not in symbol.name), key=lambda s: s.name)
+    sizes = sorted(
+        (symbol for symbol in variant.multiples if symbol.least >= 0 or "." not in symbol.name), key=lambda s: s.name
+    )
     found += [eq(size % variant.lanes, 0) for size in sizes]
     found += _narrow_guards(op, variant) if variant.narrow else []
     return [guard for guard in found if simplify(guard) is not TRUE]

@@ -41,10 +41,11 @@ class Move:
 
 @dataclass(frozen=True)
 class Exchange:
-    """Combines `target` across the threads whose numbers differ only in `bits`. All of them get the result."""
+    """Combines `value` across the threads whose numbers differ only in `bits`. All of them get the result."""
 
     target: Expr
     function: str
+    value: Expr
     bits: int
 
 

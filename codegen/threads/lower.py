@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type, convert, eq, maximum
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type, args_of, convert, eq, maximum
 from codegen.ir.ranges import Interval
 from codegen.ir.walk import all_of, find, postorder, rewrite
+from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.memory import digits, quotient, remainder
 from codegen.schedule.placement import place, thread_count
 from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, ThreadCode, element
 from codegen.threads.patterns import Patterns, Window
 from codegen.tiles.kernel import (
+    Access,
     Branch,
     Collapse,
     Declare,
@@ -65,7 +67,9 @@ class _Threads:
     def code(self) -> ThreadCode:
         numbers = digits(self.thread, [Const(self.placed[axis].threads) for axis in self.lanes])
         body = self._block(self.kernel.body)
-        lanes = [Define(lane, (), n) for lane, n in zip(self.lanes.values(), numbers, strict=True) if lane is not self.thread]
+        lanes = [
+            Define(lane, (), n) for lane, n in zip(self.lanes.values(), numbers, strict=True) if lane is not self.thread
+        ]
         return ThreadCode(thread_count(self.placed), self.thread, (*lanes, *body))
 
     def _dims(self, axes: frozenset[Index]) -> list[Index]:
@@ -78,12 +82,27 @@ class _Threads:
         self.meaning[var] = element(var, [self.slots[axis] for axis in dims])
         return Define(var, tuple(self.placed[axis].registers for axis in dims), constant=False)
 
-    def _nest(self, dims: Sequence[Index], body: Sequence[Instruction], vector: tuple[Index, int] | None = None) -> list[Instruction]:
+    def _nest(
+        self, dims: Sequence[Index], body: Sequence[Instruction], vector: tuple[Index, int] | None = None
+    ) -> list[Instruction]:
         nested = list(body)
-        for axis in reversed(dims):
+        for axis in reversed(self._looped(dims, vector)):
             step = vector[1] if vector and vector[0] is axis else 1
             nested = [For(self.slots[axis], ZERO, Const(self.placed[axis].registers), Const(step), tuple(nested), 0)]
         return nested
+
+    def _looped(self, dims: Sequence[Index], vector: tuple[Index, int] | None) -> list[Index]:
+        return [axis for axis in dims if (axis, self.placed[axis].registers) != vector]
+
+    def _move(self, kind: str, register: Expr, access: Access, mask: Expr, vector: tuple[Index, int] | None) -> Move:
+        """A vector that fills its axis needs no loop, and starts at slot 0."""
+        first = {self.slots[vector[0]]: ZERO} if vector and not self._looped([vector[0]], vector) else {}
+
+        def settled(expr: Expr) -> Expr:
+            return rewrite(replace_nodes(expr, first), lambda e: _total(*e.children) if args_of(e, "add") else e)
+
+        offset, width = self._value(access.offset), vector[1] if vector else 1
+        return Move(kind, replace_nodes(register, first), access.pointer, settled(offset), settled(mask), width)
 
     def _block(self, body: Sequence[Statement]) -> tuple[Instruction, ...]:
         def shared_loop(statement: Statement) -> object:
@@ -147,7 +166,9 @@ class _Threads:
     def _position(self, lanes: Lanes) -> list[Instruction]:
         """The variable holds the thread's first element, and the others lie at fixed distances."""
         axis, placement = lanes.index, self.placed[lanes.index]
-        first = _total(self._value(lanes.start), _scaled(self.lanes[axis], placement.run) if axis in self.lanes else ZERO)
+        first = _total(
+            self._value(lanes.start), _scaled(self.lanes[axis], placement.run) if axis in self.lanes else ZERO
+        )
         slot, run = self.slots.get(axis, ZERO), Const(placement.run)
         if placement.repeats > 1 and placement.threads > 1:
             slot = _total(quotient(slot, run) * (placement.threads * placement.run), remainder(slot, run))
@@ -162,8 +183,7 @@ class _Threads:
         kept = [axis for axis in dims if all(axis is not window.tap for window in windows)]
         layout = [merged.get(axis) or (self.placed[axis].registers, self.slots[axis], TRUE) for axis in kept]
         self.meaning[var] = element(var, [subscript for _, subscript, _ in layout])
-        offset, mask = self._value(access.offset), self._value(access.mask)
-        move: Instruction = Move("load", self.meaning[var], access.pointer, offset, mask, vector[1] if vector else 1)
+        move: Instruction = self._move("load", self.meaning[var], access, self._value(access.mask), vector)
         if windows:
             move = If(all_of(is_first for _, _, is_first in layout), (move,))
         return [Define(var, tuple(size for size, _, _ in layout), constant=False), *self._nest(dims, [move], vector)]
@@ -172,7 +192,9 @@ class _Threads:
         """The window's length, the place in it, and whether no earlier position has read that place."""
         slopes = {window.position: window.slope, window.tap: window.tap_slope}
         last = {axis: self.placed[axis].registers - 1 for axis in slopes}
-        steps = [_scaled(self.slots[a] if slope > 0 else last[a] - self.slots[a], abs(slope)) for a, slope in slopes.items()]
+        steps = [
+            _scaled(self.slots[a] if slope > 0 else last[a] - self.slots[a], abs(slope)) for a, slope in slopes.items()
+        ]
         tap, stride = self.slots[window.tap], abs(window.slope)
         is_new = tap > last[window.tap] - stride if window.slope * window.tap_slope > 0 else tap < stride
         length = 1 + sum(abs(slope) * last[axis] for axis, slope in slopes.items())
@@ -183,29 +205,37 @@ class _Threads:
         vector = None if write.atomic else self.patterns.vector(access)
         dims = sorted(self._dims(write.axes), key=lambda axis: vector is not None and axis is vector[0])
         # Threads along the other axes hold the same value, and one of them is enough.
-        mask = all_of([self._value(access.mask), *(eq(lane, 0) for axis, lane in self.lanes.items() if axis not in write.axes)])
+        mask = all_of(
+            [self._value(access.mask), *(eq(lane, 0) for axis, lane in self.lanes.items() if axis not in write.axes)]
+        )
         code: list[Instruction] = []
-        if vector and not (isinstance(value, Apply) and value.function == "element" and value.args[-1] is self.slots[vector[0]]):
+        if vector and not (
+            isinstance(value, Apply) and value.function == "element" and value.args[-1] is self.slots[vector[0]]
+        ):
             staged = Var(f"{access.pointer.name}_out", value.type, Interval(0, 0), len(self.meaning), wide=True)
             code = [self._array(staged, dims), *self._nest(dims, [Assign(self.meaning[staged], value)])]
             value = self.meaning[staged]
-        kind, width = "add" if write.atomic else "store", vector[1] if vector else 1
-        return [*code, *self._nest(dims, [Move(kind, value, access.pointer, self._value(access.offset), mask, width)], vector)]
+        move = self._move("add" if write.atomic else "store", value, access, mask, vector)
+        return [*code, *self._nest(dims, [move], vector)]
 
     def _collapse(self, collapse: Collapse) -> list[Instruction]:
         var, value, function = collapse.var, self._value(collapse.value), collapse.function
         kept = self._dims(var.axes)
         held = self.held.get(collapse.value) if isinstance(collapse.value, Var) else None
         dims = self._dims(var.axes | collapse.axes) if held is None else held
-        code = self._filled(var, kept, value if dims == kept else _identity(function, var))
-        target = self._value(var)
-        if dims != kept:
-            code += self._nest(dims, [Assign(target, Apply(function, (target, value), var.type))])
         bits, stride = 0, 1
         for axis, placement in reversed(list(self.placed.items())):
             bits |= (placement.threads - 1) * stride if axis in collapse.axes else 0
             stride *= placement.threads
-        return code + (self._nest(kept, [Exchange(target, function, bits)]) if bits else [])
+        if dims == kept:
+            code: list[Instruction] = [self._array(var, kept)]
+        else:
+            code = self._filled(var, kept, _identity(function, var))
+            code += self._nest(dims, [Assign(self._value(var), Apply(function, (self._value(var), value), var.type))])
+            value = self._value(var)
+        if bits:
+            return code + self._nest(kept, [Exchange(self._value(var), function, value, bits)])
+        return code + (self._nest(kept, [Assign(self._value(var), value)]) if dims == kept else [])
 
     def _loop(self, loop: Loop) -> list[Instruction]:
         stop, code = self._value(loop.stop), []
@@ -215,7 +245,10 @@ class _Threads:
             stop = longest
         is_innermost = not any(isinstance(each, Loop) for each in statements(loop.body))
         unroll = self.kernel.stages if self.kernel.stages > 1 and is_innermost else None
-        return [*code, For(loop.var, self._value(loop.start), stop, self._value(loop.step), self._block(loop.body), unroll)]
+        return [
+            *code,
+            For(loop.var, self._value(loop.start), stop, self._value(loop.step), self._block(loop.body), unroll),
+        ]
 
 
 def _identity(function: str, like: Var) -> Expr:

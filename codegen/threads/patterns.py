@@ -54,12 +54,18 @@ class Patterns:
         found: list[Window] = []
         for subscript, _ in access.terms:
             alone = [a for a in axes if a in subscript.free and sum(a in other.free for other, _ in access.terms) == 1]
-            slopes = {a: line.slope for a in alone if self._is_one_run(a) and (line := self.line(subscript, a, 0)) and line.slope}
+            slopes = {
+                a: line.slope
+                for a in alone
+                if self._is_one_run(a) and (line := self.line(subscript, a, 0)) and line.slope
+            }
             for position, tap in permutations(slopes, 2):
                 common, taps = math.gcd(slopes[position], slopes[tap]), self.placed[tap]
                 window = Window(position, slopes[position] // common, tap, slopes[tap] // common)
                 # The taps have no mask of their own, so the first of two reads of an element is real if the second is.
-                overlaps = abs(window.slope) < taps.registers and abs(window.tap_slope) < self.placed[position].registers
+                overlaps = (
+                    abs(window.slope) < taps.registers and abs(window.tap_slope) < self.placed[position].registers
+                )
                 if overlaps and taps.threads == 1 and tap.extent is Const(taps.registers):
                     found.append(window)
                     break
@@ -99,5 +105,7 @@ class Patterns:
             return Line(0, 1)
         # A vector that starts on a multiple of its width never crosses another multiple.
         if width and (a.slope, b.slope, a.step % width, b.step % width) == (1, 0, 0, 0):
-            return {"remainder": Line(1, width), "quotient": Line(0, 1), "lt": Line(0, 1), "ge": Line(0, 1)}.get(value.function)
+            return {"remainder": Line(1, width), "quotient": Line(0, 1), "lt": Line(0, 1), "ge": Line(0, 1)}.get(
+                value.function
+            )
         return None

@@ -68,10 +68,14 @@ class Accumulator:
         """Which lanes count. What the masks of the `implied` reads already test is left out."""
         tested = {test for load in implied for test in self.values.tests(load)}
         indices = frozenset(self.node.indices).difference(*(load.free for load in implied))
-        return self.values.condition([test for test in conjuncts(self.node.where) if test not in tested], indices, scope)
+        return self.values.condition(
+            [test for test in conjuncts(self.node.where) if test not in tested], indices, scope
+        )
 
     def start(self, scope: Scope) -> None:
-        self.state: Expr = self.declare("so_far", identity(self.node), self.node, scope, folded=True) if self.looped else TRUE
+        self.state: Expr = (
+            self.declare("so_far", identity(self.node), self.node, scope, folded=True) if self.looped else TRUE
+        )
 
     def add(self, scope: Scope) -> None:
         node = self.node
@@ -111,7 +115,9 @@ class _Argmax(Accumulator):
             tied = tied | ne(self.best, self.best) if self.best.type == Type.FLOAT else tied
             first = self.collapse(self.name, "min", select(tied, self.position, self.none), scope)
         if self.node.default is not None:
-            first = self.values.let(self.name, select(eq(first, self.none), self.values.of(self.node.default, scope), first), scope)
+            first = self.values.let(
+                self.name, select(eq(first, self.none), self.values.of(self.node.default, scope), first), scope
+            )
         scope.known[self.node] = first
 
 
@@ -127,7 +133,9 @@ class _Online(Accumulator):
 
     def exp(self, exponent: Expr) -> Expr:
         node = Apply("exp", (exponent,), Type.FLOAT)
-        return replace(node, function=spelling(node, False, self.values.variant.real == "float32", self.values.half, True))
+        return replace(
+            node, function=spelling(node, False, self.values.variant.real == "float32", self.values.half, True)
+        )
 
     def add(self, scope: Scope) -> None:
         let, value, passing = self.values.let, self.values.of(self.peak.body, scope), self.passing(scope)
@@ -151,6 +159,9 @@ def _lanes(index: Index, blocks: Mapping[Index, int]) -> frozenset[Index]:
 
 def _masked_factors(body: Expr) -> list[Load]:
     """A masked read gives 0, and so does its product with another read: a contraction needs no mask of its own."""
-    factors = [args[1] if (args := args_of(f, "select")) and args[2] is Const(0.0) else f for f in args_of(body, "mul") or [body]]
+    factors = [
+        args[1] if (args := args_of(f, "select")) and args[2] is Const(0.0) else f
+        for f in args_of(body, "mul") or [body]
+    ]
     loads = [factor for factor in factors if isinstance(factor, Load)]
     return loads if len(loads) == len(factors) else []

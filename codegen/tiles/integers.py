@@ -33,7 +33,9 @@ def spell_integer(source: Expr, node: Expr) -> Expr:
     args = node.args
     if is_wide(node) or any(map(is_wide, args)):
         literal = all(isinstance(arg, Const) for arg in args if arg.type == Type.INT)
-        args = tuple(widen(arg) if arg.type == Type.INT and (literal or not isinstance(arg, Const)) else arg for arg in args)
+        args = tuple(
+            widen(arg) if arg.type == Type.INT and (literal or not isinstance(arg, Const)) else arg for arg in args
+        )
     if node.function not in ("floordiv", "mod"):
         return Apply(node.function, args, node.type)
     (top, by), divides = args, node.function == "floordiv"
@@ -41,7 +43,11 @@ def spell_integer(source: Expr, node: Expr) -> Expr:
     if isinstance(by, Const) and by.value > 0:
         period = int(by.value)
         if is_power_of_two(period):
-            return Apply("shift", (top, Const(period.bit_length() - 1)), Type.INT) if divides else Apply("low_bits", (top, Const(period - 1)), Type.INT)
+            return (
+                Apply("shift", (top, Const(period.bit_length() - 1)), Type.INT)
+                if divides
+                else Apply("low_bits", (top, Const(period - 1)), Type.INT)
+            )
         turns = -int(interval(top).lo // period)
         if turns > 0 and fits_32_bits(top + turns * period):
             raised = Apply(plain, (top + turns * period, by), Type.INT)

@@ -5,7 +5,7 @@ from functools import reduce
 from operator import or_
 
 from codegen.ir import facts
-from codegen.ir.nodes import TRUE, Expr, Symbol, maximum, minimum
+from codegen.ir.nodes import TRUE, Const, Expr, Symbol, maximum, minimum
 from codegen.ir.op import Op, Size
 from codegen.ir.printer import format_definitions
 from codegen.ir.simplify import simplify
@@ -36,7 +36,7 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, pr
         programs = tile_count(cluster.grid, tiling)
         if cluster.part is not None:
             # One part even for no elements, so that the result is the identity.
-            share = minimum(tile_count(cluster.swept, tiling), tiling.programs // maximum(programs, 1))
+            share = minimum(tile_count(cluster.swept, tiling), Const(tiling.programs) // maximum(programs, 1))
             assert isinstance(cluster.part.extent, Symbol)
             sizes.append(Size(cluster.part.extent, simplify(maximum(share, 1))))
             programs = product([programs, cluster.part.extent])
@@ -44,13 +44,17 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, pr
         kernel = lower(cluster, tiling, memory, fused.labels, name, _comment(cluster, fused, op))
         launches.append(Launch(kernel, programs, needed[cluster.name]))
     dtypes = {p.name: p.dtype for launch in launches for p in launch.kernel.parameters if isinstance(p, Pointer)}
-    buffers = [Buffer(name, dtype, product(shape)) for name, shape in fused.buffers.items() if (dtype := dtypes.get(name))]
+    buffers = [
+        Buffer(name, dtype, product(shape)) for name, shape in fused.buffers.items() if (dtype := dtypes.get(name))
+    ]
     return Plan(tuple(each for each in conditions if each is not TRUE), tuple(sizes), tuple(buffers), tuple(launches))
 
 
 def _when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:
     """A kernel is skipped if all that it leads to is gradients that nobody wants."""
-    wanted: dict[str, Expr] = {t.name: facts.present(t.name) if t.name in variant.optional else TRUE for t in op.outputs}
+    wanted: dict[str, Expr] = {
+        t.name: facts.present(t.name) if t.name in variant.optional else TRUE for t in op.outputs
+    }
     needed = {}
     for cluster in reversed(fused.clusters):
         needed[cluster.name] = simplify(reduce(or_, [wanted[store.target.tensor] for store in cluster.stores]))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, ceildiv, select
+from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, ceildiv, select
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import product, rewrite
@@ -13,7 +13,7 @@ from codegen.schedule.memory import Memory, digits
 from codegen.schedule.profile import profile
 from codegen.schedule.tiling import Tiling
 from codegen.tiles.accumulators import Accumulator, accumulators, siblings
-from codegen.tiles.integers import fits_32_bits, is_wide, spell_integer, widen
+from codegen.tiles.integers import fits_32_bits, is_wide, widen
 from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Var, Write
 from codegen.tiles.numerics import exact_nodes
 from codegen.tiles.tidy import tidy
@@ -65,10 +65,14 @@ class _Lowering:
         body, used = tidy(top.body, values.spec_names)
         order = [*values.memory.op.tensors, *values.memory.buffers]
         pointers = sorted(values.pointers.values(), key=lambda pointer: order.index(pointer.name))
-        scalars = sorted((s for s in values.scalars.values() if s.variable in used), key=lambda s: (s.variable.type, s.name))
+        scalars = sorted(
+            (s for s in values.scalars.values() if s.variable in used), key=lambda s: (s.variable.type, s.name)
+        )
         runs = {index: run for index in self.blocks if (run := dict(self.tiling.runs).get(index.name))}
         real, tiling = values.variant.real, self.tiling
-        return Kernel(name, comment, (*pointers, *scalars), program, self.blocks, runs, body, real, tiling.warps, tiling.stages)
+        return Kernel(
+            name, comment, (*pointers, *scalars), program, self.blocks, runs, body, real, tiling.warps, tiling.stages
+        )
 
     def _program(self, scope: Scope) -> None:
         cluster = self.cluster
@@ -105,7 +109,9 @@ class _Lowering:
             digit = digit if fits_32_bits(index.extent + block) else widen(digit)
             starts[index] = digit if block == 1 else ZERO if digit is ZERO else digit * block
         unit = self.axes[-1] if self.axes else None
-        has_tail = unit in starts and unit in self.blocks and self.profile.flat and divisor(unit.extent) % self.profile.vector
+        has_tail = (
+            unit in starts and unit in self.blocks and self.profile.flat and divisor(unit.extent) % self.profile.vector
+        )
         for index in ordered[:-1] if has_tail else ordered:
             self._bind(index, starts[index], scope)
         if not has_tail or unit is None:
@@ -126,7 +132,9 @@ class _Lowering:
         """A variable for a value that is known to lie in the index's range."""
         if not value.children:
             return value
-        var = replace(self.values.variable(wish, value, wide=not fits_32_bits(index.extent + 2**20)), bounds=interval(index))
+        var = replace(
+            self.values.variable(wish, value, wide=not fits_32_bits(index.extent + 2**20)), bounds=interval(index)
+        )
         scope.body.append(Let(var, value))
         return var
 
@@ -137,7 +145,9 @@ class _Lowering:
             is_empty = index in self.whole and interval(index.extent).lo < 1
             scope.masks[index] = values.of(simplify(index.extent > 0), scope) if is_empty else TRUE
             return
-        var = values.variable(index.name, index, wide=is_wide(start) if isinstance(start, Var) else not fits_32_bits(index.extent + 2**20))
+        var = values.variable(
+            index.name, index, wide=is_wide(start) if isinstance(start, Var) else not fits_32_bits(index.extent + 2**20)
+        )
         scope.body.append(Lanes(var, index, start))
         scope.known[index] = var
         exact = divisor(index.extent) % block == 0 and (index not in self.whole or interval(index.extent).lo > 0)
@@ -151,7 +161,9 @@ class _Lowering:
 
     def _over(self, indices: Sequence[Index], scope: Scope, visit: Visit) -> None:
         """Visits every point of the indices, with a loop for each that the tile does not cover."""
-        looped = sorted((i for i in indices if i not in self.whole), key=lambda i: self.axes.index(i) if i in self.axes else -1)
+        looped = sorted(
+            (i for i in indices if i not in self.whole), key=lambda i: self.axes.index(i) if i in self.axes else -1
+        )
         if not looped:
             visit(scope)
             return

@@ -47,4 +47,4 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool, per_element: bo
 
 
 def is_exact_in_float32(value: float) -> bool:
-    return not math.isfinite(value) or (math.frexp(value)[0] * 2**24).is_integer() and abs(math.frexp(value)[1]) < 126
+    return not math.isfinite(value) or ((math.frexp(value)[0] * 2**24).is_integer() and abs(math.frexp(value)[1]) < 126)

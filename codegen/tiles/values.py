@@ -46,14 +46,23 @@ class Values:
         self.taken: set[str] = set()
         self.suffix = ""  # of new names
         self.spec_names: set[Var] = set()
-        floats = [t for t in memory.op.outputs if t.type == Type.FLOAT and not t.saved and t.name in self.variant.dtypes]
+        floats = [
+            t for t in memory.op.outputs if t.type == Type.FLOAT and not t.saved and t.name in self.variant.dtypes
+        ]
         self.half = bool(floats) and all(self.variant.dtypes[tensor.name] in HALVES for tensor in floats)
 
     def variable(self, wish: str, like: Expr, axes: frozenset[Index] | None = None, wide: bool | None = None) -> Var:
         name = fresh(re.sub(r"\W+", "_", wish).strip("_") + self.suffix or "value", self.taken)
         self.taken.add(name)
         step = divisor(like) if like.type == Type.INT else 1
-        return Var(name, like.type, interval(like), step, like.free if axes is None else axes, is_wide(like) if wide is None else wide)
+        return Var(
+            name,
+            like.type,
+            interval(like),
+            step,
+            like.free if axes is None else axes,
+            is_wide(like) if wide is None else wide,
+        )
 
     def let(self, wish: str, value: Expr, scope: Scope) -> Expr:
         if not isinstance(value, Apply):
@@ -83,7 +92,12 @@ class Values:
             return var
         assert isinstance(node, Apply), f"{node} is not bound here"
         args = args_of(node, "select")
-        if args and _is_zero(args[2]) and isinstance(args[1], Load) and set(conjuncts(args[0])) <= set(self.tests(args[1])):
+        if (
+            args
+            and _is_zero(args[2])
+            and isinstance(args[1], Load)
+            and set(conjuncts(args[0])) <= set(self.tests(args[1]))
+        ):
             return self.of(args[1], scope)
         function = spelling(node, node in self.exact, self.variant.real == "float32", self.half, self.unit in node.free)
         value: Expr = Apply(function, tuple([self.of(arg, scope) for arg in node.args]), node.type)
@@ -95,7 +109,11 @@ class Values:
 
     def _scalar(self, node: Expr) -> Var:
         if node not in self.scalars:
-            wide = node.type == Type.INT and not fits_32_bits(node) and not (self.variant.narrow and "stride" in _fact(node))
+            wide = (
+                node.type == Type.INT
+                and not fits_32_bits(node)
+                and not (self.variant.narrow and "stride" in _fact(node))
+            )
             var = self.variable(self.labels.get(outline(node)) or _host_name(node), node, wide=wide)
             if not wide and node.type == Type.INT and not fits_32_bits(node):
                 var = Var(var.name, var.type, Interval(1 - 2**31, 2**31 - 1), var.step)
@@ -119,7 +137,9 @@ class Values:
             home.known[mask] = self.let("mask", mask, home)
         return home.known[mask]
 
-    def access(self, element: Load, scope: Scope, indices: frozenset[Index], where: Expr = TRUE, written: bool = False) -> Access:
+    def access(
+        self, element: Load, scope: Scope, indices: frozenset[Index], where: Expr = TRUE, written: bool = False
+    ) -> Access:
         """Every access tests its own subscripts, so no formula can make a kernel leave its tensors."""
         name, variant = element.tensor, self.variant
         is_buffer = name in self.memory.buffers
@@ -163,5 +183,12 @@ def _describe(node: Apply) -> str:
         names = sorted(index.name for index in node.free)
         kind = "test" if node.type == Type.BOOL else "index" if names else "count"
         return f"{names[0]}_{kind}" if len(names) == 1 else kind
-    nouns = {"add": "total", "sub": "difference", "mul": "product", "div": "quotient", "neg": "negated", "select": "chosen"}
+    nouns = {
+        "add": "total",
+        "sub": "difference",
+        "mul": "product",
+        "div": "quotient",
+        "neg": "negated",
+        "select": "chosen",
+    }
     return nouns.get(node.function, f"{node.function}_value")

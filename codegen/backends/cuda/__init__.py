@@ -10,7 +10,9 @@ from codegen.tiles.kernel import Kernel
 
 _HELPERS = Library((Path(__file__).parent / "helpers.cuh").read_text())
 
-RESERVED = frozenset([*KEYWORDS, *_HELPERS.names, *(name + suffix for name, _ in MATH.values() for suffix in ("", "f"))])
+RESERVED = frozenset(
+    [*KEYWORDS, *_HELPERS.names, *(name + suffix for name, _ in MATH.values() for suffix in ("", "f"))]
+)
 
 
 def print_kernel(kernel: Kernel) -> KernelSource:

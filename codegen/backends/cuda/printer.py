@@ -50,7 +50,13 @@ class CudaPrinter(ExpressionPrinter):
             return str(node.value).lower() + "LL" * (abs(node.value) >= 2**31)
         with np.errstate(over="ignore"):
             value = np.float32(node.value) if self.real == "float" else node.value
-        text = str(value) if math.isfinite(value) else "not_a_number()" if math.isnan(value) else "-" * int(value < 0) + "infinity()"
+        text = (
+            str(value)
+            if math.isfinite(value)
+            else "not_a_number()"
+            if math.isnan(value)
+            else "-" * int(value < 0) + "infinity()"
+        )
         if self.real == "float":
             return text + "f" * math.isfinite(value)
         return text if self.real == "double" and math.isfinite(value) else f"{self.real}({text})"
@@ -88,23 +94,31 @@ class CudaPrinter(ExpressionPrinter):
         match instruction:
             case Define(var, shape, value, constant):
                 start = "" if value is None else " = {}" if shape else f" = {self.text(value)}"
-                return [f"{'const ' * constant}{self._type(var)} {self.name(var)}{''.join(f'[{n}]' for n in shape)}{start};"]
+                return [
+                    f"{'const ' * constant}{self._type(var)} {self.name(var)}{''.join(f'[{n}]' for n in shape)}{start};"
+                ]
             case Assign(target, Apply(function="add", args=(old, value))) if old is target:
                 return [f"{self.text(target)} += {self.text(value)};"]
             case Assign(target, value):
                 return [f"{self.text(target)} = {self.text(value)};"]
             case Move():
                 return [self._load(instruction) if instruction.kind == "load" else self._store(instruction)]
-            case Exchange(target, function, bits):
-                text = self.text(target)
-                return [f"{text} = across_threads<{COMBINERS[function]}, {bits}, {self.code.threads}>({text});"]
+            case Exchange(target, function, value, bits):
+                combine = f"across_threads<{COMBINERS[function]}, {bits}, {self.code.threads}>"
+                return [f"{self.text(target)} = {combine}({self.text(value)});"]
             case For():
                 return self._loop(instruction)
             case If(condition, then, otherwise):
                 head = f"if ({self.text(condition)})"
                 if not otherwise:
                     return self._governed(head, then)
-                return [f"{head} {{", *indent(self._block(then), 2), "} else {", *indent(self._block(otherwise), 2), "}"]
+                return [
+                    f"{head} {{",
+                    *indent(self._block(then), 2),
+                    "} else {",
+                    *indent(self._block(otherwise), 2),
+                    "}",
+                ]
 
     def _governed(self, head: str, body: Sequence[Instruction]) -> list[str]:
         lines = self._block(body)
@@ -132,7 +146,9 @@ class CudaPrinter(ExpressionPrinter):
 
     def _store(self, move: Move) -> str:
         pointer, name, offset = move.pointer, self.names[move.pointer.name], self.text(move.offset)
-        value = self.text(widen(move.register) if pointer.type == Type.INT and pointer.dtype != "int64" else move.register)
+        value = self.text(
+            widen(move.register) if pointer.type == Type.INT and pointer.dtype != "int64" else move.register
+        )
         if move.kind == "add" and pointer.type == Type.INT:
             text = f"atomicAdd(reinterpret_cast<unsigned long long*>({self._address(move)}), static_cast<unsigned long long>({value}))"
         elif move.kind == "add":

@@ -112,12 +112,22 @@ class TritonPrinter(ExpressionPrinter):
             case Collapse():
                 return [f"{self.name(statement.var)} = {self._collapse(statement)}"]
             case Loop():
-                return [f"for {self.name(statement.var)} in {self._range(statement)}:", *indent(self._block(statement.body), 4)]
+                return [
+                    f"for {self.name(statement.var)} in {self._range(statement)}:",
+                    *indent(self._block(statement.body), 4),
+                ]
             case Branch(condition, then, otherwise):
-                return [f"if {self.text(condition)}:", *indent(self._block(then), 4), "else:", *indent(self._block(otherwise), 4)]
+                return [
+                    f"if {self.text(condition)}:",
+                    *indent(self._block(then), 4),
+                    "else:",
+                    *indent(self._block(otherwise), 4),
+                ]
 
     def _dtype(self, value: Expr) -> str:
-        return {Type.FLOAT: self.real, Type.BOOL: "tl.int1"}.get(value.type, "tl.int64" if is_wide(value) else "tl.int32")
+        return {Type.FLOAT: self.real, Type.BOOL: "tl.int1"}.get(
+            value.type, "tl.int64" if is_wide(value) else "tl.int32"
+        )
 
     def _shape(self, axes: frozenset[Index]) -> str:
         return str([block if index in axes else 1 for index, block in self.kernel.blocks.items()] if axes else ())
@@ -154,7 +164,11 @@ class TritonPrinter(ExpressionPrinter):
             value = f"saturate({value}, {self.names[pointer.name]})"
         arguments = [self._address(write.access, write.axes), value]
         arguments += [] if write.access.mask is TRUE else [f"mask={self.text(write.access.mask)}"]
-        return f'tl.atomic_add({", ".join(arguments)}, sem="relaxed")' if write.atomic else f"tl.store({', '.join(arguments)})"
+        return (
+            f'tl.atomic_add({", ".join(arguments)}, sem="relaxed")'
+            if write.atomic
+            else f"tl.store({', '.join(arguments)})"
+        )
 
     def _collapse(self, collapse: Collapse) -> str:
         value, function = collapse.value, collapse.function
