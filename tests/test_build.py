@@ -12,7 +12,9 @@ import pytest
 from example_specs import TEXTS, example, write_spec
 
 from codegen import SpecError
+from codegen.backends.triton import RESERVED
 from codegen.build.files import render
+from codegen.build.python_support import support_names
 from codegen.build.routes import route_spec
 from codegen.build.writer import MARK, BuildError, stale, write
 from codegen.frontend import find_spec, read_spec
@@ -114,6 +116,10 @@ def test_files_are_clean_and_stand_alone(tmp_path):
     command = [sys.executable, "-m", "ruff", "check", "--config", ROOT / "pyproject.toml", "--ignore", "E501", tmp_path]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout
+
+
+def test_the_support_code_and_the_kernels_helpers_share_no_name():
+    assert support_names() & RESERVED == {"triton"}
 
 
 AWKWARD = r'''

@@ -4,15 +4,18 @@ import functools
 import re
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from codegen.backends.names import Namer
 from codegen.backends.source import KernelSource
 from codegen.build.routes import Route, uses_atomics
 from codegen.host.declarations import computed_axes, multiples, shown_symbols
 from codegen.host.python import NOT, SELECT, PythonPrinter, literal
+from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import TRUE, Expr
+from codegen.ir.nodes import TRUE, Expr, Symbol, args_of
 from codegen.ir.op import Op, Size, Tensor
+from codegen.ir.walk import find
 from codegen.tiles.kernel import Pointer
 from codegen.tiles.plan import Launch
 
@@ -34,6 +37,13 @@ def wrapped(opening: str, items: Sequence[str], closing: str, joint: str = ", ",
     return [opening, *indented(line.replace("\0", " ") for line in filled), closing]
 
 
+class _Branch(NamedTuple):
+    name: str
+    dtypes: str
+    tests: list[str]
+    statements: list[str]
+
+
 class _Body:
     """A function that takes the spec's names out of a mapping, and gives each a local of its own."""
 
@@ -50,7 +60,7 @@ class _Body:
         self._printer = PythonPrinter(self.spell, lambda: self._namer.name("part"))
 
     def spell(self, symbol: str) -> str:
-        base = re.split(r"[.\[]", symbol)[0]
+        base = symbol if symbol in self.assigned else re.split(r"[.\[]", symbol)[0]
         if base not in self.assigned:
             self.read[base] = None
         return self.local(base) + symbol[len(base) :]
@@ -102,36 +112,52 @@ def sizes_body(op: Op, saved: tuple[Tensor, ...], reserved: Collection[str]) -> 
 def plan_body(op: Op, routes: Sequence[Route], reserved: Collection[str]) -> list[str]:
     """Of a plan, whose arguments are `facts` and `wide`."""
     body, (*fast, general) = _Body(reserved), routes
-    # A guard on a group's parts counts on the guard of its rank, so those go ahead only with it.
-    one_rank = all(route.variant.ranks == fast[0].variant.ranks for route in fast)
-    common = [g for g in fast[0].guards if all(g in set(r.guards) for r in fast)] if fast and one_rank else []
-    branches: list[tuple[str, list[str], list[str], list[str]]] = []  # name, dtype tests, guards, statements
-    outer = [body.text(guard, NOT) for guard in common]
-    guards = [[body.text(guard, NOT) for guard in route.guards if guard not in set(common)] for route in fast]
+    guards = [_guard_tests(body, op, route.guards) for route in fast]
     ahead = body.take_lines()
-    for route, own in zip(fast, guards, strict=True):
-        dtypes, statements = _dtype_test(body, op, route), _statements(body, route)
-        # Routes for the two 16-bit types differ in nothing else.
-        if branches and branches[-1][2:] == (own, statements):
-            branches[-1][1].append(dtypes)
-        else:
-            branches.append((route.name, [dtypes], own, statements))
+    branches: list[_Branch] = []
+    for route, tests in zip(fast, guards, strict=True):
+        branch = _Branch(route.name, _dtype_test(body, op, route), tests, _statements(body, route))
+        if branches and branches[-1] == branch._replace(dtypes=branch.dtypes.replace('"bfloat16"', '"float16"')):
+            branch = branch._replace(dtypes=branch.dtypes.replace('"bfloat16"', '"float16 or bfloat16"'))
+            branches.pop()
+        branches.append(branch)
 
-    def conditional(conditions: list[str], block: list[str]) -> list[str]:
-        header = wrapped("if ", conditions, ":", " and ", WIDTH - 4)
-        header = header if len(header) == 1 else ["if (", *header[1:-1], "):"]
-        return [*header, *indented(block)]
-
+    # A guard on a group's parts counts on the guard of its rank, so those go ahead only with it.
+    can_share = len(branches) > 1 and all(route.variant.ranks == fast[0].variant.ranks for route in fast)
+    common = [test for test in guards[0] if all(test in tests for tests in guards)] if can_share else []
     lines: list[str] = []
-    for name, tests, own, statements in branches:
-        dtypes = (
-            tests[0] if len(tests) == 1 else "(" + " or ".join(f"({t})" if " and " in t else t for t in tests) + ")"
-        )
-        conditions = [dtypes, *(outer if len(branches) == 1 else []), *own]
-        lines += [f"# {literal(name)[1:-1]}", *conditional(conditions, statements)]
-    lines = conditional(outer, lines) if outer and len(branches) > 1 else lines
-    lines += ["# any call", *_statements(body, general)]
+    for name, dtypes, tests, statements in branches:
+        own = [test for test in tests if test not in common]
+        lines += [f"# {literal(name)[1:-1]}", *_conditional([dtypes, *own], statements)]
+    lines = [*(_conditional(common, lines) if common else lines), "# any call", *_statements(body, general)]
     return [*body.unpacking("facts"), *ahead, *lines]
+
+
+def _conditional(tests: list[str], block: list[str]) -> list[str]:
+    header = wrapped("if ", tests, ":", " and ", WIDTH - 4)
+    return [*(header if len(header) == 1 else ["if (", *header[1:-1], "):"]), *indented(block)]
+
+
+def _guard_tests(body: _Body, op: Op, guards: Sequence[Expr]) -> list[str]:
+    """Guards that ask the same of several tensors become one test."""
+    askers: dict[str, dict[str, Expr]] = {}
+    for guard in guards:
+        first, *rest = args_of(guard, "or") or [guard]
+        optional = next((name for name in op.tensors if first is ~facts.present(name)), None)
+        condition = rest[0] if optional and rest else guard
+        symbols = [symbol.name.partition(".") for symbol in find(Symbol, condition)]
+        tensors = {name for name, _, _ in symbols if name in op.tensors}
+        if len(tensors) == 1 and optional in {*tensors, None} and all(fact != "present" for _, _, fact in symbols):
+            local = body.spell(*tensors)
+            askers.setdefault(re.sub(rf"\b{local}\.", "each.", body.text(condition)), {})[local] = guard
+        else:
+            askers[body.text(guard, NOT)] = {"": guard}
+    return [
+        f"all({test} for each in ({', '.join(tensors)}) if each.present)"
+        if len(tensors) > 1
+        else body.text(next(iter(tensors.values())), NOT)
+        for test, tensors in askers.items()
+    ]
 
 
 def _dtype_test(body: _Body, op: Op, route: Route) -> str:

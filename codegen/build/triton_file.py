@@ -30,7 +30,7 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
     undefined=jinja2.StrictUndefined,
 )
-_FRAME_NAMES = {"check_params", "choose", "facts", "params", "sizes", "tensors", "tl", "wide"}
+_FRAME_NAMES = {"check_params", "choose", "each", "facts", "params", "sizes", "tensors", "tl", "wide", "l", "I", "O"}
 
 
 class _Function(NamedTuple):

@@ -41,8 +41,8 @@ def pick(values: Mapping[str, Any], names: str) -> list[Any]:
     return [values[name] for name in names.split()]
 
 
-def all_are(dtype: str, *tensors: Facts) -> bool:
-    return all(tensor.dtype == dtype or not tensor.present for tensor in tensors)
+def all_are(dtypes: str, *tensors: Facts) -> bool:
+    return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
 
 
 class TritonPlanner(NamedTuple):

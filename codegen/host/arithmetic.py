@@ -12,12 +12,12 @@ def remainder(a: int, b: int) -> int:
     return a % b if b != 0 else 0
 
 
-def divide(a: float, b: float) -> float:
+def quotient(a: float, b: float) -> float:
     return a / b if b != 0 else a * math.copysign(math.inf, b)
 
 
 def float_floordiv(a: float, b: float) -> float:
-    return a // b if b != 0 else divide(a, b)
+    return a // b if b != 0 else quotient(a, b)
 
 
 def float_remainder(a: float, b: float) -> float:
@@ -48,5 +48,5 @@ def extreme(choose: Callable[[float, float], float], a: float, b: float) -> floa
     return math.nan if math.isnan(a) or math.isnan(b) else choose(a, b)
 
 
-def saturate(x: float) -> int:
+def to_int(x: float) -> int:
     return 0 if math.isnan(x) else int(min(max(x, -(2**63)), 2**63 - 1))

@@ -30,18 +30,18 @@ _ON_INTS = {
     **{name: name + "({})" for name in ("abs", "min", "max", "int", "float")},
 }
 _ON_FLOATS = {
-    "div": "divide({})",
+    "div": "quotient({})",
     "floordiv": "float_floordiv({})",
     "mod": "float_remainder({})",
     "pow": "power({})",
     "abs": "abs({})",
     "min": "extreme(min, {})",
     "max": "extreme(max, {})",
-    "int": "saturate({})",
+    "int": "to_int({})",
     "floor": "whole(math.floor, {})",
     "ceil": "whole(math.ceil, {})",
     "round": "whole(round, {})",
-    "rsqrt": "divide(1.0, ieee(math.sqrt, {}))",
+    "rsqrt": "quotient(1.0, ieee(math.sqrt, {}))",
     "atan2": "math.atan2({})",
 }  # any other is the function of that name in `math`
 _LONGEST = 200  # characters; naming what is longer keeps a shared graph's text linear, and its nesting shallow
