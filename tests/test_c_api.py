@@ -22,7 +22,8 @@ from codegen.host.views import View
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Rule, Symbol, Type
 from codegen.ir.primitives import PRIMITIVES, apply
-from codegen.runtime.executors import cuda_emulator
+from codegen.pipeline import passes
+from codegen.runtime.executors import KernelFault, cuda_emulator, driver
 from codegen.runtime.executors.c_api import CLibrary
 
 ROOT = Path(__file__).parents[1]
@@ -121,8 +122,7 @@ def test_any_strides_and_params_give_pythons_layouts_and_the_right_values(built)
 
         described = library.describe(call)
         assert {name: described[name] for name in call.outputs} == call.outputs
-        gradient = next(each for each in described if each.startswith("d_"))
-        assert gradient == "d_union" and described[gradient].shape == shape
+        assert described["d_union"] == call.views(passes(call.op).backward)["d_union"]
 
         views, heap = inputs | views_of(saved=y, params=sums, d_saved=dy, d_union=dx), Heap()
         library.backward(call, views, library.forward(call, views, heap), heap)
@@ -255,6 +255,16 @@ def test_the_same_spec_gives_the_same_bytes_and_its_doc_stays_a_comment(built, t
     strict = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-fsyntax-only"]
     for language in (["-xc", "-std=c99"], ["-xc", "-std=gnu2x"], ["-xc++", "-std=gnu++20"]):
         subprocess.run(["gcc", *language, *strict, tmp_path / "awkward.h"], check=True)
+
+
+@needs_nvcc
+def test_a_launch_that_cuda_refuses_has_its_own_status(built):
+    if driver.device_count():
+        pytest.skip("needs a machine without a GPU")
+    spec, files, _ = built("step")
+    views = views_of(x=X[0], y=X[1])
+    with pytest.raises(KernelFault, match=r"a kernel could not be launched: .*CUDA"):
+        CLibrary(spec, files, "sm_90").forward(bind(spec, views), views, Heap())
 
 
 @pytest.fixture(scope="module")

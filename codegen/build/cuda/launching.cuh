@@ -148,10 +148,9 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-// Launches the kernel for float or for double arithmetic, as the call has it.
-template <class Single, class Double, class... Arguments>
-void launch_either(Plan& plan, Single single, Double twice, const Arguments&... arguments) {
-  plan.wide == CODEGEN_FLOAT64 ? launch(plan, twice, arguments...) : launch(plan, single, arguments...);
+template <class First, class Second, class... Arguments>
+void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
+  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {

@@ -1,5 +1,6 @@
 """The host plan as C++: a struct for each choice, which binds a call, checks it and takes the first route that fits."""
 
+import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
 
@@ -10,7 +11,7 @@ from codegen.build.cuda.api import DTYPE_CODES, Api, form
 from codegen.build.cuda.text import COMPARE, Printer, braces, comment, filled, string
 from codegen.build.routes import Choice, Route
 from codegen.host.declarations import axis_label, declare, multiples, shown_symbols
-from codegen.ir.dtypes import ITEM_SIZES
+from codegen.ir.dtypes import HALVES, ITEM_SIZES
 from codegen.ir.nodes import TRUE, Const, Symbol, Type
 from codegen.ir.op import Op, Size, Tensor
 from codegen.ir.walk import conjuncts, find
@@ -18,6 +19,7 @@ from codegen.tiles.kernel import Pointer, Scalar
 from codegen.tiles.plan import Launch
 
 _NUMBER_TYPES = {Type.BOOL: "bool", Type.INT: "int64_t", Type.FLOAT: "double"}
+_IS_DOUBLE = "plan.wide == CODEGEN_FLOAT64"
 _FAMILIES = {"float": "kFloats", "int": "kInts", "any": "{}"}  # an `any` input has chosen this op by its dtype
 
 
@@ -27,6 +29,23 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 def block(opening: str, lines: Iterable[str], closing: str = "}") -> list[str]:
     return [opening + " {", *indented(lines), closing]
+
+
+def _instance(source: KernelSource) -> str:
+    return source.name + (f"<{C_TYPES[source.template]}>" if source.template else "")
+
+
+def _folded(routes: Iterable[Route]) -> list[list[Route]]:
+    """Pairs the neighbours that differ only in their 16-bit type."""
+
+    def essence(route: Route) -> object:
+        plan, dtypes = route.program.plan, route.variant.dtypes
+        launches = [(each.programs, each.needed) for each in plan.launches]
+        kinds = {name: dtype in HALVES or dtype for name, dtype in dtypes.items()}
+        kernels = [(source.name, source.threads) for source in route.program.sources]
+        return route.name, route.guards, plan.sizes, plan.buffers, launches, kinds, kernels
+
+    return [list(twins) for _, twins in itertools.groupby(routes, essence)]
 
 
 class ChoicePrinter:
@@ -44,6 +63,7 @@ class ChoicePrinter:
         self.names = {name: self.namer.name(name) for name in own}
         self.names |= {name: self.names[source] for name, source in self.op.inplace.items()}
         self.symbols = {name: self.namer.name(name) for name in (*self.sizes, *(s.name for s in self.derived))}
+        self.shared_guard = self.namer.name("may_be_fast")
         self.locals: dict[str, str] = {}  # of the route that is being printed
         self.printer = self._new_scope()
 
@@ -77,11 +97,11 @@ class ChoicePrinter:
             yield line
 
     def _symbol(self, name: str) -> str:
+        if known := self.locals.get(name) or self.symbols.get(name):
+            return known
         head, rest = re.fullmatch(r"(\w+)(.*)", name).groups()  # type: ignore[union-attr]
         if rest.startswith("."):
             return (self.symbols if rest.startswith((".size", ".rank")) else self.names)[head] + rest
-        if head in self.locals or head in self.symbols:
-            return self.locals.get(head) or self.symbols[head]
         return f"params.{self.api.params[head]}{rest}"
 
     def _given(self, name: str) -> str:
@@ -176,7 +196,8 @@ class ChoicePrinter:
             arguments = self.names[tensor.name], self._given(tensor.name), self.names[tensor.like]
             yield f"take_gradient(plan, {', '.join(arguments)});"
         unwanted = [f"!{self._given(tensor.name)}" for tensor in self.backward.outputs]
-        yield from filled("if (plan.task == Task::kDescribe || (", unwanted, " &&", ")) return;", 4)
+        yield from filled("if (", unwanted, " &&", ") return;", 4)
+        yield "if (plan.task == Task::kDescribe) return;"
         for tensor in (each for each in self.backward.inputs if each.name not in self.training.tensors):
             if tensor.default is None:
                 yield f"need({self._given(tensor.name)}, {string('the upstream gradient ' + tensor.name)});"
@@ -189,35 +210,40 @@ class ChoicePrinter:
             members = [name for name, tensor in op.tensors.items() if group in map(op.group_of, tensor.shape)]
             yield f"merge({self.symbols[group]}, {self._listed(members)});"
         yield "if (!ready(plan)) return;"
-        outer = self.printer
-        for route in routes:
-            self.locals, self.printer = {}, outer
-            conditions = self._conditions(op, route)
-            yield ""
-            yield from comment([route.name])
-            self.printer = self._new_scope()
-            body = list(self._in_order(self._route(route)))
-            if route is routes[-1]:
-                yield from body
-            else:
-                yield from filled("if (", conditions or ["true"], " &&", ") {", 4)
-                yield from indented([*body, "return;"])
-                yield "}"
-        self.locals = {}
+        *fast, general = _folded(routes)
+        tests = [self._conditions(op, twins) for twins in fast]
+        common = [test for test in tests[0] if all(test in others for others in tests)] if len(tests) > 1 else []
+        if len(common) > 1:
+            yield from filled(f"const bool {self.shared_guard} = ", common, " &&", ";", 4)
+            tests = [[self.shared_guard, *(test for test in own if test not in common)] for own in tests]
+        for twins, own in zip(fast, tests, strict=True):
+            yield from ["", *comment([twins[0].name]), *filled("if (", own or ["true"], " &&", ") {", 4)]
+            yield from [*indented([*self._body(op, twins), "return;"]), "}"]
+        yield from ["", *comment([general[0].name]), *self._body(op, general)]
 
-    def _conditions(self, op: Op, route: Route) -> list[str]:
+    def _dtype_tests(self, op: Op, route: Route) -> list[str]:
         by_dtype: dict[str, list[str]] = {}
         for name, dtype in route.variant.dtypes.items():
             if dtype and op.tensors[name].dtype not in ITEM_SIZES and not op.tensors[name].saved:
                 by_dtype.setdefault(dtype, []).append(name)
         found = [f"all_are({DTYPE_CODES[dtype]}, {self._listed(names)})" for dtype, names in by_dtype.items()]
-        if route.variant.real == "float64":
-            found.append("plan.wide == CODEGEN_FLOAT64")
-        guards = dict.fromkeys(self.printer.text(part, COMPARE) for guard in route.guards for part in conjuncts(guard))
-        return [*found, *guards]
+        return found + [_IS_DOUBLE] * (route.variant.real == "float64")
 
-    def _route(self, route: Route) -> Iterator[str]:
-        plan, text = route.program.plan, self.printer.text
+    def _conditions(self, op: Op, twins: list[Route]) -> list[str]:
+        first, *others = (self._dtype_tests(op, route) for route in twins)
+        if others:
+            first = [a if a == b else f"({a} || {b})" for a, b in zip(first, others[0], strict=True)]
+        guards = (self.printer.text(part, COMPARE) for guard in twins[0].guards for part in conjuncts(guard))
+        return [*first, *dict.fromkeys(guards)]
+
+    def _body(self, op: Op, twins: list[Route]) -> list[str]:
+        outer, self.printer = self.printer, self._new_scope()
+        lines = list(self._in_order(self._route(op, twins)))
+        self.printer, self.locals = outer, {}
+        return lines
+
+    def _route(self, op: Op, twins: list[Route]) -> Iterator[str]:
+        plan, text = twins[0].program.plan, self.printer.text
         namer = Namer(self.namer.taken)
         for size in plan.sizes:
             value, self.locals[size.symbol.name] = text(size.value), namer.name(size.symbol.name)
@@ -226,10 +252,21 @@ class ChoicePrinter:
         for buffer in plan.buffers:
             name, dtype = buffers[buffer.name] = namer.name(buffer.name), DTYPE_CODES.get(buffer.dtype, "plan.wide")
             yield f"void* const {name} = plan.workspace.take({text(buffer.count)}, {dtype});"
-        for launch, source in zip(plan.launches, route.program.sources, strict=True):
-            yield from self._launch(launch, source, buffers)
+        for at, launch in enumerate(plan.launches):
+            source, twin = twins[0].program.sources[at], twins[-1].program.sources[at]
+            if source.template == "wide":
+                kernels = [_IS_DOUBLE, f"{source.name}<double>", f"{source.name}<float>"]
+            elif source.template != twin.template:
+                kernels = [" && ".join(self._dtype_tests(op, twins[0])), _instance(source), _instance(twin)]
+            else:
+                kernels = [_instance(source)]
+            yield from self._launch(launch, kernels, source.threads, buffers)
 
-    def _launch(self, launch: Launch, source: KernelSource, buffers: dict[str, tuple[str, str]]) -> list[str]:
+    def _launch(
+        self, launch: Launch, kernels: list[str], threads: int, buffers: dict[str, tuple[str, str]]
+    ) -> list[str]:
+        """`kernels` is one, or a condition and the two that it picks from."""
+
         def argument(parameter: Pointer | Scalar) -> str:
             if isinstance(parameter, Scalar):
                 return self.printer.text(parameter.value) + ".as<Axes>()" * (parameter.dtype == "axes")
@@ -237,11 +274,8 @@ class ChoicePrinter:
             data, dtype = buffers.get(parameter.name, (f"{view}.data", f"{view}.dtype"))
             return data if parameter.dtype else f"Data{{{data}, {dtype}}}"
 
-        if source.template == "wide":
-            function, kernels = "launch_either", [f"{source.name}<float>", f"{source.name}<double>"]
-        else:
-            function, kernels = "launch", [source.name + (f"<{C_TYPES[source.template]}>" if source.template else "")]
-        arguments = [*kernels, self.printer.text(launch.programs), str(source.threads)]
+        function = "launch" if len(kernels) == 1 else "launch_either"
+        arguments = [*kernels, self.printer.text(launch.programs), str(threads)]
         arguments += map(argument, launch.kernel.parameters)
         if launch.needed is TRUE:
             return filled(f"{function}(", ["plan", *arguments], ",", ");", 6)
