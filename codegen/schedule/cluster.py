@@ -81,4 +81,4 @@ class Fused:
 
 
 def part_index(cluster: str) -> Index:
-    return Index("part.", Symbol(f"{cluster}.parts", least=1, most=2**16))
+    return Index("part.", Symbol(f"{cluster} parts", least=1, most=2**16))
