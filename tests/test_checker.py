@@ -2,9 +2,7 @@
 
 import os
 import re
-import shlex
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,7 +20,6 @@ from codegen.frontend import read_spec
 from codegen.host.views import View
 from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
-from codegen.runtime.passes import Pass
 
 POINTWISE = ("x: float[N]", "y: float[N]")
 
@@ -84,7 +81,7 @@ def test_cases_meet_the_requirements(tmp_path):
 
 
 def test_says_what_it_needs_when_no_case_is_legal(tmp_path):
-    more = "require: [N * N % 1000003 == 99 * 99 * 99 * 99 % 1000003, N > 0]\n"
+    more = "require: [N * N % 1000003 == 59313]\n"
     report = formulas_only(spec_of(tmp_path, *POINTWISE, "y[i] = x[i]", more))
     assert not report.passed
     assert "add an entry under `tests` that gives N" in report.failures[0].detail
@@ -201,7 +198,7 @@ def test_against_a_function(library, function, fault, tmp_path):
     pytest.importorskip(library)
     (tmp_path / f"with_{library}.py").write_text(f"import {library}\n{FUNCTIONS}")
     report = formulas_only(shipped("mse_loss"), case="over", against=f"{tmp_path}/with_{library}.py:{function}")
-    (result,) = report.results
+    (result,) = (result for result in report.results if result.check == "against")
     assert result.status == ("failed" if fault else "passed")
     assert result.detail.startswith(fault)
 

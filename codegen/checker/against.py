@@ -68,7 +68,7 @@ def _judge(expected: Expected, results: Mapping[str, Any]) -> Verdict:
 
 
 def check_function(reference: str, trial: Trial, device: int | None) -> Verdict:
-    """A function whose file imports PyTorch gets tensors, and its gradients are checked too. Others get NumPy arrays."""
+    """If its file imports PyTorch it gets tensors, and its gradients are checked too. Else it gets NumPy arrays."""
     function, call, arrays, expected = load_function(reference), trial.call, trial.arrays, trial.expected
     accepted = inspect.signature(function).parameters
     takes_any = any(each.kind == each.VAR_KEYWORD for each in accepted.values())

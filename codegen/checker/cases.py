@@ -72,11 +72,11 @@ class Recipe:
 
 
 def _over(power: int, position: int) -> int:
-    return power + (-1) ** position
+    return power - 1 if position % 2 else power + 1
 
 
 def _under(power: int, position: int) -> int:
-    return power - (-1) ** position
+    return _over(power, position + 1)
 
 
 def _uneven(power: int, position: int) -> int:
@@ -91,7 +91,7 @@ def _recipes(spec: Spec) -> Iterator[Recipe]:
     op = spec.op({})
     sizes = free_sizes(spec, op)
     yield Recipe("whole", checks=("built", "compile", "against"))
-    yield Recipe("over", size=_over, checks=("built", "against"))
+    yield Recipe("over", size=_over, checks=("built", "gradient", "against"))
     yield Recipe("under", ("float16",), _under, broadcast=True, partial=0, checks=("built",))
     yield Recipe("pairs", ("bfloat16",), paired=True, checks=("built", "compile"))
     yield Recipe(
@@ -99,7 +99,7 @@ def _recipes(spec: Spec) -> Iterator[Recipe]:
     )
     yield Recipe("double", ("float64",), _uneven, WORK // 8, other_params=True, partial=1, checks=_ALL)
     yield Recipe("mirrored", size=_under, work=WORK // 8, mirrored=True)
-    yield Recipe("one", size=lambda power, position: 1, checks=("built",))
+    yield Recipe("one", size=lambda power, position: 1, checks=("built", "gradient"))
     ends = list(dict.fromkeys([0, len(sizes) // 2, len(sizes) - 1])) if sizes else []
     for at in ends:
         yield Recipe(f"empty-{sizes[at]}", size=_over, empty=at, checks=("built",))

@@ -68,7 +68,7 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
         move = generator.standard_normal(found.shape) * defined
         terms = (np.where(defined, found, 0) * move).ravel()
         claimed, scale = float(terms.sum()), float(np.linalg.norm(terms))
-        slopes = []
+        slopes: list[float] = []
         for step in STEPS:
             if slopes and noise / step > scale * AGREEMENT**0.5:
                 break

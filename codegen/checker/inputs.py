@@ -55,7 +55,7 @@ def _draw(generator: np.random.Generator, kind: str, args: list[Any], shape: tup
         return generator.integers(args[0], max(args[1], args[0] + 1), shape)
     if kind == "uniform":
         return args[0] + (args[1] - args[0]) * generator.random(shape)
-    mean, deviation = [*args, *(0, 1)[len(args) :]]
+    mean, deviation = args + [0, 1][len(args) :]
     return mean + deviation * generator.standard_normal(shape)
 
 

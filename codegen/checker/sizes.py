@@ -110,7 +110,7 @@ def _moves(op: Op, broken: Requirement, numbers: Mapping[str, Any], pinned: Coll
         if now is None or symbol.name in pinned:
             continue
         if symbol.type == Type.FLOAT:
-            options = {*seen, *((a + b) / 2 for a in seen for b in seen), *(each + 1 for each in seen)}
+            options = {each + step for each in seen for step in (0, -1, 1, -1 / 64, 1 / 64)}
         else:
             whole = {int(each) for each in seen if int(each)}
             options = {each + step for each in (now, *whole) for step in (-1, 0, 1)} | {1, 2, 3, 2 * now}
@@ -131,7 +131,7 @@ def make_legal(op: Op, wanted: Mapping[str, Any], pinned: Collection[str] = ()) 
             break
         better = (trial for trial in trials if len(_broken(op, requirements, trial)) < len(broken))
         mending = (trial for trial in trials if not _broken(op, broken[:1], trial))
-        numbers = next(better, None) or chance.choice([*itertools.islice(mending, 3)] or trials)
+        numbers = next(better, {}) or chance.choice([*itertools.islice(mending, 3)] or trials)
         broken = _broken(op, requirements, numbers)
     if broken:
         raise CallError(broken[0].message)

@@ -105,14 +105,16 @@ class Interpreter:
     def _define(self, definition: Definition) -> Value:
         shape = self._sizes(definition.shape)
         parts: list[Any] = [np.zeros(shape, _DTYPES[definition.value.type]), 0.0, False]
-        for box in _boxes(shape, self.limit) if math.prod(shape) else ():
+        if 0 in shape:
+            return Value(*parts)
+        for box in _boxes(shape, self.limit):
             found = self.value(definition.value, Scope().enter(definition.indices, box))
             for position, part in enumerate(found):
                 if position == 0 or np.any(part):
                     if not isinstance(parts[position], np.ndarray):
                         parts[position] = np.full(shape, parts[position])
                     parts[position][tuple(slice(span.start, span.stop) for span in box)] = part
-        return self._scatter(definition, Value(*parts)) if definition.scatters and math.prod(shape) else Value(*parts)
+        return self._scatter(definition, Value(*parts)) if definition.scatters else Value(*parts)
 
     def _scatter(self, definition: Definition, start: Value) -> Value:
         shape = start.value.shape
@@ -148,7 +150,7 @@ class Interpreter:
 
     def _compute(self, node: Expr, scope: Scope) -> Value:
         if node.on_host:
-            number = np.asarray(evaluate(node, self.values), _DTYPES[node.type])[()]
+            number: Any = np.asarray(evaluate(node, self.values), _DTYPES[node.type])[()]
             return self.rounding.of_host(number) if self.rounding and node.type == Type.FLOAT else Value(number)
         if isinstance(node, Index):
             return Value(scope.bound[node])
