@@ -5,6 +5,7 @@ import functools
 import shutil
 import subprocess
 import sys
+import types
 from dataclasses import replace
 from pathlib import Path
 
@@ -139,12 +140,12 @@ AWKWARD = r'''
 '''
 
 
-@pytest.mark.parametrize("name", ["sum", "tl"])
-def test_a_specs_text_stays_text_and_its_names_clash_with_nothing(tmp_path, name):
+@pytest.mark.parametrize(("name", "exported"), [("sum", "sum"), ("tl", "tl2")])
+def test_a_specs_text_stays_text_and_its_names_clash_with_nothing(tmp_path, name, exported):
     torch = pytest.importorskip("torch")
     spec, file = example(tmp_path, name, AWKWARD), tmp_path / "file.py"
     file.write_text(triton_text(spec), encoding="utf-8")
-    function = getattr(triton_emulator.load_file(file), name)
+    function = getattr(triton_emulator.load_file(file), exported)
     assert function.__doc__.startswith(spec.doc)
     x = torch.randn(2, 3)
     torch.testing.assert_close(function(torch=x, facts=3), x * 2 + 3)
@@ -158,6 +159,29 @@ def test_a_file_refuses_cpu_tensors_outside_the_interpreter(tmp_path):
     (tmp_path / "copied_triton.py").write_text(text)
     with pytest.raises(ValueError, match="must be on a GPU, not on cpu"):
         triton_emulator.import_file(tmp_path / "copied_triton.py").copied(torch.ones(3))
+
+
+def test_tritons_own_launcher_accepts_the_arguments(tmp_path, monkeypatch):
+    """It binds, specialises and compiles for an H100 as at a launch, and stops short of the card."""
+    torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
+    card = types.SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: triton.backends.compiler.GPUTarget("cuda", 90, 32),
+    )
+    monkeypatch.setattr(triton.runtime.jit, "driver", types.SimpleNamespace(active=card))
+    (tmp_path / "file.py").write_text(triton_text(routing_of("rms_norm").spec))
+    module, compiled = triton_emulator.import_file(tmp_path / "file.py"), []
+    for kernel in vars(module).values():
+        if isinstance(kernel, triton.JITFunction):
+            kernel.run = lambda *args, run=kernel.run, **named: compiled.append(
+                run(*args, **named | {"warmup": True}).name
+            )
+    module.triton = types.SimpleNamespace(knobs=types.SimpleNamespace(runtime=types.SimpleNamespace(interpret=True)))
+    module.rms_norm(torch.ones(1, 8, dtype=torch.bfloat16))
+    module.rms_norm(torch.ones(3, 2, 1, dtype=torch.float64, requires_grad=True)[::2]).sum().backward()
+    assert compiled[:2] == ["rms_norm_forward_dense_half", "rms_norm_forward_general"]
+    assert compiled[2].startswith("rms_norm_backward_general")
 
 
 def files(version):

@@ -3,6 +3,7 @@
 import copy
 import functools
 import pickle
+import sys
 
 import pytest
 from example_specs import TEXTS, write_spec
@@ -33,7 +34,9 @@ def load(way, tmp_path_factory):
             return codegen.load(spec, way)
         file = folder / f"{name}_triton.py"
         file.write_text(render(spec, ["triton"])[f"{name}/{file.name}"], encoding="utf-8")
-        return getattr((triton_emulator.load_file if way == "file" else triton_emulator.import_file)(file), name)
+        module = (triton_emulator.load_file if way == "file" else triton_emulator.import_file)(file)
+        sys.modules[module.__name__] = module  # as after an import, which `torch.compile` counts on
+        return getattr(module, name)
 
     return load
 

@@ -71,7 +71,7 @@ def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
     own_code = "\n".join([*(f"def {each.name}():\n" + "\n".join(indented(each.body)) for each in plans), *wiring])
     support_imports, support = support_for(own_code)
     name = _public_name(spec.name, "\n".join([*kernel_imports, *support_imports, kernels, own_code, support]))
-    if name != spec.name:
+    if name != spec.name and hasattr(builtins, spec.name):
         wiring += ["", "", *_alias(spec.name, name)]
     text = _TEMPLATES.get_template("triton.py.jinja").render(
         header=header,
@@ -93,7 +93,7 @@ def _public_name(name: str, code: str) -> str:
 def _alias(name: str, defined_as: str) -> list[str]:
     return [
         "def __getattr__(name):",
-        f'    """This file has another use for the name `{name}`, but importers can still ask for it."""',
+        f'    """This file needs the built-in `{name}`, but importers get the op under that name."""',
         f"    if name != {literal(name)}:",
         "        raise AttributeError(name)",
         f"    return {defined_as}",

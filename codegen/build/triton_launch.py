@@ -8,7 +8,7 @@ import torch
 import triton
 
 from codegen.errors import CallError
-from codegen.host.signature import Binding, Facts, Signature
+from codegen.host.signature import Binding, Facts, Group, Signature
 from codegen.host.torch_glue import Step
 from codegen.host.views import View
 
@@ -25,8 +25,8 @@ class Launch:
     def __init__(
         self, kernel: Any, programs: int, *arguments: Any, needed: bool = True, atomic: bool = False, **options: Any
     ) -> None:
-        self.kernel, self.programs = kernel, programs if needed else 0
-        self.arguments, self.atomic, self.options = arguments, atomic, options
+        self.kernel, self.programs, self.atomic, self.options = kernel, int(programs) if needed else 0, atomic, options
+        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
 
 
 class Choice(NamedTuple):
@@ -77,7 +77,9 @@ class TritonPlanner(NamedTuple):
 
 def step_of(launches: list[Launch], names: list[str], device: torch.device) -> Step:
     pointers = [each for launch in launches for each in launch.arguments if isinstance(each, Facts | Buffer)]
-    workspace = {each.name: View((each.length,), (1,), each.dtype) for each in pointers if isinstance(each, Buffer)}
+    workspace = {
+        each.name: View((int(each.length),), (1,), each.dtype) for each in pointers if isinstance(each, Buffer)
+    }
     absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
     stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
 
