@@ -178,6 +178,13 @@ def test_triton_is_told_what_is_aligned(aligned):
     assert ("ld.global.v4" in compile_for("triton", [call_of(kernel, X, X)])[0].assembly) == aligned
 
 
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_nvrtc_finds_the_16_bit_headers(half):
+    text = "template <class Half> __global__ void kernel(const Half* x, float* y) { y[0] = x[0]; }"
+    (compiled,) = compile_for("cuda", [call_of(copying(text, half, template=half), X, X)])
+    assert {"float16": "__half", "bfloat16": "__nv_bfloat16"}[half] in compiled.symbol
+
+
 def test_local_memory_is_counted():
     kernel = cuda_copying("float a[100]; for (int i = 0; i < 100; ++i) a[i] = x[i]; y[0] = a[int(y[1])];")
     assert compile_for("cuda", [call_of(kernel, X, X)])[0].spilled_bytes == 400
@@ -200,6 +207,14 @@ def test_the_cache_survives_a_kill_a_race_and_a_damaged_entry(tmp_path, monkeypa
     assert cache.value("key", lambda: "made again") == "whole"
     next(tmp_path.glob("*.pickle")).write_bytes(b"")
     assert cache.value("key", lambda: "made again") == "made again"
+
+
+def test_emulation_goes_on_when_the_cache_moves(tmp_path, monkeypatch):
+    y = np.zeros(1, np.float32)
+    (launch,) = executor("cuda", None).prepare([call_of(row_sum("cuda"), X, y, 4, 1.0, False, (1,))])
+    monkeypatch.setenv("CODEGEN_CACHE_DIR", str(tmp_path))
+    launch([X.ctypes.data, y.ctypes.data], 0)
+    assert y[0] == 6
 
 
 def test_a_cache_that_cannot_be_written_is_no_obstacle(tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ from codegen.runtime.executors.parameters import Parameters
 
 _SOURCES = Path(__file__).with_name("emulation")
 _COMMON = ("-std=c++17", "-fPIC", "-pipe", "-ffp-contract=off", "-U_FORTIFY_SOURCE", "-fno-stack-protector")
+_RUNTIME = (*_COMMON, "-O2", "-fcf-protection=none", "-shared", "-Wl,-soname,codegen_emulation.so")
 _KERNELS = (
     *_COMMON,
     *("-O0", "-w", "-fno-exceptions", "-fno-rtti", "-fno-asynchronous-unwind-tables", "-fno-threadsafe-statics"),
@@ -61,36 +62,41 @@ def _make_runtime(folder: Path) -> None:
     shutil.copytree(_SOURCES, folder)
     for header in ("cuda_runtime.h", "cuda_fp16.h", "cuda_bf16.h"):
         (folder / header).touch()
-    _compile(*_COMMON, "-O2", "-fcf-protection=none", "-shared", folder / "runtime.cpp", "-o", folder / "runtime.so")
+    _compile(*_RUNTIME, folder / "runtime.cpp", "-o", folder / "runtime.so")
     _compile(*_KERNELS, "-x", "c++-header", folder / "cuda_emulation.h")
 
 
+def _runtime_folder() -> Path:
+    """It holds the precompiled header and the runtime's library."""
+    key = _compiler(), _KERNELS, _RUNTIME, [path.read_bytes() for path in sorted(_SOURCES.iterdir())]
+    return cache.file(key, ".emulation", _make_runtime)
+
+
 @functools.cache
-def _runtime(cache_folder: Path) -> tuple[Path, ctypes.CDLL]:
-    """A folder with the precompiled header and the runtime's library, and that library."""
-    key = _compiler(), _KERNELS, [path.read_bytes() for path in sorted(_SOURCES.iterdir())]
-    folder = cache.file(key, ".emulation", _make_runtime)
-    library = ctypes.CDLL(str(folder / "runtime.so"))
+def _runtime() -> ctypes.CDLL:
+    """Kernels find it by its soname, so it is loaded before any of them."""
+    library = ctypes.CDLL(str(_runtime_folder() / "runtime.so"))
     library.emulation_allow.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_bool)
-    return folder, library
+    return library
 
 
 def build(text: str) -> ctypes.CDLL:
     """Call its kernels inside `allowing`."""
-    folder, _ = _runtime(cache.folder())
+    _runtime()
+    folder = _runtime_folder()
     header = ("-I", folder, "-include", folder / "cuda_emulation.h")
     linking = ("-shared", "-nostdlib", "-x", "none", folder / "runtime.so")
 
     def make(path: Path) -> None:
         _compile(*_KERNELS, *header, "-x", "c++", "-", *linking, "-o", path, text=text)
 
-    return ctypes.CDLL(str(cache.file((str(folder), text), ".so", make)))
+    return ctypes.CDLL(str(cache.file((folder.name, text), ".so", make)))
 
 
 @contextlib.contextmanager
 def allowing(regions: Iterable[tuple[int, Memory, bool]]) -> Iterator[None]:
     """Lets kernels touch this memory and no other: each an address, what lies there, and whether it is writable."""
-    _, runtime = _runtime(cache.folder())
+    runtime = _runtime()
     with _RUNNING:
         runtime.emulation_forget_regions()
         for address, memory, writable in regions:
