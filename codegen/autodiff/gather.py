@@ -144,7 +144,8 @@ class _System:
                 taken = {index.name.rstrip(_UNKNOWN) for index in (*self.target, *self.unknowns) if index is not tap}
                 named = Index(fresh(tap.name.rstrip(_UNKNOWN), taken), tap.extent)
                 weight, test = (substitute(part, {tap: named}) for part in (weight, tests[0]))
-                self.value = product([*fixed, Reduce("sum", (named,), weight, test)])
+                factors = [*fixed, Reduce("sum", (named,), weight, test)]
+                self.value = product(sorted(factors, key=lambda factor: len(factor.free)))
                 self.where = all_of(part for part in conjuncts(self.where) if part is not tests[0])
                 self.unknowns.remove(tap)
 

@@ -9,6 +9,8 @@ from codegen.ir.nodes import TRUE, Expr, Index, Load, Reduce, Symbol
 from codegen.ir.op import Definition
 from codegen.ir.walk import find
 
+_PART = "part."  # no spec can name an index so
+
 
 @dataclass(frozen=True)
 class Store:
@@ -22,8 +24,7 @@ class Store:
 
     def map(self, change: Callable[[Expr], Expr]) -> Store:
         target = Load(self.target.tensor, tuple(map(change, self.target.subscripts)), self.target.type)
-        indices = dict.fromkeys(each for index in self.indices for each in find(Index, change(index)))
-        return replace(self, target=target, indices=tuple(indices), value=change(self.value), where=change(self.where))
+        return replace(self, target=target, value=change(self.value), where=change(self.where))
 
 
 @dataclass(frozen=True)
@@ -80,5 +81,9 @@ class Fused:
     labels: Mapping[int, str]
 
 
+def is_part(index: Index) -> bool:
+    return index.name == _PART
+
+
 def part_index(cluster: str) -> Index:
-    return Index("part.", Symbol(f"{cluster} parts", least=1, most=2**16))
+    return Index(_PART, Symbol(f"{cluster} parts", least=1, most=2**16))

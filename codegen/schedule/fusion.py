@@ -203,4 +203,7 @@ class _Fuser:
             needed |= tensors_read(*clusters[-1].expressions)
         buffers = {name: shape for name, shape in self.shapes.items() if name in needed - outputs}
         results = {outline(each.value): each.name for draft in self.drafts for each in reversed(draft.members.values())}
+        results |= {
+            outline(s.value): s.target.tensor.removesuffix("s") for d in self.drafts for s in d.extra if not s.atomic
+        }
         return Fused(tuple(reversed(clusters)), buffers, self.stages.sources, {**self.stages.labels, **results})

@@ -1,7 +1,7 @@
 """Where an element lies: its offset as terms of subscript times stride."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from codegen.ir import facts
 from codegen.ir.nodes import ONE, ZERO, Apply, Expr, Load, Type
@@ -34,7 +34,7 @@ def digits(number: Expr, radices: list[Expr]) -> list[Expr]:
 class Memory:
     op: Op
     variant: Variant
-    buffers: Mapping[str, tuple[Expr, ...]]
+    buffers: Mapping[str, tuple[Expr, ...]] = field(hash=False)
 
     def shape(self, tensor: str) -> tuple[Expr, ...]:
         if tensor in self.buffers:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from codegen.ir.dtypes import ITEM_SIZES
@@ -10,7 +11,7 @@ from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Symbol
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
-from codegen.ir.walk import find
+from codegen.ir.walk import find, postorder
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.memory import Memory
 from codegen.schedule.variant import VECTOR_BYTES
@@ -25,6 +26,7 @@ class Profile:
     vector: int  # how many neighbours along the last axis one access can move
     flat: bool  # the largest access is one run of memory
     reused: tuple[Index, ...]  # parallel axes along which the largest read stays put
+    sharing: Index | None  # the parallel axis that least of the work depends on, if much of it does not
     gathers: bool  # some subscript takes arithmetic
 
 
@@ -33,6 +35,7 @@ def estimate(expr: Expr, values: Mapping[str, Any] | None = None) -> int:
     return int(evaluate(expr, {name: (values or {}).get(name, guess) for name, guess in known.items()}))
 
 
+@lru_cache(maxsize=256)
 def profile(cluster: Cluster, memory: Memory) -> Profile:
     """It depends on the variant alone, never on a call's sizes."""
 
@@ -55,7 +58,14 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
     vector = min((width for width in widths if width > 1), default=1)
     reused = tuple(i for i in axes if i in cluster.grid and loads and i not in loads[0].free)
     flat = bool(accesses) and memory.terms(accesses[0]) == [(axes[-1], ONE)]
-    return Profile(cluster, axes, vector, flat, reused, not all(map(_is_plain, loads)))
+    return Profile(cluster, axes, vector, flat, reused, _sharing_axis(cluster, axes), not all(map(_is_plain, loads)))
+
+
+def _sharing_axis(cluster: Cluster, axes: tuple[Index, ...]) -> Index | None:
+    work = [node for node in postorder(*cluster.expressions) if node.free and not isinstance(node, Index)]
+    own = {index: sum(index in node.free for node in work) for index in axes[:-1] if index in cluster.grid}
+    least = min(own, key=own.__getitem__, default=None)
+    return least if least is not None and own[least] < 0.8 * len(work) else None
 
 
 def _is_plain(element: Load) -> bool:

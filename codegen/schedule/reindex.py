@@ -38,6 +38,7 @@ def _swap(indices: tuple[Index, ...], old: Index, new: tuple[Index, ...]) -> tup
 
 def _drop_single_rows(cluster: Cluster) -> Cluster:
     single = {row: ZERO for row in cluster.rows if row.extent is ONE}
+    stored = {index for store in cluster.stores for index in store.indices}
 
     def drop(node: Expr) -> Expr:
         if not isinstance(node, Reduce) or node.kind == "argmax" or single.keys().isdisjoint(node.indices):
@@ -46,7 +47,7 @@ def _drop_single_rows(cluster: Cluster) -> Cluster:
         body, where = substitute(node.body, single), substitute(node.where, single)
         return replace(node, indices=rest, body=body, where=where) if rest else select(where, body, identity(node))
 
-    if not single or any(node.kind == "argmax" for node in cluster.reductions):
+    if not single or not stored.isdisjoint(single) or any(node.kind == "argmax" for node in cluster.reductions):
         return cluster
     stores = tuple(store.map(lambda e: simplify(substitute(rewrite(e, drop), single))) for store in cluster.stores)
     return replace(cluster, stores=stores, rows=tuple(row for row in cluster.rows if row not in single))

@@ -8,13 +8,13 @@ from codegen.ir.nodes import Const, Index, Symbol
 from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion, find
-from codegen.schedule.cluster import Cluster
+from codegen.schedule.cluster import Cluster, is_part
 from codegen.schedule.defaults import LONGEST_COLUMN_SUM, LONGEST_WHOLE_ROW, MULTIPROCESSORS, default_tiling
 from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
 from codegen.schedule.placement import WARP, is_power_of_two, next_power_of_two, place, thread_count
 from codegen.schedule.profile import Profile, estimate, profile
-from codegen.schedule.split import can_split, split_reductions
+from codegen.schedule.split import can_split, most_parts, split_reductions
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.variant import Values, Variant
 
@@ -35,10 +35,11 @@ def choose_schedule(
     schedule = Schedule((), column_sums)
     known = dict(tuned.tilings) if tuned and tuned.column_sums == column_sums else {}
     # Splitting a reduction adds a kernel, which then needs a tiling too.
-    for _ in range(2):
-        for space in _spaces(op, variant, values, target, blocks, schedule):
-            if space.name not in dict(schedule.tilings):
-                schedule = schedule.with_tiling(space.name, space.first(known.get(space.name)))
+    while space := next(
+        (s for s in _spaces(op, variant, values, target, blocks, schedule) if s.name not in dict(schedule.tilings)),
+        None,
+    ):
+        schedule = schedule.with_tiling(space.name, space.first(known.get(space.name)))
     return schedule
 
 
@@ -68,9 +69,12 @@ def _spaces(
         if blocks and isinstance(i.extent, Symbol) and i.extent.name in blocks
     }
     unsplit = {cluster.name: cluster for cluster in fused.clusters}
+    tilings, known = dict(schedule.tilings), None if values is None else dict(values)
     for cluster in split.clusters:
+        if known is not None and cluster.part is not None and cluster.name in tilings:
+            known[find(Symbol, cluster.part)[0].name] = estimate(most_parts(cluster, tilings[cluster.name]), known)
         listed = {**by_size, **(blocks or {})} if cluster.name in unsplit else {}
-        yield _Space(profile(unsplit.get(cluster.name, cluster), memory), values, target != "triton", listed)
+        yield _Space(profile(unsplit.get(cluster.name, cluster), memory), known, target != "triton", listed)
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,7 @@ class _Space:
             for row in self.profile.axes
             if row in self.cluster.rows and (self.values or isinstance(row.extent, Const))
         ]
-        whole = tuple(row.name for row in known if self._size(row) <= blocks[row.name])
+        whole = tuple(row.name for row in known if self._size(row) <= blocks[row.name] and not is_part(row))
         threads = thread_count(place(blocks, dict(tiling.runs), tiling.warps))
         warps = next_power_of_two(min(tiling.warps, -(-threads // WARP)))
         return replace(tiling, whole=whole, warps=warps)

@@ -1,17 +1,19 @@
 """Sharing a kernel's reduction between programs, with a second kernel to combine the parts."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from codegen.ir.nodes import Expr, Load, Reduce
-from codegen.ir.walk import find, fresh
+from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, ceildiv, maximum
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import find, fresh, product
 from codegen.ir.walk import replace as replace_nodes
-from codegen.schedule.cluster import Cluster, Fused, Store, part_index
-from codegen.schedule.tiling import Schedule
+from codegen.schedule.cluster import Cluster, Fused, Store, is_part, part_index
+from codegen.schedule.tiling import Schedule, Tiling
 
 
 def can_split(cluster: Cluster) -> bool:
     """It can if it is one pass over the rows, with nothing stored along them."""
-    if cluster.part is not None or not cluster.rows or part_index("").name in [row.name for row in cluster.rows]:
+    if cluster.part is not None or not cluster.rows or any(map(is_part, cluster.rows)):
         return False
     one_pass = all(
         node.indices == cluster.rows and node.kind != "argmax" and len(find(Reduce, node)) == 1
@@ -20,6 +22,16 @@ def can_split(cluster: Cluster) -> bool:
     return (
         one_pass and bool(cluster.reductions) and all(set(s.indices).isdisjoint(cluster.rows) for s in cluster.stores)
     )
+
+
+def tile_count(indices: Sequence[Index], tiling: Tiling) -> Expr:
+    blocks = dict(tiling.blocks)
+    return product(simplify(ceildiv(index.extent, blocks[index.name])) for index in indices)
+
+
+def most_parts(cluster: Cluster, tiling: Tiling) -> Expr:
+    """How many programs may share each tile of the grid."""
+    return maximum(Const(tiling.programs) // maximum(tile_count(cluster.grid, tiling), 1), 1)
 
 
 def split_reductions(fused: Fused, schedule: Schedule) -> Fused:

@@ -5,20 +5,20 @@ from functools import reduce
 from operator import or_
 
 from codegen.ir import facts
-from codegen.ir.nodes import TRUE, Const, Expr, Symbol, maximum, minimum
+from codegen.ir.nodes import TRUE, Expr, Reduce, Symbol, maximum, minimum
 from codegen.ir.op import Op, Size
-from codegen.ir.printer import format_definitions
+from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import product, tensors_read
-from codegen.schedule.cluster import Cluster, Fused
+from codegen.schedule.cluster import Cluster, Fused, is_part
 from codegen.schedule.defaults import default_tiling
 from codegen.schedule.memory import Memory
 from codegen.schedule.profile import profile
-from codegen.schedule.split import split_reductions
+from codegen.schedule.split import most_parts, split_reductions, tile_count
 from codegen.schedule.tiling import Schedule
 from codegen.schedule.variant import Variant, guards
 from codegen.tiles.kernel import Pointer
-from codegen.tiles.lower import lower, tile_count
+from codegen.tiles.lower import lower
 from codegen.tiles.plan import Buffer, Launch, Plan
 
 _COMMENT_LINES = 24
@@ -36,7 +36,7 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, pr
         programs = tile_count(cluster.grid, tiling)
         if cluster.part is not None:
             # One part even for no elements, so that the result is the identity.
-            share = minimum(tile_count(cluster.swept, tiling), Const(tiling.programs) // maximum(programs, 1))
+            share = minimum(tile_count(cluster.swept, tiling), most_parts(cluster, tiling))
             assert isinstance(cluster.part.extent, Symbol)
             sizes.append(Size(cluster.part.extent, simplify(maximum(share, 1))))
             programs = product([programs, cluster.part.extent])
@@ -65,13 +65,15 @@ def _when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:
 
 def _comment(cluster: Cluster, fused: Fused, op: Op) -> tuple[str, ...]:
     """The definitions that the kernel computes, inlined ones included."""
-    elsewhere = {load.tensor for load in cluster.loads} - set(cluster.members)
+    finishes = any(is_part(row) for row in cluster.rows)
     shown = {name.removesuffix("_parts") for name in cluster.members}
+    elsewhere = {name for each in fused.clusters for name in each.members} - shown
     for definition in reversed(fused.sources.values()):
-        if definition.name in shown:
+        if definition.name in shown and not (finishes and isinstance(definition.value, Reduce)):
             shown |= tensors_read(*definition.expressions) - elsewhere
-    text = format_definitions([each for name, each in fused.sources.items() if name in shown], op.groups, limit=400)
+    definitions = name_repeats([each for name, each in fused.sources.items() if name in shown], fused.sources)
+    text = format_definitions(definitions, op.groups, limit=600)
     lines = [part for line in text.splitlines() for part in textwrap.wrap(line, 110, subsequent_indent="    ")]
     note = ["Each program leaves a partial result, which a later kernel combines."] * (cluster.part is not None)
-    note += ["Combines the partial results in a fixed order."] * any(row.name == "part." for row in cluster.rows)
+    note += ["Combines the partial results in a fixed order."] * finishes
     return (*note, *lines[:_COMMENT_LINES], *["..."] * (len(lines) > _COMMENT_LINES))

@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, ceildiv, select
+from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, select
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import product, rewrite
+from codegen.ir.walk import rewrite
 from codegen.schedule.cluster import Cluster, Store
 from codegen.schedule.memory import Memory, digits
 from codegen.schedule.profile import profile
+from codegen.schedule.split import tile_count
 from codegen.schedule.tiling import Tiling
 from codegen.tiles.accumulators import Accumulator, accumulators, siblings
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
@@ -20,11 +21,6 @@ from codegen.tiles.tidy import tidy
 from codegen.tiles.values import Scope, Values
 
 Visit = Callable[[Scope], None]
-
-
-def tile_count(indices: Sequence[Index], tiling: Tiling) -> Expr:
-    blocks = dict(tiling.blocks)
-    return product(simplify(ceildiv(index.extent, blocks[index.name])) for index in indices)
 
 
 def lower(
@@ -90,7 +86,8 @@ class _Lowering:
                 self._over([index for index in each.node.indices if index not in cluster.swept], inner, each.add)
 
         stop = self.values.of(tile_count(cluster.swept, self.tiling), scope)
-        tile = self._counter("tile", stop, 1)
+        is_the_index = len(cluster.swept) == 1 and cluster.swept[0] not in self.blocks
+        tile = self._counter(cluster.swept[0].name if is_the_index else "tile", stop, 1)
         inner = Scope(scope)
         self._tile(cluster.swept, tile, inner, turn)
         start, step = (self.values.of(each, scope) for each in (cluster.part, cluster.part.extent))
@@ -102,7 +99,10 @@ class _Lowering:
         """Binds the indices to the lanes of tile `number`."""
         ordered = [index for index in self.axes if index in indices]
         counts = [tile_count([index], self.tiling) for index in ordered]
-        radices = [count if position == 0 else self.values.of(count, scope) for position, count in enumerate(counts)]
+        radices = [
+            *counts[:1],
+            *(self.values.of(n, scope, f"{i.name}_tiles") for i, n in zip(ordered[1:], counts[1:], strict=True)),
+        ]
         starts = {}
         for index, digit in zip(ordered, digits(number, radices), strict=True):
             block = self.blocks.get(index, 1)
@@ -168,7 +168,7 @@ class _Lowering:
             visit(scope)
             return
         index, values, inner = looped[0], self.values, Scope(scope)
-        stop, block = values.of(index.extent, scope), self.blocks.get(index, 1)
+        stop, block = values.of(index.extent, scope, f"{index.name}_count"), self.blocks.get(index, 1)
         if not index.extent.on_host and (real := scope.mask(index.extent.free)) is not TRUE:
             stop = values.let(f"{index.name}_count", select(real, stop, 0), scope)
         counter = self._counter(f"{index.name}_start" if block > 1 else index.name, stop, block)

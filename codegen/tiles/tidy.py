@@ -1,8 +1,10 @@
 """Making a kernel read well: nothing unused, and no name for a value that is used once."""
 
+import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from codegen.ir.nodes import Expr
 from codegen.ir.walk import find, postorder
@@ -27,7 +29,7 @@ _LONGEST_INLINED = 12  # nodes
 def tidy(body: Sequence[Statement], keep: Collection[Var]) -> tuple[tuple[Statement, ...], set[Var]]:
     """The body, and the variables that it reads. Those in `keep` have names from the spec, and stay."""
     used: set[Var] = set()
-    live = _without_unused(body, used)
+    live = _reads_first(_without_unused(body, used))
     uses = Counter(var for statement in statements(live) for var in variables_read(statement))
     return _inline(live, {var for var, count in uses.items() if count == 1 and var not in keep}), used
 
@@ -37,14 +39,49 @@ def _without_unused(body: Sequence[Statement], used: set[Var]) -> tuple[Statemen
     for statement in reversed(body):
         if isinstance(statement, Let | Lanes | Read) and statement.var not in used:
             continue
-        if isinstance(statement, Loop):
-            statement = replace(statement, body=_without_unused(statement.body, used))
-        elif isinstance(statement, Branch):
-            then, otherwise = (_without_unused(arm, used) for arm in (statement.then, statement.otherwise))
-            statement = Branch(statement.condition, then, otherwise)
+        statement = _nested(statement, lambda inner: _without_unused(inner, used))
         used.update(variables_read(statement))
         kept.append(statement)
     return tuple(reversed(kept))
+
+
+def _reads_first(body: Sequence[Statement]) -> tuple[Statement, ...]:
+    """Each run of plain values becomes addresses, then reads, then arithmetic, the values with fewer axes first."""
+    ordered: list[Statement] = []
+    for _, group in groupby(body, lambda statement: isinstance(statement, Let | Lanes | Read)):
+        run = list(group)
+        plain = [each for each in run if isinstance(each, Let | Lanes | Read)]
+        ordered += _sorted(plain) if plain else [_nested(each, _reads_first) for each in run]
+    return tuple(ordered)
+
+
+def _sorted(run: Sequence[Let | Lanes | Read]) -> list[Let | Lanes | Read]:
+    for_reads: set[Var] = set()
+    for each in reversed(run):
+        if not isinstance(each, Let) or each.var in for_reads:
+            for_reads |= {each.var, *variables_read(each)}
+    reads_before: dict[Var, int] = {}
+    for each in run:
+        earlier = max((reads_before.get(var, 0) for var in variables_read(each)), default=0)
+        reads_before[each.var] = earlier + isinstance(each, Read)
+
+    def rank(each: Let | Lanes | Read) -> tuple[float, bool, int]:
+        phase = reads_before[each.var] if each.var in for_reads else math.inf
+        return phase, not isinstance(each, Read), len(each.var.axes)
+
+    return sorted(run, key=rank)
+
+
+def _nested(statement: Statement, change: Callable[[Sequence[Statement]], tuple[Statement, ...]]) -> Statement:
+    if isinstance(statement, Loop):
+        return replace(statement, body=change(statement.body))
+    if isinstance(statement, Branch):
+        return Branch(statement.condition, change(statement.then), change(statement.otherwise))
+    return statement
+
+
+def _is_short(value: Expr) -> bool:
+    return len(list(postorder(value))) <= _LONGEST_INLINED
 
 
 def _inline(body: Sequence[Statement], once: set[Var]) -> tuple[Statement, ...]:
@@ -52,10 +89,7 @@ def _inline(body: Sequence[Statement], once: set[Var]) -> tuple[Statement, ...]:
     result: list[Statement | None] = []
     waiting: dict[Var, tuple[int, Expr]] = {}
     for statement in body:
-        if isinstance(statement, Loop):
-            statement = replace(statement, body=_inline(statement.body, once))
-        elif isinstance(statement, Branch):
-            statement = Branch(statement.condition, _inline(statement.then, once), _inline(statement.otherwise, once))
+        statement = _nested(statement, lambda inner: _inline(inner, once))
         taken = {var: waiting.pop(var) for var in variables_read(statement) if var in waiting}
         for position, _ in taken.values():
             result[position] = None
@@ -63,8 +97,7 @@ def _inline(body: Sequence[Statement], once: set[Var]) -> tuple[Statement, ...]:
         statement = map_expressions(statement, lambda expr: replace_nodes(expr, values))  # noqa: B023
         if isinstance(statement, Update):
             waiting = {var: entry for var, entry in waiting.items() if statement.var not in find(Var, entry[1])}
-        elif isinstance(statement, Let) and statement.var in once:
-            if len(list(postorder(statement.value))) <= _LONGEST_INLINED:
-                waiting[statement.var] = (len(result), statement.value)
+        elif isinstance(statement, Let) and statement.var in once and _is_short(statement.value):
+            waiting[statement.var] = (len(result), statement.value)
         result.append(statement)
     return tuple(statement for statement in result if statement is not None)

@@ -70,7 +70,7 @@ class Values:
         scope.body.append(Let(var := self.variable(wish, value), value))
         return var
 
-    def of(self, node: Expr, scope: Scope) -> Expr:
+    def of(self, node: Expr, scope: Scope, wish: str = "") -> Expr:
         """A variable or a literal that holds the node's value."""
         if isinstance(node, Const):
             return node
@@ -79,16 +79,16 @@ class Values:
             if isinstance(node, Reduce):
                 self.reduce(node, scope)
             else:
-                scope.known[node] = self._compute(node, scope)
+                scope.known[node] = self._compute(node, scope, wish)
         return scope.known[node]
 
-    def _compute(self, node: Expr, scope: Scope) -> Expr:
+    def _compute(self, node: Expr, scope: Scope, wish: str) -> Expr:
         if isinstance(node, Symbol) or (node.on_host and _needs_float64(node)):
             return self._scalar(node)
         if isinstance(node, Load):
             access = self.access(node, scope, node.free)
             axes = access.mask.free.union(*(subscript.free for subscript, _ in access.terms))
-            scope.body.append(Read(var := self.variable(node.tensor, node, axes), access))
+            scope.body.append(Read(var := self.variable(_element_name(node), node, axes), access))
             return var
         assert isinstance(node, Apply), f"{node} is not bound here"
         args = args_of(node, "select")
@@ -102,7 +102,7 @@ class Values:
         function = spelling(node, node in self.exact, self.variant.real == "float32", self.half, self.unit in node.free)
         value: Expr = Apply(function, tuple([self.of(arg, scope) for arg in node.args]), node.type)
         label = self.labels.get(outline(node))
-        result = self.let(label or _describe(node), spell_integer(node, value), scope)
+        result = self.let(label or wish or _describe(node), spell_integer(node, value), scope)
         if label and isinstance(result, Var):
             self.spec_names.add(result)
         return result
@@ -178,7 +178,14 @@ def _host_name(node: Expr) -> str:
     return text if text[0].isalpha() and (isinstance(node, Symbol) or len(text) <= 28) else "factor"
 
 
+def _element_name(element: Load) -> str:
+    return "_".join([element.tensor, *(str(each.value) for each in element.subscripts if isinstance(each, Const))])
+
+
 def _describe(node: Apply) -> str:
+    first = node.args[0]
+    if node.function == "float" and isinstance(first, Symbol | Index):
+        return f"{first.name}_float"
     if node.type != Type.FLOAT:
         names = sorted(index.name for index in node.free)
         kind = "test" if node.type == Type.BOOL else "index" if names else "count"
