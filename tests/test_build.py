@@ -22,6 +22,7 @@ from codegen.frontend import find_spec, read_spec
 from codegen.host.python import host_value
 from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
+from codegen.pipeline import choose_schedule, compile_op
 from codegen.runtime.executors import triton_emulator
 
 ROOT = Path(__file__).parents[1]
@@ -83,6 +84,20 @@ def test_equal_routes_and_equal_kernels_appear_once():
     assert len(twice.choices[0].forward) == len(routing_of("softmax").choices[0].forward)
     texts = [kernel.text.replace(kernel.name, "") for kernel in twice.kernels]
     assert len(set(texts)) == len(texts) == len({kernel.name for kernel in twice.kernels})
+
+
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+def test_a_bfloat16_route_is_what_compiling_it_gives(tmp_path, target):
+    (choice,) = route_spec(example(tmp_path, "lookup"), target).choices
+    route = next(each for each in choice.backward if "bfloat16" in each.variant.dtypes.values())
+    op = choice.passes.backward
+    direct = compile_op(op, route.variant, choose_schedule(op, route.variant, None, target, {}), target, "direct")
+
+    def summary(program):
+        sources = [(s.text.replace(s.name, ""), s.template, s.kernel.parameters) for s in program.sources]
+        return program.plan.buffers, sources
+
+    assert summary(route.program) == summary(direct)
 
 
 def test_an_illegal_workload_is_a_mistake_in_the_spec():

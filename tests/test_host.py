@@ -81,6 +81,20 @@ def test_a_size_comes_from_its_multiple_and_a_default_from_another_param(tmp_pat
         bind(spec, {"x": dense(3, 11)}, {"gain": 2})
 
 
+def test_a_size_that_only_an_absent_input_has_is_refused(tmp_path):
+    text = """
+        inputs:
+          x: float[N]
+          extra: float[K] = 1
+        outputs:
+          y: float[N]
+        forward: |
+          y[n] = x[n] + sum(extra[k] for k in K)
+    """
+    with pytest.raises(CallError, match="the size of K is unknown"):
+        bind(example(tmp_path, "shifted", text), {"x": dense(3)})
+
+
 def test_an_output_takes_the_dtype_and_axis_order_of_its_model():
     x = dense(2, 3, 4, dtype="bfloat16", order=[2, 0, 1])
     assert bind(shipped("rms_norm"), {"x": x, "weight": dense(4)}).outputs["y"] == x

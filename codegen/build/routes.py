@@ -1,10 +1,12 @@
 """What a generated file holds: for each choice and pass, the routes that a call tries in order."""
 
+import functools
 import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from codegen.backends.source import KernelSource
 from codegen.errors import CallError, SpecError
@@ -117,17 +119,20 @@ class _Router:
     def _candidates(
         self, op: Op, stage: str, workloads: list[tuple[str, Call]], dense: list[tuple[str, Call]]
     ) -> list[_Candidate]:
-        def candidate(
-            name: str, variant: Variant, values: Values | None = None, tuned: Schedule | None = None
-        ) -> _Candidate:
-            blocks = self.spec.blocks.get(stage, {})
-            return _Candidate(name, variant, choose_schedule(op, variant, values, self.target, blocks, tuned), values)
+        blocks = self.spec.blocks.get(stage, {})
+        any_size = functools.cache(lambda variant: choose_schedule(op, variant, None, self.target, blocks))
+
+        def candidate(name: str, variant: Variant) -> _Candidate:
+            return _Candidate(name, variant, any_size(_in_float16(op, variant)))
 
         found = []
         for name, call in workloads:
             values = call.values(op)
             tuned = self.tuned.schedule(problem_of(self.spec, call.choices, op, values), self.target, self.card)
-            found.append(candidate(name, with_any_presence(op, variant_of(op, values)), values, tuned))
+            variant = with_any_presence(op, variant_of(op, values))
+            found.append(
+                _Candidate(name, variant, choose_schedule(op, variant, values, self.target, blocks, tuned), values)
+            )
         for width, call in dense:
             variant = with_any_presence(op, variant_of(op, call.values(op)))
             found.append(candidate(f"dense{width}", variant))
@@ -140,19 +145,11 @@ class _Router:
         return [*found, candidate("general", general_variant(op))]
 
     def _routes(self, op: Op, candidates: list[_Candidate], words: list[str]) -> tuple[Route, ...]:
-        kept: list[tuple[_Candidate, list[Expr]]] = []
-        for candidate in reversed(candidates):
-            rivals = [(other, limits) for other, limits in kept if other.variant == candidate.variant]
-            values = candidate.values
-            reached = (other for other, limits in rivals if not values or all(host_value(e, values) for e in limits))
-            if not rivals or next(reached).schedule != candidate.schedule:
-                divides = [_divide(values, other.values) for other, _ in rivals if values and other.values]
-                kept.insert(0, (candidate, [limit for each in divides for limit in each]))
-
-        routes = []
-        for candidate, limits in kept:
-            prefix = _identifier("_".join([*words, candidate.name]))
-            program = compile_op(op, candidate.variant, candidate.schedule, self.target, prefix)
+        routes, compile_once = [], functools.cache(compile_op)
+        for candidate, limits in (kept := _distinct(candidates)):
+            prefix, twin = _identifier("_".join([*words, candidate.name])), _in_float16(op, candidate.variant)
+            program = compile_once(op, twin, candidate.schedule, self.target, prefix)
+            program = program if twin == candidate.variant else _in_bfloat16(program)
             if candidate.values and any(not each.values and each.variant == candidate.variant for each, _ in kept):
                 limits = [*limits, *_tiles_are_filled(program, candidate.values)]
             guards = tuple(dict.fromkeys([*program.plan.guards, *limits]))
@@ -168,6 +165,44 @@ class _Router:
             name = fresh(source.name, {each.name for each in self.kernels.values()})
             self.kernels[key] = replace(source, name=name, text=own_name.sub(name, source.text))
         return replace(source, name=self.kernels[key].name, text=self.kernels[key].text)
+
+
+def _in_float16(op: Op, variant: Variant) -> Variant:
+    """The two 16-bit types give the same kernels, so one is compiled for both, unless the spec names either."""
+    if "float16" in variant.dtypes.values() or any(tensor.dtype in HALVES for tensor in op.tensors.values()):
+        return variant
+    return replace(variant, dtypes={n: "float16" if dtype in HALVES else dtype for n, dtype in variant.dtypes.items()})
+
+
+def _in_bfloat16(program: Program) -> Program:
+    def swapped(each: Any, field: str = "dtype") -> Any:
+        return replace(each, **{field: "bfloat16"}) if getattr(each, field) == "float16" else each
+
+    kernels = [replace(s.kernel, parameters=tuple(map(swapped, s.kernel.parameters))) for s in program.sources]
+    launches = [replace(each, kernel=kernel) for each, kernel in zip(program.plan.launches, kernels, strict=True)]
+    sources = [
+        replace(swapped(s, "template"), kernel=kernel) for s, kernel in zip(program.sources, kernels, strict=True)
+    ]
+    plan = replace(program.plan, buffers=tuple(map(swapped, program.plan.buffers)), launches=tuple(launches))
+    return Program(plan, tuple(sources))
+
+
+def _distinct(candidates: list[_Candidate]) -> list[tuple[_Candidate, list[Expr]]]:
+    """Those whose calls no later one would serve alike, each with the guards that keep it off later workloads."""
+    kept: list[tuple[_Candidate, list[Expr]]] = []
+    for at, candidate in reversed(list(enumerate(candidates))):
+        variant, schedule, values = candidate.variant, candidate.schedule, candidate.values
+        fallbacks = (
+            other.schedule
+            for other, limits in kept
+            if other.variant == variant and (not values or all(host_value(limit, values) for limit in limits))
+        )
+        if next(fallbacks, None) != schedule:
+            rivals = [each.values for each in candidates[at:] if each.variant == variant and each.schedule != schedule]
+            kept.insert(
+                0, (candidate, [limit for theirs in rivals if values and theirs for limit in _divide(values, theirs)])
+            )
+    return kept
 
 
 def _divide(mine: Values, theirs: Values) -> list[Expr]:

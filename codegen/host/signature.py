@@ -91,6 +91,8 @@ class Binding:
             self.sizes.update(derived)
         for declared in self.passed:
             self._match(declared, lambda axis: True)
+        for axis in (axis for declared in signature.inputs for axis in declared.axes):
+            self._extent(axis)  # raises for a size that only an absent input has
         self.layout = next((layout for layout in signature.layouts if self._follows(layout)), {})
         self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
 

@@ -38,7 +38,8 @@ def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
     dtype = getattr(torch, view.dtype)
     if device.type == "cuda" and torch.cuda.device_count() == 1:
         # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        return functools.partial(torch._C._dynamo.guards._empty_strided_cuda, view.shape, view.strides, dtype)
+        empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+        return functools.partial(empty, view.shape, view.strides, dtype)
     return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
 
 
