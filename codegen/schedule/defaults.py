@@ -7,7 +7,7 @@ from codegen.ir.nodes import Const, Index
 from codegen.schedule.cluster import is_part
 from codegen.schedule.placement import WARP, next_power_of_two
 from codegen.schedule.profile import Profile, estimate
-from codegen.schedule.split import can_split
+from codegen.schedule.split import can_split, reuse_axes
 from codegen.schedule.tiling import Tiling
 from codegen.schedule.variant import Values
 
@@ -38,8 +38,8 @@ def _window_taps(profile: Profile) -> list[Index]:
     small = [i for i in profile.axes if isinstance(i.extent, Const) and 0 < i.extent.value <= _LONGEST_TAP]
     mixed = [s.free for load in profile.cluster.loads for s in load.subscripts if not s.free <= set(small)]
     sliding = [index for index in small if any(index in indices for indices in mixed)]
-    taps = [index for index in small if index in sliding or index in profile.reused]
-    fits = math.prod(estimate(tap.extent) for tap in taps) <= _MOST_TAPS
+    taps = [index for index in small if index in (*sliding, *profile.reused, *profile.cluster.rows)]
+    fits = len(taps) < len(profile.axes) and math.prod(estimate(tap.extent) for tap in taps) <= _MOST_TAPS
     return taps if profile.cluster.rows and not profile.cluster.needs_whole_rows and sliding and fits else []
 
 
@@ -55,7 +55,7 @@ class _Chooser:
         self.parallel = [index for index in profile.axes if index not in self.rows]
         self.blocks = dict.fromkeys(profile.axes, 1)
         self.runs = {profile.axes[-1]: self.vector} if profile.axes else {}
-        self.warps = 4
+        self.warps, self.keeps_reads = 4, False
         self.is_small = values is not None and math.prod(map(self.size, profile.axes)) < _SMALL
 
     def size(self, index: Index) -> int:
@@ -142,7 +142,7 @@ class _Chooser:
         """A thread owns all the taps of a patch of positions, so it reads each element of the window once."""
         others = [index for index in self.profile.axes if index not in taps]
         area, unit = math.prod(map(self.size, taps)), others[-1]
-        self.runs = {unit: min(self.vector, 4 if area <= 16 else 2) if unit is self.profile.axes[-1] else 1}
+        self.runs = {unit: min(self.vector, 2) if unit is self.profile.axes[-1] else 1}
         if not self.places_threads:
             self.fill(others, self.warps * WARP * 8)
             return
@@ -158,12 +158,14 @@ class _Chooser:
             threads //= block // math.gcd(block, run)
         for tap in taps:
             self.blocks[tap] = self.runs[tap] = self.size(tap)
+        # Where threads differ in the weights that they read, those reads cost as much as the window's.
+        self.keeps_reads = set(taps) >= set(self.rows) and unit not in reuse_axes(self.cluster)
 
     def tiling(self) -> Tiling:
         programs = MULTIPROCESSORS * max(32 // self.warps, 2)
         if self.cluster.needs_whole_rows:
             programs //= 2
-        elif self.cluster.part is None:
+        elif self.cluster.part is None and not self.keeps_reads:
             few = self.tiles(self.parallel) < 2 * MULTIPROCESSORS and self.tiles(self.rows) > 4
             programs *= can_split(self.cluster) and (few if self.values is not None else not self.parallel)
         covered = [row for row in self.rows if self.is_known(row) and self.tiles([row]) <= 1 and not is_part(row)]

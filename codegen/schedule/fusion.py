@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -11,7 +10,7 @@ from codegen.ir.nodes import Expr, Index, Load, Reduce
 from codegen.ir.op import Definition, Op
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, fresh, rewrite, substitute, tensors_read
+from codegen.ir.walk import find, fresh, product, rewrite, substitute, tensors_read
 from codegen.schedule.cluster import Cluster, Fused, Store, part_index
 from codegen.schedule.reindex import reindex
 from codegen.schedule.stages import Stages, outline, stages_of
@@ -170,8 +169,8 @@ class _Fuser:
         again = not rows.isdisjoint(kept) or (bool(reduced) and not tensors_read(stage.value).isdisjoint(draft.members))
         if again and not (parallel and len(rows) == 1 and parallel <= kept):
             return False
-        surplus = math.prod(interval(index.extent).hi for index in parallel - kept)
-        if surplus > _MOST_SURPLUS or (reduced and (reduced != rows or not kept <= parallel)):
+        surplus = interval(product(index.extent for index in draft.parallel if index not in kept))
+        if not surplus.within(1, _MOST_SURPLUS) or (reduced and (reduced != rows or not kept <= parallel)):
             return False
         draft.members[stage.name] = draft.translate(stage, axes)
         self.ready[stage.name] = position

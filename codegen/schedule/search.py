@@ -14,7 +14,7 @@ from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
 from codegen.schedule.placement import WARP, is_power_of_two, next_power_of_two, place, thread_count
 from codegen.schedule.profile import Profile, estimate, profile
-from codegen.schedule.split import can_split, most_parts, split_reductions
+from codegen.schedule.split import can_split, most_parts, split_reductions, sweeps_for_reuse
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.variant import Values, Variant
 
@@ -139,7 +139,11 @@ class _Space:
         if tiling.programs or len(tiling.whole) < len(self.cluster.rows):
             for stages in self.listed.get("stages") or {1: [2, 4], 2: [1, 4]}.get(tiling.stages, [2]):
                 yield replace(tiling, stages=stages)
-        for programs in (tiling.programs * 2, tiling.programs // 2, 0) if tiling.programs else (4 * MULTIPROCESSORS,):
+        for programs in (
+            (tiling.programs * 2, tiling.programs // 2, 0)
+            if tiling.programs
+            else (4 * MULTIPROCESSORS, 16 * MULTIPROCESSORS)
+        ):
             yield replace(tiling, programs=programs)
 
     def _size(self, index: Index) -> int:
@@ -175,7 +179,11 @@ class _Space:
             regular
             and tiling.warps <= 32
             and per_thread <= _MOST_PER_THREAD[self.places_threads and self.profile.gathers]
-            and (tiling.programs > 0 if shared else tiling.programs == 0 or can_split(cluster))
+            and (
+                tiling.programs > 0
+                if shared
+                else tiling.programs == 0 or can_split(cluster) or sweeps_for_reuse(cluster, tiling)
+            )
             and tiling.programs <= 2**16
             and (not cluster.needs_whole_rows or len(tiling.whole) == len(cluster.rows))
         )

@@ -1,4 +1,4 @@
-"""Sharing a kernel's reduction between programs, with a second kernel to combine the parts."""
+"""Giving a kernel a fixed number of programs, which sweep its tiles: to share a reduction, or to keep a small read."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,6 +24,20 @@ def can_split(cluster: Cluster) -> bool:
     )
 
 
+def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:
+    """The parallel axes along which a read stays put. A program that sweeps them makes that read once."""
+    if cluster.part is not None or any(store.atomic for store in cluster.stores):
+        return ()
+    missed = [
+        tuple(index for index in cluster.parallel if index not in load.free) for load in cluster.loads if load.free
+    ]
+    return max(missed, key=len, default=())
+
+
+def sweeps_for_reuse(cluster: Cluster, tiling: Tiling) -> bool:
+    return len(tiling.whole) == len(cluster.rows) and bool(reuse_axes(cluster))
+
+
 def tile_count(indices: Sequence[Index], tiling: Tiling) -> Expr:
     blocks = dict(tiling.blocks)
     return product(simplify(ceildiv(index.extent, blocks[index.name])) for index in indices)
@@ -37,10 +51,12 @@ def most_parts(cluster: Cluster, tiling: Tiling) -> Expr:
 def split_reductions(fused: Fused, schedule: Schedule) -> Fused:
     tilings, buffers, clusters = dict(schedule.tilings), dict(fused.buffers), []
     for cluster in fused.clusters:
-        if not (can_split(cluster) and cluster.name in tilings and tilings[cluster.name].programs):
+        part, tiling = part_index(cluster.name), tilings.get(cluster.name)
+        if tiling and tiling.programs and sweeps_for_reuse(cluster, tiling):
+            cluster = replace(cluster, swept=reuse_axes(cluster), part=part)
+        if not (tiling and tiling.programs and can_split(cluster)):
             clusters.append(cluster)
             continue
-        part = part_index(cluster.name)
         partials: list[Store] = []
         totals: dict[Reduce, Expr] = {}
         for node in cluster.reductions:

@@ -8,7 +8,7 @@ class Tiling:
     blocks: tuple[tuple[str, int], ...]  # index name and elements per tile, for each of the kernel's axes
     warps: int
     stages: int = 1  # how many turns of a loop are in flight
-    programs: int = 0  # how many programs share a reduction, each leaving a partial result; 0 for none
+    programs: int = 0  # how many programs sweep the tiles between them (`split.py`); 0: one for each tile
     whole: tuple[str, ...] = ()  # the rows that one tile covers, so that they need no loop; the host checks it
     runs: tuple[
         tuple[str, int], ...

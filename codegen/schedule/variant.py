@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from codegen.ir import facts
@@ -40,7 +41,13 @@ class Variant:
 
     def assume(self, expr: Expr) -> Expr:
         """The expression with everything that this variant knows put into its symbols."""
-        return rewrite(expr, lambda node: self._symbol(node) if isinstance(node, Symbol) else node)
+        if expr not in self._assumed:
+            self._assumed[expr] = rewrite(expr, lambda node: self._symbol(node) if isinstance(node, Symbol) else node)
+        return self._assumed[expr]
+
+    @cached_property
+    def _assumed(self) -> dict[Expr, Expr]:
+        return {}
 
     def _symbol(self, symbol: Symbol) -> Expr:
         if symbol.name in self.static:

@@ -74,6 +74,8 @@ def _comment(cluster: Cluster, fused: Fused, op: Op) -> tuple[str, ...]:
     definitions = name_repeats([each for name, each in fused.sources.items() if name in shown], fused.sources)
     text = format_definitions(definitions, op.groups, limit=600)
     lines = [part for line in text.splitlines() for part in textwrap.wrap(line, 110, subsequent_indent="    ")]
-    note = ["Each program leaves a partial result, which a later kernel combines."] * (cluster.part is not None)
+    note = ["Each program leaves a partial result, which a later kernel combines."] * any(
+        map(cluster.is_partial, cluster.stores)
+    )
     note += ["Combines the partial results in a fixed order."] * finishes
     return (*note, *lines[:_COMMENT_LINES], *["..."] * (len(lines) > _COMMENT_LINES))
