@@ -5,7 +5,9 @@ import re
 _BETWEEN_DEFINITIONS = re.compile(r"\n\s*\n(?=\S)")
 _COMMENT = re.compile(r'(?:^|\s)(?:// [A-Z]|# ).*|""".*?"""', re.MULTILINE)
 _DEFINED = re.compile(
-    r"^(?:template <.*> )?(?:(?:struct|class|enum(?: class)?|using) (?:alignas\(.*\) )?(\w+)|(?!template\b)\w[^(=\[\n]*?\b(\w+) ?[(=\[])",
+    r"^(?:template <.*> )?"
+    r"(?:(?:struct|class|enum(?: class)?|using) (?:alignas\(.*\) )?(\w+)"  # a type
+    r"|(?!template\b)\w[^(=\[\n]*?\b(\w+) ?[(=\[])",  # a function or a constant
     re.MULTILINE,
 )
 

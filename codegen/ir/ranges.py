@@ -61,24 +61,22 @@ _ANY_TYPE: dict[str, _Rule] = {
     "max": lambda a, b: Interval(max(a.lo, b.lo), max(a.hi, b.hi)),
     "select": lambda c, a, b: _hull(*a, *b),
 }
-_RULES: dict[Type, dict[str, _Rule]] = {
-    Type.INT: {
-        **_ANY_TYPE,
-        "add": lambda a, b: Interval(a.lo + b.lo, a.hi + b.hi),
-        "sub": lambda a, b: Interval(a.lo - b.hi, a.hi - b.lo),
-        "mul": _times,
-        "floordiv": _floordiv,
-        "mod": _mod,
-        # The spellings that kernels use, which hold the same bounds.
-        "quotient": _floordiv,
-        "remainder": _mod,
-        "shift": lambda a, bits: _floordiv(a, Interval(2**bits.lo, 2**bits.hi)),
-        "low_bits": lambda a, mask: Interval(0, mask.hi),
-        "widen": lambda a: a,
-    },
-    # Only rules that rounding cannot break.
-    Type.FLOAT: {**_ANY_TYPE, "exp": lambda a: Interval(0, 1 if a.hi <= 0 else INF)},
+_INTEGER: dict[str, _Rule] = {
+    "add": lambda a, b: Interval(a.lo + b.lo, a.hi + b.hi),
+    "sub": lambda a, b: Interval(a.lo - b.hi, a.hi - b.lo),
+    "mul": _times,
+    "floordiv": _floordiv,
+    "mod": _mod,
+    # The spellings that kernels use, which hold the same bounds.
+    "quotient": _floordiv,
+    "remainder": _mod,
+    "shift": lambda a, bits: _floordiv(a, Interval(2**bits.lo, 2**bits.hi)),
+    "low_bits": lambda a, mask: Interval(0, mask.hi),
+    "widen": lambda a: a,
 }
+# Only rules that rounding cannot break.
+_FLOAT: dict[str, _Rule] = {"exp": lambda a: Interval(0, 1 if a.hi <= 0 else INF)}
+_RULES = {Type.INT: _ANY_TYPE | _INTEGER, Type.FLOAT: _ANY_TYPE | _FLOAT}
 
 
 @per_node
@@ -94,8 +92,8 @@ def interval(node: Expr) -> Interval:
         case Index():
             return Interval(0, max(interval(node.extent).hi - 1, 0))
         case Reduce(kind="argmax" | "argmin" | "max" | "min", type=Type.INT):
-            value = node.indices[0] if node.kind.startswith("arg") else node.body
-            return _hull(*interval(value), *(() if node.default is None else interval(node.default)))
+            found = node.indices[0] if node.kind.startswith("arg") else node.body
+            return _hull(*interval(found), *(() if node.default is None else interval(node.default)))
         case Apply(function="int", args=(arg,)) if arg.type == Type.BOOL:
             return Interval(0, 1)
         case Apply() if rule := _RULES.get(node.type, {}).get(node.function):

@@ -66,7 +66,7 @@ def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
 
 def replace(root: Expr, nodes: Mapping[Node, Expr]) -> Expr:
     """Swaps whole nodes, with no regard for scope."""
-    done: dict[Expr, Expr] = dict(nodes.items())  # type: ignore[arg-type]
+    done: dict[Expr, Expr] = dict(nodes.items())
     for node in postorder(root, enter=lambda node: node not in nodes):
         if node not in done:
             done[node] = node.with_children([done[child] for child in node.children])

@@ -31,8 +31,8 @@ class Store:
 class Cluster:
     """Programs divide the parallel axes between them, and each program covers the rows.
 
-    Where a reduction spans programs, `part` numbers them: each sweeps its share of the `swept` axes and stores a partial
-    result at that number. A later kernel combines the parts in a fixed order.
+    Where a reduction spans programs, `part` numbers them: each sweeps its share of the `swept` axes and stores a
+    partial result at that number. A later kernel combines the parts in a fixed order.
     """
 
     name: str

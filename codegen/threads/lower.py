@@ -169,7 +169,8 @@ class _Threads:
         first = _total(
             self._value(lanes.start), _scaled(self.lanes[axis], placement.run) if axis in self.lanes else ZERO
         )
-        slot, run = self.slots.get(axis, ZERO), Const(placement.run)
+        slot: Expr = self.slots.get(axis, ZERO)
+        run = Const(placement.run)
         if placement.repeats > 1 and placement.threads > 1:
             slot = _total(quotient(slot, run) * (placement.threads * placement.run), remainder(slot, run))
         self.meaning[lanes.var] = _total(ZERO if first is ZERO else lanes.var, slot)

@@ -68,7 +68,7 @@ def _comment(cluster: Cluster, fused: Fused, op: Op) -> tuple[str, ...]:
     finishes = any(is_part(row) for row in cluster.rows)
     shown = {name.removesuffix("_parts") for name in cluster.members}
     elsewhere = {name for each in fused.clusters for name in each.members} - shown
-    for definition in reversed(fused.sources.values()):
+    for definition in reversed(list(fused.sources.values())):
         if definition.name in shown and not (finishes and isinstance(definition.value, Reduce)):
             shown |= tensors_read(*definition.expressions) - elsewhere
     definitions = name_repeats([each for name, each in fused.sources.items() if name in shown], fused.sources)

@@ -30,6 +30,12 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
+__device__ __forceinline__ void add_atomically(float* to, float x) { atomicAdd(to, x); }
+__device__ __forceinline__ void add_atomically(double* to, double x) { atomicAdd(to, x); }
+__device__ __forceinline__ void add_atomically(long long* to, long long x) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(to), static_cast<unsigned long long>(x));
+}
+
 // A tensor whose element type is known only at run time.
 struct Data {
   void* data;

@@ -127,14 +127,15 @@ class CudaPrinter(ExpressionPrinter):
         return [f"{head} {{", *indent(lines, 2), "}"]
 
     def _loop(self, loop: For) -> list[str]:
-        name = self.name(loop.var)
+        name, start, stop = self.name(loop.var), self.text(loop.start), self.text(loop.stop, SUM)
         step = f"++{name}" if loop.step is ONE else f"{name} += {self.text(loop.step)}"
-        head = f"for ({self._type(loop.var)} {name} = {self.text(loop.start)}; {name} < {self.text(loop.stop, SUM)}; {step})"
+        head = f"for ({self._type(loop.var)} {name} = {start}; {name} < {stop}; {step})"
         pragma = [] if loop.unroll is None else [f"#pragma unroll {loop.unroll or ''}".rstrip()]
         return [*pragma, *self._governed(head, loop.body)]
 
     def _address(self, move: Move) -> str:
-        return self.names[move.pointer.name] + ("" if move.offset is ZERO else f" + {self.text(move.offset, SUM + 1)}")
+        offset = "" if move.offset is ZERO else f" + {self.text(move.offset, SUM + 1)}"
+        return self.names[move.pointer.name] + offset
 
     def _load(self, move: Move) -> str:
         pointer, register = move.pointer, self.text(move.register)
@@ -142,22 +143,21 @@ class CudaPrinter(ExpressionPrinter):
             reader = f"read_float<{self.real}>" if pointer.type == Type.FLOAT else "read_integer"
             value = f"{reader}({self.names[pointer.name]}, {self.text(move.offset)})"
             return f"{register} = {value if move.mask is TRUE else f'{self.text(move.mask, OR)} ? {value} : 0'};"
-        return f"load<{move.width}>(&{register}, {self._address(move)}{'' if move.mask is TRUE else f', {self.text(move.mask)}'});"
+        mask = "" if move.mask is TRUE else f", {self.text(move.mask)}"
+        return f"load<{move.width}>(&{register}, {self._address(move)}{mask});"
 
     def _store(self, move: Move) -> str:
         pointer, name, offset = move.pointer, self.names[move.pointer.name], self.text(move.offset)
-        value = self.text(
-            widen(move.register) if pointer.type == Type.INT and pointer.dtype != "int64" else move.register
-        )
-        if move.kind == "add" and pointer.type == Type.INT:
-            text = f"atomicAdd(reinterpret_cast<unsigned long long*>({self._address(move)}), static_cast<unsigned long long>({value}))"
-        elif move.kind == "add":
-            text = f"atomicAdd({self._address(move)}, {value})"
+        saturates = pointer.type == Type.INT and pointer.dtype != "int64"
+        value = self.text(widen(move.register) if saturates else move.register)
+        if move.kind == "add":
+            text = f"add_atomically({self._address(move)}, {value})"
         elif pointer.dtype is None:
             text = f"write_{'float' if pointer.type == Type.FLOAT else 'integer'}({name}, {offset}, {value})"
         elif move.width > 1:
             text = f"store<{move.width}>({self._address(move)}, &{self.text(move.register)})"
         else:
             kind = self._element_type(pointer)
-            text = f"{name}[{offset}] = {value if kind in (self.real, 'long long', 'bool') else f'convert<{kind}>({value})'}"
+            is_same = kind in (self.real, "long long", "bool")
+            text = f"{name}[{offset}] = {value if is_same else f'convert<{kind}>({value})'}"
         return f"{text};" if move.mask is TRUE else f"if ({self.text(move.mask)}) {text};"

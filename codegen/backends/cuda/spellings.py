@@ -71,13 +71,14 @@ INTEGER_FORMS = {
 COMBINERS = {"add": "Sum", "mul": "Product", "max": "Maximum", "min": "Minimum"}
 
 KEYWORDS = """
-    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl concept
-    const consteval constexpr constinit const_cast continue co_await co_return co_yield decltype default delete do double
-    dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable namespace new
-    noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires restrict return
-    short signed sizeof static static_assert static_cast struct switch template this thread_local throw true try typedef
-    typeid typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
-    blockDim blockIdx gridDim threadIdx warpSize atomicAdd real Half main std
-    assert errno i386 linux unix stdin stdout stderr offsetof major minor BUFSIZ DOMAIN EOF HUGE HUGE_VAL INFINITY NAN NULL
-    OVERFLOW UNDERFLOW BIG_ENDIAN LITTLE_ENDIAN BYTE_ORDER CHAR_BIT INT_MAX INT_MIN RAND_MAX M_E M_PI M_LN2 NZERO MAXFLOAT
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl
+    concept const consteval constexpr constinit const_cast continue co_await co_return co_yield decltype default
+    delete do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long
+    mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
+    reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct switch
+    template this thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
+    volatile wchar_t while xor xor_eq blockDim blockIdx gridDim threadIdx warpSize atomicAdd real Half main std assert
+    errno i386 linux unix stdin stdout stderr offsetof major minor BUFSIZ DOMAIN EOF HUGE HUGE_VAL INFINITY NAN NULL
+    OVERFLOW UNDERFLOW BIG_ENDIAN LITTLE_ENDIAN BYTE_ORDER CHAR_BIT INT_MAX INT_MIN RAND_MAX M_E M_PI M_LN2 NZERO
+    MAXFLOAT
 """.split()  # noqa: SIM905

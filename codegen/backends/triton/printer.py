@@ -84,7 +84,7 @@ class TritonPrinter(ExpressionPrinter):
         for var in (each.variable for each in self.kernel.parameters if isinstance(each, Scalar)):
             name = self.name(var)
             if var.step > 1:
-                yield f"{name} = {name} // {var.step} * {var.step}  # changes nothing, but lets the compiler use vectors"
+                yield f"{name} = {name} // {var.step} * {var.step}  # the same value, now known to allow vectors"
             elif var.type == Type.FLOAT and self.kernel.real is None:
                 yield f"{name} = tl.cast({name}, real)"
         if any(self.kernel.program in variables_read(each) for each in statements(self.kernel.body)):
