@@ -83,7 +83,7 @@ def warm(lab: Lab, row: Row, contenders: Sequence[str]) -> dict[str, str]:
     """
     card, failures = lab.open_card(), {}
     with _gpu_lock(fcntl.LOCK_SH):
-        contest = Contest(card, row.job, row.backward, most_sets=1)
+        contest = Contest(card, row.job, most_sets=1)
         if "eager" in contenders:
             _reference(contest, row)  # loads PyTorch's libraries while the other workers do the same
         card.release()
@@ -100,7 +100,7 @@ def warm(lab: Lab, row: Row, contenders: Sequence[str]) -> dict[str, str]:
 
 @functools.lru_cache(maxsize=1)
 def _contest(lab: Lab, row: Row) -> tuple[Contest, Tensors]:
-    contest = Contest(lab.open_card(), row.job, row.backward)
+    contest = Contest(lab.open_card(), row.job)
     return contest, _reference(contest, row)
 
 

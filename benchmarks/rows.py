@@ -30,7 +30,10 @@ class Row:
     op: str
     case: str
     job: Job
-    backward: bool = True
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return ("forward", "backward") if self.job.gradients else ("forward",)
 
     @property
     def dtype(self) -> str:
@@ -52,7 +55,7 @@ def _rows(
     family: str, op: str, case: str, dtypes: Sequence[str], sizes: Any, backward: bool = True, **more: Any
 ) -> Iterator[Row]:
     for dtype in dtypes:
-        yield Row(family, op, case, Job(SPECS / f"{op}.yaml", Workload(case, sizes, dtype=dtype, **more)), backward)
+        yield Row(family, op, case, Job(SPECS / f"{op}.yaml", Workload(case, sizes, dtype=dtype, **more), backward))
 
 
 def _soft_margin(

@@ -94,8 +94,7 @@ def _warm(lab: Lab, waiting: deque[Batch], start: float, seconds: float, worker:
 
 
 def _describe(row: Row, limit: float) -> dict[str, Any]:
-    stages = ("forward", "backward") if row.backward else ("forward",)
-    moved = {stage: row.job.fewest_bytes(stage) for stage in stages}
+    moved = {stage: row.job.fewest_bytes(stage) for stage in row.stages}
     limits = {stage: count / limit * 1e6 for stage, count in moved.items()}
     return {"bytes": moved, "limit": limits, "contenders": {}}
 

@@ -27,12 +27,12 @@ def _number(value: float, suffix: str = "") -> str:
 
 
 def _times(each: Measured, contender: str) -> str:
-    times = [each.time(contender, stage) for stage in each.stages]
+    times = [each.time(contender, stage) for stage in each.row.stages]
     return "-" if all(map(math.isnan, times)) else " + ".join(map(_number, times))
 
 
 def _shares(each: Measured, contender: str) -> str:
-    shares = [each.share(contender, stage) for stage in each.stages]
+    shares = [each.share(contender, stage) for stage in each.row.stages]
     return "-" if any(map(math.isnan, shares)) else " / ".join(f"{100 * share:.0f}" for share in shares)
 
 
@@ -46,7 +46,7 @@ def _columns(each: Measured) -> dict[str, str]:
     row = each.row
     return {
         "Workload": f"{row.op} {row.case} {SHORT[row.dtype]}",
-        "Limit": " + ".join(_number(each.result["limit"][stage]) for stage in each.stages),
+        "Limit": " + ".join(_number(each.result["limit"][stage]) for stage in each.row.stages),
         "Triton": _times(each, "triton"),
         "CUDA": _times(each, "cuda"),
         "% of limit, Triton": _shares(each, "triton"),

@@ -43,10 +43,6 @@ class Measured:
     def has_all_peers(self) -> bool:
         return not any(math.isnan(self.time(name)) for name in self.row.contenders if name in PEERS)
 
-    @property
-    def stages(self) -> tuple[str, ...]:
-        return ("forward", "backward") if self.row.backward else ("forward",)
-
 
 def measured(results: Results, family: str) -> list[Measured]:
     return [Measured(row, results.get(row.name, {})) for row in all_rows() if row.family == family]
@@ -76,7 +72,7 @@ def _streaming(rows: Sequence[Measured]) -> Iterator[dict[str, Any]]:
     for target, untuned in zip(OURS, UNTUNED, strict=True):
         shares: dict[float, dict[str, float]] = {0.9: {}, 0.85: {}}
         for each in large:
-            for stage in each.stages:
+            for stage in each.row.stages:
                 lenient = each.row.dtype != "float32" or (each.row.op.endswith("_norm") and stage == "backward")
                 shares[0.85 if lenient else 0.9][f"{each.row.name} {stage}"] = each.share(target, stage)
         yield from _goal(f"streaming, {target}: least share of the limit, float32", 0.9, shares[0.9])
@@ -84,7 +80,7 @@ def _streaming(rows: Sequence[Measured]) -> Iterator[dict[str, Any]]:
         speedups = {each.row.name: each.speedup([target]) for each in rows}
         complete = all(each.has_all_peers for each in rows)
         yield from _goal(f"streaming, {target}: least speed-up over the peer", 0.97, speedups, complete=complete)
-        kept = {f"{e.row.name} {s}": e.time(target, s) / e.time(untuned, s) for e in rows for s in e.stages}
+        kept = {f"{e.row.name} {s}": e.time(target, s) / e.time(untuned, s) for e in rows for s in e.row.stages}
         yield from _goal(f"streaming, {target}: least share of the tuned speed, untuned", 0.8, kept)
 
 

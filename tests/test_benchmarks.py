@@ -55,10 +55,10 @@ def test_each_peer_computes_what_its_spec_does(op, tiny):
     from codegen.tuner.contest import Contest
 
     row = tiny(FIRST_OF_EACH_OP[op])
-    contest = Contest(cpu_card(), row.job, row.backward)
+    contest = Contest(cpu_card(), row.job)
     expected = contest.results(peers.formula(op), in_float64=True)
     for function in (peers.eager(op), codegen.load(op, target="numpy")):
-        assert (contest.time(function).backward is not None) == row.backward
+        assert (contest.time(function).backward is not None) == row.job.gradients
         assert contest.error(function, expected) <= contest.tolerance
 
 
@@ -71,7 +71,8 @@ def test_a_run_goes_on_past_a_failing_contender(tiny, tmp_path):
     document = json.loads((tmp_path / "out.json").read_text())
     failed, timed = (document["rows"][row.name]["contenders"] for row in rows)
     assert "TypeError" in failed["eager"]["failure"]
-    assert timed["cuda"]["correct"] and timed["cuda"]["backward"] == timed["eager"]["both"] == 10
+    assert timed["cuda"].get("correct"), timed
+    assert timed["cuda"]["backward"] == timed["eager"]["both"] == 10
     assert "2 cells failed" in tables.text(document)
     result = CliRunner().invoke(main, ["tables", "--results", str(tmp_path / "out.json")], catch_exceptions=False)
     assert "| yolo_bce 80x8400 f32 |" in result.output

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from stand_ins import InlineStation, ScriptedLab
 
 from codegen.cli import main, tune
-from codegen.frontend import find_spec
+from codegen.frontend import find_spec, read_spec
 from codegen.runtime.executors import driver
 
 ROOT = Path(__file__).parent.parent
@@ -60,8 +60,8 @@ def test_help_imports_neither_triton_nor_pytorch():
 
 def test_the_manual_names_every_command_and_option():
     manual = (ROOT / "docs/commands.md").read_text()
-    for name, command in main.commands.items():
-        options = [option.opts[-1] for option in command.params if option.opts[0].startswith("-")]
+    for name in main.list_commands(None):
+        options = [option.opts[-1] for option in main.get_command(None, name).params if option.opts[0].startswith("-")]
         assert [word for word in (f"codegen {name}", *options) if word not in manual] == []
 
 
@@ -103,7 +103,7 @@ def test_a_wrong_written_backward_fails_the_test_with_a_command_that_repeats_it(
         ("build square.yaml --target metal", "'metal' is not one of triton, cuda"),
         ("build square.yaml --card H900", "there are no tuned results"),
         ("build square.yaml -o square.yaml/out", "square.yaml"),
-        ("show square.yaml --workload sum", "did you mean some?"),
+        ("show square.yaml --workload somme", "did you mean some?"),
         ("show square.yaml --set N", "--set takes NAME=VALUE"),
         ("show square.yaml --set M=3", "no size or param named M"),
         ("show square.yaml --set N=many", "takes whole numbers"),
@@ -138,6 +138,12 @@ def test_the_shown_backward_can_be_pasted_into_the_spec():
     Path("square.yaml").write_text(SQUARE.replace("backward: [x]\n", codegen("show square.yaml --stage backward")))
     assert "d_x[i] =" in Path("square.yaml").read_text()
     codegen("test square.yaml --set N=7 --target cuda --device cpu")
+
+
+def test_the_shown_backward_covers_every_choice():
+    shown = codegen("show soft_margin_loss --stage backward")
+    Path("pasted.yaml").write_text(find_spec("soft_margin_loss").read_text().replace("backward: [x]\n", shown))
+    assert all(read_spec("pasted.yaml").op({"reduction": way}).written_backward for way in ("mean", "sum", "none"))
 
 
 def test_show_prints_kernels_and_source():

@@ -6,8 +6,10 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from stand_ins import InlineStation, ScriptedLab, cpu_card, tile_of, without_last_tile
@@ -19,10 +21,11 @@ from codegen.runtime.passes import pass_of
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.tuned import read_tuned
 from codegen.tuner import building
+from codegen.tuner.card import Gpu
 from codegen.tuner.jobs import Job, Task
 from codegen.tuner.search import Trial, search
 from codegen.tuner.shrinking import MOST_POINTS, shrink
-from codegen.tuner.stations import local_stations, ray_stations
+from codegen.tuner.stations import LocalStation, local_stations, ray_stations
 from codegen.tuner.tuning import Settings, tune
 from codegen.tuner.workers import Worker
 
@@ -49,14 +52,17 @@ def job(tmp_path):
 SIZES = iter(range(1000))
 
 
-def run(job, script, stations=None, budget=600, **limits):
+def logged(job):
+    return [json.loads(line) for line in job.path.with_name("log.jsonl").read_text().splitlines()]
+
+
+def run(job, script, stations=None, budget=600):
     """The winner's tile, and each tile's status in this run."""
     log = job.path.with_name("log.jsonl")
     log.write_text("")
-    lab = ScriptedLab(script=tuple(script.items()), **limits)
+    lab = ScriptedLab(script=tuple(script.items()))
     (outcome,) = tune([job], stations or [InlineStation()], lab, Settings(("cuda",), budget, log)).outcomes
-    records = [json.loads(line) for line in log.read_text().splitlines()]
-    statuses = {next(iter(r["schedule"]["tilings"].values()))["blocks"]["i"]: r["status"] for r in records}
+    statuses = {next(iter(r["schedule"]["tilings"].values()))["blocks"]["i"]: r["status"] for r in logged(job)}
     saved = read_tuned(read_spec(job.path)).entries
     assert saved == ((outcome.entry,) if outcome.entry else ())
     return outcome.entry and tile_of(outcome.entry.schedule), statuses
@@ -67,9 +73,9 @@ def test_the_search_walks_to_the_fastest_tile(job):
     assert (winner, statuses) == (2048, dict.fromkeys((256, 512, 1024, 2048), "ok"))
     (entry,) = read_tuned(job.call.spec).entries
     assert (entry.card, entry.microseconds, entry.default_microseconds) == ("Stand-in", 30, 50)
-    logged = json.loads(job.path.with_name("log.jsonl").read_text().splitlines()[0])
-    assert logged["default"] and logged["kernels"][0]["registers"] > 0
-    assert logged["fewest_bytes"] == 8 * job.workload.sizes["N"]
+    first = logged(job)[0]
+    assert first["default"] and first["kernels"][0]["registers"] > 0
+    assert first["fewest_bytes"] == 8 * job.workload.sizes["N"]
 
 
 @pytest.mark.parametrize(
@@ -91,20 +97,28 @@ def test_a_fault_that_the_default_shares_is_found_by_the_reference(job, monkeypa
     assert (winner, statuses[512]) == (None, "wrong")
 
 
+class ImpatientStation(LocalStation):
+    """Waits briefly for the candidate that hangs, and long for the others, so that a busy machine changes nothing."""
+
+    def measure(self, seconds, function, *arguments):
+        hangs = any(isinstance(each, building.Built) and tile_of(each.schedule) == 2048 for each in arguments)
+        return super().measure(1 if hangs else 600, function, *arguments)
+
+
 def test_a_crash_and_a_hang_cost_only_their_own_trials(job):
-    with local_stations(["0"], cpu_card) as stations:
-        winner, statuses = run(job, {512: 50.0, 256: "crashes", 1024: 40.0, 2048: "hangs"}, stations, run_seconds=8)
-    assert (winner, statuses) == (1024, {512: "ok", 256: "crashed", 1024: "ok", 2048: "hung"})
+    job.path.write_text(SPEC.replace("256, ", ""))
+    with closing(ImpatientStation("0", 1, cpu_card)) as station:
+        winner, statuses = run(job, {512: 50.0, 1024: "crashes", 2048: "hangs"}, [station])
+    assert (winner, statuses) == (512, {512: "ok", 1024: "crashed", 2048: "hung"})
 
 
 def test_an_interrupted_run_resumes_and_a_finished_one_starts_afresh(job):
     with pytest.raises(KeyboardInterrupt):
         run(job, {512: 50.0, 256: "wrong", 1024: 40.0, 2048: "interrupted"})
-    first = [json.loads(line)["microseconds"] for line in job.path.with_name("log.jsonl").read_text().splitlines()]
-    assert first[0] == 50 and 40 in first
-    winner, statuses = run(job, {512: 50.0, 256: "wrong", 1024: 40.0, 2048: 30.0})
-    assert winner == 2048 and len(first) + len(statuses) == 4
-    assert run(job, {512: 50.0, 2048: 30.0})[1].keys() >= {512, 2048}
+    first = [record["schedule"] for record in logged(job)]
+    assert run(job, {512: 50.0, 256: "wrong", 1024: 40.0, 2048: 30.0})[0] == 2048
+    assert len(first) >= 2 and not any(record["schedule"] in first for record in logged(job))
+    assert run(job, {512: 50.0, 2048: 30.0})[0] == 2048 and logged(job)[0]["schedule"] == first[0]
 
 
 def test_with_no_time_left_nothing_is_recorded(job):
@@ -119,7 +133,7 @@ def test_saved_values_and_overwritten_inputs_pass_both_checks(name, sizes, tmp_p
     job = Job(tmp_path / f"{name}.yaml", Workload("some", sizes, dtype="bfloat16"))
     outcomes = tune([job], [InlineStation()], ScriptedLab(), Settings(("cuda",), 600)).outcomes
     assert [each.task.stage for each in outcomes] == list(job.stages)
-    assert all(each.entry and not each.note and dict(each.trials).keys() == {"ok"} for each in outcomes)
+    assert [(each.note, *dict(each.trials)) for each in outcomes] == [("", "ok")] * len(outcomes)
     assert len(read_tuned(job.call.spec).entries) == len(outcomes)
 
 
@@ -175,6 +189,42 @@ def test_agreement_allows_rounding_and_nothing_more(dtype):
         assert not agree(found, expected) and relative_error(found, expected) > 0.01
 
 
+class FakeCuda:
+    """As much of `torch.cuda` as timing uses. A kernel takes 5 microseconds, and starting a graph takes 3."""
+
+    def __init__(self):
+        self.now, self.recording = 0.0, None
+
+    def kernel(self):
+        if self.recording:
+            self.recording.microseconds += 5
+        else:
+            self.now += 5
+
+    def CUDAGraph(self):
+        graph = SimpleNamespace(microseconds=3)
+        graph.capture_begin = lambda: setattr(self, "recording", graph)
+        graph.capture_end = lambda: setattr(self, "recording", None)
+        graph.replay = lambda: setattr(self, "now", self.now + graph.microseconds)
+        return graph
+
+    def Event(self, enable_timing):
+        event = SimpleNamespace(synchronize=self.synchronize, elapsed_time=lambda later: (later.at - event.at) / 1e3)
+        event.record = lambda: setattr(event, "at", self.now)
+        return event
+
+    def synchronize(self):
+        assert not self.recording
+
+
+@pytest.mark.parametrize("sets", [1, 3, 16])
+def test_a_graph_is_made_long_enough_to_hide_its_start(sets):
+    card = Gpu.__new__(Gpu)
+    card._cuda = cuda = FakeCuda()
+    assert card.once(cuda.kernel) == pytest.approx(5)
+    assert card.time([cuda.kernel] * sets, 0.01) == pytest.approx(5, rel=0.01)
+
+
 def test_a_hung_worker_ends_when_its_parent_is_killed():
     script = "import os, time; from codegen.tuner.workers import Worker; w = Worker({})\n"
     script += "print(w.call(60, os.getpid), flush=True); w.call(600, time.sleep, 600)"
@@ -210,7 +260,7 @@ def test_ray_spreads_workloads_over_its_gpus(job, monkeypatch):
             outcomes = tune(jobs, stations, lab, Settings(("cuda",), 600)).outcomes
     finally:
         cluster.shutdown()
-    assert [(tile_of(each.entry.schedule), dict(each.trials)["crashed"]) for each in outcomes] == [(1024, 1)] * 2
+    assert [(tile_of(each.entry.schedule), "crashed" in dict(each.trials)) for each in outcomes] == [(1024, True)] * 2
 
 
 @pytest.mark.gpu

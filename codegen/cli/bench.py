@@ -1,3 +1,5 @@
+"""`codegen bench`."""
+
 import contextlib
 import importlib.util
 import inspect
@@ -37,7 +39,6 @@ def bench(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Time the kernels, beside the card's measured limit."""
     if plot and (plot.suffix.lower() not in PLOT_SUFFIXES or not plot.parent.is_dir()):
         raise click.BadParameter(
             f"it takes a {', '.join(PLOT_SUFFIXES)} file in a folder that exists", param_hint="--plot"

@@ -1,3 +1,5 @@
+"""`codegen build`."""
+
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,7 +51,6 @@ def build(
     check: bool,
     as_json: bool,
 ) -> None:
-    """Write standalone Triton and CUDA source. Needs no GPU."""
     card = pick_card(specs, card)
     files: dict[str, str] = {}
     with progress() as advance:

@@ -1,3 +1,5 @@
+"""`codegen doctor`."""
+
 import importlib.metadata
 import platform
 
@@ -27,7 +29,6 @@ def _version(package: str) -> str | None:
 @click.command()
 @json_option
 def doctor(as_json: bool) -> None:
-    """Say which targets can compile and run here, and what to install for the others."""
     gpus = [f"{gpu.name} ({gpu.architecture})" for gpu in map(driver.Device, range(driver.device_count()))]
     lacks = {target: support(target) for target in BACKENDS}
     versions = {package: _version(package) for package in PACKAGES}

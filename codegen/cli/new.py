@@ -1,3 +1,5 @@
+"""`codegen new`."""
+
 import shlex
 from pathlib import Path
 
@@ -5,14 +7,13 @@ import click
 
 from codegen.cli.reporting import finish, json_option
 from codegen.errors import SpecError
-from codegen.frontend.library import _check_name as check_name
+from codegen.frontend.library import check_name
 
 
 @click.command()
 @click.argument("name")
 @json_option
 def new(name: str, as_json: bool) -> None:
-    """Write NAME.yaml, a starter that already builds and passes."""
     path = Path(name if name.endswith((".yaml", ".yml")) else f"{name}.yaml")
     check_name(path)
     if path.exists():

@@ -1,3 +1,6 @@
+"""`codegen show`."""
+
+import itertools
 import textwrap
 
 import click
@@ -25,7 +28,6 @@ from codegen.schedule.variant import general_variant
 @card_option
 @json_option
 def show(specs: list[Spec], selection: Selection, stage: str, target: str, card: str | None, as_json: bool) -> None:
-    """Print the derived backward, the kernels and why they split there, or the source."""
     card, texts = pick_card(specs, card), {}
     for spec in specs:
         if stage in BACKENDS:
@@ -40,15 +42,23 @@ def show(specs: list[Spec], selection: Selection, stage: str, target: str, card:
 
 
 def _backward(spec: Spec, selection: Selection, strict: bool) -> str:
-    """The formula holds for all sizes, so of a workload only the choices matter."""
-    named = selection.workloads(spec, complete=False) if selection.names or selection.settings else []
-    params = named[0].params if named else {}
-    op = spec.op(choices_of(spec, params, {}))
-    if op.differentiable:
-        return "backward: |\n" + textwrap.indent(derived_formula(op), "  ")
-    if strict:
-        raise CallError(f"{spec.name} has no gradients; list the inputs that need one under `backward`")
-    return "# no gradients"
+    """For all sizes, with a branch for each of the spec's choices unless the selection makes them."""
+    if not spec.op({}).differentiable:
+        if strict:
+            raise CallError(f"{spec.name} has no gradients; list the inputs that need one under `backward`")
+        return "# no gradients"
+    switches = {param.name: spec.choices[param.name] for param in spec.params if param.name in spec.choices}
+    combinations = [dict(zip(switches, each, strict=True)) for each in itertools.product(*switches.values())]
+    if selection.names or selection.settings:
+        combinations = [choices_of(spec, selection.workloads(spec, complete=False)[0].params, {})]
+    formulas = [derived_formula(spec.op(choices)).rstrip() for choices in combinations]
+    if len(set(formulas)) == 1:
+        return "backward: |\n" + textwrap.indent(formulas[0], "  ")
+    lines = ["backward: |"]
+    for at, (choices, formula) in enumerate(zip(combinations, formulas, strict=True)):
+        condition = " and ".join(f"{name} == {value!r}" for name, value in choices.items())
+        lines += [f"  {'elif' if at else 'if'} {condition}:", textwrap.indent(formula, "    ")]
+    return "\n".join(lines)
 
 
 def _kernels(spec: Spec, workload: Workload | None, target: str, card: str | None) -> str:

@@ -1,3 +1,5 @@
+"""`codegen test`."""
+
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -28,7 +30,6 @@ def test(
     seed: int,
     as_json: bool,
 ) -> None:
-    """Run the kernels, forward and backward, and hold them against NumPy."""
     runs = list(_runs(specs, selection, Options(targets, device, case=case, against=against, seed=seed)))
     with progress() as advance:
         reports = [check(*run, lambda done, total, result: advance(result.spec, done, total)) for run in runs]

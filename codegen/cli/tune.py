@@ -1,3 +1,5 @@
+"""`codegen tune`."""
+
 import importlib.util
 import math
 from collections.abc import Sequence
@@ -41,7 +43,6 @@ def tune(
     address: str | None,
     as_json: bool,
 ) -> None:
-    """Search for faster block sizes, and save them in <op>.tuned.json."""
     if budget is not None and math.isnan(budget):
         raise click.BadParameter("nan is not a number of seconds", param_hint="--budget")
     run_tuner(selection.jobs(specs), Settings(targets, budget, log), address, as_json)

@@ -14,7 +14,7 @@ from codegen.ir.walk import find
 from codegen.reference import Array
 from codegen.runtime.executors import KernelCall, compile_for
 from codegen.runtime.passes import Pass, Staged, pass_of
-from codegen.schedule.tiling import Schedule
+from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.tuned import Problem, problem_of
 from codegen.tuner.jobs import Job, Task
 from codegen.tuner.search import Resources
@@ -79,7 +79,14 @@ def adapt(task: Task, schedule: Schedule) -> Schedule:
 def neighbours(task: Task, schedule: Schedule, kernel: str) -> list[Schedule]:
     one = _pass(task.job, task.stage)
     near = pipeline.neighbours(one.op, one.variant, one.values, task.target, one.blocks, schedule)
-    return [schedule.with_tiling(kernel, tiling) for tiling in near.get(kernel, [])]
+
+    def step(tiling: Tiling) -> Schedule:
+        """Splitting a reduction, or joining it again, adds or removes a kernel."""
+        same_kernels = bool(tiling.programs) == bool(dict(schedule.tilings)[kernel].programs)
+        stepped = schedule.with_tiling(kernel, tiling)
+        return stepped if same_kernels else adapt(task, stepped)
+
+    return [step(tiling) for tiling in near.get(kernel, [])]
 
 
 def set_up(task: Task, architecture: str, schedule: Schedule | None = None) -> Setup:

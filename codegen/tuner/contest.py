@@ -33,12 +33,12 @@ class Times:
 
 
 class Contest:
-    def __init__(self, card: Card, job: Job, backward: bool = True, most_sets: int | None = None) -> None:
+    def __init__(self, card: Card, job: Job, most_sets: int | None = None) -> None:
         self._card, self._call = card, job.call
         call = self._call
-        self._wanted = call.op.differentiable if backward else ()
+        self._wanted = call.op.differentiable if job.gradients else ()
         random = torch.Generator(card.device).manual_seed(0)
-        views = {**call.inputs, **(upstream_views(call) if backward else {})}
+        views = {**call.inputs, **(upstream_views(call) if job.gradients else {})}
         # A backward may read nothing but the upstream gradients, so the pass that reads less decides.
         stages = ("forward", "backward") if self._wanted else ("forward",)
         count = max(set_count(job.reads(stage).values()) for stage in stages)

@@ -25,6 +25,7 @@ _gradient_of = functools.cache(gradient)
 class Job:
     path: Path
     workload: Workload = field(hash=False)
+    gradients: bool = True  # whether the backward matters, if the op has one
 
     def __str__(self) -> str:
         return " ".join(self.description.values())
@@ -42,7 +43,7 @@ class Job:
         """The passes that differ, by name."""
         forward, training, backward = passes(self.call.op)
         stages = {"forward": forward, "training": None if training is forward else training, "backward": backward}
-        return {name: op for name, op in stages.items() if op}
+        return {name: op for name, op in stages.items() if op and (self.gradients or name == "forward")}
 
     def reads(self, stage: str) -> dict[str, View]:
         """The tensors that the mathematics needs, if nothing is saved."""

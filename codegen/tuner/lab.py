@@ -18,7 +18,7 @@ class Lab:
     """The methods that use the card import PyTorch when they are called, which spares the other processes."""
 
     open_card: Callable[[], Card] = gpu
-    compile_seconds: float = 90.0  # a candidate that takes longer counts as hung
+    compile_seconds: float = 20.0  # a candidate that takes longer counts as hung
     run_seconds: float = 20.0
 
     def warm_up(self, targets: Sequence[str]) -> None:

@@ -47,18 +47,18 @@ def search(space: Space, first: Sequence[Trial], deadline: float) -> tuple[list[
     """All trials, the fastest first, and whether the search came to its end before the deadline.
 
     A pass's time is the sum of its kernels' times, so each is improved on its own, with a share of the time. Kernels
-    that ran out of theirs go on once the others are done.
+    that ran out of theirs, or that a step has added, get a turn once the others are done.
     """
     seen = {trial.schedule: trial for trial in first}
     best = min(first, key=_time)
-    unfinished = [kernel for kernel, _ in best.schedule.tilings]
+    finished: set[str] = set()
     for _ in range(2):
-        turn, unfinished = unfinished, []
+        turn = [kernel for kernel, _ in best.schedule.tilings if kernel not in finished]
         for done, kernel in enumerate(turn):
             now = time.monotonic()
-            best, finished = _climb(space, kernel, best, seen, now + (deadline - now) / (len(turn) - done))
-            unfinished += [] if finished else [kernel]
-    return sorted(seen.values(), key=_time), not unfinished
+            best, ended = _climb(space, kernel, best, seen, now + (deadline - now) / (len(turn) - done))
+            finished |= {kernel} if ended else set()
+    return sorted(seen.values(), key=_time), finished >= dict(best.schedule.tilings).keys()
 
 
 def _climb(space: Space, kernel: str, best: Trial, seen: dict[Schedule, Trial], deadline: float) -> tuple[Trial, bool]:

@@ -10,7 +10,7 @@ from codegen.ir.spec import Workload
 from codegen.schedule.variant import Variant, variant_of
 from codegen.tuner.jobs import Job
 
-MOST_POINTS = 100_000
+MOST_POINTS = 300_000
 VECTOR = 8  # elements; a size keeps its remainder by this, and with it the width of its loads
 
 

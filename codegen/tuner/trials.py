@@ -1,5 +1,6 @@
 """Tunes one task: runs its search on a station, and picks a winner that neither noise nor a wrong result can be."""
 
+import contextlib
 import math
 import statistics
 import time
@@ -24,6 +25,7 @@ from codegen.tuner.workers import WorkerError
 T = TypeVar("T")
 
 SEARCH_SECONDS, FINAL_SECONDS = 0.001, 0.002  # of running, for one timing
+STEP_SECONDS = 120.0  # for work that the search cannot do without, such as compiling the default
 FINALISTS, FINAL_ROUNDS = 3, 2
 HARMLESS_SPILL = 32  # bytes per thread; the slow paths of sine and cosine take about as much
 REGISTERS_PER_PROGRAM = 65536
@@ -94,12 +96,14 @@ class Trials:
         done = self.journal.trials
         self._best = min([self._best, *(done[each].microseconds for each in schedules if each in done)])
         pending = [self._site.compiling.submit(self._build, each, deadline) for each in schedules if each not in done]
-        for future in as_completed(pending):
-            built = future.result()
-            if isinstance(built, Trial):
-                self._record(built)
-            elif built and time.monotonic() < deadline:
-                self._record(self._measure(built, SEARCH_SECONDS, self._best))
+        patience = deadline - time.monotonic() if math.isfinite(deadline) else None
+        with contextlib.suppress(TimeoutError):  # a slow compiler is not waited for
+            for future in as_completed(pending, patience):
+                built = future.result()
+                if isinstance(built, Trial):
+                    self._record(built)
+                elif built and time.monotonic() < deadline:
+                    self._record(self._measure(built, SEARCH_SECONDS, self._best))
         return [done[each] for each in schedules if each in done]
 
     def _build(self, schedule: Schedule, deadline: float) -> Built | Trial | None:
@@ -107,8 +111,11 @@ class Trials:
         if schedule not in self._built:
             if time.monotonic() >= deadline:
                 return None
+            site = self._site
             try:
-                built = self._compute(self._site.lab.build, self._task, self._site.architecture, schedule)
+                built = site.station.compute(
+                    site.lab.compile_seconds, site.lab.build, self._task, site.architecture, schedule
+                )
             except WorkerError as error:
                 return Trial(schedule, error.status, detail=error.detail)
             if reason := hopeless(built.kernels, self._setup.default.kernels):
@@ -167,7 +174,7 @@ class Trials:
         return verdict.status, verdict.detail
 
     def _compute(self, function: Callable[..., T], *arguments: object) -> T:
-        return self._site.station.compute(self._site.lab.compile_seconds, function, *arguments)
+        return self._site.station.compute(STEP_SECONDS, function, *arguments)
 
 
 def hopeless(kernels: Sequence[Resources], default: Sequence[Resources]) -> str:
