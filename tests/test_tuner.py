@@ -245,6 +245,7 @@ def test_a_worker_keeps_its_state_and_its_output_off_stdout(capfd):
 
 def test_ray_spreads_workloads_over_its_gpus(job, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on loopback
+    monkeypatch.setenv("HOME", str(job.path.parent))  # Ray leaves files there
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), *sys.path]))
     clusters = pytest.importorskip("ray.cluster_utils", reason="needs the ray extra")
@@ -260,6 +261,7 @@ def test_ray_spreads_workloads_over_its_gpus(job, monkeypatch):
             outcomes = tune(jobs, stations, lab, Settings(("cuda",), 600)).outcomes
     finally:
         cluster.shutdown()
+    assert [each.note for each in outcomes] == ["", ""]
     assert [(tile_of(each.entry.schedule), "crashed" in dict(each.trials)) for each in outcomes] == [(1024, True)] * 2
 
 
