@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from itertools import permutations
 
 from codegen.ir.nodes import Const, Index
+from codegen.ir.polynomial import polynomial
 from codegen.schedule.cluster import is_part
 from codegen.schedule.placement import WARP, next_power_of_two
 from codegen.schedule.profile import Profile, estimate
@@ -16,6 +18,7 @@ LONGEST_WHOLE_ROW = 32768
 LONGEST_COLUMN_SUM = 8192  # each of its elements costs an accumulator
 _LONGEST_TAP = 8
 _MOST_TAPS = 256
+_MOST_SUMS = 100  # accumulators in one thread
 _SMALL = 2**20  # elements; below that a kernel waits for latency, so each thread should do little
 
 
@@ -33,14 +36,31 @@ def default_tiling(profile: Profile, values: Values | None, places_threads: bool
     return chooser.tiling()
 
 
+def _is_small(index: Index) -> bool:
+    return isinstance(index.extent, Const) and 0 < index.extent.value <= _LONGEST_TAP
+
+
+def _sliding(profile: Profile) -> set[Index]:
+    """The axes of the subscripts `position * stride + tap` in which neighbouring windows overlap."""
+    found: set[Index] = set()
+    for subscript in (each for load in profile.cluster.loads for each in load.subscripts):
+        slopes = {i: abs(polynomial(subscript).around(i)[0].constant or 0) for i in subscript.free if i in profile.axes}
+        for position, tap in permutations(slopes, 2):
+            if (
+                _is_small(tap)
+                and 0 < slopes[position] < slopes[tap] * estimate(tap.extent)
+                and slopes[tap] < slopes[position] * estimate(position.extent)
+            ):
+                found |= {position, tap}
+    return found
+
+
 def _window_taps(profile: Profile) -> list[Index]:
-    """If a small static axis shares a subscript with a large one, as in a convolution: all the small static axes."""
-    small = [i for i in profile.axes if isinstance(i.extent, Const) and 0 < i.extent.value <= _LONGEST_TAP]
-    mixed = [s.free for load in profile.cluster.loads for s in load.subscripts if not s.free <= set(small)]
-    sliding = [index for index in small if any(index in indices for indices in mixed)]
-    taps = [index for index in small if index in (*sliding, *profile.reused, *profile.cluster.rows)]
+    """If a read slides, as in a convolution: the small axes, all of which one thread should own."""
+    cluster, sliding = profile.cluster, _sliding(profile)
+    taps = [i for i in profile.axes if _is_small(i) and i in (*sliding, *profile.reused, *cluster.rows)]
     fits = len(taps) < len(profile.axes) and math.prod(estimate(tap.extent) for tap in taps) <= _MOST_TAPS
-    return taps if profile.cluster.rows and not profile.cluster.needs_whole_rows and sliding and fits else []
+    return taps if cluster.rows and not cluster.needs_whole_rows and sliding and fits else []
 
 
 def _round_down(number: int) -> int:
@@ -55,7 +75,7 @@ class _Chooser:
         self.parallel = [index for index in profile.axes if index not in self.rows]
         self.blocks = dict.fromkeys(profile.axes, 1)
         self.runs = {profile.axes[-1]: self.vector} if profile.axes else {}
-        self.warps, self.keeps_reads = 4, False
+        self.warps, self.stages, self.keeps_reads = 4, 1, False
         self.is_small = values is not None and math.prod(map(self.size, profile.axes)) < _SMALL
 
     def size(self, index: Index) -> int:
@@ -63,7 +83,7 @@ class _Chooser:
 
     def is_known(self, index: Index) -> bool:
         """The outermost axis is taken for the batch, whose exact size must not change the kernel."""
-        batch = index is self.profile.axes[0] and (index not in self.rows or not self.parallel)
+        batch = index is (self.parallel or self.rows)[0] and (index is self.profile.axes[0] or len(self.parallel) > 1)
         return isinstance(index.extent, Const) or (self.values is not None and not batch)
 
     def tiles(self, axes: Sequence[Index]) -> int:
@@ -115,12 +135,19 @@ class _Chooser:
         row, sharing = self.rows[-1], self.profile.sharing
         width = next_power_of_two(self.size(row))
         rereads = any(not set(store.indices).isdisjoint(self.rows) for store in self.cluster.stores)
-        fits = self.is_known(row) and width <= (LONGEST_WHOLE_ROW if rereads else 2048)
+        streams = max(sum(load.free >= {row, *self.parallel} for load in self.cluster.loads), 1)
+        fits = self.is_known(row) and width <= (LONGEST_WHOLE_ROW // streams if rereads else 2048)
         if self.cluster.needs_whole_rows or fits:
             self.blocks[row] = width
             self.warps = max(min(width // (16 * WARP), 16), 4)
             others = [*self.parallel, *self.rows[:-1]]
             self.fill(others, self.warps * WARP * (max(self.vector, 2) if self.is_small else 8) // width)
+            # Such programs are too large for several to share a multiprocessor and hide each other's waits.
+            self.keeps_reads = width * streams > 16384 or self.cluster.needs_whole_rows
+            self.stages = 1 + self.keeps_reads
+        elif rereads and self.is_known(row):
+            # Few large programs, so that the rows in flight are still in the cache for the second pass.
+            self.warps, self.blocks[row] = 32, 32 * WARP * 2 * self.vector
         elif sharing is not None and self.profile.reused:
             self.warps = 8
             self.fill(self.rows, self.warps * WARP * self.vector)
@@ -142,12 +169,12 @@ class _Chooser:
         """A thread owns all the taps of a patch of positions, so it reads each element of the window once."""
         others = [index for index in self.profile.axes if index not in taps]
         area, unit = math.prod(map(self.size, taps)), others[-1]
-        self.runs = {unit: min(self.vector, 2) if unit is self.profile.axes[-1] else 1}
+        self.runs = {unit: min(self.vector, 2) if unit is self.profile.axes[-1] and area <= 16 else 1}
         if not self.places_threads:
             self.fill(others, self.warps * WARP * 8)
             return
-        mixed = [s.free for load in self.cluster.loads for s in load.subscripts if not s.free.isdisjoint(taps)]
-        patch = [index for index in others if index is not unit and any(index in indices for indices in mixed)][-2:]
+        sliding = _sliding(self.profile)
+        patch = [index for index in others if index is not unit and index in sliding][-2:]
         side = 8 if len(patch) == 1 else 4 if area <= 64 else 2
         self.runs.update({index: min(side, _round_down(self.size(index))) for index in patch})
         threads = self.warps * WARP
@@ -158,12 +185,15 @@ class _Chooser:
             threads //= block // math.gcd(block, run)
         for tap in taps:
             self.blocks[tap] = self.runs[tap] = self.size(tap)
+        sums = [tap for tap in taps if tap not in self.rows]
+        if math.prod(map(self.size, sums)) > _MOST_SUMS and self.size(sums[0]) % 2 == 0:
+            self.blocks[sums[0]] = self.runs[sums[0]] = self.size(sums[0]) // 2
         # Where threads differ in the weights that they read, those reads cost as much as the window's.
         self.keeps_reads = set(taps) >= set(self.rows) and unit not in reuse_axes(self.cluster)
 
     def tiling(self) -> Tiling:
         programs = MULTIPROCESSORS * max(32 // self.warps, 2)
-        if self.cluster.needs_whole_rows:
+        if self.stages > 1:
             programs //= 2
         elif self.cluster.part is None and not self.keeps_reads:
             few = self.tiles(self.parallel) < 2 * MULTIPROCESSORS and self.tiles(self.rows) > 4
@@ -172,4 +202,4 @@ class _Chooser:
         whole = self.rows if self.cluster.needs_whole_rows else covered
         runs = sorted((index.name, run) for index, run in self.runs.items() if run > 1 and self.places_threads)
         blocks = tuple((index.name, block) for index, block in self.blocks.items())
-        return Tiling(blocks, self.warps, 1, programs, tuple(row.name for row in whole), tuple(runs))
+        return Tiling(blocks, self.warps, self.stages, programs, tuple(row.name for row in whole), tuple(runs))

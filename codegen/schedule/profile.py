@@ -52,7 +52,11 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
         for subscript, stride in reversed(memory.terms(element)):
             for index in subscript.free:
                 # Of indices that share a subscript, one with a factor lies further out; so does a tap.
-                strides.setdefault(index, (_magnitude(stride) * _factor(subscript, index), index in cluster.rows))
+                rank = _magnitude(stride) * _factor(subscript, index)
+                # A row that only small, shared reads have gains nothing from neighbouring threads.
+                is_minor = weight(element)[0] < weight(accesses[0])[0] and not element.free >= set(cluster.parallel)
+                is_row = index in cluster.rows
+                strides.setdefault(index, (math.inf if is_row and is_minor else rank, is_row))
     axes = tuple(sorted(cluster.axes, key=lambda index: strides.get(index, (math.inf, False)), reverse=True))
     widths = [_vector(each, axes[-1], memory) for each in accesses if weight(each)[0] * 4 >= weight(accesses[0])[0]]
     vector = min((width for width in widths if width > 1), default=1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from codegen.ir.nodes import Const, Index, Symbol
 from codegen.ir.op import Op
@@ -94,8 +95,13 @@ class _Space:
     def name(self) -> str:
         return self.cluster.name
 
+    @cached_property
+    def _default(self) -> Tiling:
+        tiling = default_tiling(self.profile, self.values, self.places_threads)
+        return self._settle(tiling)
+
     def first(self, tuned: Tiling | None) -> Tiling:
-        default = default_tiling(self.profile, self.values, self.places_threads)
+        default = self._default
         wishes = []
         if tuned and (blocks := dict(tuned.blocks)).keys() == dict(default.blocks).keys():
             wishes.append(
@@ -137,7 +143,7 @@ class _Space:
         for warps in self.listed.get("warps") or (tiling.warps * 2, max(tiling.warps // 2, 1)):
             yield changed({}, warps=warps)
         if tiling.programs or len(tiling.whole) < len(self.cluster.rows):
-            for stages in self.listed.get("stages") or {1: [2, 4], 2: [1, 4]}.get(tiling.stages, [2]):
+            for stages in self.listed.get("stages") or (max(tiling.stages - 1, 1), min(tiling.stages + 1, 4)):
                 yield replace(tiling, stages=stages)
         for programs in (
             (tiling.programs * 2, tiling.programs // 2, 0)
@@ -194,4 +200,4 @@ class _Space:
             blocks[i.name] <= min(next_power_of_two(self._size(i)), LONGEST_WHOLE_ROW) or i.name in self.listed
             for i in self.profile.axes
         )
-        return fits or tiling.blocks == default_tiling(self.profile, self.values, self.places_threads).blocks
+        return fits or tiling.blocks == self._default.blocks

@@ -31,7 +31,8 @@ def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:
     missed = [
         tuple(index for index in cluster.parallel if index not in load.free) for load in cluster.loads if load.free
     ]
-    return max(missed, key=len, default=())
+    # One that holds whole rows and reads nothing twice can still ask for the next row early.
+    return max(missed, key=len, default=()) or (cluster.parallel if cluster.rows and not can_split(cluster) else ())
 
 
 def sweeps_for_reuse(cluster: Cluster, tiling: Tiling) -> bool:

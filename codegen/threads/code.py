@@ -31,7 +31,7 @@ class Assign:
 class Move:
     """`width` neighbouring elements between memory and the registers from `register` on. A masked read gives 0."""
 
-    kind: str  # load, store or add
+    kind: str  # load, store, add or prefetch
     register: Expr
     pointer: Pointer
     offset: Expr

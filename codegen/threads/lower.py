@@ -163,17 +163,19 @@ class _Threads:
             return [replace(array, value=value)]
         return [array, *self._nest(dims, [Assign(self.meaning[var], value)])]
 
-    def _position(self, lanes: Lanes) -> list[Instruction]:
-        """The variable holds the thread's first element, and the others lie at fixed distances."""
-        axis, placement = lanes.index, self.placed[lanes.index]
-        first = _total(
-            self._value(lanes.start), _scaled(self.lanes[axis], placement.run) if axis in self.lanes else ZERO
-        )
+    def _lane_offsets(self, axis: Index) -> tuple[Expr, Expr]:
+        """From the tile's start to the thread's first element, and from there to the one in the slot."""
+        placement, run = self.placed[axis], Const(self.placed[axis].run)
         slot: Expr = self.slots.get(axis, ZERO)
-        run = Const(placement.run)
         if placement.repeats > 1 and placement.threads > 1:
             slot = _total(quotient(slot, run) * (placement.threads * placement.run), remainder(slot, run))
-        self.meaning[lanes.var] = _total(ZERO if first is ZERO else lanes.var, slot)
+        return _scaled(self.lanes[axis], placement.run) if axis in self.lanes else ZERO, slot
+
+    def _position(self, lanes: Lanes) -> list[Instruction]:
+        """The variable holds the thread's first element."""
+        to_thread, to_slot = self._lane_offsets(lanes.index)
+        first = _total(self._value(lanes.start), to_thread)
+        self.meaning[lanes.var] = _total(ZERO if first is ZERO else lanes.var, to_slot)
         return [] if first is ZERO else [Define(lanes.var, (), first)]
 
     def _read(self, read: Read) -> list[Instruction]:
@@ -244,12 +246,41 @@ class _Threads:
             longest = replace(loop.var, name=f"{loop.var.name}_longest")
             code = [*self._filled(longest, [], ZERO), *self._nest(dims, [Assign(longest, maximum(longest, stop))])]
             stop = longest
-        is_innermost = not any(isinstance(each, Loop) for each in statements(loop.body))
-        unroll = self.kernel.stages if self.kernel.stages > 1 and is_innermost else None
-        return [
-            *code,
-            For(loop.var, self._value(loop.start), stop, self._value(loop.step), self._block(loop.body), unroll),
-        ]
+        inner = list(statements(loop.body))
+        ahead, unroll = [], None
+        if self.kernel.stages > 1 and any(isinstance(each, Collapse) for each in inner):
+            ahead = self._prefetch(loop)
+        elif self.kernel.stages > 1 and not any(isinstance(each, Loop) for each in inner):
+            unroll = self.kernel.stages
+        body = (*ahead, *self._block(loop.body))
+        return [*code, For(loop.var, self._value(loop.start), stop, self._value(loop.step), body, unroll)]
+
+    def _prefetch(self, loop: Loop) -> list[Instruction]:
+        """No read can move across the barriers of a turn, so each turn asks for the vectors of the next."""
+        fetched = {each.var for each in loop.body if isinstance(each, Read)}
+        origins = {each.var: each for each in loop.body if isinstance(each, Let | Lanes)}
+
+        def next_turn(expr: Expr) -> Expr:
+            def step(node: Expr) -> Expr:
+                if node is loop.var:
+                    return loop.var + loop.step
+                origin = origins.get(node) if isinstance(node, Var) else None
+                if isinstance(origin, Lanes):
+                    return _total(next_turn(origin.start), *self._lane_offsets(origin.index))
+                return node if origin is None else next_turn(origin.value)
+
+            return rewrite(expr, step)
+
+        code: list[Instruction] = []
+        for read in (each for each in loop.body if isinstance(each, Read)):
+            terms = tuple((next_turn(subscript), stride) for subscript, stride in read.access.terms)
+            access = Access(read.access.pointer, terms, next_turn(read.access.mask))
+            if (vector := self.patterns.vector(read.access)) and fetched.isdisjoint(
+                find(Var, access.offset, access.mask)
+            ):
+                move = self._move("prefetch", ZERO, access, self._value(access.mask), vector)
+                code += self._nest(self._dims(read.var.axes), [move], vector)
+        return [If(self._value(loop.var + loop.step < loop.stop), tuple(code))] if code else []
 
 
 def _identity(function: str, like: Var) -> Expr:

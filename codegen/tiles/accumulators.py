@@ -143,7 +143,11 @@ class _Online(Accumulator):
         # Between equal infinities the gap is 0, not NaN; `finish` then gives what the formula does.
         ratio = let("ratio", self.exp(select(eq(value, self.top), 0, -apply("abs", value - self.top))), scope)
         total = select(value > self.top, self.total * ratio + 1, self.total + ratio)
-        scope.body.append(Update(self.total, total if passing is TRUE else select(passing, total, self.total)))
+        # A lane past the end counts only while its top is -inf, and `finish` scales that away. A filter may pass none.
+        is_filtered = self.node.where is not TRUE or not all(index.extent.on_host for index in self.node.indices)
+        scope.body.append(
+            Update(self.total, select(passing, total, self.total) if is_filtered and passing is not TRUE else total)
+        )
         scope.body.append(Update(self.top, maximum(self.top, value)))
 
     def finish(self, scope: Scope) -> None:

@@ -40,6 +40,8 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool, per_element: bo
     if node.function == "div":
         if args_of(node.args[0], "float") and isinstance(by := node.args[1], Const) and 1 <= by.value < 2**24:
             return "ratio"
+        if exact and per_element and not node.args[0].on_host:
+            return "sparse_div"
         return "fast_div" if per_element and not exact else "div"
     if node.function == "log1p" and interval(node.args[0]).within(0, 1):
         return "rough_log1p_unit" if rough else "log1p_unit"

@@ -22,6 +22,31 @@ __device__ __forceinline__ void load(Register* to, const T* from, bool inside = 
   for (int i = 0; i < N; ++i) to[i] = static_cast<Register>(pack.at[i]);
 }
 
+__device__ __forceinline__ void unpack(unsigned pair, const __nv_bfloat16*, float& low, float& high) {
+  low = __int_as_float(pair << 16);
+  high = __int_as_float(pair & 0xffff0000u);
+}
+__device__ __forceinline__ void unpack(unsigned pair, const __half*, float& low, float& high) {
+  low = __half2float(__ushort_as_half(pair & 0xffff));
+  high = __half2float(__ushort_as_half(pair >> 16));
+}
+
+// As whole words: a masked load of 16-bit elements would wait for its data before the next load could start.
+template <int N, typename Half>
+__device__ __forceinline__ void load_halves(float* to, const Half* from, bool inside = true) {
+  Pack<unsigned, N / 2> pairs = {};
+  if (inside) pairs = *reinterpret_cast<const Pack<unsigned, N / 2>*>(from);
+  #pragma unroll
+  for (int i = 0; i < N / 2; ++i) unpack(pairs.at[i], from, to[2 * i], to[2 * i + 1]);
+}
+
+// Starts the way to the L2 cache.
+__device__ __forceinline__ void prefetch(const void* from) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(from)));
+#endif
+}
+
 template <int N, typename T, typename Register>
 __device__ __forceinline__ void store(T* to, const Register* from) {
   Pack<T, N> pack;
@@ -165,6 +190,12 @@ __device__ __forceinline__ T across_threads(T x) {
 // Never fused with an addition, so that every kernel gets the same bits to compare.
 __device__ __forceinline__ float exact_product(float a, float b) { return __fmul_rn(a, b); }
 __device__ __forceinline__ double exact_product(double a, double b) { return __dmul_rn(a, b); }
+
+// Correctly rounded. A zero on top, which is common, would send the whole warp down the division's slow path.
+__device__ __forceinline__ float sparse_divide(float a, float b) {
+  const float quotient = (a == 0 ? 0x1p-60f : a) / b;
+  return a == 0 ? a * quotient : quotient;
+}
 
 // To 2 units in the last place over the whole range, and without a branch.
 __device__ __forceinline__ float fast_divide(float a, float b) {

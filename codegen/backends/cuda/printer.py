@@ -144,13 +144,16 @@ class CudaPrinter(ExpressionPrinter):
             value = f"{reader}({self.names[pointer.name]}, {self.text(move.offset)})"
             return f"{register} = {value if move.mask is TRUE else f'{self.text(move.mask, OR)} ? {value} : 0'};"
         mask = "" if move.mask is TRUE else f", {self.text(move.mask)}"
-        return f"load<{move.width}>(&{register}, {self._address(move)}{mask});"
+        in_pairs = move.width > 1 and pointer.dtype in HALVES and self.real == "float"
+        return f"load{'_halves' * in_pairs}<{move.width}>(&{register}, {self._address(move)}{mask});"
 
     def _store(self, move: Move) -> str:
         pointer, name, offset = move.pointer, self.names[move.pointer.name], self.text(move.offset)
         saturates = pointer.type == Type.INT and pointer.dtype != "int64"
         value = self.text(widen(move.register) if saturates else move.register)
-        if move.kind == "add":
+        if move.kind == "prefetch":
+            text = f"prefetch({self._address(move)})"
+        elif move.kind == "add":
             text = f"add_atomically({self._address(move)}, {value})"
         elif pointer.dtype is None:
             text = f"write_{'float' if pointer.type == Type.FLOAT else 'integer'}({name}, {offset}, {value})"

@@ -31,6 +31,7 @@ FORMS = {
     "exact_mul": call("exact_product", 2),
     "div": infix("/", PRODUCT),
     "fast_div": call("fast_divide", 2),
+    "sparse_div": call("sparse_divide", 2),
     "ratio": call("ratio", 2),
     "floordiv": call("float_floor_divide", 2),
     "mod": call("float_modulo", 2),

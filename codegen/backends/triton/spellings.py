@@ -16,6 +16,7 @@ FORMS = {
     "exact_mul": infix("*", PRODUCT),  # the kernel is compiled without fused multiply-adds
     "div": call("divide", 2),
     "fast_div": infix("/", PRODUCT),
+    "sparse_div": call("sparse_divide", 2),
     "ratio": call("ratio", 2),
     "floordiv": call("float_floor_divide", 2),
     "mod": call("float_modulo", 2),
