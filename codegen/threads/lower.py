@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type, args_of, convert, eq, maximum
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type, args_of, convert, eq, maximum, select
 from codegen.ir.ranges import Interval
 from codegen.ir.walk import all_of, find, postorder, rewrite
 from codegen.ir.walk import replace as replace_nodes
@@ -49,6 +49,15 @@ def _scaled(value: Expr, factor: int) -> Expr:
 def _total(*terms: Expr) -> Expr:
     parts = [term for term in terms if term is not ZERO]
     return sum(parts[1:], parts[0]) if parts else ZERO
+
+
+def _update(target: Expr, value: Expr) -> Instruction:
+    """Adding a term or nothing is one predicated multiply-add, where adding a term or 0 is three instructions."""
+    old, term = args_of(value, "add") or (None, ZERO)
+    choice = args_of(term, "select")
+    if old is target and choice and choice[2] is Const(0.0):
+        return Assign(target, select(choice[0], target + choice[1], target))
+    return Assign(target, value)
 
 
 class _Threads:
@@ -122,7 +131,7 @@ class _Threads:
         for statement in group:
             var, value = statement.var, self._value(statement.value)
             if isinstance(statement, Update):
-                body.append(Assign(self._value(var), value))
+                body.append(_update(self._value(var), value))
             elif not dims or inside[var] == self.uses[var]:
                 body.append(Define(var, (), value))
             elif self._is_cheap(statement):
@@ -234,7 +243,7 @@ class _Threads:
             code: list[Instruction] = [self._array(var, kept)]
         else:
             code = self._filled(var, kept, _identity(function, var))
-            code += self._nest(dims, [Assign(self._value(var), Apply(function, (self._value(var), value), var.type))])
+            code += self._nest(dims, [_update(self._value(var), Apply(function, (self._value(var), value), var.type))])
             value = self._value(var)
         if bits:
             return code + self._nest(kept, [Exchange(self._value(var), function, value, bits)])

@@ -64,13 +64,9 @@ class Accumulator:
         scope.body.append(Collapse(var, function, value, self.across))
         return var
 
-    def passing(self, scope: Scope, implied: Sequence[Load] = ()) -> Expr:
-        """Which lanes count. What the masks of the `implied` reads already test is left out."""
-        tested = {test for load in implied for test in self.values.tests(load)}
-        indices = frozenset(self.node.indices).difference(*(load.free for load in implied))
-        return self.values.condition(
-            [test for test in conjuncts(self.node.where) if test not in tested], indices, scope
-        )
+    def passing(self, scope: Scope) -> Expr:
+        """Which lanes count."""
+        return self.values.condition(conjuncts(self.node.where), frozenset(self.node.indices), scope)
 
     def start(self, scope: Scope) -> None:
         self.state: Expr = (
@@ -80,7 +76,14 @@ class Accumulator:
     def add(self, scope: Scope) -> None:
         node = self.node
         value = self.values.of(node.body, scope)
-        passing = self.passing(scope, _masked_factors(node.body) if node.kind == "sum" else ())
+        # A masked read gives 0 already.
+        is_masked = (
+            node.kind == "sum"
+            and node.where is TRUE
+            and isinstance(node.body, Load)
+            and node.body.free >= set(node.indices)
+        )
+        passing = TRUE if is_masked else self.passing(scope)
         value = value if passing is TRUE else select(passing, value, identity(node))
         if isinstance(self.state, Var) and self.looped:
             scope.body.append(Update(self.state, apply(COMBINER[node.kind], self.state, value)))
@@ -159,13 +162,3 @@ class _Online(Accumulator):
 def _lanes(index: Index, blocks: Mapping[Index, int]) -> frozenset[Index]:
     """The tile axes that a value varies with if it uses this index: a range that varies brings its own."""
     return frozenset([index] if index in blocks else []).union(*(_lanes(each, blocks) for each in index.extent.free))
-
-
-def _masked_factors(body: Expr) -> list[Load]:
-    """A masked read gives 0, and so does its product with another read: a contraction needs no mask of its own."""
-    factors = [
-        args[1] if (args := args_of(f, "select")) and args[2] is Const(0.0) else f
-        for f in args_of(body, "mul") or [body]
-    ]
-    loads = [factor for factor in factors if isinstance(factor, Load)]
-    return loads if len(loads) == len(factors) else []

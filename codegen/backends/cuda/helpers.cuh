@@ -34,10 +34,17 @@ __device__ __forceinline__ void unpack(unsigned pair, const __half*, float& low,
 // As whole words: a masked load of 16-bit elements would wait for its data before the next load could start.
 template <int N, typename Half>
 __device__ __forceinline__ void load_halves(float* to, const Half* from, bool inside = true) {
-  Pack<unsigned, N / 2> pairs = {};
-  if (inside) pairs = *reinterpret_cast<const Pack<unsigned, N / 2>*>(from);
-  #pragma unroll
-  for (int i = 0; i < N / 2; ++i) unpack(pairs.at[i], from, to[2 * i], to[2 * i + 1]);
+  if constexpr (N == 1) {
+    unsigned word = 0;
+    if (inside) word = *reinterpret_cast<const unsigned short*>(from);
+    float unused;
+    unpack(word, from, to[0], unused);
+  } else {
+    Pack<unsigned, N / 2> pairs = {};
+    if (inside) pairs = *reinterpret_cast<const Pack<unsigned, N / 2>*>(from);
+    #pragma unroll
+    for (int i = 0; i < N / 2; ++i) unpack(pairs.at[i], from, to[2 * i], to[2 * i + 1]);
+  }
 }
 
 // Starts the way to the L2 cache.

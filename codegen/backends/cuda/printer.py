@@ -144,8 +144,8 @@ class CudaPrinter(ExpressionPrinter):
             value = f"{reader}({self.names[pointer.name]}, {self.text(move.offset)})"
             return f"{register} = {value if move.mask is TRUE else f'{self.text(move.mask, OR)} ? {value} : 0'};"
         mask = "" if move.mask is TRUE else f", {self.text(move.mask)}"
-        in_pairs = move.width > 1 and pointer.dtype in HALVES and self.real == "float"
-        return f"load{'_halves' * in_pairs}<{move.width}>(&{register}, {self._address(move)}{mask});"
+        as_words = pointer.dtype in HALVES and self.real == "float"
+        return f"load{'_halves' * as_words}<{move.width}>(&{register}, {self._address(move)}{mask});"
 
     def _store(self, move: Move) -> str:
         pointer, name, offset = move.pointer, self.names[move.pointer.name], self.text(move.offset)
