@@ -76,7 +76,7 @@ class Worker:
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,
                 )
-        self._exchange(START_SECONDS, self._prepare or int, (), fragile=True)
+        self._exchange(START_SECONDS, _for_effect, (self._prepare or int,), fragile=True)
 
     def _exchange(self, seconds: float, function: Callable[..., Any], arguments: object, fragile: bool) -> Any:
         try:
@@ -98,6 +98,11 @@ class Worker:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # with the compilers that it started
             process.wait()
+
+
+def _for_effect(function: Callable[[], object]) -> None:
+    """What it returns, such as an open card, stays in the worker."""
+    function()
 
 
 def describe(error: BaseException) -> str:
