@@ -53,6 +53,6 @@ def test_failure_gives_the_case_the_element_and_a_command(monkeypatch):
     title, element, x, _, command = (line.strip() for line in str(failure).splitlines())
     assert title == "mse_loss, case over, triton load: failed"
     assert re.match(r"loss\[\] is [\d.]+, but should be [\d.]+ ± ", element)
-    assert x == "x: float32[16385]"
+    assert x == "x: float32[1025]"
     path = shlex.quote(str(SPECS / "mse_loss.yaml"))
     assert command == f"repeat with: codegen test {path} --case over --target triton --device cpu"

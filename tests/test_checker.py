@@ -132,7 +132,7 @@ def test_near_ties_everywhere_are_no_pass(target, tmp_path):
     report = check([spec], Options((target,), case="mirrored", workers=0))
     (result,) = report.results
     assert (result.status, result.compared, report.passed) == ("skipped", 0, False)
-    assert result.excluded > 1000
+    assert result.excluded > 100
 
 
 def test_target_that_cannot_run_is_no_pass(monkeypatch):

@@ -36,7 +36,9 @@ class Case:
     upstream: Mapping[str, View] = field(default_factory=dict)  # those that are not laid out like their outputs
     absent: frozenset[str] = frozenset()  # upstream gradients that are missing, and gradients that are not wanted
     paired: bool = False  # drawn as ± pairs
-    checks: tuple[str, ...] = ()  # what it serves for besides the call's own kernels
+    # What it serves for besides "load": "built", "gradient", "against", and architectures to compile for. With
+    # "general" those compile the general kernels, and with "inference" the forward that saves nothing runs as well.
+    checks: tuple[str, ...] = ()
 
     def bind(self, spec: Spec) -> Call:
         return bind(spec, self.inputs, self.params)
@@ -84,20 +86,19 @@ def _uneven(power: int, position: int) -> int:
 
 
 _MIXED = ("float16", "float32", "bfloat16")
-_ALL = ("built", "compile", "gradient", "against")
+_ALL = ("built", "gradient", "against")
+_GENERAL = ("built", "sm_90", "gfx942", "general")
 
 
 def _recipes(spec: Spec) -> Iterator[Recipe]:
     op = spec.op({})
     sizes = free_sizes(spec, op)
-    yield Recipe("whole", checks=("built", "compile", "against"))
+    yield Recipe("whole", checks=("built", "sm_90", "inference", "against"))
     yield Recipe("over", size=_over, checks=("built", "gradient", "against"))
     yield Recipe("under", ("float16",), _under, broadcast=True, partial=0, checks=("built",))
-    yield Recipe("pairs", ("bfloat16",), paired=True, checks=("built", "compile"))
-    yield Recipe(
-        "scattered", _MIXED, _uneven, other_params=True, scattered=True, checks=("built", "compile", "general")
-    )
-    yield Recipe("double", ("float64",), _uneven, WORK // 8, other_params=True, partial=1, checks=_ALL)
+    yield Recipe("pairs", ("bfloat16",), paired=True, checks=("built", "sm_90", "gfx942", "inference"))
+    yield Recipe("scattered", _MIXED, _uneven, other_params=True, scattered=True, checks=_GENERAL)
+    yield Recipe("double", ("float64",), _uneven, WORK // 8, other_params=True, partial=1, checks=(*_ALL, "sm_90"))
     yield Recipe("mirrored", size=_under, work=WORK // 8, mirrored=True)
     yield Recipe("one", size=lambda power, position: 1, checks=("built", "gradient"))
     ends = list(dict.fromkeys([0, len(sizes) // 2, len(sizes) - 1])) if sizes else []
@@ -111,20 +112,21 @@ def _recipes(spec: Spec) -> Iterator[Recipe]:
         for option in options[1:]:
             label = f"{name}-{str(option).lower()}"
             yield Recipe(label, size=_under, choices={name: option}, broadcast=True, checks=_ALL)
-            yield Recipe(f"{label}-pairs", ("bfloat16",), choices={name: option}, paired=True)
+            yield Recipe(f"{label}-pairs", ("bfloat16",), choices={name: option}, paired=True, checks=("sm_90",))
     if sum(len(options) > 1 for options in spec.choices.values()) > 1:
         last = {name: options[-1] for name, options in spec.choices.items()}
         yield Recipe("last-choices", size=_over, choices=last, checks=_ALL)
 
 
-def made_up_cases(spec: Spec, dtype: str | None = None) -> tuple[list[Case], list[str]]:
-    """The cases, and what the spec must give for those choices that got none."""
-    cases = [workload_case(spec, test, dtype) for test in spec.tests.values()]
+def made_up_cases(spec: Spec, dtype: str | None = None, shrink: int = 1) -> tuple[list[Case], list[str]]:
+    """The cases, and what the spec must give for those choices that got none. `shrink` divides their work."""
+    cases = [replace(workload_case(spec, test, dtype), checks=("gradient", "against")) for test in spec.tests.values()]
     unmet: dict[Op, str] = {}
     for recipe in _recipes(spec):
         if recipe.name not in spec.tests:
+            adapted = replace(recipe, dtypes=(dtype,) if dtype else recipe.dtypes, work=recipe.work // shrink)
             try:
-                cases.append(_cook(spec, replace(recipe, dtypes=(dtype,)) if dtype else recipe))
+                cases.append(_cook(spec, adapted))
             except CallError as error:  # a requirement may well forbid sizes of 0 or 1
                 unmet.setdefault(spec.op(recipe.choices), str(error))
     covered = {case.bind(spec).op for case in cases}
@@ -139,7 +141,7 @@ def made_up_cases(spec: Spec, dtype: str | None = None) -> tuple[list[Case], lis
 
 def workload_case(spec: Spec, workload: Workload, dtype: str | None = None) -> Case:
     call = bind_workload(spec, replace(workload, dtype=dtype or workload.dtype))
-    return Case(workload.name, call.inputs, call.params, checks=_ALL)
+    return Case(workload.name, call.inputs, call.params, checks=(*_ALL, "sm_90", "gfx942", "inference"))
 
 
 def _cook(spec: Spec, recipe: Recipe) -> Case:
@@ -198,7 +200,7 @@ def _numbers(spec: Spec, op: Op, recipe: Recipe) -> dict[str, Any]:
     if long in small:
         raise CallError(f"{long} is a window")
     growing = [long] if long else free
-    start = dict.fromkeys(free, 2 if long else SMALL) | dict.fromkeys(small, 1)
+    start = dict.fromkeys(free, 2 if long or recipe.work < SMALL ** len(free) else SMALL) | dict.fromkeys(small, 1)
     numbers = grow(op, numbers | start, growing[::-1], recipe.work)
     numbers |= {name: recipe.size(numbers[name], at) for at, name in enumerate(growing)}
     fixed = [name for name in names if name not in growing]

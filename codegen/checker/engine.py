@@ -18,6 +18,7 @@ from codegen.ir.spec import Spec
 from codegen.runtime.executors import driver
 
 ARCHITECTURES = {"triton": ("sm_90", "gfx942"), "cuda": ("sm_90",)}
+INTERPRETER_SHRINK = 16  # Triton's interpreter is far slower than compiled code, so it gets smaller cases
 PATIENCE = 600  # seconds after which a made-up case is taken to hang
 LARGEST_FOR_DIFFERENCES = 2**20  # elements; among more, some always lie within a step of a kink
 
@@ -36,14 +37,18 @@ def check(
         load_function(options.against)
     revision = uuid.uuid4().hex
     names = {spec.path: spec.name for spec in specs}
+    interpreted = device is None and not options.workload
+    shrinks = {each: INTERPRETER_SHRINK if interpreted and each == "triton" else 1 for each in (None, *options.targets)}
     results: list[Result] = []
     jobs: list[Job] = []
     for spec in specs:
-        cases, needs = _cases(spec, options)
-        results += [Result(spec.name, "-", "cases", None, "failed", need) for need in needs]
-        for case in cases:
-            subject = Subject(spec.path, revision, case.name, options.seed, case)
-            jobs += [Job(subject, *each, device, options.against or "") for each in _checks(spec, case, options)]
+        for shrink in sorted(set(shrinks.values())):
+            cases, needs = _cases(spec, options, shrink)
+            results += [Result(spec.name, "-", "cases", None, "failed", need) for need in needs if shrink == 1]
+            for case in cases:
+                subject = Subject(spec.path, revision, case.name, shrink, options.seed, case)
+                checks = [each for each in _checks(spec, case, options) if shrinks[each[1]] == shrink]
+                jobs += [Job(subject, *each, device, options.against or "") for each in checks]
     if options.case and not jobs:
         known = dict.fromkeys(case.name for spec in specs for case in made_up_cases(spec, options.dtype)[0])
         raise CallError(f"there is no case named {options.case}; there are {', '.join(known)}")
@@ -66,10 +71,10 @@ def check(
     return Report(card, (*results, *(found[job] for job in jobs)))
 
 
-def _cases(spec: Spec, options: Options) -> tuple[list[Case], list[str]]:
+def _cases(spec: Spec, options: Options, shrink: int) -> tuple[list[Case], list[str]]:
     if options.workload:
         return [workload_case(spec, options.workload, options.dtype)], []
-    cases, needs = made_up_cases(spec, options.dtype)
+    cases, needs = made_up_cases(spec, options.dtype, shrink)
     return ([case for case in cases if case.name == options.case], []) if options.case else (cases, needs)
 
 
@@ -86,8 +91,7 @@ def _checks(spec: Spec, case: Case, options: Options) -> Iterator[tuple[str, str
         yield "load", target
         if "built" in case.checks:
             yield "built", target
-        if "compile" in case.checks:
-            yield from ((architecture, target) for architecture in ARCHITECTURES[target])
+        yield from ((architecture, target) for architecture in ARCHITECTURES[target] if architecture in case.checks)
 
 
 def _run(jobs: Sequence[Job], options: Options) -> Iterator[tuple[Job, Outcome | Lost]]:

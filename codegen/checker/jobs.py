@@ -26,6 +26,7 @@ class Subject:
     path: Path
     revision: str  # tells this run from others in the same process, between which the file may have changed
     name: str
+    shrink: int
     seed: int
     case: Case = field(compare=False)
 

@@ -24,9 +24,9 @@ _STREAM = 0  # the default stream, on which the copies to and from the GPU run a
 
 
 def _passes(trial: Trial) -> Iterator[Pass]:
-    """The forward that saves nothing differs from the other by a few stores, so the thorough cases suffice for it."""
+    """The forward that saves nothing differs from the other by a few stores, so a few cases suffice for it."""
     ops = passes(trial.call.op)
-    if "compile" in trial.case.checks and ops.forward is not ops.training:
+    if "inference" in trial.case.checks and ops.forward is not ops.training:
         yield pass_of(trial.call, "forward")
     yield pass_of(trial.call, "training")
     if "backward" in trial.expected:

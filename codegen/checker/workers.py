@@ -1,6 +1,7 @@
 """Worker processes that outlive a kernel's crash: the job that killed one is reported, and its other jobs go on."""
 
 import multiprocessing
+import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,8 @@ from typing import Any, Generic, TypeVar
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
 
+_GRACE = 0.25  # seconds for a worker to stop by itself
+
 
 @dataclass(frozen=True)
 class Lost:
@@ -21,7 +24,8 @@ class Lost:
 
 
 def _serve(connection: Connection, work: Callable[[Any], Any]) -> None:
-    with suppress(EOFError, KeyboardInterrupt):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that an emulator's own process is stopped too
+    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
         while True:
             connection.send(work(connection.recv()))
 
@@ -52,6 +56,8 @@ class _Worker(Generic[Job]):
             return Lost(f"the process died with status {self.process.exitcode}")
 
     def stop(self) -> None:
+        self.process.terminate()
+        self.process.join(_GRACE)
         self.process.kill()
         self.process.join()
         self.connection.close()
