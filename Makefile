@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Python compiles the few modules that are used, which is much quicker than pip compiling all of PyTorch.
+INSTALL := $(BIN)/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build test lint clean
 
@@ -20,10 +23,10 @@ clean:
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 # The tests pin PyTorch, so that they do not change with its releases.
 .venv/installed-for-tests: .venv/installed
-	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[cuda,plot,test]'
+	$(INSTALL) torch==2.13.0 --editable '.[cuda,plot,test]'
 	touch $@

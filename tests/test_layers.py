@@ -29,7 +29,9 @@ def imported_layers(source, package):
 
 
 def test_every_kind_of_import_is_seen():
-    source = "import codegen.cli.main\nfrom codegen import tiles, load\nfrom ..host import x\ndef f():\n from . import y"
+    source = (
+        "import codegen.cli.main\nfrom codegen import tiles, load\nfrom ..host import x\ndef f():\n from . import y"
+    )
     assert imported_layers(source, "codegen.ir") == {"cli", "tiles", "__init__", "host", "ir"}
 
 

@@ -12,6 +12,7 @@ from codegen.schedule.tiling import Schedule
 NOISE = 0.01  # a smaller gain is no reason to move
 PLATEAU = 0.04  # from this near to the best, a second look around may pay
 BATCH = 8
+FINISH, FINISHING_WEIGHT = ".finish", 0.25  # a kernel that only adds up partial results has little to gain
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,10 @@ def search(space: Space, first: Sequence[Trial], deadline: float) -> tuple[list[
     finished: set[str] = set()
     for _ in range(2):
         turn = [kernel for kernel, _ in best.schedule.tilings if kernel not in finished]
+        weights = [FINISHING_WEIGHT if kernel.endswith(FINISH) else 1.0 for kernel in turn]
         for done, kernel in enumerate(turn):
-            now = time.monotonic()
-            best, ended = _climb(space, kernel, best, seen, now + (deadline - now) / (len(turn) - done))
+            now, share = time.monotonic(), weights[done] / sum(weights[done:])
+            best, ended = _climb(space, kernel, best, seen, now + (deadline - now) * share)
             finished |= {kernel} if ended else set()
     return sorted(seen.values(), key=_time), finished >= dict(best.schedule.tilings).keys()
 
