@@ -111,6 +111,6 @@ def _rounded(function: str, numerator: Expr, denominator: Expr) -> Expr:
         return ceildiv(numerator, denominator)
     if function == "int":
         return select(numerator < 0, ceildiv(numerator, denominator), numerator // denominator)
-    raised, twice = 2 * numerator + denominator, 2 * denominator
-    half_up = raised // twice
-    return half_up - (eq(raised % twice, 0) & ne(half_up % 2, 0))
+    # As the floor plus 0 or 1, which the range proof can bound.
+    below, twice_the_rest = numerator // denominator, 2 * (numerator % denominator)
+    return below + ((twice_the_rest > denominator) | (eq(twice_the_rest, denominator) & ne(below % 2, 0)))

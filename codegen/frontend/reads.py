@@ -34,6 +34,8 @@ def _position(node: ast.expr, value: Value, extent: Expr, context: Context) -> E
             message = f"this axis is the group `*{extent.name}`, and {source(node)} is not an index over it"
             raise error_at(node, message, f"write `*b`, with `b` from the left side or from `for b in {extent.name}`")
         return value.index
+    if isinstance(value, Array) and not value.shape:
+        value = value.load(())
     if isinstance(value, Expr) and value.type != Type.FLOAT:
         return convert(value, Type.INT)
     hint = "make it an integer with `int(...)`" if isinstance(value, Expr) else ""

@@ -36,7 +36,11 @@ def default_tiling(profile: Profile, values: Values | None, places_threads: bool
     return chooser.tiling()
 
 
-def _is_small(index: Index) -> bool:
+def is_small(profile: Profile, values: Values | None) -> bool:
+    return values is not None and math.prod(estimate(index.extent, values) for index in profile.axes) < _SMALL
+
+
+def _is_short(index: Index) -> bool:
     return isinstance(index.extent, Const) and 0 < index.extent.value <= _LONGEST_TAP
 
 
@@ -47,7 +51,7 @@ def _sliding(profile: Profile) -> set[Index]:
         slopes = {i: abs(polynomial(subscript).around(i)[0].constant or 0) for i in subscript.free if i in profile.axes}
         for position, tap in permutations(slopes, 2):
             if (
-                _is_small(tap)
+                _is_short(tap)
                 and 0 < slopes[position] < slopes[tap] * estimate(tap.extent)
                 and slopes[tap] < slopes[position] * estimate(position.extent)
             ):
@@ -58,7 +62,7 @@ def _sliding(profile: Profile) -> set[Index]:
 def _window_taps(profile: Profile) -> list[Index]:
     """If a read slides, as in a convolution: the small axes, all of which one thread should own."""
     cluster, sliding = profile.cluster, _sliding(profile)
-    taps = [i for i in profile.axes if _is_small(i) and i in (*sliding, *profile.reused, *cluster.rows)]
+    taps = [i for i in profile.axes if _is_short(i) and i in (*sliding, *profile.reused, *cluster.rows)]
     fits = len(taps) < len(profile.axes) and math.prod(estimate(tap.extent) for tap in taps) <= _MOST_TAPS
     return taps if cluster.rows and not cluster.needs_whole_rows and sliding and fits else []
 
@@ -76,7 +80,7 @@ class _Chooser:
         self.blocks = dict.fromkeys(profile.axes, 1)
         self.runs = {profile.axes[-1]: self.vector} if profile.axes else {}
         self.warps, self.stages, self.keeps_reads = 4, 1, False
-        self.is_small = values is not None and math.prod(map(self.size, profile.axes)) < _SMALL
+        self.is_small = is_small(profile, values)
 
     def size(self, index: Index) -> int:
         return estimate(index.extent, self.values)
@@ -97,7 +101,7 @@ class _Chooser:
         if odd and self.places_threads and isinstance(index.extent, Const) and size <= most and size % run == 0:
             return size
         block = min(_round_down(most), next_power_of_two(size))
-        least = max(16, 2 * run) if index is self.profile.axes[-1] else 2
+        least = max(16, 2 * run)
         while block > least and -size % block > size / 6:
             block //= 2
         return block
@@ -126,9 +130,9 @@ class _Chooser:
         self.fill(axes, self.warps * WARP * self.vector, odd=self.cluster.part is None)
         if self.is_small:
             return
-        if sharing is not None:
+        if sharing is not None and (self.profile.reused or self.vector != 4):
             self.share(sharing, 4 if self.vector < 8 else 2)
-        else:
+        elif not self.cluster.reductions or self.cluster.part is not None:
             self.stretch(axes, 4 if self.vector == 1 else 2)
 
     def along_rows(self) -> None:
@@ -139,12 +143,12 @@ class _Chooser:
         fits = self.is_known(row) and width <= (LONGEST_WHOLE_ROW // streams if rereads else 2048)
         if self.cluster.needs_whole_rows or fits:
             self.blocks[row] = width
-            self.warps = max(min(width // (16 * WARP), 16), 4)
+            self.warps = max(min(width // (16 * WARP), 32 if self.places_threads and streams == 1 else 16), 4)
             others = [*self.parallel, *self.rows[:-1]]
             self.fill(others, self.warps * WARP * (max(self.vector, 2) if self.is_small else 8) // width)
             # Such programs are too large for several to share a multiprocessor and hide each other's waits.
-            self.keeps_reads = width * streams > 16384 or self.cluster.needs_whole_rows
-            self.stages = 1 + self.keeps_reads
+            self.keeps_reads = width * streams > 16384 and not self.places_threads
+            self.stages = 2 if self.keeps_reads or (self.cluster.needs_whole_rows and self.places_threads) else 1
         elif rereads and self.is_known(row):
             # Few large programs, so that the rows in flight are still in the cache for the second pass.
             self.warps, self.blocks[row] = 32, 32 * WARP * 2 * self.vector
@@ -153,15 +157,17 @@ class _Chooser:
             self.fill(self.rows, self.warps * WARP * self.vector)
             self.share(sharing, 4)
         else:
-            self.warps = 8
-            self.fill([*self.parallel, *self.rows], self.warps * WARP * max(self.vector * (2 - self.is_small), 4))
+            # A reduction that cannot be split has more to keep for each element.
+            self.warps, vectors = 8, 2 if can_split(self.cluster) and not self.is_small else 1
+            self.fill([*self.parallel, *self.rows], self.warps * WARP * max(self.vector * vectors, 4))
 
     def across_rows(self) -> None:
         threads = self.warps * WARP
         self.fill(self.parallel, WARP * max(self.vector, 2))
         if self.values is not None and not (can_split(self.cluster) and self.tiles(self.rows) > 1024):
             # With too few tiles to fill the card, threads move from the parallel axes to the rows.
-            while self.tiles(self.parallel) < 2 * MULTIPROCESSORS and math.prod(self.blocks.values()) > 4:
+            least = max(4, 4 * threads // max(self.tiles(self.rows), 1))
+            while self.tiles(self.parallel) < 2 * MULTIPROCESSORS and math.prod(self.blocks.values()) > least:
                 self.fill(self.parallel, math.prod(self.blocks.values()) // 2)
         self.fill(self.rows, 2 * threads * max(self.vector, 4) // math.prod(self.blocks.values()))
 
@@ -172,11 +178,13 @@ class _Chooser:
         self.runs = {unit: min(self.vector, 2) if unit is self.profile.axes[-1] and area <= 16 else 1}
         if not self.places_threads:
             self.fill(others, self.warps * WARP * 8)
+            self.fill(taps, self.warps * WARP * 8 // math.prod(self.blocks.values()))
             return
         sliding = _sliding(self.profile)
         patch = [index for index in others if index is not unit and index in sliding][-2:]
         side = 8 if len(patch) == 1 else 4 if area <= 64 else 2
         self.runs.update({index: min(side, _round_down(self.size(index))) for index in patch})
+        self.warps = 4 if set(others) & set(self.rows) else 8
         threads = self.warps * WARP
         for index in reversed(others):
             run = self.runs.get(index, 1)
@@ -185,18 +193,25 @@ class _Chooser:
             threads //= block // math.gcd(block, run)
         for tap in taps:
             self.blocks[tap] = self.runs[tap] = self.size(tap)
+        # Along the threads' own axis no read is shared, so in a large window that tap is better off as a loop.
+        last = [tap for tap in taps if tap in sliding and tap in self.rows][-1:]
+        for tap in last if area > 16 and unit in sliding else ():
+            self.blocks[tap] = self.runs[tap] = 1
         sums = [tap for tap in taps if tap not in self.rows]
         if math.prod(map(self.size, sums)) > _MOST_SUMS and self.size(sums[0]) % 2 == 0:
             self.blocks[sums[0]] = self.runs[sums[0]] = self.size(sums[0]) // 2
         # Where threads differ in the weights that they read, those reads cost as much as the window's.
-        self.keeps_reads = set(taps) >= set(self.rows) and unit not in reuse_axes(self.cluster)
+        self.keeps_reads = set(taps) >= set(self.rows) and unit not in (*sliding, *reuse_axes(self.cluster))
 
     def tiling(self) -> Tiling:
         programs = MULTIPROCESSORS * max(32 // self.warps, 2)
-        if self.stages > 1:
+        if self.stages > 1 or self.cluster.needs_whole_rows:
             programs //= 2
         elif self.cluster.part is None and not self.keeps_reads:
-            few = self.tiles(self.parallel) < 2 * MULTIPROCESSORS and self.tiles(self.rows) > 4
+            # A second launch costs as much as several turns of a loop.
+            few = self.tiles(self.parallel) < 2 * MULTIPROCESSORS and self.tiles(self.rows) > (
+                16 if self.parallel else 4
+            )
             programs *= can_split(self.cluster) and (few if self.values is not None else not self.parallel)
         covered = [row for row in self.rows if self.is_known(row) and self.tiles([row]) <= 1 and not is_part(row)]
         whole = self.rows if self.cluster.needs_whole_rows else covered

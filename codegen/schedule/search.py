@@ -10,7 +10,7 @@ from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion, find
 from codegen.schedule.cluster import Cluster, is_part
-from codegen.schedule.defaults import LONGEST_COLUMN_SUM, LONGEST_WHOLE_ROW, MULTIPROCESSORS, default_tiling
+from codegen.schedule.defaults import LONGEST_COLUMN_SUM, LONGEST_WHOLE_ROW, MULTIPROCESSORS, default_tiling, is_small
 from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
 from codegen.schedule.placement import WARP, is_power_of_two, next_power_of_two, place, thread_count
@@ -107,15 +107,15 @@ class _Space:
             wishes.append(
                 self._settle(replace(tuned, blocks=tuple((name, blocks[name]) for name, _ in default.blocks)))
             )
-        if pinned := {name: options[0] for name, options in self.listed.items()}:
+        pinned = {name: options[0] for name, options in self.listed.items()}
+        if self.profile.axes and not pinned.keys().isdisjoint([*dict(default.blocks), "warps", "stages"]):
             blocks = {name: self._rounded(pinned[name]) if name in pinned else block for name, block in default.blocks}
-            fitting = math.prod(blocks.values()) // (WARP * self.profile.vector)
-            warps = pinned.get("warps", min(default.warps, next_power_of_two(fitting)))
-            wishes.append(
-                self._settle(
-                    replace(default, blocks=tuple(blocks.items()), warps=warps, stages=pinned.get("stages", 1))
-                )
-            )
+            # Small calls spread the pinned tile over more threads.
+            unit, share = self.profile.axes[-1].name, 2 if is_small(self.profile, self.values) else self.profile.vector
+            warps = pinned.get("warps", min(next_power_of_two(math.prod(blocks.values()) // (WARP * share)), 8))
+            runs = tuple((name, min(run, share) if name == unit else run) for name, run in default.runs)
+            stages = pinned.get("stages", default.stages)
+            wishes.append(self._settle(Tiling(tuple(blocks.items()), warps, stages, default.programs, (), runs)))
         return next((tiling for tiling in wishes if self._is_legal(tiling)), default)
 
     def around(self, tiling: Tiling) -> list[Tiling]:
@@ -132,7 +132,7 @@ class _Space:
             )
 
         for index in self.profile.axes:
-            name, block, run, size = index.name, blocks[index.name], runs.get(index.name, 1), self._size(index)
+            name, block, run, size = index.name, blocks[index.name], runs.get(index.name, 1), max(self._size(index), 1)
             for other in self.listed.get(name) or (block * 2, max(block // 2, 1), *([size, 1] if size <= 256 else [])):
                 other = self._rounded(other)
                 yield changed({name: other}, {name: other} if run == block > 1 else {})

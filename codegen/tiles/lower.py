@@ -81,9 +81,10 @@ class _Lowering:
         running = accumulators(totals, self.values, scope, self.blocks, looped=True)
 
         def turn(inner: Scope) -> None:
-            self._store(complete, inner)
+            # The sums come first, so that what only they need is not held across the row's own reductions.
             for each in running:
                 self._over([index for index in each.node.indices if index not in cluster.swept], inner, each.add)
+            self._store(complete, inner)
 
         stop = self.values.of(tile_count(cluster.swept, self.tiling), scope)
         is_the_index = len(cluster.swept) == 1 and cluster.swept[0] not in self.blocks

@@ -263,7 +263,8 @@ __device__ __forceinline__ Real float_modulo(Real a, Real b) {
 
 template <typename Real>
 __device__ __forceinline__ Real float_floor_divide(Real a, Real b) {
-  return b == 0 ? a / b : floor((a - float_modulo(a, b)) / b + Real(0.5));
+  const Real rest = fmod(a, b);
+  return b == 0 ? a / b : floor((a - rest) / b + Real(0.5)) - (rest != 0 && (rest < 0) != (b < 0));
 }
 
 // Saturates, and makes NaN 0.

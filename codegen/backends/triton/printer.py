@@ -35,6 +35,20 @@ from codegen.tiles.numerics import is_exact_in_float32
 _WIDTH = 120
 
 
+def _sums_at_once(body: Sequence[Statement]) -> list[Collapse]:
+    """The leading sums of whole tiles along one axis, which can share their barriers."""
+    sums: list[Collapse] = []
+    for each in body[:3]:
+        if not (isinstance(each, Collapse) and each.function == "add" and len(each.axes) == 1):
+            break
+        first = sums[0] if sums else each
+        alike = each.axes == first.axes and each.value.free == first.value.free >= each.axes
+        if not alike or any(earlier.var in variables_read(each) for earlier in sums):
+            break
+        sums.append(each)
+    return sums
+
+
 class TritonPrinter(ExpressionPrinter):
     forms = FORMS
 
@@ -91,7 +105,19 @@ class TritonPrinter(ExpressionPrinter):
             yield f"{self.name(self.kernel.program)} = tl.program_id(0)"
 
     def _block(self, body: Sequence[Statement]) -> list[str]:
-        return [line for statement in body for line in self._statement(statement)] or ["pass"]
+        lines, rest = [], list(body)
+        while rest:
+            sums = _sums_at_once(rest)
+            sums = sums if sums and (sums[0].var.axes or len(self.kernel.blocks) == 1) else []
+            lines += self._sums(sums) if len(sums) > 1 else self._statement(rest[0])
+            del rest[: max(len(sums), 1)]
+        return lines or ["pass"]
+
+    def _sums(self, sums: Sequence[Collapse]) -> list[str]:
+        names, values = (", ".join(map(self.text, part)) for part in ([s.var for s in sums], [s.value for s in sums]))
+        (axis,) = [at for at, index in enumerate(self.kernel.blocks) if index in sums[0].axes]
+        along = f"{axis}, add_{len(sums)}" + ", keep_dims=True" * bool(sums[0].var.axes)
+        return [f"{names} = tl.reduce(({values}), {along})"]
 
     def _statement(self, statement: Statement) -> Iterable[str]:
         match statement:
