@@ -94,6 +94,7 @@ def test_a_wrong_written_backward_fails_the_test_with_a_command_that_repeats_it(
     Path("square.yaml").write_text(SQUARE.replace("backward: [x]", "backward: |\n  d_x[i] = d_y[i] * x[i]"))
     output = codegen("test square.yaml --set N=7 --target cuda --device cpu", 1)
     assert "repeat with: codegen test square.yaml --set N=7" in output and "FAILED on CPU" in output
+    assert "written backward: failed" in output and "Traceback" not in output
 
 
 @pytest.mark.parametrize(
