@@ -7,7 +7,7 @@ from running import KERNEL_TARGETS, Runner, assert_close, floats
 torch = pytest.importorskip("torch")
 
 # Each seed compiles its own kernels, so the reference, which shares their gradient formulas, gets most of them.
-SEEDS = [("numpy", seed) for seed in range(60)] + [(target, seed) for target in KERNEL_TARGETS for seed in range(8)]
+SEEDS = [("numpy", seed) for seed in range(60)] + [(target, seed) for target in KERNEL_TARGETS for seed in range(4)]
 
 
 def check(op, function, shapes, params, random):

@@ -21,6 +21,7 @@ from codegen.host.views import View
 from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
 
+SHIPPED = sorted(path.stem for path in SPECS.glob("*.yaml"))
 POINTWISE = ("x: float[N]", "y: float[N]")
 
 
@@ -39,15 +40,31 @@ def assert_all_passed(report):
     assert report.passed
 
 
-def test_every_shipped_spec_passes(tmp_path):
-    specs = [read_spec(path) for path in [*sorted(SPECS.glob("*.yaml")), derived_yolo_bce(tmp_path)]]
-    report = check(specs)
+def assert_ran_everywhere(report, specs):
     assert_all_passed(report)
     ran = {(result.spec, result.check, result.target) for result in report.results if result.compared}
-    assert ran >= {
-        (spec.name, way, target) for spec in specs for way in ("load", "built") for target in Options.targets
-    }
+    assert ran >= {(spec.name, way, each) for spec in specs for way in ("load", "built") for each in Options.targets}
     assert sum(result.excluded for result in report.results) < 1e-3 * sum(result.compared for result in report.results)
+
+
+@pytest.mark.gpu
+def test_every_shipped_spec_passes_every_case(tmp_path):
+    specs = [*map(shipped, SHIPPED), read_spec(derived_yolo_bce(tmp_path))]
+    assert_ran_everywhere(check(specs), specs)
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_shipped_spec_passes_its_most_irregular_case(name):
+    """Emulating every case takes longer than the whole suite may."""
+    spec = shipped(name)
+    assert_ran_everywhere(check([spec], Options(case="scattered", workers=0)), [spec])
+
+
+def test_shipped_gradients_agree_with_finite_differences():
+    specs = [spec for spec in map(shipped, SHIPPED) if spec.op({}).differentiable]
+    report = check(specs, Options(targets=(), workers=0))
+    assert_all_passed(report)
+    assert {result.spec for result in report.results} == {spec.name for spec in specs}
 
 
 def test_cases_cover_choices_layouts_dtypes_and_edges():

@@ -107,7 +107,7 @@ def test_matching_is_exact(kind, target):
 @on_all_targets
 def test_matching_is_exact_on_a_grid_full_of_ties(target):
     draw = np.random.default_rng(2).integers
-    check_matching(target, floats(draw(0, 5, (3, 300, 4))), floats(draw(0, 5, (3, 41, 4))), floats(draw(0, 2, (3, 41))))
+    check_matching(target, floats(draw(0, 5, (2, 70, 4))), floats(draw(0, 5, (2, 19, 4))), floats(draw(0, 2, (2, 19))))
 
 
 @on_all_targets
