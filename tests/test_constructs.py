@@ -1,0 +1,57 @@
+"""The specs in `tests/specs`, which between them use every construct, on both targets against the reference."""
+
+import functools
+
+import pytest
+from spec_files import ROOT
+from trials import at_random, by_default, verdict
+
+from codegen.checker.cases import made_up_cases
+from codegen.frontend import read_spec
+from codegen.ir.nodes import Apply, Reduce
+from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.walk import find
+from codegen.runtime.passes import Pass
+
+PATHS = sorted(ROOT.glob("tests/specs/*.yaml"))
+# Compiling is what costs, so the specs take turns at everything but the first of these.
+USUAL = ("cuda", "over", at_random(0))
+OTHERS = [
+    ("triton", "under", by_default),
+    ("cuda", "scattered", Pass.general_program),
+    ("triton", "empty", by_default),
+]
+SHRINK = {"cuda": 8, "triton": 128}
+
+spec_at = functools.cache(read_spec)
+
+
+@pytest.mark.parametrize(
+    ("path", "target", "case", "program"),
+    [
+        pytest.param(path, *way, id=f"{path.stem}-{way[0]}-{way[1]}")
+        for turn, path in enumerate(PATHS)
+        for way in (USUAL, OTHERS[turn % len(OTHERS)])
+    ],
+)
+def test_kernels_agree_with_the_reference(path, target, case, program):
+    cases, _ = made_up_cases(spec_at(path), shrink=SHRINK[target])
+    chosen = [each for each in cases if each.name.startswith(case)] or cases
+    found = verdict(spec_at(path), chosen[-1], target, program)
+    assert found.status == "passed", found.detail
+
+
+@pytest.mark.parametrize("target", ["cuda", "triton"])
+def test_a_split_sum_that_neighbouring_outputs_share(target):
+    spec = spec_at(ROOT / "tests/specs/block_sums.yaml")
+    (case,) = [each for each in made_up_cases(spec, shrink=8)[0] if each.name == "over"]
+    for program in (by_default, *map(at_random, range(3))):
+        found = verdict(spec, case, target, program)
+        assert found.status == "passed", found.detail
+
+
+def test_the_specs_use_every_function_and_every_reduction():
+    roots = [expr for path in PATHS for each in spec_at(path).op({}).definitions for expr in each.expressions]
+    assert {node.function for node in find(Apply, *roots)} == set(PRIMITIVES)
+    kinds = {"sum", "mean", "prod", "max", "min", "logsumexp", "any", "all", "argmax", "argmin"}
+    assert {node.kind for node in find(Reduce, *roots)} == kinds

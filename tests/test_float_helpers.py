@@ -1,0 +1,46 @@
+"""The backends' own approximations have the accuracy that their comments state."""
+
+import ctypes
+import types
+
+import numpy as np
+import pytest
+from running import Runner, on_kernel_targets
+from spec_files import write_spec
+
+from codegen.pipeline import BACKENDS
+from codegen.runtime.executors import cuda_emulator
+
+UNIT = np.concatenate([np.linspace(0, 1, 50001), np.geomspace(1e-30, 1, 5000)]).astype(np.float32)
+
+
+def with_triton(name, x):
+    """A polynomial's text is plain arithmetic, which NumPy does in float32 as well."""
+    text = BACKENDS["triton"].with_helpers(f"{name}\n")
+    scope = {"triton": types.SimpleNamespace(jit=lambda function: function)}
+    exec(text[text.index("@triton.jit") :], scope)
+    return scope[name](x)
+
+
+def with_cuda(name, x):
+    entry = f'extern "C" __attribute__((visibility("default"))) float entry(float x) {{ return {name}(x); }}'
+    function = cuda_emulator.build(BACKENDS["cuda"].with_helpers(entry)).entry
+    function.argtypes, function.restype = [ctypes.c_float], ctypes.c_float
+    return np.array([function(each) for each in x.tolist()], np.float32)
+
+
+@pytest.mark.parametrize("compute", [with_triton, with_cuda])
+def test_log1p_on_the_unit_interval(compute):
+    exact = np.log1p(UNIT.astype(np.float64))
+    assert np.max(np.abs(compute("log1p_unit", UNIT) - exact) / np.spacing(exact.astype(np.float32))) <= 2
+    assert np.all(np.abs(compute("rough_log1p_unit", UNIT) - exact) <= 2**-19 * exact)
+
+
+@on_kernel_targets
+def test_a_whole_number_over_a_literal_is_correctly_rounded(target, tmp_path):
+    divisors = [3, 7, 127, 255, 1000, 65535]
+    formula = "\n".join(f"by{n}[i] = k[i] / {n}" for n in divisors)
+    op = Runner(write_spec(tmp_path, formula, "k: int[N]", "; ".join(f"by{n}: float[N]" for n in divisors)), target)
+    k = np.concatenate([np.arange(-2000, 2000), np.random.default_rng(0).integers(-(2**24), 2**24, 4000)])
+    for n, found in zip(divisors, op(k).values(), strict=True):
+        np.testing.assert_array_equal(found, k.astype(np.float32) / np.float32(n))

@@ -1,0 +1,111 @@
+"""What makes the shipped ops fast, read off their plans and their PTX. Nothing here runs or is timed."""
+
+import functools
+import math
+import re
+from dataclasses import replace
+
+import pytest
+from running import SPECS, on_kernel_targets
+
+from codegen.frontend import read_spec
+from codegen.host.workloads import bind_workload
+from codegen.ir.spec import Workload
+from codegen.runtime.executors import compile_for, support
+from codegen.runtime.passes import pass_of
+
+WIDE_LOAD = re.compile(r"\bld\.global[\w.:]*\.(?:v4\.[bfus]32|v2\.[bfus]64)\b")
+ATOMIC = re.compile(r"\b(?:atom|red)\.")
+
+
+@functools.cache
+def shipped(name):
+    return read_spec(SPECS / f"{name}.yaml")
+
+
+def workloads(name):
+    return list(shipped(name).workloads.values())
+
+
+def staged(name, workload, stage, target):
+    found = pass_of(bind_workload(shipped(name), workload), stage)
+    return found.staged(found.program(target))
+
+
+def ptx(name, workload, stage, target):
+    if lack := support(target)["compile"]:
+        pytest.skip(lack)
+    return [each.assembly for each in compile_for(target, staged(name, workload, stage, target).calls, "sm_90")]
+
+
+@on_kernel_targets
+@pytest.mark.parametrize("name", ["softmax", "layer_norm", "rms_norm"])
+def test_a_row_op_is_one_kernel_forward(name, target):
+    for workload in workloads(name):
+        assert [len(staged(name, workload, stage, target).calls) for stage in ("forward", "training")] == [1, 1]
+
+
+@on_kernel_targets
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
+def test_a_norm_reads_its_input_once_for_all_gradients(name, target):
+    first, last = map(set, staged(name, workloads(name)[0], "backward", target).pointers)
+    assert {"x", "d_y", "d_x"} <= first
+    assert "d_weight" in last
+    assert last.isdisjoint({"x", "d_y", "d_x"})
+
+
+@on_kernel_targets
+def test_the_detection_loss_never_stores_all_pairs_of_boxes(target):
+    for workload in workloads("detection_loss"):
+        for stage, most in (("forward", 3), ("training", 3), ("backward", 1)):
+            found = staged("detection_loss", workload, stage, target)
+            assert 1 <= len(found.calls) <= most
+            assert all(math.prod(view.shape) < math.prod(workload.sizes.values()) for view in found.views.values())
+
+
+@on_kernel_targets
+@pytest.mark.parametrize(
+    ("name", "stage", "workload"),
+    [
+        ("yolo_bce", "backward", Workload("batch", {"C": 80, "N": 134400}, dtype="bfloat16")),
+        ("mse_loss", "forward", Workload("odd", {"S": (1000003,)})),
+        ("soft_margin_loss", "backward", Workload("odd", {"S": (3, 182403, 91)}, dtype="float16")),
+        ("adam", "forward", workloads("adam")[0]),
+        ("rms_norm", "backward", workloads("rms_norm")[0]),
+    ],
+)
+def test_streaming_ops_load_16_bytes_at_a_time(name, stage, workload, target):
+    assert WIDE_LOAD.search(ptx(name, workload, stage, target)[0])
+
+
+@on_kernel_targets
+@pytest.mark.parametrize("name", ["resize_bilinear", "conv2d"])
+def test_the_gradient_of_a_window_needs_no_atomics(name, target):
+    assert not any(map(ATOMIC.search, ptx(name, workloads(name)[0], "backward", target)))
+
+
+@on_kernel_targets
+def test_a_scatter_does_show_as_an_atomic(target):
+    workload = Workload("few", {"V": 9, "D": 8, "N": 30, "B": 2})
+    assert any(map(ATOMIC.search, ptx("../tests/specs/segments", workload, "forward", target)))
+
+
+@on_kernel_targets
+@pytest.mark.parametrize(
+    ("name", "size", "batches"),
+    [
+        ("layer_norm", "B", [(16384,), (16001,), (20000,)]),
+        ("cross_entropy", "B", [(4096,), (4095,), (5000,)]),
+        ("conv2d", "N", [64, 63, 48]),
+        ("resize_bilinear", "N", [8, 7, 11]),
+        ("detection_loss", "B", [128, 127, 100]),
+    ],
+)
+def test_a_new_batch_size_gives_the_same_variant_and_schedule(name, size, batches, target):
+    """Among batches that fill the card. A smaller one gets smaller tiles."""
+    workload = workloads(name)[-1]
+    calls = [bind_workload(shipped(name), replace(workload, sizes={**workload.sizes, size: n})) for n in batches]
+    for stage in ("training", "backward"):
+        first, *others = (pass_of(call, stage) for call in calls)
+        for other in others:
+            assert (other.variant, other.schedule(target)) == (first.variant, first.schedule(target))

@@ -1,0 +1,34 @@
+"""The derived backward as it is printed, pasted into its spec, means what it did before it was printed."""
+
+import itertools
+import re
+import textwrap
+
+import pytest
+from spec_files import ALL_SPECS
+
+from codegen.autodiff.adjoint import derived_formula
+from codegen.checker.cases import made_up_cases
+from codegen.checker.gradients import written_against_derived
+from codegen.checker.inputs import draw_inputs
+from codegen.frontend import read_spec
+
+BACKWARD = re.compile(r"(?m)^backward:.*\n(?: .*\n|\n)*")
+
+
+@pytest.mark.parametrize("path", [p for p in ALL_SPECS if BACKWARD.search(p.read_text())], ids=lambda path: path.stem)
+def test_a_pasted_backward_gives_the_same_gradients(path, tmp_path):
+    spec, pasted = read_spec(path), "backward: |\n"
+    for options in itertools.product(*spec.choices.values()):
+        choices = dict(zip(spec.choices, options, strict=True))
+        condition = " and ".join(f"{name} == {value!r}" for name, value in choices.items()) or "True"
+        pasted += f"  if {condition}:\n" + textwrap.indent(derived_formula(spec.op(choices)), "    ") + "\n"
+    (tmp_path / path.name).write_text(BACKWARD.sub(lambda _: pasted, path.read_text()))
+    written = read_spec(tmp_path / path.name)
+    cases = [case for case in made_up_cases(spec, shrink=16)[0] if "gradient" in case.checks]
+    assert cases
+    for case in cases:
+        call = case.bind(written)
+        assert call.op.written_backward
+        found = written_against_derived(call, draw_inputs(call))
+        assert found.status == "passed", f"{found.detail}\n{case}"

@@ -1,0 +1,38 @@
+"""Holds a spec's kernels against the reference, by the default schedule, a random one, or the general route."""
+
+import random
+from dataclasses import replace
+from unittest import mock
+
+from conftest import why_no_gpu
+
+from codegen.checker.routes import run_loaded
+from codegen.checker.trial import prepare
+from codegen.pipeline import neighbours
+from codegen.runtime.passes import Pass
+
+_program = Pass.program
+
+
+def by_default(one_pass, target):
+    return _program(one_pass, target)
+
+
+def at_random(seed):
+    """By a schedule some steps from the default, as the tuner might reach it."""
+
+    def program(one_pass, target):
+        chance, schedule = random.Random(seed), one_pass.schedule(target)
+        for _ in range(chance.randint(2, 6)):
+            steps = neighbours(one_pass.op, one_pass.variant, one_pass.values, target, one_pass.blocks, schedule)
+            for kernel, tilings in steps.items():
+                schedule = schedule.with_tiling(kernel, chance.choice(tilings)) if tilings else schedule
+        return _program(one_pass, target, one_pass.schedule(target, schedule))
+
+    return program
+
+
+def verdict(spec, case, target, program=by_default):
+    """Forward and backward, on the GPU where there is one."""
+    with mock.patch.object(Pass, "program", program):
+        return run_loaded(prepare(spec, replace(case, checks=()), 0), target, None if why_no_gpu() else 0)
