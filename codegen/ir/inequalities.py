@@ -100,9 +100,9 @@ class _Search:
                 yield _all(at(arg) for arg in atom.args[1:])
             case Apply(function="abs", args=(arg,)) if not below:
                 yield _all([at(arg), at(-arg)])
-            case Apply(function="mod", args=(_, by)) if not below and interval(by).lo >= 0:
+            case Apply(function="mod" | "remainder", args=(_, by)) if not below and interval(by).lo >= 0:
                 yield _all([self.prove(polynomial(by) - 1, facts), at(by - 1)])
-            case Apply(function="floordiv", args=(top, by)) if interval(by).lo >= 0:
+            case Apply(function="floordiv" | "quotient", args=(top, by)) if interval(by).lo >= 0:
                 positive = self.prove(polynomial(by) - 1, facts)
                 if (extreme := _extreme(top, below)) is not None:
                     yield _all([positive, at(extreme // by)])

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from codegen.ir.nodes import TRUE, Expr, Index, Load, Reduce, Symbol
 from codegen.ir.op import Definition
 from codegen.ir.walk import find
+from codegen.schedule.memory import Temporary
 
 _PART = "part."  # no spec can name an index so
 
@@ -28,6 +29,19 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Product:
+    """The cluster's one reduction is `sum(left[m, k] * right[k, n] for k)`, and its last parallel axes are m and n."""
+
+    m: Index
+    n: Index
+    k: Index
+    along_k: tuple[bool, bool]  # whether each factor's smallest stride is along k
+    in_vectors: bool  # whether all of their reads are vectors
+    dtype: str  # that the factors are rounded to
+    precision: str  # of float32 factors: exact or tf32
+
+
+@dataclass(frozen=True)
 class Cluster:
     """Programs divide the parallel axes between them, and each program covers the rows.
 
@@ -43,6 +57,7 @@ class Cluster:
     reason: str  # why it is not part of an earlier kernel
     swept: tuple[Index, ...] = ()
     part: Index | None = None
+    product: Product | None = None
 
     @property
     def axes(self) -> tuple[Index, ...]:
@@ -76,7 +91,7 @@ class Cluster:
 @dataclass(frozen=True)
 class Fused:
     clusters: tuple[Cluster, ...]
-    buffers: Mapping[str, tuple[Expr, ...]]  # the shapes of the temporaries that are stored
+    buffers: Mapping[str, Temporary]
     sources: Mapping[str, Definition]
     labels: Mapping[int, str]
 

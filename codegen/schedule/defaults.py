@@ -8,12 +8,12 @@ from codegen.ir.nodes import Const, Index
 from codegen.ir.polynomial import polynomial
 from codegen.schedule.cluster import is_part
 from codegen.schedule.placement import WARP, next_power_of_two
+from codegen.schedule.product_tiles import default_product_tiling
 from codegen.schedule.profile import Profile, estimate
 from codegen.schedule.split import can_split, reuse_axes
-from codegen.schedule.tiling import Tiling
+from codegen.schedule.tiling import MULTIPROCESSORS, Tiling
 from codegen.schedule.variant import Values
 
-MULTIPROCESSORS = 132  # of an H100; the order of magnitude is what matters
 LONGEST_WHOLE_ROW = 32768
 LONGEST_COLUMN_SUM = 8192  # each of its elements costs an accumulator
 _LONGEST_TAP = 8
@@ -24,9 +24,13 @@ _SMALL = 2**20  # elements; below that a kernel waits for latency, so each threa
 
 def default_tiling(profile: Profile, values: Values | None, places_threads: bool) -> Tiling:
     """With no values, the tiling is legal for any size. A backend that `places_threads` takes runs and odd blocks."""
+    if product := profile.cluster.product:
+        return default_product_tiling(profile.cluster, product, values, places_threads)
     chooser = _Chooser(profile, values, places_threads)
     if taps := _window_taps(profile):
         chooser.window(taps)
+    elif not chooser.rows and profile.crossing is not None:
+        chooser.transposing(profile.crossing)
     elif not chooser.rows:
         chooser.pointwise()
     elif profile.cluster.needs_whole_rows or profile.axes[-1] in chooser.rows:
@@ -134,6 +138,16 @@ class _Chooser:
             self.share(sharing, 4 if self.vector < 8 else 2)
         elif not self.cluster.reductions or self.cluster.part is not None:
             self.stretch(axes, 4 if self.vector == 1 else 2)
+
+    def transposing(self, crossing: Index) -> None:
+        """A tile that is long in both unit-stride axes, of which a thread turns a small square."""
+        unit, side = self.profile.axes[-1], min(max(self.vector, 4), 8)
+        self.runs = {unit: self.vector, crossing: side}
+        self.blocks[crossing] = self.block_for(crossing, 8 * side, odd=False)
+        self.fill(
+            [index for index in self.profile.axes if index is not crossing],
+            self.warps * WARP * self.vector * side // self.blocks[crossing],
+        )
 
     def along_rows(self) -> None:
         row, sharing = self.rows[-1], self.profile.sharing

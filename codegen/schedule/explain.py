@@ -30,13 +30,15 @@ def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterato
         yield f"  up to {tiling.programs} programs share {axes(cluster.swept)}"
     for row in cluster.rows:
         yield f"  each program {'holds' if row.name in tiling.whole else 'loops over'} {axes([row])}"
+    if product := cluster.product:
+        yield f"  multiplies {product.dtype} tiles of {product.m.name} x {product.k.name} and {product.k.name} x {product.n.name}"
     if reads := sorted({load.tensor for load in cluster.loads}):
         yield f"  reads {', '.join(reads)}"
     for store in cluster.stores:
         name = store.target.tensor
         if name in fused.buffers:
             shape, why = (
-                fused.buffers[name],
+                fused.buffers[name].shape,
                 "partial results" if cluster.is_partial(store) else "a later kernel reads it",
             )
         else:

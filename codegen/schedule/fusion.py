@@ -12,11 +12,14 @@ from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, product, rewrite, substitute, tensors_read
 from codegen.schedule.cluster import Cluster, Fused, Store, part_index
+from codegen.schedule.contraction import factors_of
+from codegen.schedule.memory import Memory, Temporary
+from codegen.schedule.packing import with_products
 from codegen.schedule.reindex import reindex
 from codegen.schedule.stages import Stages, outline, stages_of
 from codegen.schedule.variant import Variant
 
-_MOST_SURPLUS = 512  # a stage may lack some of a kernel's parallel axes if they are this small, and is then repeated
+_MOST_SURPLUS = 64  # a stage may lack some of a kernel's parallel axes if they are this small, and is then repeated
 
 
 @lru_cache(maxsize=512)
@@ -25,7 +28,8 @@ def fuse(op: Op, variant: Variant, column_sums: bool) -> Fused:
     fused = _Fuser(op, stages, column_sums).run(stages.definitions)
     if _overwrites_too_early(op, fused.clusters):
         fused = _Fuser(op, stages, column_sums).run_with_copies()
-    return replace(fused, clusters=tuple(map(reindex, fused.clusters)))
+    fused = replace(fused, clusters=tuple(map(reindex, fused.clusters)))
+    return with_products(fused, Memory(op, variant, fused.buffers))
 
 
 def _overwrites_too_early(op: Op, clusters: Sequence[Cluster]) -> bool:
@@ -162,6 +166,8 @@ class _Fuser:
             return False
         kept, reduced = ({axes[index] for index in indices} for indices in (stage.indices, _rows_of(stage)))
         parallel, rows = set(draft.parallel), set(draft.rows)
+        if (reduced or kept != parallel) and factors_of(next(iter(draft.members.values())).value, draft.parallel):
+            return False  # only an epilogue leaves a product fit for tensor cores
         if parallel and parallel <= reduced:
             whole_row = self.column_sums and kept == rows and len(rows) == 1
             return (whole_row or not kept) and self._join_in_parts(position, stage, axes)
@@ -200,7 +206,7 @@ class _Fuser:
             members = (*draft.members, *(store.target.tensor for store in draft.extra))
             clusters.append(Cluster(draft.name, draft.parallel, draft.rows, stores, members, draft.reason, swept, part))
             needed |= tensors_read(*clusters[-1].expressions)
-        buffers = {name: shape for name, shape in self.shapes.items() if name in needed - outputs}
+        buffers = {name: Temporary(shape) for name, shape in self.shapes.items() if name in needed - outputs}
         results = {outline(each.value): each.name for draft in self.drafts for each in reversed(draft.members.values())}
         results |= {
             outline(s.value): s.target.tensor.removesuffix("s") for d in self.drafts for s in d.extra if not s.atomic

@@ -31,19 +31,36 @@ def digits(number: Expr, radices: list[Expr]) -> list[Expr]:
 
 
 @dataclass(frozen=True)
+class Temporary:
+    """A stored value that only kernels see. It is row-major, with each group as one axis."""
+
+    shape: tuple[Expr, ...]
+    dtype: str | None = None  # None: as wide as the arithmetic on it
+
+
+@dataclass(frozen=True)
 class Memory:
     op: Op
     variant: Variant
-    buffers: Mapping[str, tuple[Expr, ...]] = field(hash=False)
+    buffers: Mapping[str, Temporary] = field(hash=False)
 
     def shape(self, tensor: str) -> tuple[Expr, ...]:
         if tensor in self.buffers:
-            return self.buffers[tensor]
+            return self.buffers[tensor].shape
         return tuple(map(self._known, self.op.tensors[tensor].shape))
 
     def terms(self, element: Load) -> list[tuple[Expr, Expr]]:
         found = [term for axis in range(len(element.subscripts)) for term in self._axis_terms(element, axis)]
         return [(subscript, stride) for subscript, stride in found if subscript is not ZERO and stride is not ZERO]
+
+    def stride(self, element: Load, axis: int) -> Expr:
+        return self._axis_terms(element, axis)[-1][1]
+
+    def dtype(self, element: Load) -> str | None:
+        if element.tensor not in self.buffers:
+            return self.variant.dtypes[element.tensor]
+        widest = {Type.FLOAT: self.variant.real or "wide", Type.INT: "int64", Type.BOOL: "bool"}[element.type]
+        return self.buffers[element.tensor].dtype or widest
 
     def without_broadcast(self, element: Load) -> Load:
         """Along a stride of 0, every element is the first."""
@@ -56,7 +73,7 @@ class Memory:
     def _axis_terms(self, element: Load, axis: int) -> list[tuple[Expr, Expr]]:
         name, subscript = element.tensor, element.subscripts[axis]
         if name in self.buffers:
-            return [(subscript, simplify(product(self.buffers[name][axis + 1 :])))]
+            return [(subscript, simplify(product(self.buffers[name].shape[axis + 1 :])))]
         group = self.op.group_of(self.op.tensors[name].shape[axis])
         if group is None:
             return [(subscript, self._known(facts.stride(name, axis)))]

@@ -44,3 +44,11 @@ def is_power_of_two(number: int) -> bool:
 
 def next_power_of_two(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
+
+
+def warp_grid(rows: int, columns: int, warps: int) -> tuple[int, int]:
+    """How many warps lie down and across a product's tile, so that each one's share is about square."""
+    down = across = 1
+    while down * across < warps:
+        down, across = (down * 2, across) if rows // down > columns // across else (down, across * 2)
+    return down, across

@@ -1,7 +1,7 @@
 """The shape of a kernel's memory traffic, which is all that the choice of tiles looks at."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -27,6 +27,7 @@ class Profile:
     flat: bool  # the largest access is one run of memory
     reused: tuple[Index, ...]  # parallel axes along which the largest read stays put
     sharing: Index | None  # the parallel axis that least of the work depends on, if much of it does not
+    crossing: Index | None  # the unit-stride axis of a large store, if that is not the last axis
     gathers: bool  # some subscript takes arithmetic
 
 
@@ -49,20 +50,37 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
     accesses = [each for each in accesses if not each.free.isdisjoint(cluster.axes)]
     strides: dict[Index, tuple[float, bool]] = {}
     for element in accesses:
-        for subscript, stride in reversed(memory.terms(element)):
-            for index in subscript.free:
-                # Of indices that share a subscript, one with a factor lies further out; so does a tap.
-                rank = _magnitude(stride) * _factor(subscript, index)
-                # A row that only small, shared reads have gains nothing from neighbouring threads.
-                is_minor = weight(element)[0] < weight(accesses[0])[0] and not element.free >= set(cluster.parallel)
-                is_row = index in cluster.rows
-                strides.setdefault(index, (math.inf if is_row and is_minor else rank, is_row))
+        # A row that only small, shared reads have gains nothing from neighbouring threads.
+        is_minor = weight(element)[0] < weight(accesses[0])[0] and not element.free >= set(cluster.parallel)
+        for index, rank in stride_ranks([element], memory).items():
+            # Of two indices that share a subscript, the tap lies further out.
+            strides.setdefault(index, (math.inf if index in cluster.rows and is_minor else rank, index in cluster.rows))
     axes = tuple(sorted(cluster.axes, key=lambda index: strides.get(index, (math.inf, False)), reverse=True))
+    axes = cluster.axes if cluster.product else axes
     widths = [_vector(each, axes[-1], memory) for each in accesses if weight(each)[0] * 4 >= weight(accesses[0])[0]]
     vector = min((width for width in widths if width > 1), default=1)
     reused = tuple(i for i in axes if i in cluster.grid and loads and i not in loads[0].free)
     flat = bool(accesses) and memory.terms(accesses[0]) == [(axes[-1], ONE)]
-    return Profile(cluster, axes, vector, flat, reused, _sharing_axis(cluster, axes), not all(map(_is_plain, loads)))
+    units = [
+        s
+        for each in targets
+        for s, stride in memory.terms(each)
+        if stride is ONE and weight(each) >= weight(accesses[0])
+    ]
+    crossing = next((each for each in units if isinstance(each, Index) and each is not axes[-1]), None)
+    return Profile(
+        cluster, axes, vector, flat, reused, _sharing_axis(cluster, axes), crossing, not all(map(_is_plain, loads))
+    )
+
+
+def stride_ranks(elements: Sequence[Load], memory: Memory) -> dict[Index, float]:
+    """About how far a step of each index moves in memory, by the first of the elements that has it."""
+    ranks: dict[Index, float] = {}
+    for element in elements:
+        for subscript, stride in reversed(memory.terms(element)):
+            for index in sorted(subscript.free, key=lambda index: index.name):
+                ranks.setdefault(index, _magnitude(stride) * _factor(subscript, index))
+    return ranks
 
 
 def _sharing_axis(cluster: Cluster, axes: tuple[Index, ...]) -> Index | None:
@@ -93,6 +111,6 @@ def _vector(element: Load, axis: Index, memory: Memory) -> int:
     moving = [(subscript, stride) for subscript, stride in terms if stride is ONE and axis in subscript.free]
     if not moving or not (element.tensor in variant.aligned or element.tensor in memory.buffers):
         return 1
-    dtype = variant.dtypes.get(element.tensor) or "float32"
+    dtype = memory.dtype(element)
     others = [divisor(stride) for _, stride in terms if stride is not ONE]
-    return math.gcd(min(VECTOR_BYTES // ITEM_SIZES[dtype], 8), *others)
+    return math.gcd(min(VECTOR_BYTES // ITEM_SIZES.get(dtype or "", 4), 8), *others)

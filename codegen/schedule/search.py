@@ -10,13 +10,14 @@ from codegen.ir.op import Op
 from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion, find
 from codegen.schedule.cluster import Cluster, is_part
-from codegen.schedule.defaults import LONGEST_COLUMN_SUM, LONGEST_WHOLE_ROW, MULTIPROCESSORS, default_tiling, is_small
+from codegen.schedule.defaults import LONGEST_COLUMN_SUM, LONGEST_WHOLE_ROW, default_tiling, is_small
 from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
 from codegen.schedule.placement import WARP, is_power_of_two, next_power_of_two, place, thread_count
+from codegen.schedule.product_tiles import is_legal_product
 from codegen.schedule.profile import Profile, estimate, profile
 from codegen.schedule.split import can_split, most_parts, split_reductions, sweeps_for_reuse
-from codegen.schedule.tiling import Schedule, Tiling
+from codegen.schedule.tiling import MULTIPROCESSORS, Schedule, Tiling
 from codegen.schedule.variant import Values, Variant
 
 _MOST_PER_THREAD = {True: 4096, False: 256}  # elements; a window shares most of its registers
@@ -143,7 +144,7 @@ class _Space:
         for warps in self.listed.get("warps") or (tiling.warps * 2, max(tiling.warps // 2, 1)):
             yield changed({}, warps=warps)
         if tiling.programs or len(tiling.whole) < len(self.cluster.rows):
-            for stages in self.listed.get("stages") or (max(tiling.stages - 1, 1), min(tiling.stages + 1, 4)):
+            for stages in self.listed.get("stages") or (max(tiling.stages - 1, 1), min(tiling.stages + 1, 5)):
                 yield replace(tiling, stages=stages)
         for programs in (
             (tiling.programs * 2, tiling.programs // 2, 0)
@@ -160,6 +161,8 @@ class _Space:
 
     def _settle(self, tiling: Tiling) -> Tiling:
         """With `whole` as these values allow, and without warps that would own nothing."""
+        if self.cluster.product:
+            return replace(tiling, whole=(), runs=())
         blocks = dict(tiling.blocks)
         known = [
             row
@@ -173,6 +176,8 @@ class _Space:
 
     def _is_legal(self, tiling: Tiling) -> bool:
         cluster, blocks = self.cluster, dict(tiling.blocks)
+        if cluster.product:
+            return tiling.programs <= 2**16 and is_legal_product(cluster.product, tiling, self.places_threads)
         placed = place(blocks, dict(tiling.runs), tiling.warps)
         reduced = [placed[index.name] for index in (*cluster.rows, *cluster.swept)]
         if not self.places_threads:

@@ -8,6 +8,7 @@ from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, product
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Cluster, Fused, Store, is_part, part_index
+from codegen.schedule.memory import Temporary
 from codegen.schedule.tiling import Schedule, Tiling
 
 
@@ -66,7 +67,7 @@ def split_reductions(fused: Fused, schedule: Schedule) -> Fused:
                 f"{cluster.members[min(len(totals), len(cluster.members) - 1)]}_parts",
                 {*buffers, *fused.sources, *(load.tensor for load in cluster.loads)},
             )
-            buffers[name] = tuple(index.extent for index in (part, *indices))
+            buffers[name] = Temporary(tuple(index.extent for index in (part, *indices)))
             partials.append(Store(Load(name, (part, *indices), node.type), indices, node))
             totals[node] = Reduce(node.kind, (part,), partials[-1].target, default=node.default)
         stores = tuple(replace(store, value=replace_nodes(store.value, totals)) for store in cluster.stores)

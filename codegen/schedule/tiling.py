@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+MULTIPROCESSORS = 132  # of an H100; the order of magnitude is what matters
+
 
 @dataclass(frozen=True)
 class Tiling:

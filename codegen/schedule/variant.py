@@ -12,6 +12,7 @@ from codegen.ir.dtypes import FLOATS, ITEM_SIZES
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Symbol, Type, eq
 from codegen.ir.op import Op, Size, Tensor
+from codegen.ir.polynomial import polynomial
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import bind_symbols, find, product, rewrite
 
@@ -35,6 +36,7 @@ class Variant:
     multiples: frozenset[Symbol] = frozenset()  # sizes and strides that `lanes` divides
     aligned: frozenset[str] = frozenset()  # tensors that start on 16 bytes
     narrow: bool = False  # sizes and offsets fit 32 bits
+    limits: Mapping[str, int] = field(default_factory=dict)  # of sizes, in a narrow variant; left out: NARROW_SIZE
 
     def __hash__(self) -> int:
         return hash((tuple(self.dtypes.items()), tuple(self.static.items()), tuple(self.strides.items())))
@@ -57,7 +59,11 @@ class Variant:
         if symbol.type != Type.INT:
             return symbol
         step = self.lanes if any(symbol.name == known.name for known in self.multiples) else symbol.step
-        most = min(symbol.most, NARROW_SIZE) if self.narrow and symbol.least >= 0 else symbol.most
+        most = (
+            min(symbol.most, self.limits.get(symbol.name, NARROW_SIZE))
+            if self.narrow and symbol.least >= 0
+            else symbol.most
+        )
         return replace(symbol, step=step, most=most)
 
     def parts(self, op: Op, tensor: Tensor) -> Iterator[tuple[Expr, Symbol]]:
@@ -106,7 +112,7 @@ def variant_of(op: Op, values: Values) -> Variant:
         strides.update(known)
         candidates.update(worth_aligning)
     multiples = {s for s in candidates if s.name not in variant.static and values[s.name] % variant.lanes == 0}
-    variant = replace(variant, strides=strides, multiples=frozenset(multiples))
+    variant = replace(variant, strides=strides, multiples=frozenset(multiples), limits=_size_limits(tensors, variant))
     return replace(variant, narrow=all(evaluate(guard, values) for guard in _narrow_guards(op, variant)))
 
 
@@ -116,6 +122,16 @@ def _static_values(op: Op, values: Values) -> dict[str, int]:
         if isinstance(check, Size) and all(symbol.name in static for symbol in find(Symbol, check.value)):
             static[check.symbol.name] = values[check.symbol.name]
     return static
+
+
+def _size_limits(tensors: list[Tensor], variant: Variant) -> dict[str, int]:
+    """A size that multiplies static ones is held lower, so that their product is narrow too."""
+    limits: dict[str, int] = {}
+    for tensor in tensors:
+        for factors, scale in polynomial(simplify(variant.assume(product(tensor.shape)))).terms.items():
+            if len(factors) == 1 and isinstance(size := factors[0], Symbol) and scale > 1:
+                limits[size.name] = min(limits.get(size.name, NARROW_SIZE), NARROW_SPAN // scale)
+    return limits
 
 
 def _stride_classes(parts: list[tuple[Expr, Symbol]], values: Values) -> tuple[dict[str, Expr], list[Symbol]]:
@@ -147,7 +163,7 @@ def _narrow_guards(op: Op, variant: Variant) -> list[Expr]:
     formulas = [e for definition in op.definitions for e in definition.expressions]
     sizes = [s for s in find(Symbol, *extents, *formulas) if s.least >= 0 and s.name not in variant.static]
     spans = [_if_present(variant, name, facts.span(name) < NARROW_SPAN) for name in variant.dtypes]
-    return [*(size <= NARROW_SIZE for size in sizes), *spans]
+    return [*(size <= variant.limits.get(size.name, NARROW_SIZE) for size in sizes), *spans]
 
 
 def _if_present(variant: Variant, tensor: str, condition: Expr) -> Expr:

@@ -31,7 +31,7 @@ class Assign:
 class Move:
     """`width` neighbouring elements between memory and the registers from `register` on. A masked read gives 0."""
 
-    kind: str  # load, store, add or prefetch
+    kind: str  # load, store, add, prefetch, or copy: a load into a factor's shared tile
     register: Expr
     pointer: Pointer
     offset: Expr
@@ -66,7 +66,15 @@ class If:
     otherwise: tuple[Instruction, ...] = ()
 
 
-Instruction: TypeAlias = Define | Assign | Move | Exchange | For | If
+@dataclass(frozen=True)
+class Pipelined:
+    """Each turn of the loop fills the shared tiles `left(m, k)` and `right(k, n)`, whose product is added to `sums`."""
+
+    loop: For
+    sums: Var
+
+
+Instruction: TypeAlias = Define | Assign | Move | Exchange | For | If | Pipelined
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type, args_of, convert, eq, maximum, select
 from codegen.ir.ranges import Interval
 from codegen.ir.walk import all_of, find, postorder, rewrite
 from codegen.ir.walk import replace as replace_nodes
-from codegen.schedule.memory import digits, quotient, remainder
-from codegen.schedule.placement import place, thread_count
-from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, ThreadCode, element
+from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, Pipelined, ThreadCode, element
+from codegen.threads.layout import Layout, scaled, total
 from codegen.threads.patterns import Patterns, Window
 from codegen.tiles.kernel import (
     Access,
     Branch,
     Collapse,
     Declare,
+    Dot,
     Kernel,
     Lanes,
     Let,
@@ -30,25 +31,13 @@ from codegen.tiles.kernel import (
     statements,
     variables_read,
 )
+from codegen.tiles.products import plain_factors
 
 _CHEAP = 4  # nodes; an index or a mask this small is written out where it is used, and needs no array
 
 
 def to_threads(kernel: Kernel) -> ThreadCode:
     return _Threads(kernel).code()
-
-
-def _counter(name: str, count: int) -> Var:
-    return Var(name, Type.INT, Interval(0, count - 1))
-
-
-def _scaled(value: Expr, factor: int) -> Expr:
-    return value if factor == 1 else value * factor
-
-
-def _total(*terms: Expr) -> Expr:
-    parts = [term for term in terms if term is not ZERO]
-    return sum(parts[1:], parts[0]) if parts else ZERO
 
 
 def _update(target: Expr, value: Expr) -> Instruction:
@@ -63,26 +52,22 @@ def _update(target: Expr, value: Expr) -> Instruction:
 class _Threads:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        self.placed = place(kernel.blocks, kernel.runs, kernel.warps)
+        self.layout = layout = Layout(kernel)
+        self.placed, self.lanes, self.slots, self._dims = layout.placed, layout.lanes, layout.slots, layout.dims
         self.patterns = Patterns(kernel, self.placed)
-        self.thread = _counter("thread", thread_count(self.placed))
-        self.lanes = {a: _counter(f"{a.name}_lane", p.threads) for a, p in self.placed.items() if p.threads > 1}
-        self.lanes.update(dict.fromkeys(self.lanes, self.thread) if len(self.lanes) == 1 else {})
-        self.slots = {a: _counter(f"{a.name}_slot", p.registers) for a, p in self.placed.items() if p.registers > 1}
+        self.copied = (
+            {var for var, read in plain_factors(kernel).items() if self._can_copy(read)} if kernel.matrices else set()
+        )
         self.uses = Counter(var for statement in statements(kernel.body) for var in variables_read(statement))
         self.meaning: dict[Var, Expr] = {}  # of a tile variable, in the slots
         self.held: dict[Var, list[Index]] = {}  # the axes that an accumulator has registers for
 
     def code(self) -> ThreadCode:
-        numbers = digits(self.thread, [Const(self.placed[axis].threads) for axis in self.lanes])
-        body = self._block(self.kernel.body)
+        layout = self.layout
         lanes = [
-            Define(lane, (), n) for lane, n in zip(self.lanes.values(), numbers, strict=True) if lane is not self.thread
+            Define(lane, (), layout.numbers[axis]) for axis, lane in self.lanes.items() if lane is not layout.thread
         ]
-        return ThreadCode(thread_count(self.placed), self.thread, (*lanes, *body))
-
-    def _dims(self, axes: frozenset[Index]) -> list[Index]:
-        return [axis for axis in self.slots if axis in axes]
+        return ThreadCode(layout.threads, layout.thread, (*lanes, *self._block(self.kernel.body)))
 
     def _value(self, expr: Expr) -> Expr:
         return rewrite(expr, lambda node: self.meaning.get(node, node) if isinstance(node, Var) else node)
@@ -108,7 +93,7 @@ class _Threads:
         first = {self.slots[vector[0]]: ZERO} if vector and not self._looped([vector[0]], vector) else {}
 
         def settled(expr: Expr) -> Expr:
-            return rewrite(replace_nodes(expr, first), lambda e: _total(*e.children) if args_of(e, "add") else e)
+            return rewrite(replace_nodes(expr, first), lambda e: total(*e.children) if args_of(e, "add") else e)
 
         offset, width = self._value(access.offset), vector[1] if vector else 1
         return Move(kind, replace_nodes(register, first), access.pointer, settled(offset), settled(mask), width)
@@ -159,6 +144,12 @@ class _Threads:
                 return self._filled(var, self.held[var], self._value(value))
             case Collapse():
                 return self._collapse(statement)
+            case Dot():
+                return [
+                    each
+                    for value, side in ((statement.left, "left"), (statement.right, "right"))
+                    for each in self._stage(value, side)
+                ]
             case Loop():
                 return self._loop(statement)
         assert isinstance(statement, Branch)
@@ -172,25 +163,26 @@ class _Threads:
             return [replace(array, value=value)]
         return [array, *self._nest(dims, [Assign(self.meaning[var], value)])]
 
-    def _lane_offsets(self, axis: Index) -> tuple[Expr, Expr]:
-        """From the tile's start to the thread's first element, and from there to the one in the slot."""
-        placement, run = self.placed[axis], Const(self.placed[axis].run)
-        slot: Expr = self.slots.get(axis, ZERO)
-        if placement.repeats > 1 and placement.threads > 1:
-            slot = _total(quotient(slot, run) * (placement.threads * placement.run), remainder(slot, run))
-        return _scaled(self.lanes[axis], placement.run) if axis in self.lanes else ZERO, slot
-
     def _position(self, lanes: Lanes) -> list[Instruction]:
         """The variable holds the thread's first element."""
-        to_thread, to_slot = self._lane_offsets(lanes.index)
-        first = _total(self._value(lanes.start), to_thread)
-        self.meaning[lanes.var] = _total(ZERO if first is ZERO else lanes.var, to_slot)
+        to_thread, to_slot = self.layout.offsets(lanes.index)
+        first = total(self._value(lanes.start), to_thread)
+        self.meaning[lanes.var] = total(ZERO if first is ZERO else lanes.var, to_slot)
         return [] if first is ZERO else [Define(lanes.var, (), first)]
 
     def _read(self, read: Read) -> list[Instruction]:
         var, access, vector = read.var, read.access, self.patterns.vector(read.access)
         dims = sorted(self._dims(var.axes), key=lambda axis: vector is not None and axis is vector[0])
-        windows = self.patterns.windows(access, [axis for axis in dims if vector is None or axis is not vector[0]])
+        if var in self.copied:
+            place = self._place_in(
+                "left" if self.kernel.matrices and var.axes == set(self.kernel.matrices.left) else "right"
+            )
+            return self._nest(dims, [self._move("copy", place, access, self._value(access.mask), vector)], vector)
+        windows = (
+            []
+            if self.kernel.matrices
+            else self.patterns.windows(access, [axis for axis in dims if vector is None or axis is not vector[0]])
+        )
         merged = {window.position: self._window(window) for window in windows}
         kept = [axis for axis in dims if all(axis is not window.tap for window in windows)]
         layout = [merged.get(axis) or (self.placed[axis].registers, self.slots[axis], TRUE) for axis in kept]
@@ -200,17 +192,32 @@ class _Threads:
             move = If(all_of(is_first for _, _, is_first in layout), (move,))
         return [Define(var, tuple(size for size, _, _ in layout), constant=False), *self._nest(dims, [move], vector)]
 
+    def _can_copy(self, read: Read) -> bool:
+        """Straight to shared memory, which takes 4 bytes or more."""
+        vector = self.patterns.vector(read.access)
+        return vector is not None and vector[1] * ITEM_SIZES[str(read.access.pointer.dtype)] >= 4
+
+    def _place_in(self, side: str) -> Expr:
+        """The slot's element in the factor's shared tile."""
+        return Apply(
+            side, tuple(total(*self.layout.offsets(axis)) for axis in getattr(self.kernel.matrices, side)), Type.FLOAT
+        )
+
+    def _stage(self, factor: Expr, side: str) -> list[Instruction]:
+        dims = self._dims(frozenset(getattr(self.kernel.matrices, side)))
+        return [] if factor in self.copied else self._nest(dims, [Assign(self._place_in(side), self._value(factor))])
+
     def _window(self, window: Window) -> tuple[int, Expr, Expr]:
         """The window's length, the place in it, and whether no earlier position has read that place."""
         slopes = {window.position: window.slope, window.tap: window.tap_slope}
         last = {axis: self.placed[axis].registers - 1 for axis in slopes}
         steps = [
-            _scaled(self.slots[a] if slope > 0 else last[a] - self.slots[a], abs(slope)) for a, slope in slopes.items()
+            scaled(self.slots[a] if slope > 0 else last[a] - self.slots[a], abs(slope)) for a, slope in slopes.items()
         ]
         tap, stride = self.slots[window.tap], abs(window.slope)
         is_new = tap > last[window.tap] - stride if window.slope * window.tap_slope > 0 else tap < stride
         length = 1 + sum(abs(slope) * last[axis] for axis, slope in slopes.items())
-        return length, _total(*steps), (self.slots[window.position] < abs(window.tap_slope)) | is_new
+        return length, total(*steps), (self.slots[window.position] < abs(window.tap_slope)) | is_new
 
     def _write(self, write: Write) -> list[Instruction]:
         access, value = write.access, self._value(write.value)
@@ -218,7 +225,14 @@ class _Threads:
         dims = sorted(self._dims(write.axes), key=lambda axis: vector is not None and axis is vector[0])
         # Threads along the other axes hold the same value, and one of them is enough.
         mask = all_of(
-            [self._value(access.mask), *(eq(lane, 0) for axis, lane in self.lanes.items() if axis not in write.axes)]
+            [
+                self._value(access.mask),
+                *(
+                    eq(lane, 0)
+                    for axis, lane in self.lanes.items()
+                    if axis not in write.axes and not self.kernel.matrices
+                ),
+            ]
         )
         code: list[Instruction] = []
         if vector and not (
@@ -235,10 +249,7 @@ class _Threads:
         kept = self._dims(var.axes)
         held = self.held.get(collapse.value) if isinstance(collapse.value, Var) else None
         dims = self._dims(var.axes | collapse.axes) if held is None else held
-        bits, stride = 0, 1
-        for axis, placement in reversed(list(self.placed.items())):
-            bits |= (placement.threads - 1) * stride if axis in collapse.axes else 0
-            stride *= placement.threads
+        bits = self.layout.thread_bits(collapse.axes)
         if dims == kept:
             code: list[Instruction] = [self._array(var, kept)]
         else:
@@ -256,6 +267,9 @@ class _Threads:
             code = [*self._filled(longest, [], ZERO), *self._nest(dims, [Assign(longest, maximum(longest, stop))])]
             stop = longest
         inner = list(statements(loop.body))
+        if inner and isinstance(dot := loop.body[-1], Dot):
+            turns = For(loop.var, self._value(loop.start), stop, self._value(loop.step), self._block(loop.body))
+            return [Pipelined(turns, dot.var)]
         ahead, unroll = [], None
         if self.kernel.stages > 1 and any(isinstance(each, Collapse) for each in inner):
             ahead = self._prefetch(loop)
@@ -275,7 +289,7 @@ class _Threads:
                     return loop.var + loop.step
                 origin = origins.get(node) if isinstance(node, Var) else None
                 if isinstance(origin, Lanes):
-                    return _total(next_turn(origin.start), *self._lane_offsets(origin.index))
+                    return total(next_turn(origin.start), *self.layout.offsets(origin.index))
                 return node if origin is None else next_turn(origin.value)
 
             return rewrite(expr, step)

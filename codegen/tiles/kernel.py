@@ -115,6 +115,15 @@ class Collapse:
 
 
 @dataclass(frozen=True)
+class Dot:
+    """`var += left @ right`, as the last statement of a loop. The kernel's `matrices` say which axes each has."""
+
+    var: Var
+    left: Expr
+    right: Expr
+
+
+@dataclass(frozen=True)
 class Loop:
     """`for var in range(start, stop, step)`. Where `stop` differs between lanes, the body masks the surplus turns."""
 
@@ -134,7 +143,19 @@ class Branch:
     otherwise: tuple[Statement, ...]
 
 
-Statement: TypeAlias = Let | Lanes | Read | Write | Declare | Update | Collapse | Loop | Branch
+Statement: TypeAlias = Let | Lanes | Read | Write | Declare | Update | Collapse | Dot | Loop | Branch
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """The three tiles of a product. Each has axes of its own, as rows and columns, so that each can have its own layout."""
+
+    left: tuple[Index, Index]
+    right: tuple[Index, Index]
+    result: tuple[Index, Index]
+    unit_axes: frozenset[Index]  # of each factor, the axis along which its memory is closest to contiguous
+    dtype: str  # that the factors are rounded to
+    precision: str  # of float32 factors: exact or tf32
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +170,7 @@ class Kernel:
     real: str | None  # the type of the arithmetic; None: known at run time
     warps: int
     stages: int
+    matrices: Matrices | None = None
 
 
 def statements(body: Sequence[Statement]) -> Iterator[Statement]:

@@ -45,7 +45,7 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, pr
         launches.append(Launch(kernel, programs, needed[cluster.name]))
     dtypes = {p.name: p.dtype for launch in launches for p in launch.kernel.parameters if isinstance(p, Pointer)}
     buffers = [
-        Buffer(name, dtype, product(shape)) for name, shape in fused.buffers.items() if (dtype := dtypes.get(name))
+        Buffer(name, dtype, product(each.shape)) for name, each in fused.buffers.items() if (dtype := dtypes.get(name))
     ]
     return Plan(tuple(each for each in conditions if each is not TRUE), tuple(sizes), tuple(buffers), tuple(launches))
 
@@ -78,4 +78,5 @@ def _comment(cluster: Cluster, fused: Fused, op: Op) -> tuple[str, ...]:
         map(cluster.is_partial, cluster.stores)
     )
     note += ["Combines the partial results in a fixed order."] * finishes
+    note += [f"{cluster.reason.capitalize()}."] * (not lines)
     return (*note, *lines[:_COMMENT_LINES], *["..."] * (len(lines) > _COMMENT_LINES))

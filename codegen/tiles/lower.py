@@ -17,6 +17,7 @@ from codegen.tiles.accumulators import Accumulator, accumulators, siblings
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
 from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Var, Write
 from codegen.tiles.numerics import exact_nodes
+from codegen.tiles.products import DotAccumulator, matrices_of
 from codegen.tiles.tidy import tidy
 from codegen.tiles.values import Scope, Values
 
@@ -39,6 +40,8 @@ class _Lowering:
         sizes = dict(tiling.blocks)
         self.axes = sorted(cluster.axes, key=lambda index: list(sizes).index(index.name))
         self.blocks = {index: sizes[index.name] for index in self.axes if sizes[index.name] > 1}
+        self.matrices, self.twins = matrices_of(cluster.product)
+        self.blocks |= {twin: sizes[index.name] for index, twins in self.twins.items() for twin in twins}
         self.whole = [index for index in self.axes if index in cluster.rows and index.name in tiling.whole]
         self.values = Values(memory, labels, exact_nodes(cluster.expressions), self.axes[-1] if self.axes else None)
         self.values.reduce = self._reduce
@@ -66,8 +69,12 @@ class _Lowering:
         )
         runs = {index: run for index in self.blocks if (run := dict(self.tiling.runs).get(index.name))}
         real, tiling = values.variant.real, self.tiling
+        blocks = {
+            index: block for index, block in self.blocks.items() if not (self.matrices and index is self.axes[-1])
+        }
+        parameters = (*pointers, *scalars)
         return Kernel(
-            name, comment, (*pointers, *scalars), program, self.blocks, runs, body, real, tiling.warps, tiling.stages
+            name, comment, parameters, program, blocks, runs, body, real, tiling.warps, tiling.stages, self.matrices
         )
 
     def _program(self, scope: Scope) -> None:
@@ -78,7 +85,7 @@ class _Lowering:
             self._store(complete, scope)
             return
         totals = [node for store in partials if isinstance(node := store.value, Reduce)]
-        running = accumulators(totals, self.values, scope, self.blocks, looped=True)
+        running = self._accumulators(totals, scope, looped=True)
 
         def turn(inner: Scope) -> None:
             # The sums come first, so that what only they need is not held across the row's own reductions.
@@ -111,7 +118,12 @@ class _Lowering:
             starts[index] = digit if block == 1 else ZERO if digit is ZERO else digit * block
         unit = self.axes[-1] if self.axes else None
         has_tail = (
-            unit in starts and unit in self.blocks and self.profile.flat and divisor(unit.extent) % self.profile.vector
+            unit in starts
+            and unit in self.blocks
+            and self.profile.flat
+            and not self.matrices
+            and (self.cluster.part is None or unit in self.cluster.swept)
+            and divisor(unit.extent) % self.profile.vector
         )
         for index in ordered[:-1] if has_tail else ordered:
             self._bind(index, starts[index], scope)
@@ -141,6 +153,10 @@ class _Lowering:
 
     def _bind(self, index: Index, start: Expr, scope: Scope, masked: bool = True) -> None:
         values, block = self.values, self.blocks.get(index, 1)
+        if twins := self.twins.get(index):
+            start = self._position(f"{index.name}_start", index, start, scope)
+            for twin in twins:
+                self._bind(twin, start, scope)
         if block == 1:
             scope.known[index] = self._position(index.name, index, start, scope)
             is_empty = index in self.whole and interval(index.extent).lo < 1
@@ -182,7 +198,7 @@ class _Lowering:
     def _reduce(self, node: Reduce, scope: Scope) -> None:
         looped = any(index not in self.whole for index in node.indices)
         pending = [each for each in self.reductions if each.free == node.free and each not in scope.known]
-        running = accumulators(siblings(node, pending, looped), self.values, scope, self.blocks, looped)
+        running = self._accumulators(siblings(node, pending, looped), scope, looped)
 
         def add(inner: Scope) -> None:
             for each in running:
@@ -190,6 +206,11 @@ class _Lowering:
 
         self._over(node.indices, scope, add)
         self._finish(running, scope)
+
+    def _accumulators(self, nodes: Sequence[Reduce], scope: Scope, looped: bool) -> Sequence[Accumulator]:
+        if self.matrices:
+            return [DotAccumulator(node, self.values, scope, self.blocks, self.matrices) for node in nodes]
+        return accumulators(nodes, self.values, scope, self.blocks, looped)
 
     def _finish(self, running: Sequence[Accumulator], scope: Scope) -> None:
         for each in running:

@@ -149,8 +149,7 @@ class Values:
             position = self.of(subscript, scope)
             step = rewrite(stride, lambda node: self._scalar(node) if isinstance(node, Symbol) else node)
             terms.append((position if narrow else widen(position), step))
-        buffer_dtype = {Type.FLOAT: variant.real or "wide", Type.INT: "int64", Type.BOOL: "bool"}[element.type]
-        dtype = buffer_dtype if is_buffer else variant.dtypes[name]
+        dtype = self.memory.dtype(element)
         in_place = name in (*self.memory.op.inplace, *self.memory.op.inplace.values())
         pointer = Pointer(name, dtype, element.type, written, is_buffer or name in variant.aligned, in_place)
         tests = [*self.tests(element), *conjuncts(where)]

@@ -8,7 +8,7 @@ from codegen.backends.library import Library
 from codegen.backends.source import KernelSource
 from codegen.tiles.kernel import Kernel
 
-_HELPERS = Library((Path(__file__).parent / "helpers.cuh").read_text())
+_HELPERS = Library("\n".join((Path(__file__).parent / name).read_text() for name in ("helpers.cuh", "products.cuh")))
 
 RESERVED = frozenset(
     [*KEYWORDS, *_HELPERS.names, *(name + suffix for name, _ in MATH.values() for suffix in ("", "f"))]

@@ -10,7 +10,9 @@ from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, call, indent
 from codegen.ir.dtypes import HALVES
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Type
-from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move
+from codegen.ir.simplify import simplify
+from codegen.schedule.placement import warp_grid
+from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, Pipelined
 from codegen.threads.lower import to_threads
 from codegen.tiles.integers import widen
 from codegen.tiles.kernel import Kernel, Pointer, Scalar, Var
@@ -32,10 +34,12 @@ class CudaPrinter(ExpressionPrinter):
         for var, builtin in ((code.thread, "threadIdx.x"), (kernel.program, "blockIdx.x")):
             body[:0] = [f"const int {self.name(var)} = {builtin};"] if var in self.names else []
         template = "Half" if self.half else None if kernel.real else "real"
+        # Left to itself, the compiler would spill a product's sums to fit one more program.
+        bounds = f"{code.threads}, 1" if kernel.matrices else code.threads
         lines = [
             *(f"// {line}" for line in kernel.comment),
             *([f"template <typename {template}>"] if template else []),
-            f"__global__ void __launch_bounds__({code.threads}) {kernel.name}(",
+            f"__global__ void __launch_bounds__({bounds}) {kernel.name}(",
             "    " + ",\n    ".join(map(self._parameter, kernel.parameters)) + ") {",
             *indent(body, 2),
             "}",
@@ -101,6 +105,13 @@ class CudaPrinter(ExpressionPrinter):
                 return [f"{self.text(target)} += {self.text(value)};"]
             case Assign(target, value):
                 return [f"{self.text(target)} = {self.text(value)};"]
+            case Pipelined():
+                return self._pipelined(instruction)
+            case Move(kind="copy"):
+                mask = "" if instruction.mask is TRUE else f", {self.text(instruction.mask)}"
+                return [
+                    f"copy_async<{instruction.width}>({self.text(instruction.register)}, {self._address(instruction)}{mask});"
+                ]
             case Move():
                 return [self._load(instruction) if instruction.kind == "load" else self._store(instruction)]
             case Exchange(target, function, value, bits):
@@ -132,6 +143,24 @@ class CudaPrinter(ExpressionPrinter):
         head = f"for ({self._type(loop.var)} {name} = {start}; {name} < {stop}; {step})"
         pragma = [] if loop.unroll is None else [f"#pragma unroll {loop.unroll or ''}".rstrip()]
         return [*pragma, *self._governed(head, loop.body)]
+
+    def _pipelined(self, pipelined: Pipelined) -> list[str]:
+        """The loop runs on until the last stage is drained."""
+        kernel, matrices, loop = self.kernel, self.kernel.matrices, pipelined.loop
+        assert matrices
+        (m, n), k = (kernel.blocks[axis] for axis in matrices.result), kernel.blocks[matrices.left[1]]
+        along_k = [str(axis in matrices.unit_axes).lower() for axis in (matrices.left[1], matrices.right[0])]
+        kind = "Half" if matrices.dtype == self.half else C_TYPES[matrices.dtype]
+        shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warp_grid(m, n, kernel.warps), kernel.stages]))
+        name, step = self.name(loop.var), self.text(loop.step)
+        end = self.text(loop.stop + simplify(loop.step * (kernel.stages - 1)))
+        turn = [
+            "tiles.wait();",
+            *self._instruction(If(loop.var < loop.stop, loop.body)),
+            f"tiles.multiply({self.name(pipelined.sums)});",
+        ]
+        head = f"for ({self._type(loop.var)} {name} = {self.text(loop.start)}; {name} < {end}; {name} += {step}) {{"
+        return [f"Pipeline<{shape}> tiles;", head, *indent(turn, 2), "}"]
 
     def _address(self, move: Move) -> str:
         offset = "" if move.offset is ZERO else f" + {self.text(move.offset, SUM + 1)}"

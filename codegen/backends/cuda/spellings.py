@@ -53,6 +53,8 @@ FORMS = {
     "rough_exp": call("rough_exp"),
     "log1p_unit": call("log1p_unit"),
     "rough_log1p_unit": call("rough_log1p_unit"),
+    "left": call("tiles.left", 2),
+    "right": call("tiles.right", 2),
     "locate": call("locate", 3),
 }
 
@@ -78,7 +80,7 @@ KEYWORDS = """
     mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
     reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct switch
     template this thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
-    volatile wchar_t while xor xor_eq blockDim blockIdx gridDim threadIdx warpSize atomicAdd real Half main std assert
+    volatile wchar_t while xor xor_eq blockDim blockIdx gridDim threadIdx warpSize tiles real Half main std assert
     errno i386 linux unix stdin stdout stderr offsetof major minor BUFSIZ DOMAIN EOF HUGE HUGE_VAL INFINITY NAN NULL
     OVERFLOW UNDERFLOW BIG_ENDIAN LITTLE_ENDIAN BYTE_ORDER CHAR_BIT INT_MAX INT_MIN RAND_MAX M_E M_PI M_LN2 NZERO
     MAXFLOAT

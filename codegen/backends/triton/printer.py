@@ -16,6 +16,7 @@ from codegen.tiles.kernel import (
     Branch,
     Collapse,
     Declare,
+    Dot,
     Kernel,
     Lanes,
     Let,
@@ -31,6 +32,7 @@ from codegen.tiles.kernel import (
     variables_read,
 )
 from codegen.tiles.numerics import is_exact_in_float32
+from codegen.tiles.products import plain_factors
 
 _WIDTH = 120
 
@@ -56,6 +58,11 @@ class TritonPrinter(ExpressionPrinter):
         super().__init__(kernel, reserved)
         self.real = f"tl.{kernel.real}" if kernel.real else "real"
         self.has_exact_products = False
+        self.tiles = [list(kernel.blocks)]
+        self.as_read: set[Expr] = set()  # factors that go to the tensor cores in the type that they were read in
+        if matrices := kernel.matrices:
+            self.tiles = [list(axes) for axes in (matrices.left, matrices.right, matrices.result)]
+            self.as_read = set(plain_factors(kernel))
 
     def source(self) -> KernelSource:
         kernel = self.kernel
@@ -64,7 +71,11 @@ class TritonPrinter(ExpressionPrinter):
         if len(head[0]) > _WIDTH:
             head = [f"def {kernel.name}(", *indent([f"{each}," for each in parameters], 4), "):"]
         body = [*(f"# {line}" for line in kernel.comment), *self._prologue(), *self._block(kernel.body)]
-        options = {"num_warps": kernel.warps, "num_stages": 1, "enable_fp_fusion": not self.has_exact_products}
+        options = {
+            "num_warps": kernel.warps,
+            "num_stages": kernel.stages if kernel.matrices else 1,
+            "enable_fp_fusion": not self.has_exact_products,
+        }
         text = "\n".join(["@triton.jit", *head, *indent(body, 4)])
         return KernelSource(kernel, kernel.name, text, kernel.warps * WARP, options)
 
@@ -137,6 +148,8 @@ class TritonPrinter(ExpressionPrinter):
                 return [f"{self.name(var)} = {self._filled(var.axes, value, self._dtype(var))}"]
             case Collapse():
                 return [f"{self.name(statement.var)} = {self._collapse(statement)}"]
+            case Dot():
+                return [f"{self.name(statement.var)} = {self._dot(statement)}"]
             case Loop():
                 return [
                     f"for {self.name(statement.var)} in {self._range(statement)}:",
@@ -155,8 +168,13 @@ class TritonPrinter(ExpressionPrinter):
             value.type, "tl.int64" if is_wide(value) else "tl.int32"
         )
 
+    def _tile_with(self, axes: Iterable[Index]) -> list[Index]:
+        return next(tile for tile in self.tiles if set(axes) <= set(tile))
+
     def _shape(self, axes: frozenset[Index]) -> str:
-        return str([block if index in axes else 1 for index, block in self.kernel.blocks.items()] if axes else ())
+        return str(
+            [self.kernel.blocks[index] if index in axes else 1 for index in self._tile_with(axes)] if axes else ()
+        )
 
     def _filled(self, axes: frozenset[Index], value: Expr, dtype: str) -> str:
         if not isinstance(value, Const):
@@ -168,8 +186,8 @@ class TritonPrinter(ExpressionPrinter):
 
     def _lanes(self, var: Var, index: Index, start: Expr) -> str:
         text = f"tl.arange(0, {self.kernel.blocks[index]})" + ".to(tl.int64)" * (var.wide and not is_wide(start))
-        if len(self.kernel.blocks) > 1:
-            text += f"[{', '.join(':' if each is index else 'None' for each in self.kernel.blocks)}]"
+        if len(tile := self._tile_with([index])) > 1:
+            text += f"[{', '.join(':' if each is index else 'None' for each in tile)}]"
         return text if start is ZERO else f"{self.text(start, SUM)} + {text}"
 
     def _address(self, access: Access, axes: frozenset[Index]) -> str:
@@ -182,7 +200,8 @@ class TritonPrinter(ExpressionPrinter):
     def _load(self, var: Var, access: Access) -> str:
         mask = "" if access.mask is TRUE else f", mask={self.text(access.mask)}, other=0"
         text = f"tl.load({self._address(access, var.axes)}{mask})"
-        return text if self._dtype(var) == f"tl.{access.pointer.dtype}" else f"{text}.to({self._dtype(var)})"
+        is_right = var in self.as_read or self._dtype(var) == f"tl.{access.pointer.dtype}"
+        return text if is_right else f"{text}.to({self._dtype(var)})"
 
     def _store(self, write: Write) -> str:
         pointer, value = write.access.pointer, self.text(write.value)
@@ -210,10 +229,28 @@ class TritonPrinter(ExpressionPrinter):
             text = f"tl.{builtin}({text}{along}{keep})" if builtin else f"tl.reduce({text}, {axis}, {combiner}{keep})"
         return text
 
+    def _dot(self, dot: Dot) -> str:
+        matrices = self.kernel.matrices
+        assert matrices
+        half = next((self.names[p.name] for p in self.kernel.parameters if p.dtype == matrices.dtype), None)
+        factors = []
+        for value, axes in ((dot.left, frozenset(matrices.left)), (dot.right, frozenset(matrices.right))):
+            is_ready = value in self.as_read or matrices.dtype == "float32"
+            text = (
+                self.text(value, 0 if is_ready else ATOM)
+                if value.free == axes
+                else f"({self._filled(axes, value, self.real)})"
+            )
+            factors.append(text if is_ready else f"{text}.to({half}.dtype.element_ty)")
+        # Six products of bfloat16 pieces keep float32's accuracy.
+        precision = "tf32" if matrices.precision == "tf32" else "bf16x6"
+        option = f', input_precision="{precision}"' * (matrices.dtype == "float32")
+        return f"tl.dot({', '.join(factors)}, {self.name(dot.var)}{option})"
+
     def _range(self, loop: Loop) -> str:
         stop = f"tl.max({self.text(loop.stop)})" if loop.stop.free else self.text(loop.stop)
         bounds = [self.text(loop.start), stop, *([] if loop.step is ONE else [self.text(loop.step)])]
         is_innermost = not any(isinstance(each, Loop) for each in statements(loop.body))
-        if self.kernel.stages > 1 and is_innermost:
+        if self.kernel.stages > 1 and is_innermost and not self.kernel.matrices:
             return f"tl.range({', '.join(bounds)}, num_stages={self.kernel.stages})"
         return f"range({', '.join(bounds)})"

@@ -83,6 +83,13 @@ def _cast(source: Any, to: Any, *rounding: object) -> Any:
     return _handle(_numbers(source), to.scalar)
 
 
+def _dot(a: Any, b: Any, total: Any, precision: Any, *imprecise: object) -> Any:
+    factors = [_numbers(each).astype(np.float32) for each in (a, b)]
+    if a.dtype == tl.float32 and precision.name == "TF32":  # tensor cores ignore the low 13 bits
+        factors = [(each.view(np.int32) & -(2**13)).view(np.float32) for each in factors]
+    return _handle(np.matmul(*factors) + total.data, total.dtype.scalar)
+
+
 def _fma(x: Any, y: Any, z: Any) -> Any:
     return _handle(_numbers(x).astype(np.longdouble) * _numbers(y) + _numbers(z), z.dtype.scalar)
 
@@ -123,7 +130,8 @@ def _mend() -> None:
     # The interpreter would patch the language again at every call of a helper, which takes most of its time.
     scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     interpreter._patch_lang = lambda function: scope
-    builder.options = interpreter.InterpreterOptions(sanitize_overflow=False)
+    builder.options = interpreter.InterpreterOptions(sanitize_overflow=False, allowed_dot_input_precisions=("tf32", "ieee", "bf16x6"))
+    builder.create_dot = _dot
     builder.create_masked_load = _checked(builder.create_masked_load, 0, 1, writes=False)
     builder.create_masked_store = _checked(builder.create_masked_store, 0, 2, writes=True)
     builder.create_atomic_rmw = _checked(builder.create_atomic_rmw, 1, 3, writes=True)

@@ -128,6 +128,39 @@ using __nv_bfloat16 = emulation::Float16<7>;
 EMULATE_CONVERSIONS(half, __half)
 EMULATE_CONVERSIONS(bfloat16, __nv_bfloat16)
 
+namespace emulation {
+
+// Each lane gets pair lane % 4 of row lane / 4 of four matrices, or the same of their transposes.
+inline void ldmatrix(unsigned (&to)[4], const void* row, bool transpose) {
+  const unsigned lane = threadIdx.x % 32;
+  for (unsigned matrix = 0; matrix < 4; ++matrix) {
+    const auto row_of = [&](unsigned at) { return static_cast<const uint16_t*>(exchange(~0u, row, 8 * matrix + at)); };
+    const uint16_t* low = transpose ? row_of(lane % 4 * 2) + lane / 4 : row_of(lane / 4) + lane % 4 * 2;
+    const uint16_t* high = transpose ? row_of(lane % 4 * 2 + 1) + lane / 4 : low + 1;
+    to[matrix] = *low | unsigned(*high) << 16;
+  }
+}
+
+// The instruction mma.sync.m16n8k16. The lanes of a warp share their fragments, and wait until all have used them.
+template <int Bits> void mma(float* upper, float* lower, const unsigned* a, const unsigned* b, const Float16<Bits>*) {
+  static float left[32][16][16], right[32][16][8];
+  const unsigned warp = threadIdx.x / 32, line = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
+  for (int half = 0; half < 2; ++half) {
+    for (int i = 0; i < 4; ++i) left[warp][line + i % 2 * 8][i / 2 * 8 + pair + half] = widen(a[i] >> 16 * half, Bits);
+    for (int i = 0; i < 2; ++i) right[warp][i * 8 + pair + half][line] = widen(b[i] >> 16 * half, Bits);
+  }
+  shuffle(~0u, 0, 0);
+  for (int k = 0; k < 16; ++k) {
+    for (int j = 0; j < 2; ++j) {
+      upper[j] += left[warp][line][k] * right[warp][k][pair + j];
+      lower[j] += left[warp][line + 8][k] * right[warp][k][pair + j];
+    }
+  }
+  shuffle(~0u, 0, 0);
+}
+
+}  // namespace emulation
+
 #define EMULATE_ORDER(T)                             \
   inline T min(T a, T b) { return a < b ? a : b; }   \
   inline T max(T a, T b) { return a > b ? a : b; }

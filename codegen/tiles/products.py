@@ -1,0 +1,66 @@
+"""Matrix products in the tile IR."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from codegen.ir.nodes import TRUE, Const, Expr, Index, Load, Reduce, args_of, select
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import substitute
+from codegen.schedule.cluster import Product
+from codegen.tiles.accumulators import Accumulator
+from codegen.tiles.kernel import Dot, Kernel, Matrices, Read, statements, variables_read
+from codegen.tiles.values import Scope, Values
+
+
+def matrices_of(product: Product | None) -> tuple[Matrices | None, dict[Index, list[Index]]]:
+    """The tiles, and the factors' own axes by the axis that they move with."""
+    if product is None:
+        return None, {}
+
+    def twin(index: Index, side: str) -> Index:
+        return Index(f"{index.name}.{side}", index.extent)
+
+    left = twin(product.m, "left"), twin(product.k, "left")
+    right = twin(product.k, "right"), twin(product.n, "right")
+    twins = {product.m: [left[0]], product.n: [right[1]], product.k: [left[1], right[0]]}
+    units = frozenset([left[product.along_k[0]], right[not product.along_k[1]]])
+    return Matrices(left, right, (product.m, product.n), units, product.dtype, product.precision), twins
+
+
+class DotAccumulator(Accumulator):
+    def __init__(
+        self, node: Reduce, values: Values, scope: Scope, blocks: Mapping[Index, int], matrices: Matrices
+    ) -> None:
+        self.matrices = matrices
+        super().__init__(node, values, scope, blocks, looped=True)
+
+    def start(self, scope: Scope) -> None:
+        self.kept, self.across = frozenset(self.matrices.result), frozenset()
+        self.total = self.declare("so_far", Const(0.0), self.node, scope)
+
+    def add(self, scope: Scope) -> None:
+        (m, n), (k,), (left, right) = self.matrices.result, self.node.indices, args_of(self.node.body, "mul")
+        left = simplify(substitute(left, dict(zip((m, k), self.matrices.left, strict=True))))
+        right = simplify(substitute(right, dict(zip((k, n), self.matrices.right, strict=True))))
+        factors = self._factor(left, self.matrices.left[1], scope), self._factor(right, self.matrices.right[0], scope)
+        scope.body.append(Dot(self.total, *factors))
+
+    def _factor(self, factor: Expr, k: Index, scope: Scope) -> Expr:
+        """Past the end of k it is 0."""
+        value, inside = self.values.of(factor, scope), scope.mask(frozenset([k]))
+        padded = args_of(factor, "select")
+        read = padded[1] if padded and padded[2] is Const(0.0) else factor
+        return value if inside is TRUE or (isinstance(read, Load) and k in read.free) else select(inside, value, 0)
+
+    def finish(self, scope: Scope) -> None:
+        scope.known[self.node] = self.total
+
+
+def plain_factors(kernel: Kernel) -> dict[Expr, Read]:
+    """The factors that are whole tiles read in the product's type in each turn, and used for nothing else."""
+    assert kernel.matrices
+    matrices, body = kernel.matrices, list(statements(kernel.body))
+    uses = Counter(var for statement in body for var in variables_read(statement))
+    factors = {factor for each in body if isinstance(each, Dot) for factor in (each.left, each.right)}
+    reads = [each for each in body if isinstance(each, Read) and each.var in factors and uses[each.var] == 1]
+    return {each.var: each for each in reads if each.access.pointer.dtype == matrices.dtype and len(each.var.axes) == 2}
