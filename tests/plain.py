@@ -69,6 +69,20 @@ def layer_norm(x, weight, bias, eps=1e-5):
     return {"y": scaled["y"] + bias}, backward
 
 
+def linear(x, weight, bias, activation="none"):
+    z = x @ weight.T + bias
+    y, slope = {"none": (z, 1), "relu": (z * (z > 0), z > 0), "sigmoid": (sigmoid(z), sigmoid(z) * sigmoid(-z))}[
+        activation
+    ]
+
+    def backward(d_y):
+        d_z = d_y * slope
+        d_weight = d_z.reshape(-1, len(weight)).T @ x.reshape(-1, x.shape[-1])
+        return {"x": d_z @ weight, "weight": d_weight, "bias": _over_rows(d_z)}
+
+    return {"y": y}, backward
+
+
 def adam(weight, grad, m, v, step, lr=1e-3, beta1=0.9, beta2=0.999, eps=1e-8):
     m = m + (1 - beta1) * (grad - m)
     v = v + (1 - beta2) * (grad * grad - v)

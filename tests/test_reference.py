@@ -153,6 +153,23 @@ def test_only_16_bit_outputs_allow_fast_functions(op_of):
     assert estimate(*arguments, "float16").error > 32 * estimate(*arguments, "float32").error
 
 
+@pytest.mark.parametrize(
+    ("term", "dtype", "more", "rounded"),
+    [
+        ("a[m, k] * b[n, k]", "float16", "", False),
+        ("pad(a, 0)[m, k - 1] * b[n, k]", "float16", "", False),
+        ("tanh(a[m, k]) * b[n, k]", "float16", "", True),
+        ("tanh(a[m, k]) * b[n, k]", "float32", "", False),
+        ("tanh(a[m, k] + b[n, k]) * b[n, k]", "float16", "", False),
+        ("a[m, k] * b[n, k]", "float32", "precision: tf32", True),
+    ],
+)
+def test_only_matrix_products_may_round_their_operands(term, dtype, more, rounded, op_of):
+    a, b = random.standard_normal((2, 20, 30)).astype(dtype)
+    op = op_of(*PRODUCT[:2], f"y[m, n] = sum({term} for k in K)", more)
+    assert (np.median(estimate(op, {"a": a, "b": b}, {"M": 20, "N": 20, "K": 30}).error) > 1e-4) == rounded
+
+
 JUST_OVER = 1 + 2**-23
 
 
@@ -162,6 +179,7 @@ JUST_OVER = 1 + 2**-23
         ("1 if x[i] > 1 else 0", [0, 0, 0]),  # inputs are exact
         ("1 if x[i] / 3 * 3 > 1 else 0", [1, 1, 0]),
         ("floor(x[i] / 3 * 3)", [1, 1, 0]),
+        ("detach(x[i] / 3)", [0, 0, 0]),
         ("x[i] / 3 * 3 if x[i] / 3 * 3 > 1 else 1", [0, 0, 0]),  # the branches meet
         ("1 if x[i] / 3 * 3 > 1 and i > 0 else 0", [0, 1, 0]),
         ("1 / (x[i] / 3 * 3 - 1)", [1, 1, 0]),

@@ -36,6 +36,10 @@ CALLS = [
     ),
     ("greedy_match", [uniform(3, 37, 4), uniform(3, 6, 4), uniform(3, 6).round()], {}),
     ("layer_norm", [normal(3, 5, 70) + 2, normal(70), normal(70)], {"eps": 0.01}),
+    *(
+        ("linear", [normal(2, 9, 19), normal(21, 19) / 4, normal(21)], {"activation": activation})
+        for activation in ("none", "relu", "sigmoid")
+    ),
     ("mse_loss", [normal(7, 131), normal(7, 131)], {}),
     *(
         ("resize_bilinear", [normal(2, 5, 11, 3)], {"out_h": 12, "out_w": 4, "mode": mode})

@@ -18,9 +18,11 @@ from codegen.host.signature import FAMILIES
 from codegen.host.views import View, dense_strides
 from codegen.host.workloads import bind_workload, free_sizes
 from codegen.ir.dtypes import ITEM_SIZES, type_of
-from codegen.ir.nodes import Type
+from codegen.ir.nodes import Symbol, Type
 from codegen.ir.op import Op
 from codegen.ir.spec import Choices, Setting, Spec, Workload
+from codegen.ir.walk import find
+from codegen.reference.products import matrix_products
 
 WORK = 2**14  # points in a case's largest index space
 LONG = 2**16  # the same, where one size takes them all: enough to split a reduction, or to overflow the registers
@@ -62,6 +64,7 @@ class Recipe:
     work: int = WORK
     long: int | None = None  # the position of the one size that grows
     empty: int | None = None  # the position of the size that is 0
+    matrix: tuple[int, ...] = ()  # the sizes of the last input with several axes, as a weight has
     choices: Choices = field(default_factory=dict)
     layout: str | None = None
     other_params: bool = False
@@ -106,6 +109,11 @@ def _recipes(spec: Spec) -> Iterator[Recipe]:
         yield Recipe(f"empty-{sizes[at]}", size=_over, empty=at, checks=("built",))
     for at in ends:
         yield Recipe(f"long-{sizes[at]}", size=_over, work=LONG, long=at, paired=True)
+    if matrix_products(op):  # large enough for tensor cores, and no multiple of their tiles
+        last_layout = next(reversed([*op.layouts]), None)
+        yield Recipe("matrix", ("bfloat16",), matrix=(40, 24), layout=last_layout, checks=("sm_90", "gfx942"))
+        yield Recipe("matrix-odd", matrix=(21, 19), checks=("sm_90",))
+        yield Recipe("matrix-thin", ("float16",), matrix=(24, 3))
     for layout in op.layouts:
         yield Recipe(layout, size=_under, layout=layout, checks=("built", "against"))
     for name, options in spec.choices.items():
@@ -205,8 +213,13 @@ def _numbers(spec: Spec, op: Op, recipe: Recipe) -> dict[str, Any]:
     numbers |= {name: recipe.size(numbers[name], at) for at, name in enumerate(growing)}
     fixed = [name for name in names if name not in growing]
     numbers |= {name: min(3 - at % 2, recipe.size(SMALL, at)) for at, name in enumerate(fixed)}
-    empty = {} if recipe.empty is None else {names[recipe.empty]: 0}
-    return make_legal(op, numbers | empty, pinned=empty)
+    pinned = {} if recipe.empty is None else {names[recipe.empty]: 0}
+    if recipe.matrix:
+        weight = max(reversed(op.inputs), key=lambda tensor: len(tensor.shape) > 1)
+        own = [symbol.name for symbol in find(Symbol, *weight.shape) if symbol.name in free]
+        pinned = dict(zip(own[-2:], recipe.matrix, strict=False))
+        numbers |= dict.fromkeys(free, 5 if len(free) > 4 else 18)
+    return make_legal(op, numbers | pinned, pinned)
 
 
 def _split(size: int) -> tuple[int, ...]:

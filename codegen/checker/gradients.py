@@ -14,7 +14,7 @@ from codegen.ir.op import Op
 from codegen.ir.walk import rewrite
 from codegen.reference import MARGIN, Array, Value, estimate_op, run_op
 
-STEPS = (1e-5, 1e-6, 1e-7, 1e-8)  # a longer step may cross a kink, and a shorter one drowns in rounding
+STEPS = (1e-4, 1e-5, 1e-6, 1e-7, 1e-8)  # a longer step may cross a kink, and a shorter one drowns in rounding
 AGREEMENT = 1e-6
 JITTER = 1e-3  # moves inputs off the kinks that a `draw` may put them on
 _FROZEN = "frozen."
@@ -73,8 +73,8 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
             if slopes and noise / step > scale * AGREEMENT**0.5:
                 break
             slopes.append(slope(name, move, step))
-            if abs(slopes[-1] - claimed) <= (allowed := AGREEMENT * scale + noise / step):
-                if scale and allowed > scale * AGREEMENT**0.5:
+            if abs(slopes[-1] - claimed) <= AGREEMENT * scale + noise / step:
+                if scale and noise / step > scale * AGREEMENT**0.5:
                     return Verdict("skipped", f"rounding hides the slope along {name}")
                 return Verdict(compared=int(defined.sum()), excluded=int(np.sum(~defined)))
         measured = ", ".join(f"{each:.9g}" for each in slopes)

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from codegen.ir.dtypes import HALVES
+from codegen.ir.dtypes import FLOATS, HALVES
+from codegen.ir.nodes import Expr
 from codegen.ir.op import Op
 from codegen.reference.interpreter import Interpreter, nodes_behind
-from codegen.reference.rounding import MARGIN, Array, Rounding, Value
+from codegen.reference.products import has_computed_operand, matrix_products
+from codegen.reference.rounding import MARGIN, OPERAND_UNITS, Array, Rounding, Value
 
 __all__ = ["MARGIN", "Array", "Value", "estimate_op", "run_op"]
 
@@ -30,5 +32,13 @@ def estimate_op(
 ) -> dict[str, Value]:
     """The outputs named in `dtypes`, each with the error that arithmetic in `real` may add to it."""
     coarse = nodes_behind(op, dtypes) - nodes_behind(op, [name for name in dtypes if dtypes[name] not in HALVES])
-    rounding = Rounding(np.dtype(real), coarse if real == "float32" else set())
+    rounding = Rounding(np.dtype(real), coarse if real == "float32" else set(), _operand_units(op, arrays, real))
     return Interpreter(op, arrays, values, rounding).run(list(dtypes))
+
+
+def _operand_units(op: Op, arrays: Mapping[str, Array], real: str) -> dict[Expr, float]:
+    floats = {arrays[tensor.name].dtype.name for tensor in op.inputs if tensor.name in arrays}.intersection(FLOATS)
+    if len(floats) == 1 and (dtype := floats.pop()) in HALVES:
+        return {node: OPERAND_UNITS[dtype] for node in matrix_products(op) if has_computed_operand(op, node)}
+    tf32 = op.precision == "tf32" and real == "float32"
+    return dict.fromkeys(matrix_products(op), OPERAND_UNITS["tf32"]) if tf32 else {}

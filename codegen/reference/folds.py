@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from codegen.ir.nodes import Reduce, Type
 from codegen.reference.rounding import MARGIN, Rounding, Value, choose, either, finite, near_tie
 
 _LIMITS = np.iinfo(np.int64)
@@ -49,14 +50,14 @@ def _census(chunk: Chunk, terms: Value) -> list[Column]:
     ]
 
 
-def _sum(chunks: Chunks, rounding: Rounding | None, is_float: bool) -> tuple[Value, Value]:
+def _sum(node: Reduce, chunks: Chunks, rounding: Rounding | None, is_float: bool) -> tuple[Value, Value]:
     def columns(chunk: Chunk) -> list[Column]:
         x = _masked(chunk, 0)
         noise = [(np.add, x.error, 0), (np.add, np.square(x.value), 0)] if rounding and is_float else []
         return [*_census(chunk, x), (np.add, x.value, 0), *noise]
 
     count, miscounted, doubt, total, *noise = _gather(chunks, columns)
-    error = noise[0] + rounding.of_sum(total, noise[1], count) if rounding and noise else 0.0
+    error = noise[0] + rounding.of_sum(total, noise[1], count, node) if rounding and noise else 0.0
     return Value(total, error, doubt), Value(count, 0.0, miscounted)
 
 
@@ -139,10 +140,11 @@ def _witness(chunks: Chunks, sought: bool) -> tuple[Value, Value]:
     return Value(found == sought, 0.0, doubt & ~sure), Value(count, 0.0, miscounted)
 
 
-def fold(kind: str, chunks: Chunks, rounding: Rounding | None, is_float: bool) -> tuple[Value, Value]:
+def fold(node: Reduce, chunks: Chunks, rounding: Rounding | None) -> tuple[Value, Value]:
     """The result, which is the identity where nothing passes, and the number of terms. A mean is left as its sum."""
+    kind, is_float = node.kind, node.body.type == Type.FLOAT
     if kind in ("sum", "mean"):
-        return _sum(chunks, rounding, is_float)
+        return _sum(node, chunks, rounding, is_float)
     if kind == "prod":
         return _product(chunks, rounding, is_float)
     if kind in ("max", "min"):

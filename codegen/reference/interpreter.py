@@ -228,7 +228,7 @@ class Interpreter:
                 position = inner.bound[node.indices[-1]] if node.indices else 0
                 yield Chunk(self.value(node.body, inner), passes, position, _box_shape(inner), len(node.indices))
 
-        return fold(node.kind, chunks, self.rounding, node.body.type == Type.FLOAT)
+        return fold(node, chunks, self.rounding)
 
     def _contract(self, node: Reduce, scope: Scope) -> tuple[Value, Value] | None:
         """A large sum of products in which no factor has every outer axis, as matrix products."""
@@ -252,7 +252,7 @@ class Interpreter:
                 return None
             totals = [a + b for a, b in zip(totals, found, strict=True)] if totals else found
         count, total, *noise = totals
-        error = noise[0] + self.rounding.of_sum(total, noise[1], count) if self.rounding else 0.0
+        error = noise[0] + self.rounding.of_sum(total, noise[1], count, node) if self.rounding else 0.0
         return Value(total, error), Value(count)
 
 

@@ -1,6 +1,6 @@
 """How far a kernel's value may lie from the reference's, and how pointwise functions pass that on."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -15,6 +15,7 @@ Array: TypeAlias = NDArray[Any]
 
 MARGIN = 16  # a result passes within this many errors of the reference
 FAST_UNIT = 2.0**-18  # of the fast forms of special functions
+OPERAND_UNITS = {"bfloat16": 2.0**-10, "float16": 2.0**-13, "tf32": 2.0**-13}  # of a term on tensor cores
 LONGEST_RUN = 4096  # no kernel adds more terms than this one after another
 
 _EXACT = frozenset({"neg", "abs", "sign", "min", "max", "clamp", "relu", "floor", "ceil", "round", "detach"})
@@ -73,6 +74,7 @@ def choose(condition: Value, then: Value, otherwise: Value) -> Value:
 class Rounding:
     real: np.dtype[Any]  # the type of the kernel's arithmetic
     coarse: Collection[Expr]  # the nodes that feed 16-bit outputs alone
+    operand_units: Mapping[Expr, float]  # for the sums whose operands are rounded before they are multiplied
 
     @property
     def unit(self) -> float:
@@ -86,9 +88,10 @@ class Rounding:
     def of_host(self, value: Any) -> Value:
         return Value(value, np.where(self._representable(value), 0.0, self.once(value)))
 
-    def of_sum(self, total: Any, squares: Any, count: Any) -> Any:
+    def of_sum(self, total: Any, squares: Any, count: Any, node: Expr | None = None) -> Any:
         """What adding `count` terms in any order costs, given the sum of their squares."""
-        return finite(self.unit / 2 * np.sqrt(np.minimum(count, LONGEST_RUN) * (total * total + squares)))
+        adding = self.unit / 2 * np.sqrt(np.minimum(count, LONGEST_RUN) * (total * total + squares))
+        return finite(adding + (0 if node is None else self.operand_units.get(node, 0)) * np.sqrt(squares))
 
     def _representable(self, value: Any) -> Any:
         # A float64 reference has already rounded, so it cannot tell whether a float64 kernel has to.
@@ -122,6 +125,8 @@ def _propagate(function: str, args: Sequence[Value], value: Any) -> tuple[Any, A
     if not any(np.any(arg.error) for arg in args):
         return 0.0, False
     a, b = args[0], args[-1]
+    if function in ("neg", "detach"):
+        return a.error, False
     if function in ("add", "sub"):
         return np.hypot(a.error, b.error), False
     if function == "mul":

@@ -1,0 +1,53 @@
+"""Finds the sums that tensor cores may compute, whose operands are then rounded before they are multiplied."""
+
+import itertools
+
+from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Type, args_of
+from codegen.ir.op import Op
+from codegen.ir.walk import find, postorder
+
+
+def _factors(expr: Expr) -> list[Expr]:
+    """Looks through signs and masks, which round nothing."""
+    if args := args_of(expr, "mul") or args_of(expr, "neg"):
+        return [factor for arg in args for factor in _factors(arg)]
+    if args := args_of(expr, "div"):
+        return [*_factors(args[0]), 1 / args[1]]
+    if (args := args_of(expr, "select")) and any(isinstance(arg, Const) for arg in args[1:]):
+        return _factors(args[2] if isinstance(args[1], Const) else args[1])
+    return [expr]
+
+
+def _axes(factor: Expr) -> set[Index]:
+    """An index that only picks a group, as in `o // OG`, leaves the factor the same along most of its axis."""
+    nodes = postorder(factor, enter=lambda node: not isinstance([*args_of(node, "floordiv"), None][0], Index))
+    return {node for node in nodes if isinstance(node, Index)}
+
+
+def _operands(node: Reduce) -> list[Expr]:
+    return [factor for factor in _factors(node.body) if not factor.free.isdisjoint(node.indices)]
+
+
+def matrix_products(op: Op) -> list[Reduce]:
+    """The sums of a product whose factors fall into two groups, each missing an output axis that the other has."""
+
+    def splits(node: Reduce) -> bool:
+        axes = [_axes(factor) for factor in _operands(node)]
+        pairs = itertools.combinations(node.free & set().union(*axes), 2)
+        return any(not any(each.issuperset(pair) for each in axes) for pair in pairs)
+
+    sums = find(Reduce, *(expr for definition in op.definitions for expr in definition.expressions))
+    return [node for node in sums if node.kind in ("sum", "mean") and node.type == Type.FLOAT and splits(node)]
+
+
+def has_computed_operand(op: Op, node: Reduce) -> bool:
+    """Otherwise both operands are inputs, which their own type holds exactly."""
+    definitions = {definition.name: definition for definition in op.definitions}
+
+    def is_input(expr: Expr) -> bool:
+        if not isinstance(expr, Load) or expr.tensor not in definitions:
+            return isinstance(expr, Load)
+        first, *others = _factors(definitions[expr.tensor].value)
+        return not others and not definitions[expr.tensor].scatters and is_input(first)
+
+    return len(_operands(node)) > 2 or not all(map(is_input, _operands(node)))
