@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from codegen.autodiff.monotone import climbs_by_one, first_reaching
-from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Reduce, args_of, eq, select
+from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Load, Reduce, args_of, eq, select
 from codegen.ir.op import Scatter
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import interval
@@ -123,8 +123,10 @@ class _System:
             self._rename(index, Index(fresh(index.name.rstrip(_UNKNOWN), taken), index.extent))
             taken.add(self.unknowns[position].name)
         indices = tuple(self.unknowns)
-        inner = [part for part in conjuncts(self.where) if self._unknowns_in(part)]
-        outer = [part for part in conjuncts(self.where) if part not in inner]
+        # Range tests go before the reads that they guard.
+        tests = sorted(conjuncts(self.where), key=lambda test: bool(find(Load, test)))
+        inner = [test for test in tests if self._unknowns_in(test)]
+        outer = [test for test in tests if test not in inner]
         value = self.value
         if indices and not inner and all(index.extent.on_host for index in indices):
             # A factor that moves out of the sum may be NaN just because the sum is empty.

@@ -7,7 +7,7 @@ from operator import or_
 from codegen.ir.nodes import ONE, TRUE, Expr, Index, Reduce, eq, ne, select
 from codegen.ir.primitives import Only, apply
 from codegen.ir.reductions import is_real_reduction
-from codegen.ir.walk import find, fresh, substitute
+from codegen.ir.walk import all_of, find, fresh, substitute
 
 
 def body_gradient(node: Reduce, upstream: Expr, result: Expr) -> Only:
@@ -17,9 +17,9 @@ def body_gradient(node: Reduce, upstream: Expr, result: Expr) -> Only:
         return Only(TRUE, upstream * _product_of_others(node))
     wins = eq(node.body, result) | apply("isnan", node.body)
     if not node.first_tie:
-        return Only(wins, upstream / Reduce("sum", node.indices, ONE, node.where & wins))
+        return Only(wins, upstream / Reduce("sum", node.indices, ONE, all_of([node.where, wins])))
     for index in node.indices:
-        wins = wins & eq(index, Reduce("min", node.indices, index, node.where & wins))
+        wins = wins & eq(index, Reduce("min", node.indices, index, all_of([node.where, wins])))
     return Only(wins, upstream)
 
 
@@ -27,11 +27,11 @@ def _product_of_others(node: Reduce) -> Expr:
     """Without dividing by a zero."""
     if is_real_reduction(node):
         is_zero = eq(node.body, 0)
-        zeros = Reduce("sum", node.indices, ONE, node.where & is_zero)
-        rest = replace(node, where=node.where & ~is_zero)
+        zeros = Reduce("sum", node.indices, ONE, all_of([node.where, is_zero]))
+        rest = replace(node, where=all_of([node.where, ~is_zero]))
         return select(is_zero, select(eq(zeros, 1), rest, 0), select(eq(zeros, 0), rest / node.body, 0))
     taken = {index.name for index in find(Index, node)}
     others: dict[Index, Expr] = {index: Index(fresh(index.name, taken), index.extent) for index in node.indices}
     differs = reduce(or_, [ne(other, index) for index, other in others.items()])
     body, where = (substitute(part, others) for part in (node.body, node.where))
-    return node.with_children([*others.values(), body, where & differs])
+    return node.with_children([*others.values(), body, all_of([where, differs])])

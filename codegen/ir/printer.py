@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace as with_fields
 
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol
+from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type
 from codegen.ir.op import Definition
+from codegen.ir.reductions import identity
 from codegen.ir.walk import find, fresh, per_node, postorder, replace
 
 _SELECT, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(10)
@@ -128,7 +129,11 @@ class _Printer:
     def _reduction(self, node: Reduce) -> str:
         parts = [self.text(node.body), *map(self._loop, node.indices)]
         generator = " ".join(parts if node.where is TRUE else [*parts, f"if {self.text(node.where, _OR)}"])
-        options = [] if node.default is None else [f"default={self.text(node.default)}"]
+        is_bare = (
+            node.default is None and node.kind in ("max", "min") and node.type == Type.INT and node.where is not TRUE
+        )
+        default = identity(node) if is_bare else node.default
+        options = [] if default is None else [f"default={self.text(default)}"]
         options += ['ties="first"'] * node.first_tie
         return f"{node.kind}(({generator}), {', '.join(options)})" if options else f"{node.kind}({generator})"
 

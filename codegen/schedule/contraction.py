@@ -32,7 +32,7 @@ class Factors(NamedTuple):
 
 
 def factors_of(node: Expr, parallel: Sequence[Index]) -> Factors | None:
-    """If the node is a product that is large enough for tensor cores. A filter becomes a zero in the factor that it tests."""
+    """If the node is a product that is large enough. A filter becomes a zero in the factor that it tests."""
     if not (isinstance(node, Reduce) and node.kind == "sum" and node.type == Type.FLOAT) or len(find(Reduce, node)) > 1:
         return None
     factors, outer = operands(node.body, "mul"), frozenset(parallel)

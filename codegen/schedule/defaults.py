@@ -86,13 +86,17 @@ class _Chooser:
         self.warps, self.stages, self.keeps_reads = 4, 1, False
         self.is_small = is_small(profile, values)
 
+    def is_batch(self, index: Index) -> bool:
+        """The outermost axis is taken for the batch, whose exact size must not change the kernel."""
+        is_first = index is (self.parallel or self.rows)[0] and not isinstance(index.extent, Const)
+        return is_first and (index is self.profile.axes[0] or len(self.parallel) > 1)
+
     def size(self, index: Index) -> int:
-        return estimate(index.extent, self.values)
+        size = estimate(index.extent, self.values)
+        return next_power_of_two(size) if self.is_batch(index) else size
 
     def is_known(self, index: Index) -> bool:
-        """The outermost axis is taken for the batch, whose exact size must not change the kernel."""
-        batch = index is (self.parallel or self.rows)[0] and (index is self.profile.axes[0] or len(self.parallel) > 1)
-        return isinstance(index.extent, Const) or (self.values is not None and not batch)
+        return isinstance(index.extent, Const) or (self.values is not None and not self.is_batch(index))
 
     def tiles(self, axes: Sequence[Index]) -> int:
         return math.prod(-(-self.size(index) // self.blocks[index]) for index in axes)

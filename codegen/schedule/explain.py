@@ -31,7 +31,8 @@ def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterato
     for row in cluster.rows:
         yield f"  each program {'holds' if row.name in tiling.whole else 'loops over'} {axes([row])}"
     if product := cluster.product:
-        yield f"  multiplies {product.dtype} tiles of {product.m.name} x {product.k.name} and {product.k.name} x {product.n.name}"
+        m, n, k = product.m.name, product.n.name, product.k.name
+        yield f"  multiplies {product.dtype} matrices of {m} x {k} and {k} x {n}"
     if reads := sorted({load.tensor for load in cluster.loads}):
         yield f"  reads {', '.join(reads)}"
     for store in cluster.stores:

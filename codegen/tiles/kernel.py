@@ -148,7 +148,7 @@ Statement: TypeAlias = Let | Lanes | Read | Write | Declare | Update | Collapse 
 
 @dataclass(frozen=True)
 class Matrices:
-    """The three tiles of a product. Each has axes of its own, as rows and columns, so that each can have its own layout."""
+    """The three tiles of a product. Each has rows and columns of its own, so that it can have its own layout."""
 
     left: tuple[Index, Index]
     right: tuple[Index, Index]

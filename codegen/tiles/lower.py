@@ -15,7 +15,7 @@ from codegen.schedule.split import tile_count
 from codegen.schedule.tiling import Tiling
 from codegen.tiles.accumulators import Accumulator, accumulators, siblings
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
-from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Var, Write
+from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Pointer, Scalar, Var, Write
 from codegen.tiles.numerics import exact_nodes
 from codegen.tiles.products import DotAccumulator, matrices_of
 from codegen.tiles.tidy import tidy
@@ -72,7 +72,7 @@ class _Lowering:
         blocks = {
             index: block for index, block in self.blocks.items() if not (self.matrices and index is self.axes[-1])
         }
-        parameters = (*pointers, *scalars)
+        parameters: tuple[Pointer | Scalar, ...] = (*pointers, *scalars)
         return Kernel(
             name, comment, parameters, program, blocks, runs, body, real, tiling.warps, tiling.stages, self.matrices
         )

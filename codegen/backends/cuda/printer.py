@@ -108,10 +108,8 @@ class CudaPrinter(ExpressionPrinter):
             case Pipelined():
                 return self._pipelined(instruction)
             case Move(kind="copy"):
-                mask = "" if instruction.mask is TRUE else f", {self.text(instruction.mask)}"
-                return [
-                    f"copy_async<{instruction.width}>({self.text(instruction.register)}, {self._address(instruction)}{mask});"
-                ]
+                place = self.text(instruction.register)
+                return [f"copy_async<{instruction.width}>({place}, {self._masked_address(instruction)});"]
             case Move():
                 return [self._load(instruction) if instruction.kind == "load" else self._store(instruction)]
             case Exchange(target, function, value, bits):
@@ -166,15 +164,17 @@ class CudaPrinter(ExpressionPrinter):
         offset = "" if move.offset is ZERO else f" + {self.text(move.offset, SUM + 1)}"
         return self.names[move.pointer.name] + offset
 
+    def _masked_address(self, move: Move) -> str:
+        return self._address(move) + ("" if move.mask is TRUE else f", {self.text(move.mask)}")
+
     def _load(self, move: Move) -> str:
         pointer, register = move.pointer, self.text(move.register)
         if pointer.dtype is None:
             reader = f"read_float<{self.real}>" if pointer.type == Type.FLOAT else "read_integer"
             value = f"{reader}({self.names[pointer.name]}, {self.text(move.offset)})"
             return f"{register} = {value if move.mask is TRUE else f'{self.text(move.mask, OR)} ? {value} : 0'};"
-        mask = "" if move.mask is TRUE else f", {self.text(move.mask)}"
         as_words = pointer.dtype in HALVES and self.real == "float"
-        return f"load{'_halves' * as_words}<{move.width}>(&{register}, {self._address(move)}{mask});"
+        return f"load{'_halves' * as_words}<{move.width}>(&{register}, {self._masked_address(move)});"
 
     def _store(self, move: Move) -> str:
         pointer, name, offset = move.pointer, self.names[move.pointer.name], self.text(move.offset)

@@ -116,7 +116,8 @@ class TritonPrinter(ExpressionPrinter):
             yield f"{self.name(self.kernel.program)} = tl.program_id(0)"
 
     def _block(self, body: Sequence[Statement]) -> list[str]:
-        lines, rest = [], list(body)
+        lines: list[str] = []
+        rest = list(body)
         while rest:
             sums = _sums_at_once(rest)
             sums = sums if sums and (sums[0].var.axes or len(self.kernel.blocks) == 1) else []
