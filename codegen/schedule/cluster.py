@@ -36,6 +36,7 @@ class Product:
     n: Index
     k: Index
     along_k: tuple[bool, bool]  # whether each factor's smallest stride is along k
+    stored_along_m: bool  # whether the result's is along m
     in_vectors: bool  # whether all of their reads are vectors
     dtype: str  # that the factors are rounded to
     precision: str  # of float32 factors: exact or tf32

@@ -99,5 +99,7 @@ def as_matrices(cluster: Cluster, factors: Factors, dtype: str, in_vectors: bool
     left_along_k, right_along_k = (
         min(ranks, key=ranks.__getitem__, default=k) in old.indices for ranks in (left, right)
     )
-    found = Product(m, n, k, (left_along_k, right_along_k), in_vectors, dtype, memory.op.precision)
+    stored = stride_ranks([cluster.stores[-1].target], memory)
+    along_m = min(stored, key=stored.__getitem__, default=n) in own_left
+    found = Product(m, n, k, (left_along_k, right_along_k), along_m, in_vectors, dtype, memory.op.precision)
     return replace(cluster, parallel=parallel, rows=(k,), stores=stores, product=found)

@@ -158,15 +158,18 @@ class _Chooser:
         width = next_power_of_two(self.size(row))
         rereads = any(not set(store.indices).isdisjoint(self.rows) for store in self.cluster.stores)
         streams = max(sum(load.free >= {row, *self.parallel} for load in self.cluster.loads), 1)
-        fits = self.is_known(row) and width <= (LONGEST_WHOLE_ROW // streams if rereads else 2048)
+        # For two 16-bit rows CUDA spills a little, which beats a second pass; Triton spills too much.
+        longest = LONGEST_WHOLE_ROW * (2 if self.places_threads and self.vector == 8 else 1) // streams
+        fits = self.is_known(row) and width <= (min(longest, LONGEST_WHOLE_ROW) if rereads else 2048)
         if self.cluster.needs_whole_rows or fits:
             self.blocks[row] = width
-            self.warps = max(min(width // (16 * WARP), 32 if self.places_threads and streams == 1 else 16), 4)
+            self.warps = max(min(width // (16 * WARP), 32), 4)
+            if self.cluster.needs_whole_rows and self.places_threads:
+                self.stages = 2
+            elif self.cluster.needs_whole_rows and width == 4096:
+                self.warps, self.stages = 16, 4
             others = [*self.parallel, *self.rows[:-1]]
             self.fill(others, self.warps * WARP * (max(self.vector, 2) if self.is_small else 8) // width)
-            # Such programs are too large for several to share a multiprocessor and hide each other's waits.
-            self.keeps_reads = width * streams > 16384 and not self.places_threads
-            self.stages = 2 if self.keeps_reads or (self.cluster.needs_whole_rows and self.places_threads) else 1
         elif rereads and self.is_known(row):
             # Few large programs, so that the rows in flight are still in the cache for the second pass.
             self.warps, self.blocks[row] = 32, 32 * WARP * 2 * self.vector
@@ -223,7 +226,7 @@ class _Chooser:
 
     def tiling(self) -> Tiling:
         programs = MULTIPROCESSORS * max(32 // self.warps, 2)
-        if self.stages > 1 or self.cluster.needs_whole_rows:
+        if self.cluster.needs_whole_rows:
             programs //= 2
         elif self.cluster.part is None and not self.keeps_reads:
             # A second launch costs as much as several turns of a loop.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from codegen.ir.nodes import ONE, ZERO, Apply, Const, Expr, Index, Reduce, Type, args_of, ceildiv, eq, select
-from codegen.ir.polynomial import polynomial
+from codegen.ir.polynomial import Polynomial, polynomial
 from codegen.ir.reductions import identity
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, conjuncts, find, fresh, rewrite, substitute
@@ -76,15 +76,27 @@ def _keep_live_taps(cluster: Cluster) -> Cluster:
         common = math.gcd(slope.constant or 0, stride)
         if slope.constant is None or tap in offset.free or common == stride:
             continue
-        period = stride // common
-        turn = Index(tap.name, simplify(ceildiv(tap.extent, period)))
-        value = offset // common * pow(-slope.constant // common, -1, period) % period + turn * period
+        turn, value = _live_taps(tap, slope.constant, rest, stride)
         others = all_of(part for part in conjuncts(node.where) if part is not test)
         body, where = (substitute(part, {tap: value}) for part in (node.body, others))
         where = all_of([where, eq(offset % common, 0), in_range(simplify(value), tap.extent)])
         live = Reduce("sum", _swap(node.indices, tap, (turn,)), body, where)
         return _keep_live_taps(_change_reductions(cluster, tap, (turn,), {node: live}))
     return cluster
+
+
+def _live_taps(tap: Index, slope: int, rest: Polynomial, stride: int) -> tuple[Index, Expr]:
+    """A counter, and the tap at each count, that cover the solutions of `(rest + slope * tap) % stride == 0`."""
+    if slope == -1:
+        # Here count 0 can mean the same quotient for every remainder, so that neighbours share their reads.
+        shift = rest.terms.get((), 0)
+        first = shift - (shift + stride - 1) // stride * stride
+        turn = Index(tap.name, simplify(ceildiv(tap.extent - first, stride)))
+        return turn, (rest - shift).expression() % stride + first + turn * stride
+    common = math.gcd(slope, stride)
+    period = stride // common
+    turn = Index(tap.name, simplify(ceildiv(tap.extent, period)))
+    return turn, rest.expression() // common * pow(-slope // common, -1, period) % period + turn * period
 
 
 def _period(cluster: Cluster, index: Index) -> int | None:

@@ -32,8 +32,7 @@ def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:
     missed = [
         tuple(index for index in cluster.parallel if index not in load.free) for load in cluster.loads if load.free
     ]
-    # One that holds whole rows and reads nothing twice can still ask for the next row early.
-    return max(missed, key=len, default=()) or (cluster.parallel if cluster.rows and not can_split(cluster) else ())
+    return max(missed, key=len, default=())
 
 
 def sweeps_for_reuse(cluster: Cluster, tiling: Tiling) -> bool:
@@ -63,6 +62,8 @@ def split_reductions(fused: Fused, schedule: Schedule) -> Fused:
         totals: dict[Reduce, Expr] = {}
         for node in cluster.reductions:
             indices = tuple(index for index in cluster.parallel if index in node.free)
+            if cluster.product and cluster.product.stored_along_m:
+                indices = (*indices[:-2], cluster.product.n, cluster.product.m)
             name = fresh(
                 f"{cluster.members[min(len(totals), len(cluster.members) - 1)]}_parts",
                 {*buffers, *fused.sources, *(load.tensor for load in cluster.loads)},

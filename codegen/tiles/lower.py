@@ -88,10 +88,9 @@ class _Lowering:
         running = self._accumulators(totals, scope, looped=True)
 
         def turn(inner: Scope) -> None:
-            # The sums come first, so that what only they need is not held across the row's own reductions.
+            self._store(complete, inner)
             for each in running:
                 self._over([index for index in each.node.indices if index not in cluster.swept], inner, each.add)
-            self._store(complete, inner)
 
         stop = self.values.of(tile_count(cluster.swept, self.tiling), scope)
         is_the_index = len(cluster.swept) == 1 and cluster.swept[0] not in self.blocks

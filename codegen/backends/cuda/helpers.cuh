@@ -179,7 +179,13 @@ __device__ __forceinline__ T across_threads(T x) {
   for (int bit = 1; bit < 32; bit *= 2) {
     if (BITS & bit) x = Combine::of(x, __shfl_xor_sync(lanes, x, bit));
   }
-  if constexpr (BITS >= 32) {
+  if constexpr (BITS >= 32 && BITS == THREADS - 1) {
+    __shared__ T warps[THREADS / 32];
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
+    __syncthreads();
+    x = across_threads<Combine, THREADS / 32 - 1, 32>(warps[threadIdx.x % (THREADS / 32)]);
+    __syncthreads();
+  } else if constexpr (BITS >= 32) {
     __shared__ T parts[THREADS];
     parts[threadIdx.x] = x;
     __syncthreads();

@@ -200,9 +200,21 @@ class TritonPrinter(ExpressionPrinter):
 
     def _load(self, var: Var, access: Access) -> str:
         mask = "" if access.mask is TRUE else f", mask={self.text(access.mask)}, other=0"
-        text = f"tl.load({self._address(access, var.axes)}{mask})"
+        text = f"tl.load({self._address(access, var.axes)}{mask}{self._eviction(access)})"
         is_right = var in self.as_read or self._dtype(var) == f"tl.{access.pointer.dtype}"
         return text if is_right else f"{text}.to({self._dtype(var)})"
+
+    def _eviction(self, access: Access) -> str:
+        """A row that a later loop reads again should stay in the cache until then, and no longer."""
+        loops = [each for each in self.kernel.body if isinstance(each, Loop)]
+        reads = [
+            [r.access for r in loop.body if isinstance(r, Read) and r.access.pointer == access.pointer]
+            for loop in loops
+        ]
+        passes = [each for each in reads if each]
+        if len(passes) < 2 or not any(access in each for each in passes):
+            return ""
+        return f', eviction_policy="evict_{"first" if access in passes[-1] else "last"}"'
 
     def _store(self, write: Write) -> str:
         pointer, value = write.access.pointer, self.text(write.value)
