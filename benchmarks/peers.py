@@ -60,6 +60,11 @@ def conv2d(x: Tensor, weight: Tensor, bias: Tensor, **params: Any) -> Tensor:
     return F.conv2d(x, weight, bias, **params)
 
 
+def linear(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
+    y = F.linear(x, weight, bias)
+    return y.relu_() if activation == "relu" else y.sigmoid_() if activation == "sigmoid" else y
+
+
 def box_iou(a: Tensor, b: Tensor) -> Tensor:
     def corners(boxes: Tensor) -> tuple[Tensor, Tensor]:
         return torch.minimum(boxes[..., :2], boxes[..., 2:]), torch.maximum(boxes[..., :2], boxes[..., 2:])

@@ -48,7 +48,7 @@ class Row:
         """Where a target is set against eager PyTorch, minutes of `torch.compile` would decide nothing."""
         if self.family == "published":
             return (*OURS, "eager")
-        return (*OURS, *UNTUNED, "eager") if self.family in ("grouped", "dense") else CONTENDERS
+        return (*OURS, *UNTUNED, "eager") if self.family in ("grouped", "dense", "linear") else CONTENDERS
 
 
 def _rows(
@@ -124,6 +124,11 @@ def convolution() -> Iterator[Row]:
         yield from _rows(family, "conv2d", f"{name}:nhwc", BF16, sizes, params=params, layout="channels_last")
 
 
+def linear() -> Iterator[Row]:
+    sizes = {"B": (4096,), "K": 4096, "N": 4096}
+    return _rows("linear", "linear", "4096x4096x4096:relu", BF16, sizes, params={"activation": "relu"})
+
+
 @functools.cache
 def all_rows() -> list[Row]:
-    return [*streaming(), *detection(), *resize(), *convolution(), *published()]
+    return [*streaming(), *detection(), *resize(), *convolution(), *linear(), *published()]

@@ -15,6 +15,7 @@ TITLES = {
     "resize": "Resize",
     "grouped": "Depthwise and grouped convolution",
     "dense": "Dense convolution",
+    "linear": "Linear layer",
 }
 
 

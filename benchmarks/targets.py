@@ -117,6 +117,16 @@ def _detection(rows: Sequence[Measured]) -> Iterator[dict[str, Any]]:
     yield from _goal(f"{largest.row.op} {largest.row.case}: one byte per pair of boxes, over peak memory", 1.0, room)
 
 
+def _products(dense: Sequence[Measured], linear: Sequence[Measured]) -> Iterator[dict[str, Any]]:
+    yield from _family("dense convolution", dense, 1.0, 0.6)
+    for stage, title in (("forward", "forward"), ("both", "forward and backward")):
+        values = {each.row.name: each.time("eager", stage) / each.fastest(OURS, stage) for each in linear}
+        yield from _goal(f"linear, {title}: speed-up over cuBLAS", 0.85, values)
+    halves = [each for each in (*dense, *linear) if each.row.dtype != "float32"]
+    kept = {each.row.name: each.time("triton") / each.time("cuda") for each in halves}
+    yield from _goal("16-bit dense convolution and linear: CUDA's least share of Triton's speed", 0.5, kept)
+
+
 def judge(results: Results) -> list[dict[str, Any]]:
     return [
         *_streaming(measured(results, "streaming")),
@@ -124,7 +134,7 @@ def judge(results: Results) -> list[dict[str, Any]]:
         *_detection(measured(results, "detection")),
         *_family("resize", measured(results, "resize"), 5.0, 2.5),
         *_family("depthwise and grouped convolution", measured(results, "grouped"), 3.0, 1.5),
-        *_family("dense convolution", measured(results, "dense"), 1.0, 0.6),
+        *_products(measured(results, "dense"), measured(results, "linear")),
     ]
 
 

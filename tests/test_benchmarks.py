@@ -1,6 +1,8 @@
 """The benchmark's logic, on tiny sizes and with a stand-in clock."""
 
+import functools
 import json
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -45,7 +47,7 @@ def test_the_limit_counts_each_needed_tensor_once(name, forward, backward):
 
 
 def test_every_row_is_a_legal_call_with_a_name_of_its_own():
-    assert len(ROWS) == len(all_rows()) == 17 + 3 + 6 + 24 + 180
+    assert len(ROWS) == len(all_rows()) == 17 + 3 + 6 + 24 + 1 + 180
     assert all(row.job.call.outputs for row in all_rows())
 
 
@@ -100,6 +102,56 @@ def test_targets_are_met_only_with_every_row_and_peer_measured():
     assert statuses(results("streaming", 100, 98)) == ["missed", "met", "met"] * 2
     assert statuses(results("detection", 10, 26)) == ["met", "met", "missed", "met"]
     assert statuses(results("published", 10, 32))[:4] == ["met", "missed", "missed", "missed"]
+
+
+def test_products_are_held_against_the_libraries_and_cuda_against_triton():
+    rows = results("dense", 10, 11) | results("linear", 10, 8)
+    assert statuses(rows) == ["met", "met", "missed", "missed", "met"]
+    name = "dense/conv2d/res56:nhwc/bf16"
+    cells = rows[name]["contenders"]
+    rows[name] = {**rows[name], "contenders": {**cells, "cuda": {**cells["cuda"], "both": 50}}}
+    assert judge(rows)[-1]["below"] == {name: 0.4}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fault", "passes"),
+    [
+        ("bfloat16", "rounded operands", True),
+        ("bfloat16", "dropped term", False),
+        ("bfloat16", "narrow sum", False),
+        ("float32", "none", True),
+        ("float32", "rounded operands", False),
+    ],
+)
+def test_the_check_of_a_product_allows_only_what_the_language_does(dtype, fault, passes):
+    import torch
+
+    from benchmarks import peers
+    from codegen.tuner.contest import Contest
+
+    def product(x, weight, bias, activation):
+        if fault == "narrow sum":
+            return sum((a @ b.T for a, b in zip(x.split(16, 1), weight.split(16, 1), strict=True)), bias)
+        left, right = x.float(), weight.float()
+        if fault == "rounded operands":  # float16 has the digits of TF32
+            narrow = torch.half if dtype == "float32" else x.dtype
+            left, right = (left * 3).to(narrow).float(), (right / 3).to(narrow).float()
+        first = int(fault == "dropped term")
+        return (left[:, first:] @ right[:, first:].T + bias).to(x.dtype)
+
+    job = FIRST_OF_EACH_OP["linear"].job
+    workload = replace(job.workload, sizes={"B": (24,), "K": 4096, "N": 24}, params={}, dtype=dtype)
+    contest = Contest(cpu_card(), replace(job, workload=workload, gradients=False), most_sets=1)
+    assert (contest.error(product, contest.results(peers.linear, in_float64=True)) <= contest.tolerance) == passes
+
+
+def test_the_libraries_run_without_tf32():
+    from benchmarks import cells
+    from codegen.tuner.workers import Worker
+
+    flags = "[(b := __import__('torch').backends).cudnn.allow_tf32, b.cuda.matmul.allow_tf32, b.cudnn.benchmark]"
+    with closing(Worker({}, functools.partial(cells.prepare, Lab(cpu_card)))) as worker:
+        assert worker.call(60, eval, flags, {}) == [False, False, True]
 
 
 def test_flags_pick_rows():
