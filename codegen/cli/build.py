@@ -1,6 +1,10 @@
 """`codegen build`."""
 
-from collections.abc import Sequence
+import multiprocessing
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import click
@@ -10,6 +14,7 @@ from codegen.build.writer import stale, write
 from codegen.cli.reporting import finish, json_option, progress
 from codegen.cli.selecting import Selection, takes_specs, target_option
 from codegen.errors import CallError
+from codegen.frontend import read_spec
 from codegen.ir.spec import Spec
 from codegen.schedule.tuned import read_tuned
 
@@ -33,6 +38,19 @@ def source_files(spec: Spec, selection: Selection, targets: Sequence[str], card:
     return render(spec, targets, workloads, card, [*selection.words, *(["--card", card] if card else [])])
 
 
+def _files_at(path: Path, selection: Selection, targets: Sequence[str], card: str | None) -> dict[str, str]:
+    return source_files(read_spec(path), selection, targets, card)
+
+
+def _each_spec(specs: list[Spec], selection: Selection, targets: Sequence[str], card: str | None) -> Iterator[dict[str, str]]:
+    """On all cores, unless there is too little work to pay for starting them."""
+    if len(specs) < 4:
+        yield from (source_files(spec, selection, targets, card) for spec in specs)
+        return
+    with ProcessPoolExecutor(min(len(specs), os.cpu_count() or 1), multiprocessing.get_context("spawn")) as pool:
+        yield from pool.map(partial(_files_at, selection=selection, targets=targets, card=card), [spec.path for spec in specs])
+
+
 @click.command()
 @takes_specs
 @click.option(
@@ -54,9 +72,9 @@ def build(
     card = pick_card(specs, card)
     files: dict[str, str] = {}
     with progress() as advance:
-        for done, spec in enumerate(specs):
-            advance(spec.name, done, len(specs))
-            files |= source_files(spec, selection, targets, card)
+        for done, made in enumerate(_each_spec(specs, selection, targets, card)):
+            advance(specs[done].name, done + 1, len(specs))
+            files |= made
     changed = stale(output, files) if check else write(output, files)
     word = "stale" if check else "written"
     lines = [f"{word}: {path}" for path in changed]

@@ -8,9 +8,9 @@ from __future__ import annotations
 import threading
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from enum import Enum, IntEnum, auto
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import Any, ClassVar, TypeAlias
 from weakref import WeakValueDictionary
 
 Number: TypeAlias = bool | int | float
@@ -25,7 +25,7 @@ class Type(IntEnum):
     AXES = 3  # the sizes or strides of a group whose rank is known only at run time
 
 
-class Rule(Enum):
+class Rule(IntEnum):
     """How a function converts its arguments, and what it gives."""
 
     NUMERIC = auto()  # int or float, whichever is wider
@@ -37,11 +37,16 @@ class Rule(Enum):
     SELECT = auto()  # a bool, then two of the wider type
 
 
+_FIXED_TYPES = {Rule.REAL: Type.FLOAT, Rule.TEST: Type.FLOAT, Rule.WHOLE: Type.INT, Rule.LOGIC: Type.BOOL}
+
+
 class _Interned(type):
     _nodes: WeakValueDictionary[object, Any] = WeakValueDictionary()  # noqa: RUF012
     _lock = threading.Lock()
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls is not Const and not kwargs and (known := cls._nodes.get((cls, *args))) is not None:
+            return known
         node = super().__call__(*args, **kwargs)
         # repr keeps 0, 0.0, -0.0 and False apart, and makes NaN equal to itself.
         key = (cls, repr(node.value)) if cls is Const else (cls, *node.parts())
@@ -54,6 +59,7 @@ class _Interned(type):
 
 
 class Expr(metaclass=_Interned):
+    __match_args__: ClassVar[tuple[str, ...]]  # the fields, as `dataclass` lists them
     type: Type
     free: frozenset[Index]  # the indices that the value varies with
     on_host: bool  # made of literals, sizes and params alone
@@ -68,10 +74,10 @@ class Expr(metaclass=_Interned):
         return self
 
     def parts(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
+        return tuple([getattr(self, name) for name in self.__match_args__])
 
     def _free(self) -> frozenset[Index]:
-        return frozenset().union(*(child.free for child in self.children))
+        return frozenset().union(*[child.free for child in self.children])
 
     def _summarise(self) -> None:
         labels = [part for part in self.parts() if isinstance(part, str | int | float)]
@@ -280,8 +286,7 @@ def typed(function: str, rule: Rule, *operands: Operand) -> Expr:
     if rule == Rule.SELECT:
         common = max(arg.type for arg in args[1:])
         return Apply(function, (convert(args[0], Type.BOOL), *(convert(arg, common) for arg in args[1:])), common)
-    fixed = {Rule.REAL: Type.FLOAT, Rule.TEST: Type.FLOAT, Rule.WHOLE: Type.INT, Rule.LOGIC: Type.BOOL}
-    common = fixed.get(rule, max(Type.INT, *(arg.type for arg in args)))
+    common = _FIXED_TYPES[rule] if rule in _FIXED_TYPES else max(Type.INT, *[arg.type for arg in args])
     result = Type.BOOL if rule in (Rule.COMPARE, Rule.TEST) else common
     return Apply(function, tuple(convert(arg, common) for arg in args), result)
 

@@ -64,7 +64,7 @@ def _spaces(
     fused = fuse(op, variant, schedule.column_sums)
     split = split_reductions(fused, schedule)
     memory = Memory(op, variant, split.buffers)
-    indices = find(Index, *(expr for definition in op.definitions for expr in definition.expressions))
+    indices = find(Index, *(expr for each in op.definitions for expr in each.expressions)) if blocks else []
     by_size = {
         i.name: blocks[i.extent.name]
         for i in indices
