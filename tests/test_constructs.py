@@ -3,10 +3,12 @@
 import functools
 
 import pytest
+from random_specs import random_spec
+from running import on_kernel_targets
 from spec_files import ROOT
 from trials import at_random, by_default, verdict
 
-from codegen.checker.cases import made_up_cases
+from codegen.checker.cases import made_up_cases, workload_case
 from codegen.frontend import read_spec
 from codegen.ir.nodes import Apply, Reduce
 from codegen.ir.primitives import PRIMITIVES
@@ -41,13 +43,24 @@ def test_kernels_agree_with_the_reference(path, target, case, program):
     assert found.status == "passed", found.detail
 
 
-@pytest.mark.parametrize("target", ["cuda", "triton"])
-def test_a_split_sum_that_neighbouring_outputs_share(target):
-    spec = spec_at(ROOT / "tests/specs/block_sums.yaml")
-    (case,) = [each for each in made_up_cases(spec, shrink=8)[0] if each.name == "over"]
-    for program in (by_default, *map(at_random, range(3))):
-        found = verdict(spec, case, target, program)
+@on_kernel_targets
+@pytest.mark.parametrize("name", ["block_sums", "grouped_peak", "history"])
+def test_the_sizes_that_a_spec_asks_for(name, target):
+    spec = spec_at(ROOT / f"tests/specs/{name}.yaml")
+    (test,) = spec.tests.values()
+    for program in (by_default, at_random(1)):
+        found = verdict(spec, workload_case(spec, test), target, program)
         assert found.status == "passed", found.detail
+
+
+@pytest.mark.parametrize("seed", [395, 1035])
+def test_code_that_can_never_run_is_left_out(seed, tmp_path):
+    """One spec has a padded read that is always outside; in the other an empty axis makes a whole kernel needless."""
+    (tmp_path / "sample.yaml").write_text(random_spec(seed))
+    spec = read_spec(tmp_path / "sample.yaml")
+    (case,) = [each for each in made_up_cases(spec, shrink=8)[0] if each.name == "empty-B"]
+    found = verdict(spec, case, "cuda")
+    assert found.status == "passed", found.detail
 
 
 def test_the_specs_use_every_function_and_every_reduction():

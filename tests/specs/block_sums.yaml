@@ -5,3 +5,5 @@ outputs:
   y: float[N]
 forward: |
   y[i] = sum(x[j] * (i // 5) for j in N)
+tests:
+  split: {N: 33}
