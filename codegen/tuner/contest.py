@@ -1,7 +1,7 @@
 """Times functions of PyTorch tensors on one workload: ours, a user's or a peer, all in the same way."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -32,6 +32,11 @@ class Times:
     peak_bytes: int  # beyond the inputs and the upstream gradients
 
 
+def tolerance_for(dtypes: Iterable[str]) -> float:
+    """Of a relative error. It allows 16-bit operands beside 16-bit tensors, and never TF32 in place of float32."""
+    return 1e-2 if any(dtype in HALVES for dtype in dtypes) else 1e-4
+
+
 class Contest:
     def __init__(self, card: Card, job: Job, most_sets: int | None = None) -> None:
         self._card, self._call = card, job.call
@@ -49,7 +54,7 @@ class Contest:
         for tensors in self._sets:
             for name in self._wanted:
                 tensors[name].requires_grad_()
-        self.tolerance = 1e-2 if any(view.dtype in HALVES for view in views.values()) else 1e-4
+        self.tolerance = tolerance_for(view.dtype for view in views.values())
 
     def _forward(self, function: Function, tensors: Tensors) -> dict[str, torch.Tensor]:
         results = function(*(tensors[name] for name in self._call.inputs), **self._call.params)
