@@ -1,4 +1,4 @@
-"""`python -m benchmarks [--rows REGEX] [tune] [run] [tables]`: the steps chain, in the order given."""
+"""`python -m benchmarks [--rows REGEX] [tune] [run] [tables] [sweep] [host]`: the steps chain, in the order given."""
 
 import json
 import re
@@ -7,16 +7,19 @@ from typing import Any
 
 import click
 
+from benchmarks import sweep as sweeping
 from benchmarks import tables as rendering
 from benchmarks.rows import CONTENDERS, OURS, PEERS, SHORT, UNTUNED, Row, all_rows
 from benchmarks.targets import faults
 from codegen.cli import tune as tuner
-from codegen.cli.reporting import Commands
-from codegen.tuner.stations import usable_cores
+from codegen.cli.reporting import Commands, table
+from codegen.tuner.stations import local_stations, usable_cores
 from codegen.tuner.tuning import Settings
 
 GROUPS = {"ours": OURS, "untuned": UNTUNED, "peers": PEERS, "all": CONTENDERS}
 FILE = click.Path(dir_okay=False, path_type=Path)
+SECONDS = click.FloatRange(0, min_open=True)
+HOST_MULTIPLE = 2  # of `torch.add`, at most
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -54,7 +57,7 @@ def list_rows(rows: list[Row]) -> None:
 
 
 @main.command()
-@click.option("--budget", type=click.FloatRange(0, min_open=True), default=240, show_default=True, help="Seconds.")
+@click.option("--budget", type=SECONDS, default=240, show_default=True, help="Seconds.")
 @click.option("--target", "targets", default=",".join(OURS), show_default=True)
 @click.option("--log", type=FILE, help="Appends every trial to this file, as a line of JSON.")
 @click.pass_obj
@@ -68,7 +71,7 @@ def tune(rows: list[Row], budget: float, targets: str, log: Path | None) -> None
 @main.command()
 @click.option("--contenders", default="all", show_default=True, help=f"Of {', '.join([*GROUPS, *CONTENDERS])}.")
 @click.option("--out", type=FILE, default="benchmarks/results.json", show_default=True)
-@click.option("--deadline", type=click.FloatRange(0, min_open=True), default=300, show_default=True, help="Seconds.")
+@click.option("--deadline", type=SECONDS, default=300, show_default=True, help="Seconds.")
 @click.option("--workers", type=click.IntRange(1), default=min(usable_cores(), 16), help="Processes that compile.")
 @click.pass_obj
 def run(rows: list[Row], contenders: str, out: Path, deadline: float, workers: int) -> None:
@@ -98,6 +101,48 @@ def tables(files: tuple[Path, ...]) -> None:
         except (ValueError, LookupError, TypeError) as error:
             raise click.UsageError(f"{file} is not what `run` writes: {error}") from error
     click.echo(rendering.markdown(merged), nl=False)
+
+
+@main.command()
+@click.option("--target", type=click.Choice(OURS), default=OURS[0], show_default=True)
+@click.option("--budget", type=SECONDS, default=20, show_default=True, help="Seconds of search, for each row.")
+@click.option("--deadline", type=SECONDS, default=35, show_default=True, help="Seconds of sweeping, for each row.")
+@click.option("--most", type=click.IntRange(1), default=160, show_default=True, help="Tilings to sweep, for each pass.")
+@click.option("--out", type=FILE, help="Gets the JSON.")
+@click.pass_obj
+def sweep(rows: list[Row], target: str, budget: float, deadline: float, most: int, out: Path | None) -> None:
+    """Holds the tuner's search, from the defaults and a cold cache, against a full sweep. Saves no schedule."""
+    lab, gpus = tuner.open_lab([target])
+    limits, results = sweeping.Limits(budget, deadline, most), []
+    for row in rows:
+        results.append(sweeping.run(row, target, limits, lab, lambda: local_stations(gpus[:1], lab.open_card)))
+        click.echo(sweeping.text(results[-1]))
+        _save(out, results)
+    if any(each["status"] == "failed" for result in results for each in result["passes"]):
+        raise SystemExit(1)
+
+
+@main.command()
+@click.option("--out", type=FILE, help="Gets the JSON.")
+def host(out: Path | None) -> None:
+    """Times one call of a small op without gradient on the host, beside `torch.add`."""
+    card = tuner.open_lab(OURS)[0].open_card()
+    from benchmarks.host import measure
+
+    times = measure(card, OURS)
+    lines = [["one call", "µs", "over torch.add", f"{HOST_MULTIPLE}x or less"]]
+    for name, time in times.items():
+        ratio = time / times["torch.add"]
+        status = "" if name not in OURS else "met" if ratio <= HOST_MULTIPLE else "missed"
+        lines.append([name, f"{time:.1f}", f"{ratio:.2f}x", status])
+    click.echo(table(lines))
+    _save(out, {"card": card.name, "microseconds": times})
+
+
+def _save(out: Path | None, document: object) -> None:
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(json.dumps(document) + "\n")
 
 
 if __name__ == "__main__":

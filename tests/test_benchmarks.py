@@ -2,19 +2,23 @@
 
 import functools
 import json
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
-from stand_ins import cpu_card
+from running import spec_of
+from stand_ins import InlineStation, ScriptedLab, cpu_card
 
 import codegen
 from benchmarks import tables
 from benchmarks.__main__ import main
-from benchmarks.rows import OURS, PEERS, all_rows
+from benchmarks.rows import OURS, PEERS, Row, all_rows
 from benchmarks.targets import judge
-from codegen.tuner import shrinking
+from codegen.ir.spec import Workload
+from codegen.schedule.tiling import Schedule, Tiling
+from codegen.tuner import shrinking, trials
+from codegen.tuner.jobs import Job
 from codegen.tuner.lab import Lab
 
 pytest.importorskip("torch", reason="the peers are PyTorch")
@@ -152,6 +156,40 @@ def test_the_libraries_run_without_tf32():
     flags = "[(b := __import__('torch').backends).cudnn.allow_tf32, b.cuda.matmul.allow_tf32, b.cudnn.benchmark]"
     with closing(Worker({}, functools.partial(cells.prepare, Lab(cpu_card)))) as worker:
         assert worker.call(60, eval, flags, {}) == [False, False, True]
+
+
+def test_a_grid_holds_whole_steps():
+    from benchmarks.sweep import grids
+
+    def around(schedules, kernel):
+        steps = [(each, dict(each.tilings)[kernel].warps + step) for each in schedules for step in (-1, 1)]
+        return [each.with_tiling(kernel, Tiling((), warps)) for each, warps in steps]
+
+    default = Schedule((("a", Tiling((), 9)), ("b", Tiling((), 9))))
+    for most, sizes in ((1, [(1, 2), (1, 2)]), (11, [(3, 6), (2, 4)])):
+        assert [(grid.steps, len(grid.schedules)) for grid in grids(default, around, most).values()] == sizes
+
+
+@pytest.mark.parametrize(("seconds", "status", "best"), [(600, "missed", 50), (1e-9, "incomplete", 100)])
+def test_a_sweep_shows_what_the_search_missed(seconds, status, best, tmp_path, monkeypatch):
+    from benchmarks import sweep
+
+    monkeypatch.setattr(trials, "search", lambda space, first, deadline: (first, True))
+    blocks = "blocks: {forward: {N: [512, 256, 1024], warps: 2, stages: 1}}"
+    path = spec_of(tmp_path, "x: float[N]", "y: float[N]", "y[i] = 2 * x[i]", blocks).path
+    row = Row("streaming", "sample", "small", Job(path, Workload("small", {"N": 4096})))
+    lab = ScriptedLab(script=((1024, 50.0), (256, "wrong")))
+    result = sweep.run(row, "cuda", sweep.Limits(600, seconds, 9), lab, lambda: nullcontext([InlineStation()]))
+    (found,) = result["passes"]
+    assert (found["status"], found["microseconds"]) == (status, {"default": 100, "search": 100, "sweep": best})
+    assert status in sweep.text(result)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_the_host_step_times_every_contender():
+    from benchmarks import host
+
+    assert list(host.measure(cpu_card(), ["cuda"], calls=1)) == ["torch.add", "eager", "cuda"]
 
 
 def test_flags_pick_rows():

@@ -59,6 +59,7 @@ class Trials:
         self._site, self._task, self._best = site, task, math.inf
         self._setup = self._compute(building.set_up, task, site.architecture)
         default = self._setup.default
+        self.default = default.schedule
         self._built = {default.schedule: default}
         self._neighbours: dict[tuple[Schedule, str], list[Schedule]] = {}
         self.journal = Journal((site.card, task.target, self._setup.problem, default.text_digest))
@@ -106,6 +107,17 @@ class Trials:
                     self._record(self._measure(built, SEARCH_SECONDS, self._best))
         return [done[each] for each in schedules if each in done]
 
+    def in_turns(self, schedules: Sequence[Schedule], rounds: int) -> list[Trial]:
+        """The mean time of each that compiles, once and in the order given. Every result is checked."""
+        with ThreadPoolExecutor(len(schedules)) as threads:
+            built = list(threads.map(lambda each: self._build(each, math.inf), dict.fromkeys(schedules)))
+        field = [each for each in built if isinstance(each, Built)]
+        timings = [[self._measure(each, FINAL_SECONDS, math.inf) for each in field] for _ in range(rounds)]
+        return [
+            replace(trials[0], microseconds=statistics.fmean(trial.microseconds for trial in trials))
+            for trials in zip(*timings, strict=True)
+        ]
+
     def _build(self, schedule: Schedule, deadline: float) -> Built | Trial | None:
         """A trial if it ends here, and None if its turn came too late."""
         if schedule not in self._built:
@@ -148,16 +160,8 @@ class Trials:
         """The leaders that clearly beat the default when timed in turns with it, fastest first; then the default."""
         default = self.journal.trials[self._setup.default.schedule]
         bar = min(ranked[0].microseconds * (1 + PLATEAU), default.microseconds * (1 - NOISE))
-        leaders = [self._build(trial.schedule, math.inf) for trial in ranked[:FINALISTS] if trial.microseconds < bar]
-        field = [self._setup.default, *(built for built in leaders if isinstance(built, Built))]
-        rounds = [
-            [self._measure(built, FINAL_SECONDS, math.inf) for built in field]
-            for _ in range(FINAL_ROUNDS if leaders else 1)
-        ]
-        again = [
-            replace(trials[0], microseconds=statistics.fmean(trial.microseconds for trial in trials))
-            for trials in zip(*rounds, strict=True)
-        ]
+        leaders = [trial.schedule for trial in ranked[:FINALISTS] if trial.microseconds < bar]
+        again = self.in_turns([default.schedule, *leaders], FINAL_ROUNDS if leaders else 1)
         default = again[0] if math.isfinite(again[0].microseconds) else default
         ahead = [trial for trial in again[1:] if trial.microseconds < default.microseconds * (1 - NOISE)]
         return [*sorted(ahead, key=lambda trial: trial.microseconds), default]
