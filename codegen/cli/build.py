@@ -42,13 +42,17 @@ def _files_at(path: Path, selection: Selection, targets: Sequence[str], card: st
     return source_files(read_spec(path), selection, targets, card)
 
 
-def _each_spec(specs: list[Spec], selection: Selection, targets: Sequence[str], card: str | None) -> Iterator[dict[str, str]]:
+def _each_spec(
+    specs: list[Spec], selection: Selection, targets: Sequence[str], card: str | None
+) -> Iterator[dict[str, str]]:
     """On all cores, unless there is too little work to pay for starting them."""
     if len(specs) < 4:
         yield from (source_files(spec, selection, targets, card) for spec in specs)
         return
     with ProcessPoolExecutor(min(len(specs), os.cpu_count() or 1), multiprocessing.get_context("spawn")) as pool:
-        yield from pool.map(partial(_files_at, selection=selection, targets=targets, card=card), [spec.path for spec in specs])
+        yield from pool.map(
+            partial(_files_at, selection=selection, targets=targets, card=card), [spec.path for spec in specs]
+        )
 
 
 @click.command()

@@ -83,6 +83,8 @@ class _Prover:
         self, definition: Definition, load: Load, subscript: Expr, extent: Expr, conditions: Conditions
     ) -> Iterator[Requirement]:
         known = sorted(map(self._see_through, conditions), key=lambda condition: condition.digest)
+        if any(condition is FALSE for condition in known):
+            return
         cases = _cases(all_of(condition for condition in known if not condition.on_host))
         goals = [when_never_negative(goal, facts) for facts in cases for goal in (subscript, extent - 1 - subscript)]
         inside = simplify(all_of(goals))

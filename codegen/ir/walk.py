@@ -89,13 +89,16 @@ def substitute(root: Expr, values: Mapping[Index, Expr]) -> Expr:
         return done[node]
 
     def reduction(node: Reduce) -> Expr:
-        inner = dict(values)
+        inner, own = dict(values), []
         taken = incoming | {index.name for index in (*node.free, *node.indices)}
         for index in node.indices:
             name = fresh(index.name, taken) if index.name in incoming else index.name
             taken.add(name)
-            inner[index] = Index(name, substitute(index.extent, inner))
-        children = [*(inner[index] for index in node.indices), *(substitute(e, inner) for e in (node.body, node.where))]
+            own.append(Index(name, substitute(index.extent, inner)))
+            inner.pop(index, None)
+            if own[-1] is not index:
+                inner[index] = own[-1]
+        children = [*own, *(substitute(e, inner) for e in (node.body, node.where))]
         return node.with_children(children if node.default is None else [*children, visit(node.default)])
 
     return visit(root) if values else root

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from codegen.ir.nodes import Expr, Index, Load, Reduce
 from codegen.ir.op import Definition, Op
@@ -146,7 +146,9 @@ class _Fuser:
         reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
         self.drafts.append(_Draft(stage.name, stage.indices, _rows_of(stage), reason, {stage.name: stage}))
         self.ready[stage.name] = len(self.drafts) - 1
-        for scatter in stage.scatters:
+        for written in stage.scatters:
+            # This renames a reduction that runs over one of the scatter's own indices.
+            scatter = written.map(partial(substitute, values={index: index for index in written.indices}))
             self.drafts[-1].closed = True
             axes = scatter.indices
             store = Store(
@@ -199,13 +201,17 @@ class _Fuser:
         needed = set(outputs)
         clusters = []
         for draft in reversed(self.drafts):
-            stored = [each for each in draft.members.values() if each.name in needed or each.scatters]
+            draft.extra = [store for store in draft.extra if store.target.tensor in needed]
+            stored = [each for each in draft.members.values() if each.name in needed]
             stores = (*(Store(each.element, each.indices, each.value) for each in stored), *draft.extra)
             in_parts = bool(draft.extra) and not draft.closed
             swept, part = (draft.parallel, part_index(draft.name)) if in_parts else ((), None)
             members = (*draft.members, *(store.target.tensor for store in draft.extra))
-            clusters.append(Cluster(draft.name, draft.parallel, draft.rows, stores, members, draft.reason, swept, part))
-            needed |= tensors_read(*clusters[-1].expressions)
+            if stores:
+                clusters.append(
+                    Cluster(draft.name, draft.parallel, draft.rows, stores, members, draft.reason, swept, part)
+                )
+                needed |= tensors_read(*clusters[-1].expressions)
         buffers = {name: Temporary(shape) for name, shape in self.shapes.items() if name in needed - outputs}
         results = {outline(each.value): each.name for draft in self.drafts for each in reversed(draft.members.values())}
         results |= {

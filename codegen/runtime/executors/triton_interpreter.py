@@ -130,7 +130,9 @@ def _mend() -> None:
     # The interpreter would patch the language again at every call of a helper, which takes most of its time.
     scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     interpreter._patch_lang = lambda function: scope
-    builder.options = interpreter.InterpreterOptions(sanitize_overflow=False, allowed_dot_input_precisions=("tf32", "ieee", "bf16x6"))
+    builder.options = interpreter.InterpreterOptions(
+        sanitize_overflow=False, allowed_dot_input_precisions=("tf32", "ieee", "bf16x6")
+    )
     builder.create_dot = _dot
     builder.create_masked_load = _checked(builder.create_masked_load, 0, 1, writes=False)
     builder.create_masked_store = _checked(builder.create_masked_store, 0, 2, writes=True)
