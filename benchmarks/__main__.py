@@ -107,7 +107,7 @@ def tables(files: tuple[Path, ...]) -> None:
 @click.option("--target", type=click.Choice(OURS), default=OURS[0], show_default=True)
 @click.option("--budget", type=SECONDS, default=20, show_default=True, help="Seconds of search, for each row.")
 @click.option("--deadline", type=SECONDS, default=35, show_default=True, help="Seconds of sweeping, for each row.")
-@click.option("--most", type=click.IntRange(1), default=160, show_default=True, help="Tilings to sweep, for each pass.")
+@click.option("--most", type=click.IntRange(1), default=200, show_default=True, help="Tilings to sweep, for each pass.")
 @click.option("--out", type=FILE, help="Gets the JSON.")
 @click.pass_obj
 def sweep(rows: list[Row], target: str, budget: float, deadline: float, most: int, out: Path | None) -> None:

@@ -20,7 +20,7 @@ from codegen.cli.reporting import table
 from codegen.schedule.tiling import Schedule
 from codegen.tuner import building
 from codegen.tuner.lab import Lab
-from codegen.tuner.search import Trial
+from codegen.tuner.search import FINISH, Trial
 from codegen.tuner.stations import Station
 from codegen.tuner.trials import FINALISTS, STEP_SECONDS, Outcome, Site, Trials
 from codegen.tuner.tuning import Settings, tune
@@ -48,13 +48,13 @@ class Grid:
 
 
 def grids(default: Schedule, around: Callable[[Sequence[Schedule], str], list[Schedule]], most: int) -> dict[str, Grid]:
-    """The kernels take turns to grow by a whole step, as long as it fits."""
+    """The kernels take turns to grow by a whole step, as long as it fits. One that only finishes a sum takes one."""
     found = {kernel: Grid(0, (), (default,)) for kernel, _ in default.tilings}
     growing = list(found)
     while growing:
         kernel = growing.pop(0)
         grid, room = found[kernel], most - sum(len(each.schedules) for each in found.values())
-        if grid.steps and room < len(grid.rim):
+        if grid.steps and (room < len(grid.rim) or kernel.endswith(FINISH)):
             continue
         seen = {dict(each.tilings)[kernel] for each in (default, *grid.schedules)}
         rim = {tiling: each for each in around(grid.rim, kernel) if (tiling := dict(each.tilings)[kernel]) not in seen}
