@@ -205,3 +205,16 @@ def conv2d(x, weight, bias, stride=(1, 1), padding=(0, 0), dilation=(1, 1), grou
         return {"x": d_x, "weight": d_weight, "bias": d_y.sum((0, 2, 3))}
 
     return {"y": y}, backward
+
+
+def conv2d_scale_silu(x, weight, scale, shift, **params):
+    outputs, through_window = conv2d(x, weight, np.zeros(len(weight)), **params)
+    z = outputs["y"] * scale[:, None, None] + shift[:, None, None]
+
+    def backward(d_y):
+        d_z = d_y * sigmoid(z) * (1 + z * sigmoid(-z))
+        found = through_window(d_z * scale[:, None, None])
+        d_scale, d_shift = (d_z * outputs["y"]).sum((0, 2, 3)), d_z.sum((0, 2, 3))
+        return {"x": found["x"], "weight": found["weight"], "scale": d_scale, "shift": d_shift}
+
+    return {"y": z * sigmoid(z)}, backward

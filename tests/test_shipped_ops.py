@@ -28,6 +28,11 @@ CALLS = [
         [normal(2, 4, 9, 8), normal(6, 2, 3, 2), normal(6)],
         {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 3), "groups": 2},
     ),
+    (
+        "conv2d_scale_silu",
+        [normal(2, 4, 7, 6), normal(6, 2, 3, 2) / 2, normal(6), normal(6)],
+        {"stride": (2, 1), "padding": (1, 0), "groups": 2},
+    ),
     ("cross_entropy", [3 * normal(2, 3, 77), np.array([[0, 76, -100], [5, 5, 40]])], {}),
     (
         "detection_loss",

@@ -1,0 +1,116 @@
+"""Matrix products: what their compiled code holds, and their results."""
+
+import functools
+import re
+
+import pytest
+from running import SPECS, on_kernel_targets
+from trials import verdict
+
+from codegen.checker.cases import Case
+from codegen.frontend import read_spec
+from codegen.host.workloads import bind_workload
+from codegen.ir.spec import Workload
+from codegen.runtime.executors import compile_for, support
+from codegen.runtime.passes import pass_of
+
+MMA = re.compile(r"\b(?:wgmma\.mma_async|mma)\.sync\.aligned\S*\.(f16|bf16|tf32)\b")
+ATOMIC = re.compile(r"\b(?:atom|red)\.")
+
+spec_at = functools.cache(read_spec)
+
+
+def linear(rows, inner, columns, dtype, path=SPECS / "linear.yaml"):
+    sizes = {"B": (rows,), "K": inner, "N": columns}
+    return bind_workload(spec_at(path), Workload("product", sizes, {"activation": "relu"}, dtype))
+
+
+def conv(batch, channels, side, out, dtype, layout="channels_last", op="conv2d", **params):
+    sizes = {"N": batch, "C": channels, "H": side, "W": side, "O": out, "KH": 3, "KW": 3}
+    sizes["CG"] = channels // params.get("groups", 1)
+    workload = Workload("product", sizes, {"padding": 1, **params}, dtype, layout)
+    return bind_workload(spec_at(SPECS / f"{op}.yaml"), workload)
+
+
+def staged(call, stage, target, absent=()):
+    found = pass_of(call, stage, absent=absent)
+    return found.staged(found.program(target))
+
+
+def products(found):
+    return [call for call in found.calls if call.source.kernel.matrices]
+
+
+def compiled(calls, target):
+    if lack := support(target)["compile"]:
+        pytest.skip(lack)
+    return compile_for(target, calls, "sm_90")
+
+
+@on_kernel_targets
+def test_a_convolution_and_what_follows_it_are_one_kernel(target):
+    found = staged(conv(64, 64, 56, 64, "bfloat16", op="conv2d_scale_silu"), "forward", target)
+    assert len(found.calls) == len(products(found)) == 1
+    assert not found.workspace
+
+
+@on_kernel_targets
+@pytest.mark.parametrize(
+    ("make", "operands"),
+    [(lambda: linear(256, 64, 64, "float16"), "f16"), (lambda: conv(64, 64, 56, 64, "bfloat16"), "bf16")],
+    ids=["linear", "conv2d"],
+)
+def test_the_forward_and_both_gradients_run_on_tensor_cores_without_spills(make, operands, target):
+    forward, backward = (products(staged(make(), stage, target)) for stage in ("training", "backward"))
+    assert (len(forward), len(backward)) == (1, 2)
+    for kernel in compiled(forward + backward, target):
+        assert set(MMA.findall(kernel.assembly)) == {operands}
+        assert kernel.spilled_bytes == 0
+        assert not ATOMIC.search(kernel.assembly)
+
+
+@on_kernel_targets
+def test_float32_uses_no_tf32_unasked(target):
+    (kernel,) = compiled(products(staged(linear(16, 64, 16, "float32"), "forward", target)), target)
+    assert "tf32" not in MMA.findall(kernel.assembly)
+
+
+def test_a_spec_can_ask_for_tf32(tmp_path):
+    path = tmp_path / "rough.yaml"
+    path.write_text((SPECS / "linear.yaml").read_text() + "precision: tf32\n")
+    (kernel,) = compiled(products(staged(linear(16, 64, 16, "float32", path), "forward", "triton")), "triton")
+    assert set(MMA.findall(kernel.assembly)) == {"tf32"}
+
+
+@on_kernel_targets
+def test_a_weight_gradient_is_split_along_its_sum_and_added_up_afterwards(target):
+    found = staged(conv(64, 64, 56, 64, "bfloat16"), "backward", target, absent=["d_x", "d_bias"])
+    (product,) = products(found)
+    written, finishing = set(found.pointers[found.calls.index(product)]), set(found.pointers[-1])
+    (partials,) = written & finishing & found.workspace.keys()
+    assert "d_weight" in finishing - written
+    assert found.workspace[partials].shape[0] >= 16 * 64 * 64 * 3 * 3
+    assert not any(ATOMIC.search(kernel.assembly) for kernel in compiled([product, found.calls[-1]], target))
+
+
+@on_kernel_targets
+def test_a_depthwise_convolution_stays_direct(target):
+    call = conv(64, 144, 56, 144, "bfloat16", groups=144)
+    assert not any(products(staged(call, stage, target)) for stage in ("forward", "backward"))
+
+
+CALLS = {
+    "ragged": lambda: linear(131, 43, 21, "float16"),
+    "groups": lambda: conv(1, 32, 5, 48, "bfloat16", groups=2),
+    "stride 2": lambda: conv(1, 16, 9, 24, "bfloat16", op="conv2d_scale_silu", stride=2),
+    "3 channels": lambda: conv(2, 3, 7, 20, "float32", layout=None),
+}
+
+
+@on_kernel_targets
+@pytest.mark.parametrize("name", CALLS)
+def test_products_agree_with_the_reference(name, target):
+    call = CALLS[name]()
+    assert all(products(staged(call, stage, target)) for stage in ("training", "backward"))
+    found = verdict(call.spec, Case(name, call.inputs, call.params), target)
+    assert found.status == "passed", found.detail
