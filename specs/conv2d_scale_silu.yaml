@@ -9,8 +9,6 @@ params:
   stride: int[2] = 1
   padding: int[2] = 0
   groups: int = 1
-require:
-  - CG >= 1
 sizes:
   OH: (H + 2 * padding[0] - KH) // stride[0] + 1
   OW: (W + 2 * padding[1] - KW) // stride[1] + 1

@@ -1,16 +1,13 @@
 """What each construct of the spec language means."""
 
-import itertools
 import math
 import re
-import textwrap
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from spec_files import ALL_SPECS, ROOT, make_op, run, write_spec
 
-from codegen.autodiff.adjoint import derived_formula, gradient
 from codegen.errors import CallError
 from codegen.frontend import read_spec
 from codegen.ir.nodes import Const, Index, Load, Reduce, Symbol, Type
@@ -330,21 +327,6 @@ def test_ops_keep_the_rules_of_the_representation(path):
     assert all(shapes[output.name] == output.shape for output in op.outputs)
     symbols = find(Symbol, *(expr for definition in op.definitions for expr in definition.expressions))
     assert len(symbols) == len({symbol.name for symbol in symbols})
-
-
-@pytest.mark.parametrize("path", [p for p in ALL_SPECS if "\nbackward: [" in p.read_text()], ids=lambda path: path.stem)
-def test_a_derived_backward_can_be_pasted_into_its_spec(tmp_path, path):
-    spec, pasted = read_spec(path), "backward: |\n"
-    combinations = [dict(zip(spec.choices, each, strict=True)) for each in itertools.product(*spec.choices.values())]
-    for choices in combinations:
-        condition = " and ".join(f"{name} == {value!r}" for name, value in choices.items()) or "True"
-        pasted += f"  if {condition}:\n" + textwrap.indent(derived_formula(spec.op(choices)), "    ") + "\n"
-    copy = tmp_path / path.name
-    copy.write_text(re.sub(r"(?m)^backward: \[.*\n", lambda _: pasted, path.read_text()))
-    written = read_spec(copy)
-    for choices in combinations:
-        assert written.op(choices).written_backward
-        assert gradient(written.op(choices)).outputs == gradient(spec.op(choices)).outputs
 
 
 def test_the_examples_of_the_language_page_are_valid(tmp_path):

@@ -74,8 +74,8 @@ class _System:
                 slope, gap = -slope, rest - target
             else:
                 gap = target - rest
-            linear = slope.on_host and interval(slope).lo > 0 and index not in rest.free
-            if linear and self._can_solve(index, gap):
+            is_affine = slope.on_host and interval(slope).lo > 0 and index not in rest.free
+            if is_affine and self._can_solve(index, gap):
                 return self._require(eq(gap % slope, 0)) and self._solve(index, gap // slope)
         return False
 

@@ -1,14 +1,16 @@
 """The three ops that get compiled, and the choice of what the forward saves for the backward."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from codegen.autodiff.adjoint import gradient, needed_for
-from codegen.ir.nodes import Type
-from codegen.ir.op import Op, Tensor
-from codegen.ir.reductions import is_real_reduction, lift_reductions
-from codegen.ir.walk import allow_deep_recursion, tensors_read
+from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type
+from codegen.ir.op import Definition, Op, Tensor
+from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.reductions import is_real_reduction, lift_reductions, names_in
+from codegen.ir.walk import allow_deep_recursion, find, fresh, rewrite, substitute, tensors_read
 
 _SAVED_DTYPES = {Type.FLOAT: "wide", Type.INT: "int64", Type.BOOL: "bool"}
 
@@ -27,18 +29,62 @@ def passes(op: Op, derived: bool = False) -> Passes:
     if not op.differentiable:
         return Passes(forward, forward, None)
     backward = gradient(op, derived)
-    costly = {
-        each.name: each
-        for each in forward.definitions
-        if each.name not in op.tensors and (is_real_reduction(each.value) or each.scatters)
-    }
-    cheap = [definition for definition in backward.definitions if definition.name not in costly]
-    definitions = needed_for([tensor.name for tensor in backward.outputs], cheap)
-    read = tensors_read(*(expr for definition in definitions for expr in definition.expressions))
+    gradients, made = [tensor.name for tensor in backward.outputs], list(forward.definitions)
+    costly = {each.name: each for each in made if each.name not in op.tensors and _is_costly(each)}
+    definitions = needed_for(gradients, [each for each in backward.definitions if each.name not in costly])
+    for source in list(costly.values()):
+        name = fresh(f"{source.name}_test", {*names_in(forward), *names_in(backward), *costly})
+        test, rest = _through_one_test(source, name, definitions, {*forward.tensors, *(each.name for each in made)})
+        if test is not None and source.name not in _read_by(rest := needed_for(gradients, rest)):
+            costly[name], definitions = test, rest
+            made.append(test)
+    read = _read_by(definitions)
     saved = tuple(
         Tensor(name, _SAVED_DTYPES[each.value.type], each.shape, each.value.type, saved=True)
         for name, each in costly.items()
         if name in read
     )
-    training = replace(forward, outputs=(*op.outputs, *saved)) if saved else forward
+    training = replace(forward, outputs=(*op.outputs, *saved), definitions=tuple(made)) if saved else forward
     return Passes(forward, training, replace(backward, inputs=(*backward.inputs, *saved), definitions=definitions))
+
+
+def _is_costly(definition: Definition) -> bool:
+    return is_real_reduction(definition.value) or bool(definition.scatters)
+
+
+def _read_by(definitions: Sequence[Definition]) -> set[str]:
+    return tensors_read(*(expr for definition in definitions for expr in definition.expressions))
+
+
+def _through_one_test(
+    source: Definition, name: str, backward: Sequence[Definition], in_forward: Collection[str]
+) -> tuple[Definition | None, Sequence[Definition]]:
+    """If the backward makes just one comparison of a float, as after a ReLU: that bool, and the backward that reads it."""
+    carriers = {source.name}  # the source, and the forward's pointwise values of it
+    for each in backward:
+        if each.name in in_forward and each.shape == source.shape and not carriers.isdisjoint(_read_by([each])):
+            carriers.add(each.name)
+    tests: set[Expr] = set()
+
+    def use_saved(node: Expr) -> Expr:
+        if not (isinstance(node, Apply) and PRIMITIVES[node.function].rule == Rule.COMPARE):
+            return node
+        at = next((load.subscripts for load in find(Load, node) if load.tensor in carriers), ())
+        indices = [
+            index
+            for index, extent in zip(at, source.shape, strict=False)
+            if isinstance(index, Index) and index.extent is extent
+        ]
+        if (
+            not at
+            or len(set(indices)) != len(at)
+            or node.free != set(indices)
+            or not tensors_read(node) <= set(in_forward)
+        ):
+            return node
+        tests.add(substitute(node, dict(zip(indices, source.indices, strict=True))))
+        return Load(name, at, Type.BOOL)
+
+    changed = [each.map(lambda expr: rewrite(expr, use_saved)) for each in backward]
+    is_smaller = len(tests) == 1 and source.value.type == Type.FLOAT
+    return (Definition(name, source.indices, tests.pop()), changed) if is_smaller else (None, backward)

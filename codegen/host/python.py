@@ -44,7 +44,7 @@ _ON_FLOATS = {
     "rsqrt": "quotient(1.0, ieee(math.sqrt, {}))",
     "atan2": "math.atan2({})",
 }  # any other is the function of that name in `math`
-_LONGEST = 200  # characters; naming what is longer keeps a shared graph's text linear, and its nesting shallow
+_LONGEST = 200  # characters; naming what is longer keeps a shared graph's text short, and its nesting shallow
 
 
 class PythonPrinter:

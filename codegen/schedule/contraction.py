@@ -42,12 +42,14 @@ def factors_of(node: Expr, parallel: Sequence[Index]) -> Factors | None:
         return None
     tests: list[list[Expr]] = [[], []]
     for test in conjuncts(node.where):
-        fits = [at for at, side in enumerate(sides) if test.free & outer <= product(side).free]
+        fits = [
+            at for at in (0, 1) if test.free.isdisjoint(outer & product(sides[1 - at]).free - product(sides[at]).free)
+        ]
         if not fits:
             return None
         tested, zero = args_of(test, "ne") or (test, test)
         if not (zero is Const(0.0) and set(operands(tested, "mul")) <= set(sides[fits[0]])):
-            tests[fits[0]].append(test)
+            tests[fits[-1] if test.free.isdisjoint(node.body.free) else fits[0]].append(test)
     found = Factors(*(simplify(select(all_of(own), product(side), 0)) for own, side in zip(tests, sides, strict=True)))
     sizes = [math.prod(estimate(index.extent) for index in group) for group in (*found.own(parallel), node.indices)]
     # A long sum makes up for a tile that is mostly padding.

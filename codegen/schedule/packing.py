@@ -1,5 +1,6 @@
 """Putting products on tensor cores. A factor is read many times, so one that is slow to read is first copied."""
 
+import math
 from dataclasses import replace
 
 from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Type
@@ -36,7 +37,7 @@ class _Packer:
         is_plain = all(isinstance(each, Index | Const) for load in loads for each in load.subscripts)
         if loads and is_plain and not isinstance(factor, Load):
             ranks = stride_ranks(loads, self.memory)
-            indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, 0)))
+            indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
             return self._copy("factor", factor, indices, indices, dtype, "computed once, not once for each tile")
         return rewrite(factor, lambda node: self._reorder(node, dtype) if isinstance(node, Load) else node)
 

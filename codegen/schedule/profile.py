@@ -58,7 +58,15 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
     axes = tuple(sorted(cluster.axes, key=lambda index: strides.get(index, (math.inf, False)), reverse=True))
     axes = cluster.axes if cluster.product else axes
     widths = [_vector(each, axes[-1], memory) for each in accesses if weight(each)[0] * 4 >= weight(accesses[0])[0]]
-    vector = min((width for width in widths if width > 1), default=1)
+    # If the largest read takes single elements, neighbouring threads should take neighbouring ones.
+    is_scalar = (
+        bool(accesses)
+        and accesses[0] in loads
+        and _is_plain(accesses[0])
+        and axes[-1] in accesses[0].free
+        and widths[0] == 1
+    )
+    vector = 1 if is_scalar else min((width for width in widths if width > 1), default=1)
     reused = tuple(i for i in axes if i in cluster.grid and loads and i not in loads[0].free)
     flat = bool(accesses) and memory.terms(accesses[0]) == [(axes[-1], ONE)]
     units = [

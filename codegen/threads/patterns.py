@@ -75,7 +75,7 @@ class Patterns:
         return self.placed[axis].repeats == 1 or self.placed[axis].threads == 1
 
     def line(self, value: Expr, axis: Index, width: int) -> Line | None:
-        """For vectors of that width. With a width of 0, only what is linear along the whole axis."""
+        """For vectors of that width. With a width of 0, only what is affine along the whole axis."""
         if axis not in value.free:
             return Line(0, divisor(value))
         if (value, axis, width) not in self.lines:

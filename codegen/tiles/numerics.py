@@ -19,7 +19,14 @@ def exact_nodes(roots: Sequence[Expr]) -> set[Expr]:
             sensitive.append(node.body)
         elif isinstance(node, Apply) and node.function in _STEPS and not _is_robust(node):
             sensitive.extend(node.args)
-    return set(postorder(*sensitive, enter=lambda node: not isinstance(node, Load | Index)))
+    return set(postorder(*sensitive, enter=_is_recomputed))
+
+
+def _is_recomputed(node: Expr) -> bool:
+    """A reduction is computed once and stored, unless it stands inside a range that varies."""
+    if isinstance(node, Reduce):
+        return not all(index.extent.on_host for index in node.free)
+    return not isinstance(node, Load | Index)
 
 
 def _is_robust(test: Apply) -> bool:

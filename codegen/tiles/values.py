@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from codegen.ir import facts
 from codegen.ir.dtypes import HALVES
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
+from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
 from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import in_range, simplify
@@ -88,7 +88,9 @@ class Values:
         if isinstance(node, Load):
             access = self.access(node, scope, node.free)
             axes = access.mask.free.union(*(subscript.free for subscript, _ in access.terms))
-            scope.body.append(Read(var := self.variable(_element_name(node), node, axes), access))
+            scope.body.append(
+                Read(var := self.variable(_element_name(node, self.memory.shape(node.tensor)), node, axes), access)
+            )
             return var
         assert isinstance(node, Apply), f"{node} is not bound here"
         args = args_of(node, "select")
@@ -177,8 +179,9 @@ def _host_name(node: Expr) -> str:
     return text if text[0].isalpha() and (isinstance(node, Symbol) or len(text) <= 28) else "factor"
 
 
-def _element_name(element: Load) -> str:
-    return "_".join([element.tensor, *(str(each.value) for each in element.subscripts if isinstance(each, Const))])
+def _element_name(element: Load, shape: tuple[Expr, ...]) -> str:
+    chosen = [each for each, extent in zip(element.subscripts, shape, strict=True) if extent is not ONE]
+    return "_".join([element.tensor, *(str(each.value) for each in chosen if isinstance(each, Const))])
 
 
 def _describe(node: Apply) -> str:

@@ -30,6 +30,10 @@ class CudaPrinter(ExpressionPrinter):
 
     def source(self) -> KernelSource:
         kernel, code = self.kernel, self.code
+        parameters = [self._parameter(each) for each in kernel.parameters]
+        for each in kernel.parameters if kernel.real is None else ():
+            if isinstance(each, Scalar) and each.variable.type == Type.FLOAT:
+                self.names[each.variable] = f"real({self.name(each.variable)})"
         body = self._block(code.body)
         for var, builtin in ((code.thread, "threadIdx.x"), (kernel.program, "blockIdx.x")):
             body[:0] = [f"const int {self.name(var)} = {builtin};"] if var in self.names else []
@@ -40,7 +44,7 @@ class CudaPrinter(ExpressionPrinter):
             *(f"// {line}" for line in kernel.comment),
             *([f"template <typename {template}>"] if template else []),
             f"__global__ void __launch_bounds__({bounds}) {kernel.name}(",
-            "    " + ",\n    ".join(map(self._parameter, kernel.parameters)) + ") {",
+            "    " + ",\n    ".join(parameters) + ") {",
             *indent(body, 2),
             "}",
         ]
@@ -81,8 +85,7 @@ class CudaPrinter(ExpressionPrinter):
 
     def _parameter(self, parameter: Pointer | Scalar) -> str:
         if isinstance(parameter, Scalar):
-            kind = self.real if parameter.variable.type == Type.FLOAT else C_TYPES[parameter.dtype]
-            return f"{kind} {self.name(parameter.variable)}"
+            return f"{C_TYPES[parameter.dtype]} {self.name(parameter.variable)}"
         if parameter.dtype is None:
             return f"Data {self.names[parameter.name]}"
         qualifier, restrict = "" if parameter.written else "const ", "" if parameter.shared else " __restrict__"

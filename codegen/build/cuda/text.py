@@ -33,7 +33,7 @@ _ON_FLOATS = {
     "round": "::rint",
     "rsqrt": "inverse_root",
 }  # any other is the function of that name in <math.h>
-_LONGEST = 200  # characters; naming what is longer keeps the text of a shared graph linear
+_LONGEST = 200  # characters; naming what is longer keeps the text of a shared graph short
 
 
 def comment(lines: Iterable[str]) -> list[str]:

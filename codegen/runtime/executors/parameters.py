@@ -30,9 +30,7 @@ class Parameters:
                 starts.append(next(pairs))
             elif parameter.dtype != "axes":
                 starts.append(len(words))
-                # A CUDA template takes its floats in the type of its arithmetic.
-                is_real = target == "cuda" and parameter.dtype == "float64"
-                words.append(_word(call.real if is_real else parameter.dtype, argument))
+                words.append(_word(parameter.dtype, argument))
             elif target == "triton":
                 starts += range(len(words), len(words) + len(argument))
                 words += argument
