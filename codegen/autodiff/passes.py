@@ -35,8 +35,8 @@ def passes(op: Op, derived: bool = False) -> Passes:
     for source in list(costly.values()):
         name = fresh(f"{source.name}_test", {*names_in(forward), *names_in(backward), *costly})
         test, rest = _through_one_test(source, name, definitions, {*forward.tensors, *(each.name for each in made)})
-        if test is not None and source.name not in _read_by(rest := needed_for(gradients, rest)):
-            costly[name], definitions = test, rest
+        if test is not None and source.name not in _read_by(needed := needed_for(gradients, rest)):
+            costly[name], definitions = test, needed
             made.append(test)
     read = _read_by(definitions)
     saved = tuple(
@@ -59,7 +59,7 @@ def _read_by(definitions: Sequence[Definition]) -> set[str]:
 def _through_one_test(
     source: Definition, name: str, backward: Sequence[Definition], in_forward: Collection[str]
 ) -> tuple[Definition | None, Sequence[Definition]]:
-    """If the backward makes just one comparison of a float, as after a ReLU: that bool, and the backward that reads it."""
+    """If the backward makes one comparison of a float, as after a ReLU: that bool, and the backward reading it."""
     carriers = {source.name}  # the source, and the forward's pointwise values of it
     for each in backward:
         if each.name in in_forward and each.shape == source.shape and not carriers.isdisjoint(_read_by([each])):

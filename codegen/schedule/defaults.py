@@ -136,7 +136,7 @@ class _Chooser:
     def pointwise(self) -> None:
         axes, sharing = self.profile.axes, self.profile.sharing
         self.fill(axes, self.warps * WARP * self.vector, odd=self.cluster.part is None)
-        if self.is_small:
+        if self.is_small or (self.profile.sparse and sharing is None):
             return
         if sharing is not None and (self.profile.reused or self.vector != 4):
             self.share(sharing, 4 if self.vector < 8 else 2)
@@ -158,9 +158,7 @@ class _Chooser:
         width = next_power_of_two(self.size(row))
         rereads = any(not set(store.indices).isdisjoint(self.rows) for store in self.cluster.stores)
         streams = max(sum(load.free >= {row, *self.parallel} for load in self.cluster.loads), 1)
-        # For two 16-bit rows CUDA spills a little, which beats a second pass; Triton spills too much.
-        longest = LONGEST_WHOLE_ROW * (2 if self.places_threads and self.vector == 8 else 1) // streams
-        fits = self.is_known(row) and width <= (min(longest, LONGEST_WHOLE_ROW) if rereads else 2048)
+        fits = self.is_known(row) and width <= (LONGEST_WHOLE_ROW // streams if rereads else 2048)
         if self.cluster.needs_whole_rows or fits:
             self.blocks[row] = width
             self.warps = max(min(width // (16 * WARP), 32), 4)
@@ -172,7 +170,8 @@ class _Chooser:
             self.fill(others, self.warps * WARP * (max(self.vector, 2) if self.is_small else 8) // width)
         elif rereads and self.is_known(row):
             # Few large programs, so that the rows in flight are still in the cache for the second pass.
-            self.warps, self.blocks[row] = 32, 32 * WARP * 2 * self.vector
+            self.warps, self.stages = 32, 1 + self.places_threads
+            self.blocks[row] = self.warps * WARP * self.stages * self.vector
         elif sharing is not None and self.profile.reused:
             self.warps = 8
             self.fill(self.rows, self.warps * WARP * self.vector)

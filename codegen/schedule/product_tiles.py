@@ -30,7 +30,9 @@ def default_product_tiling(cluster: Cluster, product: Product, values: Values | 
     )
     batch = {index.name: 1 for index in cluster.parallel[:-2]}
     tiles = -(-sizes[0] // m) * -(-sizes[1] // n) * math.prod(estimate(i.extent, values) for i in cluster.parallel[:-2])
-    warps = 8 if m * n > 128 * 64 // (1 + is_single) and not places_threads else min(m * n // 256, 4)
+    # Two smaller programs on a multiprocessor hide each other's epilogue, if there are tiles enough.
+    is_heavy = m * n > 128 * 32 if is_single else m * n > 128 * 64 and tiles < 4 * MULTIPROCESSORS
+    warps = 8 if is_heavy and not places_threads else min(m * n // 256, 4)
     splits = values is not None and tiles < MULTIPROCESSORS * 0.7 and sizes[2] > 32 * k
     blocks = {**batch, product.m.name: m, product.n.name: n, product.k.name: k}
     return Tiling(tuple(blocks.items()), warps, 3, 2 * MULTIPROCESSORS * splits)
@@ -47,6 +49,6 @@ def is_legal_product(product: Product, tiling: Tiling, places_threads: bool) -> 
         (covered and tiling.stages >= 2 if places_threads else True)
         and is_power_of_two(tiling.warps)
         and tiling.warps <= 16
-        and m * n <= _MOST_SUMS * tiling.warps * WARP
+        and m * n <= _MOST_SUMS * min(tiling.warps, 8) * WARP
         and (m + n) * k * tiling.stages * ITEM_SIZES[product.dtype] <= _SHARED_BYTES[places_threads]
     )

@@ -25,6 +25,7 @@ class Profile:
     axes: tuple[Index, ...]  # by falling stride
     vector: int  # how many neighbours along the last axis one access can move
     flat: bool  # the largest access is one run of memory
+    sparse: bool  # a large read has no unit stride
     reused: tuple[Index, ...]  # parallel axes along which the largest read stays put
     sharing: Index | None  # the parallel axis that least of the work depends on, if much of it does not
     crossing: Index | None  # the unit-stride axis of a large store, if that is not the last axis
@@ -58,14 +59,14 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
     axes = tuple(sorted(cluster.axes, key=lambda index: strides.get(index, (math.inf, False)), reverse=True))
     axes = cluster.axes if cluster.product else axes
     widths = [_vector(each, axes[-1], memory) for each in accesses if weight(each)[0] * 4 >= weight(accesses[0])[0]]
-    # If the largest read takes single elements, neighbouring threads should take neighbouring ones.
-    is_scalar = (
-        bool(accesses)
-        and accesses[0] in loads
-        and _is_plain(accesses[0])
-        and axes[-1] in accesses[0].free
-        and widths[0] == 1
-    )
+    largest = [
+        each
+        for each in loads
+        if _is_plain(each) and axes and axes[-1] in each.free and weight(each) >= weight(accesses[0])
+    ]
+    sparse = any(all(stride is not ONE for _, stride in memory.terms(each)) for each in largest)
+    # If a large read takes single elements, neighbouring threads should take neighbouring ones.
+    is_scalar = any(_vector(each, axes[-1], memory) == 1 for each in largest)
     vector = 1 if is_scalar else min((width for width in widths if width > 1), default=1)
     reused = tuple(i for i in axes if i in cluster.grid and loads and i not in loads[0].free)
     flat = bool(accesses) and memory.terms(accesses[0]) == [(axes[-1], ONE)]
@@ -77,7 +78,15 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
     ]
     crossing = next((each for each in units if isinstance(each, Index) and each is not axes[-1]), None)
     return Profile(
-        cluster, axes, vector, flat, reused, _sharing_axis(cluster, axes), crossing, not all(map(_is_plain, loads))
+        cluster,
+        axes,
+        vector,
+        flat,
+        sparse,
+        reused,
+        _sharing_axis(cluster, axes),
+        crossing,
+        not all(map(_is_plain, loads)),
     )
 
 
