@@ -142,3 +142,21 @@ def test_empty_axis(target):
 @on_all_targets
 def test_large_equal_logits(target):
     assert_close(Runner("cross_entropy", target)(floats([1e8, 1e8]), np.array(0)), math.log(2))
+
+
+@on_all_targets
+def test_infinities_in_a_row_that_takes_one_pass(target):
+    logits, lowest = np.zeros((5, 5000), np.float32), np.finfo(np.float32).min
+    logits[0], logits[1, :4000], logits[2, 7], logits[3, 9], logits[4] = -np.inf, -np.inf, np.inf, np.nan, lowest
+    loss = Runner("cross_entropy", target)(logits, np.full(5, 4500))
+    assert np.isnan(loss[[0, 2, 3]]).all()
+    assert_close(loss[[1, 4]], [math.log(1000), math.log(5000)])
+
+
+@on_all_targets
+def test_an_infinite_weight_reaches_only_the_gradients_that_use_it(target):
+    weight = ones(1, 1, 3, 3)
+    weight[0, 0, 0, 0] = np.inf
+    d_x = Runner("conv2d", target).backward(ones(1, 1, 12, 12), weight, d_y=ones(1, 1, 10, 10))["x"][0, 0]
+    assert np.isposinf(d_x[:10, :10]).all()
+    assert d_x[11].tolist() == [1, 2, *[3] * 8, 2, 1]

@@ -23,7 +23,7 @@ from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.variant import Values, variant_of
 
 FORMAT = 1
-REACH = 16  # once the sizes differ by more than this factor in all, the default knows better than an entry
+REACH = 4  # once the sizes differ by more than this factor in all, the default knows better than an entry
 
 
 class TunedFileWarning(UserWarning):

@@ -10,6 +10,7 @@ from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type, a
 from codegen.ir.ranges import Interval
 from codegen.ir.walk import all_of, find, postorder, rewrite
 from codegen.ir.walk import replace as replace_nodes
+from codegen.schedule.memory import remainder
 from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, Pipelined, ThreadCode, element
 from codegen.threads.layout import Layout, scaled, total
 from codegen.threads.patterns import Patterns, Window
@@ -38,6 +39,10 @@ _CHEAP = 4  # nodes; an index or a mask this small is written out where it is us
 
 def to_threads(kernel: Kernel) -> ThreadCode:
     return _Threads(kernel).code()
+
+
+def _without_zero(node: Expr) -> Expr:
+    return total(*node.children) if args_of(node, "add") else node
 
 
 def _update(target: Expr, value: Expr) -> Instruction:
@@ -93,7 +98,7 @@ class _Threads:
         first = {self.slots[vector[0]]: ZERO} if vector and not self._looped([vector[0]], vector) else {}
 
         def settled(expr: Expr) -> Expr:
-            return rewrite(replace_nodes(expr, first), lambda e: total(*e.children) if args_of(e, "add") else e)
+            return rewrite(replace_nodes(expr, first), _without_zero)
 
         offset, width = self._value(access.offset), vector[1] if vector else 1
         return Move(kind, replace_nodes(register, first), access.pointer, settled(offset), settled(mask), width)
@@ -114,7 +119,7 @@ class _Threads:
         arrays: list[Instruction] = []
         body: list[Instruction] = []
         for statement in group:
-            var, value = statement.var, self._value(statement.value)
+            var, value = statement.var, self._once_a_run(statement)
             if isinstance(statement, Update):
                 body.append(_update(self._value(var), value))
             elif not dims or inside[var] == self.uses[var]:
@@ -125,6 +130,17 @@ class _Threads:
                 arrays.append(self._array(var, dims))
                 body.append(Assign(self.meaning[var], value))
         return [*arrays, *self._nest(dims, body)] if body else []
+
+    def _once_a_run(self, statement: Let | Update) -> Expr:
+        """A mask of the lanes that is the same along a run is tested at the run's first slot."""
+        value, read = self._value(statement.value), find(Var, statement.value)
+        of_lanes = all(isinstance(self.patterns.origins.get(var), Lanes) for var in read if var.axes)
+        for axis in self._dims(statement.var.axes) if of_lanes and value.type == Type.BOOL else ():
+            run, slot = self.placed[axis].run, self.slots[axis]
+            if run > 1 and self.patterns.line(statement.value, axis, run) == (0, 1):
+                within_run = remainder(slot, Const(run)) if self.placed[axis].repeats > 1 else slot
+                value = rewrite(replace_nodes(value, {within_run: ZERO}), _without_zero)
+        return value
 
     def _is_cheap(self, let: Let) -> bool:
         sources = [var for var in find(Var, let.value) if self._dims(var.axes)]

@@ -1,12 +1,15 @@
 """The running state of a reduction. Each lane keeps its own, and the lanes meet once, at the end."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, maximum, ne, select
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import ANYTHING
-from codegen.ir.reductions import COMBINER, identity
+from codegen.ir.reductions import COMBINER, identity, not_empty
 from codegen.ir.walk import conjuncts, find
 from codegen.schedule.stages import outline
 from codegen.tiles.integers import is_wide, widen
@@ -18,15 +21,16 @@ from codegen.tiles.values import Scope, Values
 def peak_of(node: Reduce) -> Reduce | None:
     """For `sum(exp(x - max(x)))`, that max: one pass can then carry both."""
     shifted = args_of(exponent[0], "sub") if node.kind == "sum" and (exponent := args_of(node.body, "exp")) else ()
-    is_peak = shifted and shifted[1] is Reduce("max", node.indices, shifted[0], node.where)
+    is_plain = node.where is TRUE and all(index.extent.on_host for index in node.indices)
+    is_peak = is_plain and shifted and shifted[1] is Reduce("max", node.indices, shifted[0], node.where)
     return shifted[1] if is_peak and isinstance(shifted[1], Reduce) else None
 
 
-def siblings(node: Reduce, pending: Sequence[Reduce], looped: bool) -> list[Reduce]:
+def siblings(node: Reduce, pending: Sequence[Reduce], online: bool) -> list[Reduce]:
     """The reductions that can share a pass with `node`: those over the same indices that wait for no more than it."""
 
     def waits_for(each: Reduce) -> set[Reduce]:
-        peak = peak_of(each) if looped else None
+        peak = peak_of(each) if online else None
         return set(find(Reduce, each if peak is None else peak)) & set(pending) - {each, peak}
 
     ready = [each for each in pending if each.indices == node.indices and waits_for(each) <= waits_for(node)]
@@ -36,7 +40,11 @@ def siblings(node: Reduce, pending: Sequence[Reduce], looped: bool) -> list[Redu
 def accumulators(
     nodes: Sequence[Reduce], values: Values, scope: Scope, blocks: Mapping[Index, int], looped: bool
 ) -> list["Accumulator"]:
-    online = {node: peak for node in nodes if looped and (peak := peak_of(node)) is not None and peak in nodes}
+    online = {
+        node: peak
+        for node in nodes
+        if looped and values.variant.real and (peak := peak_of(node)) is not None and peak in nodes
+    }
     kinds = [(_Online if node in online else _Argmax if node.kind == "argmax" else Accumulator, node) for node in nodes]
     return [kind(node, values, scope, blocks, looped) for kind, node in kinds if node not in online.values()]
 
@@ -125,38 +133,40 @@ class _Argmax(Accumulator):
 
 
 class _Online(Accumulator):
-    """A lane's total is kept relative to its largest element so far, at one `exp` an element."""
+    """A lane's total is kept relative to its largest element so far, at one `exp` an element.
+
+    The top starts finite, so an element of -inf adds 0 and needs no test. A lane with a total of 0 has seen no other.
+    """
 
     def start(self, scope: Scope) -> None:
         peak = peak_of(self.node)
         assert peak is not None
         self.peak = peak
-        self.top = self.declare("top", identity(peak), peak, scope)
+        self.top = self.declare("top", Const(float(np.finfo(str(self.values.variant.real)).min)), peak, scope)
         self.total = self.declare("so_far", Const(0.0), self.node, scope)
 
     def exp(self, exponent: Expr) -> Expr:
         node = Apply("exp", (exponent,), Type.FLOAT)
-        return replace(
-            node, function=spelling(node, False, self.values.variant.real == "float32", self.values.half, True)
-        )
+        is_single = self.values.variant.real == "float32"
+        return replace(node, function=spelling(node, False, is_single, self.values.half, per_element=True))
 
     def add(self, scope: Scope) -> None:
         let, value, passing = self.values.let, self.values.of(self.peak.body, scope), self.passing(scope)
-        value = value if passing is TRUE else let("element", select(passing, value, identity(self.peak)), scope)
-        # Between equal infinities the gap is 0, not NaN; `finish` then gives what the formula does.
-        ratio = let("ratio", self.exp(select(eq(value, self.top), 0, -apply("abs", value - self.top))), scope)
-        total = select(value > self.top, self.total * ratio + 1, self.total + ratio)
-        # A lane past the end counts only while its top is -inf, and `finish` scales that away. A filter may pass none.
-        is_filtered = self.node.where is not TRUE or not all(index.extent.on_host for index in self.node.indices)
-        scope.body.append(
-            Update(self.total, select(passing, total, self.total) if is_filtered and passing is not TRUE else total)
-        )
+        value = value if passing is TRUE else let("element", select(passing, value, -math.inf), scope)
+        ratio = let("smaller", self.exp(-apply("abs", value - self.top)), scope)
+        scope.body.append(Update(self.total, select(value > self.top, self.total * ratio + 1, self.total + ratio)))
         scope.body.append(Update(self.top, maximum(self.top, value)))
 
     def finish(self, scope: Scope) -> None:
-        top = self.collapse(self.values.labels.get(outline(self.peak), "top"), "max", self.top, scope)
-        rescaled = select(eq(self.total, 0), 0, self.total * self.exp(self.top - top))
-        scope.known[self.peak], scope.known[self.node] = top, self.collapse(self.name, "add", rescaled, scope)
+        tops = self.values.let("tops", select(eq(self.total, 0), -math.inf, self.top), scope)
+        top = self.collapse(self.values.labels.get(outline(self.peak), "top"), "max", tops, scope)
+        # If every element is -inf this is NaN, as the formula is; only a row with no elements gives 0.
+        total = self.collapse(self.name, "add", self.total * self.exp(tops - top), scope)
+        has_elements = self.values.of(not_empty(self.node.indices), scope)
+        scope.known[self.peak] = top
+        scope.known[self.node] = (
+            total if has_elements is TRUE else self.values.let(self.name, select(has_elements, total, 0), scope)
+        )
 
 
 def _lanes(index: Index, blocks: Mapping[Index, int]) -> frozenset[Index]:

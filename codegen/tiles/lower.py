@@ -197,7 +197,9 @@ class _Lowering:
     def _reduce(self, node: Reduce, scope: Scope) -> None:
         looped = any(index not in self.whole for index in node.indices)
         pending = [each for each in self.reductions if each.free == node.free and each not in scope.known]
-        running = self._accumulators(siblings(node, pending, looped), scope, looped)
+        running = self._accumulators(
+            siblings(node, pending, online=looped and self.values.variant.real is not None), scope, looped
+        )
 
         def add(inner: Scope) -> None:
             for each in running:

@@ -394,14 +394,14 @@ __global__ void __launch_bounds__(128) adam_forward_general(
     float* new_m_ptr,
     float* new_v_ptr,
     long long S,
-    real beta1,
-    real beta2,
-    real eps,
-    real log_beta1,
-    real log_beta2,
-    real lr,
-    real one_minus_beta1,
-    real one_minus_beta2,
+    double beta1,
+    double beta2,
+    double eps,
+    double log_beta1,
+    double log_beta2,
+    double lr,
+    double one_minus_beta1,
+    double one_minus_beta2,
     Axes S_size,
     Axes grad_stride,
     Axes m_stride,
@@ -441,9 +441,9 @@ __global__ void __launch_bounds__(128) adam_forward_general(
   real new_weight[4];
   #pragma unroll
   for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    new_m[i_slot] = beta1 * m[i_slot] + one_minus_beta1 * grad[i_slot];
-    new_v[i_slot] = beta2 * v[i_slot] + one_minus_beta2 * (grad[i_slot] * grad[i_slot]);
-    const real quotient3 = lr * (new_m[i_slot] / expm1(float_value * log_beta1)) / (sqrt(-(new_v[i_slot] / expm1(float_value * log_beta2))) + eps);
+    new_m[i_slot] = real(beta1) * m[i_slot] + real(one_minus_beta1) * grad[i_slot];
+    new_v[i_slot] = real(beta2) * v[i_slot] + real(one_minus_beta2) * (grad[i_slot] * grad[i_slot]);
+    const real quotient3 = real(lr) * (new_m[i_slot] / expm1(float_value * real(log_beta1))) / (sqrt(-(new_v[i_slot] / expm1(float_value * real(log_beta2)))) + real(eps));
     new_weight[i_slot] = weight[i_slot] + quotient3;
   }
   #pragma unroll

@@ -194,7 +194,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 //     for k in 2)
 // union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
 // iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-__global__ void __launch_bounds__(128) box_iou_forward_batch32(
+__global__ void __launch_bounds__(64) box_iou_forward_batch32(
     const float* __restrict__ a_ptr,
     const float* __restrict__ b_ptr,
     float* __restrict__ iou_ptr,
@@ -202,13 +202,13 @@ __global__ void __launch_bounds__(128) box_iou_forward_batch32(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 16;
-  const int g_lane = thread % 16;
+  const int p_lane = thread / 8;
+  const int g_lane = thread % 8;
   const int p_tiles = (P + 31) >> 5;
-  const int g_tiles = (G + 63) >> 6;
+  const int g_tiles = (G + 31) >> 5;
   const int n = program / g_tiles / p_tiles;
   const int p = program / g_tiles % p_tiles * 32 + p_lane * 4;
-  const int g = program % g_tiles * 64 + g_lane * 4;
+  const int g = program % g_tiles * 32 + g_lane * 4;
   float a_0[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
@@ -232,22 +232,22 @@ __global__ void __launch_bounds__(128) box_iou_forward_batch32(
   float b_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
+    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float b_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g + g_slot < G);
+    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
   }
   float b_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g + g_slot < G);
+    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
   }
   float b_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g + g_slot < G);
+    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
   }
   float a_high[4];
   float a_low[4];
@@ -337,22 +337,22 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense(
   float b_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
+    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float b_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g + g_slot < G);
+    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
   }
   float b_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g + g_slot < G);
+    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
   }
   float b_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g + g_slot < G);
+    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
   }
   float a_high[4];
   float a_low[4];
@@ -443,22 +443,22 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense_half(
   float b_0[8];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
+    load_halves<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float b_2[8];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g + g_slot < G);
+    load_halves<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
   }
   float b_1[8];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g + g_slot < G);
+    load_halves<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
   }
   float b_3[8];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g + g_slot < G);
+    load_halves<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
   }
   float a_high[2];
   float a_low[2];
@@ -797,7 +797,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_0[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4), n + n_slot < B && g + g_slot < G);
+      load<1>(&b_0[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4), n + n_slot < B && g < G);
     }
   }
   float b_2[2][4];
@@ -805,7 +805,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_2[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4 + 2), n + n_slot < B && g + g_slot < G);
+      load<1>(&b_2[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4 + 2), n + n_slot < B && g < G);
     }
   }
   float b_1[2][4];
@@ -813,7 +813,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_1[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4 + 1), n + n_slot < B && g + g_slot < G);
+      load<1>(&b_1[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4 + 1), n + n_slot < B && g < G);
     }
   }
   float b_3[2][4];
@@ -821,7 +821,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_3[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4 + 3), n + n_slot < B && g + g_slot < G);
+      load<1>(&b_3[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4 + 3), n + n_slot < B && g < G);
     }
   }
   float b_high[2][4];
@@ -983,22 +983,22 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
   float b_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
+    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float b_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g + g_slot < G);
+    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
   }
   float b_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g + g_slot < G);
+    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
   }
   float b_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g + g_slot < G);
+    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
   }
   float d_iou[2][4];
   #pragma unroll
@@ -1046,7 +1046,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      d_a_area[p_slot] = g + g_slot < G && d_union[p_slot][g_slot] != 0.0f ? d_a_area[p_slot] + d_union[p_slot][g_slot] : d_a_area[p_slot];
+      d_a_area[p_slot] = g < G && d_union[p_slot][g_slot] != 0.0f ? d_a_area[p_slot] + d_union[p_slot][g_slot] : d_a_area[p_slot];
     }
   }
   #pragma unroll
@@ -1527,11 +1527,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
       const float product5 = d_a_area[p_slot] * ((k + k_slot != 0 ? difference[p_slot] : 1.0f) * (k + k_slot != 1 ? difference2[p_slot] : 1.0f));
       const float d_a_high2 = d_a_high_sum2[p_slot][k_slot] + (test[p_slot] ? product5 : 0.0f);
       const bool test13 = a[p_slot][k_slot] == a3[p_slot][k_slot];
-      const float chosen10 = k + k_slot < 2 && d_a_high2 != 0.0f && !(a[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
+      const float chosen10 = k < 2 && d_a_high2 != 0.0f && !(a[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
       const float d_a_low = d_a_low_sum[p_slot][k_slot] + (test[p_slot] ? -product2 : 0.0f);
       const float chosen13 = k + k_slot - 2 >= 0 && d_a_low != 0.0f && !(a[p_slot][k_slot] > a2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
       const float d_a_low2 = d_a_low_sum2[p_slot][k_slot] + (test[p_slot] ? -product5 : 0.0f);
-      const float chosen16 = k + k_slot < 2 && d_a_low2 != 0.0f && !(a[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
+      const float chosen16 = k < 2 && d_a_low2 != 0.0f && !(a[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
       d_a[p_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -1611,11 +1611,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b(
     const float product5 = d_b_area * ((k + k_slot != 0 ? difference : 1.0f) * (k + k_slot != 1 ? difference2 : 1.0f));
     const float d_b_high2 = d_b_high_sum2[k_slot] + (test ? product5 : 0.0f);
     const bool test13 = b[k_slot] == b3[k_slot];
-    const float chosen10 = k + k_slot < 2 && d_b_high2 != 0.0f && !(b[k_slot] < b3[k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
+    const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b[k_slot] < b3[k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
     const float d_b_low = d_b_low_sum[k_slot] + (test ? -product2 : 0.0f);
     const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b[k_slot] > b2[k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
     const float d_b_low2 = d_b_low_sum2[k_slot] + (test ? -product5 : 0.0f);
-    const float chosen16 = k + k_slot < 2 && d_b_low2 != 0.0f && !(b[k_slot] > b3[k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
+    const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b[k_slot] > b3[k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
     d_b[k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
   }
   if (d_b_present && g_inside) store<2>(d_b_ptr + (n * (G * 4) + g * 4 + k), &d_b[0]);
@@ -1651,22 +1651,22 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_area(
   float b_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
+    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float b_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g + g_slot < G);
+    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
   }
   float b_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g + g_slot < G);
+    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
   }
   float b_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g + g_slot < G);
+    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
   }
   float b_high[4];
   float b_low[4];
@@ -1782,27 +1782,27 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_d_a_area(
     float b_0[8];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4), g + (g_slot / 4 * 1024 + g_slot % 4) < G);
+      load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4), g + g_slot / 4 * 1024 < G);
     }
     float b_2[8];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4 + 2), g + (g_slot / 4 * 1024 + g_slot % 4) < G);
+      load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4 + 2), g + g_slot / 4 * 1024 < G);
     }
     float b_1[8];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4 + 1), g + (g_slot / 4 * 1024 + g_slot % 4) < G);
+      load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4 + 1), g + g_slot / 4 * 1024 < G);
     }
     float b_3[8];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4 + 3), g + (g_slot / 4 * 1024 + g_slot % 4) < G);
+      load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4 + 3), g + g_slot / 4 * 1024 < G);
     }
     float d_iou[8];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; g_slot += 4) {
-      load<4>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + (g_slot / 4 * 1024 + g_slot % 4))), g + (g_slot / 4 * 1024 + g_slot % 4) < G);
+      load<4>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + (g_slot / 4 * 1024 + g_slot % 4))), g + g_slot / 4 * 1024 < G);
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
@@ -1814,7 +1814,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_d_a_area(
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
       const float d_union = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_);
-      d_a_area_so_far = g + (g_slot / 4 * 1024 + g_slot % 4) < G && d_union != 0.0f ? d_a_area_so_far + d_union : d_a_area_so_far;
+      d_a_area_so_far = g + g_slot / 4 * 1024 < G && d_union != 0.0f ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
   float d_a_area;
@@ -2067,11 +2067,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b(
       const float product5 = d_b_area[g_slot] * ((k + k_slot != 0 ? difference[g_slot] : 1.0f) * (k + k_slot != 1 ? difference2[g_slot] : 1.0f));
       const float d_b_high2 = d_b_high_sum2[g_slot][k_slot] + (test[g_slot] ? product5 : 0.0f);
       const bool test13 = b[g_slot][k_slot] == b3[g_slot][k_slot];
-      const float chosen10 = k + k_slot < 2 && d_b_high2 != 0.0f && !(b[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
+      const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
       const float d_b_low = d_b_low_sum[g_slot][k_slot] + (test[g_slot] ? -product2 : 0.0f);
       const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b[g_slot][k_slot] > b2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
       const float d_b_low2 = d_b_low_sum2[g_slot][k_slot] + (test[g_slot] ? -product5 : 0.0f);
-      const float chosen16 = k + k_slot < 2 && d_b_low2 != 0.0f && !(b[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
+      const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
       d_b[g_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -2112,22 +2112,22 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_area(
   float b_0[8];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
+    load_halves<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float b_2[8];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g + g_slot < G);
+    load_halves<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
   }
   float b_1[8];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g + g_slot < G);
+    load_halves<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
   }
   float b_3[8];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g + g_slot < G);
+    load_halves<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
   }
   float b_high[8];
   float b_low[8];
@@ -2200,7 +2200,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_area(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; g_slot += 4) {
-    if (g + g_slot < G && p_lane == 0) store<4>(d_b_area_ptr + (static_cast<long long>(n) * G + static_cast<long long>(g + g_slot)), &d_a_area[g_slot]);
+    if (g < G && p_lane == 0) store<4>(d_b_area_ptr + (static_cast<long long>(n) * G + static_cast<long long>(g + g_slot)), &d_a_area[g_slot]);
   }
 }
 
@@ -2247,27 +2247,27 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_half_d_a_area(
     float b_0[16];
     #pragma unroll
     for (int g_slot = 0; g_slot < 16; ++g_slot) {
-      load_halves<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4), g + (g_slot / 8 * 2048 + g_slot % 8) < G);
+      load_halves<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4), g + g_slot / 8 * 2048 < G);
     }
     float b_2[16];
     #pragma unroll
     for (int g_slot = 0; g_slot < 16; ++g_slot) {
-      load_halves<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4 + 2), g + (g_slot / 8 * 2048 + g_slot % 8) < G);
+      load_halves<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4 + 2), g + g_slot / 8 * 2048 < G);
     }
     float b_1[16];
     #pragma unroll
     for (int g_slot = 0; g_slot < 16; ++g_slot) {
-      load_halves<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4 + 1), g + (g_slot / 8 * 2048 + g_slot % 8) < G);
+      load_halves<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4 + 1), g + g_slot / 8 * 2048 < G);
     }
     float b_3[16];
     #pragma unroll
     for (int g_slot = 0; g_slot < 16; ++g_slot) {
-      load_halves<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4 + 3), g + (g_slot / 8 * 2048 + g_slot % 8) < G);
+      load_halves<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4 + 3), g + g_slot / 8 * 2048 < G);
     }
     float d_iou[16];
     #pragma unroll
     for (int g_slot = 0; g_slot < 16; g_slot += 8) {
-      load_halves<8>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + (g_slot / 8 * 2048 + g_slot % 8))), g + (g_slot / 8 * 2048 + g_slot % 8) < G);
+      load_halves<8>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + (g_slot / 8 * 2048 + g_slot % 8))), g + g_slot / 8 * 2048 < G);
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 16; ++g_slot) {
@@ -2279,7 +2279,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_half_d_a_area(
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
       const float d_union = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_);
-      d_a_area_so_far = g + (g_slot / 8 * 2048 + g_slot % 8) < G && d_union != 0.0f ? d_a_area_so_far + d_union : d_a_area_so_far;
+      d_a_area_so_far = g + g_slot / 8 * 2048 < G && d_union != 0.0f ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
   float d_a_area;
@@ -2697,11 +2697,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a(
       const float product5 = d_a_area[p_slot] * ((k + k_slot != 0 ? difference[p_slot] : 1.0f) * (k + k_slot != 1 ? difference2[p_slot] : 1.0f));
       const float d_a_high2 = d_a_high_sum2[p_slot][k_slot] + (test[p_slot] ? product5 : 0.0f);
       const bool test13 = a[p_slot][k_slot] == a3[p_slot][k_slot];
-      const float chosen10 = k + k_slot < 2 && d_a_high2 != 0.0f && !(a[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
+      const float chosen10 = k < 2 && d_a_high2 != 0.0f && !(a[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
       const float d_a_low = d_a_low_sum[p_slot][k_slot] + (test[p_slot] ? -product2 : 0.0f);
       const float chosen13 = k + k_slot - 2 >= 0 && d_a_low != 0.0f && !(a[p_slot][k_slot] > a2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
       const float d_a_low2 = d_a_low_sum2[p_slot][k_slot] + (test[p_slot] ? -product5 : 0.0f);
-      const float chosen16 = k + k_slot < 2 && d_a_low2 != 0.0f && !(a[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
+      const float chosen16 = k < 2 && d_a_low2 != 0.0f && !(a[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
       d_a[p_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -2825,11 +2825,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b(
       const float product5 = d_b_area[g_slot] * ((k + k_slot != 0 ? difference[g_slot] : 1.0f) * (k + k_slot != 1 ? difference2[g_slot] : 1.0f));
       const float d_b_high2 = d_b_high_sum2[g_slot][k_slot] + (test[g_slot] ? product5 : 0.0f);
       const bool test13 = b[g_slot][k_slot] == b3[g_slot][k_slot];
-      const float chosen10 = k + k_slot < 2 && d_b_high2 != 0.0f && !(b[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
+      const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
       const float d_b_low = d_b_low_sum[g_slot][k_slot] + (test[g_slot] ? -product2 : 0.0f);
       const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b[g_slot][k_slot] > b2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
       const float d_b_low2 = d_b_low_sum2[g_slot][k_slot] + (test[g_slot] ? -product5 : 0.0f);
-      const float chosen16 = k + k_slot < 2 && d_b_low2 != 0.0f && !(b[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
+      const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
       d_b[g_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -4392,8 +4392,8 @@ struct Call {
                              iou.span < 2147483647;
 
     // batch32
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou}) && G % 4 == 0 && P >= 8 && G >= 16) {
-      launch(plan, box_iou_forward_batch32, B * ((P + 31) / 32) * ((G + 63) / 64), 128, a.view.data, b.view.data,
+    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou}) && G % 4 == 0 && P >= 8 && G >= 8) {
+      launch(plan, box_iou_forward_batch32, B * ((P + 31) / 32) * ((G + 31) / 32), 64, a.view.data, b.view.data,
              iou.view.data, G, P);
       return;
     }

@@ -573,7 +573,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
         for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
           index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) / 56 % 56 + m_left_index3[m_left_slot] - 1;
           index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) % 56 + m_left_index4[m_left_slot] - 1;
-          mask[k_left_slot][m_left_slot] = m_left + m_left_slot < 576 && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < 56 && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < 56;
+          mask[k_left_slot][m_left_slot] = m_left < 576 && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < 56 && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < 56;
         }
       }
       #pragma unroll

@@ -206,7 +206,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense(
   const int thread = threadIdx.x;
   float total_top[4];
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) total_top[v_slot] = -infinity();
+  for (int v_slot = 0; v_slot < 4; ++v_slot) total_top[v_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
   for (int v_start = 0; v_start < V; v_start += 1024) {
     const int v = v_start + thread * 4;
@@ -214,21 +214,24 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense(
     load<4>(&logits[0], logits_ptr + (program * V + v), v < V);
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
-      const float element = v + v_slot < V ? logits[v_slot] : -infinity();
-      const float ratio_ = expf(element == total_top[v_slot] ? 0.0f : -fabsf(element - total_top[v_slot]));
-      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * ratio_ + 1.0f : total_so_far[v_slot] + ratio_;
+      const float element = v < V ? logits[v_slot] : -infinity();
+      const float smaller = expf(-fabsf(element - total_top[v_slot]));
+      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * smaller + 1.0f : total_so_far[v_slot] + smaller;
       total_top[v_slot] = maximum(total_top[v_slot], element);
     }
   }
+  float tops[4];
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 4; ++v_slot) {
+    tops[v_slot] = total_so_far[v_slot] == 0.0f ? -infinity() : total_top[v_slot];
+  }
   float top_max = -infinity();
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) top_max = maximum(top_max, total_top[v_slot]);
+  for (int v_slot = 0; v_slot < 4; ++v_slot) top_max = maximum(top_max, tops[v_slot]);
   top_max = across_threads<Maximum, 255, 256>(top_max);
   float total = 0.0f;
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    total += total_so_far[v_slot] == 0.0f ? 0.0f : total_so_far[v_slot] * expf(total_top[v_slot] - top_max);
-  }
+  for (int v_slot = 0; v_slot < 4; ++v_slot) total += total_so_far[v_slot] * expf(tops[v_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   long long label;
   load<1>(&label, label_ptr + program);
@@ -236,10 +239,11 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense(
   const bool b_test3 = label < static_cast<long long>(V);
   float logits2;
   load<1>(&logits2, logits_ptr + (program * V + label), b_test2 && b_test3);
-  const float product = (logf(total) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
+  const float total2 = V > 0 ? total : 0.0f;
+  const float product = (logf(total2) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
   const float loss = label == ignore_index ? 0.0f : product;
   if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total;
+  if (thread == 0) total_ptr[program] = total2;
   if (thread == 0) loss_ptr[program] = loss;
 }
 
@@ -263,7 +267,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense_half(
   const int thread = threadIdx.x;
   float total_top[8];
   #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) total_top[v_slot] = -infinity();
+  for (int v_slot = 0; v_slot < 8; ++v_slot) total_top[v_slot] = -3.4028235e+38f;
   float total_so_far[8] = {};
   for (int v_start = 0; v_start < V; v_start += 2048) {
     const int v = v_start + thread * 8;
@@ -271,21 +275,24 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense_half(
     load_halves<8>(&logits[0], logits_ptr + (program * V + v), v < V);
     #pragma unroll
     for (int v_slot = 0; v_slot < 8; ++v_slot) {
-      const float element = v + v_slot < V ? logits[v_slot] : -infinity();
-      const float ratio_ = rough_exp(element == total_top[v_slot] ? 0.0f : -fabsf(element - total_top[v_slot]));
-      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * ratio_ + 1.0f : total_so_far[v_slot] + ratio_;
+      const float element = v < V ? logits[v_slot] : -infinity();
+      const float smaller = rough_exp(-fabsf(element - total_top[v_slot]));
+      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * smaller + 1.0f : total_so_far[v_slot] + smaller;
       total_top[v_slot] = maximum(total_top[v_slot], element);
     }
   }
+  float tops[8];
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 8; ++v_slot) {
+    tops[v_slot] = total_so_far[v_slot] == 0.0f ? -infinity() : total_top[v_slot];
+  }
   float top_max = -infinity();
   #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) top_max = maximum(top_max, total_top[v_slot]);
+  for (int v_slot = 0; v_slot < 8; ++v_slot) top_max = maximum(top_max, tops[v_slot]);
   top_max = across_threads<Maximum, 255, 256>(top_max);
   float total = 0.0f;
   #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    total += total_so_far[v_slot] == 0.0f ? 0.0f : total_so_far[v_slot] * rough_exp(total_top[v_slot] - top_max);
-  }
+  for (int v_slot = 0; v_slot < 8; ++v_slot) total += total_so_far[v_slot] * rough_exp(tops[v_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   long long label;
   load<1>(&label, label_ptr + program);
@@ -293,10 +300,11 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense_half(
   const bool b_test3 = label < static_cast<long long>(V);
   float logits2;
   load_halves<1>(&logits2, logits_ptr + (program * V + label), b_test2 && b_test3);
-  const float product = (logf(total) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
+  const float total2 = V > 0 ? total : 0.0f;
+  const float product = (logf(total2) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
   const float loss = label == ignore_index ? 0.0f : product;
   if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total;
+  if (thread == 0) total_ptr[program] = total2;
   if (thread == 0) loss_ptr[program] = convert<Half>(loss);
 }
 
@@ -319,7 +327,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows(
   const int thread = threadIdx.x;
   float total_top[4];
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) total_top[v_slot] = -infinity();
+  for (int v_slot = 0; v_slot < 4; ++v_slot) total_top[v_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
   for (int v_start = 0; v_start < V; v_start += 1024) {
     const int v = v_start + thread;
@@ -331,20 +339,23 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows(
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
       const float element = v + v_slot * 256 < V ? logits[v_slot] : -infinity();
-      const float ratio_ = expf(element == total_top[v_slot] ? 0.0f : -fabsf(element - total_top[v_slot]));
-      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * ratio_ + 1.0f : total_so_far[v_slot] + ratio_;
+      const float smaller = expf(-fabsf(element - total_top[v_slot]));
+      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * smaller + 1.0f : total_so_far[v_slot] + smaller;
       total_top[v_slot] = maximum(total_top[v_slot], element);
     }
   }
+  float tops[4];
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 4; ++v_slot) {
+    tops[v_slot] = total_so_far[v_slot] == 0.0f ? -infinity() : total_top[v_slot];
+  }
   float top_max = -infinity();
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) top_max = maximum(top_max, total_top[v_slot]);
+  for (int v_slot = 0; v_slot < 4; ++v_slot) top_max = maximum(top_max, tops[v_slot]);
   top_max = across_threads<Maximum, 255, 256>(top_max);
   float total = 0.0f;
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    total += total_so_far[v_slot] == 0.0f ? 0.0f : total_so_far[v_slot] * expf(total_top[v_slot] - top_max);
-  }
+  for (int v_slot = 0; v_slot < 4; ++v_slot) total += total_so_far[v_slot] * expf(tops[v_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   long long label;
   load<1>(&label, label_ptr + program);
@@ -352,10 +363,11 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows(
   const bool b_test3 = label < static_cast<long long>(V);
   float logits2;
   load<1>(&logits2, logits_ptr + (program * V + label), b_test2 && b_test3);
-  const float product = (logf(total) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
+  const float total2 = V > 0 ? total : 0.0f;
+  const float product = (logf(total2) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
   const float loss = label == ignore_index ? 0.0f : product;
   if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total;
+  if (thread == 0) total_ptr[program] = total2;
   if (thread == 0) loss_ptr[program] = loss;
 }
 
@@ -379,7 +391,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows_half(
   const int thread = threadIdx.x;
   float total_top[4];
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) total_top[v_slot] = -infinity();
+  for (int v_slot = 0; v_slot < 4; ++v_slot) total_top[v_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
   for (int v_start = 0; v_start < V; v_start += 1024) {
     const int v = v_start + thread;
@@ -391,20 +403,23 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows_half(
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
       const float element = v + v_slot * 256 < V ? logits[v_slot] : -infinity();
-      const float ratio_ = rough_exp(element == total_top[v_slot] ? 0.0f : -fabsf(element - total_top[v_slot]));
-      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * ratio_ + 1.0f : total_so_far[v_slot] + ratio_;
+      const float smaller = rough_exp(-fabsf(element - total_top[v_slot]));
+      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * smaller + 1.0f : total_so_far[v_slot] + smaller;
       total_top[v_slot] = maximum(total_top[v_slot], element);
     }
   }
+  float tops[4];
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 4; ++v_slot) {
+    tops[v_slot] = total_so_far[v_slot] == 0.0f ? -infinity() : total_top[v_slot];
+  }
   float top_max = -infinity();
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) top_max = maximum(top_max, total_top[v_slot]);
+  for (int v_slot = 0; v_slot < 4; ++v_slot) top_max = maximum(top_max, tops[v_slot]);
   top_max = across_threads<Maximum, 255, 256>(top_max);
   float total = 0.0f;
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    total += total_so_far[v_slot] == 0.0f ? 0.0f : total_so_far[v_slot] * rough_exp(total_top[v_slot] - top_max);
-  }
+  for (int v_slot = 0; v_slot < 4; ++v_slot) total += total_so_far[v_slot] * rough_exp(tops[v_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   long long label;
   load<1>(&label, label_ptr + program);
@@ -412,10 +427,11 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows_half(
   const bool b_test3 = label < static_cast<long long>(V);
   float logits2;
   load_halves<1>(&logits2, logits_ptr + (program * V + label), b_test2 && b_test3);
-  const float product = (logf(total) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
+  const float total2 = V > 0 ? total : 0.0f;
+  const float product = (logf(total2) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
   const float loss = label == ignore_index ? 0.0f : product;
   if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total;
+  if (thread == 0) total_ptr[program] = total2;
   if (thread == 0) loss_ptr[program] = convert<Half>(loss);
 }
 
@@ -449,10 +465,7 @@ __global__ void __launch_bounds__(128) cross_entropy_forward_general(
   const int b_lane = thread % 64;
   const long long b = static_cast<long long>(program) * 64 + b_lane;
   const bool b_inside = b < B;
-  real total_top[8];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) total_top[v_slot] = real(-infinity());
-  real total_so_far[8] = {};
+  real top_max_so_far = real(-infinity());
   const long long b_index = locate(b, B_size, logits_stride);
   for (long long v_start = 0; v_start < V; v_start += 16) {
     const long long v = v_start + v_lane;
@@ -463,29 +476,33 @@ __global__ void __launch_bounds__(128) cross_entropy_forward_general(
     }
     #pragma unroll
     for (int v_slot = 0; v_slot < 8; ++v_slot) {
-      const real element = v + v_slot * 2 < V ? logits[v_slot] : real(-infinity());
-      const real ratio_ = exp(element == total_top[v_slot] ? real(0.0) : -fabs(element - total_top[v_slot]));
-      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * ratio_ + real(1.0) : total_so_far[v_slot] + ratio_;
-      total_top[v_slot] = maximum(total_top[v_slot], element);
+      top_max_so_far = maximum(top_max_so_far, v + v_slot * 2 < V ? logits[v_slot] : real(-infinity()));
     }
   }
-  real top_max = real(-infinity());
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) top_max = maximum(top_max, total_top[v_slot]);
-  top_max = across_threads<Maximum, 64, 128>(top_max);
-  real total = real(0.0);
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    total += total_so_far[v_slot] == real(0.0) ? real(0.0) : total_so_far[v_slot] * exp(total_top[v_slot] - top_max);
+  real top_max;
+  top_max = across_threads<Maximum, 64, 128>(top_max_so_far);
+  real total_so_far = real(0.0);
+  for (long long v_start2 = 0; v_start2 < V; v_start2 += 16) {
+    const long long v2 = v_start2 + v_lane;
+    real logits2[8];
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 8; ++v_slot) {
+      logits2[v_slot] = b_inside && v2 + v_slot * 2 < V ? read_float<real>(logits_ptr, b_index + (v2 + v_slot * 2) * logits_stride_1) : 0;
+    }
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 8; ++v_slot) {
+      total_so_far = v2 + v_slot * 2 < V ? total_so_far + exp(logits2[v_slot] - top_max) : total_so_far;
+    }
   }
-  total = across_threads<Sum, 64, 128>(total);
+  real total;
+  total = across_threads<Sum, 64, 128>(total_so_far);
   long long label;
   label = b_inside ? read_integer(label_ptr, locate(b, B_size, label_stride)) : 0;
   const bool b_test2 = label >= 0;
   const bool b_test3 = label < V;
-  real logits2;
-  logits2 = b_inside && b_test2 && b_test3 ? read_float<real>(logits_ptr, b_index + label * logits_stride_1) : 0;
-  const real product = (log(total) - (logits2 - top_max)) * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
+  real logits3;
+  logits3 = b_inside && b_test2 && b_test3 ? read_float<real>(logits_ptr, b_index + label * logits_stride_1) : 0;
+  const real product = (log(total) - (logits3 - top_max)) * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
   const real loss = label == ignore_index ? real(0.0) : product;
   if (b_inside && v_lane == 0) write_float(top_max_ptr, locate(b, B_size, top_max_stride), top_max);
   if (b_inside && v_lane == 0) write_float(total_ptr, locate(b, B_size, total_stride), total);
@@ -523,7 +540,7 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense(
   float logits[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; v_slot += 4) {
-    load<4>(&logits[v_slot], logits_ptr + (b * V + (v + (v_slot / 4 * 512 + v_slot % 4))), v + (v_slot / 4 * 512 + v_slot % 4) < V);
+    load<4>(&logits[v_slot], logits_ptr + (b * V + (v + (v_slot / 4 * 512 + v_slot % 4))), v + v_slot / 4 * 512 < V);
   }
   const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
   const bool b_test5 = d_surprise != 0.0f;
@@ -535,7 +552,7 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense(
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; v_slot += 4) {
-    if (v + (v_slot / 4 * 512 + v_slot % 4) < V) store<4>(d_logits_ptr + (b * V + (v + (v_slot / 4 * 512 + v_slot % 4))), &d_logits[v_slot]);
+    if (v + v_slot / 4 * 512 < V) store<4>(d_logits_ptr + (b * V + (v + (v_slot / 4 * 512 + v_slot % 4))), &d_logits[v_slot]);
   }
 }
 
@@ -571,7 +588,7 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense_half(
   float logits[16];
   #pragma unroll
   for (int v_slot = 0; v_slot < 16; v_slot += 8) {
-    load_halves<8>(&logits[v_slot], logits_ptr + (b * V + (v + (v_slot / 8 * 1024 + v_slot % 8))), v + (v_slot / 8 * 1024 + v_slot % 8) < V);
+    load_halves<8>(&logits[v_slot], logits_ptr + (b * V + (v + (v_slot / 8 * 1024 + v_slot % 8))), v + v_slot / 8 * 1024 < V);
   }
   const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
   const bool b_test5 = d_surprise != 0.0f;
@@ -583,7 +600,7 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense_half(
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 16; v_slot += 8) {
-    if (v + (v_slot / 8 * 1024 + v_slot % 8) < V) store<8>(d_logits_ptr + (b * V + (v + (v_slot / 8 * 1024 + v_slot % 8))), &d_logits[v_slot]);
+    if (v + v_slot / 8 * 1024 < V) store<8>(d_logits_ptr + (b * V + (v + (v_slot / 8 * 1024 + v_slot % 8))), &d_logits[v_slot]);
   }
 }
 

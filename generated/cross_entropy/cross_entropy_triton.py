@@ -81,26 +81,28 @@ def cross_entropy_forward_dense(
     #     nan)
     V = V // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    total_top = tl.full([1024], float("-inf"), tl.float32)
+    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for v_start in range(0, V, 1024):
         v = v_start + tl.arange(0, 1024)
         v_inside = v < V
         logits = tl.load(logits_ptr + (program * V + v), mask=v_inside, other=0)
         element = tl.where(v_inside, logits, float("-inf"))
-        ratio_ = libdevice.exp(tl.where(element == total_top, 0.0, -tl.abs(element - total_top)))
-        total_so_far = tl.where(element > total_top, total_so_far * ratio_ + 1.0, total_so_far + ratio_)
+        smaller = libdevice.exp(-tl.abs(element - total_top))
+        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
         total_top = maximum(total_top, element)
-    top_max = tl.reduce(total_top, None, maximum)
-    total = tl.sum(tl.where(total_so_far == 0.0, 0.0, total_so_far * libdevice.exp(total_top - top_max)))
+    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
+    top_max = tl.reduce(tops, None, maximum)
+    total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
     label = tl.load(label_ptr + program)
     b_test2 = label >= 0
     b_test3 = label < tl.cast(V, tl.int64)
     logits2 = tl.load(logits_ptr + (program * V + label), mask=b_test2 & b_test3, other=0)
-    product = (libdevice.log(total) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
+    total2 = tl.where(V > 0, total, 0.0)
+    product = (libdevice.log(total2) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
     loss = tl.where(label == ignore_index, 0.0, product)
     tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total)
+    tl.store(total_ptr + program, total2)
     tl.store(loss_ptr + program, loss)
 
 
@@ -123,26 +125,28 @@ def cross_entropy_forward_dense_half(
     #     nan)
     V = V // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    total_top = tl.full([2048], float("-inf"), tl.float32)
+    total_top = tl.full([2048], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([2048], tl.float32)
     for v_start in range(0, V, 2048):
         v = v_start + tl.arange(0, 2048)
         v_inside = v < V
         logits = tl.load(logits_ptr + (program * V + v), mask=v_inside, other=0).to(tl.float32)
         element = tl.where(v_inside, logits, float("-inf"))
-        ratio_ = tl.exp2(tl.where(element == total_top, 0.0, -tl.abs(element - total_top)) * 1.442695)
-        total_so_far = tl.where(element > total_top, total_so_far * ratio_ + 1.0, total_so_far + ratio_)
+        smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
+        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
         total_top = maximum(total_top, element)
-    top_max = tl.reduce(total_top, None, maximum)
-    total = tl.sum(tl.where(total_so_far == 0.0, 0.0, total_so_far * tl.exp2((total_top - top_max) * 1.442695)))
+    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
+    top_max = tl.reduce(tops, None, maximum)
+    total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
     label = tl.load(label_ptr + program)
     b_test2 = label >= 0
     b_test3 = label < tl.cast(V, tl.int64)
     logits2 = tl.load(logits_ptr + (program * V + label), mask=b_test2 & b_test3, other=0).to(tl.float32)
-    product = (libdevice.log(total) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
+    total2 = tl.where(V > 0, total, 0.0)
+    product = (libdevice.log(total2) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
     loss = tl.where(label == ignore_index, 0.0, product)
     tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total)
+    tl.store(total_ptr + program, total2)
     tl.store(loss_ptr + program, loss)
 
 
@@ -164,26 +168,28 @@ def cross_entropy_forward_odd_rows(
     # loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
     #     nan)
     program = tl.program_id(0)
-    total_top = tl.full([1024], float("-inf"), tl.float32)
+    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for v_start in range(0, V, 1024):
         v = v_start + tl.arange(0, 1024)
         v_inside = v < V
         logits = tl.load(logits_ptr + (program * V + v), mask=v_inside, other=0)
         element = tl.where(v_inside, logits, float("-inf"))
-        ratio_ = libdevice.exp(tl.where(element == total_top, 0.0, -tl.abs(element - total_top)))
-        total_so_far = tl.where(element > total_top, total_so_far * ratio_ + 1.0, total_so_far + ratio_)
+        smaller = libdevice.exp(-tl.abs(element - total_top))
+        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
         total_top = maximum(total_top, element)
-    top_max = tl.reduce(total_top, None, maximum)
-    total = tl.sum(tl.where(total_so_far == 0.0, 0.0, total_so_far * libdevice.exp(total_top - top_max)))
+    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
+    top_max = tl.reduce(tops, None, maximum)
+    total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
     label = tl.load(label_ptr + program)
     b_test2 = label >= 0
     b_test3 = label < tl.cast(V, tl.int64)
     logits2 = tl.load(logits_ptr + (program * V + label), mask=b_test2 & b_test3, other=0)
-    product = (libdevice.log(total) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
+    total2 = tl.where(V > 0, total, 0.0)
+    product = (libdevice.log(total2) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
     loss = tl.where(label == ignore_index, 0.0, product)
     tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total)
+    tl.store(total_ptr + program, total2)
     tl.store(loss_ptr + program, loss)
 
 
@@ -205,26 +211,28 @@ def cross_entropy_forward_odd_rows_half(
     # loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
     #     nan)
     program = tl.program_id(0)
-    total_top = tl.full([1024], float("-inf"), tl.float32)
+    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for v_start in range(0, V, 1024):
         v = v_start + tl.arange(0, 1024)
         v_inside = v < V
         logits = tl.load(logits_ptr + (program * V + v), mask=v_inside, other=0).to(tl.float32)
         element = tl.where(v_inside, logits, float("-inf"))
-        ratio_ = tl.exp2(tl.where(element == total_top, 0.0, -tl.abs(element - total_top)) * 1.442695)
-        total_so_far = tl.where(element > total_top, total_so_far * ratio_ + 1.0, total_so_far + ratio_)
+        smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
+        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
         total_top = maximum(total_top, element)
-    top_max = tl.reduce(total_top, None, maximum)
-    total = tl.sum(tl.where(total_so_far == 0.0, 0.0, total_so_far * tl.exp2((total_top - top_max) * 1.442695)))
+    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
+    top_max = tl.reduce(tops, None, maximum)
+    total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
     label = tl.load(label_ptr + program)
     b_test2 = label >= 0
     b_test3 = label < tl.cast(V, tl.int64)
     logits2 = tl.load(logits_ptr + (program * V + label), mask=b_test2 & b_test3, other=0).to(tl.float32)
-    product = (libdevice.log(total) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
+    total2 = tl.where(V > 0, total, 0.0)
+    product = (libdevice.log(total2) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
     loss = tl.where(label == ignore_index, 0.0, product)
     tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total)
+    tl.store(total_ptr + program, total2)
     tl.store(loss_ptr + program, loss)
 
 
@@ -257,24 +265,26 @@ def cross_entropy_forward_general(
     program = tl.program_id(0)
     b = tl.cast(program, tl.int64) * 64 + tl.arange(0, 64)[None, :]
     b_inside = b < B
-    total_top = tl.full([16, 64], float("-inf"), real)
-    total_so_far = tl.zeros([16, 64], real)
+    top_max_so_far = tl.full([16, 64], float("-inf"), real)
     b_index = locate(b, B_size, logits_stride)
     for v_start in range(0, V, 16):
         v = v_start + tl.arange(0, 16)[:, None]
         v_inside = v < V
-        logits = tl.load(logits_ptr + (b_index + v * logits_stride_1), mask=b_inside & v_inside, other=0).to(real)
-        element = tl.where(v_inside, logits, tl.full((), float("-inf"), real))
-        ratio_ = libdevice.exp(tl.where(element == total_top, tl.full((), 0.0, real), -tl.abs(element - total_top)))
-        total_so_far = tl.where(element > total_top, total_so_far * ratio_ + 1.0, total_so_far + ratio_)
-        total_top = maximum(total_top, element)
-    top_max = tl.reduce(total_top, 0, maximum, keep_dims=True)
-    total = tl.sum(tl.where(total_so_far == 0.0, tl.full((), 0.0, real), total_so_far * libdevice.exp(total_top - top_max)), 0, keep_dims=True)
+        logits = tl.load(logits_ptr + (b_index + v * logits_stride_1), mask=b_inside & v_inside, other=0, eviction_policy="evict_last").to(real)
+        top_max_so_far = maximum(top_max_so_far, tl.where(v_inside, logits, tl.full((), float("-inf"), real)))
+    top_max = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
+    total_so_far = tl.zeros([16, 64], real)
+    for v_start2 in range(0, V, 16):
+        v2 = v_start2 + tl.arange(0, 16)[:, None]
+        v_inside2 = v2 < V
+        logits2 = tl.load(logits_ptr + (b_index + v2 * logits_stride_1), mask=b_inside & v_inside2, other=0, eviction_policy="evict_first").to(real)
+        total_so_far += tl.where(v_inside2, libdevice.exp(logits2 - top_max), tl.full((), 0.0, real))
+    total = tl.sum(total_so_far, 0, keep_dims=True)
     label = tl.load(label_ptr + locate(b, B_size, label_stride), mask=b_inside, other=0).to(tl.int64)
     b_test2 = label >= 0
     b_test3 = label < V
-    logits2 = tl.load(logits_ptr + (b_index + label * logits_stride_1), mask=b_inside & b_test2 & b_test3, other=0).to(real)
-    product = (libdevice.log(total) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, tl.full((), 1.0, real), tl.full((), float("nan"), real))
+    logits3 = tl.load(logits_ptr + (b_index + label * logits_stride_1), mask=b_inside & b_test2 & b_test3, other=0).to(real)
+    product = (libdevice.log(total) - (logits3 - top_max)) * tl.where(b_test2 & b_test3, tl.full((), 1.0, real), tl.full((), float("nan"), real))
     loss = tl.where(label == ignore_index, tl.full((), 0.0, real), product)
     tl.store(top_max_ptr + locate(b, B_size, top_max_stride), top_max, mask=b_inside)
     tl.store(total_ptr + locate(b, B_size, total_stride), total, mask=b_inside)
@@ -1200,7 +1210,7 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
 
 OP = TorchOp(
-    "cross_entropy_0eb7ce2824c4",
+    "cross_entropy_356f739efaca",
     TritonPlanner(check_params, choose),
     inputs=("logits", "label"),
     outputs=("loss",),

@@ -192,81 +192,85 @@ __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 2;
-  const int g_lane = thread % 2;
-  const int g_tiles = (G + 7) >> 3;
+  const int p_lane = thread / 4;
+  const int g_lane = thread % 4;
+  const int g_tiles = (G + 3) >> 2;
   const int p = p_lane;
-  const int g = program % g_tiles * 8 + g_lane * 4;
+  const int g = program % g_tiles * 4 + g_lane;
   const int b = program / g_tiles;
-  const bool p_inside = p < P;
-  float claim_best[4];
+  float claim_best[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
-  int claim_at[4];
+  for (int p_slot = 0; p_slot < 2; ++p_slot) claim_best[p_slot] = -infinity();
+  int claim_at[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_at[g_slot] = P;
-  float boxes_0;
-  load<1>(&boxes_0, boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-  float boxes_2;
-  load<1>(&boxes_2, boxes_ptr + (b * (P * 4) + p * 4 + 2), p_inside);
-  float boxes_1;
-  load<1>(&boxes_1, boxes_ptr + (b * (P * 4) + p * 4 + 1), p_inside);
-  float boxes_3;
-  load<1>(&boxes_3, boxes_ptr + (b * (P * 4) + p * 4 + 3), p_inside);
-  float truth_0[4];
+  for (int p_slot = 0; p_slot < 2; ++p_slot) claim_at[p_slot] = P;
+  float boxes_0[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&truth_0[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4), p + p_slot * 32 < P);
   }
-  float truth_2[4];
+  float boxes_2[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&truth_2[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 2), g + g_slot < G);
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 2), p + p_slot * 32 < P);
   }
-  float truth_1[4];
+  float boxes_1[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&truth_1[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 1), g + g_slot < G);
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 1), p + p_slot * 32 < P);
   }
-  float truth_3[4];
+  float boxes_3[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&truth_3[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 3), g + g_slot < G);
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 3), p + p_slot * 32 < P);
   }
-  const float a_high = maximum(boxes_0, boxes_2);
-  const float a_low = minimum(boxes_0, boxes_2);
-  const float a_high2 = maximum(boxes_1, boxes_3);
-  const float a_low2 = minimum(boxes_1, boxes_3);
-  const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+  float truth_0;
+  load<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4));
+  float truth_2;
+  load<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2));
+  float truth_1;
+  load<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1));
+  float truth_3;
+  load<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3));
+  float a_high[2];
+  float a_low[2];
+  float a_high2[2];
+  float a_low2[2];
+  float a_area[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    const float b_high = maximum(truth_0[g_slot], truth_2[g_slot]);
-    const float b_low = minimum(truth_0[g_slot], truth_2[g_slot]);
-    const float b_high2 = maximum(truth_1[g_slot], truth_3[g_slot]);
-    const float b_low2 = minimum(truth_1[g_slot], truth_3[g_slot]);
-    const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-    const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-    const float union_ = a_area + b_area - shared;
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    a_high[p_slot] = maximum(boxes_0[p_slot], boxes_2[p_slot]);
+    a_low[p_slot] = minimum(boxes_0[p_slot], boxes_2[p_slot]);
+    a_high2[p_slot] = maximum(boxes_1[p_slot], boxes_3[p_slot]);
+    a_low2[p_slot] = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+    a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
+  }
+  const float b_high = maximum(truth_0, truth_2);
+  const float b_low = minimum(truth_0, truth_2);
+  const float b_high2 = maximum(truth_1, truth_3);
+  const float b_low2 = minimum(truth_1, truth_3);
+  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high) - maximum(a_low[p_slot], b_low), 0.0f), maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low2[p_slot], b_low2), 0.0f));
+    const float union_ = a_area[p_slot] + b_area - shared;
     const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
     const float chosen = overlap != overlap ? -1.0f : overlap;
-    const bool wins = p_inside && ((!(chosen <= claim_best[g_slot]) && claim_best[g_slot] == claim_best[g_slot]) || claim_at[g_slot] == P);
-    claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
-    claim_at[g_slot] = wins ? p : claim_at[g_slot];
+    const bool wins = p + p_slot * 32 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
+    claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
+    claim_at[p_slot] = wins ? p + p_slot * 32 : claim_at[p_slot];
   }
-  float claim_top[4];
+  float claim_top = -infinity();
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 126, 128>(claim_best[g_slot]);
-  }
-  int claim[4];
+  for (int p_slot = 0; p_slot < 2; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
+  claim_top = across_threads<Maximum, 124, 128>(claim_top);
+  int claim = 2147483647;
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 126, 128>(claim_best[g_slot] == claim_top[g_slot] || claim_best[g_slot] != claim_best[g_slot] ? claim_at[g_slot] : P);
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
   }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; g_slot += 2) {
-    if (g + g_slot < G && p_lane == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), &claim[g_slot]);
-  }
+  claim = across_threads<Minimum, 124, 128>(claim);
+  if (p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
 }
 
 // Each program leaves a partial result, which a later kernel combines.
@@ -278,7 +282,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
 // count = sum(matched[b, p] for b in B for p in P)
-__global__ void __launch_bounds__(64) detection_loss_forward_small_owner(
+__global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ scores_ptr,
     const float* __restrict__ truth_ptr,
@@ -294,103 +298,67 @@ __global__ void __launch_bounds__(64) detection_loss_forward_small_owner(
     int owner_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 2;
-  const int p_lane = thread % 2;
+  const int g_lane = thread / 16;
+  const int p_lane = thread % 16;
   const int g = g_lane;
   float objectness_sum_part_so_far = 0.0f;
   float error_part_so_far = 0.0f;
   float count_part_so_far = 0.0f;
-  const int count2 = (P + 3) >> 2;
+  const int count2 = (P + 15) >> 4;
   for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(count2); tile += owner_parts) {
     const int b = tile / count2;
-    const int p = tile % count2 * 4 + p_lane * 2;
-    float mask[2];
+    const int p = tile % count2 * 16 + p_lane;
+    float mask[4];
     #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 32)), g + g_slot * 32 < G);
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 16)), g + g_slot * 16 < G);
     }
-    long long claim[2];
+    long long claim[4];
     #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 32)), g + g_slot * 32 < G);
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 16)), g + g_slot * 16 < G);
     }
-    int owner[2];
+    const bool p_inside = p < P;
+    int owner = (-2147483647 - 1);
     #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) owner[p_slot] = (-2147483647 - 1);
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      #pragma unroll
-      for (int p_slot = 0; p_slot < 2; ++p_slot) {
-        owner[p_slot] = maximum(owner[p_slot], g + g_slot * 32 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot * 32 : -1);
-      }
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      owner = maximum(owner, g + g_slot * 16 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 16 : -1);
     }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) owner[p_slot] = across_threads<Maximum, 62, 64>(owner[p_slot]);
-    if (g_lane == 0) store<2>(owner_ptr + (b * P + p), &owner[0]);
-    float scores[2];
-    load<2>(&scores[0], scores_ptr + (b * P + p));
-    bool test3[2];
-    float chosen[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      test3[p_slot] = owner[p_slot] >= 0;
-      chosen[p_slot] = test3[p_slot] ? 1.0f : 0.0f;
-      const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-      objectness_sum_part_so_far += -(chosen[p_slot] * logf(min_value) + (1.0f - chosen[p_slot]) * log1pf(-min_value));
-    }
-    float boxes_0[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4));
-    }
-    float truth_0[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_0[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), test3[p_slot]);
-    }
-    float boxes_1[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 1));
-    }
-    float truth_1[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_1[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 1), test3[p_slot]);
-    }
-    float boxes_2[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 2));
-    }
-    float truth_2[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_2[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 2), test3[p_slot]);
-    }
-    float boxes_3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 3));
-    }
-    float truth_3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_3[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 3), test3[p_slot]);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      const float total3 = fabsf(boxes_0[p_slot] - truth_0[p_slot]) * chosen[p_slot] + fabsf(boxes_1[p_slot] - truth_1[p_slot]) * chosen[p_slot] + fabsf(boxes_2[p_slot] - truth_2[p_slot]) * chosen[p_slot];
-      error_part_so_far += total3 + fabsf(boxes_3[p_slot] - truth_3[p_slot]) * chosen[p_slot];
-      count_part_so_far += chosen[p_slot];
-    }
+    owner = across_threads<Maximum, 240, 256>(owner);
+    if (p_inside && g_lane == 0) owner_ptr[b * P + p] = owner;
+    float scores;
+    load<1>(&scores, scores_ptr + (b * P + p), p_inside);
+    const bool test3 = owner >= 0;
+    const float chosen = test3 ? 1.0f : 0.0f;
+    const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
+    objectness_sum_part_so_far = p_inside ? objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)) : objectness_sum_part_so_far;
+    const bool mask3 = p_inside && test3;
+    float boxes_0;
+    load<1>(&boxes_0, boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    float truth_0;
+    load<1>(&truth_0, truth_ptr + (b * (G * 4) + owner * 4), mask3);
+    float boxes_1;
+    load<1>(&boxes_1, boxes_ptr + (b * (P * 4) + p * 4 + 1), p_inside);
+    float truth_1;
+    load<1>(&truth_1, truth_ptr + (b * (G * 4) + owner * 4 + 1), mask3);
+    float boxes_2;
+    load<1>(&boxes_2, boxes_ptr + (b * (P * 4) + p * 4 + 2), p_inside);
+    float truth_2;
+    load<1>(&truth_2, truth_ptr + (b * (G * 4) + owner * 4 + 2), mask3);
+    float boxes_3;
+    load<1>(&boxes_3, boxes_ptr + (b * (P * 4) + p * 4 + 3), p_inside);
+    float truth_3;
+    load<1>(&truth_3, truth_ptr + (b * (G * 4) + owner * 4 + 3), mask3);
+    const float total3 = fabsf(boxes_0 - truth_0) * chosen + fabsf(boxes_1 - truth_1) * chosen + fabsf(boxes_2 - truth_2) * chosen;
+    error_part_so_far = p_inside ? error_part_so_far + (total3 + fabsf(boxes_3 - truth_3) * chosen) : error_part_so_far;
+    count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
   }
   float objectness_sum_part;
-  objectness_sum_part = across_threads<Sum, 1, 64>(objectness_sum_part_so_far);
+  objectness_sum_part = across_threads<Sum, 15, 256>(objectness_sum_part_so_far);
   float error_part;
-  error_part = across_threads<Sum, 1, 64>(error_part_so_far);
+  error_part = across_threads<Sum, 15, 256>(error_part_so_far);
   float count_part;
-  count_part = across_threads<Sum, 1, 64>(count_part_so_far);
+  count_part = across_threads<Sum, 15, 256>(count_part_so_far);
   if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
   if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
   if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
@@ -472,54 +440,27 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int b = program / g_tiles;
-  float claim_best[4][4];
+  const int b = program / G;
+  const int g = program % G;
+  float claim_best[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[p_slot][g_slot] = -infinity();
-  }
-  int claim_at[4][4];
+  for (int p_slot = 0; p_slot < 4; ++p_slot) claim_best[p_slot] = -infinity();
+  int claim_at[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) claim_at[p_slot][g_slot] = P;
-  }
-  float truth_0[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&truth_0[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
-  }
-  float truth_2[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&truth_2[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 2));
-  }
-  float truth_1[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&truth_1[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 1));
-  }
-  float truth_3[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&truth_3[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 3));
-  }
-  float b_high[4];
-  float b_low[4];
-  float b_high2[4];
-  float b_low2[4];
-  float b_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
-    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
-    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
-    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
+  for (int p_slot = 0; p_slot < 4; ++p_slot) claim_at[p_slot] = P;
+  float truth_0;
+  load<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4));
+  float truth_2;
+  load<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2));
+  float truth_1;
+  load<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1));
+  float truth_3;
+  load<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3));
+  const float b_high = maximum(truth_0, truth_2);
+  const float b_low = minimum(truth_0, truth_2);
+  const float b_high2 = maximum(truth_1, truth_3);
+  const float b_low2 = minimum(truth_1, truth_3);
+  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   for (int p_start = 0; p_start < P; p_start += 512) {
     const int p = p_start + thread;
     float boxes_0[4];
@@ -542,63 +483,33 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim(
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
       load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4 + 3), p + p_slot * 128 < P);
     }
-    float a_high[4];
-    float a_low[4];
-    float a_high2[4];
-    float a_low2[4];
-    float a_area[4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      a_high[p_slot] = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_low[p_slot] = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_high2[p_slot] = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_low2[p_slot] = minimum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-        const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-        const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
-        const float chosen = overlap != overlap ? -1.0f : overlap;
-        const bool wins = p + p_slot * 128 < P && ((!(chosen <= claim_best[p_slot][g_slot]) && claim_best[p_slot][g_slot] == claim_best[p_slot][g_slot]) || claim_at[p_slot][g_slot] == P);
-        claim_best[p_slot][g_slot] = wins ? chosen : claim_best[p_slot][g_slot];
-        claim_at[p_slot][g_slot] = wins ? p + p_slot * 128 : claim_at[p_slot][g_slot];
-      }
+      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
+      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
+      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
+      const float union_ = a_area + b_area - shared;
+      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
+      const float chosen = overlap != overlap ? -1.0f : overlap;
+      const bool wins = p + p_slot * 128 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
+      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
+      claim_at[p_slot] = wins ? p + p_slot * 128 : claim_at[p_slot];
     }
   }
-  float claim_top[4];
+  float claim_top = -infinity();
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_top[g_slot] = -infinity();
+  for (int p_slot = 0; p_slot < 4; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
+  claim_top = across_threads<Maximum, 127, 128>(claim_top);
+  int claim = 2147483647;
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      claim_top[g_slot] = maximum(claim_top[g_slot], claim_best[p_slot][g_slot]);
-    }
+    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
   }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 127, 128>(claim_top[g_slot]);
-  }
-  int claim[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim[g_slot] = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      claim[g_slot] = minimum(claim[g_slot], claim_best[p_slot][g_slot] == claim_top[g_slot] || claim_best[p_slot][g_slot] != claim_best[p_slot][g_slot] ? claim_at[p_slot][g_slot] : P);
-    }
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim[g_slot] = across_threads<Minimum, 127, 128>(claim[g_slot]);
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; g_slot += 2) {
-    if (thread == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), &claim[g_slot]);
-  }
+  claim = across_threads<Minimum, 127, 128>(claim);
+  if (thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
 }
 
 // Each program leaves a partial result, which a later kernel combines.
@@ -626,44 +537,40 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     int owner_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 64;
-  const int p_lane = thread % 64;
   float objectness_sum_part_so_far = 0.0f;
   float error_part_so_far = 0.0f;
   float count_part_so_far = 0.0f;
-  const int count2 = (P + 127) >> 7;
+  const int count2 = (P + 255) >> 8;
   for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(count2); tile += owner_parts) {
-    const int p = tile % count2 * 128 + p_lane * 2;
+    const int p = tile % count2 * 256 + thread * 2;
     const int b = tile / count2;
     int owner_so_far[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) owner_so_far[p_slot] = -1;
     for (int g_start = 0; g_start < G; g_start += 16) {
-      const int g = g_start + g_lane;
-      float mask[8];
+      const int g = g_start;
+      float mask[16];
       #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 2)), g + g_slot * 2 < G);
+      for (int g_slot = 0; g_slot < 16; ++g_slot) {
+        load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot)), g + g_slot < G);
       }
-      long long claim[8];
+      long long claim[16];
       #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 2)), g + g_slot * 2 < G);
+      for (int g_slot = 0; g_slot < 16; ++g_slot) {
+        load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), g + g_slot < G);
       }
       #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
+      for (int g_slot = 0; g_slot < 16; ++g_slot) {
         #pragma unroll
         for (int p_slot = 0; p_slot < 2; ++p_slot) {
-          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g + g_slot * 2 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot * 2 : -1);
+          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g + g_slot < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot : -1);
         }
       }
     }
     int owner[2];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      owner[p_slot] = across_threads<Maximum, 64, 128>(owner_so_far[p_slot]);
-    }
-    if (p < P && g_lane == 0) store<2>(owner_ptr + (b * P + p), &owner[0]);
+    for (int p_slot = 0; p_slot < 2; ++p_slot) owner[p_slot] = owner_so_far[p_slot];
+    if (p < P) store<2>(owner_ptr + (b * P + p), &owner[0]);
     float scores[2];
     load<2>(&scores[0], scores_ptr + (b * P + p), p < P);
     float chosen[2];
@@ -673,13 +580,13 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
       const bool test3 = owner[p_slot] >= 0;
       chosen[p_slot] = test3 ? 1.0f : 0.0f;
       const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-      objectness_sum_part_so_far = p + p_slot < P ? objectness_sum_part_so_far + -(chosen[p_slot] * logf(min_value) + (1.0f - chosen[p_slot]) * log1pf(-min_value)) : objectness_sum_part_so_far;
-      mask3[p_slot] = p + p_slot < P && test3;
+      objectness_sum_part_so_far = p < P ? objectness_sum_part_so_far + -(chosen[p_slot] * logf(min_value) + (1.0f - chosen[p_slot]) * log1pf(-min_value)) : objectness_sum_part_so_far;
+      mask3[p_slot] = p < P && test3;
     }
     float boxes_0[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
+      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4), p < P);
     }
     float truth_0[2];
     #pragma unroll
@@ -689,7 +596,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     float boxes_1[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 1), p + p_slot < P);
+      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 1), p < P);
     }
     float truth_1[2];
     #pragma unroll
@@ -699,7 +606,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     float boxes_2[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 2), p + p_slot < P);
+      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 2), p < P);
     }
     float truth_2[2];
     #pragma unroll
@@ -709,7 +616,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     float boxes_3[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 3), p + p_slot < P);
+      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 3), p < P);
     }
     float truth_3[2];
     #pragma unroll
@@ -719,19 +626,19 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
       const float total3 = fabsf(boxes_0[p_slot] - truth_0[p_slot]) * chosen[p_slot] + fabsf(boxes_1[p_slot] - truth_1[p_slot]) * chosen[p_slot] + fabsf(boxes_2[p_slot] - truth_2[p_slot]) * chosen[p_slot];
-      error_part_so_far = p + p_slot < P ? error_part_so_far + (total3 + fabsf(boxes_3[p_slot] - truth_3[p_slot]) * chosen[p_slot]) : error_part_so_far;
-      count_part_so_far = p + p_slot < P ? count_part_so_far + chosen[p_slot] : count_part_so_far;
+      error_part_so_far = p < P ? error_part_so_far + (total3 + fabsf(boxes_3[p_slot] - truth_3[p_slot]) * chosen[p_slot]) : error_part_so_far;
+      count_part_so_far = p < P ? count_part_so_far + chosen[p_slot] : count_part_so_far;
     }
   }
   float objectness_sum_part;
-  objectness_sum_part = across_threads<Sum, 63, 128>(objectness_sum_part_so_far);
+  objectness_sum_part = across_threads<Sum, 127, 128>(objectness_sum_part_so_far);
   float error_part;
-  error_part = across_threads<Sum, 63, 128>(error_part_so_far);
+  error_part = across_threads<Sum, 127, 128>(error_part_so_far);
   float count_part;
-  count_part = across_threads<Sum, 63, 128>(count_part_so_far);
-  if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
-  if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
-  if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
+  count_part = across_threads<Sum, 127, 128>(count_part_so_far);
+  if (thread == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
+  if (thread == 0) error_parts_ptr[program] = error_part;
+  if (thread == 0) count_parts_ptr[program] = count_part;
 }
 
 // Combines the partial results in a fixed order.
@@ -757,29 +664,29 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
   float error_so_far = 0.0f;
   float objectness_sum_so_far = 0.0f;
   #pragma unroll 2
-  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
+  for (int part_start = 0; part_start < owner_parts; part_start += 2048) {
     const int part = part_start + thread * 4;
-    float count_parts[4];
+    float count_parts[8];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    for (int part_slot = 0; part_slot < 8; ++part_slot) {
+      load<1>(&count_parts[part_slot], count_parts_ptr + (part + (part_slot / 4 * 1024 + part_slot % 4)), part + (part_slot / 4 * 1024 + part_slot % 4) < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
-    float error_parts[4];
+    for (int part_slot = 0; part_slot < 8; ++part_slot) count_so_far += count_parts[part_slot];
+    float error_parts[8];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    for (int part_slot = 0; part_slot < 8; ++part_slot) {
+      load<1>(&error_parts[part_slot], error_parts_ptr + (part + (part_slot / 4 * 1024 + part_slot % 4)), part + (part_slot / 4 * 1024 + part_slot % 4) < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
-    float objectness_sum_parts[4];
+    for (int part_slot = 0; part_slot < 8; ++part_slot) error_so_far += error_parts[part_slot];
+    float objectness_sum_parts[8];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    for (int part_slot = 0; part_slot < 8; ++part_slot) {
+      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + (part_slot / 4 * 1024 + part_slot % 4)), part + (part_slot / 4 * 1024 + part_slot % 4) < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
+    for (int part_slot = 0; part_slot < 8; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
   }
   float count;
   count = across_threads<Sum, 255, 256>(count_so_far);
@@ -804,683 +711,6 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim2(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
-    int G,
-    int P) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 32;
-  const int g_lane = thread % 32;
-  const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane * 2;
-  const int b = program / g_tiles;
-  float claim_best[4][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) claim_best[p_slot][g_slot] = -infinity();
-  }
-  int claim_at[4][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) claim_at[p_slot][g_slot] = P;
-  }
-  float truth_0[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_0[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
-  }
-  float truth_2[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_2[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 2), g + g_slot < G);
-  }
-  float truth_1[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_1[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 1), g + g_slot < G);
-  }
-  float truth_3[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_3[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 3), g + g_slot < G);
-  }
-  float b_high[2];
-  float b_low[2];
-  float b_high2[2];
-  float b_low2[2];
-  float b_area[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
-    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
-    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
-    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float boxes_0[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
-    }
-    float boxes_2[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 2), p + p_slot * 4 < P);
-    }
-    float boxes_1[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 1), p + p_slot * 4 < P);
-    }
-    float boxes_3[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 3), p + p_slot * 4 < P);
-    }
-    float a_high[4];
-    float a_low[4];
-    float a_high2[4];
-    float a_low2[4];
-    float a_area[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      a_high[p_slot] = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_low[p_slot] = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_high2[p_slot] = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_low2[p_slot] = minimum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 2; ++g_slot) {
-        const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-        const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-        const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
-        const float chosen = overlap != overlap ? -1.0f : overlap;
-        const bool wins = p + p_slot * 4 < P && ((!(chosen <= claim_best[p_slot][g_slot]) && claim_best[p_slot][g_slot] == claim_best[p_slot][g_slot]) || claim_at[p_slot][g_slot] == P);
-        claim_best[p_slot][g_slot] = wins ? chosen : claim_best[p_slot][g_slot];
-        claim_at[p_slot][g_slot] = wins ? p + p_slot * 4 : claim_at[p_slot][g_slot];
-      }
-    }
-  }
-  float claim_top[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim_top[g_slot] = -infinity();
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      claim_top[g_slot] = maximum(claim_top[g_slot], claim_best[p_slot][g_slot]);
-    }
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 96, 128>(claim_top[g_slot]);
-  }
-  int claim[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim[g_slot] = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      claim[g_slot] = minimum(claim[g_slot], claim_best[p_slot][g_slot] == claim_top[g_slot] || claim_best[p_slot][g_slot] != claim_best[p_slot][g_slot] ? claim_at[p_slot][g_slot] : P);
-    }
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim[g_slot] = across_threads<Minimum, 96, 128>(claim[g_slot]);
-  if (g < G && p_lane == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
-}
-
-// Each program leaves a partial result, which a later kernel combines.
-// owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
-// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
-//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
-// count = sum(matched[b, p] for b in B for p in P)
-__global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ scores_ptr,
-    const float* __restrict__ truth_ptr,
-    const float* __restrict__ mask_ptr,
-    long long* __restrict__ owner_ptr,
-    const long long* __restrict__ claim_ptr,
-    float* __restrict__ objectness_sum_parts_ptr,
-    float* __restrict__ error_parts_ptr,
-    float* __restrict__ count_parts_ptr,
-    int B,
-    int G,
-    int P,
-    int owner_parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int g_lane = thread / 32;
-  const int p_lane = thread % 32;
-  float objectness_sum_part_so_far = 0.0f;
-  float error_part_so_far = 0.0f;
-  float count_part_so_far = 0.0f;
-  const int count2 = (P + 63) >> 6;
-  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(count2); tile += owner_parts) {
-    const int p = tile % count2 * 64 + p_lane * 2;
-    const int b = tile / count2;
-    int owner_so_far[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) owner_so_far[p_slot] = -1;
-    for (int g_start = 0; g_start < G; g_start += 16) {
-      const int g = g_start + g_lane;
-      float mask[4];
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 4)), g + g_slot * 4 < G);
-      }
-      long long claim[4];
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 4)), g + g_slot * 4 < G);
-      }
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        #pragma unroll
-        for (int p_slot = 0; p_slot < 2; ++p_slot) {
-          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g + g_slot * 4 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot * 4 : -1);
-        }
-      }
-    }
-    int owner[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      owner[p_slot] = across_threads<Maximum, 96, 128>(owner_so_far[p_slot]);
-    }
-    if (p < P && g_lane == 0) store<2>(owner_ptr + (b * P + p), &owner[0]);
-    float scores[2];
-    load<2>(&scores[0], scores_ptr + (b * P + p), p < P);
-    float chosen[2];
-    bool mask3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      const bool test3 = owner[p_slot] >= 0;
-      chosen[p_slot] = test3 ? 1.0f : 0.0f;
-      const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-      objectness_sum_part_so_far = p + p_slot < P ? objectness_sum_part_so_far + -(chosen[p_slot] * logf(min_value) + (1.0f - chosen[p_slot]) * log1pf(-min_value)) : objectness_sum_part_so_far;
-      mask3[p_slot] = p + p_slot < P && test3;
-    }
-    float boxes_0[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
-    }
-    float truth_0[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_0[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), mask3[p_slot]);
-    }
-    float boxes_1[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 1), p + p_slot < P);
-    }
-    float truth_1[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_1[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 1), mask3[p_slot]);
-    }
-    float boxes_2[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 2), p + p_slot < P);
-    }
-    float truth_2[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_2[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 2), mask3[p_slot]);
-    }
-    float boxes_3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 3), p + p_slot < P);
-    }
-    float truth_3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_3[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 3), mask3[p_slot]);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      const float total3 = fabsf(boxes_0[p_slot] - truth_0[p_slot]) * chosen[p_slot] + fabsf(boxes_1[p_slot] - truth_1[p_slot]) * chosen[p_slot] + fabsf(boxes_2[p_slot] - truth_2[p_slot]) * chosen[p_slot];
-      error_part_so_far = p + p_slot < P ? error_part_so_far + (total3 + fabsf(boxes_3[p_slot] - truth_3[p_slot]) * chosen[p_slot]) : error_part_so_far;
-      count_part_so_far = p + p_slot < P ? count_part_so_far + chosen[p_slot] : count_part_so_far;
-    }
-  }
-  float objectness_sum_part;
-  objectness_sum_part = across_threads<Sum, 31, 128>(objectness_sum_part_so_far);
-  float error_part;
-  error_part = across_threads<Sum, 31, 128>(error_part_so_far);
-  float count_part;
-  count_part = across_threads<Sum, 31, 128>(count_part_so_far);
-  if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
-  if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
-  if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
-}
-
-// Combines the partial results in a fixed order.
-// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
-//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// objectness = objectness_sum / float(B * P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
-// count = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
-__global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_sum2(
-    float* __restrict__ loss_ptr,
-    float* __restrict__ count_ptr,
-    const float* __restrict__ objectness_sum_parts_ptr,
-    const float* __restrict__ error_parts_ptr,
-    const float* __restrict__ count_parts_ptr,
-    int B,
-    int P,
-    int owner_parts,
-    float lambda_box,
-    float lambda_obj) {
-  const int thread = threadIdx.x;
-  float count_so_far = 0.0f;
-  float error_so_far = 0.0f;
-  float objectness_sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float count_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
-    float error_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
-    float objectness_sum_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
-  }
-  float count;
-  count = across_threads<Sum, 255, 256>(count_so_far);
-  float error;
-  error = across_threads<Sum, 255, 256>(error_so_far);
-  float objectness_sum;
-  objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float loss = lambda_box * (count > 0.0f ? error / count : 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
-  if (thread == 0) count_ptr[0] = count;
-  if (thread == 0) loss_ptr[0] = loss;
-}
-
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-template <typename Half>
-__global__ void __launch_bounds__(128) detection_loss_forward_dense_half_claim(
-    const Half* __restrict__ boxes_ptr,
-    const Half* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
-    int G,
-    int P) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 32;
-  const int g_lane = thread % 32;
-  const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane * 2;
-  const int b = program / g_tiles;
-  float claim_best[4][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) claim_best[p_slot][g_slot] = -infinity();
-  }
-  int claim_at[4][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) claim_at[p_slot][g_slot] = P;
-  }
-  float truth_0[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&truth_0[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
-  }
-  float truth_2[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&truth_2[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 2), g + g_slot < G);
-  }
-  float truth_1[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&truth_1[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 1), g + g_slot < G);
-  }
-  float truth_3[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&truth_3[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 3), g + g_slot < G);
-  }
-  float b_high[2];
-  float b_low[2];
-  float b_high2[2];
-  float b_low2[2];
-  float b_area[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
-    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
-    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
-    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float boxes_0[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load_halves<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
-    }
-    float boxes_2[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load_halves<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 2), p + p_slot * 4 < P);
-    }
-    float boxes_1[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load_halves<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 1), p + p_slot * 4 < P);
-    }
-    float boxes_3[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load_halves<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 3), p + p_slot * 4 < P);
-    }
-    float a_high[4];
-    float a_low[4];
-    float a_high2[4];
-    float a_low2[4];
-    float a_area[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      a_high[p_slot] = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_low[p_slot] = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_high2[p_slot] = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_low2[p_slot] = minimum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 2; ++g_slot) {
-        const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-        const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-        const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
-        const float chosen = overlap != overlap ? -1.0f : overlap;
-        const bool wins = p + p_slot * 4 < P && ((!(chosen <= claim_best[p_slot][g_slot]) && claim_best[p_slot][g_slot] == claim_best[p_slot][g_slot]) || claim_at[p_slot][g_slot] == P);
-        claim_best[p_slot][g_slot] = wins ? chosen : claim_best[p_slot][g_slot];
-        claim_at[p_slot][g_slot] = wins ? p + p_slot * 4 : claim_at[p_slot][g_slot];
-      }
-    }
-  }
-  float claim_top[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim_top[g_slot] = -infinity();
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      claim_top[g_slot] = maximum(claim_top[g_slot], claim_best[p_slot][g_slot]);
-    }
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 96, 128>(claim_top[g_slot]);
-  }
-  int claim[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim[g_slot] = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      claim[g_slot] = minimum(claim[g_slot], claim_best[p_slot][g_slot] == claim_top[g_slot] || claim_best[p_slot][g_slot] != claim_best[p_slot][g_slot] ? claim_at[p_slot][g_slot] : P);
-    }
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim[g_slot] = across_threads<Minimum, 96, 128>(claim[g_slot]);
-  if (g < G && p_lane == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
-}
-
-// Each program leaves a partial result, which a later kernel combines.
-// owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
-// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
-//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
-// count = sum(matched[b, p] for b in B for p in P)
-template <typename Half>
-__global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
-    const Half* __restrict__ boxes_ptr,
-    const Half* __restrict__ scores_ptr,
-    const Half* __restrict__ truth_ptr,
-    const Half* __restrict__ mask_ptr,
-    long long* __restrict__ owner_ptr,
-    const long long* __restrict__ claim_ptr,
-    float* __restrict__ objectness_sum_parts_ptr,
-    float* __restrict__ error_parts_ptr,
-    float* __restrict__ count_parts_ptr,
-    int B,
-    int G,
-    int P,
-    int owner_parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int g_lane = thread / 32;
-  const int p_lane = thread % 32;
-  float objectness_sum_part_so_far = 0.0f;
-  float error_part_so_far = 0.0f;
-  float count_part_so_far = 0.0f;
-  const int count2 = (P + 63) >> 6;
-  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(count2); tile += owner_parts) {
-    const int p = tile % count2 * 64 + p_lane * 2;
-    const int b = tile / count2;
-    int owner_so_far[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) owner_so_far[p_slot] = -1;
-    for (int g_start = 0; g_start < G; g_start += 16) {
-      const int g = g_start + g_lane;
-      float mask[4];
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        load_halves<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 4)), g + g_slot * 4 < G);
-      }
-      long long claim[4];
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 4)), g + g_slot * 4 < G);
-      }
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        #pragma unroll
-        for (int p_slot = 0; p_slot < 2; ++p_slot) {
-          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g + g_slot * 4 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot * 4 : -1);
-        }
-      }
-    }
-    int owner[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      owner[p_slot] = across_threads<Maximum, 96, 128>(owner_so_far[p_slot]);
-    }
-    if (p < P && g_lane == 0) store<2>(owner_ptr + (b * P + p), &owner[0]);
-    float scores[2];
-    load_halves<2>(&scores[0], scores_ptr + (b * P + p), p < P);
-    float chosen[2];
-    bool mask3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      const bool test3 = owner[p_slot] >= 0;
-      chosen[p_slot] = test3 ? 1.0f : 0.0f;
-      const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-      objectness_sum_part_so_far = p + p_slot < P ? objectness_sum_part_so_far + -(chosen[p_slot] * logf(min_value) + (1.0f - chosen[p_slot]) * log1pf(-min_value)) : objectness_sum_part_so_far;
-      mask3[p_slot] = p + p_slot < P && test3;
-    }
-    float boxes_0[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
-    }
-    float truth_0[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&truth_0[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), mask3[p_slot]);
-    }
-    float boxes_1[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 1), p + p_slot < P);
-    }
-    float truth_1[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&truth_1[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 1), mask3[p_slot]);
-    }
-    float boxes_2[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 2), p + p_slot < P);
-    }
-    float truth_2[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&truth_2[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 2), mask3[p_slot]);
-    }
-    float boxes_3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 3), p + p_slot < P);
-    }
-    float truth_3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&truth_3[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 3), mask3[p_slot]);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      const float total3 = fabsf(boxes_0[p_slot] - truth_0[p_slot]) * chosen[p_slot] + fabsf(boxes_1[p_slot] - truth_1[p_slot]) * chosen[p_slot] + fabsf(boxes_2[p_slot] - truth_2[p_slot]) * chosen[p_slot];
-      error_part_so_far = p + p_slot < P ? error_part_so_far + (total3 + fabsf(boxes_3[p_slot] - truth_3[p_slot]) * chosen[p_slot]) : error_part_so_far;
-      count_part_so_far = p + p_slot < P ? count_part_so_far + chosen[p_slot] : count_part_so_far;
-    }
-  }
-  float objectness_sum_part;
-  objectness_sum_part = across_threads<Sum, 31, 128>(objectness_sum_part_so_far);
-  float error_part;
-  error_part = across_threads<Sum, 31, 128>(error_part_so_far);
-  float count_part;
-  count_part = across_threads<Sum, 31, 128>(count_part_so_far);
-  if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
-  if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
-  if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
-}
-
-// Combines the partial results in a fixed order.
-// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
-//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// objectness = objectness_sum / float(B * P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
-// count = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
-template <typename Half>
-__global__ void __launch_bounds__(256) detection_loss_forward_dense_half_objectness_sum(
-    Half* __restrict__ loss_ptr,
-    float* __restrict__ count_ptr,
-    const float* __restrict__ objectness_sum_parts_ptr,
-    const float* __restrict__ error_parts_ptr,
-    const float* __restrict__ count_parts_ptr,
-    int B,
-    int P,
-    int owner_parts,
-    float lambda_box,
-    float lambda_obj) {
-  const int thread = threadIdx.x;
-  float count_so_far = 0.0f;
-  float error_so_far = 0.0f;
-  float objectness_sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float count_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
-    float error_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
-    float objectness_sum_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
-  }
-  float count;
-  count = across_threads<Sum, 255, 256>(count_so_far);
-  float error;
-  error = across_threads<Sum, 255, 256>(error_so_far);
-  float objectness_sum;
-  objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float loss = lambda_box * (count > 0.0f ? error / count : 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
-  if (thread == 0) count_ptr[0] = count;
-  if (thread == 0) loss_ptr[0] = convert<Half>(loss);
-}
-
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(128) detection_loss_forward_odd_rows_claim(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ truth_ptr,
     long long* __restrict__ claim_ptr,
@@ -1573,7 +803,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_odd_rows_claim(
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
 // count = sum(matched[b, p] for b in B for p in P)
-__global__ void __launch_bounds__(128) detection_loss_forward_odd_rows_owner(
+__global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ scores_ptr,
     const float* __restrict__ truth_ptr,
@@ -1658,6 +888,63 @@ __global__ void __launch_bounds__(128) detection_loss_forward_odd_rows_owner(
   if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
 }
 
+// Combines the partial results in a fixed order.
+// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
+//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
+// objectness = objectness_sum / float(B * P)
+// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
+// count = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
+__global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_sum2(
+    float* __restrict__ loss_ptr,
+    float* __restrict__ count_ptr,
+    const float* __restrict__ objectness_sum_parts_ptr,
+    const float* __restrict__ error_parts_ptr,
+    const float* __restrict__ count_parts_ptr,
+    int B,
+    int P,
+    int owner_parts,
+    float lambda_box,
+    float lambda_obj) {
+  const int thread = threadIdx.x;
+  float count_so_far = 0.0f;
+  float error_so_far = 0.0f;
+  float objectness_sum_so_far = 0.0f;
+  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
+    const int part = part_start + thread * 4;
+    float count_parts[4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
+    float error_parts[4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
+    float objectness_sum_parts[4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
+  }
+  float count;
+  count = across_threads<Sum, 255, 256>(count_so_far);
+  float error;
+  error = across_threads<Sum, 255, 256>(error_so_far);
+  float objectness_sum;
+  objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
+  const float loss = lambda_box * (count > 0.0f ? error / count : 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
+  if (thread == 0) count_ptr[0] = count;
+  if (thread == 0) loss_ptr[0] = loss;
+}
+
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
 // a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
 // b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
@@ -1670,7 +957,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_odd_rows_owner(
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 template <typename Half>
-__global__ void __launch_bounds__(128) detection_loss_forward_odd_rows_half_claim(
+__global__ void __launch_bounds__(128) detection_loss_forward_dense_half_claim(
     const Half* __restrict__ boxes_ptr,
     const Half* __restrict__ truth_ptr,
     long long* __restrict__ claim_ptr,
@@ -1764,7 +1051,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_odd_rows_half_clai
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
 // count = sum(matched[b, p] for b in B for p in P)
 template <typename Half>
-__global__ void __launch_bounds__(128) detection_loss_forward_odd_rows_half_owner(
+__global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
     const Half* __restrict__ boxes_ptr,
     const Half* __restrict__ scores_ptr,
     const Half* __restrict__ truth_ptr,
@@ -1847,6 +1134,64 @@ __global__ void __launch_bounds__(128) detection_loss_forward_odd_rows_half_owne
   if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
   if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
   if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
+}
+
+// Combines the partial results in a fixed order.
+// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
+//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
+// objectness = objectness_sum / float(B * P)
+// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
+// count = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
+template <typename Half>
+__global__ void __launch_bounds__(256) detection_loss_forward_dense_half_objectness_sum(
+    Half* __restrict__ loss_ptr,
+    float* __restrict__ count_ptr,
+    const float* __restrict__ objectness_sum_parts_ptr,
+    const float* __restrict__ error_parts_ptr,
+    const float* __restrict__ count_parts_ptr,
+    int B,
+    int P,
+    int owner_parts,
+    float lambda_box,
+    float lambda_obj) {
+  const int thread = threadIdx.x;
+  float count_so_far = 0.0f;
+  float error_so_far = 0.0f;
+  float objectness_sum_so_far = 0.0f;
+  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
+    const int part = part_start + thread * 4;
+    float count_parts[4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
+    float error_parts[4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
+    float objectness_sum_parts[4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
+  }
+  float count;
+  count = across_threads<Sum, 255, 256>(count_so_far);
+  float error;
+  error = across_threads<Sum, 255, 256>(error_so_far);
+  float objectness_sum;
+  objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
+  const float loss = lambda_box * (count > 0.0f ? error / count : 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
+  if (thread == 0) count_ptr[0] = count;
+  if (thread == 0) loss_ptr[0] = convert<Half>(loss);
 }
 
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
@@ -2075,8 +1420,8 @@ __global__ void __launch_bounds__(256) detection_loss_forward_general_objectness
     long long B,
     long long P,
     int owner_parts,
-    real lambda_box,
-    real lambda_obj) {
+    double lambda_box,
+    double lambda_obj) {
   const int thread = threadIdx.x;
   real count_so_far = real(0.0);
   real error_so_far = real(0.0);
@@ -2111,7 +1456,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_general_objectness
   error = across_threads<Sum, 255, 256>(error_so_far);
   real objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const real loss = lambda_box * (count > real(0.0) ? error / count : real(0.0)) + lambda_obj * (objectness_sum / real(B * P));
+  const real loss = real(lambda_box) * (count > real(0.0) ? error / count : real(0.0)) + real(lambda_obj) * (objectness_sum / real(B * P));
   if (thread == 0) write_float(count_ptr, 0, count);
   if (thread == 0) write_float(loss_ptr, 0, loss);
 }
@@ -2236,6 +1581,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
   const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
   const float d_scores = !(scores < 1e-06f) && !(scores > 0.999999f) ? d_objectness_sum * (1.0f - matched) / (1.0f - min_value) - d_objectness_sum * matched / min_value : 0.0f;
   const bool mask3 = d_scores_present && p_inside;
+  #pragma unroll 2
   for (int tile = program % d_boxes_parts; tile < 1; tile += d_boxes_parts) {
     float boxes[4];
     load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
@@ -2472,64 +1818,40 @@ __global__ void __launch_bounds__(128) detection_loss_backward_general(
     long long truth_stride_0,
     long long truth_stride_1,
     long long truth_stride_2,
-    real lambda_box,
-    real lambda_obj) {
+    double lambda_box,
+    double lambda_obj) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int p_lane = thread / 4;
   const int k_lane = thread % 4;
-  const long long p_tiles = (P + 127) >> 7;
+  const long long p_tiles = (P + 31) >> 5;
   const long long b = program / p_tiles;
-  const long long p = program % p_tiles * 128 + p_lane;
+  const long long p = program % p_tiles * 32 + p_lane;
+  const bool p_inside = p < P;
   const int k = k_lane;
   real count2;
   count2 = read_float<real>(count_ptr, 0);
   real d_loss;
   d_loss = read_float<real>(d_loss_ptr, 0);
-  long long owner[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&owner[p_slot], owner_ptr + (b * owner_stride_0 + (p + p_slot * 32) * owner_stride_1), p + p_slot * 32 < P);
-  }
-  real scores[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    scores[p_slot] = p + p_slot * 32 < P ? read_float<real>(scores_ptr, b * scores_stride_0 + (p + p_slot * 32) * scores_stride_1) : 0;
-  }
-  real boxes[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    boxes[p_slot] = p + p_slot * 32 < P ? read_float<real>(boxes_ptr, b * boxes_stride_0 + (p + p_slot * 32) * boxes_stride_1 + static_cast<long long>(k) * boxes_stride_2) : 0;
-  }
-  bool test3[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) test3[p_slot] = owner[p_slot] >= 0;
-  real truth[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    truth[p_slot] = p + p_slot * 32 < P && test3[p_slot] && owner[p_slot] < G ? read_float<real>(truth_ptr, b * truth_stride_0 + owner[p_slot] * truth_stride_1 + static_cast<long long>(k) * truth_stride_2) : 0;
-  }
-  const real d_error = count2 > real(0.0) ? d_loss * lambda_box / count2 : real(0.0);
-  const real d_objectness = d_loss * lambda_obj;
+  long long owner;
+  load<1>(&owner, owner_ptr + (b * owner_stride_0 + p * owner_stride_1), p_inside);
+  real scores;
+  scores = p_inside ? read_float<real>(scores_ptr, b * scores_stride_0 + p * scores_stride_1) : 0;
+  real boxes;
+  boxes = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(k) * boxes_stride_2) : 0;
+  const bool test3 = owner >= 0;
+  real truth;
+  truth = p_inside && test3 && owner < G ? read_float<real>(truth_ptr, b * truth_stride_0 + owner * truth_stride_1 + static_cast<long long>(k) * truth_stride_2) : 0;
+  const real d_error = count2 > real(0.0) ? d_loss * real(lambda_box) / count2 : real(0.0);
+  const real d_objectness = d_loss * real(lambda_obj);
   const real d_objectness_sum = d_objectness / real(B * P);
-  real d_scores[4];
-  real d_boxes[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    const real matched = test3[p_slot] ? real(1.0) : real(0.0);
-    const real min_value = minimum(maximum(scores[p_slot], real(1e-06)), real(0.999999));
-    d_scores[p_slot] = !(scores[p_slot] < real(1e-06)) && !(scores[p_slot] > real(0.999999)) ? d_objectness_sum * (real(1.0) - matched) / (real(1.0) - min_value) - d_objectness_sum * matched / min_value : real(0.0);
-    const real difference = boxes[p_slot] - truth[p_slot];
-    d_boxes[p_slot] = d_error != real(0.0) ? d_error * matched * (difference > real(0.0) ? real(1.0) : difference < real(0.0) ? real(-1.0) : difference) : real(0.0);
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (d_boxes_present && p + p_slot * 32 < P) write_float(d_boxes_ptr, b * d_boxes_stride_0 + (p + p_slot * 32) * d_boxes_stride_1 + static_cast<long long>(k) * d_boxes_stride_2, d_boxes[p_slot]);
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (d_scores_present && p + p_slot * 32 < P && k_lane == 0) write_float(d_scores_ptr, b * d_scores_stride_0 + (p + p_slot * 32) * d_scores_stride_1, d_scores[p_slot]);
-  }
+  const real matched = test3 ? real(1.0) : real(0.0);
+  const real min_value = minimum(maximum(scores, real(1e-06)), real(0.999999));
+  const real d_scores = !(scores < real(1e-06)) && !(scores > real(0.999999)) ? d_objectness_sum * (real(1.0) - matched) / (real(1.0) - min_value) - d_objectness_sum * matched / min_value : real(0.0);
+  const real difference = boxes - truth;
+  const real d_boxes = d_error != real(0.0) ? d_error * matched * (difference > real(0.0) ? real(1.0) : difference < real(0.0) ? real(-1.0) : difference) : real(0.0);
+  if (d_boxes_present && p_inside) write_float(d_boxes_ptr, b * d_boxes_stride_0 + p * d_boxes_stride_1 + static_cast<long long>(k) * d_boxes_stride_2, d_boxes);
+  if (d_scores_present && p_inside && k_lane == 0) write_float(d_scores_ptr, b * d_scores_stride_0 + p * d_scores_stride_1, d_scores);
 }
 
 namespace host {
@@ -3002,14 +2324,14 @@ struct Call {
     // small
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && G % 4 == 0 && P % 4 == 0 &&
         P <= 64 && G <= 64 && P <= 733 && P >= 16 && G >= 16) {
-      const int64_t owner_parts = most(least((P + 3) / 4 * B, 1056), 1);
+      const int64_t owner_parts = most(least((P + 15) / 16 * B, 1056), 1);
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_small_claim, B * ((G + 7) / 8), 128, boxes.view.data, truth.view.data, claim,
+      launch(plan, detection_loss_forward_small_claim, B * ((G + 3) / 4), 128, boxes.view.data, truth.view.data, claim,
              G, P);
-      launch(plan, detection_loss_forward_small_owner, owner_parts, 64, boxes.view.data, scores.view.data,
+      launch(plan, detection_loss_forward_small_owner, owner_parts, 256, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
       launch(plan, detection_loss_forward_small_objectness_sum, 1, 256, loss.view.data, count.view.data,
@@ -3020,13 +2342,12 @@ struct Call {
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && G % 4 == 0 && P % 4 == 0 &&
         P >= 128 && G >= 4) {
-      const int64_t owner_parts = most(least((P + 127) / 128 * B, 1056), 1);
+      const int64_t owner_parts = most(least((P + 255) / 256 * B, 1056), 1);
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_dense_claim, B * ((G + 3) / 4), 128, boxes.view.data, truth.view.data, claim,
-             G, P);
+      launch(plan, detection_loss_forward_dense_claim, B * G, 128, boxes.view.data, truth.view.data, claim, G, P);
       launch(plan, detection_loss_forward_dense_owner, owner_parts, 128, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
@@ -3085,9 +2406,9 @@ struct Call {
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_odd_rows_claim, B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data,
+      launch(plan, detection_loss_forward_dense_claim2, B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data,
              claim, G, P);
-      launch(plan, detection_loss_forward_odd_rows_owner, owner_parts, 128, boxes.view.data, scores.view.data,
+      launch(plan, detection_loss_forward_dense_owner2, owner_parts, 128, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
       launch(plan, detection_loss_forward_dense_objectness_sum2, 1, 256, loss.view.data, count.view.data,
@@ -3104,12 +2425,12 @@ struct Call {
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
-                    detection_loss_forward_odd_rows_half_claim<__half>,
-                    detection_loss_forward_odd_rows_half_claim<__nv_bfloat16>, B * ((G + 63) / 64), 128,
-                    boxes.view.data, truth.view.data, claim, G, P);
+                    detection_loss_forward_dense_half_claim<__half>,
+                    detection_loss_forward_dense_half_claim<__nv_bfloat16>, B * ((G + 63) / 64), 128, boxes.view.data,
+                    truth.view.data, claim, G, P);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
-                    detection_loss_forward_odd_rows_half_owner<__half>,
-                    detection_loss_forward_odd_rows_half_owner<__nv_bfloat16>, owner_parts, 128, boxes.view.data,
+                    detection_loss_forward_dense_half_owner<__half>,
+                    detection_loss_forward_dense_half_owner<__nv_bfloat16>, owner_parts, 128, boxes.view.data,
                     scores.view.data, truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts,
                     error_parts, count_parts, B, G, P, owner_parts);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
@@ -3245,7 +2566,7 @@ struct Call {
     // general
     if (d_boxes.present || d_scores.present)
       launch_either(plan, plan.wide == CODEGEN_FLOAT64, detection_loss_backward_general<double>,
-                    detection_loss_backward_general<float>, B * ((P + 127) / 128), 128,
+                    detection_loss_backward_general<float>, B * ((P + 31) / 32), 128,
                     Data{boxes.view.data, boxes.view.dtype}, Data{scores.view.data, scores.view.dtype},
                     Data{truth.view.data, truth.view.dtype}, Data{d_loss.view.data, d_loss.view.dtype},
                     owner.view.data, Data{count.view.data, count.view.dtype},

@@ -88,21 +88,22 @@ def detection_loss_forward_small_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.in
     G = G // 4 * 4  # the same value, now known to allow vectors
     P = P // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    g_tiles = (G + 3) >> 2
+    g_tiles = (G + 7) >> 3
     p = tl.arange(0, 64)[:, None]
-    g = program % g_tiles * 4 + tl.arange(0, 4)[None, :]
+    g = program % g_tiles * 8 + tl.arange(0, 8)[None, :]
     b = program // g_tiles
     p_inside = p < P
-    claim_best = tl.full([64, 4], float("-inf"), tl.float32)
-    claim_at = tl.zeros([64, 4], tl.int32) + P
+    g_inside = g < G
+    claim_best = tl.full([64, 8], float("-inf"), tl.float32)
+    claim_at = tl.zeros([64, 8], tl.int32) + P
     boxes_0 = tl.load(boxes_ptr + (b * (P * 4) + p * 4), mask=p_inside, other=0)
     boxes_2 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
     boxes_1 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
     boxes_3 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-    truth_0 = tl.load(truth_ptr + (b * (G * 4) + g * 4))
-    truth_2 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 2))
-    truth_1 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 1))
-    truth_3 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 3))
+    truth_0 = tl.load(truth_ptr + (b * (G * 4) + g * 4), mask=g_inside, other=0)
+    truth_2 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
+    truth_1 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
+    truth_3 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
     a_high = maximum(boxes_0, boxes_2)
     a_low = minimum(boxes_0, boxes_2)
     a_high2 = maximum(boxes_1, boxes_3)
@@ -122,7 +123,7 @@ def detection_loss_forward_small_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.in
     claim_at = tl.where(wins, p, claim_at)
     claim_top = tl.reduce(claim_best, 0, maximum, keep_dims=True)
     claim = tl.min(tl.where((claim_best == claim_top) | (claim_best != claim_best), claim_at, P), 0, keep_dims=True)
-    tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim)
+    tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim, mask=g_inside)
 
 
 @triton.jit
@@ -378,11 +379,11 @@ def detection_loss_forward_dense_objectness_sum(
     # count = sum(matched[b, p] for b in B for p in P)
     # loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
     P = P // 4 * 4  # the same value, now known to allow vectors
-    count_so_far = tl.zeros([2048], tl.float32)
-    error_so_far = tl.zeros([2048], tl.float32)
-    objectness_sum_so_far = tl.zeros([2048], tl.float32)
-    for part_start in range(0, owner_parts, 2048):
-        part = part_start + tl.arange(0, 2048)
+    count_so_far = tl.zeros([1024], tl.float32)
+    error_so_far = tl.zeros([1024], tl.float32)
+    objectness_sum_so_far = tl.zeros([1024], tl.float32)
+    for part_start in range(0, owner_parts, 1024):
+        part = part_start + tl.arange(0, 1024)
         part_inside = part < owner_parts
         count_parts = tl.load(count_parts_ptr + part, mask=part_inside, other=0)
         count_so_far += count_parts
@@ -449,45 +450,6 @@ def detection_loss_forward_dense_claim2(boxes_ptr, truth_ptr, claim_ptr, G: tl.i
     claim_top = tl.reduce(claim_best, 0, maximum, keep_dims=True)
     claim = tl.min(tl.where((claim_best == claim_top) | (claim_best != claim_best), claim_at, P), 0, keep_dims=True)
     tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim, mask=g_inside)
-
-
-@triton.jit
-def detection_loss_forward_dense_objectness_sum2(
-    loss_ptr,
-    count_ptr,
-    objectness_sum_parts_ptr,
-    error_parts_ptr,
-    count_parts_ptr,
-    B: tl.int32,
-    P: tl.int32,
-    owner_parts: tl.int32,
-    lambda_box: tl.float32,
-    lambda_obj: tl.float32,
-):
-    # Combines the partial results in a fixed order.
-    # objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
-    #     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-    # objectness = objectness_sum / float(B * P)
-    # error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
-    # count = sum(matched[b, p] for b in B for p in P)
-    # loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
-    P = P // 4 * 4  # the same value, now known to allow vectors
-    count_so_far = tl.zeros([1024], tl.float32)
-    error_so_far = tl.zeros([1024], tl.float32)
-    objectness_sum_so_far = tl.zeros([1024], tl.float32)
-    for part_start in range(0, owner_parts, 1024):
-        part = part_start + tl.arange(0, 1024)
-        part_inside = part < owner_parts
-        count_parts = tl.load(count_parts_ptr + part, mask=part_inside, other=0)
-        count_so_far += count_parts
-        error_parts = tl.load(error_parts_ptr + part, mask=part_inside, other=0)
-        error_so_far += error_parts
-        objectness_sum_parts = tl.load(objectness_sum_parts_ptr + part, mask=part_inside, other=0)
-        objectness_sum_so_far += objectness_sum_parts
-    count, error, objectness_sum = tl.reduce((count_so_far, error_so_far, objectness_sum_so_far), 0, add_3)
-    loss = lambda_box * tl.where(count > 0.0, tl.div_rn(error, count), 0.0) + lambda_obj * tl.div_rn(objectness_sum, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
-    tl.store(count_ptr, count)
-    tl.store(loss_ptr, loss)
 
 
 @triton.jit
@@ -1448,9 +1410,9 @@ def detection_loss_backward_general(
     lambda_box = tl.cast(lambda_box, real)
     lambda_obj = tl.cast(lambda_obj, real)
     program = tl.program_id(0)
-    p_tiles = (P + 127) >> 7
+    p_tiles = (P + 31) >> 5
     b = program // p_tiles
-    p = program % p_tiles * 128 + tl.arange(0, 128)[:, None]
+    p = program % p_tiles * 32 + tl.arange(0, 32)[:, None]
     p_inside = p < P
     k = tl.arange(0, 4)[None, :]
     count2 = tl.load(count_ptr).to(real)
@@ -1514,7 +1476,7 @@ def plan_forward(facts, wide):
             count_parts = Buffer("count_parts", "float32", owner_parts)
             return [
                 Launch(
-                    detection_loss_forward_small_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=4,
+                    detection_loss_forward_small_claim, B * ((G + 7) // 8), boxes, truth, claim, G, P, num_warps=4,
                     num_stages=1, enable_fp_fusion=False,
                 ),
                 Launch(
@@ -1572,7 +1534,7 @@ def plan_forward(facts, wide):
                     enable_fp_fusion=True,
                 ),
                 Launch(
-                    detection_loss_forward_dense_objectness_sum2, 1, loss, count, objectness_sum_parts, error_parts,
+                    detection_loss_forward_dense_objectness_sum, 1, loss, count, objectness_sum_parts, error_parts,
                     count_parts, B, P, owner_parts, lambda_box, lambda_obj, num_warps=8, num_stages=1,
                     enable_fp_fusion=True,
                 ),
@@ -1751,7 +1713,7 @@ def plan_backward(facts, wide):
     # any call
     return [
         Launch(
-            detection_loss_backward_general, B * ((P + 127) // 128), boxes, scores, truth, d_loss, owner, count,
+            detection_loss_backward_general, B * ((P + 31) // 32), boxes, scores, truth, d_loss, owner, count,
             d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P, boxes.stride[0], boxes.stride[1],
             boxes.stride[2], d_boxes.stride[0], d_boxes.stride[1], d_boxes.stride[2], d_scores.stride[0],
             d_scores.stride[1], owner.stride[0], owner.stride[1], scores.stride[0], scores.stride[1],
@@ -2379,7 +2341,7 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
 
 OP = TorchOp(
-    "detection_loss_51cbc01bba98",
+    "detection_loss_b8e6c729e264",
     TritonPlanner(check_params, choose),
     inputs=("boxes", "scores", "truth", "mask"),
     outputs=("loss",),

@@ -188,132 +188,80 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_claim(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 2;
-  const int g_lane = thread % 2;
+  const int p_lane = thread / 4;
+  const int g_lane = thread % 4;
   const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4 + g_lane * 2;
+  const int g = program % g_tiles * 4 + g_lane;
   const int b = program / g_tiles;
-  float claim_best[4][2];
+  float claim_best[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) claim_best[p_slot][g_slot] = -infinity();
-  }
-  int claim_at[4][2];
+  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = -infinity();
+  int claim_at[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) claim_at[p_slot][g_slot] = P;
-  }
-  float truth_0[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_0[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
-  }
-  float truth_2[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_2[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 2));
-  }
-  float truth_1[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_1[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 1));
-  }
-  float truth_3[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_3[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 3));
-  }
-  float b_high[2];
-  float b_low[2];
-  float b_high2[2];
-  float b_low2[2];
-  float b_area[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
-    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
-    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
-    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
+  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
+  float truth_0;
+  load<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4));
+  float truth_2;
+  load<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2));
+  float truth_1;
+  load<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1));
+  float truth_3;
+  load<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3));
+  const float b_high = maximum(truth_0, truth_2);
+  const float b_low = minimum(truth_0, truth_2);
+  const float b_high2 = maximum(truth_1, truth_3);
+  const float b_low2 = minimum(truth_1, truth_3);
+  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
+  #pragma unroll 2
   for (int p_start = 0; p_start < P; p_start += 256) {
     const int p = p_start + p_lane;
-    float boxes_0[4];
+    float boxes_0[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 64) * 4), p + p_slot * 64 < P);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4), p + p_slot * 32 < P);
     }
-    float boxes_2[4];
+    float boxes_2[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 64) * 4 + 2), p + p_slot * 64 < P);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 2), p + p_slot * 32 < P);
     }
-    float boxes_1[4];
+    float boxes_1[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 64) * 4 + 1), p + p_slot * 64 < P);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 1), p + p_slot * 32 < P);
     }
-    float boxes_3[4];
+    float boxes_3[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 64) * 4 + 3), p + p_slot * 64 < P);
-    }
-    float a_high[4];
-    float a_low[4];
-    float a_high2[4];
-    float a_low2[4];
-    float a_area[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      a_high[p_slot] = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_low[p_slot] = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_high2[p_slot] = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_low2[p_slot] = minimum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 3), p + p_slot * 32 < P);
     }
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 2; ++g_slot) {
-        const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-        const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-        const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
-        const float chosen = overlap != overlap ? -1.0f : overlap;
-        const bool wins = p + p_slot * 64 < P && ((!(chosen <= claim_best[p_slot][g_slot]) && claim_best[p_slot][g_slot] == claim_best[p_slot][g_slot]) || claim_at[p_slot][g_slot] == P);
-        claim_best[p_slot][g_slot] = wins ? chosen : claim_best[p_slot][g_slot];
-        claim_at[p_slot][g_slot] = wins ? p + p_slot * 64 : claim_at[p_slot][g_slot];
-      }
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
+      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
+      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
+      const float union_ = a_area + b_area - shared;
+      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
+      const float chosen = overlap != overlap ? -1.0f : overlap;
+      const bool wins = p + p_slot * 32 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
+      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
+      claim_at[p_slot] = wins ? p + p_slot * 32 : claim_at[p_slot];
     }
   }
-  float claim_top[2];
+  float claim_top = -infinity();
   #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim_top[g_slot] = -infinity();
+  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
+  claim_top = across_threads<Maximum, 124, 128>(claim_top);
+  int claim = 2147483647;
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      claim_top[g_slot] = maximum(claim_top[g_slot], claim_best[p_slot][g_slot]);
-    }
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
   }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 126, 128>(claim_top[g_slot]);
-  }
-  int claim[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim[g_slot] = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      claim[g_slot] = minimum(claim[g_slot], claim_best[p_slot][g_slot] == claim_top[g_slot] || claim_best[p_slot][g_slot] != claim_best[p_slot][g_slot] ? claim_at[p_slot][g_slot] : P);
-    }
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim[g_slot] = across_threads<Minimum, 126, 128>(claim[g_slot]);
-  if (p_lane == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
+  claim = across_threads<Minimum, 124, 128>(claim);
+  if (p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
@@ -329,12 +277,12 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_owner(
   const int thread = threadIdx.x;
   const int g_lane = thread / 32;
   const int p_lane = thread % 32;
-  const int p_tiles = (P + 63) >> 6;
-  const int p = program % p_tiles * 64 + p_lane * 2;
+  const int p_tiles = (P + 127) >> 7;
+  const int p = program % p_tiles * 128 + p_lane * 4;
   const int b = program / p_tiles;
-  int owner_so_far[2];
+  int owner_so_far[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) owner_so_far[p_slot] = -1;
+  for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
   for (int g_start = 0; g_start < G; g_start += 16) {
     const int g = g_start + g_lane;
     float mask[4];
@@ -350,21 +298,24 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_owner(
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
       #pragma unroll
-      for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      for (int p_slot = 0; p_slot < 4; ++p_slot) {
         owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g + g_slot * 4 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot * 4 : -1);
       }
     }
   }
-  int owner[2];
+  int owner[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
     owner[p_slot] = across_threads<Maximum, 96, 128>(owner_so_far[p_slot]);
   }
-  float obj_targets[2];
+  float obj_targets[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
-  if (p < P && g_lane == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p)), &owner[0]);
-  if (p < P && g_lane == 0) store<2>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
+  for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; p_slot += 2) {
+    if (p < P && g_lane == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)), &owner[p_slot]);
+  }
+  if (p < P && g_lane == 0) store<4>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
 }
 
 // box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
@@ -432,132 +383,131 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_claim(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 32;
-  const int g_lane = thread % 32;
+  const int p_lane = thread / 64;
+  const int g_lane = thread % 64;
   const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane * 2;
+  const int g = program % g_tiles * 64 + g_lane;
   const int b = program / g_tiles;
-  float claim_best[4][2];
+  const bool g_inside = g < G;
+  float claim_best[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) claim_best[p_slot][g_slot] = -infinity();
-  }
-  int claim_at[4][2];
+  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = -infinity();
+  int claim_at[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) claim_at[p_slot][g_slot] = P;
-  }
-  float truth_0[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_0[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
-  }
-  float truth_2[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_2[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 2), g + g_slot < G);
-  }
-  float truth_1[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_1[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 1), g + g_slot < G);
-  }
-  float truth_3[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&truth_3[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 3), g + g_slot < G);
-  }
-  float b_high[2];
-  float b_low[2];
-  float b_high2[2];
-  float b_low2[2];
-  float b_area[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
-    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
-    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
-    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
+  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
+  float truth_0;
+  load<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4), g_inside);
+  float truth_2;
+  load<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2), g_inside);
+  float truth_1;
+  load<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1), g_inside);
+  float truth_3;
+  load<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3), g_inside);
+  const float b_high = maximum(truth_0, truth_2);
+  const float b_low = minimum(truth_0, truth_2);
+  const float b_high2 = maximum(truth_1, truth_3);
+  const float b_low2 = minimum(truth_1, truth_3);
+  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   for (int p_start = 0; p_start < P; p_start += 16) {
     const int p = p_start + p_lane;
-    float boxes_0[4];
+    float boxes_0[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
     }
-    float boxes_2[4];
+    float boxes_2[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 2), p + p_slot * 4 < P);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
     }
-    float boxes_1[4];
+    float boxes_1[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 1), p + p_slot * 4 < P);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
     }
-    float boxes_3[4];
+    float boxes_3[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 3), p + p_slot * 4 < P);
-    }
-    float a_high[4];
-    float a_low[4];
-    float a_high2[4];
-    float a_low2[4];
-    float a_area[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      a_high[p_slot] = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_low[p_slot] = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_high2[p_slot] = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_low2[p_slot] = minimum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
     }
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
+      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
+      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
+      const float union_ = a_area + b_area - shared;
+      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
+      const float chosen = overlap != overlap ? -1.0f : overlap;
+      const bool wins = p + p_slot * 2 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
+      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
+      claim_at[p_slot] = wins ? p + p_slot * 2 : claim_at[p_slot];
+    }
+  }
+  float claim_top = -infinity();
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
+  claim_top = across_threads<Maximum, 64, 128>(claim_top);
+  int claim = 2147483647;
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
+  }
+  claim = across_threads<Minimum, 64, 128>(claim);
+  if (g_inside && p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
+}
+
+// owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+__global__ void __launch_bounds__(128) greedy_match_forward_dense_owner(
+    const float* __restrict__ mask_ptr,
+    float* __restrict__ obj_targets_ptr,
+    const long long* __restrict__ claim_ptr,
+    long long* __restrict__ owner_ptr,
+    int G,
+    int P) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int g_lane = thread / 32;
+  const int p_lane = thread % 32;
+  const int p_tiles = (P + 63) >> 6;
+  const int p = program % p_tiles * 64 + p_lane * 2;
+  const int b = program / p_tiles;
+  int owner_so_far[2];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 2; ++p_slot) owner_so_far[p_slot] = -1;
+  for (int g_start = 0; g_start < G; g_start += 16) {
+    const int g = g_start + g_lane;
+    float mask[4];
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 4)), g + g_slot * 4 < G);
+    }
+    long long claim[4];
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 4)), g + g_slot * 4 < G);
+    }
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
       #pragma unroll
-      for (int g_slot = 0; g_slot < 2; ++g_slot) {
-        const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-        const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-        const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
-        const float chosen = overlap != overlap ? -1.0f : overlap;
-        const bool wins = p + p_slot * 4 < P && ((!(chosen <= claim_best[p_slot][g_slot]) && claim_best[p_slot][g_slot] == claim_best[p_slot][g_slot]) || claim_at[p_slot][g_slot] == P);
-        claim_best[p_slot][g_slot] = wins ? chosen : claim_best[p_slot][g_slot];
-        claim_at[p_slot][g_slot] = wins ? p + p_slot * 4 : claim_at[p_slot][g_slot];
+      for (int p_slot = 0; p_slot < 2; ++p_slot) {
+        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g + g_slot * 4 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot * 4 : -1);
       }
     }
   }
-  float claim_top[2];
+  int owner[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim_top[g_slot] = -infinity();
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      claim_top[g_slot] = maximum(claim_top[g_slot], claim_best[p_slot][g_slot]);
-    }
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    owner[p_slot] = across_threads<Maximum, 96, 128>(owner_so_far[p_slot]);
   }
+  float obj_targets[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 96, 128>(claim_top[g_slot]);
-  }
-  int claim[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim[g_slot] = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      claim[g_slot] = minimum(claim[g_slot], claim_best[p_slot][g_slot] == claim_top[g_slot] || claim_best[p_slot][g_slot] != claim_best[p_slot][g_slot] ? claim_at[p_slot][g_slot] : P);
-    }
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim[g_slot] = across_threads<Minimum, 96, 128>(claim[g_slot]);
-  if (g < G && p_lane == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
+  for (int p_slot = 0; p_slot < 2; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
+  if (p < P && g_lane == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p)), &owner[0]);
+  if (p < P && g_lane == 0) store<2>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
 }
 
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
@@ -580,132 +530,80 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_half_claim(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 32;
-  const int g_lane = thread % 32;
+  const int p_lane = thread / 64;
+  const int g_lane = thread % 64;
   const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane * 2;
+  const int g = program % g_tiles * 64 + g_lane;
   const int b = program / g_tiles;
-  float claim_best[4][2];
+  const bool g_inside = g < G;
+  float claim_best[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) claim_best[p_slot][g_slot] = -infinity();
-  }
-  int claim_at[4][2];
+  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = -infinity();
+  int claim_at[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) claim_at[p_slot][g_slot] = P;
-  }
-  float truth_0[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&truth_0[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
-  }
-  float truth_2[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&truth_2[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 2), g + g_slot < G);
-  }
-  float truth_1[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&truth_1[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 1), g + g_slot < G);
-  }
-  float truth_3[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&truth_3[g_slot], truth_ptr + (b * (G * 4) + (g + g_slot) * 4 + 3), g + g_slot < G);
-  }
-  float b_high[2];
-  float b_low[2];
-  float b_high2[2];
-  float b_low2[2];
-  float b_area[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
-    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
-    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
-    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
+  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
+  float truth_0;
+  load_halves<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4), g_inside);
+  float truth_2;
+  load_halves<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2), g_inside);
+  float truth_1;
+  load_halves<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1), g_inside);
+  float truth_3;
+  load_halves<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3), g_inside);
+  const float b_high = maximum(truth_0, truth_2);
+  const float b_low = minimum(truth_0, truth_2);
+  const float b_high2 = maximum(truth_1, truth_3);
+  const float b_low2 = minimum(truth_1, truth_3);
+  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   for (int p_start = 0; p_start < P; p_start += 16) {
     const int p = p_start + p_lane;
-    float boxes_0[4];
+    float boxes_0[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load_halves<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load_halves<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
     }
-    float boxes_2[4];
+    float boxes_2[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load_halves<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 2), p + p_slot * 4 < P);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load_halves<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
     }
-    float boxes_1[4];
+    float boxes_1[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load_halves<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 1), p + p_slot * 4 < P);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load_halves<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
     }
-    float boxes_3[4];
+    float boxes_3[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load_halves<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 4) * 4 + 3), p + p_slot * 4 < P);
-    }
-    float a_high[4];
-    float a_low[4];
-    float a_high2[4];
-    float a_low2[4];
-    float a_area[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      a_high[p_slot] = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_low[p_slot] = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      a_high2[p_slot] = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_low2[p_slot] = minimum(boxes_1[p_slot], boxes_3[p_slot]);
-      a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load_halves<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
     }
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 2; ++g_slot) {
-        const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-        const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-        const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
-        const float chosen = overlap != overlap ? -1.0f : overlap;
-        const bool wins = p + p_slot * 4 < P && ((!(chosen <= claim_best[p_slot][g_slot]) && claim_best[p_slot][g_slot] == claim_best[p_slot][g_slot]) || claim_at[p_slot][g_slot] == P);
-        claim_best[p_slot][g_slot] = wins ? chosen : claim_best[p_slot][g_slot];
-        claim_at[p_slot][g_slot] = wins ? p + p_slot * 4 : claim_at[p_slot][g_slot];
-      }
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
+      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
+      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
+      const float union_ = a_area + b_area - shared;
+      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
+      const float chosen = overlap != overlap ? -1.0f : overlap;
+      const bool wins = p + p_slot * 2 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
+      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
+      claim_at[p_slot] = wins ? p + p_slot * 2 : claim_at[p_slot];
     }
   }
-  float claim_top[2];
+  float claim_top = -infinity();
   #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim_top[g_slot] = -infinity();
+  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
+  claim_top = across_threads<Maximum, 64, 128>(claim_top);
+  int claim = 2147483647;
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      claim_top[g_slot] = maximum(claim_top[g_slot], claim_best[p_slot][g_slot]);
-    }
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
   }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 96, 128>(claim_top[g_slot]);
-  }
-  int claim[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim[g_slot] = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      claim[g_slot] = minimum(claim[g_slot], claim_best[p_slot][g_slot] == claim_top[g_slot] || claim_best[p_slot][g_slot] != claim_best[p_slot][g_slot] ? claim_at[p_slot][g_slot] : P);
-    }
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) claim[g_slot] = across_threads<Minimum, 96, 128>(claim[g_slot]);
-  if (g < G && p_lane == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
+  claim = across_threads<Minimum, 64, 128>(claim);
+  if (g_inside && p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
@@ -807,101 +705,6 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_half_box_targe
   }
 }
 
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(128) greedy_match_forward_odd_rows_claim(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
-    int G,
-    int P) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane;
-  const int b = program / g_tiles;
-  const bool g_inside = g < G;
-  float claim_best[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = -infinity();
-  int claim_at[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth_0;
-  load<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  float truth_2;
-  load<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2), g_inside);
-  float truth_1;
-  load<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1), g_inside);
-  float truth_3;
-  load<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3), g_inside);
-  const float b_high = maximum(truth_0, truth_2);
-  const float b_low = minimum(truth_0, truth_2);
-  const float b_high2 = maximum(truth_1, truth_3);
-  const float b_low2 = minimum(truth_1, truth_3);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float boxes_0[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float boxes_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
-    }
-    float boxes_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
-    }
-    float boxes_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
-      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
-      const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p + p_slot * 2 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
-      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
-      claim_at[p_slot] = wins ? p + p_slot * 2 : claim_at[p_slot];
-    }
-  }
-  float claim_top = -infinity();
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
-  claim_top = across_threads<Maximum, 64, 128>(claim_top);
-  int claim = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
-  }
-  claim = across_threads<Minimum, 64, 128>(claim);
-  if (g_inside && p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
-}
-
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
 // obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
 __global__ void __launch_bounds__(128) greedy_match_forward_odd_rows_owner(
@@ -942,102 +745,6 @@ __global__ void __launch_bounds__(128) greedy_match_forward_odd_rows_owner(
   const float obj_targets = owner >= 0 ? 1.0f : 0.0f;
   if (p_inside && g_lane == 0) owner_ptr[static_cast<long long>(b) * P + static_cast<long long>(p)] = owner;
   if (p_inside && g_lane == 0) obj_targets_ptr[b * P + p] = obj_targets;
-}
-
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-template <typename Half>
-__global__ void __launch_bounds__(128) greedy_match_forward_odd_rows_half_claim(
-    const Half* __restrict__ boxes_ptr,
-    const Half* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
-    int G,
-    int P) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane;
-  const int b = program / g_tiles;
-  const bool g_inside = g < G;
-  float claim_best[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = -infinity();
-  int claim_at[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth_0;
-  load_halves<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  float truth_2;
-  load_halves<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2), g_inside);
-  float truth_1;
-  load_halves<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1), g_inside);
-  float truth_3;
-  load_halves<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3), g_inside);
-  const float b_high = maximum(truth_0, truth_2);
-  const float b_low = minimum(truth_0, truth_2);
-  const float b_high2 = maximum(truth_1, truth_3);
-  const float b_low2 = minimum(truth_1, truth_3);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float boxes_0[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float boxes_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
-    }
-    float boxes_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
-    }
-    float boxes_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
-      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
-      const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p + p_slot * 2 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
-      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
-      claim_at[p_slot] = wins ? p + p_slot * 2 : claim_at[p_slot];
-    }
-  }
-  float claim_top = -infinity();
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
-  claim_top = across_threads<Maximum, 64, 128>(claim_top);
-  int claim = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
-  }
-  claim = across_threads<Minimum, 64, 128>(claim);
-  if (g_inside && p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
@@ -1739,8 +1446,8 @@ struct Call {
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
       launch(plan, greedy_match_forward_batch32_claim, B * ((G + 3) / 4), 128, boxes.view.data, truth.view.data, claim,
              G, P);
-      launch(plan, greedy_match_forward_batch32_owner, B * ((P + 63) / 64), 128, mask.view.data, obj_targets.view.data,
-             claim, owner, G, P);
+      launch(plan, greedy_match_forward_batch32_owner, B * ((P + 127) / 128), 128, mask.view.data,
+             obj_targets.view.data, claim, owner, G, P);
       launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth.view.data,
              box_targets.view.data, box_weights.view.data, owner, G, P);
       return;
@@ -1753,7 +1460,7 @@ struct Call {
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
       launch(plan, greedy_match_forward_dense_claim, B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data, claim,
              G, P);
-      launch(plan, greedy_match_forward_batch32_owner, B * ((P + 63) / 64), 128, mask.view.data, obj_targets.view.data,
+      launch(plan, greedy_match_forward_dense_owner, B * ((P + 63) / 64), 128, mask.view.data, obj_targets.view.data,
              claim, owner, G, P);
       launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth.view.data,
              box_targets.view.data, box_weights.view.data, owner, G, P);
@@ -1783,8 +1490,8 @@ struct Call {
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights})) {
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
-      launch(plan, greedy_match_forward_odd_rows_claim, B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data,
-             claim, G, P);
+      launch(plan, greedy_match_forward_dense_claim, B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data, claim,
+             G, P);
       launch(plan, greedy_match_forward_odd_rows_owner, B * ((P + 63) / 64), 128, mask.view.data, obj_targets.view.data,
              claim, owner, G, P);
       launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth.view.data,
@@ -1798,9 +1505,8 @@ struct Call {
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
-                    greedy_match_forward_odd_rows_half_claim<__half>,
-                    greedy_match_forward_odd_rows_half_claim<__nv_bfloat16>, B * ((G + 63) / 64), 128, boxes.view.data,
-                    truth.view.data, claim, G, P);
+                    greedy_match_forward_dense_half_claim<__half>, greedy_match_forward_dense_half_claim<__nv_bfloat16>,
+                    B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data, claim, G, P);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_odd_rows_half_owner<__half>,
                     greedy_match_forward_odd_rows_half_owner<__nv_bfloat16>, B * ((P + 63) / 64), 128, mask.view.data,

@@ -79,15 +79,16 @@ def greedy_match_forward_batch32_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.in
     G = G // 4 * 4  # the same value, now known to allow vectors
     P = P // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    g_tiles = (G + 3) >> 2
-    g = program % g_tiles * 4 + tl.arange(0, 4)[None, :]
+    g_tiles = (G + 7) >> 3
+    g = program % g_tiles * 8 + tl.arange(0, 8)[None, :]
     b = program // g_tiles
-    claim_best = tl.full([256, 4], float("-inf"), tl.float32)
-    claim_at = tl.zeros([256, 4], tl.int32) + P
-    truth_0 = tl.load(truth_ptr + (b * (G * 4) + g * 4))
-    truth_2 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 2))
-    truth_1 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 1))
-    truth_3 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 3))
+    g_inside = g < G
+    claim_best = tl.full([256, 8], float("-inf"), tl.float32)
+    claim_at = tl.zeros([256, 8], tl.int32) + P
+    truth_0 = tl.load(truth_ptr + (b * (G * 4) + g * 4), mask=g_inside, other=0)
+    truth_2 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
+    truth_1 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
+    truth_3 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
     b_high = maximum(truth_0, truth_2)
     b_low = minimum(truth_0, truth_2)
     b_high2 = maximum(truth_1, truth_3)
@@ -114,7 +115,7 @@ def greedy_match_forward_batch32_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.in
         claim_at = tl.where(wins, p, claim_at)
     claim_top = tl.reduce(claim_best, 0, maximum, keep_dims=True)
     claim = tl.min(tl.where((claim_best == claim_top) | (claim_best != claim_best), claim_at, P), 0, keep_dims=True)
-    tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim)
+    tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim, mask=g_inside)
 
 
 @triton.jit
@@ -701,7 +702,7 @@ def plan_forward(facts, wide):
             owner = Buffer("owner", "int64", B * P)
             return [
                 Launch(
-                    greedy_match_forward_batch32_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=4,
+                    greedy_match_forward_batch32_claim, B * ((G + 7) // 8), boxes, truth, claim, G, P, num_warps=8,
                     num_stages=1, enable_fp_fusion=False,
                 ),
                 Launch(
@@ -1416,7 +1417,7 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
 
 OP = TorchOp(
-    "greedy_match_d83f2ef58dd5",
+    "greedy_match_8d349433ba95",
     TritonPlanner(check_params, choose),
     inputs=("boxes", "truth", "mask"),
     outputs=("obj_targets", "box_targets", "box_weights"),

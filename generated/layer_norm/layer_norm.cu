@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_llm(
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
   }
   float centre_sum = 0.0f;
   #pragma unroll
@@ -188,7 +188,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_llm(
   float scale_sum = 0.0f;
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    scale_sum = d + (d_slot / 4 * 1024 + d_slot % 4) < D ? scale_sum + difference[d_slot] * difference[d_slot] : scale_sum;
+    scale_sum = d + d_slot / 4 * 1024 < D ? scale_sum + difference[d_slot] * difference[d_slot] : scale_sum;
   }
   scale_sum = across_threads<Sum, 255, 256>(scale_sum);
   if (thread == 0) centre_sum_ptr[program] = centre_sum;
@@ -196,12 +196,12 @@ __global__ void __launch_bounds__(256) layer_norm_forward_llm(
   float weight[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + d_slot / 4 * 1024 < D);
   }
   float bias[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&bias[d_slot], bias_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), bias_present && d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+    load<4>(&bias[d_slot], bias_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), bias_present && d + d_slot / 4 * 1024 < D);
   }
   float y[16];
   #pragma unroll
@@ -211,7 +211,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_llm(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + (d_slot / 4 * 1024 + d_slot % 4) < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &y[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &y[d_slot]);
   }
 }
 
@@ -253,7 +253,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_dense(
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float difference = x2[d_slot] - quotient;
-      scale_sum_so_far = d2 + d_slot < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
+      scale_sum_so_far = d2 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
   float scale_sum;
@@ -317,7 +317,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_dense_half(
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float difference = x2[d_slot] - quotient;
-      scale_sum_so_far = d2 + d_slot < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
+      scale_sum_so_far = d2 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
   float scale_sum;
@@ -526,7 +526,7 @@ __global__ void __launch_bounds__(128) layer_norm_forward_general(
     long long weight_stride_0,
     long long x_stride_1,
     long long y_stride_1,
-    real eps,
+    double eps,
     Axes B_size,
     Axes centre_sum_stride,
     Axes scale_sum_stride,
@@ -572,7 +572,7 @@ __global__ void __launch_bounds__(128) layer_norm_forward_general(
   scale_sum = across_threads<Sum, 64, 128>(scale_sum_so_far);
   if (b_inside && d_lane == 0) write_float(centre_sum_ptr, locate(b, B_size, centre_sum_stride), centre_sum);
   if (b_inside && d_lane == 0) write_float(scale_sum_ptr, locate(b, B_size, scale_sum_stride), scale_sum);
-  const real rsqrt_value = rsqrt(scale_sum / D_float + eps);
+  const real rsqrt_value = rsqrt(scale_sum / D_float + real(eps));
   const long long b_index4 = locate(b, B_size, y_stride);
   for (long long d_start3 = 0; d_start3 < D; d_start3 += 16) {
     const long long d3 = d_start3 + d_lane;
@@ -640,7 +640,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
   float weight[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + d_slot / 4 * 1024 < D);
   }
   const float D_float = float(D);
   const bool test = D > 0;
@@ -651,11 +651,11 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
     if (b + d_scale_parts < B) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + (d_slot / 4 * 1024 + d_slot % 4) < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + (d_slot / 4 * 1024 + d_slot % 4) < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
       }
     }
     float scale_sum;
@@ -665,12 +665,12 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
     float d_y[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
     }
     float x[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&x[d_slot], x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+      load<4>(&x[d_slot], x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
     }
     const float scale = rsqrtf(scale_sum / D_float + eps);
     const float centre = centre_sum / D_float;
@@ -684,19 +684,19 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
     float d_scale = 0.0f;
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_scale = d + (d_slot / 4 * 1024 + d_slot % 4) < D ? d_scale + product[d_slot] * difference[d_slot] : d_scale;
+      d_scale = d + d_slot / 4 * 1024 < D ? d_scale + product[d_slot] * difference[d_slot] : d_scale;
     }
     d_scale = across_threads<Sum, 255, 256>(d_scale);
     float d_centre_sum2 = 0.0f;
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_centre_sum2 = d + (d_slot / 4 * 1024 + d_slot % 4) < D ? d_centre_sum2 + product[d_slot] : d_centre_sum2;
+      d_centre_sum2 = d + d_slot / 4 * 1024 < D ? d_centre_sum2 + product[d_slot] : d_centre_sum2;
     }
     d_centre_sum2 = across_threads<Sum, 255, 256>(d_centre_sum2);
     float d_centre_sum3 = 0.0f;
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_centre_sum3 = d + (d_slot / 4 * 1024 + d_slot % 4) < D ? d_centre_sum3 + difference[d_slot] : d_centre_sum3;
+      d_centre_sum3 = d + d_slot / 4 * 1024 < D ? d_centre_sum3 + difference[d_slot] : d_centre_sum3;
     }
     d_centre_sum3 = across_threads<Sum, 255, 256>(d_centre_sum3);
     const float quotient2 = -0.5f * d_scale * scale * scale * scale / D_float;
@@ -708,7 +708,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      if (d_x_present && d + (d_slot / 4 * 1024 + d_slot % 4) < D) store<4>(d_x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &d_x[d_slot]);
+      if (d_x_present && d + d_slot / 4 * 1024 < D) store<4>(d_x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &d_x[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
@@ -718,11 +718,11 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + (d_slot / 4 * 1024 + d_slot % 4) < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + (d_slot / 4 * 1024 + d_slot % 4))), &d_weight_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + (d_slot / 4 * 1024 + d_slot % 4))), &d_weight_sum_part_so_far[d_slot]);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + (d_slot / 4 * 1024 + d_slot % 4) < D) store<4>(d_bias_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + (d_slot / 4 * 1024 + d_slot % 4))), &d_bias_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_bias_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + (d_slot / 4 * 1024 + d_slot % 4))), &d_bias_sum_part_so_far[d_slot]);
   }
 }
 
@@ -751,7 +751,7 @@ __global__ void __launch_bounds__(64) layer_norm_backward_llm_d_weight_sum(
     const int part = part_start + part_lane;
     bool mask[4];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) mask[d_slot] = d + d_slot < D && part < d_scale_parts;
+    for (int d_slot = 0; d_slot < 4; ++d_slot) mask[d_slot] = d < D && part < d_scale_parts;
     float d_weight_sum_parts[4];
     load<4>(&d_weight_sum_parts[0], d_weight_sum_parts_ptr + (static_cast<long long>(part) * D + static_cast<long long>(d)), mask[0]);
     #pragma unroll
@@ -821,9 +821,9 @@ __global__ void __launch_bounds__(256) layer_norm_backward_dense_d_scale(
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float product3 = d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f);
       const float difference = x[d_slot] - centre;
-      d_scale_so_far = d2 + d_slot < D ? d_scale_so_far + product3 * difference : d_scale_so_far;
-      d_centre_sum2_so_far = d2 + d_slot < D ? d_centre_sum2_so_far + product3 : d_centre_sum2_so_far;
-      d_centre_sum3_so_far = d2 + d_slot < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
+      d_scale_so_far = d2 < D ? d_scale_so_far + product3 * difference : d_scale_so_far;
+      d_centre_sum2_so_far = d2 < D ? d_centre_sum2_so_far + product3 : d_centre_sum2_so_far;
+      d_centre_sum3_so_far = d2 < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
     }
   }
   float d_scale;
@@ -979,9 +979,9 @@ __global__ void __launch_bounds__(256) layer_norm_backward_dense_half_d_scale(
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float product3 = d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f);
       const float difference = x[d_slot] - centre;
-      d_scale_so_far = d2 + d_slot < D ? d_scale_so_far + product3 * difference : d_scale_so_far;
-      d_centre_sum2_so_far = d2 + d_slot < D ? d_centre_sum2_so_far + product3 : d_centre_sum2_so_far;
-      d_centre_sum3_so_far = d2 + d_slot < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
+      d_scale_so_far = d2 < D ? d_scale_so_far + product3 * difference : d_scale_so_far;
+      d_centre_sum2_so_far = d2 < D ? d_centre_sum2_so_far + product3 : d_centre_sum2_so_far;
+      d_centre_sum3_so_far = d2 < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
     }
   }
   float d_scale;
@@ -1450,7 +1450,7 @@ __global__ void __launch_bounds__(128) layer_norm_backward_general_d_scale(
     long long d_y_stride_1,
     long long weight_stride_0,
     long long x_stride_1,
-    real eps,
+    double eps,
     Axes B_size,
     Axes centre_sum_stride,
     Axes d_x_stride,
@@ -1467,7 +1467,7 @@ __global__ void __launch_bounds__(128) layer_norm_backward_general_d_scale(
   scale_sum = b_inside ? read_float<real>(scale_sum_ptr, locate(b, B_size, scale_sum_stride)) : 0;
   const real D_float = real(D);
   const long long b_index = locate(b, B_size, d_y_stride);
-  const real scale = rsqrt(scale_sum / D_float + eps);
+  const real scale = rsqrt(scale_sum / D_float + real(eps));
   real d_scale_so_far = real(0.0);
   real d_centre_sum2_so_far = real(0.0);
   real d_centre_sum3_so_far = real(0.0);
@@ -1564,7 +1564,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_general_d_weight_sum(
     long long d_weight_stride_0,
     long long d_y_stride_1,
     long long x_stride_1,
-    real eps,
+    double eps,
     Axes B_size,
     Axes centre_sum_stride,
     Axes d_y_stride,
@@ -1601,7 +1601,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_general_d_weight_sum(
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       const real centre = centre_sum[b_slot] / D_float;
-      const real scale = rsqrt(scale_sum[b_slot] / D_float + eps);
+      const real scale = rsqrt(scale_sum[b_slot] / D_float + real(eps));
       d_weight_sum_so_far = b + b_slot * 256 < B ? d_weight_sum_so_far + d_y[b_slot] * (x[b_slot] - centre) * scale : d_weight_sum_so_far;
       d_bias_sum_so_far += d_y[b_slot];
     }

@@ -355,7 +355,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense(
   float bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-    load<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+    load<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
   }
   float y_sum_so_far[8][8] = {};
   Pipeline<float, 128, 64, 16, true, true, 2, 2, 3> tiles;
@@ -385,7 +385,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
+      if (b + b_slot * 16 < B && n + n_slot / 2 * 16 < N) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
     }
   }
 }
@@ -420,7 +420,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense_half(
   float bias[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-    load_halves<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+    load_halves<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
   }
   float y_sum_so_far[8][16] = {};
   Pipeline<Half, 128, 128, 32, true, true, 2, 2, 3> tiles;
@@ -450,7 +450,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense_half(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
+      if (b + b_slot * 16 < B && n + n_slot / 2 * 16 < N) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
     }
   }
 }
@@ -1387,12 +1387,13 @@ __global__ void __launch_bounds__(256) linear_none_backward_general_d_bias_sum(
 
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
 // y[*b, n] = relu(bias[n] + y_sum[*b, n])
+// y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
 __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
     const float* __restrict__ x_ptr,
     const float* __restrict__ weight_ptr,
     const float* __restrict__ bias_ptr,
     float* __restrict__ y_ptr,
-    float* __restrict__ y_sum_ptr,
+    bool* __restrict__ y_sum_test_ptr,
     bool bias_present,
     int B,
     int K,
@@ -1412,6 +1413,11 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
   const int n = n_start + n_lane * 2;
+  float bias[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += 2) {
+    load<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
+  }
   float y_sum_so_far[8][8] = {};
   Pipeline<float, 128, 64, 16, true, true, 2, 2, 3> tiles;
   for (int k_start = 0; k_start < K + 32; k_start += 16) {
@@ -1430,26 +1436,17 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
     }
     tiles.multiply(y_sum_so_far);
   }
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-    load<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
-  }
   float y[8][8];
+  bool y_sum_test[8][8];
   bool mask4[8][8];
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      y[b_slot][n_slot] = maximum(bias[n_slot] + y_sum_so_far[b_slot][n_slot], 0.0f);
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_sum_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y_sum_so_far[b_slot][n_slot]);
+      const float total = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
+      y[b_slot][n_slot] = maximum(total, 0.0f);
+      y_sum_test[b_slot][n_slot] = total <= 0.0f;
+      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + n_slot / 2 * 16 < N;
     }
   }
   #pragma unroll
@@ -1459,17 +1456,25 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
       if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
     }
   }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += 2) {
+      if (mask4[b_slot][n_slot]) store<2>(y_sum_test_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y_sum_test[b_slot][n_slot]);
+    }
+  }
 }
 
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
 // y[*b, n] = relu(bias[n] + y_sum[*b, n])
+// y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense_half(
     const Half* __restrict__ x_ptr,
     const Half* __restrict__ weight_ptr,
     const Half* __restrict__ bias_ptr,
     Half* __restrict__ y_ptr,
-    float* __restrict__ y_sum_ptr,
+    bool* __restrict__ y_sum_test_ptr,
     bool bias_present,
     int B,
     int K,
@@ -1489,6 +1494,11 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense_half(
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
   const int n = n_start + n_lane * 2;
+  float bias[16];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 16; n_slot += 2) {
+    load_halves<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
+  }
   float y_sum_so_far[8][16] = {};
   Pipeline<Half, 128, 128, 32, true, true, 2, 2, 3> tiles;
   for (int k_start = 0; k_start < K + 64; k_start += 32) {
@@ -1507,26 +1517,17 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense_half(
     }
     tiles.multiply(y_sum_so_far);
   }
-  float bias[16];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-    load_halves<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
-  }
   float y[8][16];
+  bool y_sum_test[8][16];
   bool mask4[8][16];
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      y[b_slot][n_slot] = maximum(bias[n_slot] + y_sum_so_far[b_slot][n_slot], 0.0f);
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_sum_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y_sum_so_far[b_slot][n_slot]);
+      const float total = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
+      y[b_slot][n_slot] = maximum(total, 0.0f);
+      y_sum_test[b_slot][n_slot] = total <= 0.0f;
+      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + n_slot / 2 * 16 < N;
     }
   }
   #pragma unroll
@@ -1536,16 +1537,24 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense_half(
       if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
     }
   }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 16; n_slot += 2) {
+      if (mask4[b_slot][n_slot]) store<2>(y_sum_test_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y_sum_test[b_slot][n_slot]);
+    }
+  }
 }
 
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
 // y[*b, n] = relu(bias[n] + y_sum[*b, n])
+// y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
 __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows(
     const float* __restrict__ x_ptr,
     const float* __restrict__ weight_ptr,
     const float* __restrict__ bias_ptr,
     float* __restrict__ y_ptr,
-    float* __restrict__ y_sum_ptr,
+    bool* __restrict__ y_sum_test_ptr,
     bool bias_present,
     int B,
     int K,
@@ -1565,6 +1574,11 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows(
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
   const int n = n_start + n_lane * 2;
+  float bias[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    load<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+  }
   float y_sum_so_far[4][8] = {};
   Pipeline<float, 64, 64, 16, true, true, 2, 2, 3> tiles;
   for (int k_start = 0; k_start < K + 32; k_start += 16) {
@@ -1593,26 +1607,17 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows(
     }
     tiles.multiply(y_sum_so_far);
   }
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    load<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
-  }
   float y[4][8];
+  bool y_sum_test[4][8];
   bool mask4[4][8];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      y[b_slot][n_slot] = maximum(bias[n_slot] + y_sum_so_far[b_slot][n_slot], 0.0f);
+      const float total = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
+      y[b_slot][n_slot] = maximum(total, 0.0f);
+      y_sum_test[b_slot][n_slot] = total <= 0.0f;
       mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask4[b_slot][n_slot]) y_sum_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_so_far[b_slot][n_slot];
     }
   }
   #pragma unroll
@@ -1622,17 +1627,25 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows(
       if (mask4[b_slot][n_slot]) y_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y[b_slot][n_slot];
     }
   }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      if (mask4[b_slot][n_slot]) y_sum_test_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_test[b_slot][n_slot];
+    }
+  }
 }
 
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
 // y[*b, n] = relu(bias[n] + y_sum[*b, n])
+// y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows_half(
     const Half* __restrict__ x_ptr,
     const Half* __restrict__ weight_ptr,
     const Half* __restrict__ bias_ptr,
     Half* __restrict__ y_ptr,
-    float* __restrict__ y_sum_ptr,
+    bool* __restrict__ y_sum_test_ptr,
     bool bias_present,
     int B,
     int K,
@@ -1652,6 +1665,11 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows_half(
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
   const int n = n_start + n_lane * 2;
+  float bias[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    load_halves<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+  }
   float y_sum_so_far[4][8] = {};
   Pipeline<Half, 64, 64, 32, true, true, 2, 2, 3> tiles;
   for (int k_start = 0; k_start < K + 64; k_start += 32) {
@@ -1680,26 +1698,17 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows_half(
     }
     tiles.multiply(y_sum_so_far);
   }
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    load_halves<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
-  }
   float y[4][8];
+  bool y_sum_test[4][8];
   bool mask4[4][8];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      y[b_slot][n_slot] = maximum(bias[n_slot] + y_sum_so_far[b_slot][n_slot], 0.0f);
+      const float total = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
+      y[b_slot][n_slot] = maximum(total, 0.0f);
+      y_sum_test[b_slot][n_slot] = total <= 0.0f;
       mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask4[b_slot][n_slot]) y_sum_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_so_far[b_slot][n_slot];
     }
   }
   #pragma unroll
@@ -1709,17 +1718,25 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows_half(
       if (mask4[b_slot][n_slot]) y_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = convert<Half>(y[b_slot][n_slot]);
     }
   }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      if (mask4[b_slot][n_slot]) y_sum_test_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_test[b_slot][n_slot];
+    }
+  }
 }
 
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
 // y[*b, n] = relu(bias[n] + y_sum[*b, n])
+// y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
 template <typename real>
 __global__ void __launch_bounds__(128) linear_relu_forward_general(
     Data x_ptr,
     Data weight_ptr,
     Data bias_ptr,
     Data y_ptr,
-    Data y_sum_ptr,
+    bool* __restrict__ y_sum_test_ptr,
     bool bias_present,
     long long B,
     long long K,
@@ -1728,18 +1745,20 @@ __global__ void __launch_bounds__(128) linear_relu_forward_general(
     long long weight_stride_1,
     long long x_stride_1,
     long long y_stride_1,
-    long long y_sum_stride_1,
+    long long y_sum_test_stride_1,
     Axes B_size,
     Axes x_stride,
     Axes y_stride,
-    Axes y_sum_stride) {
+    Axes y_sum_test_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int k_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
-  const long long b = program % b_tiles * 64 + b_lane;
   const long long n = program / b_tiles;
+  const long long b = program % b_tiles * 64 + b_lane;
+  real bias;
+  bias = bias_present ? read_float<real>(bias_ptr, n * bias_stride_0) : 0;
   const bool b_inside = b < B;
   real y_sum_so_far = real(0.0);
   const long long b_index = locate(b, B_size, x_stride);
@@ -1762,53 +1781,44 @@ __global__ void __launch_bounds__(128) linear_relu_forward_general(
   }
   real y_sum;
   y_sum = across_threads<Sum, 64, 128>(y_sum_so_far);
-  real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, n * bias_stride_0) : 0;
-  const real y = maximum(bias + y_sum, real(0.0));
-  if (b_inside && k_lane == 0) write_float(y_sum_ptr, locate(b, B_size, y_sum_stride) + n * y_sum_stride_1, y_sum);
+  const real total = bias + y_sum;
+  const real y = maximum(total, real(0.0));
+  const bool y_sum_test = total <= real(0.0);
   if (b_inside && k_lane == 0) write_float(y_ptr, locate(b, B_size, y_stride) + n * y_stride_1, y);
+  if (b_inside && k_lane == 0) y_sum_test_ptr[locate(b, B_size, y_sum_test_stride) + n * y_sum_test_stride_1] = y_sum_test;
 }
 
 // A factor of a product is computed once, not once for each tile.
 __global__ void __launch_bounds__(128) linear_relu_backward_square_factor_packed(
-    const float* __restrict__ bias_ptr,
     const float* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     float* __restrict__ factor_packed_ptr,
-    bool bias_present,
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_tiles = (N + 1023) >> 10;
   const int b = program / n_tiles;
   const int n = program % n_tiles * 1024 + thread * 4;
-  float bias[8];
+  bool y_sum_test[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&bias[n_slot], bias_ptr + (n + (n_slot / 4 * 512 + n_slot % 4)), bias_present && n + (n_slot / 4 * 512 + n_slot % 4) < N);
-  }
-  float y_sum[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + (n_slot / 4 * 512 + n_slot % 4) < N);
+    load<4>(&y_sum_test[n_slot], y_sum_test_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
   }
   float d_y[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + (n_slot / 4 * 512 + n_slot % 4) < N);
+    load<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
   }
   float d_y_sum[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_y_sum[n_slot] = bias[n_slot] + y_sum[n_slot] <= 0.0f ? 0.0f : d_y[n_slot];
-  }
+  for (int n_slot = 0; n_slot < 8; ++n_slot) d_y_sum[n_slot] = y_sum_test[n_slot] ? 0.0f : d_y[n_slot];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + (n_slot / 4 * 512 + n_slot % 4) < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 4 * 512 + n_slot % 4))), &d_y_sum[n_slot]);
+    if (n + n_slot / 4 * 512 < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 4 * 512 + n_slot % 4))), &d_y_sum[n_slot]);
   }
 }
 
-// d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
 // d_x[*b, k] = d_x_sum[*b, k]
 __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
@@ -1861,7 +1871,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
   }
 }
 
-// d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
 // d_weight[n, k] = d_weight_sum[n, k]
 __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_sum(
@@ -1915,14 +1925,12 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
 }
 
 // Each program leaves a partial result, which a later kernel combines.
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
 // d_bias[n] = d_bias_sum[n]
 __global__ void __launch_bounds__(128) linear_relu_backward_square_d_bias_sum(
-    const float* __restrict__ bias_ptr,
     const float* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     float* __restrict__ d_bias_sum_parts_ptr,
-    bool bias_present,
     int B,
     int N,
     int d_bias_sum_parts) {
@@ -1933,8 +1941,6 @@ __global__ void __launch_bounds__(128) linear_relu_backward_square_d_bias_sum(
   const int n = program / d_bias_sum_parts * 128 + n_lane * 4;
   const int part = program % d_bias_sum_parts;
   float d_bias_sum_so_far[4] = {};
-  float bias[4];
-  load<4>(&bias[0], bias_ptr + n, bias_present && n < N);
   for (int tile = part; tile < ((B + 7) >> 3); tile += d_bias_sum_parts) {
     const int b = tile * 8 + b_lane;
     float d_y[2][4];
@@ -1942,16 +1948,16 @@ __global__ void __launch_bounds__(128) linear_relu_backward_square_d_bias_sum(
     for (int b_slot = 0; b_slot < 2; ++b_slot) {
       load<4>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
     }
-    float y_sum[2][4];
+    bool y_sum_test[2][4];
     #pragma unroll
     for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&y_sum[b_slot][0], y_sum_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
+      load<4>(&y_sum_test[b_slot][0], y_sum_test_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
     }
     #pragma unroll
     for (int b_slot = 0; b_slot < 2; ++b_slot) {
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B && !(bias[n_slot] + y_sum[b_slot][n_slot] <= 0.0f) ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] : d_bias_sum_so_far[n_slot];
+        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B && !y_sum_test[b_slot][n_slot] ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] : d_bias_sum_so_far[n_slot];
       }
     }
   }
@@ -1990,14 +1996,12 @@ __global__ void __launch_bounds__(32) linear_relu_backward_square_d_bias_sum_fin
   if (d_bias_present && n < N && part_lane == 0) store<4>(d_bias_ptr + n, &sum[0]);
 }
 
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
 // d_bias[n] = d_bias_sum[n]
 __global__ void __launch_bounds__(128) linear_relu_backward_dense_d_bias_sum(
-    const float* __restrict__ bias_ptr,
     const float* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     float* __restrict__ d_bias_ptr,
-    bool bias_present,
     bool d_bias_present,
     int B,
     int N) {
@@ -2007,8 +2011,6 @@ __global__ void __launch_bounds__(128) linear_relu_backward_dense_d_bias_sum(
   const int n_lane = thread % 32;
   const int n = program * 128 + n_lane * 4;
   float d_bias_sum_so_far[4] = {};
-  float bias[4];
-  load<4>(&bias[0], bias_ptr + n, bias_present && n < N);
   for (int b_start = 0; b_start < B; b_start += 8) {
     const int b = b_start + b_lane;
     float d_y[2][4];
@@ -2016,16 +2018,16 @@ __global__ void __launch_bounds__(128) linear_relu_backward_dense_d_bias_sum(
     for (int b_slot = 0; b_slot < 2; ++b_slot) {
       load<4>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
     }
-    float y_sum[2][4];
+    bool y_sum_test[2][4];
     #pragma unroll
     for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&y_sum[b_slot][0], y_sum_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
+      load<4>(&y_sum_test[b_slot][0], y_sum_test_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
     }
     #pragma unroll
     for (int b_slot = 0; b_slot < 2; ++b_slot) {
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B && !(bias[n_slot] + y_sum[b_slot][n_slot] <= 0.0f) ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] : d_bias_sum_so_far[n_slot];
+        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B && !y_sum_test[b_slot][n_slot] ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] : d_bias_sum_so_far[n_slot];
       }
     }
   }
@@ -2040,44 +2042,35 @@ __global__ void __launch_bounds__(128) linear_relu_backward_dense_d_bias_sum(
 // A factor of a product is computed once, not once for each tile.
 template <typename Half>
 __global__ void __launch_bounds__(128) linear_relu_backward_dense_half_factor_packed(
-    const Half* __restrict__ bias_ptr,
     const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     Half* __restrict__ factor_packed_ptr,
-    bool bias_present,
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 1023) >> 10;
+  const int n_tiles = (N + 2047) >> 11;
   const int b = program / n_tiles;
-  const int n = program % n_tiles * 1024 + thread * 4;
-  float bias[8];
+  const int n = program % n_tiles * 2048 + thread * 8;
+  bool y_sum_test[16];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load_halves<4>(&bias[n_slot], bias_ptr + (n + (n_slot / 4 * 512 + n_slot % 4)), bias_present && n + (n_slot / 4 * 512 + n_slot % 4) < N);
+  for (int n_slot = 0; n_slot < 16; n_slot += 8) {
+    load<8>(&y_sum_test[n_slot], y_sum_test_ptr + (b * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), n + n_slot / 8 * 1024 < N);
   }
-  float y_sum[8];
+  float d_y[16];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + (n_slot / 4 * 512 + n_slot % 4) < N);
+  for (int n_slot = 0; n_slot < 16; n_slot += 8) {
+    load_halves<8>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), n + n_slot / 8 * 1024 < N);
   }
-  float d_y[8];
+  float d_y_sum[16];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load_halves<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + (n_slot / 4 * 512 + n_slot % 4) < N);
-  }
-  float d_y_sum[8];
+  for (int n_slot = 0; n_slot < 16; ++n_slot) d_y_sum[n_slot] = y_sum_test[n_slot] ? 0.0f : d_y[n_slot];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_y_sum[n_slot] = bias[n_slot] + y_sum[n_slot] <= 0.0f ? 0.0f : d_y[n_slot];
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + (n_slot / 4 * 512 + n_slot % 4) < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 4 * 512 + n_slot % 4))), &d_y_sum[n_slot]);
+  for (int n_slot = 0; n_slot < 16; n_slot += 8) {
+    if (n + n_slot / 8 * 1024 < N) store<8>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 8 * 1024 + n_slot % 8))), &d_y_sum[n_slot]);
   }
 }
 
-// d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
 // d_x[*b, k] = d_x_sum[*b, k]
 template <typename Half>
@@ -2131,7 +2124,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_dense_half_d_x_su
   }
 }
 
-// d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
 // d_weight[n, k] = d_weight_sum[n, k]
 template <typename Half>
@@ -2185,15 +2178,13 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_dense_half_d_weig
   }
 }
 
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
 // d_bias[n] = d_bias_sum[n]
 template <typename Half>
 __global__ void __launch_bounds__(128) linear_relu_backward_dense_half_d_bias_sum(
-    const Half* __restrict__ bias_ptr,
     const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     Half* __restrict__ d_bias_ptr,
-    bool bias_present,
     bool d_bias_present,
     int B,
     int N) {
@@ -2201,80 +2192,67 @@ __global__ void __launch_bounds__(128) linear_relu_backward_dense_half_d_bias_su
   const int thread = threadIdx.x;
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
-  const int n = program * 128 + n_lane * 4;
-  float d_bias_sum_so_far[4] = {};
-  float bias[4];
-  load_halves<4>(&bias[0], bias_ptr + n, bias_present && n < N);
+  const int n = program * 256 + n_lane * 8;
+  float d_bias_sum_so_far[8] = {};
   for (int b_start = 0; b_start < B; b_start += 8) {
     const int b = b_start + b_lane;
-    float d_y[2][4];
+    float d_y[2][8];
     #pragma unroll
     for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<4>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
+      load_halves<8>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
     }
-    float y_sum[2][4];
+    bool y_sum_test[2][8];
     #pragma unroll
     for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&y_sum[b_slot][0], y_sum_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
+      load<8>(&y_sum_test[b_slot][0], y_sum_test_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
     }
     #pragma unroll
     for (int b_slot = 0; b_slot < 2; ++b_slot) {
       #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B && !(bias[n_slot] + y_sum[b_slot][n_slot] <= 0.0f) ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] : d_bias_sum_so_far[n_slot];
+      for (int n_slot = 0; n_slot < 8; ++n_slot) {
+        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B && !y_sum_test[b_slot][n_slot] ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] : d_bias_sum_so_far[n_slot];
       }
     }
   }
-  float d_bias_sum[4];
+  float d_bias_sum[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
     d_bias_sum[n_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[n_slot]);
   }
-  if (d_bias_present && n < N && b_lane == 0) store<4>(d_bias_ptr + n, &d_bias_sum[0]);
+  if (d_bias_present && n < N && b_lane == 0) store<8>(d_bias_ptr + n, &d_bias_sum[0]);
 }
 
 // A factor of a product is computed once, not once for each tile.
 __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_factor_packed(
-    const float* __restrict__ bias_ptr,
     const float* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     float* __restrict__ factor_packed_ptr,
-    bool bias_present,
-    int B,
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 127) >> 7;
-  const int b = program / n_tiles * 4;
-  const int n = program % n_tiles * 128 + thread;
-  const bool n_inside = n < N;
-  bool mask2[4];
+  const int n_tiles = (N + 511) >> 9;
+  const int b = program / n_tiles;
+  const int n = program % n_tiles * 512 + thread;
+  bool y_sum_test[4];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) mask2[b_slot] = b + b_slot < B && n_inside;
-  float bias;
-  load<1>(&bias, bias_ptr + n, bias_present && n_inside);
-  float y_sum[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load<1>(&y_sum[b_slot], y_sum_ptr + ((b + b_slot) * N + n), mask2[b_slot]);
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    load<1>(&y_sum_test[n_slot], y_sum_test_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
   }
   float d_y[4];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot) * N + n), mask2[b_slot]);
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    load<1>(&d_y[n_slot], d_y_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
   }
   float d_y_sum[4];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    d_y_sum[b_slot] = bias + y_sum[b_slot] <= 0.0f ? 0.0f : d_y[b_slot];
-  }
+  for (int n_slot = 0; n_slot < 4; ++n_slot) d_y_sum[n_slot] = y_sum_test[n_slot] ? 0.0f : d_y[n_slot];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (mask2[b_slot]) factor_packed_ptr[static_cast<long long>(b + b_slot) * N + static_cast<long long>(n)] = d_y_sum[b_slot];
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (n + n_slot * 128 < N) factor_packed_ptr[static_cast<long long>(b) * N + static_cast<long long>(n + n_slot * 128)] = d_y_sum[n_slot];
   }
 }
 
-// d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
 // d_x[*b, k] = d_x_sum[*b, k]
 __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_d_x_sum(
@@ -2338,7 +2316,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_d_x_sum(
   }
 }
 
-// d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
 // d_weight[n, k] = d_weight_sum[n, k]
 __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_d_weight_sum(
@@ -2403,14 +2381,12 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_d_weight
   }
 }
 
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
 // d_bias[n] = d_bias_sum[n]
 __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_d_bias_sum(
-    const float* __restrict__ bias_ptr,
     const float* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     float* __restrict__ d_bias_ptr,
-    bool bias_present,
     bool d_bias_present,
     int B,
     int N) {
@@ -2421,8 +2397,6 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_d_bias_sum(
   const int n = program * 64 + n_lane;
   const bool n_inside = n < N;
   float d_bias_sum_so_far = 0.0f;
-  float bias;
-  load<1>(&bias, bias_ptr + n, bias_present && n_inside);
   for (int b_start = 0; b_start < B; b_start += 16) {
     const int b = b_start + b_lane;
     float d_y[8];
@@ -2430,14 +2404,14 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_d_bias_sum(
     for (int b_slot = 0; b_slot < 8; ++b_slot) {
       load<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
     }
-    float y_sum[8];
+    bool y_sum_test[8];
     #pragma unroll
     for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&y_sum[b_slot], y_sum_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
+      load<1>(&y_sum_test[b_slot], y_sum_test_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
     }
     #pragma unroll
     for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      d_bias_sum_so_far = b + b_slot * 2 < B && !(bias + y_sum[b_slot] <= 0.0f) ? d_bias_sum_so_far + d_y[b_slot] : d_bias_sum_so_far;
+      d_bias_sum_so_far = b + b_slot * 2 < B && !y_sum_test[b_slot] ? d_bias_sum_so_far + d_y[b_slot] : d_bias_sum_so_far;
     }
   }
   float d_bias_sum;
@@ -2448,46 +2422,35 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_d_bias_sum(
 // A factor of a product is computed once, not once for each tile.
 template <typename Half>
 __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_factor_packed(
-    const Half* __restrict__ bias_ptr,
     const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     Half* __restrict__ factor_packed_ptr,
-    bool bias_present,
-    int B,
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 127) >> 7;
-  const int b = program / n_tiles * 4;
-  const int n = program % n_tiles * 128 + thread;
-  const bool n_inside = n < N;
-  bool mask2[4];
+  const int n_tiles = (N + 511) >> 9;
+  const int b = program / n_tiles;
+  const int n = program % n_tiles * 512 + thread;
+  bool y_sum_test[4];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) mask2[b_slot] = b + b_slot < B && n_inside;
-  float bias;
-  load_halves<1>(&bias, bias_ptr + n, bias_present && n_inside);
-  float y_sum[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load<1>(&y_sum[b_slot], y_sum_ptr + ((b + b_slot) * N + n), mask2[b_slot]);
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    load<1>(&y_sum_test[n_slot], y_sum_test_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
   }
   float d_y[4];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load_halves<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot) * N + n), mask2[b_slot]);
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    load_halves<1>(&d_y[n_slot], d_y_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
   }
   float d_y_sum[4];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    d_y_sum[b_slot] = bias + y_sum[b_slot] <= 0.0f ? 0.0f : d_y[b_slot];
-  }
+  for (int n_slot = 0; n_slot < 4; ++n_slot) d_y_sum[n_slot] = y_sum_test[n_slot] ? 0.0f : d_y[n_slot];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (mask2[b_slot]) factor_packed_ptr[static_cast<long long>(b + b_slot) * N + static_cast<long long>(n)] = convert<Half>(d_y_sum[b_slot]);
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (n + n_slot * 128 < N) factor_packed_ptr[static_cast<long long>(b) * N + static_cast<long long>(n + n_slot * 128)] = convert<Half>(d_y_sum[n_slot]);
   }
 }
 
-// d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
 // d_x[*b, k] = d_x_sum[*b, k]
 template <typename Half>
@@ -2552,7 +2515,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_half_d_x
   }
 }
 
-// d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
 // d_weight[n, k] = d_weight_sum[n, k]
 template <typename Half>
@@ -2618,15 +2581,13 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_half_d_w
   }
 }
 
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
 // d_bias[n] = d_bias_sum[n]
 template <typename Half>
 __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_d_bias_sum(
-    const Half* __restrict__ bias_ptr,
     const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     Half* __restrict__ d_bias_ptr,
-    bool bias_present,
     bool d_bias_present,
     int B,
     int N) {
@@ -2637,8 +2598,6 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_d_bias
   const int n = program * 64 + n_lane;
   const bool n_inside = n < N;
   float d_bias_sum_so_far = 0.0f;
-  float bias;
-  load_halves<1>(&bias, bias_ptr + n, bias_present && n_inside);
   for (int b_start = 0; b_start < B; b_start += 16) {
     const int b = b_start + b_lane;
     float d_y[8];
@@ -2646,14 +2605,14 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_d_bias
     for (int b_slot = 0; b_slot < 8; ++b_slot) {
       load_halves<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
     }
-    float y_sum[8];
+    bool y_sum_test[8];
     #pragma unroll
     for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&y_sum[b_slot], y_sum_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
+      load<1>(&y_sum_test[b_slot], y_sum_test_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
     }
     #pragma unroll
     for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      d_bias_sum_so_far = b + b_slot * 2 < B && !(bias + y_sum[b_slot] <= 0.0f) ? d_bias_sum_so_far + d_y[b_slot] : d_bias_sum_so_far;
+      d_bias_sum_so_far = b + b_slot * 2 < B && !y_sum_test[b_slot] ? d_bias_sum_so_far + d_y[b_slot] : d_bias_sum_so_far;
     }
   }
   float d_bias_sum;
@@ -2661,30 +2620,27 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_d_bias
   if (d_bias_present && n_inside && b_lane == 0) d_bias_ptr[n] = convert<Half>(d_bias_sum);
 }
 
-// d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
 // d_x[*b, k] = d_x_sum[*b, k]
 template <typename real>
 __global__ void __launch_bounds__(128) linear_relu_backward_general_d_x_sum(
     Data weight_ptr,
-    Data bias_ptr,
     Data d_y_ptr,
-    Data y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     Data d_x_ptr,
-    bool bias_present,
     bool d_x_present,
     long long B,
     long long N,
-    long long bias_stride_0,
     long long d_x_stride_1,
     long long d_y_stride_1,
     long long weight_stride_0,
     long long weight_stride_1,
-    long long y_sum_stride_1,
+    long long y_sum_test_stride_1,
     Axes B_size,
     Axes d_x_stride,
     Axes d_y_stride,
-    Axes y_sum_stride) {
+    Axes y_sum_test_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = thread / 64;
@@ -2694,24 +2650,19 @@ __global__ void __launch_bounds__(128) linear_relu_backward_general_d_x_sum(
   const long long k = program / b_tiles;
   const bool b_inside = b < B;
   real d_x_sum_so_far = real(0.0);
-  const long long b_index = locate(b, B_size, y_sum_stride);
+  const long long b_index = locate(b, B_size, y_sum_test_stride);
   const long long b_index2 = locate(b, B_size, d_y_stride);
   for (long long n_start = 0; n_start < N; n_start += 16) {
     const long long n = n_start + n_lane;
-    real bias[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      bias[n_slot] = bias_present && n + n_slot * 2 < N ? read_float<real>(bias_ptr, (n + n_slot * 2) * bias_stride_0) : 0;
-    }
     real weight[8];
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
       weight[n_slot] = n + n_slot * 2 < N ? read_float<real>(weight_ptr, (n + n_slot * 2) * weight_stride_0 + k * weight_stride_1) : 0;
     }
-    real y_sum[8];
+    bool y_sum_test[8];
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      y_sum[n_slot] = b_inside && n + n_slot * 2 < N ? read_float<real>(y_sum_ptr, b_index + (n + n_slot * 2) * y_sum_stride_1) : 0;
+      load<1>(&y_sum_test[n_slot], y_sum_test_ptr + (b_index + (n + n_slot * 2) * y_sum_test_stride_1), b_inside && n + n_slot * 2 < N);
     }
     real d_y[8];
     #pragma unroll
@@ -2720,7 +2671,7 @@ __global__ void __launch_bounds__(128) linear_relu_backward_general_d_x_sum(
     }
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      const real d_y_sum = bias[n_slot] + y_sum[n_slot] <= real(0.0) ? real(0.0) : d_y[n_slot];
+      const real d_y_sum = y_sum_test[n_slot] ? real(0.0) : d_y[n_slot];
       d_x_sum_so_far = n + n_slot * 2 < N && d_y_sum != real(0.0) ? d_x_sum_so_far + d_y_sum * weight[n_slot] : d_x_sum_so_far;
     }
   }
@@ -2729,43 +2680,38 @@ __global__ void __launch_bounds__(128) linear_relu_backward_general_d_x_sum(
   if (d_x_present && b_inside && n_lane == 0) write_float(d_x_ptr, locate(b, B_size, d_x_stride) + k * d_x_stride_1, d_x_sum);
 }
 
-// d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
 // d_weight[n, k] = d_weight_sum[n, k]
 template <typename real>
 __global__ void __launch_bounds__(256) linear_relu_backward_general_d_weight_sum(
     Data x_ptr,
-    Data bias_ptr,
     Data d_y_ptr,
-    Data y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     Data d_weight_ptr,
-    bool bias_present,
     bool d_weight_present,
     long long B,
     long long K,
-    long long bias_stride_0,
     long long d_weight_stride_0,
     long long d_weight_stride_1,
     long long d_y_stride_1,
     long long x_stride_1,
-    long long y_sum_stride_1,
+    long long y_sum_test_stride_1,
     Axes B_size,
     Axes d_y_stride,
     Axes x_stride,
-    Axes y_sum_stride) {
+    Axes y_sum_test_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const long long k_tiles = (K + 3) >> 2;
   const long long k = program % k_tiles * 4;
   const long long n = program / k_tiles;
   real d_weight_sum_so_far[4] = {};
-  real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, n * bias_stride_0) : 0;
   for (long long b_start = 0; b_start < B; b_start += 256) {
     const long long b = b_start + thread;
     const bool b_inside = b < B;
-    real y_sum;
-    y_sum = b_inside ? read_float<real>(y_sum_ptr, locate(b, B_size, y_sum_stride) + n * y_sum_stride_1) : 0;
+    bool y_sum_test;
+    load<1>(&y_sum_test, y_sum_test_ptr + (locate(b, B_size, y_sum_test_stride) + n * y_sum_test_stride_1), b_inside);
     real d_y;
     d_y = b_inside ? read_float<real>(d_y_ptr, locate(b, B_size, d_y_stride) + n * d_y_stride_1) : 0;
     real x[4];
@@ -2773,7 +2719,7 @@ __global__ void __launch_bounds__(256) linear_relu_backward_general_d_weight_sum
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
       x[k_slot] = k + k_slot < K && b_inside ? read_float<real>(x_ptr, locate(b, B_size, x_stride) + (k + k_slot) * x_stride_1) : 0;
     }
-    const real d_y_sum = bias + y_sum <= real(0.0) ? real(0.0) : d_y;
+    const real d_y_sum = y_sum_test ? real(0.0) : d_y;
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
       d_weight_sum_so_far[k_slot] = b_inside && d_y_sum != real(0.0) ? d_weight_sum_so_far[k_slot] + d_y_sum * x[k_slot] : d_weight_sum_so_far[k_slot];
@@ -2790,30 +2736,25 @@ __global__ void __launch_bounds__(256) linear_relu_backward_general_d_weight_sum
   }
 }
 
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
 // d_bias[n] = d_bias_sum[n]
 template <typename real>
 __global__ void __launch_bounds__(256) linear_relu_backward_general_d_bias_sum(
-    Data bias_ptr,
     Data d_y_ptr,
-    Data y_sum_ptr,
+    const bool* __restrict__ y_sum_test_ptr,
     Data d_bias_ptr,
-    bool bias_present,
     bool d_bias_present,
     long long B,
-    long long bias_stride_0,
     long long d_bias_stride_0,
     long long d_y_stride_1,
-    long long y_sum_stride_1,
+    long long y_sum_test_stride_1,
     Axes B_size,
     Axes d_y_stride,
-    Axes y_sum_stride) {
+    Axes y_sum_test_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const long long n = static_cast<long long>(program);
   real d_bias_sum_so_far = real(0.0);
-  real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, n * bias_stride_0) : 0;
   for (long long b_start = 0; b_start < B; b_start += 1024) {
     const long long b = b_start + thread;
     real d_y[4];
@@ -2821,14 +2762,14 @@ __global__ void __launch_bounds__(256) linear_relu_backward_general_d_bias_sum(
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       d_y[b_slot] = b + b_slot * 256 < B ? read_float<real>(d_y_ptr, locate(b + b_slot * 256, B_size, d_y_stride) + n * d_y_stride_1) : 0;
     }
-    real y_sum[4];
+    bool y_sum_test[4];
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      y_sum[b_slot] = b + b_slot * 256 < B ? read_float<real>(y_sum_ptr, locate(b + b_slot * 256, B_size, y_sum_stride) + n * y_sum_stride_1) : 0;
+      load<1>(&y_sum_test[b_slot], y_sum_test_ptr + (locate(b + b_slot * 256, B_size, y_sum_test_stride) + n * y_sum_test_stride_1), b + b_slot * 256 < B);
     }
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      d_bias_sum_so_far = b + b_slot * 256 < B && !(bias + y_sum[b_slot] <= real(0.0)) ? d_bias_sum_so_far + d_y[b_slot] : d_bias_sum_so_far;
+      d_bias_sum_so_far = b + b_slot * 256 < B && !y_sum_test[b_slot] ? d_bias_sum_so_far + d_y[b_slot] : d_bias_sum_so_far;
     }
   }
   real d_bias_sum;
@@ -2884,7 +2825,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense(
   float bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-    load<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+    load<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
   }
   float y[8][8];
   bool mask4[8][8];
@@ -2893,7 +2834,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense(
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
       y[b_slot][n_slot] = 1.0f / (1.0f + expf(-(bias[n_slot] + y_sum_so_far[b_slot][n_slot])));
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
+      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + n_slot / 2 * 16 < N;
     }
   }
   #pragma unroll
@@ -2961,7 +2902,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense_half(
   float bias[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-    load_halves<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+    load_halves<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
   }
   float y[8][16];
   bool mask4[8][16];
@@ -2970,7 +2911,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense_half(
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
       y[b_slot][n_slot] = 1.0f / (1.0f + rough_exp(-(bias[n_slot] + y_sum_so_far[b_slot][n_slot])));
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
+      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + n_slot / 2 * 16 < N;
     }
   }
   #pragma unroll
@@ -3236,17 +3177,17 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_factor_pack
   float d_y[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + (n_slot / 4 * 512 + n_slot % 4) < N);
+    load<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
   }
   float bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&bias[n_slot], bias_ptr + (n + (n_slot / 4 * 512 + n_slot % 4)), bias_present && n + (n_slot / 4 * 512 + n_slot % 4) < N);
+    load<4>(&bias[n_slot], bias_ptr + (n + (n_slot / 4 * 512 + n_slot % 4)), bias_present && n + n_slot / 4 * 512 < N);
   }
   float y_sum[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + (n_slot / 4 * 512 + n_slot % 4) < N);
+    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
   }
   float y[8];
   #pragma unroll
@@ -3260,7 +3201,7 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_factor_pack
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + (n_slot / 4 * 512 + n_slot % 4) < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 4 * 512 + n_slot % 4))), &factor_packed_out[n_slot]);
+    if (n + n_slot / 4 * 512 < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 4 * 512 + n_slot % 4))), &factor_packed_out[n_slot]);
   }
 }
 
@@ -3438,17 +3379,17 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_half_factor
   float d_y[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load_halves<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + (n_slot / 4 * 512 + n_slot % 4) < N);
+    load_halves<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
   }
   float bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load_halves<4>(&bias[n_slot], bias_ptr + (n + (n_slot / 4 * 512 + n_slot % 4)), bias_present && n + (n_slot / 4 * 512 + n_slot % 4) < N);
+    load_halves<4>(&bias[n_slot], bias_ptr + (n + (n_slot / 4 * 512 + n_slot % 4)), bias_present && n + n_slot / 4 * 512 < N);
   }
   float y_sum[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + (n_slot / 4 * 512 + n_slot % 4) < N);
+    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
   }
   float y[8];
   #pragma unroll
@@ -3462,7 +3403,7 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_half_factor
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + (n_slot / 4 * 512 + n_slot % 4) < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 4 * 512 + n_slot % 4))), &factor_packed_out[n_slot]);
+    if (n + n_slot / 4 * 512 < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 4 * 512 + n_slot % 4))), &factor_packed_out[n_slot]);
   }
 }
 
@@ -4906,7 +4847,7 @@ struct CallRelu {
   Tensor weight{"weight", "[N, K]"};
   Tensor bias{"bias", "[N]"};
   Tensor y{"y", "[*B, N]"};
-  Tensor y_sum{"y_sum", "[*B, N]"};
+  Tensor y_sum_test{"y_sum_test", "[*B, N]"};
   Tensor d_y{"d_y", "[*B, N]"};
   Tensor d_x{"d_x", "[*B, K]"};
   Tensor d_weight{"d_weight", "[N, K]"};
@@ -4918,15 +4859,15 @@ struct CallRelu {
     need(call.weight, "the input weight");
     take_input(plan, weight, call.weight, kFloats, {N, K});
     take_input(plan, bias, call.bias, kFloats, {N});
-    lay_out(y_sum, plan.wide, {B, N});
-    take_saved(plan, y_sum);
+    lay_out(y_sum_test, CODEGEN_BOOL, {B, N});
+    take_saved(plan, y_sum_test);
   }
 
   void forward() {
     lay_out(y, x.view.dtype, {B, N});
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
-    merge(B, {&x, &y, &y_sum});
+    merge(B, {&x, &y, &y_sum_test});
     if (!ready(plan)) return;
     const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) &&
                              (x.stride[1] == 1 || K <= 1) && weight.address % 16 == 0 &&
@@ -4934,16 +4875,16 @@ struct CallRelu {
                              (!bias.present || bias.address % 16 == 0) &&
                              (!bias.present || (bias.stride[0] == 1 || N <= 1)) && y.address % 16 == 0 &&
                              (y.group_stride[0] == N || B <= 1) && (y.stride[1] == 1 || N <= 1) &&
-                             y_sum.address % 16 == 0 && (y_sum.group_stride[0] == N || B <= 1) &&
-                             (y_sum.stride[1] == 1 || N <= 1) && B <= 1073741824 && K <= 1073741824 &&
+                             y_sum_test.address % 16 == 0 && (y_sum_test.group_stride[0] == N || B <= 1) &&
+                             (y_sum_test.stride[1] == 1 || N <= 1) && B <= 1073741824 && K <= 1073741824 &&
                              N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
                              (!bias.present || bias.span < 2147483647) && y.span < 2147483647 &&
-                             y_sum.span < 2147483647;
+                             y_sum_test.span < 2147483647;
 
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y}) && K % 4 == 0 && N % 4 == 0) {
       launch(plan, linear_relu_forward_dense, (B + 127) / 128 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N);
+             bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N);
       return;
     }
 
@@ -4953,14 +4894,15 @@ struct CallRelu {
         K % 8 == 0 && N % 8 == 0) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_relu_forward_dense_half<__half>,
                     linear_relu_forward_dense_half<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128,
-                    x.view.data, weight.view.data, bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N);
+                    x.view.data, weight.view.data, bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B,
+                    K, N);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y})) {
       launch(plan, linear_relu_forward_odd_rows, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N);
+             bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N);
       return;
     }
 
@@ -4969,7 +4911,7 @@ struct CallRelu {
         (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y}))) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_relu_forward_odd_rows_half<__half>,
                     linear_relu_forward_odd_rows_half<__nv_bfloat16>, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data,
-                    weight.view.data, bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N);
+                    weight.view.data, bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N);
       return;
     }
 
@@ -4977,10 +4919,10 @@ struct CallRelu {
     launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_relu_forward_general<double>,
                   linear_relu_forward_general<float>, (B + 63) / 64 * N, 128, Data{x.view.data, x.view.dtype},
                   Data{weight.view.data, weight.view.dtype}, Data{bias.view.data, bias.view.dtype},
-                  Data{y.view.data, y.view.dtype}, Data{y_sum.view.data, y_sum.view.dtype}, bias.present, B, K,
-                  bias.stride[0], weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], y_sum.stride[1],
+                  Data{y.view.data, y.view.dtype}, y_sum_test.view.data, bias.present, B, K, bias.stride[0],
+                  weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], y_sum_test.stride[1],
                   B.size.as<Axes>(), x.group_stride.as<Axes>(), y.group_stride.as<Axes>(),
-                  y_sum.group_stride.as<Axes>());
+                  y_sum_test.group_stride.as<Axes>());
   }
 
   void backward() {
@@ -4995,7 +4937,7 @@ struct CallRelu {
     need(call.d_y, "the upstream gradient d_y");
     lay_out(d_y, x.view.dtype, {B, N});
     take_like(plan, d_y, call.d_y);
-    merge(B, {&x, &d_y, &y_sum, &d_x});
+    merge(B, {&x, &d_y, &y_sum_test, &d_x});
     if (!ready(plan)) return;
     const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) &&
                              (x.stride[1] == 1 || K <= 1) && weight.address % 16 == 0 &&
@@ -5003,8 +4945,8 @@ struct CallRelu {
                              (!bias.present || bias.address % 16 == 0) &&
                              (!bias.present || (bias.stride[0] == 1 || N <= 1)) && d_y.address % 16 == 0 &&
                              (d_y.group_stride[0] == N || B <= 1) && (d_y.stride[1] == 1 || N <= 1) &&
-                             y_sum.address % 16 == 0 && (y_sum.group_stride[0] == N || B <= 1) &&
-                             (y_sum.stride[1] == 1 || N <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
+                             y_sum_test.address % 16 == 0 && (y_sum_test.group_stride[0] == N || B <= 1) &&
+                             (y_sum_test.stride[1] == 1 || N <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
                              (!d_x.present || (d_x.group_stride[0] == K || B <= 1)) &&
                              (!d_x.present || (d_x.stride[1] == 1 || K <= 1)) &&
                              (!d_weight.present || d_weight.address % 16 == 0) &&
@@ -5014,7 +4956,7 @@ struct CallRelu {
                              (!d_bias.present || (d_bias.stride[0] == 1 || N <= 1)) && B <= 1073741824 &&
                              K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
                              (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 &&
-                             y_sum.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+                             y_sum_test.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
                              (!d_weight.present || d_weight.span < 2147483647) &&
                              (!d_bias.present || d_bias.span < 2147483647);
 
@@ -5025,8 +4967,8 @@ struct CallRelu {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
       void* const d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, CODEGEN_FLOAT32);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_square_factor_packed, B * ((N + 1023) / 1024), 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, factor_packed, bias.present, N);
+        launch(plan, linear_relu_backward_square_factor_packed, B * ((N + 1023) / 1024), 128, d_y.view.data,
+               y_sum_test.view.data, factor_packed, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
                d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5034,8 +4976,8 @@ struct CallRelu {
         launch(plan, linear_relu_backward_square_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x.view.data,
                d_weight.view.data, factor_packed, d_weight.present, B, K, N);
       if (d_bias.present)
-        launch(plan, linear_relu_backward_square_d_bias_sum, (N + 127) / 128 * d_bias_sum_parts, 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, d_bias_sum_parts2, bias.present, B, N, d_bias_sum_parts);
+        launch(plan, linear_relu_backward_square_d_bias_sum, (N + 127) / 128 * d_bias_sum_parts, 128, d_y.view.data,
+               y_sum_test.view.data, d_bias_sum_parts2, B, N, d_bias_sum_parts);
       if (d_bias.present)
         launch(plan, linear_relu_backward_square_d_bias_sum_finish, (N + 7) / 8, 32, d_bias.view.data,
                d_bias_sum_parts2, d_bias.present, N, d_bias_sum_parts);
@@ -5047,8 +4989,8 @@ struct CallRelu {
         N % 4 == 0) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_square_factor_packed, B * ((N + 1023) / 1024), 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, factor_packed, bias.present, N);
+        launch(plan, linear_relu_backward_square_factor_packed, B * ((N + 1023) / 1024), 128, d_y.view.data,
+               y_sum_test.view.data, factor_packed, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
                d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5056,8 +4998,8 @@ struct CallRelu {
         launch(plan, linear_relu_backward_square_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x.view.data,
                d_weight.view.data, factor_packed, d_weight.present, B, K, N);
       if (d_bias.present)
-        launch(plan, linear_relu_backward_dense_d_bias_sum, (N + 127) / 128, 128, bias.view.data, d_y.view.data,
-               y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
+        launch(plan, linear_relu_backward_dense_d_bias_sum, (N + 127) / 128, 128, d_y.view.data, y_sum_test.view.data,
+               d_bias.view.data, d_bias.present, B, N);
       return;
     }
 
@@ -5066,8 +5008,8 @@ struct CallRelu {
         N % 8 == 0) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT16);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_dense_half_factor_packed<__half>, B * ((N + 1023) / 1024), 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N);
+        launch(plan, linear_relu_backward_dense_half_factor_packed<__half>, B * ((N + 2047) / 2048), 128, d_y.view.data,
+               y_sum_test.view.data, factor_packed, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_dense_half_d_x_sum<__half>, (B + 127) / 128 * ((K + 127) / 128), 128,
                weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5075,8 +5017,8 @@ struct CallRelu {
         launch(plan, linear_relu_backward_dense_half_d_weight_sum<__half>, (N + 127) / 128 * ((K + 127) / 128), 128,
                x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N);
       if (d_bias.present)
-        launch(plan, linear_relu_backward_dense_half_d_bias_sum<__half>, (N + 127) / 128, 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
+        launch(plan, linear_relu_backward_dense_half_d_bias_sum<__half>, (N + 255) / 256, 128, d_y.view.data,
+               y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
       return;
     }
 
@@ -5085,8 +5027,8 @@ struct CallRelu {
         N % 8 == 0) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_dense_half_factor_packed<__nv_bfloat16>, B * ((N + 1023) / 1024), 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N);
+        launch(plan, linear_relu_backward_dense_half_factor_packed<__nv_bfloat16>, B * ((N + 2047) / 2048), 128,
+               d_y.view.data, y_sum_test.view.data, factor_packed, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_dense_half_d_x_sum<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128,
                weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5094,8 +5036,8 @@ struct CallRelu {
         launch(plan, linear_relu_backward_dense_half_d_weight_sum<__nv_bfloat16>, (N + 127) / 128 * ((K + 127) / 128),
                128, x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N);
       if (d_bias.present)
-        launch(plan, linear_relu_backward_dense_half_d_bias_sum<__nv_bfloat16>, (N + 127) / 128, 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
+        launch(plan, linear_relu_backward_dense_half_d_bias_sum<__nv_bfloat16>, (N + 255) / 256, 128, d_y.view.data,
+               y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
       return;
     }
 
@@ -5103,8 +5045,8 @@ struct CallRelu {
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_factor_packed, (B + 3) / 4 * ((N + 127) / 128), 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, factor_packed, bias.present, B, N);
+        launch(plan, linear_relu_backward_odd_rows_factor_packed, B * ((N + 511) / 512), 128, d_y.view.data,
+               y_sum_test.view.data, factor_packed, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_odd_rows_d_x_sum, (B + 63) / 64 * ((K + 63) / 64), 128, weight.view.data,
                d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5112,8 +5054,8 @@ struct CallRelu {
         launch(plan, linear_relu_backward_odd_rows_d_weight_sum, (N + 63) / 64 * ((K + 63) / 64), 128, x.view.data,
                d_weight.view.data, factor_packed, d_weight.present, B, K, N);
       if (d_bias.present)
-        launch(plan, linear_relu_backward_odd_rows_d_bias_sum, (N + 63) / 64, 128, bias.view.data, d_y.view.data,
-               y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
+        launch(plan, linear_relu_backward_odd_rows_d_bias_sum, (N + 63) / 64, 128, d_y.view.data, y_sum_test.view.data,
+               d_bias.view.data, d_bias.present, B, N);
       return;
     }
 
@@ -5121,8 +5063,8 @@ struct CallRelu {
     if (may_be_fast && all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT16);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_half_factor_packed<__half>, (B + 3) / 4 * ((N + 127) / 128), 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, B, N);
+        launch(plan, linear_relu_backward_odd_rows_half_factor_packed<__half>, B * ((N + 511) / 512), 128,
+               d_y.view.data, y_sum_test.view.data, factor_packed, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_odd_rows_half_d_x_sum<__half>, (B + 63) / 64 * ((K + 63) / 64), 128,
                weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5130,8 +5072,8 @@ struct CallRelu {
         launch(plan, linear_relu_backward_odd_rows_half_d_weight_sum<__half>, (N + 63) / 64 * ((K + 63) / 64), 128,
                x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N);
       if (d_bias.present)
-        launch(plan, linear_relu_backward_odd_rows_half_d_bias_sum<__half>, (N + 63) / 64, 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
+        launch(plan, linear_relu_backward_odd_rows_half_d_bias_sum<__half>, (N + 63) / 64, 128, d_y.view.data,
+               y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
       return;
     }
 
@@ -5139,8 +5081,8 @@ struct CallRelu {
     if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_half_factor_packed<__nv_bfloat16>, (B + 3) / 4 * ((N + 127) / 128),
-               128, bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, B, N);
+        launch(plan, linear_relu_backward_odd_rows_half_factor_packed<__nv_bfloat16>, B * ((N + 511) / 512), 128,
+               d_y.view.data, y_sum_test.view.data, factor_packed, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_odd_rows_half_d_x_sum<__nv_bfloat16>, (B + 63) / 64 * ((K + 63) / 64), 128,
                weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5148,8 +5090,8 @@ struct CallRelu {
         launch(plan, linear_relu_backward_odd_rows_half_d_weight_sum<__nv_bfloat16>, (N + 63) / 64 * ((K + 63) / 64),
                128, x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N);
       if (d_bias.present)
-        launch(plan, linear_relu_backward_odd_rows_half_d_bias_sum<__nv_bfloat16>, (N + 63) / 64, 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
+        launch(plan, linear_relu_backward_odd_rows_half_d_bias_sum<__nv_bfloat16>, (N + 63) / 64, 128, d_y.view.data,
+               y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
       return;
     }
 
@@ -5157,28 +5099,23 @@ struct CallRelu {
     if (d_x.present)
       launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_relu_backward_general_d_x_sum<double>,
                     linear_relu_backward_general_d_x_sum<float>, (B + 63) / 64 * K, 128,
-                    Data{weight.view.data, weight.view.dtype}, Data{bias.view.data, bias.view.dtype},
-                    Data{d_y.view.data, d_y.view.dtype}, Data{y_sum.view.data, y_sum.view.dtype},
-                    Data{d_x.view.data, d_x.view.dtype}, bias.present, d_x.present, B, N, bias.stride[0],
-                    d_x.stride[1], d_y.stride[1], weight.stride[0], weight.stride[1], y_sum.stride[1],
-                    B.size.as<Axes>(), d_x.group_stride.as<Axes>(), d_y.group_stride.as<Axes>(),
-                    y_sum.group_stride.as<Axes>());
+                    Data{weight.view.data, weight.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
+                    y_sum_test.view.data, Data{d_x.view.data, d_x.view.dtype}, d_x.present, B, N, d_x.stride[1],
+                    d_y.stride[1], weight.stride[0], weight.stride[1], y_sum_test.stride[1], B.size.as<Axes>(),
+                    d_x.group_stride.as<Axes>(), d_y.group_stride.as<Axes>(), y_sum_test.group_stride.as<Axes>());
     if (d_weight.present)
       launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_relu_backward_general_d_weight_sum<double>,
                     linear_relu_backward_general_d_weight_sum<float>, N * ((K + 3) / 4), 256,
-                    Data{x.view.data, x.view.dtype}, Data{bias.view.data, bias.view.dtype},
-                    Data{d_y.view.data, d_y.view.dtype}, Data{y_sum.view.data, y_sum.view.dtype},
-                    Data{d_weight.view.data, d_weight.view.dtype}, bias.present, d_weight.present, B, K,
-                    bias.stride[0], d_weight.stride[0], d_weight.stride[1], d_y.stride[1], x.stride[1],
-                    y_sum.stride[1], B.size.as<Axes>(), d_y.group_stride.as<Axes>(), x.group_stride.as<Axes>(),
-                    y_sum.group_stride.as<Axes>());
+                    Data{x.view.data, x.view.dtype}, Data{d_y.view.data, d_y.view.dtype}, y_sum_test.view.data,
+                    Data{d_weight.view.data, d_weight.view.dtype}, d_weight.present, B, K, d_weight.stride[0],
+                    d_weight.stride[1], d_y.stride[1], x.stride[1], y_sum_test.stride[1], B.size.as<Axes>(),
+                    d_y.group_stride.as<Axes>(), x.group_stride.as<Axes>(), y_sum_test.group_stride.as<Axes>());
     if (d_bias.present)
       launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_relu_backward_general_d_bias_sum<double>,
-                    linear_relu_backward_general_d_bias_sum<float>, N, 256, Data{bias.view.data, bias.view.dtype},
-                    Data{d_y.view.data, d_y.view.dtype}, Data{y_sum.view.data, y_sum.view.dtype},
-                    Data{d_bias.view.data, d_bias.view.dtype}, bias.present, d_bias.present, B, bias.stride[0],
-                    d_bias.stride[0], d_y.stride[1], y_sum.stride[1], B.size.as<Axes>(), d_y.group_stride.as<Axes>(),
-                    y_sum.group_stride.as<Axes>());
+                    linear_relu_backward_general_d_bias_sum<float>, N, 256, Data{d_y.view.data, d_y.view.dtype},
+                    y_sum_test.view.data, Data{d_bias.view.data, d_bias.view.dtype}, d_bias.present, B,
+                    d_bias.stride[0], d_y.stride[1], y_sum_test.stride[1], B.size.as<Axes>(),
+                    d_y.group_stride.as<Axes>(), y_sum_test.group_stride.as<Axes>());
   }
 };
 

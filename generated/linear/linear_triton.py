@@ -690,7 +690,7 @@ def linear_relu_forward_dense(
     weight_ptr,
     bias_ptr,
     y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     bias_present: tl.int1,
     B: tl.int32,
     K: tl.int32,
@@ -698,6 +698,7 @@ def linear_relu_forward_dense(
 ):
     # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
     # y[*b, n] = relu(bias[n] + y_sum[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
     K = K // 4 * 4  # the same value, now known to allow vectors
     N = N // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
@@ -708,9 +709,10 @@ def linear_relu_forward_dense(
     b = b_start + tl.arange(0, 128)[:, None]
     n_right = n_start + tl.arange(0, 64)[None, :]
     n = n_start + tl.arange(0, 64)[None, :]
+    n_inside = n < N
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
     b_left_inside = b_left < B
     n_right_inside = n_right < N
-    n_inside = n < N
     y_sum_so_far = tl.zeros([128, 64], tl.float32)
     for k_start in range(0, K, 32):
         k_left = k_start + tl.arange(0, 32)[None, :]
@@ -718,11 +720,12 @@ def linear_relu_forward_dense(
         x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
         weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
         y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
-    y = maximum(bias + y_sum_so_far, 0.0)
+    total = bias + y_sum_so_far
+    y = maximum(total, 0.0)
+    y_sum_test = total <= 0.0
     mask4 = (b < B) & n_inside
-    tl.store(y_sum_ptr + (b * N + n), y_sum_so_far, mask=mask4)
     tl.store(y_ptr + (b * N + n), y, mask=mask4)
+    tl.store(y_sum_test_ptr + (b * N + n), y_sum_test, mask=mask4)
 
 
 @triton.jit
@@ -731,7 +734,7 @@ def linear_relu_forward_dense_half(
     weight_ptr,
     bias_ptr,
     y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     bias_present: tl.int1,
     B: tl.int32,
     K: tl.int32,
@@ -739,6 +742,7 @@ def linear_relu_forward_dense_half(
 ):
     # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
     # y[*b, n] = relu(bias[n] + y_sum[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
     K = K // 8 * 8  # the same value, now known to allow vectors
     N = N // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
@@ -749,9 +753,10 @@ def linear_relu_forward_dense_half(
     b = b_start + tl.arange(0, 128)[:, None]
     n_right = n_start + tl.arange(0, 128)[None, :]
     n = n_start + tl.arange(0, 128)[None, :]
+    n_inside = n < N
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     b_left_inside = b_left < B
     n_right_inside = n_right < N
-    n_inside = n < N
     y_sum_so_far = tl.zeros([128, 128], tl.float32)
     for k_start in range(0, K, 64):
         k_left = k_start + tl.arange(0, 64)[None, :]
@@ -759,11 +764,12 @@ def linear_relu_forward_dense_half(
         x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
         weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
         y_sum_so_far = tl.dot(x, weight, y_sum_so_far)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y = maximum(bias + y_sum_so_far, 0.0)
+    total = bias + y_sum_so_far
+    y = maximum(total, 0.0)
+    y_sum_test = total <= 0.0
     mask4 = (b < B) & n_inside
-    tl.store(y_sum_ptr + (b * N + n), y_sum_so_far, mask=mask4)
     tl.store(y_ptr + (b * N + n), y, mask=mask4)
+    tl.store(y_sum_test_ptr + (b * N + n), y_sum_test, mask=mask4)
 
 
 @triton.jit
@@ -772,7 +778,7 @@ def linear_relu_forward_odd_rows(
     weight_ptr,
     bias_ptr,
     y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     bias_present: tl.int1,
     B: tl.int32,
     K: tl.int32,
@@ -780,6 +786,7 @@ def linear_relu_forward_odd_rows(
 ):
     # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
     # y[*b, n] = relu(bias[n] + y_sum[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
     program = tl.program_id(0)
     n_tiles = (N + 63) >> 6
     b_start = program // n_tiles * 64
@@ -788,9 +795,10 @@ def linear_relu_forward_odd_rows(
     b = b_start + tl.arange(0, 64)[:, None]
     n_right = n_start + tl.arange(0, 64)[None, :]
     n = n_start + tl.arange(0, 64)[None, :]
+    n_inside = n < N
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
     b_left_inside = b_left < B
     n_right_inside = n_right < N
-    n_inside = n < N
     y_sum_so_far = tl.zeros([64, 64], tl.float32)
     for k_start in range(0, K, 16):
         k_left = k_start + tl.arange(0, 16)[None, :]
@@ -798,11 +806,12 @@ def linear_relu_forward_odd_rows(
         x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
         weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
         y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
-    y = maximum(bias + y_sum_so_far, 0.0)
+    total = bias + y_sum_so_far
+    y = maximum(total, 0.0)
+    y_sum_test = total <= 0.0
     mask4 = (b < B) & n_inside
-    tl.store(y_sum_ptr + (b * N + n), y_sum_so_far, mask=mask4)
     tl.store(y_ptr + (b * N + n), y, mask=mask4)
+    tl.store(y_sum_test_ptr + (b * N + n), y_sum_test, mask=mask4)
 
 
 @triton.jit
@@ -811,7 +820,7 @@ def linear_relu_forward_odd_rows_half(
     weight_ptr,
     bias_ptr,
     y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     bias_present: tl.int1,
     B: tl.int32,
     K: tl.int32,
@@ -819,6 +828,7 @@ def linear_relu_forward_odd_rows_half(
 ):
     # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
     # y[*b, n] = relu(bias[n] + y_sum[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
     program = tl.program_id(0)
     n_tiles = (N + 63) >> 6
     b_start = program // n_tiles * 64
@@ -827,9 +837,10 @@ def linear_relu_forward_odd_rows_half(
     b = b_start + tl.arange(0, 64)[:, None]
     n_right = n_start + tl.arange(0, 64)[None, :]
     n = n_start + tl.arange(0, 64)[None, :]
+    n_inside = n < N
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     b_left_inside = b_left < B
     n_right_inside = n_right < N
-    n_inside = n < N
     y_sum_so_far = tl.zeros([64, 64], tl.float32)
     for k_start in range(0, K, 32):
         k_left = k_start + tl.arange(0, 32)[None, :]
@@ -837,11 +848,12 @@ def linear_relu_forward_odd_rows_half(
         x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
         weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
         y_sum_so_far = tl.dot(x, weight, y_sum_so_far)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y = maximum(bias + y_sum_so_far, 0.0)
+    total = bias + y_sum_so_far
+    y = maximum(total, 0.0)
+    y_sum_test = total <= 0.0
     mask4 = (b < B) & n_inside
-    tl.store(y_sum_ptr + (b * N + n), y_sum_so_far, mask=mask4)
     tl.store(y_ptr + (b * N + n), y, mask=mask4)
+    tl.store(y_sum_test_ptr + (b * N + n), y_sum_test, mask=mask4)
 
 
 @triton.jit
@@ -850,7 +862,7 @@ def linear_relu_forward_general(
     weight_ptr,
     bias_ptr,
     y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     bias_present: tl.int1,
     B: tl.int64,
     K: tl.int64,
@@ -859,19 +871,21 @@ def linear_relu_forward_general(
     weight_stride_1: tl.int64,
     x_stride_1: tl.int64,
     y_stride_1: tl.int64,
-    y_sum_stride_1: tl.int64,
+    y_sum_test_stride_1: tl.int64,
     B_size,
     x_stride,
     y_stride,
-    y_sum_stride,
+    y_sum_test_stride,
     real: tl.constexpr,
 ):
     # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
     # y[*b, n] = relu(bias[n] + y_sum[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
     program = tl.program_id(0)
     b_tiles = (B + 63) >> 6
-    b = program % b_tiles * 64 + tl.arange(0, 64)[None, :]
     n = program // b_tiles
+    b = program % b_tiles * 64 + tl.arange(0, 64)[None, :]
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present, other=0).to(real)
     b_inside = b < B
     y_sum_so_far = tl.zeros([16, 64], real)
     b_index = locate(b, B_size, x_stride)
@@ -882,21 +896,15 @@ def linear_relu_forward_general(
         x = tl.load(x_ptr + (b_index + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         y_sum_so_far += tl.where(k_inside, x * weight, tl.full((), 0.0, real))
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present, other=0).to(real)
-    y = maximum(bias + y_sum, tl.full((), 0.0, real))
-    tl.store(y_sum_ptr + (locate(b, B_size, y_sum_stride) + n * y_sum_stride_1), y_sum, mask=b_inside)
+    total = bias + y_sum
+    y = maximum(total, tl.full((), 0.0, real))
+    y_sum_test = total <= 0.0
     tl.store(y_ptr + (locate(b, B_size, y_stride) + n * y_stride_1), y, mask=b_inside)
+    tl.store(y_sum_test_ptr + (locate(b, B_size, y_sum_test_stride) + n * y_sum_test_stride_1), y_sum_test, mask=b_inside)
 
 
 @triton.jit
-def linear_relu_backward_square_factor_packed(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    factor_packed_ptr,
-    bias_present: tl.int1,
-    N: tl.int32,
-):
+def linear_relu_backward_square_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, N: tl.int32):
     # A factor of a product is computed once, not once for each tile.
     N = N // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
@@ -904,10 +912,9 @@ def linear_relu_backward_square_factor_packed(
     b = program // n_tiles
     n = program % n_tiles * 1024 + tl.arange(0, 1024)
     n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
-    y_sum = tl.load(y_sum_ptr + (b * N + n), mask=n_inside, other=0)
+    y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=n_inside, other=0).to(tl.int1)
     d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0)
-    d_y_sum = tl.where(bias + y_sum <= 0.0, 0.0, d_y)
+    d_y_sum = tl.where(y_sum_test, 0.0, d_y)
     tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y_sum, mask=n_inside)
 
 
@@ -921,7 +928,7 @@ def linear_relu_backward_square_d_x_sum(
     K: tl.int32,
     N: tl.int32,
 ):
-    # d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
     # d_x[*b, k] = d_x_sum[*b, k]
     K = K // 4 * 4  # the same value, now known to allow vectors
@@ -956,7 +963,7 @@ def linear_relu_backward_square_d_weight_sum(
     K: tl.int32,
     N: tl.int32,
 ):
-    # d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
     # d_weight[n, k] = d_weight_sum[n, k]
     K = K // 4 * 4  # the same value, now known to allow vectors
@@ -983,17 +990,15 @@ def linear_relu_backward_square_d_weight_sum(
 
 @triton.jit
 def linear_relu_backward_square_d_bias_sum(
-    bias_ptr,
     d_y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     d_bias_sum_parts_ptr,
-    bias_present: tl.int1,
     B: tl.int32,
     N: tl.int32,
     d_bias_sum_parts: tl.int32,
 ):
     # Each program leaves a partial result, which a later kernel combines.
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
     # d_bias[n] = d_bias_sum[n]
     N = N // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
@@ -1001,14 +1006,13 @@ def linear_relu_backward_square_d_bias_sum(
     part = program % d_bias_sum_parts
     n_inside = n < N
     d_bias_sum_so_far = tl.zeros([8, 128], tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
     for tile in range(part, (B + 7) >> 3, d_bias_sum_parts):
         b = tile * 8 + tl.arange(0, 8)[:, None]
         b_inside = b < B
         mask = n_inside & b_inside
         d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0)
-        y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask, other=0)
-        d_bias_sum_so_far += tl.where(b_inside & ~(bias + y_sum <= 0.0), d_y, 0.0)
+        y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
+        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
     d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
     tl.store(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * N + tl.cast(n, tl.int64)), d_bias_sum, mask=n_inside)
 
@@ -1038,54 +1042,43 @@ def linear_relu_backward_square_d_bias_sum_finish(
 
 @triton.jit
 def linear_relu_backward_dense_d_bias_sum(
-    bias_ptr,
     d_y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     d_bias_ptr,
-    bias_present: tl.int1,
     d_bias_present: tl.int1,
     B: tl.int32,
     N: tl.int32,
 ):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
     # d_bias[n] = d_bias_sum[n]
     N = N // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
     n = program * 128 + tl.arange(0, 128)[None, :]
     n_inside = n < N
     d_bias_sum_so_far = tl.zeros([8, 128], tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
     for b_start in range(0, B, 8):
         b = b_start + tl.arange(0, 8)[:, None]
         b_inside = b < B
         mask = n_inside & b_inside
         d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0)
-        y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask, other=0)
-        d_bias_sum_so_far += tl.where(b_inside & ~(bias + y_sum <= 0.0), d_y, 0.0)
+        y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
+        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
     d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
     tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
 
 
 @triton.jit
-def linear_relu_backward_dense_half_factor_packed(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    factor_packed_ptr,
-    bias_present: tl.int1,
-    N: tl.int32,
-):
+def linear_relu_backward_dense_half_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, N: tl.int32):
     # A factor of a product is computed once, not once for each tile.
     N = N // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    n_tiles = (N + 1023) >> 10
+    n_tiles = (N + 2047) >> 11
     b = program // n_tiles
-    n = program % n_tiles * 1024 + tl.arange(0, 1024)
+    n = program % n_tiles * 2048 + tl.arange(0, 2048)
     n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y_sum = tl.load(y_sum_ptr + (b * N + n), mask=n_inside, other=0)
+    y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=n_inside, other=0).to(tl.int1)
     d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0).to(tl.float32)
-    d_y_sum = tl.where(bias + y_sum <= 0.0, 0.0, d_y)
+    d_y_sum = tl.where(y_sum_test, 0.0, d_y)
     tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y_sum, mask=n_inside)
 
 
@@ -1099,7 +1092,7 @@ def linear_relu_backward_dense_half_d_x_sum(
     K: tl.int32,
     N: tl.int32,
 ):
-    # d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
     # d_x[*b, k] = d_x_sum[*b, k]
     K = K // 8 * 8  # the same value, now known to allow vectors
@@ -1134,7 +1127,7 @@ def linear_relu_backward_dense_half_d_weight_sum(
     K: tl.int32,
     N: tl.int32,
 ):
-    # d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
     # d_weight[n, k] = d_weight_sum[n, k]
     K = K // 8 * 8  # the same value, now known to allow vectors
@@ -1161,56 +1154,43 @@ def linear_relu_backward_dense_half_d_weight_sum(
 
 @triton.jit
 def linear_relu_backward_dense_half_d_bias_sum(
-    bias_ptr,
     d_y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     d_bias_ptr,
-    bias_present: tl.int1,
     d_bias_present: tl.int1,
     B: tl.int32,
     N: tl.int32,
 ):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
     # d_bias[n] = d_bias_sum[n]
     N = N // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    n = program * 128 + tl.arange(0, 128)[None, :]
+    n = program * 256 + tl.arange(0, 256)[None, :]
     n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([8, 128], tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
+    d_bias_sum_so_far = tl.zeros([8, 256], tl.float32)
     for b_start in range(0, B, 8):
         b = b_start + tl.arange(0, 8)[:, None]
         b_inside = b < B
         mask = n_inside & b_inside
         d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
-        y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask, other=0)
-        d_bias_sum_so_far += tl.where(b_inside & ~(bias + y_sum <= 0.0), d_y, 0.0)
+        y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
+        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
     d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
     tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
 
 
 @triton.jit
-def linear_relu_backward_odd_rows_factor_packed(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    factor_packed_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    N: tl.int32,
-):
+def linear_relu_backward_odd_rows_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, N: tl.int32):
     # A factor of a product is computed once, not once for each tile.
     program = tl.program_id(0)
-    n_tiles = (N + 127) >> 7
-    b = program // n_tiles * 4 + tl.arange(0, 4)[:, None]
-    n = program % n_tiles * 128 + tl.arange(0, 128)[None, :]
+    n_tiles = (N + 511) >> 9
+    b = program // n_tiles
+    n = program % n_tiles * 512 + tl.arange(0, 512)
     n_inside = n < N
-    mask2 = (b < B) & n_inside
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
-    y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask2, other=0)
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=mask2, other=0)
-    d_y_sum = tl.where(bias + y_sum <= 0.0, 0.0, d_y)
-    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y_sum, mask=mask2)
+    y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=n_inside, other=0).to(tl.int1)
+    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0)
+    d_y_sum = tl.where(y_sum_test, 0.0, d_y)
+    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y_sum, mask=n_inside)
 
 
 @triton.jit
@@ -1223,7 +1203,7 @@ def linear_relu_backward_odd_rows_d_x_sum(
     K: tl.int32,
     N: tl.int32,
 ):
-    # d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
     # d_x[*b, k] = d_x_sum[*b, k]
     program = tl.program_id(0)
@@ -1256,7 +1236,7 @@ def linear_relu_backward_odd_rows_d_weight_sum(
     K: tl.int32,
     N: tl.int32,
 ):
-    # d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
     # d_weight[n, k] = d_weight_sum[n, k]
     program = tl.program_id(0)
@@ -1281,55 +1261,42 @@ def linear_relu_backward_odd_rows_d_weight_sum(
 
 @triton.jit
 def linear_relu_backward_odd_rows_d_bias_sum(
-    bias_ptr,
     d_y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     d_bias_ptr,
-    bias_present: tl.int1,
     d_bias_present: tl.int1,
     B: tl.int32,
     N: tl.int32,
 ):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
     # d_bias[n] = d_bias_sum[n]
     program = tl.program_id(0)
     n = program * 64 + tl.arange(0, 64)[None, :]
     n_inside = n < N
     d_bias_sum_so_far = tl.zeros([16, 64], tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
     for b_start in range(0, B, 16):
         b = b_start + tl.arange(0, 16)[:, None]
         b_inside = b < B
         mask = n_inside & b_inside
         d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0)
-        y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask, other=0)
-        d_bias_sum_so_far += tl.where(b_inside & ~(bias + y_sum <= 0.0), d_y, 0.0)
+        y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
+        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
     d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
     tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
 
 
 @triton.jit
-def linear_relu_backward_odd_rows_half_factor_packed(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    factor_packed_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    N: tl.int32,
-):
+def linear_relu_backward_odd_rows_half_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, N: tl.int32):
     # A factor of a product is computed once, not once for each tile.
     program = tl.program_id(0)
-    n_tiles = (N + 127) >> 7
-    b = program // n_tiles * 4 + tl.arange(0, 4)[:, None]
-    n = program % n_tiles * 128 + tl.arange(0, 128)[None, :]
+    n_tiles = (N + 511) >> 9
+    b = program // n_tiles
+    n = program % n_tiles * 512 + tl.arange(0, 512)
     n_inside = n < N
-    mask2 = (b < B) & n_inside
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask2, other=0)
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=mask2, other=0).to(tl.float32)
-    d_y_sum = tl.where(bias + y_sum <= 0.0, 0.0, d_y)
-    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y_sum, mask=mask2)
+    y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=n_inside, other=0).to(tl.int1)
+    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0).to(tl.float32)
+    d_y_sum = tl.where(y_sum_test, 0.0, d_y)
+    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y_sum, mask=n_inside)
 
 
 @triton.jit
@@ -1342,7 +1309,7 @@ def linear_relu_backward_odd_rows_half_d_x_sum(
     K: tl.int32,
     N: tl.int32,
 ):
-    # d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
     # d_x[*b, k] = d_x_sum[*b, k]
     program = tl.program_id(0)
@@ -1375,7 +1342,7 @@ def linear_relu_backward_odd_rows_half_d_weight_sum(
     K: tl.int32,
     N: tl.int32,
 ):
-    # d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
     # d_weight[n, k] = d_weight_sum[n, k]
     program = tl.program_id(0)
@@ -1400,29 +1367,26 @@ def linear_relu_backward_odd_rows_half_d_weight_sum(
 
 @triton.jit
 def linear_relu_backward_odd_rows_half_d_bias_sum(
-    bias_ptr,
     d_y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     d_bias_ptr,
-    bias_present: tl.int1,
     d_bias_present: tl.int1,
     B: tl.int32,
     N: tl.int32,
 ):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
     # d_bias[n] = d_bias_sum[n]
     program = tl.program_id(0)
     n = program * 64 + tl.arange(0, 64)[None, :]
     n_inside = n < N
     d_bias_sum_so_far = tl.zeros([16, 64], tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     for b_start in range(0, B, 16):
         b = b_start + tl.arange(0, 16)[:, None]
         b_inside = b < B
         mask = n_inside & b_inside
         d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
-        y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask, other=0)
-        d_bias_sum_so_far += tl.where(b_inside & ~(bias + y_sum <= 0.0), d_y, 0.0)
+        y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
+        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
     d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
     tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
 
@@ -1430,27 +1394,24 @@ def linear_relu_backward_odd_rows_half_d_bias_sum(
 @triton.jit
 def linear_relu_backward_general_d_x_sum(
     weight_ptr,
-    bias_ptr,
     d_y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     d_x_ptr,
-    bias_present: tl.int1,
     d_x_present: tl.int1,
     B: tl.int64,
     N: tl.int64,
-    bias_stride_0: tl.int64,
     d_x_stride_1: tl.int64,
     d_y_stride_1: tl.int64,
     weight_stride_0: tl.int64,
     weight_stride_1: tl.int64,
-    y_sum_stride_1: tl.int64,
+    y_sum_test_stride_1: tl.int64,
     B_size,
     d_x_stride,
     d_y_stride,
-    y_sum_stride,
+    y_sum_test_stride,
     real: tl.constexpr,
 ):
-    # d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
     # d_x[*b, k] = d_x_sum[*b, k]
     program = tl.program_id(0)
@@ -1459,17 +1420,16 @@ def linear_relu_backward_general_d_x_sum(
     k = program // b_tiles
     b_inside = b < B
     d_x_sum_so_far = tl.zeros([16, 64], real)
-    b_index = locate(b, B_size, y_sum_stride)
+    b_index = locate(b, B_size, y_sum_test_stride)
     b_index2 = locate(b, B_size, d_y_stride)
     for n_start in range(0, N, 16):
         n = n_start + tl.arange(0, 16)[:, None]
         n_inside = n < N
-        mask2 = b_inside & n_inside
-        bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
+        mask = b_inside & n_inside
         weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside, other=0).to(real)
-        y_sum = tl.load(y_sum_ptr + (b_index + n * y_sum_stride_1), mask=mask2, other=0).to(real)
-        d_y = tl.load(d_y_ptr + (b_index2 + n * d_y_stride_1), mask=mask2, other=0).to(real)
-        d_y_sum = tl.where(bias + y_sum <= 0.0, tl.full((), 0.0, real), d_y)
+        y_sum_test = tl.load(y_sum_test_ptr + (b_index + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
+        d_y = tl.load(d_y_ptr + (b_index2 + n * d_y_stride_1), mask=mask, other=0).to(real)
+        d_y_sum = tl.where(y_sum_test, tl.full((), 0.0, real), d_y)
         d_x_sum_so_far += tl.where(n_inside & (d_y_sum != 0.0), d_y_sum * weight, tl.full((), 0.0, real))
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     tl.store(d_x_ptr + (locate(b, B_size, d_x_stride) + k * d_x_stride_1), d_x_sum, mask=d_x_present & b_inside)
@@ -1478,27 +1438,24 @@ def linear_relu_backward_general_d_x_sum(
 @triton.jit
 def linear_relu_backward_general_d_weight_sum(
     x_ptr,
-    bias_ptr,
     d_y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     d_weight_ptr,
-    bias_present: tl.int1,
     d_weight_present: tl.int1,
     B: tl.int64,
     K: tl.int64,
-    bias_stride_0: tl.int64,
     d_weight_stride_0: tl.int64,
     d_weight_stride_1: tl.int64,
     d_y_stride_1: tl.int64,
     x_stride_1: tl.int64,
-    y_sum_stride_1: tl.int64,
+    y_sum_test_stride_1: tl.int64,
     B_size,
     d_y_stride,
     x_stride,
-    y_sum_stride,
+    y_sum_test_stride,
     real: tl.constexpr,
 ):
-    # d_y_sum[*b, n] = 0.0 if bias[n] + y_sum[*b, n] <= 0.0 else d_y[*b, n]
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
     # d_weight[n, k] = d_weight_sum[n, k]
     program = tl.program_id(0)
@@ -1507,14 +1464,13 @@ def linear_relu_backward_general_d_weight_sum(
     n = program // k_tiles
     k_inside = k < K
     d_weight_sum_so_far = tl.zeros([4, 256], real)
-    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present, other=0).to(real)
     for b_start in range(0, B, 256):
         b = b_start + tl.arange(0, 256)[None, :]
         b_inside = b < B
-        y_sum = tl.load(y_sum_ptr + (locate(b, B_size, y_sum_stride) + n * y_sum_stride_1), mask=b_inside, other=0).to(real)
+        y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_size, y_sum_test_stride) + n * y_sum_test_stride_1), mask=b_inside, other=0).to(tl.int1)
         d_y = tl.load(d_y_ptr + (locate(b, B_size, d_y_stride) + n * d_y_stride_1), mask=b_inside, other=0).to(real)
         x = tl.load(x_ptr + (locate(b, B_size, x_stride) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
-        d_y_sum = tl.where(bias + y_sum <= 0.0, tl.full((), 0.0, real), d_y)
+        d_y_sum = tl.where(y_sum_test, tl.full((), 0.0, real), d_y)
         d_weight_sum_so_far += tl.where(b_inside & (d_y_sum != 0.0), d_y_sum * x, tl.full((), 0.0, real))
     d_weight_sum = tl.sum(d_weight_sum_so_far, 1, keep_dims=True)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & k_inside)
@@ -1522,34 +1478,30 @@ def linear_relu_backward_general_d_weight_sum(
 
 @triton.jit
 def linear_relu_backward_general_d_bias_sum(
-    bias_ptr,
     d_y_ptr,
-    y_sum_ptr,
+    y_sum_test_ptr,
     d_bias_ptr,
-    bias_present: tl.int1,
     d_bias_present: tl.int1,
     B: tl.int64,
-    bias_stride_0: tl.int64,
     d_bias_stride_0: tl.int64,
     d_y_stride_1: tl.int64,
-    y_sum_stride_1: tl.int64,
+    y_sum_test_stride_1: tl.int64,
     B_size,
     d_y_stride,
-    y_sum_stride,
+    y_sum_test_stride,
     real: tl.constexpr,
 ):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not bias[n] + y_sum[*b, n] <= 0.0)
+    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
     # d_bias[n] = d_bias_sum[n]
     program = tl.program_id(0)
     n = tl.cast(program, tl.int64)
     d_bias_sum_so_far = tl.zeros([1024], real)
-    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present, other=0).to(real)
     for b_start in range(0, B, 1024):
         b = b_start + tl.arange(0, 1024)
         b_inside = b < B
         d_y = tl.load(d_y_ptr + (locate(b, B_size, d_y_stride) + n * d_y_stride_1), mask=b_inside, other=0).to(real)
-        y_sum = tl.load(y_sum_ptr + (locate(b, B_size, y_sum_stride) + n * y_sum_stride_1), mask=b_inside, other=0).to(real)
-        d_bias_sum_so_far += tl.where(b_inside & ~(bias + y_sum <= 0.0), d_y, tl.full((), 0.0, real))
+        y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_size, y_sum_test_stride) + n * y_sum_test_stride_1), mask=b_inside, other=0).to(tl.int1)
+        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, tl.full((), 0.0, real))
     d_bias_sum = tl.sum(d_bias_sum_so_far)
     tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present)
 
@@ -2552,92 +2504,88 @@ def plan_backward_none(facts, wide):
 
 
 def plan_forward_relu(facts, wide):
-    B, x, K, weight, N, bias, y, y_sum = pick(facts, "B x K weight N bias y y_sum")
+    B, x, K, weight, N, bias, y, y_sum_test = pick(facts, "B x K weight N bias y y_sum_test")
     if (
-        B.rank == 1 and all(each.address % 16 == 0 for each in (x, weight, bias, y, y_sum) if each.present)
+        B.rank == 1 and all(each.address % 16 == 0 for each in (x, weight, bias, y, y_sum_test) if each.present)
         and (x.group_stride[0] == K or B <= 1)
         and all(each.stride[1] == 1 or K <= 1 for each in (x, weight) if each.present)
         and (weight.stride[0] == K or N <= 1) and (not bias.present or (bias.stride[0] == 1 or N <= 1))
-        and all(each.group_stride[0] == N or B <= 1 for each in (y, y_sum) if each.present)
-        and all(each.stride[1] == 1 or N <= 1 for each in (y, y_sum) if each.present) and B <= 1073741824
+        and all(each.group_stride[0] == N or B <= 1 for each in (y, y_sum_test) if each.present)
+        and all(each.stride[1] == 1 or N <= 1 for each in (y, y_sum_test) if each.present) and B <= 1073741824
         and K <= 1073741824 and N <= 1073741824
-        and all(each.span < 2147483647 for each in (x, weight, bias, y, y_sum) if each.present)
+        and all(each.span < 2147483647 for each in (x, weight, bias, y, y_sum_test) if each.present)
     ):
         # dense
-        if all_are("float32", x, weight, bias, y, y_sum) and K % 4 == 0 and N % 4 == 0:
+        if all_are("float32", x, weight, bias, y) and K % 4 == 0 and N % 4 == 0:
             return [
                 Launch(
-                    linear_relu_forward_dense, (B + 127) // 128 * ((N + 63) // 64), x, weight, bias, y, y_sum,
+                    linear_relu_forward_dense, (B + 127) // 128 * ((N + 63) // 64), x, weight, bias, y, y_sum_test,
                     bias.present, B, K, N, num_warps=8, num_stages=3, enable_fp_fusion=True,
                 ),
             ]
         # dense_half
-        if (
-            all_are("float16 or bfloat16", x, weight, bias, y) and all_are("float32", y_sum) and K % 8 == 0
-            and N % 8 == 0
-        ):
+        if all_are("float16 or bfloat16", x, weight, bias, y) and K % 8 == 0 and N % 8 == 0:
             return [
                 Launch(
-                    linear_relu_forward_dense_half, (B + 127) // 128 * ((N + 127) // 128), x, weight, bias, y, y_sum,
-                    bias.present, B, K, N, num_warps=8, num_stages=3, enable_fp_fusion=True,
+                    linear_relu_forward_dense_half, (B + 127) // 128 * ((N + 127) // 128), x, weight, bias, y,
+                    y_sum_test, bias.present, B, K, N, num_warps=8, num_stages=3, enable_fp_fusion=True,
                 ),
             ]
         # odd_rows
-        if all_are("float32", x, weight, bias, y, y_sum):
+        if all_are("float32", x, weight, bias, y):
             return [
                 Launch(
-                    linear_relu_forward_odd_rows, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, y_sum,
+                    linear_relu_forward_odd_rows, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, y_sum_test,
                     bias.present, B, K, N, num_warps=4, num_stages=3, enable_fp_fusion=True,
                 ),
             ]
         # odd_rows_half
-        if all_are("float16 or bfloat16", x, weight, bias, y) and all_are("float32", y_sum):
+        if all_are("float16 or bfloat16", x, weight, bias, y):
             return [
                 Launch(
-                    linear_relu_forward_odd_rows_half, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, y_sum,
-                    bias.present, B, K, N, num_warps=4, num_stages=3, enable_fp_fusion=True,
+                    linear_relu_forward_odd_rows_half, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y,
+                    y_sum_test, bias.present, B, K, N, num_warps=4, num_stages=3, enable_fp_fusion=True,
                 ),
             ]
     # any call
     return [
         Launch(
-            linear_relu_forward_general, (B + 63) // 64 * N, x, weight, bias, y, y_sum, bias.present, B, K,
-            bias.stride[0], weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], y_sum.stride[1],
-            B.size, x.group_stride, y.group_stride, y_sum.group_stride, getattr(tl, wide), num_warps=4,
+            linear_relu_forward_general, (B + 63) // 64 * N, x, weight, bias, y, y_sum_test, bias.present, B, K,
+            bias.stride[0], weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], y_sum_test.stride[1],
+            B.size, x.group_stride, y.group_stride, y_sum_test.group_stride, getattr(tl, wide), num_warps=4,
             num_stages=1, enable_fp_fusion=True,
         ),
     ]
 
 
 def plan_backward_relu(facts, wide):
-    B, x, K, weight, N, bias, d_y, y_sum, d_x, d_weight, d_bias = pick(
-        facts, "B x K weight N bias d_y y_sum d_x d_weight d_bias",
+    B, x, K, weight, N, bias, d_y, y_sum_test, d_x, d_weight, d_bias = pick(
+        facts, "B x K weight N bias d_y y_sum_test d_x d_weight d_bias",
     )
     if (
         B.rank == 1
-        and all(each.address % 16 == 0 for each in (x, weight, bias, d_y, y_sum, d_x, d_weight, d_bias) if each.present)
+        and all(each.address % 16 == 0 for each in (x, weight, bias, d_y, y_sum_test, d_x, d_weight, d_bias) if each.present)
         and all(each.group_stride[0] == K or B <= 1 for each in (x, d_x) if each.present)
         and all(each.stride[1] == 1 or K <= 1 for each in (x, weight, d_x, d_weight) if each.present)
         and all(each.stride[0] == K or N <= 1 for each in (weight, d_weight) if each.present)
         and all(each.stride[0] == 1 or N <= 1 for each in (bias, d_bias) if each.present)
-        and all(each.group_stride[0] == N or B <= 1 for each in (d_y, y_sum) if each.present)
-        and all(each.stride[1] == 1 or N <= 1 for each in (d_y, y_sum) if each.present) and B <= 1073741824
+        and all(each.group_stride[0] == N or B <= 1 for each in (d_y, y_sum_test) if each.present)
+        and all(each.stride[1] == 1 or N <= 1 for each in (d_y, y_sum_test) if each.present) and B <= 1073741824
         and K <= 1073741824 and N <= 1073741824
-        and all(each.span < 2147483647 for each in (x, weight, bias, d_y, y_sum, d_x, d_weight, d_bias) if each.present)
+        and all(each.span < 2147483647 for each in (x, weight, bias, d_y, y_sum_test, d_x, d_weight, d_bias) if each.present)
     ):
         # square
         if (
-            all_are("float32", x, weight, bias, d_y, y_sum, d_x, d_weight, d_bias) and K % 4 == 0 and N % 4 == 0
-            and N >= 256 and B >= 32 and K >= 16
+            all_are("float32", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 4 == 0 and N % 4 == 0 and N >= 256
+            and B >= 32 and K >= 16
         ):
             d_bias_sum_parts = max(min((B + 7) // 8, max(floordiv(1056, max((N + 127) // 128, 1)), 1)), 1)
             factor_packed = Buffer("factor_packed", "float32", B * N)
             d_bias_sum_parts2 = Buffer("d_bias_sum_parts", "float32", d_bias_sum_parts * N)
             return [
                 Launch(
-                    linear_relu_backward_square_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
+                    linear_relu_backward_square_factor_packed, B * ((N + 1023) // 1024), d_y, y_sum_test, factor_packed,
+                    N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_relu_backward_square_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_x,
@@ -2650,9 +2598,9 @@ def plan_backward_relu(facts, wide):
                     enable_fp_fusion=True,
                 ),
                 Launch(
-                    linear_relu_backward_square_d_bias_sum, (N + 127) // 128 * d_bias_sum_parts, bias, d_y, y_sum,
-                    d_bias_sum_parts2, bias.present, B, N, d_bias_sum_parts, needed=d_bias.present, num_warps=4,
-                    num_stages=1, enable_fp_fusion=True,
+                    linear_relu_backward_square_d_bias_sum, (N + 127) // 128 * d_bias_sum_parts, d_y, y_sum_test,
+                    d_bias_sum_parts2, B, N, d_bias_sum_parts, needed=d_bias.present, num_warps=4, num_stages=1,
+                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_relu_backward_square_d_bias_sum_finish, (N + 7) // 8, d_bias, d_bias_sum_parts2,
@@ -2661,13 +2609,12 @@ def plan_backward_relu(facts, wide):
                 ),
             ]
         # dense
-        if all_are("float32", x, weight, bias, d_y, y_sum, d_x, d_weight, d_bias) and K % 4 == 0 and N % 4 == 0:
+        if all_are("float32", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 4 == 0 and N % 4 == 0:
             factor_packed = Buffer("factor_packed", "float32", B * N)
             return [
                 Launch(
-                    linear_relu_backward_square_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
+                    linear_relu_backward_square_factor_packed, B * ((N + 1023) // 1024), d_y, y_sum_test, factor_packed,
+                    N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_relu_backward_square_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_x,
@@ -2680,48 +2627,41 @@ def plan_backward_relu(facts, wide):
                     enable_fp_fusion=True,
                 ),
                 Launch(
-                    linear_relu_backward_dense_d_bias_sum, (N + 127) // 128, bias, d_y, y_sum, d_bias, bias.present,
+                    linear_relu_backward_dense_d_bias_sum, (N + 127) // 128, d_y, y_sum_test, d_bias, d_bias.present, B,
+                    N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                ),
+            ]
+        # dense_half
+        if all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 8 == 0 and N % 8 == 0:
+            factor_packed = Buffer("factor_packed", "float16", B * N)
+            return [
+                Launch(
+                    linear_relu_backward_dense_half_factor_packed, B * ((N + 2047) // 2048), d_y, y_sum_test,
+                    factor_packed, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
+                    enable_fp_fusion=True,
+                ),
+                Launch(
+                    linear_relu_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
+                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
+                    enable_fp_fusion=True,
+                ),
+                Launch(
+                    linear_relu_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
+                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
+                    enable_fp_fusion=True,
+                ),
+                Launch(
+                    linear_relu_backward_dense_half_d_bias_sum, (N + 255) // 256, d_y, y_sum_test, d_bias,
                     d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
                 ),
             ]
         # dense_half
-        if (
-            all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias) and all_are("float32", y_sum) and K % 8 == 0
-            and N % 8 == 0
-        ):
-            factor_packed = Buffer("factor_packed", "float16", B * N)
-            return [
-                Launch(
-                    linear_relu_backward_dense_half_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_dense_half_d_bias_sum, (N + 127) // 128, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
-        # dense_half
-        if (
-            all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias) and all_are("float32", y_sum)
-            and K % 8 == 0 and N % 8 == 0
-        ):
+        if all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 8 == 0 and N % 8 == 0:
             factor_packed = Buffer("factor_packed", "bfloat16", B * N)
             return [
                 Launch(
-                    linear_relu_backward_dense_half_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
+                    linear_relu_backward_dense_half_factor_packed, B * ((N + 2047) // 2048), d_y, y_sum_test,
+                    factor_packed, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
                     enable_fp_fusion=True,
                 ),
                 Launch(
@@ -2735,19 +2675,17 @@ def plan_backward_relu(facts, wide):
                     enable_fp_fusion=True,
                 ),
                 Launch(
-                    linear_relu_backward_dense_half_d_bias_sum, (N + 127) // 128, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
+                    linear_relu_backward_dense_half_d_bias_sum, (N + 255) // 256, d_y, y_sum_test, d_bias,
+                    d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
                 ),
             ]
         # odd_rows
-        if all_are("float32", x, weight, bias, d_y, y_sum, d_x, d_weight, d_bias):
+        if all_are("float32", x, weight, bias, d_y, d_x, d_weight, d_bias):
             factor_packed = Buffer("factor_packed", "float32", B * N)
             return [
                 Launch(
-                    linear_relu_backward_odd_rows_factor_packed, (B + 3) // 4 * ((N + 127) // 128), bias, d_y, y_sum,
-                    factor_packed, bias.present, B, N, needed=d_weight.present or d_x.present, num_warps=4,
-                    num_stages=1, enable_fp_fusion=True,
+                    linear_relu_backward_odd_rows_factor_packed, B * ((N + 511) // 512), d_y, y_sum_test, factor_packed,
+                    N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_relu_backward_odd_rows_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
@@ -2760,43 +2698,42 @@ def plan_backward_relu(facts, wide):
                     enable_fp_fusion=True,
                 ),
                 Launch(
-                    linear_relu_backward_odd_rows_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias, bias.present,
+                    linear_relu_backward_odd_rows_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias, d_bias.present,
+                    B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                ),
+            ]
+        # odd_rows_half
+        if all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias):
+            factor_packed = Buffer("factor_packed", "float16", B * N)
+            return [
+                Launch(
+                    linear_relu_backward_odd_rows_half_factor_packed, B * ((N + 511) // 512), d_y, y_sum_test,
+                    factor_packed, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
+                    enable_fp_fusion=True,
+                ),
+                Launch(
+                    linear_relu_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
+                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
+                    enable_fp_fusion=True,
+                ),
+                Launch(
+                    linear_relu_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
+                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
+                    enable_fp_fusion=True,
+                ),
+                Launch(
+                    linear_relu_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias,
                     d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
                 ),
             ]
         # odd_rows_half
-        if all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias) and all_are("float32", y_sum):
-            factor_packed = Buffer("factor_packed", "float16", B * N)
-            return [
-                Launch(
-                    linear_relu_backward_odd_rows_half_factor_packed, (B + 3) // 4 * ((N + 127) // 128), bias, d_y,
-                    y_sum, factor_packed, bias.present, B, N, needed=d_weight.present or d_x.present, num_warps=4,
-                    num_stages=1, enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias) and all_are("float32", y_sum):
+        if all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias):
             factor_packed = Buffer("factor_packed", "bfloat16", B * N)
             return [
                 Launch(
-                    linear_relu_backward_odd_rows_half_factor_packed, (B + 3) // 4 * ((N + 127) // 128), bias, d_y,
-                    y_sum, factor_packed, bias.present, B, N, needed=d_weight.present or d_x.present, num_warps=4,
-                    num_stages=1, enable_fp_fusion=True,
+                    linear_relu_backward_odd_rows_half_factor_packed, B * ((N + 511) // 512), d_y, y_sum_test,
+                    factor_packed, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
+                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_relu_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
@@ -2809,30 +2746,28 @@ def plan_backward_relu(facts, wide):
                     enable_fp_fusion=True,
                 ),
                 Launch(
-                    linear_relu_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
+                    linear_relu_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias,
+                    d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
                 ),
             ]
     # any call
     return [
         Launch(
-            linear_relu_backward_general_d_x_sum, (B + 63) // 64 * K, weight, bias, d_y, y_sum, d_x,
-            bias.present, d_x.present, B, N, bias.stride[0], d_x.stride[1], d_y.stride[1], weight.stride[0],
-            weight.stride[1], y_sum.stride[1], B.size, d_x.group_stride, d_y.group_stride, y_sum.group_stride,
-            getattr(tl, wide), needed=d_x.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+            linear_relu_backward_general_d_x_sum, (B + 63) // 64 * K, weight, d_y, y_sum_test, d_x, d_x.present,
+            B, N, d_x.stride[1], d_y.stride[1], weight.stride[0], weight.stride[1], y_sum_test.stride[1],
+            B.size, d_x.group_stride, d_y.group_stride, y_sum_test.group_stride, getattr(tl, wide),
+            needed=d_x.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
         ),
         Launch(
-            linear_relu_backward_general_d_weight_sum, N * ((K + 3) // 4), x, bias, d_y, y_sum, d_weight,
-            bias.present, d_weight.present, B, K, bias.stride[0], d_weight.stride[0], d_weight.stride[1],
-            d_y.stride[1], x.stride[1], y_sum.stride[1], B.size, d_y.group_stride, x.group_stride,
-            y_sum.group_stride, getattr(tl, wide), needed=d_weight.present, num_warps=8, num_stages=1,
-            enable_fp_fusion=True,
+            linear_relu_backward_general_d_weight_sum, N * ((K + 3) // 4), x, d_y, y_sum_test, d_weight,
+            d_weight.present, B, K, d_weight.stride[0], d_weight.stride[1], d_y.stride[1], x.stride[1],
+            y_sum_test.stride[1], B.size, d_y.group_stride, x.group_stride, y_sum_test.group_stride,
+            getattr(tl, wide), needed=d_weight.present, num_warps=8, num_stages=1, enable_fp_fusion=True,
         ),
         Launch(
-            linear_relu_backward_general_d_bias_sum, N, bias, d_y, y_sum, d_bias, bias.present, d_bias.present,
-            B, bias.stride[0], d_bias.stride[0], d_y.stride[1], y_sum.stride[1], B.size, d_y.group_stride,
-            y_sum.group_stride, getattr(tl, wide), needed=d_bias.present, num_warps=8, num_stages=1,
+            linear_relu_backward_general_d_bias_sum, N, d_y, y_sum_test, d_bias, d_bias.present, B,
+            d_bias.stride[0], d_y.stride[1], y_sum_test.stride[1], B.size, d_y.group_stride,
+            y_sum_test.group_stride, getattr(tl, wide), needed=d_bias.present, num_warps=8, num_stages=1,
             enable_fp_fusion=True,
         ),
     ]
@@ -3114,7 +3049,7 @@ def choose(params, tensors):
                 Declared("bias", "float", ("N",), optional=True),
             ),
             outputs=(Declared("y", "float", ("*B", "N")),),
-            saved=(Declared("y_sum", "wide", ("*B", "N")),),
+            saved=(Declared("y_sum_test", "bool", ("*B", "N")),),
             gradients=(
                 Declared("d_x", "dtype(x)", ("*B", "K"), like=("x",)),
                 Declared("d_weight", "dtype(weight)", ("N", "K"), like=("weight",)),
@@ -3730,7 +3665,7 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
 
 OP = TorchOp(
-    "linear_7df7c7db0e8e",
+    "linear_1f4d19e1fae9",
     TritonPlanner(check_params, choose),
     inputs=("x", "weight", "bias"),
     outputs=("y",),

@@ -217,7 +217,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_half_pixel_backward_gener
     long long d_y_stride_3,
     long long out_h,
     long long out_w,
-    real factor) {
+    double factor) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const long long c_tiles = (C + 127) >> 7;
@@ -247,7 +247,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_half_pixel_backward_gener
     const long long index7 = index5 * out_h * 2;
     const real chosen2 = minimum(index5 + 1, count8) == h ? real(index4 - index7) : real(0.0);
     const real total = (index5 == h ? real(index7 + count4 - index4) : real(0.0)) + chosen2;
-    const real product = factor * total;
+    const real product = real(factor) * total;
     const long long index25 = h_index14 + oh;
     for (long long ow = 0; ow < ow_count; ++ow) {
       real d_y[4];
@@ -283,37 +283,87 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_fea
   const int thread = threadIdx.x;
   const int ow_lane = thread / 64;
   const int c_lane = thread % 64;
-  const int n = program / 64 / 128;
-  const int oh = program / 64 % 128;
-  const int oh_index = oh * 63;
-  const int oh_index2 = oh_index / 127;
-  const int oh_index8 = minimum(oh_index2 + 1, 63);
-  const int ow = program % 64 * 2 + ow_lane;
+  const int n = program / 32 / 64;
+  const int oh = program / 32 % 64 * 2;
+  const int ow = program % 32 * 4 + ow_lane;
   const int c = c_lane * 4;
-  const int ow_index = ow * 63;
-  const int ow_index2 = ow_index / 127;
-  const int ow_index8 = minimum(ow_index2 + 1, 63);
-  float x[4];
-  load<4>(&x[0], x_ptr + (n * 1048576 + oh_index2 * 16384 + ow_index2 * 256 + c));
-  float x2[4];
-  load<4>(&x2[0], x_ptr + (n * 1048576 + oh_index2 * 16384 + ow_index8 * 256 + c));
-  float x3[4];
-  load<4>(&x3[0], x_ptr + (n * 1048576 + oh_index8 * 16384 + ow_index2 * 256 + c));
-  float x4[4];
-  load<4>(&x4[0], x_ptr + (n * 1048576 + oh_index8 * 16384 + ow_index8 * 256 + c));
-  const int oh_index3 = oh_index2 * 127;
-  const float quotient = ratio(float(oh_index3 + 127 - oh_index), 127.0f);
-  const float quotient4 = ratio(float(oh_index - oh_index3), 127.0f);
-  const int ow_index3 = ow_index2 * 127;
-  const float quotient2 = ratio(float(ow_index3 + 127 - ow_index), 127.0f);
-  const float quotient3 = ratio(float(ow_index - ow_index3), 127.0f);
-  float y[4];
+  int ow_index8[2];
   #pragma unroll
-  for (int c_slot = 0; c_slot < 4; ++c_slot) {
-    const float total2 = quotient * quotient2 * x[c_slot] + quotient * quotient3 * x2[c_slot] + quotient4 * quotient2 * x3[c_slot];
-    y[c_slot] = total2 + quotient4 * quotient3 * x4[c_slot];
+  for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
+    ow_index8[ow_slot] = minimum((ow + ow_slot * 2) * 63 / 127 + 1, 63);
   }
-  store<4>(y_ptr + (n * 4194304 + oh * 32768 + ow * 256 + c), &y[0]);
+  int oh_index8[2];
+  #pragma unroll
+  for (int oh_slot = 0; oh_slot < 2; ++oh_slot) oh_index8[oh_slot] = minimum((oh + oh_slot) * 63 / 127 + 1, 63);
+  float x[2][2][4];
+  #pragma unroll
+  for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
+    #pragma unroll
+    for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
+      load<4>(&x[oh_slot][ow_slot][0], x_ptr + (n * 1048576 + (oh + oh_slot) * 63 / 127 * 16384 + (ow + ow_slot * 2) * 63 / 127 * 256 + c));
+    }
+  }
+  float x2[2][2][4];
+  #pragma unroll
+  for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
+    #pragma unroll
+    for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
+      load<4>(&x2[oh_slot][ow_slot][0], x_ptr + (n * 1048576 + (oh + oh_slot) * 63 / 127 * 16384 + ow_index8[ow_slot] * 256 + c));
+    }
+  }
+  float x3[2][2][4];
+  #pragma unroll
+  for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
+    #pragma unroll
+    for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
+      load<4>(&x3[oh_slot][ow_slot][0], x_ptr + (n * 1048576 + oh_index8[oh_slot] * 16384 + (ow + ow_slot * 2) * 63 / 127 * 256 + c));
+    }
+  }
+  float x4[2][2][4];
+  #pragma unroll
+  for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
+    #pragma unroll
+    for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
+      load<4>(&x4[oh_slot][ow_slot][0], x_ptr + (n * 1048576 + oh_index8[oh_slot] * 16384 + ow_index8[ow_slot] * 256 + c));
+    }
+  }
+  float quotient[2];
+  #pragma unroll
+  for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
+    quotient[oh_slot] = ratio(float((oh + oh_slot) * 63 / 127 * 127 + 127 - (oh + oh_slot) * 63), 127.0f);
+  }
+  float quotient2[2];
+  float quotient3[2];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
+    const int ow_index3 = (ow + ow_slot * 2) * 63 / 127 * 127;
+    quotient2[ow_slot] = ratio(float(ow_index3 + 127 - (ow + ow_slot * 2) * 63), 127.0f);
+    quotient3[ow_slot] = ratio(float((ow + ow_slot * 2) * 63 - ow_index3), 127.0f);
+  }
+  float quotient4[2];
+  #pragma unroll
+  for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
+    quotient4[oh_slot] = ratio(float((oh + oh_slot) * 63 - (oh + oh_slot) * 63 / 127 * 127), 127.0f);
+  }
+  float y[2][2][4];
+  #pragma unroll
+  for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
+    #pragma unroll
+    for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
+      #pragma unroll
+      for (int c_slot = 0; c_slot < 4; ++c_slot) {
+        const float total2 = quotient[oh_slot] * quotient2[ow_slot] * x[oh_slot][ow_slot][c_slot] + quotient[oh_slot] * quotient3[ow_slot] * x2[oh_slot][ow_slot][c_slot] + quotient4[oh_slot] * quotient2[ow_slot] * x3[oh_slot][ow_slot][c_slot];
+        y[oh_slot][ow_slot][c_slot] = total2 + quotient4[oh_slot] * quotient3[ow_slot] * x4[oh_slot][ow_slot][c_slot];
+      }
+    }
+  }
+  #pragma unroll
+  for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
+    #pragma unroll
+    for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
+      store<4>(y_ptr + (n * 4194304 + (oh + oh_slot) * 32768 + (ow + ow_slot * 2) * 256 + c), &y[oh_slot][ow_slot][0]);
+    }
+  }
 }
 
 // part[oh: out_h] = oh * (H - 1) - oh * (H - 1) // max(out_h - 1, 1) * max(out_h - 1, 1)
@@ -414,28 +464,33 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_gen
 //     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
 //     ...
 // d_x[n, h, w, c] = d_x_sum[n, h, w, c]
-__global__ void __launch_bounds__(128) resize_bilinear_align_corners_backward_features(
+__global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_features(
     const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_x_ptr) {
+    float* __restrict__ d_x_ptr,
+    int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int w_lane = thread / 64;
-  const int c_lane = thread % 64;
-  const int w = program % 32 * 2 + w_lane;
-  const int c = c_lane * 4;
-  const int n = program / 32 / 64;
-  const int h = program / 32 % 64;
+  const int n_lane = thread / 32 / 2 / 2;
+  const int h_lane = thread / 32 / 2 % 2;
+  const int w_lane = thread / 32 % 2;
+  const int c_lane = thread % 32;
+  const int n = program / 2 / 32 / 32 * 2 + n_lane;
+  const int h = program / 2 / 32 % 32 * 2 + h_lane;
+  const int w = program / 2 % 32 * 2 + w_lane;
+  const int c = program % 2 * 128 + c_lane * 4;
+  const bool n_inside = n < N;
   float d_x_sum_so_far[4] = {};
   const int h_index2 = h * 127;
   const int h_index10 = maximum((h_index2 - 128 + 189) / 63 - 3 + 1, 0);
   const int oh_count = (h + 1 <= 63 ? minimum(h_index2 / 63 + 3, 128) : 128) - h_index10;
-  const int h_index11 = h_index10 * 63;
   const int w_index2 = w * 127;
   const int w_index10 = maximum((w_index2 - 128 + 189) / 63 - 3 + 1, 0);
   const int ow_count = (w + 1 <= 63 ? minimum(w_index2 / 63 + 3, 128) : 128) - w_index10;
+  const int h_index11 = h_index10 * 63;
   const int w_index11 = w_index10 * 63;
   for (int oh = 0; oh < oh_count; ++oh) {
     const int oh_index = oh * 63;
+    const bool oh_inside = oh < oh_count;
     const int index = h_index11 + oh_index;
     const int index2 = index / 127;
     const int index3 = index2 * 127;
@@ -446,7 +501,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_backward_fe
     for (int ow = 0; ow < ow_count; ++ow) {
       const bool ow_inside = ow < ow_count;
       float d_y[4];
-      load<4>(&d_y[0], d_y_ptr + (n * 4194304 + index19 * 32768 + (w_index10 + ow) * 256 + c), ow_inside);
+      load<4>(&d_y[0], d_y_ptr + (n * 4194304 + index19 * 32768 + (w_index10 + ow) * 256 + c), n_inside && oh_inside && ow_inside);
       const int ow_index = ow * 63;
       const int index10 = w_index11 + ow_index;
       const int index11 = index10 / 127;
@@ -455,11 +510,11 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_backward_fe
       const float chosen4 = minimum(index11 + 1, 63) == w ? float(index10 - index12) : 0.0f;
       #pragma unroll
       for (int c_slot = 0; c_slot < 4; ++c_slot) {
-        d_x_sum_so_far[c_slot] = ow_inside ? d_x_sum_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_sum_so_far[c_slot];
+        d_x_sum_so_far[c_slot] = oh_inside && ow_inside ? d_x_sum_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_sum_so_far[c_slot];
       }
     }
   }
-  store<4>(d_x_ptr + (n * 1048576 + h * 16384 + w * 256 + c), &d_x_sum_so_far[0]);
+  if (n_inside) store<4>(d_x_ptr + (n * 1048576 + h * 16384 + w * 256 + c), &d_x_sum_so_far[0]);
 }
 
 // part[h: H] = h * max(out_h - 1, 1) - max(out_h - 1, 1)
@@ -492,7 +547,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_backward_ge
     long long d_y_stride_3,
     long long out_h,
     long long out_w,
-    real factor) {
+    double factor) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const long long c_tiles = (C + 127) >> 7;
@@ -528,7 +583,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_backward_ge
     const long long index6 = index4 * count4;
     const real chosen = minimum(index4, count2) == h ? real(index6 + h_index16 + oh + count4 - h_index17 - oh_index) : real(0.0);
     const real chosen2 = minimum(index4 + 1, count2) == h ? real(index - index6 - h_index16 - oh) : real(0.0);
-    const real product = factor * (chosen + chosen2);
+    const real product = real(factor) * (chosen + chosen2);
     const long long index33 = h_index16 + oh;
     for (long long ow = 0; ow < ow_count; ++ow) {
       real d_y[4];
@@ -660,7 +715,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_asymmetric_backward_gener
     long long d_y_stride_3,
     long long out_h,
     long long out_w,
-    real factor) {
+    double factor) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const long long c_tiles = (C + 127) >> 7;
@@ -686,7 +741,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_asymmetric_backward_gener
     const long long index3 = index2 * out_h;
     const real chosen = index2 == h ? real(index3 + out_h - h_index11 - oh_index) : real(0.0);
     const real chosen2 = minimum(index2 + 1, count2) == h ? real(index - index3) : real(0.0);
-    const real product = factor * (chosen + chosen2);
+    const real product = real(factor) * (chosen + chosen2);
     const long long index19 = h_index10 + oh;
     for (long long ow = 0; ow < ow_count; ++ow) {
       real d_y[4];
@@ -1260,7 +1315,7 @@ struct CallAlignCorners {
         x.stride[2] == 256 && x.stride[3] == 1 && y.address % 16 == 0 && (y.stride[0] == 4194304 || N <= 1) &&
         y.stride[1] == 32768 && y.stride[2] == 256 && y.stride[3] == 1 && N <= 511 && x.span < 2147483647 &&
         y.span < 2147483647) {
-      launch(plan, resize_bilinear_align_corners_forward_features, N * 128 * 64, 128, x.view.data, y.view.data);
+      launch(plan, resize_bilinear_align_corners_forward_features, N * 64 * 32, 128, x.view.data, y.view.data);
       return;
     }
 
@@ -1289,7 +1344,8 @@ struct CallAlignCorners {
         d_y.stride[1] == 32768 && d_y.stride[2] == 256 && d_y.stride[3] == 1 && d_x.address % 16 == 0 &&
         (d_x.stride[0] == 1048576 || N <= 1) && d_x.stride[1] == 16384 && d_x.stride[2] == 256 && d_x.stride[3] == 1 &&
         N <= 511 && x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647) {
-      launch(plan, resize_bilinear_align_corners_backward_features, N * 64 * 32, 128, d_y.view.data, d_x.view.data);
+      launch(plan, resize_bilinear_align_corners_backward_features, (N + 1) / 2 * 32 * 32 * 2, 256, d_y.view.data,
+             d_x.view.data, N);
       return;
     }
 

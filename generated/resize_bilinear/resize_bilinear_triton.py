@@ -215,26 +215,26 @@ def resize_bilinear_align_corners_forward_features(x_ptr, y_ptr):
     #     (H - 1) // max(out_h - 1, 1) + i, H - 1), min(ow * (W - 1) // max(out_w - 1, 1) + j, W - 1), c] for i in 2
     #     for j in 2)
     program = tl.program_id(0)
-    n = program // 2 // 32 // 64
-    oh = program // 2 // 32 % 64 * 2 + tl.arange(0, 2)[:, None, None]
-    ow = program // 2 % 32 * 4 + tl.arange(0, 4)[None, :, None]
-    c = program % 2 * 128 + tl.arange(0, 128)[None, None, :]
+    n = program // 32 // 128
+    oh = program // 32 % 128
     oh_index = oh * 63
     oh_index2 = oh_index // 127
+    oh_index8 = tl.minimum(oh_index2 + 1, 63)
+    ow = program % 32 * 4 + tl.arange(0, 4)[:, None]
+    c = tl.arange(0, 256)[None, :]
     ow_index = ow * 63
     ow_index2 = ow_index // 127
     ow_index8 = tl.minimum(ow_index2 + 1, 63)
-    oh_index8 = tl.minimum(oh_index2 + 1, 63)
     x = tl.load(x_ptr + (n * 1048576 + oh_index2 * 16384 + ow_index2 * 256 + c))
     x2 = tl.load(x_ptr + (n * 1048576 + oh_index2 * 16384 + ow_index8 * 256 + c))
     x3 = tl.load(x_ptr + (n * 1048576 + oh_index8 * 16384 + ow_index2 * 256 + c))
     x4 = tl.load(x_ptr + (n * 1048576 + oh_index8 * 16384 + ow_index8 * 256 + c))
     oh_index3 = oh_index2 * 127
     quotient = ratio((oh_index3 + 127 - oh_index).to(tl.float32), 127.0)
+    quotient4 = ratio((oh_index - oh_index3).to(tl.float32), 127.0)
     ow_index3 = ow_index2 * 127
     quotient2 = ratio((ow_index3 + 127 - ow_index).to(tl.float32), 127.0)
     quotient3 = ratio((ow_index - ow_index3).to(tl.float32), 127.0)
-    quotient4 = ratio((oh_index - oh_index3).to(tl.float32), 127.0)
     total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
     y = total2 + quotient4 * quotient3 * x4
     tl.store(y_ptr + (n * 4194304 + oh * 32768 + ow * 256 + c), y)
@@ -317,12 +317,12 @@ def resize_bilinear_align_corners_backward_features(d_y_ptr, d_x_ptr, N: tl.int3
     #     ...
     # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
     program = tl.program_id(0)
-    n = program // 4 // 16 // 64 * 4 + tl.arange(0, 4)[:, None, None]
+    n = program // 4 // 16 // 64 * 8 + tl.arange(0, 8)[:, None, None]
     w = program // 4 % 16 * 4 + tl.arange(0, 4)[None, :, None]
     c = program % 4 * 64 + tl.arange(0, 64)[None, None, :]
     h = program // 4 // 16 % 64
     n_inside = n < N
-    d_x_sum_so_far = tl.zeros([4, 4, 64], tl.float32)
+    d_x_sum_so_far = tl.zeros([8, 4, 64], tl.float32)
     h_index2 = h * 127
     h_index10 = tl.maximum((h_index2 - 128 + 189) // 63 - 3 + 1, 0)
     oh_count = tl.where(h + 1 <= 63, tl.minimum(h_index2 // 63 + 3, 128), 128) - h_index10
@@ -620,7 +620,7 @@ def plan_forward_align_corners(facts, wide):
     ):
         return [
             Launch(
-                resize_bilinear_align_corners_forward_features, N * 64 * 32 * 2, x, y, num_warps=4, num_stages=1,
+                resize_bilinear_align_corners_forward_features, N * 128 * 32, x, y, num_warps=4, num_stages=1,
                 enable_fp_fusion=True,
             ),
         ]
@@ -650,8 +650,8 @@ def plan_backward_align_corners(facts, wide):
     ):
         return [
             Launch(
-                resize_bilinear_align_corners_backward_features, (N + 3) // 4 * 64 * 16 * 4, d_y, d_x, N,
-                num_warps=2, num_stages=1, enable_fp_fusion=True,
+                resize_bilinear_align_corners_backward_features, (N + 7) // 8 * 64 * 16 * 4, d_y, d_x, N,
+                num_warps=4, num_stages=1, enable_fp_fusion=True,
             ),
         ]
     # any call
@@ -1327,7 +1327,7 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
 
 OP = TorchOp(
-    "resize_bilinear_425ec8116d69",
+    "resize_bilinear_d7bc66529962",
     TritonPlanner(check_params, choose),
     inputs=("x",),
     outputs=("y",),

@@ -170,19 +170,19 @@ __global__ void __launch_bounds__(256) rms_norm_forward_llm(
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
   }
   float scale_sum = 0.0f;
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    scale_sum = d + (d_slot / 4 * 1024 + d_slot % 4) < D ? scale_sum + x[d_slot] * x[d_slot] : scale_sum;
+    scale_sum = d + d_slot / 4 * 1024 < D ? scale_sum + x[d_slot] * x[d_slot] : scale_sum;
   }
   scale_sum = across_threads<Sum, 255, 256>(scale_sum);
   if (thread == 0) scale_sum_ptr[program] = scale_sum;
   float weight[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + d_slot / 4 * 1024 < D);
   }
   float y[16];
   #pragma unroll
@@ -191,7 +191,7 @@ __global__ void __launch_bounds__(256) rms_norm_forward_llm(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + (d_slot / 4 * 1024 + d_slot % 4) < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &y[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &y[d_slot]);
   }
 }
 
@@ -215,7 +215,7 @@ __global__ void __launch_bounds__(256) rms_norm_forward_dense(
     load<4>(&x[0], x_ptr + (program * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      scale_sum_so_far = d + d_slot < D ? scale_sum_so_far + x[d_slot] * x[d_slot] : scale_sum_so_far;
+      scale_sum_so_far = d < D ? scale_sum_so_far + x[d_slot] * x[d_slot] : scale_sum_so_far;
     }
   }
   float scale_sum;
@@ -258,7 +258,7 @@ __global__ void __launch_bounds__(256) rms_norm_forward_dense_half(
     load_halves<8>(&x[0], x_ptr + (program * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      scale_sum_so_far = d + d_slot < D ? scale_sum_so_far + x[d_slot] * x[d_slot] : scale_sum_so_far;
+      scale_sum_so_far = d < D ? scale_sum_so_far + x[d_slot] * x[d_slot] : scale_sum_so_far;
     }
   }
   float scale_sum;
@@ -404,7 +404,7 @@ __global__ void __launch_bounds__(128) rms_norm_forward_general(
     long long weight_stride_0,
     long long x_stride_1,
     long long y_stride_1,
-    real eps,
+    double eps,
     Axes B_size,
     Axes scale_sum_stride,
     Axes x_stride,
@@ -432,7 +432,7 @@ __global__ void __launch_bounds__(128) rms_norm_forward_general(
   real scale_sum;
   scale_sum = across_threads<Sum, 64, 128>(scale_sum_so_far);
   if (b_inside && d_lane == 0) write_float(scale_sum_ptr, locate(b, B_size, scale_sum_stride), scale_sum);
-  const real rsqrt_value = rsqrt(scale_sum / real(D) + eps);
+  const real rsqrt_value = rsqrt(scale_sum / real(D) + real(eps));
   const long long b_index3 = locate(b, B_size, y_stride);
   for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
     const long long d2 = d_start2 + d_lane;
@@ -484,7 +484,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_llm_d_scale(
   float weight[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + d_slot / 4 * 1024 < D);
   }
   const float D_float = float(D);
   float chosen[16];
@@ -494,11 +494,11 @@ __global__ void __launch_bounds__(256) rms_norm_backward_llm_d_scale(
     if (b + d_scale_parts < B) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + (d_slot / 4 * 1024 + d_slot % 4) < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + (d_slot / 4 * 1024 + d_slot % 4) < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
       }
     }
     float scale_sum;
@@ -506,12 +506,12 @@ __global__ void __launch_bounds__(256) rms_norm_backward_llm_d_scale(
     float d_y[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
     }
     float x[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&x[d_slot], x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+      load<4>(&x[d_slot], x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
     }
     const float scale = rsqrtf(scale_sum / D_float + eps);
     float product[16];
@@ -520,7 +520,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_llm_d_scale(
     float d_scale = 0.0f;
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_scale = d + (d_slot / 4 * 1024 + d_slot % 4) < D ? d_scale + product[d_slot] * x[d_slot] : d_scale;
+      d_scale = d + d_slot / 4 * 1024 < D ? d_scale + product[d_slot] * x[d_slot] : d_scale;
     }
     d_scale = across_threads<Sum, 255, 256>(d_scale);
     float d_x[16];
@@ -531,7 +531,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_llm_d_scale(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      if (d_x_present && d + (d_slot / 4 * 1024 + d_slot % 4) < D) store<4>(d_x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &d_x[d_slot]);
+      if (d_x_present && d + d_slot / 4 * 1024 < D) store<4>(d_x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &d_x[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
@@ -540,7 +540,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_llm_d_scale(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + (d_slot / 4 * 1024 + d_slot % 4) < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + (d_slot / 4 * 1024 + d_slot % 4))), &d_weight_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + (d_slot / 4 * 1024 + d_slot % 4))), &d_weight_sum_part_so_far[d_slot]);
   }
 }
 
@@ -605,7 +605,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_dense_d_scale(
     load<4>(&x[0], x_ptr + (program * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      d_scale_so_far = d2 + d_slot < D ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * x[d_slot] : d_scale_so_far;
+      d_scale_so_far = d2 < D ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * x[d_slot] : d_scale_so_far;
     }
   }
   float d_scale;
@@ -715,7 +715,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_dense_half_d_scale(
     load_halves<8>(&x[0], x_ptr + (program * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_scale_so_far = d2 + d_slot < D ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * x[d_slot] : d_scale_so_far;
+      d_scale_so_far = d2 < D ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * x[d_slot] : d_scale_so_far;
     }
   }
   float d_scale;
@@ -1061,7 +1061,7 @@ __global__ void __launch_bounds__(128) rms_norm_backward_general_d_scale(
     long long d_y_stride_1,
     long long weight_stride_0,
     long long x_stride_1,
-    real eps,
+    double eps,
     Axes B_size,
     Axes d_x_stride,
     Axes d_y_stride,
@@ -1077,7 +1077,7 @@ __global__ void __launch_bounds__(128) rms_norm_backward_general_d_scale(
   scale_sum = b_inside ? read_float<real>(scale_sum_ptr, locate(b, B_size, scale_sum_stride)) : 0;
   const real D_float = real(D);
   const long long b_index = locate(b, B_size, d_y_stride);
-  const real scale = rsqrt(scale_sum / D_float + eps);
+  const real scale = rsqrt(scale_sum / D_float + real(eps));
   real d_scale_so_far = real(0.0);
   const long long b_index3 = locate(b, B_size, x_stride);
   for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
@@ -1150,7 +1150,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_general_d_weight_sum(
     long long d_weight_stride_0,
     long long d_y_stride_1,
     long long x_stride_1,
-    real eps,
+    double eps,
     Axes B_size,
     Axes d_y_stride,
     Axes scale_sum_stride,
@@ -1179,7 +1179,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_general_d_weight_sum(
     }
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      const real scale = rsqrt(scale_sum[b_slot] / D_float + eps);
+      const real scale = rsqrt(scale_sum[b_slot] / D_float + real(eps));
       d_weight_sum_so_far = b + b_slot * 256 < B ? d_weight_sum_so_far + d_y[b_slot] * x[b_slot] * scale : d_weight_sum_so_far;
     }
   }

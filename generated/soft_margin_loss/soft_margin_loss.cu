@@ -594,29 +594,17 @@ __global__ void __launch_bounds__(128) soft_margin_loss_mean_backward_every_85th
     int x_stride_0) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int i = program * 1024 + thread * 4;
+  const int i = program * 128 + thread;
+  const bool i_inside = i < S;
   float d_loss;
   load<1>(&d_loss, d_loss_ptr);
-  float x[8];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 8; ++i_slot) {
-    load<1>(&x[i_slot], x_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)) * x_stride_0, i + (i_slot / 4 * 512 + i_slot % 4) < S);
-  }
-  float target[8];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 8; ++i_slot) {
-    load<1>(&target[i_slot], target_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)) * target_stride_0, i + (i_slot / 4 * 512 + i_slot % 4) < S);
-  }
+  float x;
+  load<1>(&x, x_ptr + i * x_stride_0, i_inside);
+  float target;
+  load<1>(&target, target_ptr + i * target_stride_0, i_inside);
   const float d_loss_sum = d_loss / float(S);
-  float d_x[8];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 8; ++i_slot) {
-    d_x[i_slot] = -(d_loss_sum * fast_divide(1.0f, 1.0f + expf(x[i_slot] * target[i_slot])) * target[i_slot]);
-  }
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 8; ++i_slot) {
-    if (i + (i_slot / 4 * 512 + i_slot % 4) < S) d_x_ptr[i + (i_slot / 4 * 512 + i_slot % 4)] = d_x[i_slot];
-  }
+  const float d_x = -(d_loss_sum * fast_divide(1.0f, 1.0f + expf(x * target)) * target);
+  if (i_inside) d_x_ptr[i] = d_x;
 }
 
 // d_loss_sum = d_loss / float(size(S))
@@ -1917,7 +1905,7 @@ struct CallMean {
 
     // every_85th
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &target, &d_loss, &d_x})) {
-      launch(plan, soft_margin_loss_mean_backward_every_85th, (S + 1023) / 1024, 128, x.view.data, target.view.data,
+      launch(plan, soft_margin_loss_mean_backward_every_85th, (S + 127) / 128, 128, x.view.data, target.view.data,
              d_loss.view.data, d_x.view.data, S, target.group_stride[0], x.group_stride[0]);
       return;
     }

@@ -302,7 +302,7 @@ def soft_margin_loss_mean_backward_every_85th(
     # d_loss_sum = d_loss / float(size(S))
     # d_x[*i] = -(d_loss_sum * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
     program = tl.program_id(0)
-    i = program * 1024 + tl.arange(0, 1024)
+    i = program * 128 + tl.arange(0, 128)
     i_inside = i < S
     d_loss = tl.load(d_loss_ptr)
     x = tl.load(x_ptr + i * x_stride_0, mask=i_inside, other=0)
@@ -785,7 +785,7 @@ def plan_backward_mean(facts, wide):
         if all_are("float32", x, target, d_loss, d_x) and (d_x.group_stride[0] == 1 or S <= 1):
             return [
                 Launch(
-                    soft_margin_loss_mean_backward_every_85th, (S + 1023) // 1024, x, target, d_loss, d_x, S,
+                    soft_margin_loss_mean_backward_every_85th, (S + 127) // 128, x, target, d_loss, d_x, S,
                     target.group_stride[0], x.group_stride[0], num_warps=4, num_stages=1, enable_fp_fusion=True,
                 ),
             ]
@@ -1568,7 +1568,7 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
 
 OP = TorchOp(
-    "soft_margin_loss_baf339990c14",
+    "soft_margin_loss_e990bef646ce",
     TritonPlanner(check_params, choose),
     inputs=("x", "target"),
     outputs=("loss",),

@@ -201,12 +201,12 @@ __global__ void __launch_bounds__(256) softmax_forward_short_rows(
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
   }
   float top_max = -infinity();
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    top_max = maximum(top_max, d + (d_slot / 4 * 1024 + d_slot % 4) < D ? x[d_slot] : -infinity());
+    top_max = maximum(top_max, d + d_slot / 4 * 1024 < D ? x[d_slot] : -infinity());
   }
   top_max = across_threads<Maximum, 255, 256>(top_max);
   float exp_value[16];
@@ -215,7 +215,7 @@ __global__ void __launch_bounds__(256) softmax_forward_short_rows(
   float total = 0.0f;
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    total = d + (d_slot / 4 * 1024 + d_slot % 4) < D ? total + exp_value[d_slot] : total;
+    total = d + d_slot / 4 * 1024 < D ? total + exp_value[d_slot] : total;
   }
   total = across_threads<Sum, 255, 256>(total);
   if (thread == 0) top_max_ptr[program] = top_max;
@@ -225,7 +225,7 @@ __global__ void __launch_bounds__(256) softmax_forward_short_rows(
   for (int d_slot = 0; d_slot < 16; ++d_slot) y[d_slot] = fast_divide(exp_value[d_slot], total);
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + (d_slot / 4 * 1024 + d_slot % 4) < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &y[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &y[d_slot]);
   }
 }
 
@@ -245,12 +245,12 @@ __global__ void __launch_bounds__(1024) softmax_forward_long_rows(
   float x[32];
   #pragma unroll
   for (int d_slot = 0; d_slot < 32; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), d + (d_slot / 4 * 4096 + d_slot % 4) < D);
+    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), d + d_slot / 4 * 4096 < D);
   }
   float top_max = -infinity();
   #pragma unroll
   for (int d_slot = 0; d_slot < 32; ++d_slot) {
-    top_max = maximum(top_max, d + (d_slot / 4 * 4096 + d_slot % 4) < D ? x[d_slot] : -infinity());
+    top_max = maximum(top_max, d + d_slot / 4 * 4096 < D ? x[d_slot] : -infinity());
   }
   top_max = across_threads<Maximum, 1023, 1024>(top_max);
   float exp_value[32];
@@ -259,7 +259,7 @@ __global__ void __launch_bounds__(1024) softmax_forward_long_rows(
   float total = 0.0f;
   #pragma unroll
   for (int d_slot = 0; d_slot < 32; ++d_slot) {
-    total = d + (d_slot / 4 * 4096 + d_slot % 4) < D ? total + exp_value[d_slot] : total;
+    total = d + d_slot / 4 * 4096 < D ? total + exp_value[d_slot] : total;
   }
   total = across_threads<Sum, 1023, 1024>(total);
   if (thread == 0) top_max_ptr[program] = top_max;
@@ -269,7 +269,7 @@ __global__ void __launch_bounds__(1024) softmax_forward_long_rows(
   for (int d_slot = 0; d_slot < 32; ++d_slot) y[d_slot] = fast_divide(exp_value[d_slot], total);
   #pragma unroll
   for (int d_slot = 0; d_slot < 32; d_slot += 4) {
-    if (d + (d_slot / 4 * 4096 + d_slot % 4) < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), &y[d_slot]);
+    if (d + d_slot / 4 * 4096 < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), &y[d_slot]);
   }
 }
 
@@ -287,7 +287,7 @@ __global__ void __launch_bounds__(256) softmax_forward_dense(
   const int thread = threadIdx.x;
   float total_top[4];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -infinity();
+  for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread * 4;
@@ -295,31 +295,35 @@ __global__ void __launch_bounds__(256) softmax_forward_dense(
     load<4>(&x[0], x_ptr + (program * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float element = d + d_slot < D ? x[d_slot] : -infinity();
-      const float ratio_ = expf(element == total_top[d_slot] ? 0.0f : -fabsf(element - total_top[d_slot]));
-      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * ratio_ + 1.0f : total_so_far[d_slot] + ratio_;
+      const float element = d < D ? x[d_slot] : -infinity();
+      const float smaller = expf(-fabsf(element - total_top[d_slot]));
+      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * smaller + 1.0f : total_so_far[d_slot] + smaller;
       total_top[d_slot] = maximum(total_top[d_slot], element);
     }
   }
+  float tops[4];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 4; ++d_slot) {
+    tops[d_slot] = total_so_far[d_slot] == 0.0f ? -infinity() : total_top[d_slot];
+  }
   float top_max = -infinity();
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) top_max = maximum(top_max, total_top[d_slot]);
+  for (int d_slot = 0; d_slot < 4; ++d_slot) top_max = maximum(top_max, tops[d_slot]);
   top_max = across_threads<Maximum, 255, 256>(top_max);
   float total = 0.0f;
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    total += total_so_far[d_slot] == 0.0f ? 0.0f : total_so_far[d_slot] * expf(total_top[d_slot] - top_max);
-  }
+  for (int d_slot = 0; d_slot < 4; ++d_slot) total += total_so_far[d_slot] * expf(tops[d_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
+  const float total2 = D > 0 ? total : 0.0f;
   if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total;
+  if (thread == 0) total_ptr[program] = total2;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread * 4;
     float x2[4];
     load<4>(&x2[0], x_ptr + (program * D + d2), d2 < D);
     float y[4];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(expf(x2[d_slot] - top_max), total);
+    for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(expf(x2[d_slot] - top_max), total2);
     if (d2 < D) store<4>(y_ptr + (program * D + d2), &y[0]);
   }
 }
@@ -339,7 +343,7 @@ __global__ void __launch_bounds__(256) softmax_forward_dense_half(
   const int thread = threadIdx.x;
   float total_top[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) total_top[d_slot] = -infinity();
+  for (int d_slot = 0; d_slot < 8; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
   float total_so_far[8] = {};
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
@@ -347,31 +351,35 @@ __global__ void __launch_bounds__(256) softmax_forward_dense_half(
     load_halves<8>(&x[0], x_ptr + (program * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float element = d + d_slot < D ? x[d_slot] : -infinity();
-      const float ratio_ = rough_exp(element == total_top[d_slot] ? 0.0f : -fabsf(element - total_top[d_slot]));
-      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * ratio_ + 1.0f : total_so_far[d_slot] + ratio_;
+      const float element = d < D ? x[d_slot] : -infinity();
+      const float smaller = rough_exp(-fabsf(element - total_top[d_slot]));
+      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * smaller + 1.0f : total_so_far[d_slot] + smaller;
       total_top[d_slot] = maximum(total_top[d_slot], element);
     }
   }
+  float tops[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    tops[d_slot] = total_so_far[d_slot] == 0.0f ? -infinity() : total_top[d_slot];
+  }
   float top_max = -infinity();
   #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) top_max = maximum(top_max, total_top[d_slot]);
+  for (int d_slot = 0; d_slot < 8; ++d_slot) top_max = maximum(top_max, tops[d_slot]);
   top_max = across_threads<Maximum, 255, 256>(top_max);
   float total = 0.0f;
   #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    total += total_so_far[d_slot] == 0.0f ? 0.0f : total_so_far[d_slot] * rough_exp(total_top[d_slot] - top_max);
-  }
+  for (int d_slot = 0; d_slot < 8; ++d_slot) total += total_so_far[d_slot] * rough_exp(tops[d_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
+  const float total2 = D > 0 ? total : 0.0f;
   if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total;
+  if (thread == 0) total_ptr[program] = total2;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float x2[8];
     load_halves<8>(&x2[0], x_ptr + (program * D + d2), d2 < D);
     float y[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) y[d_slot] = fast_divide(rough_exp(x2[d_slot] - top_max), total);
+    for (int d_slot = 0; d_slot < 8; ++d_slot) y[d_slot] = fast_divide(rough_exp(x2[d_slot] - top_max), total2);
     if (d2 < D) store<8>(y_ptr + (program * D + d2), &y[0]);
   }
 }
@@ -390,7 +398,7 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows(
   const int thread = threadIdx.x;
   float total_top[4];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -infinity();
+  for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
@@ -402,23 +410,27 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows(
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float element = d + d_slot * 256 < D ? x[d_slot] : -infinity();
-      const float ratio_ = expf(element == total_top[d_slot] ? 0.0f : -fabsf(element - total_top[d_slot]));
-      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * ratio_ + 1.0f : total_so_far[d_slot] + ratio_;
+      const float smaller = expf(-fabsf(element - total_top[d_slot]));
+      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * smaller + 1.0f : total_so_far[d_slot] + smaller;
       total_top[d_slot] = maximum(total_top[d_slot], element);
     }
   }
+  float tops[4];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 4; ++d_slot) {
+    tops[d_slot] = total_so_far[d_slot] == 0.0f ? -infinity() : total_top[d_slot];
+  }
   float top_max = -infinity();
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) top_max = maximum(top_max, total_top[d_slot]);
+  for (int d_slot = 0; d_slot < 4; ++d_slot) top_max = maximum(top_max, tops[d_slot]);
   top_max = across_threads<Maximum, 255, 256>(top_max);
   float total = 0.0f;
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    total += total_so_far[d_slot] == 0.0f ? 0.0f : total_so_far[d_slot] * expf(total_top[d_slot] - top_max);
-  }
+  for (int d_slot = 0; d_slot < 4; ++d_slot) total += total_so_far[d_slot] * expf(tops[d_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
+  const float total2 = D > 0 ? total : 0.0f;
   if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total;
+  if (thread == 0) total_ptr[program] = total2;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
@@ -428,7 +440,7 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows(
     }
     float y[4];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(expf(x2[d_slot] - top_max), total);
+    for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(expf(x2[d_slot] - top_max), total2);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       if (d2 + d_slot * 256 < D) y_ptr[program * D + (d2 + d_slot * 256)] = y[d_slot];
@@ -451,7 +463,7 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows_half(
   const int thread = threadIdx.x;
   float total_top[4];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -infinity();
+  for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
@@ -463,23 +475,27 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows_half(
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float element = d + d_slot * 256 < D ? x[d_slot] : -infinity();
-      const float ratio_ = rough_exp(element == total_top[d_slot] ? 0.0f : -fabsf(element - total_top[d_slot]));
-      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * ratio_ + 1.0f : total_so_far[d_slot] + ratio_;
+      const float smaller = rough_exp(-fabsf(element - total_top[d_slot]));
+      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * smaller + 1.0f : total_so_far[d_slot] + smaller;
       total_top[d_slot] = maximum(total_top[d_slot], element);
     }
   }
+  float tops[4];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 4; ++d_slot) {
+    tops[d_slot] = total_so_far[d_slot] == 0.0f ? -infinity() : total_top[d_slot];
+  }
   float top_max = -infinity();
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) top_max = maximum(top_max, total_top[d_slot]);
+  for (int d_slot = 0; d_slot < 4; ++d_slot) top_max = maximum(top_max, tops[d_slot]);
   top_max = across_threads<Maximum, 255, 256>(top_max);
   float total = 0.0f;
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    total += total_so_far[d_slot] == 0.0f ? 0.0f : total_so_far[d_slot] * rough_exp(total_top[d_slot] - top_max);
-  }
+  for (int d_slot = 0; d_slot < 4; ++d_slot) total += total_so_far[d_slot] * rough_exp(tops[d_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
+  const float total2 = D > 0 ? total : 0.0f;
   if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total;
+  if (thread == 0) total_ptr[program] = total2;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
@@ -489,7 +505,7 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows_half(
     }
     float y[4];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(rough_exp(x2[d_slot] - top_max), total);
+    for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(rough_exp(x2[d_slot] - top_max), total2);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       if (d2 + d_slot * 256 < D) y_ptr[program * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
@@ -522,10 +538,7 @@ __global__ void __launch_bounds__(128) softmax_forward_general(
   const int b_lane = thread % 64;
   const long long b = static_cast<long long>(program) * 64 + b_lane;
   const bool b_inside = b < B;
-  real total_top[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) total_top[d_slot] = real(-infinity());
-  real total_so_far[8] = {};
+  real top_max_so_far = real(-infinity());
   const long long b_index = locate(b, B_size, x_stride);
   for (long long d_start = 0; d_start < D; d_start += 16) {
     const long long d = d_start + d_lane;
@@ -536,41 +549,45 @@ __global__ void __launch_bounds__(128) softmax_forward_general(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const real element = d + d_slot * 2 < D ? x[d_slot] : real(-infinity());
-      const real ratio_ = exp(element == total_top[d_slot] ? real(0.0) : -fabs(element - total_top[d_slot]));
-      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * ratio_ + real(1.0) : total_so_far[d_slot] + ratio_;
-      total_top[d_slot] = maximum(total_top[d_slot], element);
+      top_max_so_far = maximum(top_max_so_far, d + d_slot * 2 < D ? x[d_slot] : real(-infinity()));
     }
   }
-  real top_max = real(-infinity());
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) top_max = maximum(top_max, total_top[d_slot]);
-  top_max = across_threads<Maximum, 64, 128>(top_max);
-  real total = real(0.0);
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    total += total_so_far[d_slot] == real(0.0) ? real(0.0) : total_so_far[d_slot] * exp(total_top[d_slot] - top_max);
-  }
-  total = across_threads<Sum, 64, 128>(total);
-  if (b_inside && d_lane == 0) write_float(top_max_ptr, locate(b, B_size, top_max_stride), top_max);
-  if (b_inside && d_lane == 0) write_float(total_ptr, locate(b, B_size, total_stride), total);
-  const long long b_index4 = locate(b, B_size, y_stride);
+  real top_max;
+  top_max = across_threads<Maximum, 64, 128>(top_max_so_far);
+  real total_so_far = real(0.0);
   for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
     const long long d2 = d_start2 + d_lane;
-    bool mask2[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) mask2[d_slot] = b_inside && d2 + d_slot * 2 < D;
     real x2[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x2[d_slot] = mask2[d_slot] ? read_float<real>(x_ptr, b_index + (d2 + d_slot * 2) * x_stride_1) : 0;
+      x2[d_slot] = b_inside && d2 + d_slot * 2 < D ? read_float<real>(x_ptr, b_index + (d2 + d_slot * 2) * x_stride_1) : 0;
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      total_so_far = d2 + d_slot * 2 < D ? total_so_far + exp(x2[d_slot] - top_max) : total_so_far;
+    }
+  }
+  real total;
+  total = across_threads<Sum, 64, 128>(total_so_far);
+  if (b_inside && d_lane == 0) write_float(top_max_ptr, locate(b, B_size, top_max_stride), top_max);
+  if (b_inside && d_lane == 0) write_float(total_ptr, locate(b, B_size, total_stride), total);
+  const long long b_index4 = locate(b, B_size, y_stride);
+  for (long long d_start3 = 0; d_start3 < D; d_start3 += 16) {
+    const long long d3 = d_start3 + d_lane;
+    bool mask3[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) mask3[d_slot] = b_inside && d3 + d_slot * 2 < D;
+    real x3[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      x3[d_slot] = mask3[d_slot] ? read_float<real>(x_ptr, b_index + (d3 + d_slot * 2) * x_stride_1) : 0;
     }
     real y[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) y[d_slot] = exp(x2[d_slot] - top_max) / total;
+    for (int d_slot = 0; d_slot < 8; ++d_slot) y[d_slot] = exp(x3[d_slot] - top_max) / total;
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      if (mask2[d_slot]) write_float(y_ptr, b_index4 + (d2 + d_slot * 2) * y_stride_1, y[d_slot]);
+      if (mask3[d_slot]) write_float(y_ptr, b_index4 + (d3 + d_slot * 2) * y_stride_1, y[d_slot]);
     }
   }
 }
@@ -597,12 +614,12 @@ __global__ void __launch_bounds__(256) softmax_backward_short_rows(
   float d_y[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&d_y[d_slot], d_y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+    load<4>(&d_y[d_slot], d_y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
   }
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + (d_slot / 4 * 1024 + d_slot % 4) < D);
+    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
   }
   float exp_value[16];
   float y[16];
@@ -614,7 +631,7 @@ __global__ void __launch_bounds__(256) softmax_backward_short_rows(
   float d_total_sum = 0.0f;
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    d_total_sum = d + (d_slot / 4 * 1024 + d_slot % 4) < D ? d_total_sum + d_y[d_slot] * y[d_slot] : d_total_sum;
+    d_total_sum = d + d_slot / 4 * 1024 < D ? d_total_sum + d_y[d_slot] * y[d_slot] : d_total_sum;
   }
   d_total_sum = across_threads<Sum, 255, 256>(d_total_sum);
   float d_x[16];
@@ -625,7 +642,7 @@ __global__ void __launch_bounds__(256) softmax_backward_short_rows(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + (d_slot / 4 * 1024 + d_slot % 4) < D) store<4>(d_x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &d_x[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &d_x[d_slot]);
   }
 }
 
@@ -648,38 +665,40 @@ __global__ void __launch_bounds__(1024) softmax_backward_long_rows(
   float top_max;
   load<1>(&top_max, top_max_ptr + program);
   float d_total_sum_so_far = 0.0f;
+  #pragma unroll 2
   for (int d_start2 = 0; d_start2 < D; d_start2 += 8192) {
     const int d2 = d_start2 + thread * 4;
     float d_y2[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + (d_slot / 4 * 4096 + d_slot % 4))), d2 + (d_slot / 4 * 4096 + d_slot % 4) < D);
+      load<4>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + (d_slot / 4 * 4096 + d_slot % 4))), d2 + d_slot / 4 * 4096 < D);
     }
     float x2[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&x2[d_slot], x_ptr + (program * D + (d2 + (d_slot / 4 * 4096 + d_slot % 4))), d2 + (d_slot / 4 * 4096 + d_slot % 4) < D);
+      load<4>(&x2[d_slot], x_ptr + (program * D + (d2 + (d_slot / 4 * 4096 + d_slot % 4))), d2 + d_slot / 4 * 4096 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float y = fast_divide(expf(x2[d_slot] - top_max), total);
-      d_total_sum_so_far = d2 + (d_slot / 4 * 4096 + d_slot % 4) < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
+      d_total_sum_so_far = d2 + d_slot / 4 * 4096 < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
     }
   }
   float d_total_sum;
   d_total_sum = across_threads<Sum, 1023, 1024>(d_total_sum_so_far);
   const float chosen = D > 0 ? -(1.0f / total * d_total_sum) : 0.0f;
+  #pragma unroll 2
   for (int d_start = 0; d_start < D; d_start += 8192) {
     const int d = d_start + thread * 4;
     float d_y[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&d_y[d_slot], d_y_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), d + (d_slot / 4 * 4096 + d_slot % 4) < D);
+      load<4>(&d_y[d_slot], d_y_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), d + d_slot / 4 * 4096 < D);
     }
     float x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), d + (d_slot / 4 * 4096 + d_slot % 4) < D);
+      load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), d + d_slot / 4 * 4096 < D);
     }
     float d_x[8];
     #pragma unroll
@@ -689,7 +708,7 @@ __global__ void __launch_bounds__(1024) softmax_backward_long_rows(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      if (d + (d_slot / 4 * 4096 + d_slot % 4) < D) store<4>(d_x_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), &d_x[d_slot]);
+      if (d + d_slot / 4 * 4096 < D) store<4>(d_x_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), &d_x[d_slot]);
     }
   }
 }
@@ -722,7 +741,7 @@ __global__ void __launch_bounds__(256) softmax_backward_dense(
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float y = fast_divide(expf(x2[d_slot] - top_max), total);
-      d_total_sum_so_far = d2 + d_slot < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
+      d_total_sum_so_far = d2 < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
     }
   }
   float d_total_sum;
@@ -773,7 +792,7 @@ __global__ void __launch_bounds__(256) softmax_backward_dense_half(
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float y = fast_divide(rough_exp(x2[d_slot] - top_max), total);
-      d_total_sum_so_far = d2 + d_slot < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
+      d_total_sum_so_far = d2 < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
     }
   }
   float d_total_sum;

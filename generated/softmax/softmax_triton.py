@@ -107,25 +107,27 @@ def softmax_forward_dense(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    total_top = tl.full([1024], float("-inf"), tl.float32)
+    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
         x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last")
         element = tl.where(d_inside, x, float("-inf"))
-        ratio_ = libdevice.exp(tl.where(element == total_top, 0.0, -tl.abs(element - total_top)))
-        total_so_far = tl.where(element > total_top, total_so_far * ratio_ + 1.0, total_so_far + ratio_)
+        smaller = libdevice.exp(-tl.abs(element - total_top))
+        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
         total_top = maximum(total_top, element)
-    top_max = tl.reduce(total_top, None, maximum)
-    total = tl.sum(tl.where(total_so_far == 0.0, 0.0, total_so_far * libdevice.exp(total_top - top_max)))
+    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
+    top_max = tl.reduce(tops, None, maximum)
+    total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
+    total2 = tl.where(D > 0, total, 0.0)
     tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total)
+    tl.store(total_ptr + program, total2)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
         x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first")
-        y = libdevice.exp(x2 - top_max) / total
+        y = libdevice.exp(x2 - top_max) / total2
         tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
 
 
@@ -137,25 +139,27 @@ def softmax_forward_dense_half(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    total_top = tl.full([2048], float("-inf"), tl.float32)
+    total_top = tl.full([2048], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([2048], tl.float32)
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
         d_inside = d < D
         x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         element = tl.where(d_inside, x, float("-inf"))
-        ratio_ = tl.exp2(tl.where(element == total_top, 0.0, -tl.abs(element - total_top)) * 1.442695)
-        total_so_far = tl.where(element > total_top, total_so_far * ratio_ + 1.0, total_so_far + ratio_)
+        smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
+        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
         total_top = maximum(total_top, element)
-    top_max = tl.reduce(total_top, None, maximum)
-    total = tl.sum(tl.where(total_so_far == 0.0, 0.0, total_so_far * tl.exp2((total_top - top_max) * 1.442695)))
+    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
+    top_max = tl.reduce(tops, None, maximum)
+    total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
+    total2 = tl.where(D > 0, total, 0.0)
     tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total)
+    tl.store(total_ptr + program, total2)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
         x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        y = tl.exp2((x2 - top_max) * 1.442695) / total
+        y = tl.exp2((x2 - top_max) * 1.442695) / total2
         tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
 
 
@@ -166,25 +170,27 @@ def softmax_forward_odd_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
     # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     program = tl.program_id(0)
-    total_top = tl.full([1024], float("-inf"), tl.float32)
+    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
         x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last")
         element = tl.where(d_inside, x, float("-inf"))
-        ratio_ = libdevice.exp(tl.where(element == total_top, 0.0, -tl.abs(element - total_top)))
-        total_so_far = tl.where(element > total_top, total_so_far * ratio_ + 1.0, total_so_far + ratio_)
+        smaller = libdevice.exp(-tl.abs(element - total_top))
+        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
         total_top = maximum(total_top, element)
-    top_max = tl.reduce(total_top, None, maximum)
-    total = tl.sum(tl.where(total_so_far == 0.0, 0.0, total_so_far * libdevice.exp(total_top - top_max)))
+    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
+    top_max = tl.reduce(tops, None, maximum)
+    total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
+    total2 = tl.where(D > 0, total, 0.0)
     tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total)
+    tl.store(total_ptr + program, total2)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
         x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first")
-        y = libdevice.exp(x2 - top_max) / total
+        y = libdevice.exp(x2 - top_max) / total2
         tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
 
 
@@ -195,25 +201,27 @@ def softmax_forward_odd_rows_half(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.in
     # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     program = tl.program_id(0)
-    total_top = tl.full([1024], float("-inf"), tl.float32)
+    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
         x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         element = tl.where(d_inside, x, float("-inf"))
-        ratio_ = tl.exp2(tl.where(element == total_top, 0.0, -tl.abs(element - total_top)) * 1.442695)
-        total_so_far = tl.where(element > total_top, total_so_far * ratio_ + 1.0, total_so_far + ratio_)
+        smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
+        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
         total_top = maximum(total_top, element)
-    top_max = tl.reduce(total_top, None, maximum)
-    total = tl.sum(tl.where(total_so_far == 0.0, 0.0, total_so_far * tl.exp2((total_top - top_max) * 1.442695)))
+    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
+    top_max = tl.reduce(tops, None, maximum)
+    total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
+    total2 = tl.where(D > 0, total, 0.0)
     tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total)
+    tl.store(total_ptr + program, total2)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
         x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        y = tl.exp2((x2 - top_max) * 1.442695) / total
+        y = tl.exp2((x2 - top_max) * 1.442695) / total2
         tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
 
 
@@ -241,28 +249,30 @@ def softmax_forward_general(
     program = tl.program_id(0)
     b = tl.cast(program, tl.int64) * 64 + tl.arange(0, 64)[None, :]
     b_inside = b < B
-    total_top = tl.full([16, 64], float("-inf"), real)
-    total_so_far = tl.zeros([16, 64], real)
+    top_max_so_far = tl.full([16, 64], float("-inf"), real)
     b_index = locate(b, B_size, x_stride)
     for d_start in range(0, D, 16):
         d = d_start + tl.arange(0, 16)[:, None]
         d_inside = d < D
         x = tl.load(x_ptr + (b_index + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
-        element = tl.where(d_inside, x, tl.full((), float("-inf"), real))
-        ratio_ = libdevice.exp(tl.where(element == total_top, tl.full((), 0.0, real), -tl.abs(element - total_top)))
-        total_so_far = tl.where(element > total_top, total_so_far * ratio_ + 1.0, total_so_far + ratio_)
-        total_top = maximum(total_top, element)
-    top_max = tl.reduce(total_top, 0, maximum, keep_dims=True)
-    total = tl.sum(tl.where(total_so_far == 0.0, tl.full((), 0.0, real), total_so_far * libdevice.exp(total_top - top_max)), 0, keep_dims=True)
+        top_max_so_far = maximum(top_max_so_far, tl.where(d_inside, x, tl.full((), float("-inf"), real)))
+    top_max = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
+    total_so_far = tl.zeros([16, 64], real)
+    for d_start2 in range(0, D, 16):
+        d2 = d_start2 + tl.arange(0, 16)[:, None]
+        d_inside2 = d2 < D
+        x2 = tl.load(x_ptr + (b_index + d2 * x_stride_1), mask=b_inside & d_inside2, other=0, eviction_policy="evict_last").to(real)
+        total_so_far += tl.where(d_inside2, libdevice.exp(x2 - top_max), tl.full((), 0.0, real))
+    total = tl.sum(total_so_far, 0, keep_dims=True)
     tl.store(top_max_ptr + locate(b, B_size, top_max_stride), top_max, mask=b_inside)
     tl.store(total_ptr + locate(b, B_size, total_stride), total, mask=b_inside)
     b_index4 = locate(b, B_size, y_stride)
-    for d_start2 in range(0, D, 16):
-        d2 = d_start2 + tl.arange(0, 16)[:, None]
-        mask2 = b_inside & (d2 < D)
-        x2 = tl.load(x_ptr + (b_index + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
-        y = divide(libdevice.exp(x2 - top_max), total)
-        tl.store(y_ptr + (b_index4 + d2 * y_stride_1), y, mask=mask2)
+    for d_start3 in range(0, D, 16):
+        d3 = d_start3 + tl.arange(0, 16)[:, None]
+        mask3 = b_inside & (d3 < D)
+        x3 = tl.load(x_ptr + (b_index + d3 * x_stride_1), mask=mask3, other=0, eviction_policy="evict_first").to(real)
+        y = divide(libdevice.exp(x3 - top_max), total)
+        tl.store(y_ptr + (b_index4 + d3 * y_stride_1), y, mask=mask3)
 
 
 @triton.jit
@@ -299,9 +309,9 @@ def softmax_backward_long_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, 
     program = tl.program_id(0)
     total = tl.load(total_ptr + program)
     top_max = tl.load(top_max_ptr + program)
-    d_total_sum_so_far = tl.zeros([8192], tl.float32)
-    for d_start2 in range(0, D, 8192):
-        d2 = d_start2 + tl.arange(0, 8192)
+    d_total_sum_so_far = tl.zeros([4096], tl.float32)
+    for d_start2 in range(0, D, 4096):
+        d2 = d_start2 + tl.arange(0, 4096)
         d_inside2 = d2 < D
         d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last")
         x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last")
@@ -309,8 +319,8 @@ def softmax_backward_long_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, 
         d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
     d_total_sum = tl.sum(d_total_sum_so_far)
     chosen = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
-    for d_start in range(0, D, 8192):
-        d = d_start + tl.arange(0, 8192)
+    for d_start in range(0, D, 4096):
+        d = d_start + tl.arange(0, 4096)
         d_inside = d < D
         d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first")
         x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first")
@@ -588,7 +598,7 @@ def plan_backward(facts, wide):
                 ),
             ]
         # long_rows
-        if all_are("float32", x, d_y, top_max, total, d_x) and D % 4 == 0 and D >= 2048:
+        if all_are("float32", x, d_y, top_max, total, d_x) and D % 4 == 0 and D >= 1024:
             return [
                 Launch(
                     softmax_backward_long_rows, B, x, d_y, top_max, total, d_x, D, num_warps=32, num_stages=1,
@@ -1232,7 +1242,7 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
 
 OP = TorchOp(
-    "softmax_5e12328b3c63",
+    "softmax_47fd0ead79ca",
     TritonPlanner(check_params, choose),
     inputs=("x",),
     outputs=("y",),

@@ -175,79 +175,41 @@ __device__ __forceinline__ float rough_log1p_unit(float x) {
   return x * (1.0f + x * (-0.49990746f + x * (0.33140427f + x * p)));
 }
 
-// Each program leaves a partial result, which a later kernel combines.
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
 // loss[n] = loss_sum[n]
-__global__ void __launch_bounds__(128) yolo_bce_forward_batch16_loss_sum(
+__global__ void __launch_bounds__(256) yolo_bce_forward_one_image(
     const float* __restrict__ pred_ptr,
     const float* __restrict__ target_ptr,
-    float* __restrict__ loss_sum_parts_ptr,
-    int C,
-    int N,
-    int loss_sum_parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int c_lane = thread / 8;
-  const int n_lane = thread % 8;
-  const int n = program / loss_sum_parts * 32 + n_lane * 4;
-  const int part = program % loss_sum_parts;
-  float loss_sum_so_far[4] = {};
-  for (int tile = part; tile < ((C + 15) >> 4); tile += loss_sum_parts) {
-    const int c = tile * 16 + c_lane;
-    const bool c_inside = c < C;
-    float pred[4];
-    load<4>(&pred[0], pred_ptr + (c * N + n), n < N && c_inside);
-    float target[4];
-    load<4>(&target[0], target_ptr + (c * N + n), n < N && c_inside);
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      loss_sum_so_far[n_slot] = c_inside ? loss_sum_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + log1p_unit(expf(-fabsf(pred[n_slot])))) : loss_sum_so_far[n_slot];
-    }
-  }
-  float loss_sum[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    loss_sum[n_slot] = across_threads<Sum, 120, 128>(loss_sum_so_far[n_slot]);
-  }
-  if (n < N && c_lane == 0) store<4>(loss_sum_parts_ptr + (static_cast<long long>(part) * N + static_cast<long long>(n)), &loss_sum[0]);
-}
-
-// Combines the partial results in a fixed order.
-// It combines the parts of loss_sum, in a fixed order.
-__global__ void __launch_bounds__(32) yolo_bce_forward_batch16_loss_sum_finish(
     float* __restrict__ loss_ptr,
-    const float* __restrict__ loss_sum_parts_ptr,
-    int N,
-    int loss_sum_parts) {
+    int C,
+    int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part_lane = thread / 16;
+  const int c_lane = thread / 16;
   const int n_lane = thread % 16;
-  const int n = program * 128 + n_lane * 8;
-  float sum_so_far[8] = {};
-  for (int part_start = 0; part_start < loss_sum_parts; part_start += 8) {
-    const int part = part_start + part_lane;
-    float loss_sum_parts2[4][8];
+  const int c = c_lane;
+  const int n = program * 32 + n_lane * 2;
+  float pred[8][2];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
+    load<2>(&pred[c_slot][0], pred_ptr + ((c + c_slot * 16) * N + n), c + c_slot * 16 < C && n < N);
+  }
+  float target[8][2];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
+    load<2>(&target[c_slot][0], target_ptr + ((c + c_slot * 16) * N + n), c + c_slot * 16 < C && n < N);
+  }
+  float loss_sum[2] = {};
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-        load<4>(&loss_sum_parts2[part_slot][n_slot], loss_sum_parts_ptr + (static_cast<long long>(part + part_slot * 2) * N + static_cast<long long>(n + n_slot)), n + n_slot < N && part + part_slot * 2 < loss_sum_parts);
-      }
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 8; ++n_slot) sum_so_far[n_slot] += loss_sum_parts2[part_slot][n_slot];
+    for (int n_slot = 0; n_slot < 2; ++n_slot) {
+      loss_sum[n_slot] = c + c_slot * 16 < C ? loss_sum[n_slot] + (maximum(pred[c_slot][n_slot], 0.0f) - pred[c_slot][n_slot] * target[c_slot][n_slot] + log1p_unit(expf(-fabsf(pred[c_slot][n_slot])))) : loss_sum[n_slot];
     }
   }
-  float sum[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) sum[n_slot] = across_threads<Sum, 16, 32>(sum_so_far[n_slot]);
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + n_slot < N && part_lane == 0) store<4>(loss_ptr + (n + n_slot), &sum[n_slot]);
-  }
+  for (int n_slot = 0; n_slot < 2; ++n_slot) loss_sum[n_slot] = across_threads<Sum, 240, 256>(loss_sum[n_slot]);
+  if (n < N && c_lane == 0) store<2>(loss_ptr + n, &loss_sum[0]);
 }
 
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
@@ -438,7 +400,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_general(
 }
 
 // d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
-__global__ void __launch_bounds__(128) yolo_bce_backward_batch16(
+__global__ void __launch_bounds__(128) yolo_bce_backward_one_image(
     const float* __restrict__ pred_ptr,
     const float* __restrict__ target_ptr,
     const float* __restrict__ d_loss_ptr,
@@ -478,17 +440,17 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_dense(
   float d_loss[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&d_loss[n_slot], d_loss_ptr + (n + (n_slot / 4 * 512 + n_slot % 4)), n + (n_slot / 4 * 512 + n_slot % 4) < N);
+    load<4>(&d_loss[n_slot], d_loss_ptr + (n + (n_slot / 4 * 512 + n_slot % 4)), n + n_slot / 4 * 512 < N);
   }
   float pred[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&pred[n_slot], pred_ptr + (c * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + (n_slot / 4 * 512 + n_slot % 4) < N);
+    load<4>(&pred[n_slot], pred_ptr + (c * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
   }
   float target[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&target[n_slot], target_ptr + (c * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + (n_slot / 4 * 512 + n_slot % 4) < N);
+    load<4>(&target[n_slot], target_ptr + (c * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
   }
   float d_pred[8];
   #pragma unroll
@@ -497,7 +459,7 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_dense(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + (n_slot / 4 * 512 + n_slot % 4) < N) store<4>(d_pred_ptr + (c * N + (n + (n_slot / 4 * 512 + n_slot % 4))), &d_pred[n_slot]);
+    if (n + n_slot / 4 * 512 < N) store<4>(d_pred_ptr + (c * N + (n + (n_slot / 4 * 512 + n_slot % 4))), &d_pred[n_slot]);
   }
 }
 
@@ -517,17 +479,17 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_dense_half(
   float d_loss[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    load_halves<8>(&d_loss[n_slot], d_loss_ptr + (n + (n_slot / 8 * 1024 + n_slot % 8)), n + (n_slot / 8 * 1024 + n_slot % 8) < N);
+    load_halves<8>(&d_loss[n_slot], d_loss_ptr + (n + (n_slot / 8 * 1024 + n_slot % 8)), n + n_slot / 8 * 1024 < N);
   }
   float pred[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    load_halves<8>(&pred[n_slot], pred_ptr + (c * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), n + (n_slot / 8 * 1024 + n_slot % 8) < N);
+    load_halves<8>(&pred[n_slot], pred_ptr + (c * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), n + n_slot / 8 * 1024 < N);
   }
   float target[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    load_halves<8>(&target[n_slot], target_ptr + (c * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), n + (n_slot / 8 * 1024 + n_slot % 8) < N);
+    load_halves<8>(&target[n_slot], target_ptr + (c * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), n + n_slot / 8 * 1024 < N);
   }
   float d_pred[16];
   #pragma unroll
@@ -536,7 +498,7 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_dense_half(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    if (n + (n_slot / 8 * 1024 + n_slot % 8) < N) store<8>(d_pred_ptr + (c * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), &d_pred[n_slot]);
+    if (n + n_slot / 8 * 1024 < N) store<8>(d_pred_ptr + (c * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), &d_pred[n_slot]);
   }
 }
 
@@ -634,33 +596,18 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_general(
     long long target_stride_1) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long n_tiles = (N + 511) >> 9;
+  const long long n_tiles = (N + 127) >> 7;
   const long long c = program / n_tiles;
-  const long long n = program % n_tiles * 512 + thread;
-  real d_loss[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_loss[n_slot] = n + n_slot * 128 < N ? read_float<real>(d_loss_ptr, (n + n_slot * 128) * d_loss_stride_0) : 0;
-  }
-  real pred[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    pred[n_slot] = n + n_slot * 128 < N ? read_float<real>(pred_ptr, c * pred_stride_0 + (n + n_slot * 128) * pred_stride_1) : 0;
-  }
-  real target[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    target[n_slot] = n + n_slot * 128 < N ? read_float<real>(target_ptr, c * target_stride_0 + (n + n_slot * 128) * target_stride_1) : 0;
-  }
-  real d_pred[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_pred[n_slot] = d_loss[n_slot] * (real(1.0) / (real(1.0) + exp(-pred[n_slot])) - target[n_slot]);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot * 128 < N) write_float(d_pred_ptr, c * d_pred_stride_0 + (n + n_slot * 128) * d_pred_stride_1, d_pred[n_slot]);
-  }
+  const long long n = program % n_tiles * 128 + thread;
+  const bool n_inside = n < N;
+  real d_loss;
+  d_loss = n_inside ? read_float<real>(d_loss_ptr, n * d_loss_stride_0) : 0;
+  real pred;
+  pred = n_inside ? read_float<real>(pred_ptr, c * pred_stride_0 + n * pred_stride_1) : 0;
+  real target;
+  target = n_inside ? read_float<real>(target_ptr, c * target_stride_0 + n * target_stride_1) : 0;
+  const real d_pred = d_loss * (real(1.0) / (real(1.0) + exp(-pred)) - target);
+  if (n_inside) write_float(d_pred_ptr, c * d_pred_stride_0 + n * d_pred_stride_1, d_pred);
 }
 
 namespace host {
@@ -957,11 +904,6 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
-inline int64_t floor_quotient(int64_t a, int64_t b) {
-  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
-  return a / b - (a % b != 0 && (a < 0) != (b < 0));
-}
-
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -1090,15 +1032,11 @@ struct Call {
                              N <= 1073741824 && pred.span < 2147483647 && target.span < 2147483647 &&
                              loss.span < 2147483647;
 
-    // batch16
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && N % 4 == 0 && N <= 268800 && C >= 4 &&
-        N >= 32) {
-      const int64_t loss_sum_parts = most(least((C + 15) / 16, most(floor_quotient(2112, most((N + 31) / 32, 1)), 1)), 1);
-      void* const loss_sum_parts2 = plan.workspace.take(loss_sum_parts * N, CODEGEN_FLOAT32);
-      launch(plan, yolo_bce_forward_batch16_loss_sum, (N + 31) / 32 * loss_sum_parts, 128, pred.view.data,
-             target.view.data, loss_sum_parts2, C, N, loss_sum_parts);
-      launch(plan, yolo_bce_forward_batch16_loss_sum_finish, (N + 127) / 128, 32, loss.view.data, loss_sum_parts2, N,
-             loss_sum_parts);
+    // one_image
+    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && N % 4 == 0 && C <= 128 && N <= 33600 &&
+        N <= 67200 && C >= 32 && N >= 8) {
+      launch(plan, yolo_bce_forward_one_image, (N + 31) / 32, 256, pred.view.data, target.view.data, loss.view.data, C,
+             N);
       return;
     }
 
@@ -1159,10 +1097,10 @@ struct Call {
                              pred.span < 2147483647 && target.span < 2147483647 && d_loss.span < 2147483647 &&
                              d_pred.span < 2147483647;
 
-    // batch16
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred}) && N % 4 == 0 && N <= 268800 &&
-        N >= 128) {
-      launch(plan, yolo_bce_backward_batch16, C * ((N + 511) / 512), 128, pred.view.data, target.view.data,
+    // one_image
+    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred}) && N % 4 == 0 && N <= 33600 &&
+        N <= 67200 && N >= 128) {
+      launch(plan, yolo_bce_backward_one_image, C * ((N + 511) / 512), 128, pred.view.data, target.view.data,
              d_loss.view.data, d_pred.view.data, N);
       return;
     }
@@ -1204,7 +1142,7 @@ struct Call {
 
     // general
     launch_either(plan, plan.wide == CODEGEN_FLOAT64, yolo_bce_backward_general<double>,
-                  yolo_bce_backward_general<float>, C * ((N + 511) / 512), 128, Data{pred.view.data, pred.view.dtype},
+                  yolo_bce_backward_general<float>, C * ((N + 127) / 128), 128, Data{pred.view.data, pred.view.dtype},
                   Data{target.view.data, target.view.dtype}, Data{d_loss.view.data, d_loss.view.dtype},
                   Data{d_pred.view.data, d_pred.view.dtype}, N, d_loss.stride[0], d_pred.stride[0], d_pred.stride[1],
                   pred.stride[0], pred.stride[1], target.stride[0], target.stride[1]);

@@ -65,7 +65,7 @@ def rough_log1p_unit(x):
 
 
 @triton.jit
-def yolo_bce_forward_batch16(pred_ptr, target_ptr, loss_ptr, C: tl.int32, N: tl.int32):
+def yolo_bce_forward_one_image(pred_ptr, target_ptr, loss_ptr, C: tl.int32, N: tl.int32):
     # loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
     # loss[n] = loss_sum[n]
     N = N // 4 * 4  # the same value, now known to allow vectors
@@ -174,7 +174,7 @@ def yolo_bce_forward_general(
 
 
 @triton.jit
-def yolo_bce_backward_batch16(pred_ptr, target_ptr, d_loss_ptr, d_pred_ptr, N: tl.int32):
+def yolo_bce_backward_one_image(pred_ptr, target_ptr, d_loss_ptr, d_pred_ptr, N: tl.int32):
     # d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
     N = N // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
@@ -269,9 +269,9 @@ def yolo_bce_backward_general(
 ):
     # d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
     program = tl.program_id(0)
-    n_tiles = (N + 511) >> 9
+    n_tiles = (N + 127) >> 7
     c = program // n_tiles
-    n = program % n_tiles * 512 + tl.arange(0, 512)
+    n = program % n_tiles * 128 + tl.arange(0, 128)
     n_inside = n < N
     d_loss = tl.load(d_loss_ptr + n * d_loss_stride_0, mask=n_inside, other=0).to(real)
     pred = tl.load(pred_ptr + (c * pred_stride_0 + n * pred_stride_1), mask=n_inside, other=0).to(real)
@@ -296,11 +296,11 @@ def plan_forward(facts, wide):
         and (loss.stride[0] == 1 or N <= 1) and C <= 1073741824 and N <= 1073741824
         and all(each.span < 2147483647 for each in (pred, target, loss) if each.present)
     ):
-        # batch16
-        if all_are("float32", pred, target, loss) and N % 4 == 0 and N <= 268800 and C >= 4 and N >= 8:
+        # one_image
+        if all_are("float32", pred, target, loss) and N % 4 == 0 and N <= 33600 and N <= 67200 and C >= 4 and N >= 8:
             return [
                 Launch(
-                    yolo_bce_forward_batch16, (N + 31) // 32, pred, target, loss, C, N, num_warps=16, num_stages=1,
+                    yolo_bce_forward_one_image, (N + 31) // 32, pred, target, loss, C, N, num_warps=16, num_stages=1,
                     enable_fp_fusion=True,
                 ),
             ]
@@ -308,7 +308,7 @@ def plan_forward(facts, wide):
         if all_are("float32", pred, target, loss) and N % 4 == 0:
             return [
                 Launch(
-                    yolo_bce_forward_batch16, (N + 31) // 32, pred, target, loss, C, N, num_warps=4, num_stages=1,
+                    yolo_bce_forward_one_image, (N + 31) // 32, pred, target, loss, C, N, num_warps=4, num_stages=1,
                     enable_fp_fusion=True,
                 ),
             ]
@@ -355,11 +355,11 @@ def plan_backward(facts, wide):
         and (d_loss.stride[0] == 1 or N <= 1) and C <= 1073741824 and N <= 1073741824
         and all(each.span < 2147483647 for each in (pred, target, d_loss, d_pred) if each.present)
     ):
-        # batch16
-        if all_are("float32", pred, target, d_loss, d_pred) and N % 4 == 0 and N <= 268800 and N >= 128:
+        # one_image
+        if all_are("float32", pred, target, d_loss, d_pred) and N % 4 == 0 and N <= 33600 and N <= 67200 and N >= 128:
             return [
                 Launch(
-                    yolo_bce_backward_batch16, C * ((N + 511) // 512), pred, target, d_loss, d_pred, N, num_warps=4,
+                    yolo_bce_backward_one_image, C * ((N + 511) // 512), pred, target, d_loss, d_pred, N, num_warps=4,
                     num_stages=1, enable_fp_fusion=True,
                 ),
             ]
@@ -398,7 +398,7 @@ def plan_backward(facts, wide):
     # any call
     return [
         Launch(
-            yolo_bce_backward_general, C * ((N + 511) // 512), pred, target, d_loss, d_pred, N,
+            yolo_bce_backward_general, C * ((N + 127) // 128), pred, target, d_loss, d_pred, N,
             d_loss.stride[0], d_pred.stride[0], d_pred.stride[1], pred.stride[0], pred.stride[1],
             target.stride[0], target.stride[1], getattr(tl, wide), num_warps=4, num_stages=1,
             enable_fp_fusion=True,
@@ -999,7 +999,7 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
 
 OP = TorchOp(
-    "yolo_bce_858d4a3a28ed",
+    "yolo_bce_220412c439b7",
     TritonPlanner(check_params, choose),
     inputs=("pred", "target"),
     outputs=("loss",),
