@@ -32,7 +32,8 @@ def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:
     missed = [
         tuple(index for index in cluster.parallel if index not in load.free) for load in cluster.loads if load.free
     ]
-    return max(missed, key=len, default=())
+    # Of equals, the outer axes: threads differ along the inner ones, so those reads cost most.
+    return max(missed, key=lambda axes: (len(axes), [index in axes for index in cluster.parallel]), default=())
 
 
 def sweeps_for_reuse(cluster: Cluster, tiling: Tiling) -> bool:

@@ -65,6 +65,7 @@ class _Threads:
         )
         self.uses = Counter(var for statement in statements(kernel.body) for var in variables_read(statement))
         self.meaning: dict[Var, Expr] = {}  # of a tile variable, in the slots
+        self.records: dict[Var, list[Read]] = {}  # the reads that arrive in one vector with this one
         self.held: dict[Var, list[Index]] = {}  # the axes that an accumulator has registers for
 
     def code(self) -> ThreadCode:
@@ -107,6 +108,8 @@ class _Threads:
         def shared_loop(statement: Statement) -> object:
             return self._dims(statement.var.axes) if isinstance(statement, Let | Update) else id(statement)
 
+        for record in [] if self.kernel.matrices else self.patterns.records(body):
+            self.records.update(dict.fromkeys((read.var for read in record), record))
         code: list[Instruction] = []
         for _, run in groupby(body, shared_loop):
             group = list(run)
@@ -151,6 +154,8 @@ class _Threads:
         match statement:
             case Lanes():
                 return self._position(statement)
+            case Read(var) if var in self.records:
+                return [] if var in self.meaning else self._read_record(self.records[var])
             case Read():
                 return self._read(statement)
             case Write():
@@ -207,6 +212,15 @@ class _Threads:
         if windows:
             move = If(all_of(is_first for _, _, is_first in layout), (move,))
         return [Define(var, tuple(size for size, _, _ in layout), constant=False), *self._nest(dims, [move], vector)]
+
+    def _read_record(self, reads: list[Read]) -> list[Instruction]:
+        first, dims = reads[0], self._dims(reads[0].var.axes)
+        array = replace(first.var, name=first.var.name.removesuffix("_0"))
+        for field, read in enumerate(reads):
+            self.meaning[read.var] = element(array, [*(self.slots[axis] for axis in dims), Const(field)])
+        move = self._move("load", self.meaning[first.var], first.access, self._value(first.access.mask), None)
+        shape = (*(self.placed[axis].registers for axis in dims), len(reads))
+        return [Define(array, shape, constant=False), *self._nest(dims, [replace(move, width=len(reads))])]
 
     def _can_copy(self, read: Read) -> bool:
         """Straight to shared memory, which takes 4 bytes or more."""

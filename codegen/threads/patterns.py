@@ -1,17 +1,18 @@
 """How an access moves along a thread's registers: whether it is a vector, and whether it is a sliding window."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import NamedTuple
 
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import Apply, Const, Expr, Index
+from codegen.ir.nodes import ONE, Apply, Const, Expr, Index
 from codegen.ir.ranges import divisor
 from codegen.schedule.placement import Placement
 from codegen.schedule.variant import VECTOR_BYTES
-from codegen.tiles.kernel import Access, Kernel, Lanes, Let, Var, statements
+from codegen.tiles.kernel import Access, Kernel, Lanes, Let, Read, Statement, Var, statements
 
 
 class Line(NamedTuple):
@@ -49,6 +50,22 @@ class Patterns:
                     return axis, width
                 width //= 2
         return None
+
+    def records(self, body: Sequence[Statement]) -> list[list[Read]]:
+        """Sets of reads that fill an aligned vector between them, such as the four corners of a box, in order."""
+        fields: dict[Access, dict[int, Read]] = defaultdict(dict)
+        for read in (each for each in body if isinstance(each, Read)):
+            terms, field = read.access.terms, 0
+            if terms and isinstance(last := terms[-1][0], Const) and terms[-1][1] is ONE:
+                terms, field = terms[:-1], int(last.value)
+            fields[replace(read.access, terms=terms)][field] = read
+        return [
+            [reads[field] for field in range(len(reads))]
+            for first, reads in fields.items()
+            if len(reads) in (2, 4) and set(reads) == set(range(len(reads))) and first.pointer.aligned
+            if len(reads) * ITEM_SIZES.get(first.pointer.dtype or "", VECTOR_BYTES) <= VECTOR_BYTES
+            if divisor(first.offset) % len(reads) == 0 and not first.pointer.shared
+        ]
 
     def windows(self, access: Access, axes: list[Index]) -> list[Window]:
         found: list[Window] = []
