@@ -16,7 +16,7 @@ import codegen
 from codegen import CallError
 from codegen.host.call import bind
 from codegen.runtime import passes
-from codegen.runtime.arrays import attach, views_of
+from codegen.runtime.arrays import views_of
 
 RANDOM = np.random.default_rng(0)
 
@@ -124,8 +124,9 @@ def test_one_pass_runs_by_the_general_route_into_the_callers_array(target):
     given = {"x": normal(3, 5), "y": np.zeros((5, 3), np.float32).T}
     call = bind(codegen.load("softmax").spec, views_of({"x": given["x"]}))
     forward = passes.pass_of(call, "forward", views_of(given))
-    _, run = attach(forward.staged(forward.general_program(target)), target, given)
-    run()
+    staged = forward.staged(forward.general_program(target))
+    arrays = {name: np.empty(view.shape, view.dtype) for name, view in staged.workspace.items()} | given
+    staged.load(target, None)([arrays[name].ctypes.data for name in staged.views], 0)
     assert_close(given["y"], np.exp(given["x"]) / np.exp(given["x"]).sum(-1, keepdims=True))
 
 

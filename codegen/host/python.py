@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from codegen.host import arithmetic
+from codegen.host.printing import ATOM, HostPrinter
 from codegen.ir.nodes import Apply, Const, Expr, Symbol, Type
-from codegen.ir.primitives import COMPOSITES
-from codegen.ir.walk import all_of, operands, per_node, postorder, rewrite
+from codegen.ir.walk import all_of, operands, per_node
 
-SELECT, OR, AND, NOT, COMPARE, SUM, PRODUCT, SIGN, ATOM = range(9)
+SELECT, OR, AND, NOT, COMPARE, SUM, PRODUCT, SIGN = range(8)
 _OPERATORS = {
     "or": ("or", OR),
     "and": ("and", AND),
@@ -44,32 +44,16 @@ _ON_FLOATS = {
     "rsqrt": "quotient(1.0, ieee(math.sqrt, {}))",
     "atan2": "math.atan2({})",
 }  # any other is the function of that name in `math`
-_LONGEST = 200  # characters; naming what is longer keeps a shared graph's text short, and its nesting shallow
 
 
-class PythonPrinter:
-    """`lines` gathers the assignments that must come before the texts that were asked for."""
+class PythonPrinter(HostPrinter):
+    assignment = "{} = {}"
 
-    def __init__(self, spell_symbol: Callable[[str], str], new_name: Callable[[], str]) -> None:
-        self.spell_symbol, self.new_name = spell_symbol, new_name
-        self.lines: list[str] = []
-        self._done: dict[Expr, tuple[str, int]] = {}
-
-    def text(self, expr: Expr, level: int = SELECT) -> str:
-        expr = rewrite(expr, _expand)
-        for node in postorder(expr, enter=lambda node: node not in self._done):
-            if node not in self._done:
-                text, own = self._spell(node)
-                if len(text) > _LONGEST and node is not expr:
-                    name = self.new_name()
-                    self.lines.append(f"{name} = {text}")
-                    text, own = name, ATOM
-                self._done[node] = text, own
-        return self._at(expr, level)
-
-    def _at(self, node: Expr, level: int) -> str:
-        text, own = self._done[node]
-        return text if own >= level else f"({text})"
+    def _expand(self, node: Expr) -> Expr:
+        if isinstance(node, Apply) and node.function in ("ge", "gt"):
+            # Comparing the sizes in `min(H, W) >= 1` with each other would make `torch.compile` specialise on them.
+            return all_of(node.with_children([each, node.args[1]]) for each in operands(node.args[0], "min"))
+        return super()._expand(node)
 
     def _spell(self, node: Expr) -> tuple[str, int]:
         match node:
@@ -77,7 +61,7 @@ class PythonPrinter:
                 text = literal(node.value)
                 return text, SIGN if text.startswith("-") else ATOM
             case Symbol():
-                return self.spell_symbol(node.name), ATOM
+                return self._spell_symbol(node.name), ATOM
             case Apply(function="select", args=(condition, a, b)):
                 return f"{self._at(a, OR)} if {self._at(condition, OR)} else {self._at(b, SELECT)}", SELECT
             case Apply(function="not", args=(a,)):
@@ -94,15 +78,6 @@ class PythonPrinter:
         table = _ON_FLOATS if node.args[0].type == Type.FLOAT else _ON_INTS
         spelling = table.get(node.function, f"ieee(math.{node.function}, {{}})")
         return spelling.format(", ".join(self._at(arg, SELECT) for arg in node.args)), ATOM
-
-
-def _expand(node: Expr) -> Expr:
-    if not isinstance(node, Apply):
-        return node
-    if node.function in ("ge", "gt"):
-        # Comparing the sizes in `min(H, W) >= 1` with each other would make `torch.compile` specialise on their order.
-        return all_of(node.with_children([each, node.args[1]]) for each in operands(node.args[0], "min"))
-    return COMPOSITES[node.function](*node.args) if node.function in COMPOSITES else node
 
 
 def literal(value: object) -> str:

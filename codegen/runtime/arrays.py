@@ -1,7 +1,7 @@
 """NumPy, CuPy and PyTorch arrays behind one interface. Only the caller imports CuPy or PyTorch."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
@@ -9,7 +9,6 @@ import numpy as np
 
 from codegen.errors import CallError
 from codegen.host.views import View
-from codegen.runtime.passes import Staged
 
 
 class NumpyKind:
@@ -128,14 +127,3 @@ def _describe(kind: Kind, device: int | None) -> str:
 
 def views_of(arrays: Mapping[str, Any]) -> dict[str, View]:
     return {name: kind_of(name, array).view(name, array) for name, array in arrays.items()}
-
-
-def attach(staged: Staged, target: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], Callable[[], None]]:
-    """An array for each of the staged views, allocated unless it is given, and a function that runs the pass on them.
-
-    Host arrays are run under emulation, and GPU arrays on the stream that is current at each run.
-    """
-    kind, device = place_of(given)
-    arrays = {name: given[name] if name in given else kind.empty(view, device) for name, view in staged.views.items()}
-    run, held = staged.load(target, device), list(arrays.values())
-    return arrays, lambda: run([kind.address(array) for array in held], kind.stream(device))

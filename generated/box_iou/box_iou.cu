@@ -209,45 +209,15 @@ __global__ void __launch_bounds__(64) box_iou_forward_batch32(
   const int n = program / g_tiles / p_tiles;
   const int p = program / g_tiles % p_tiles * 32 + p_lane * 4;
   const int g = program % g_tiles * 32 + g_lane * 4;
-  float a_0[4];
+  float a[4][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
+    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
   }
-  float a_2[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 2), p + p_slot < P);
-  }
-  float a_1[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 1), p + p_slot < P);
-  }
-  float a_3[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 3), p + p_slot < P);
-  }
-  float b_0[4];
+  float b[4][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
-  }
-  float b_2[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
-  }
-  float b_1[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
-  }
-  float b_3[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
+    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float a_high[4];
   float a_low[4];
@@ -256,10 +226,10 @@ __global__ void __launch_bounds__(64) box_iou_forward_batch32(
   float a_area[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    a_high[p_slot] = maximum(a_0[p_slot], a_2[p_slot]);
-    a_low[p_slot] = minimum(a_0[p_slot], a_2[p_slot]);
-    a_high2[p_slot] = maximum(a_1[p_slot], a_3[p_slot]);
-    a_low2[p_slot] = minimum(a_1[p_slot], a_3[p_slot]);
+    a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
+    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
+    a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
+    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
     a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
   }
   float b_high[4];
@@ -269,10 +239,10 @@ __global__ void __launch_bounds__(64) box_iou_forward_batch32(
   float b_area[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(b_0[g_slot], b_2[g_slot]);
-    b_low[g_slot] = minimum(b_0[g_slot], b_2[g_slot]);
-    b_high2[g_slot] = maximum(b_1[g_slot], b_3[g_slot]);
-    b_low2[g_slot] = minimum(b_1[g_slot], b_3[g_slot]);
+    b_high[g_slot] = maximum(b[g_slot][0], b[g_slot][2]);
+    b_low[g_slot] = minimum(b[g_slot][0], b[g_slot][2]);
+    b_high2[g_slot] = maximum(b[g_slot][1], b[g_slot][3]);
+    b_low2[g_slot] = minimum(b[g_slot][1], b[g_slot][3]);
     b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
   }
   float iou[4][4];
@@ -314,45 +284,15 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense(
   const int n = program / g_tiles / p_tiles;
   const int p = program / g_tiles % p_tiles * 4;
   const int g = program % g_tiles * 512 + thread * 4;
-  float a_0[4];
+  float a[4][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
+    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
   }
-  float a_2[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 2), p + p_slot < P);
-  }
-  float a_1[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 1), p + p_slot < P);
-  }
-  float a_3[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 3), p + p_slot < P);
-  }
-  float b_0[4];
+  float b[4][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
-  }
-  float b_2[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
-  }
-  float b_1[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
-  }
-  float b_3[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
+    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float a_high[4];
   float a_low[4];
@@ -361,10 +301,10 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense(
   float a_area[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    a_high[p_slot] = maximum(a_0[p_slot], a_2[p_slot]);
-    a_low[p_slot] = minimum(a_0[p_slot], a_2[p_slot]);
-    a_high2[p_slot] = maximum(a_1[p_slot], a_3[p_slot]);
-    a_low2[p_slot] = minimum(a_1[p_slot], a_3[p_slot]);
+    a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
+    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
+    a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
+    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
     a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
   }
   float b_high[4];
@@ -374,10 +314,10 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense(
   float b_area[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(b_0[g_slot], b_2[g_slot]);
-    b_low[g_slot] = minimum(b_0[g_slot], b_2[g_slot]);
-    b_high2[g_slot] = maximum(b_1[g_slot], b_3[g_slot]);
-    b_low2[g_slot] = minimum(b_1[g_slot], b_3[g_slot]);
+    b_high[g_slot] = maximum(b[g_slot][0], b[g_slot][2]);
+    b_low[g_slot] = minimum(b[g_slot][0], b[g_slot][2]);
+    b_high2[g_slot] = maximum(b[g_slot][1], b[g_slot][3]);
+    b_low2[g_slot] = minimum(b[g_slot][1], b[g_slot][3]);
     b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
   }
   float iou[4][4];
@@ -420,45 +360,15 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense_half(
   const int n = program / g_tiles / p_tiles;
   const int p = program / g_tiles % p_tiles * 2;
   const int g = program % g_tiles * 1024 + thread * 8;
-  float a_0[2];
+  float a[2][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
+    load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
   }
-  float a_2[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 2), p + p_slot < P);
-  }
-  float a_1[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 1), p + p_slot < P);
-  }
-  float a_3[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 3), p + p_slot < P);
-  }
-  float b_0[8];
+  float b[8][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
-  }
-  float b_2[8];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
-  }
-  float b_1[8];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
-  }
-  float b_3[8];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
+    load_halves<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float a_high[2];
   float a_low[2];
@@ -467,10 +377,10 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense_half(
   float a_area[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    a_high[p_slot] = maximum(a_0[p_slot], a_2[p_slot]);
-    a_low[p_slot] = minimum(a_0[p_slot], a_2[p_slot]);
-    a_high2[p_slot] = maximum(a_1[p_slot], a_3[p_slot]);
-    a_low2[p_slot] = minimum(a_1[p_slot], a_3[p_slot]);
+    a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
+    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
+    a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
+    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
     a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
   }
   float b_high[8];
@@ -480,10 +390,10 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense_half(
   float b_area[8];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    b_high[g_slot] = maximum(b_0[g_slot], b_2[g_slot]);
-    b_low[g_slot] = minimum(b_0[g_slot], b_2[g_slot]);
-    b_high2[g_slot] = maximum(b_1[g_slot], b_3[g_slot]);
-    b_low2[g_slot] = minimum(b_1[g_slot], b_3[g_slot]);
+    b_high[g_slot] = maximum(b[g_slot][0], b[g_slot][2]);
+    b_low[g_slot] = minimum(b[g_slot][0], b[g_slot][2]);
+    b_high2[g_slot] = maximum(b[g_slot][1], b[g_slot][3]);
+    b_low2[g_slot] = minimum(b[g_slot][1], b[g_slot][3]);
     b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
   }
   float iou[2][8];
@@ -526,34 +436,13 @@ __global__ void __launch_bounds__(128) box_iou_forward_odd_rows(
   const int p = program / g_tiles % p_tiles * 4;
   const int g = program % g_tiles * 128 + thread;
   const bool g_inside = g < G;
-  float a_0[4];
+  float a[4][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
+    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
   }
-  float a_2[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 2), p + p_slot < P);
-  }
-  float a_1[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 1), p + p_slot < P);
-  }
-  float a_3[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 3), p + p_slot < P);
-  }
-  float b_0;
-  load<1>(&b_0, b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float b_2;
-  load<1>(&b_2, b_ptr + (n * (G * 4) + g * 4 + 2), g_inside);
-  float b_1;
-  load<1>(&b_1, b_ptr + (n * (G * 4) + g * 4 + 1), g_inside);
-  float b_3;
-  load<1>(&b_3, b_ptr + (n * (G * 4) + g * 4 + 3), g_inside);
+  float b[4];
+  load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
   float a_high[4];
   float a_low[4];
   float a_high2[4];
@@ -561,16 +450,16 @@ __global__ void __launch_bounds__(128) box_iou_forward_odd_rows(
   float a_area[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    a_high[p_slot] = maximum(a_0[p_slot], a_2[p_slot]);
-    a_low[p_slot] = minimum(a_0[p_slot], a_2[p_slot]);
-    a_high2[p_slot] = maximum(a_1[p_slot], a_3[p_slot]);
-    a_low2[p_slot] = minimum(a_1[p_slot], a_3[p_slot]);
+    a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
+    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
+    a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
+    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
     a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
   }
-  const float b_high = maximum(b_0, b_2);
-  const float b_low = minimum(b_0, b_2);
-  const float b_high2 = maximum(b_1, b_3);
-  const float b_low2 = minimum(b_1, b_3);
+  const float b_high = maximum(b[0], b[2]);
+  const float b_low = minimum(b[0], b[2]);
+  const float b_high2 = maximum(b[1], b[3]);
+  const float b_low2 = minimum(b[1], b[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   float iou[4];
   #pragma unroll
@@ -610,34 +499,13 @@ __global__ void __launch_bounds__(128) box_iou_forward_odd_rows_half(
   const int p = program / g_tiles % p_tiles * 4;
   const int g = program % g_tiles * 128 + thread;
   const bool g_inside = g < G;
-  float a_0[4];
+  float a[4][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load_halves<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
+    load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
   }
-  float a_2[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load_halves<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 2), p + p_slot < P);
-  }
-  float a_1[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load_halves<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 1), p + p_slot < P);
-  }
-  float a_3[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load_halves<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot) * 4 + 3), p + p_slot < P);
-  }
-  float b_0;
-  load_halves<1>(&b_0, b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float b_2;
-  load_halves<1>(&b_2, b_ptr + (n * (G * 4) + g * 4 + 2), g_inside);
-  float b_1;
-  load_halves<1>(&b_1, b_ptr + (n * (G * 4) + g * 4 + 1), g_inside);
-  float b_3;
-  load_halves<1>(&b_3, b_ptr + (n * (G * 4) + g * 4 + 3), g_inside);
+  float b[4];
+  load_halves<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
   float a_high[4];
   float a_low[4];
   float a_high2[4];
@@ -645,16 +513,16 @@ __global__ void __launch_bounds__(128) box_iou_forward_odd_rows_half(
   float a_area[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    a_high[p_slot] = maximum(a_0[p_slot], a_2[p_slot]);
-    a_low[p_slot] = minimum(a_0[p_slot], a_2[p_slot]);
-    a_high2[p_slot] = maximum(a_1[p_slot], a_3[p_slot]);
-    a_low2[p_slot] = minimum(a_1[p_slot], a_3[p_slot]);
+    a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
+    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
+    a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
+    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
     a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
   }
-  const float b_high = maximum(b_0, b_2);
-  const float b_low = minimum(b_0, b_2);
-  const float b_high2 = maximum(b_1, b_3);
-  const float b_low2 = minimum(b_1, b_3);
+  const float b_high = maximum(b[0], b[2]);
+  const float b_low = minimum(b[0], b[2]);
+  const float b_high2 = maximum(b[1], b[3]);
+  const float b_low2 = minimum(b[1], b[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   float iou[4];
   #pragma unroll
@@ -792,36 +660,12 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
   const int g = cell % g_tiles * 64 + g_lane * 4;
   const int part = program % d_b_area_parts;
   float d_a_area_so_far[2][4] = {};
-  float b_0[2][4];
+  float b[2][4][4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_0[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4), n + n_slot < B && g < G);
-    }
-  }
-  float b_2[2][4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_2[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4 + 2), n + n_slot < B && g < G);
-    }
-  }
-  float b_1[2][4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_1[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4 + 1), n + n_slot < B && g < G);
-    }
-  }
-  float b_3[2][4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_3[n_slot][g_slot], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4 + 3), n + n_slot < B && g < G);
+      load<4>(&b[n_slot][g_slot][0], b_ptr + ((n + n_slot) * (G * 4) + (g + g_slot) * 4), n + n_slot < B && g < G);
     }
   }
   float b_high[2][4];
@@ -833,35 +677,20 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      b_high[n_slot][g_slot] = maximum(b_0[n_slot][g_slot], b_2[n_slot][g_slot]);
-      b_low[n_slot][g_slot] = minimum(b_0[n_slot][g_slot], b_2[n_slot][g_slot]);
-      b_high2[n_slot][g_slot] = maximum(b_1[n_slot][g_slot], b_3[n_slot][g_slot]);
-      b_low2[n_slot][g_slot] = minimum(b_1[n_slot][g_slot], b_3[n_slot][g_slot]);
+      b_high[n_slot][g_slot] = maximum(b[n_slot][g_slot][0], b[n_slot][g_slot][2]);
+      b_low[n_slot][g_slot] = minimum(b[n_slot][g_slot][0], b[n_slot][g_slot][2]);
+      b_high2[n_slot][g_slot] = maximum(b[n_slot][g_slot][1], b[n_slot][g_slot][3]);
+      b_low2[n_slot][g_slot] = minimum(b[n_slot][g_slot][1], b[n_slot][g_slot][3]);
       b_area[n_slot][g_slot] = exact_product(b_high[n_slot][g_slot] - b_low[n_slot][g_slot], b_high2[n_slot][g_slot] - b_low2[n_slot][g_slot]);
     }
   }
   for (int tile = part; tile < ((P + 7) >> 3); tile += d_b_area_parts) {
     const int p = tile * 8 + p_lane;
     const bool p_inside = p < P;
-    float a_0[2];
+    float a[2][4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 2; ++n_slot) {
-      load<1>(&a_0[n_slot], a_ptr + ((n + n_slot) * (P * 4) + p * 4), n + n_slot < B && p_inside);
-    }
-    float a_2[2];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 2; ++n_slot) {
-      load<1>(&a_2[n_slot], a_ptr + ((n + n_slot) * (P * 4) + p * 4 + 2), n + n_slot < B && p_inside);
-    }
-    float a_1[2];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 2; ++n_slot) {
-      load<1>(&a_1[n_slot], a_ptr + ((n + n_slot) * (P * 4) + p * 4 + 1), n + n_slot < B && p_inside);
-    }
-    float a_3[2];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 2; ++n_slot) {
-      load<1>(&a_3[n_slot], a_ptr + ((n + n_slot) * (P * 4) + p * 4 + 3), n + n_slot < B && p_inside);
+      load<4>(&a[n_slot][0], a_ptr + ((n + n_slot) * (P * 4) + p * 4), n + n_slot < B && p_inside);
     }
     float d_iou[2][4];
     #pragma unroll
@@ -875,10 +704,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
     float a_area[2];
     #pragma unroll
     for (int n_slot = 0; n_slot < 2; ++n_slot) {
-      a_high[n_slot] = maximum(a_0[n_slot], a_2[n_slot]);
-      a_low[n_slot] = minimum(a_0[n_slot], a_2[n_slot]);
-      a_high2[n_slot] = maximum(a_1[n_slot], a_3[n_slot]);
-      a_low2[n_slot] = minimum(a_1[n_slot], a_3[n_slot]);
+      a_high[n_slot] = maximum(a[n_slot][0], a[n_slot][2]);
+      a_low[n_slot] = minimum(a[n_slot][0], a[n_slot][2]);
+      a_high2[n_slot] = maximum(a[n_slot][1], a[n_slot][3]);
+      a_low2[n_slot] = minimum(a[n_slot][1], a[n_slot][3]);
       a_area[n_slot] = exact_product(a_high[n_slot] - a_low[n_slot], a_high2[n_slot] - a_low2[n_slot]);
     }
     #pragma unroll
@@ -960,45 +789,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
   const int n = program / p_tiles;
   const int g = g_lane * 4;
   const int p = program % p_tiles * 16 + p_lane;
-  float a_0[2];
+  float a[2][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 8) * 4), p + p_slot * 8 < P);
+    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 8) * 4), p + p_slot * 8 < P);
   }
-  float a_2[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 8) * 4 + 2), p + p_slot * 8 < P);
-  }
-  float a_1[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 8) * 4 + 1), p + p_slot * 8 < P);
-  }
-  float a_3[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 8) * 4 + 3), p + p_slot * 8 < P);
-  }
-  float b_0[4];
+  float b[4][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
-  }
-  float b_2[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
-  }
-  float b_1[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
-  }
-  float b_3[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
+    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float d_iou[2][4];
   #pragma unroll
@@ -1012,10 +811,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
   float a_area[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    a_high[p_slot] = maximum(a_0[p_slot], a_2[p_slot]);
-    a_low[p_slot] = minimum(a_0[p_slot], a_2[p_slot]);
-    a_high2[p_slot] = maximum(a_1[p_slot], a_3[p_slot]);
-    a_low2[p_slot] = minimum(a_1[p_slot], a_3[p_slot]);
+    a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
+    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
+    a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
+    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
     a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
   }
   float b_high[4];
@@ -1025,10 +824,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
   float b_area[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(b_0[g_slot], b_2[g_slot]);
-    b_low[g_slot] = minimum(b_0[g_slot], b_2[g_slot]);
-    b_high2[g_slot] = maximum(b_1[g_slot], b_3[g_slot]);
-    b_low2[g_slot] = minimum(b_1[g_slot], b_3[g_slot]);
+    b_high[g_slot] = maximum(b[g_slot][0], b[g_slot][2]);
+    b_low[g_slot] = minimum(b[g_slot][0], b[g_slot][2]);
+    b_high2[g_slot] = maximum(b[g_slot][1], b[g_slot][3]);
+    b_low2[g_slot] = minimum(b[g_slot][1], b[g_slot][3]);
     b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
   }
   float d_union[2][4];
@@ -1104,58 +903,37 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
   float d_b_high_sum_so_far = 0.0f;
   float d_b_low_sum_so_far = 0.0f;
   const int k_index = k + 2;
-  float b_0;
-  load<1>(&b_0, b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float b_2;
-  load<1>(&b_2, b_ptr + (n * (G * 4) + g * 4 + 2), g_inside);
-  float b_1;
-  load<1>(&b_1, b_ptr + (n * (G * 4) + g * 4 + 1), g_inside);
-  float b_3;
-  load<1>(&b_3, b_ptr + (n * (G * 4) + g * 4 + 3), g_inside);
-  float b;
-  load<1>(&b, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+  float b[4];
+  load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
   float b2;
-  load<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
-  const float b_high2 = maximum(b_0, b_2);
-  const float b_low = minimum(b_0, b_2);
-  const float b_high3 = maximum(b_1, b_3);
-  const float b_low2 = minimum(b_1, b_3);
+  load<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+  float b2_2;
+  load<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
+  const float b_high2 = maximum(b[0], b[2]);
+  const float b_low = minimum(b[0], b[2]);
+  const float b_high3 = maximum(b[1], b[3]);
+  const float b_low2 = minimum(b[1], b[3]);
   const float b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
   const bool k_test = k != 0;
   const bool k_test2 = k != 1;
-  const float b_high = maximum(b, b2);
-  const float b_low3 = minimum(b, b2);
+  const float b_high = maximum(b2, b2_2);
+  const float b_low3 = minimum(b2, b2_2);
   for (int tile = part; tile < ((P + 15) >> 4); tile += d_b_high_sum_parts) {
     const int p = tile * 16 + p_lane;
-    float a_0[8];
+    float a[8][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float a_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
-    }
-    float a_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
-    }
-    float a_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
-    }
-    float a[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k), p + p_slot * 2 < P);
+      load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
     }
     float a2[8];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k_index), p + p_slot * 2 < P);
+      load<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k), p + p_slot * 2 < P);
+    }
+    float a2_2[8];
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k_index), p + p_slot * 2 < P);
     }
     float d_iou[8];
     #pragma unroll
@@ -1164,12 +942,12 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high2 = maximum(a_0[p_slot], a_2[p_slot]);
-      const float a_low = minimum(a_0[p_slot], a_2[p_slot]);
-      const float a_high3 = maximum(a_1[p_slot], a_3[p_slot]);
-      const float a_low2 = minimum(a_1[p_slot], a_3[p_slot]);
+      const float a_high2 = maximum(a[p_slot][0], a[p_slot][2]);
+      const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
+      const float a_high3 = maximum(a[p_slot][1], a[p_slot][3]);
+      const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
       const float a_area = exact_product(a_high2 - a_low, a_high3 - a_low2);
-      const float a_high = maximum(a[p_slot], a2[p_slot]);
+      const float a_high = maximum(a2[p_slot], a2_2[p_slot]);
       const float max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0f);
       const float max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0f);
       const float shared = exact_product(max_value2, max_value4);
@@ -1178,7 +956,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
       const float d_union = test2 ? 0.0f : -(d_iou[p_slot] * (shared / union_) / union_);
       const float d_shared = (test2 ? 0.0f : d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
       const bool test4 = d_shared != 0.0f;
-      const float a_low3 = minimum(a[p_slot], a2[p_slot]);
+      const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
       const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
       const float product4 = 0.5f * product3;
       const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0f);
@@ -1293,35 +1071,20 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
   float d_a_high_sum_so_far[8] = {};
   float d_a_low_sum_so_far[8] = {};
   const int k_index = k + 2;
-  float a_0[8];
+  float a[8][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
-  }
-  float a_2[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 2), p + p_slot * 4 < P);
-  }
-  float a_1[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 1), p + p_slot * 4 < P);
-  }
-  float a_3[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 3), p + p_slot * 4 < P);
-  }
-  float a[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<1>(&a[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k), p + p_slot * 4 < P);
+    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
   }
   float a2[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k_index), p + p_slot * 4 < P);
+    load<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k), p + p_slot * 4 < P);
+  }
+  float a2_2[8];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    load<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k_index), p + p_slot * 4 < P);
   }
   float a_high2[8];
   float a_low[8];
@@ -1330,10 +1093,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
   float a_area[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    a_high2[p_slot] = maximum(a_0[p_slot], a_2[p_slot]);
-    a_low[p_slot] = minimum(a_0[p_slot], a_2[p_slot]);
-    a_high3[p_slot] = maximum(a_1[p_slot], a_3[p_slot]);
-    a_low2[p_slot] = minimum(a_1[p_slot], a_3[p_slot]);
+    a_high2[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
+    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
+    a_high3[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
+    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
     a_area[p_slot] = exact_product(a_high2[p_slot] - a_low[p_slot], a_high3[p_slot] - a_low2[p_slot]);
   }
   const bool k_test = k != 0;
@@ -1342,35 +1105,29 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
   float a_low3[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    a_high[p_slot] = maximum(a[p_slot], a2[p_slot]);
-    a_low3[p_slot] = minimum(a[p_slot], a2[p_slot]);
+    a_high[p_slot] = maximum(a2[p_slot], a2_2[p_slot]);
+    a_low3[p_slot] = minimum(a2[p_slot], a2_2[p_slot]);
   }
   for (int g_start = 0; g_start < G; g_start += 16) {
     const int g = g_start + g_lane;
     const bool g_inside = g < G;
-    float b_0;
-    load<1>(&b_0, b_ptr + (n * (G * 4) + g * 4), g_inside);
-    float b_2;
-    load<1>(&b_2, b_ptr + (n * (G * 4) + g * 4 + 2), g_inside);
-    float b_1;
-    load<1>(&b_1, b_ptr + (n * (G * 4) + g * 4 + 1), g_inside);
-    float b_3;
-    load<1>(&b_3, b_ptr + (n * (G * 4) + g * 4 + 3), g_inside);
-    float b;
-    load<1>(&b, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+    float b[4];
+    load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
     float b2;
-    load<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
+    load<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+    float b2_2;
+    load<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
     float d_iou[8];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
       load<1>(&d_iou[p_slot], d_iou_ptr + (n * (G * P) + (p + p_slot * 4) * G + g), p + p_slot * 4 < P && g_inside);
     }
-    const float b_high2 = maximum(b_0, b_2);
-    const float b_low = minimum(b_0, b_2);
-    const float b_high3 = maximum(b_1, b_3);
-    const float b_low2 = minimum(b_1, b_3);
+    const float b_high2 = maximum(b[0], b[2]);
+    const float b_low = minimum(b[0], b[2]);
+    const float b_high3 = maximum(b[1], b[3]);
+    const float b_low2 = minimum(b[1], b[3]);
     const float b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
-    const float b_high = maximum(b, b2);
+    const float b_high = maximum(b2, b2_2);
     float max_value2[8];
     float max_value4[8];
     float d_shared[8];
@@ -1384,7 +1141,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
       const float d_union = test2 ? 0.0f : -(d_iou[p_slot] * (shared / union_) / union_);
       d_shared[p_slot] = (test2 ? 0.0f : d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
     }
-    const float b_low3 = minimum(b, b2);
+    const float b_low3 = minimum(b2, b2_2);
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
       const float product3 = d_shared[p_slot] * ((k_test ? max_value2[p_slot] : 1.0f) * (k_test2 ? max_value4[p_slot] : 1.0f));
@@ -1447,40 +1204,25 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     load<1>(&d_a_area[p_slot], d_a_area_ptr + (static_cast<long long>(n) * P + static_cast<long long>(p + p_slot * 64)), p + p_slot * 64 < P);
   }
-  float a_0[2];
+  float a[2][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4), p + p_slot * 64 < P);
-  }
-  float a_2[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + 2), p + p_slot * 64 < P);
-  }
-  float a_1[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + 1), p + p_slot * 64 < P);
-  }
-  float a_3[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + 3), p + p_slot * 64 < P);
+    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4), p + p_slot * 64 < P);
   }
   float d_a_high_sum[2][2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     load<2>(&d_a_high_sum[p_slot][0], d_a_high_sum_ptr + (static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 64) * 2 + static_cast<long long>(k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
   }
-  float a[2][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<2>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + k), p + p_slot * 64 < P);
-  }
   float a2[2][2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<2>(&a2[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + (k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
+    load<2>(&a2[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + k), p + p_slot * 64 < P);
+  }
+  float a2_2[2][2];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    load<2>(&a2_2[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + (k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
   }
   float d_a_high_sum2[2][2];
   #pragma unroll
@@ -1508,11 +1250,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     test[p_slot] = d_a_area[p_slot] != 0.0f;
-    const float a_high = maximum(a_0[p_slot], a_2[p_slot]);
-    const float a_low = minimum(a_0[p_slot], a_2[p_slot]);
+    const float a_high = maximum(a[p_slot][0], a[p_slot][2]);
+    const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
     difference[p_slot] = a_high - a_low;
-    const float a_high2 = maximum(a_1[p_slot], a_3[p_slot]);
-    const float a_low2 = minimum(a_1[p_slot], a_3[p_slot]);
+    const float a_high2 = maximum(a[p_slot][1], a[p_slot][3]);
+    const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
     difference2[p_slot] = a_high2 - a_low2;
   }
   float d_a[2][2];
@@ -1522,16 +1264,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
     for (int k_slot = 0; k_slot < 2; ++k_slot) {
       const float product2 = d_a_area[p_slot] * ((k + k_slot - 2 != 0 ? difference[p_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[p_slot] : 1.0f));
       const float d_a_high = d_a_high_sum[p_slot][k_slot] + (test[p_slot] ? product2 : 0.0f);
-      const bool test7 = a2[p_slot][k_slot] == a[p_slot][k_slot];
-      const float chosen5 = k + k_slot - 2 >= 0 && d_a_high != 0.0f && !(a[p_slot][k_slot] < a2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_high : d_a_high) : 0.0f;
+      const bool test7 = a2_2[p_slot][k_slot] == a2[p_slot][k_slot];
+      const float chosen5 = k + k_slot - 2 >= 0 && d_a_high != 0.0f && !(a2[p_slot][k_slot] < a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_high : d_a_high) : 0.0f;
       const float product5 = d_a_area[p_slot] * ((k + k_slot != 0 ? difference[p_slot] : 1.0f) * (k + k_slot != 1 ? difference2[p_slot] : 1.0f));
       const float d_a_high2 = d_a_high_sum2[p_slot][k_slot] + (test[p_slot] ? product5 : 0.0f);
-      const bool test13 = a[p_slot][k_slot] == a3[p_slot][k_slot];
-      const float chosen10 = k < 2 && d_a_high2 != 0.0f && !(a[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
+      const bool test13 = a2[p_slot][k_slot] == a3[p_slot][k_slot];
+      const float chosen10 = k < 2 && d_a_high2 != 0.0f && !(a2[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
       const float d_a_low = d_a_low_sum[p_slot][k_slot] + (test[p_slot] ? -product2 : 0.0f);
-      const float chosen13 = k + k_slot - 2 >= 0 && d_a_low != 0.0f && !(a[p_slot][k_slot] > a2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
+      const float chosen13 = k + k_slot - 2 >= 0 && d_a_low != 0.0f && !(a2[p_slot][k_slot] > a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
       const float d_a_low2 = d_a_low_sum2[p_slot][k_slot] + (test[p_slot] ? -product5 : 0.0f);
-      const float chosen16 = k < 2 && d_a_low2 != 0.0f && !(a[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
+      const float chosen16 = k < 2 && d_a_low2 != 0.0f && !(a2[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
       d_a[p_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -1572,20 +1314,14 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b(
   const int k = k_lane * 2;
   float d_b_area;
   load<1>(&d_b_area, d_b_area_ptr + (static_cast<long long>(n) * G + static_cast<long long>(g)), g_inside);
-  float b_0;
-  load<1>(&b_0, b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float b_2;
-  load<1>(&b_2, b_ptr + (n * (G * 4) + g * 4 + 2), g_inside);
-  float b_1;
-  load<1>(&b_1, b_ptr + (n * (G * 4) + g * 4 + 1), g_inside);
-  float b_3;
-  load<1>(&b_3, b_ptr + (n * (G * 4) + g * 4 + 3), g_inside);
+  float b[4];
+  load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
   float d_b_high_sum[2];
   load<2>(&d_b_high_sum[0], d_b_high_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k - 2)), g_inside && k - 2 >= 0);
-  float b[2];
-  load<2>(&b[0], b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
   float b2[2];
-  load<2>(&b2[0], b_ptr + (n * (G * 4) + g * 4 + (k - 2)), g_inside && k - 2 >= 0);
+  load<2>(&b2[0], b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+  float b2_2[2];
+  load<2>(&b2_2[0], b_ptr + (n * (G * 4) + g * 4 + (k - 2)), g_inside && k - 2 >= 0);
   float d_b_high_sum2[2];
   load<2>(&d_b_high_sum2[0], d_b_high_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)), g_inside && k < 2);
   float b3[2];
@@ -1595,27 +1331,27 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b(
   float d_b_low_sum2[2];
   load<2>(&d_b_low_sum2[0], d_b_low_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)), g_inside && k < 2);
   const bool test = d_b_area != 0.0f;
-  const float b_high = maximum(b_0, b_2);
-  const float b_low = minimum(b_0, b_2);
+  const float b_high = maximum(b[0], b[2]);
+  const float b_low = minimum(b[0], b[2]);
   const float difference = b_high - b_low;
-  const float b_high2 = maximum(b_1, b_3);
-  const float b_low2 = minimum(b_1, b_3);
+  const float b_high2 = maximum(b[1], b[3]);
+  const float b_low2 = minimum(b[1], b[3]);
   const float difference2 = b_high2 - b_low2;
   float d_b[2];
   #pragma unroll
   for (int k_slot = 0; k_slot < 2; ++k_slot) {
     const float product2 = d_b_area * ((k + k_slot - 2 != 0 ? difference : 1.0f) * (k + k_slot - 2 != 1 ? difference2 : 1.0f));
     const float d_b_high = d_b_high_sum[k_slot] + (test ? product2 : 0.0f);
-    const bool test7 = b2[k_slot] == b[k_slot];
-    const float chosen5 = k + k_slot - 2 >= 0 && d_b_high != 0.0f && !(b[k_slot] < b2[k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
+    const bool test7 = b2_2[k_slot] == b2[k_slot];
+    const float chosen5 = k + k_slot - 2 >= 0 && d_b_high != 0.0f && !(b2[k_slot] < b2_2[k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
     const float product5 = d_b_area * ((k + k_slot != 0 ? difference : 1.0f) * (k + k_slot != 1 ? difference2 : 1.0f));
     const float d_b_high2 = d_b_high_sum2[k_slot] + (test ? product5 : 0.0f);
-    const bool test13 = b[k_slot] == b3[k_slot];
-    const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b[k_slot] < b3[k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
+    const bool test13 = b2[k_slot] == b3[k_slot];
+    const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b2[k_slot] < b3[k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
     const float d_b_low = d_b_low_sum[k_slot] + (test ? -product2 : 0.0f);
-    const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b[k_slot] > b2[k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
+    const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b2[k_slot] > b2_2[k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
     const float d_b_low2 = d_b_low_sum2[k_slot] + (test ? -product5 : 0.0f);
-    const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b[k_slot] > b3[k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
+    const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b2[k_slot] > b3[k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
     d_b[k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
   }
   if (d_b_present && g_inside) store<2>(d_b_ptr + (n * (G * 4) + g * 4 + k), &d_b[0]);
@@ -1648,25 +1384,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_area(
   const int g = program % g_tiles * 128 + g_lane * 4;
   const int n = program / g_tiles;
   float d_a_area_so_far[4] = {};
-  float b_0[4];
+  float b[4][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
-  }
-  float b_2[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
-  }
-  float b_1[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
-  }
-  float b_3[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
+    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float b_high[4];
   float b_low[4];
@@ -1675,33 +1396,18 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_area(
   float b_area[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(b_0[g_slot], b_2[g_slot]);
-    b_low[g_slot] = minimum(b_0[g_slot], b_2[g_slot]);
-    b_high2[g_slot] = maximum(b_1[g_slot], b_3[g_slot]);
-    b_low2[g_slot] = minimum(b_1[g_slot], b_3[g_slot]);
+    b_high[g_slot] = maximum(b[g_slot][0], b[g_slot][2]);
+    b_low[g_slot] = minimum(b[g_slot][0], b[g_slot][2]);
+    b_high2[g_slot] = maximum(b[g_slot][1], b[g_slot][3]);
+    b_low2[g_slot] = minimum(b[g_slot][1], b[g_slot][3]);
     b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
   }
   for (int p_start = 0; p_start < P; p_start += 8) {
     const int p = p_start + p_lane;
-    float a_0[2];
+    float a[2][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
-    }
-    float a_2[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 2), p + p_slot * 4 < P);
-    }
-    float a_1[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 1), p + p_slot * 4 < P);
-    }
-    float a_3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 3), p + p_slot * 4 < P);
+      load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
     }
     float d_iou[2][4];
     #pragma unroll
@@ -1715,10 +1421,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_area(
     float a_area[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      a_high[p_slot] = maximum(a_0[p_slot], a_2[p_slot]);
-      a_low[p_slot] = minimum(a_0[p_slot], a_2[p_slot]);
-      a_high2[p_slot] = maximum(a_1[p_slot], a_3[p_slot]);
-      a_low2[p_slot] = minimum(a_1[p_slot], a_3[p_slot]);
+      a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
+      a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
+      a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
+      a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
       a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
     }
     #pragma unroll
@@ -1764,40 +1470,19 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_d_a_area(
   const int n = program / P;
   const int p = program % P;
   float d_a_area_so_far = 0.0f;
-  float a_0;
-  load<1>(&a_0, a_ptr + (n * (P * 4) + p * 4));
-  float a_2;
-  load<1>(&a_2, a_ptr + (n * (P * 4) + p * 4 + 2));
-  float a_1;
-  load<1>(&a_1, a_ptr + (n * (P * 4) + p * 4 + 1));
-  float a_3;
-  load<1>(&a_3, a_ptr + (n * (P * 4) + p * 4 + 3));
-  const float a_high = maximum(a_0, a_2);
-  const float a_low = minimum(a_0, a_2);
-  const float a_high2 = maximum(a_1, a_3);
-  const float a_low2 = minimum(a_1, a_3);
+  float a[4];
+  load<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
+  const float a_high = maximum(a[0], a[2]);
+  const float a_low = minimum(a[0], a[2]);
+  const float a_high2 = maximum(a[1], a[3]);
+  const float a_low2 = minimum(a[1], a[3]);
   const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
   for (int g_start = 0; g_start < G; g_start += 2048) {
     const int g = g_start + thread * 4;
-    float b_0[8];
+    float b[8][4];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4), g + g_slot / 4 * 1024 < G);
-    }
-    float b_2[8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4 + 2), g + g_slot / 4 * 1024 < G);
-    }
-    float b_1[8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4 + 1), g + g_slot / 4 * 1024 < G);
-    }
-    float b_3[8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4 + 3), g + g_slot / 4 * 1024 < G);
+      load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4), g + g_slot / 4 * 1024 < G);
     }
     float d_iou[8];
     #pragma unroll
@@ -1806,10 +1491,10 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_d_a_area(
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      const float b_high = maximum(b_0[g_slot], b_2[g_slot]);
-      const float b_low = minimum(b_0[g_slot], b_2[g_slot]);
-      const float b_high2 = maximum(b_1[g_slot], b_3[g_slot]);
-      const float b_low2 = minimum(b_1[g_slot], b_3[g_slot]);
+      const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
+      const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
+      const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
+      const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
       const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
@@ -1864,58 +1549,37 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_high_sum(
   float d_b_high_sum_so_far = 0.0f;
   float d_b_low_sum_so_far = 0.0f;
   const int k_index = k + 2;
-  float b_0;
-  load<1>(&b_0, b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float b_2;
-  load<1>(&b_2, b_ptr + (n * (G * 4) + g * 4 + 2), g_inside);
-  float b_1;
-  load<1>(&b_1, b_ptr + (n * (G * 4) + g * 4 + 1), g_inside);
-  float b_3;
-  load<1>(&b_3, b_ptr + (n * (G * 4) + g * 4 + 3), g_inside);
-  float b;
-  load<1>(&b, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+  float b[4];
+  load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
   float b2;
-  load<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
-  const float b_high2 = maximum(b_0, b_2);
-  const float b_low = minimum(b_0, b_2);
-  const float b_high3 = maximum(b_1, b_3);
-  const float b_low2 = minimum(b_1, b_3);
+  load<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+  float b2_2;
+  load<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
+  const float b_high2 = maximum(b[0], b[2]);
+  const float b_low = minimum(b[0], b[2]);
+  const float b_high3 = maximum(b[1], b[3]);
+  const float b_low2 = minimum(b[1], b[3]);
   const float b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
   const bool k_test = k != 0;
   const bool k_test2 = k != 1;
-  const float b_high = maximum(b, b2);
-  const float b_low3 = minimum(b, b2);
+  const float b_high = maximum(b2, b2_2);
+  const float b_low3 = minimum(b2, b2_2);
   for (int p_start = 0; p_start < P; p_start += 16) {
     const int p = p_start + p_lane;
-    float a_0[8];
+    float a[8][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float a_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
-    }
-    float a_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
-    }
-    float a_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
-    }
-    float a[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k), p + p_slot * 2 < P);
+      load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
     }
     float a2[8];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k_index), p + p_slot * 2 < P);
+      load<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k), p + p_slot * 2 < P);
+    }
+    float a2_2[8];
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k_index), p + p_slot * 2 < P);
     }
     float d_iou[8];
     #pragma unroll
@@ -1924,12 +1588,12 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_high_sum(
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high2 = maximum(a_0[p_slot], a_2[p_slot]);
-      const float a_low = minimum(a_0[p_slot], a_2[p_slot]);
-      const float a_high3 = maximum(a_1[p_slot], a_3[p_slot]);
-      const float a_low2 = minimum(a_1[p_slot], a_3[p_slot]);
+      const float a_high2 = maximum(a[p_slot][0], a[p_slot][2]);
+      const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
+      const float a_high3 = maximum(a[p_slot][1], a[p_slot][3]);
+      const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
       const float a_area = exact_product(a_high2 - a_low, a_high3 - a_low2);
-      const float a_high = maximum(a[p_slot], a2[p_slot]);
+      const float a_high = maximum(a2[p_slot], a2_2[p_slot]);
       const float max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0f);
       const float max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0f);
       const float shared = exact_product(max_value2, max_value4);
@@ -1938,7 +1602,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_high_sum(
       const float d_union = test2 ? 0.0f : -(d_iou[p_slot] * (shared / union_) / union_);
       const float d_shared = (test2 ? 0.0f : d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
       const bool test4 = d_shared != 0.0f;
-      const float a_low3 = minimum(a[p_slot], a2[p_slot]);
+      const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
       const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
       const float product4 = 0.5f * product3;
       const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0f);
@@ -1987,40 +1651,25 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b(
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     load<1>(&d_b_area[g_slot], d_b_area_ptr + (static_cast<long long>(n) * G + static_cast<long long>(g + g_slot * 64)), g + g_slot * 64 < G);
   }
-  float b_0[2];
+  float b[2][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4), g + g_slot * 64 < G);
-  }
-  float b_2[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + 2), g + g_slot * 64 < G);
-  }
-  float b_1[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + 1), g + g_slot * 64 < G);
-  }
-  float b_3[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + 3), g + g_slot * 64 < G);
+    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4), g + g_slot * 64 < G);
   }
   float d_b_high_sum[2][2];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     load<2>(&d_b_high_sum[g_slot][0], d_b_high_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g + g_slot * 64) * 2 + static_cast<long long>(k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
   }
-  float b[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + k), g + g_slot * 64 < G);
-  }
   float b2[2][2];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&b2[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + (k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
+    load<2>(&b2[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + k), g + g_slot * 64 < G);
+  }
+  float b2_2[2][2];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    load<2>(&b2_2[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + (k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
   }
   float d_b_high_sum2[2][2];
   #pragma unroll
@@ -2048,11 +1697,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b(
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     test[g_slot] = d_b_area[g_slot] != 0.0f;
-    const float b_high = maximum(b_0[g_slot], b_2[g_slot]);
-    const float b_low = minimum(b_0[g_slot], b_2[g_slot]);
+    const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
+    const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
     difference[g_slot] = b_high - b_low;
-    const float b_high2 = maximum(b_1[g_slot], b_3[g_slot]);
-    const float b_low2 = minimum(b_1[g_slot], b_3[g_slot]);
+    const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
+    const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
     difference2[g_slot] = b_high2 - b_low2;
   }
   float d_b[2][2];
@@ -2062,16 +1711,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b(
     for (int k_slot = 0; k_slot < 2; ++k_slot) {
       const float product2 = d_b_area[g_slot] * ((k + k_slot - 2 != 0 ? difference[g_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[g_slot] : 1.0f));
       const float d_b_high = d_b_high_sum[g_slot][k_slot] + (test[g_slot] ? product2 : 0.0f);
-      const bool test7 = b2[g_slot][k_slot] == b[g_slot][k_slot];
-      const float chosen5 = k + k_slot - 2 >= 0 && d_b_high != 0.0f && !(b[g_slot][k_slot] < b2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
+      const bool test7 = b2_2[g_slot][k_slot] == b2[g_slot][k_slot];
+      const float chosen5 = k + k_slot - 2 >= 0 && d_b_high != 0.0f && !(b2[g_slot][k_slot] < b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
       const float product5 = d_b_area[g_slot] * ((k + k_slot != 0 ? difference[g_slot] : 1.0f) * (k + k_slot != 1 ? difference2[g_slot] : 1.0f));
       const float d_b_high2 = d_b_high_sum2[g_slot][k_slot] + (test[g_slot] ? product5 : 0.0f);
-      const bool test13 = b[g_slot][k_slot] == b3[g_slot][k_slot];
-      const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
+      const bool test13 = b2[g_slot][k_slot] == b3[g_slot][k_slot];
+      const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b2[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
       const float d_b_low = d_b_low_sum[g_slot][k_slot] + (test[g_slot] ? -product2 : 0.0f);
-      const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b[g_slot][k_slot] > b2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
+      const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b2[g_slot][k_slot] > b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
       const float d_b_low2 = d_b_low_sum2[g_slot][k_slot] + (test[g_slot] ? -product5 : 0.0f);
-      const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
+      const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b2[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
       d_b[g_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -2109,25 +1758,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_area(
   const int g = program % g_tiles * 256 + g_lane * 8;
   const int n = program / g_tiles;
   float d_a_area_so_far[8] = {};
-  float b_0[8];
+  float b[8][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
-  }
-  float b_2[8];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 2), g < G);
-  }
-  float b_1[8];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 1), g < G);
-  }
-  float b_3[8];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot) * 4 + 3), g < G);
+    load_halves<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float b_high[8];
   float b_low[8];
@@ -2136,33 +1770,18 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_area(
   float b_area[8];
   #pragma unroll
   for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    b_high[g_slot] = maximum(b_0[g_slot], b_2[g_slot]);
-    b_low[g_slot] = minimum(b_0[g_slot], b_2[g_slot]);
-    b_high2[g_slot] = maximum(b_1[g_slot], b_3[g_slot]);
-    b_low2[g_slot] = minimum(b_1[g_slot], b_3[g_slot]);
+    b_high[g_slot] = maximum(b[g_slot][0], b[g_slot][2]);
+    b_low[g_slot] = minimum(b[g_slot][0], b[g_slot][2]);
+    b_high2[g_slot] = maximum(b[g_slot][1], b[g_slot][3]);
+    b_low2[g_slot] = minimum(b[g_slot][1], b[g_slot][3]);
     b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
   }
   for (int p_start = 0; p_start < P; p_start += 8) {
     const int p = p_start + p_lane;
-    float a_0[2];
+    float a[2][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
-    }
-    float a_2[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 2), p + p_slot * 4 < P);
-    }
-    float a_1[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 1), p + p_slot * 4 < P);
-    }
-    float a_3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 3), p + p_slot * 4 < P);
+      load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
     }
     float d_iou[2][8];
     #pragma unroll
@@ -2176,10 +1795,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_area(
     float a_area[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      a_high[p_slot] = maximum(a_0[p_slot], a_2[p_slot]);
-      a_low[p_slot] = minimum(a_0[p_slot], a_2[p_slot]);
-      a_high2[p_slot] = maximum(a_1[p_slot], a_3[p_slot]);
-      a_low2[p_slot] = minimum(a_1[p_slot], a_3[p_slot]);
+      a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
+      a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
+      a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
+      a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
       a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
     }
     #pragma unroll
@@ -2229,40 +1848,19 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_half_d_a_area(
   const int n = program / P;
   const int p = program % P;
   float d_a_area_so_far = 0.0f;
-  float a_0;
-  load_halves<1>(&a_0, a_ptr + (n * (P * 4) + p * 4));
-  float a_2;
-  load_halves<1>(&a_2, a_ptr + (n * (P * 4) + p * 4 + 2));
-  float a_1;
-  load_halves<1>(&a_1, a_ptr + (n * (P * 4) + p * 4 + 1));
-  float a_3;
-  load_halves<1>(&a_3, a_ptr + (n * (P * 4) + p * 4 + 3));
-  const float a_high = maximum(a_0, a_2);
-  const float a_low = minimum(a_0, a_2);
-  const float a_high2 = maximum(a_1, a_3);
-  const float a_low2 = minimum(a_1, a_3);
+  float a[4];
+  load_halves<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
+  const float a_high = maximum(a[0], a[2]);
+  const float a_low = minimum(a[0], a[2]);
+  const float a_high2 = maximum(a[1], a[3]);
+  const float a_low2 = minimum(a[1], a[3]);
   const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
   for (int g_start = 0; g_start < G; g_start += 4096) {
     const int g = g_start + thread * 8;
-    float b_0[16];
+    float b[16][4];
     #pragma unroll
     for (int g_slot = 0; g_slot < 16; ++g_slot) {
-      load_halves<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4), g + g_slot / 8 * 2048 < G);
-    }
-    float b_2[16];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 16; ++g_slot) {
-      load_halves<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4 + 2), g + g_slot / 8 * 2048 < G);
-    }
-    float b_1[16];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 16; ++g_slot) {
-      load_halves<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4 + 1), g + g_slot / 8 * 2048 < G);
-    }
-    float b_3[16];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 16; ++g_slot) {
-      load_halves<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4 + 3), g + g_slot / 8 * 2048 < G);
+      load_halves<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4), g + g_slot / 8 * 2048 < G);
     }
     float d_iou[16];
     #pragma unroll
@@ -2271,10 +1869,10 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_half_d_a_area(
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 16; ++g_slot) {
-      const float b_high = maximum(b_0[g_slot], b_2[g_slot]);
-      const float b_low = minimum(b_0[g_slot], b_2[g_slot]);
-      const float b_high2 = maximum(b_1[g_slot], b_3[g_slot]);
-      const float b_low2 = minimum(b_1[g_slot], b_3[g_slot]);
+      const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
+      const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
+      const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
+      const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
       const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
@@ -2330,58 +1928,37 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_high_sum(
   float d_b_high_sum_so_far = 0.0f;
   float d_b_low_sum_so_far = 0.0f;
   const int k_index = k + 2;
-  float b_0;
-  load_halves<1>(&b_0, b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float b_2;
-  load_halves<1>(&b_2, b_ptr + (n * (G * 4) + g * 4 + 2), g_inside);
-  float b_1;
-  load_halves<1>(&b_1, b_ptr + (n * (G * 4) + g * 4 + 1), g_inside);
-  float b_3;
-  load_halves<1>(&b_3, b_ptr + (n * (G * 4) + g * 4 + 3), g_inside);
-  float b;
-  load_halves<1>(&b, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+  float b[4];
+  load_halves<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
   float b2;
-  load_halves<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
-  const float b_high2 = maximum(b_0, b_2);
-  const float b_low = minimum(b_0, b_2);
-  const float b_high3 = maximum(b_1, b_3);
-  const float b_low2 = minimum(b_1, b_3);
+  load_halves<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+  float b2_2;
+  load_halves<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
+  const float b_high2 = maximum(b[0], b[2]);
+  const float b_low = minimum(b[0], b[2]);
+  const float b_high3 = maximum(b[1], b[3]);
+  const float b_low2 = minimum(b[1], b[3]);
   const float b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
   const bool k_test = k != 0;
   const bool k_test2 = k != 1;
-  const float b_high = maximum(b, b2);
-  const float b_low3 = minimum(b, b2);
+  const float b_high = maximum(b2, b2_2);
+  const float b_low3 = minimum(b2, b2_2);
   for (int p_start = 0; p_start < P; p_start += 16) {
     const int p = p_start + p_lane;
-    float a_0[8];
+    float a[8][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float a_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
-    }
-    float a_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
-    }
-    float a_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
-    }
-    float a[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k), p + p_slot * 2 < P);
+      load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
     }
     float a2[8];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k_index), p + p_slot * 2 < P);
+      load_halves<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k), p + p_slot * 2 < P);
+    }
+    float a2_2[8];
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load_halves<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k_index), p + p_slot * 2 < P);
     }
     float d_iou[8];
     #pragma unroll
@@ -2390,12 +1967,12 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_high_sum(
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high2 = maximum(a_0[p_slot], a_2[p_slot]);
-      const float a_low = minimum(a_0[p_slot], a_2[p_slot]);
-      const float a_high3 = maximum(a_1[p_slot], a_3[p_slot]);
-      const float a_low2 = minimum(a_1[p_slot], a_3[p_slot]);
+      const float a_high2 = maximum(a[p_slot][0], a[p_slot][2]);
+      const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
+      const float a_high3 = maximum(a[p_slot][1], a[p_slot][3]);
+      const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
       const float a_area = exact_product(a_high2 - a_low, a_high3 - a_low2);
-      const float a_high = maximum(a[p_slot], a2[p_slot]);
+      const float a_high = maximum(a2[p_slot], a2_2[p_slot]);
       const float max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0f);
       const float max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0f);
       const float shared = exact_product(max_value2, max_value4);
@@ -2404,7 +1981,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_high_sum(
       const float d_union = test2 ? 0.0f : -(d_iou[p_slot] * (shared / union_) / union_);
       const float d_shared = (test2 ? 0.0f : d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
       const bool test4 = d_shared != 0.0f;
-      const float a_low3 = minimum(a[p_slot], a2[p_slot]);
+      const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
       const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
       const float product4 = 0.5f * product3;
       const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0f);
@@ -2462,35 +2039,20 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a_high_sum(
   float d_a_high_sum_so_far[8] = {};
   float d_a_low_sum_so_far[8] = {};
   const int k_index = k + 2;
-  float a_0[8];
+  float a[8][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load_halves<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
-  }
-  float a_2[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load_halves<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 2), p + p_slot * 4 < P);
-  }
-  float a_1[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load_halves<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 1), p + p_slot * 4 < P);
-  }
-  float a_3[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load_halves<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + 3), p + p_slot * 4 < P);
-  }
-  float a[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load_halves<1>(&a[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k), p + p_slot * 4 < P);
+    load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
   }
   float a2[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load_halves<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k_index), p + p_slot * 4 < P);
+    load_halves<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k), p + p_slot * 4 < P);
+  }
+  float a2_2[8];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    load_halves<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k_index), p + p_slot * 4 < P);
   }
   float a_high2[8];
   float a_low[8];
@@ -2499,10 +2061,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a_high_sum(
   float a_area[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    a_high2[p_slot] = maximum(a_0[p_slot], a_2[p_slot]);
-    a_low[p_slot] = minimum(a_0[p_slot], a_2[p_slot]);
-    a_high3[p_slot] = maximum(a_1[p_slot], a_3[p_slot]);
-    a_low2[p_slot] = minimum(a_1[p_slot], a_3[p_slot]);
+    a_high2[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
+    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
+    a_high3[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
+    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
     a_area[p_slot] = exact_product(a_high2[p_slot] - a_low[p_slot], a_high3[p_slot] - a_low2[p_slot]);
   }
   const bool k_test = k != 0;
@@ -2511,35 +2073,29 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a_high_sum(
   float a_low3[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    a_high[p_slot] = maximum(a[p_slot], a2[p_slot]);
-    a_low3[p_slot] = minimum(a[p_slot], a2[p_slot]);
+    a_high[p_slot] = maximum(a2[p_slot], a2_2[p_slot]);
+    a_low3[p_slot] = minimum(a2[p_slot], a2_2[p_slot]);
   }
   for (int g_start = 0; g_start < G; g_start += 16) {
     const int g = g_start + g_lane;
     const bool g_inside = g < G;
-    float b_0;
-    load_halves<1>(&b_0, b_ptr + (n * (G * 4) + g * 4), g_inside);
-    float b_2;
-    load_halves<1>(&b_2, b_ptr + (n * (G * 4) + g * 4 + 2), g_inside);
-    float b_1;
-    load_halves<1>(&b_1, b_ptr + (n * (G * 4) + g * 4 + 1), g_inside);
-    float b_3;
-    load_halves<1>(&b_3, b_ptr + (n * (G * 4) + g * 4 + 3), g_inside);
-    float b;
-    load_halves<1>(&b, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+    float b[4];
+    load_halves<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
     float b2;
-    load_halves<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
+    load_halves<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+    float b2_2;
+    load_halves<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
     float d_iou[8];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
       load_halves<1>(&d_iou[p_slot], d_iou_ptr + (n * (G * P) + (p + p_slot * 4) * G + g), p + p_slot * 4 < P && g_inside);
     }
-    const float b_high2 = maximum(b_0, b_2);
-    const float b_low = minimum(b_0, b_2);
-    const float b_high3 = maximum(b_1, b_3);
-    const float b_low2 = minimum(b_1, b_3);
+    const float b_high2 = maximum(b[0], b[2]);
+    const float b_low = minimum(b[0], b[2]);
+    const float b_high3 = maximum(b[1], b[3]);
+    const float b_low2 = minimum(b[1], b[3]);
     const float b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
-    const float b_high = maximum(b, b2);
+    const float b_high = maximum(b2, b2_2);
     float max_value2[8];
     float max_value4[8];
     float d_shared[8];
@@ -2553,7 +2109,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a_high_sum(
       const float d_union = test2 ? 0.0f : -(d_iou[p_slot] * (shared / union_) / union_);
       d_shared[p_slot] = (test2 ? 0.0f : d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
     }
-    const float b_low3 = minimum(b, b2);
+    const float b_low3 = minimum(b2, b2_2);
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
       const float product3 = d_shared[p_slot] * ((k_test ? max_value2[p_slot] : 1.0f) * (k_test2 ? max_value4[p_slot] : 1.0f));
@@ -2617,40 +2173,25 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     load<1>(&d_a_area[p_slot], d_a_area_ptr + (static_cast<long long>(n) * P + static_cast<long long>(p + p_slot * 64)), p + p_slot * 64 < P);
   }
-  float a_0[2];
+  float a[2][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4), p + p_slot * 64 < P);
-  }
-  float a_2[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + 2), p + p_slot * 64 < P);
-  }
-  float a_1[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + 1), p + p_slot * 64 < P);
-  }
-  float a_3[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + 3), p + p_slot * 64 < P);
+    load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4), p + p_slot * 64 < P);
   }
   float d_a_high_sum[2][2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     load<2>(&d_a_high_sum[p_slot][0], d_a_high_sum_ptr + (static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 64) * 2 + static_cast<long long>(k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
   }
-  float a[2][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<2>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + k), p + p_slot * 64 < P);
-  }
   float a2[2][2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<2>(&a2[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + (k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
+    load_halves<2>(&a2[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + k), p + p_slot * 64 < P);
+  }
+  float a2_2[2][2];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    load_halves<2>(&a2_2[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + (k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
   }
   float d_a_high_sum2[2][2];
   #pragma unroll
@@ -2678,11 +2219,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a(
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     test[p_slot] = d_a_area[p_slot] != 0.0f;
-    const float a_high = maximum(a_0[p_slot], a_2[p_slot]);
-    const float a_low = minimum(a_0[p_slot], a_2[p_slot]);
+    const float a_high = maximum(a[p_slot][0], a[p_slot][2]);
+    const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
     difference[p_slot] = a_high - a_low;
-    const float a_high2 = maximum(a_1[p_slot], a_3[p_slot]);
-    const float a_low2 = minimum(a_1[p_slot], a_3[p_slot]);
+    const float a_high2 = maximum(a[p_slot][1], a[p_slot][3]);
+    const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
     difference2[p_slot] = a_high2 - a_low2;
   }
   float d_a[2][2];
@@ -2692,16 +2233,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a(
     for (int k_slot = 0; k_slot < 2; ++k_slot) {
       const float product2 = d_a_area[p_slot] * ((k + k_slot - 2 != 0 ? difference[p_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[p_slot] : 1.0f));
       const float d_a_high = d_a_high_sum[p_slot][k_slot] + (test[p_slot] ? product2 : 0.0f);
-      const bool test7 = a2[p_slot][k_slot] == a[p_slot][k_slot];
-      const float chosen5 = k + k_slot - 2 >= 0 && d_a_high != 0.0f && !(a[p_slot][k_slot] < a2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_high : d_a_high) : 0.0f;
+      const bool test7 = a2_2[p_slot][k_slot] == a2[p_slot][k_slot];
+      const float chosen5 = k + k_slot - 2 >= 0 && d_a_high != 0.0f && !(a2[p_slot][k_slot] < a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_high : d_a_high) : 0.0f;
       const float product5 = d_a_area[p_slot] * ((k + k_slot != 0 ? difference[p_slot] : 1.0f) * (k + k_slot != 1 ? difference2[p_slot] : 1.0f));
       const float d_a_high2 = d_a_high_sum2[p_slot][k_slot] + (test[p_slot] ? product5 : 0.0f);
-      const bool test13 = a[p_slot][k_slot] == a3[p_slot][k_slot];
-      const float chosen10 = k < 2 && d_a_high2 != 0.0f && !(a[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
+      const bool test13 = a2[p_slot][k_slot] == a3[p_slot][k_slot];
+      const float chosen10 = k < 2 && d_a_high2 != 0.0f && !(a2[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
       const float d_a_low = d_a_low_sum[p_slot][k_slot] + (test[p_slot] ? -product2 : 0.0f);
-      const float chosen13 = k + k_slot - 2 >= 0 && d_a_low != 0.0f && !(a[p_slot][k_slot] > a2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
+      const float chosen13 = k + k_slot - 2 >= 0 && d_a_low != 0.0f && !(a2[p_slot][k_slot] > a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
       const float d_a_low2 = d_a_low_sum2[p_slot][k_slot] + (test[p_slot] ? -product5 : 0.0f);
-      const float chosen16 = k < 2 && d_a_low2 != 0.0f && !(a[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
+      const float chosen16 = k < 2 && d_a_low2 != 0.0f && !(a2[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
       d_a[p_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -2745,40 +2286,25 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b(
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     load<1>(&d_b_area[g_slot], d_b_area_ptr + (static_cast<long long>(n) * G + static_cast<long long>(g + g_slot * 64)), g + g_slot * 64 < G);
   }
-  float b_0[2];
+  float b[2][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4), g + g_slot * 64 < G);
-  }
-  float b_2[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + 2), g + g_slot * 64 < G);
-  }
-  float b_1[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + 1), g + g_slot * 64 < G);
-  }
-  float b_3[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + 3), g + g_slot * 64 < G);
+    load_halves<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4), g + g_slot * 64 < G);
   }
   float d_b_high_sum[2][2];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     load<2>(&d_b_high_sum[g_slot][0], d_b_high_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g + g_slot * 64) * 2 + static_cast<long long>(k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
   }
-  float b[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<2>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + k), g + g_slot * 64 < G);
-  }
   float b2[2][2];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<2>(&b2[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + (k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
+    load_halves<2>(&b2[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + k), g + g_slot * 64 < G);
+  }
+  float b2_2[2][2];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    load_halves<2>(&b2_2[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + (k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
   }
   float d_b_high_sum2[2][2];
   #pragma unroll
@@ -2806,11 +2332,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b(
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     test[g_slot] = d_b_area[g_slot] != 0.0f;
-    const float b_high = maximum(b_0[g_slot], b_2[g_slot]);
-    const float b_low = minimum(b_0[g_slot], b_2[g_slot]);
+    const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
+    const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
     difference[g_slot] = b_high - b_low;
-    const float b_high2 = maximum(b_1[g_slot], b_3[g_slot]);
-    const float b_low2 = minimum(b_1[g_slot], b_3[g_slot]);
+    const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
+    const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
     difference2[g_slot] = b_high2 - b_low2;
   }
   float d_b[2][2];
@@ -2820,16 +2346,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b(
     for (int k_slot = 0; k_slot < 2; ++k_slot) {
       const float product2 = d_b_area[g_slot] * ((k + k_slot - 2 != 0 ? difference[g_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[g_slot] : 1.0f));
       const float d_b_high = d_b_high_sum[g_slot][k_slot] + (test[g_slot] ? product2 : 0.0f);
-      const bool test7 = b2[g_slot][k_slot] == b[g_slot][k_slot];
-      const float chosen5 = k + k_slot - 2 >= 0 && d_b_high != 0.0f && !(b[g_slot][k_slot] < b2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
+      const bool test7 = b2_2[g_slot][k_slot] == b2[g_slot][k_slot];
+      const float chosen5 = k + k_slot - 2 >= 0 && d_b_high != 0.0f && !(b2[g_slot][k_slot] < b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
       const float product5 = d_b_area[g_slot] * ((k + k_slot != 0 ? difference[g_slot] : 1.0f) * (k + k_slot != 1 ? difference2[g_slot] : 1.0f));
       const float d_b_high2 = d_b_high_sum2[g_slot][k_slot] + (test[g_slot] ? product5 : 0.0f);
-      const bool test13 = b[g_slot][k_slot] == b3[g_slot][k_slot];
-      const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
+      const bool test13 = b2[g_slot][k_slot] == b3[g_slot][k_slot];
+      const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b2[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
       const float d_b_low = d_b_low_sum[g_slot][k_slot] + (test[g_slot] ? -product2 : 0.0f);
-      const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b[g_slot][k_slot] > b2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
+      const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b2[g_slot][k_slot] > b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
       const float d_b_low2 = d_b_low_sum2[g_slot][k_slot] + (test[g_slot] ? -product5 : 0.0f);
-      const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
+      const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b2[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
       d_b[g_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -2867,40 +2393,19 @@ __global__ void __launch_bounds__(128) box_iou_backward_odd_rows_d_b_area(
   const int n = program / g_tiles;
   const bool g_inside = g < G;
   float d_a_area_so_far = 0.0f;
-  float b_0;
-  load<1>(&b_0, b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float b_2;
-  load<1>(&b_2, b_ptr + (n * (G * 4) + g * 4 + 2), g_inside);
-  float b_1;
-  load<1>(&b_1, b_ptr + (n * (G * 4) + g * 4 + 1), g_inside);
-  float b_3;
-  load<1>(&b_3, b_ptr + (n * (G * 4) + g * 4 + 3), g_inside);
-  const float b_high = maximum(b_0, b_2);
-  const float b_low = minimum(b_0, b_2);
-  const float b_high2 = maximum(b_1, b_3);
-  const float b_low2 = minimum(b_1, b_3);
+  float b[4];
+  load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
+  const float b_high = maximum(b[0], b[2]);
+  const float b_low = minimum(b[0], b[2]);
+  const float b_high2 = maximum(b[1], b[3]);
+  const float b_low2 = minimum(b[1], b[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   for (int p_start = 0; p_start < P; p_start += 16) {
     const int p = p_start + p_lane;
-    float a_0[8];
+    float a[8][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float a_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
-    }
-    float a_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
-    }
-    float a_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
+      load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
     }
     float d_iou[8];
     #pragma unroll
@@ -2909,10 +2414,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_odd_rows_d_b_area(
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(a_0[p_slot], a_2[p_slot]);
-      const float a_low = minimum(a_0[p_slot], a_2[p_slot]);
-      const float a_high2 = maximum(a_1[p_slot], a_3[p_slot]);
-      const float a_low2 = minimum(a_1[p_slot], a_3[p_slot]);
+      const float a_high = maximum(a[p_slot][0], a[p_slot][2]);
+      const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
+      const float a_high2 = maximum(a[p_slot][1], a[p_slot][3]);
+      const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
       const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
@@ -2949,40 +2454,19 @@ __global__ void __launch_bounds__(256) box_iou_backward_odd_rows_d_a_area(
   const int n = program / P;
   const int p = program % P;
   float d_a_area_so_far = 0.0f;
-  float a_0;
-  load<1>(&a_0, a_ptr + (n * (P * 4) + p * 4));
-  float a_2;
-  load<1>(&a_2, a_ptr + (n * (P * 4) + p * 4 + 2));
-  float a_1;
-  load<1>(&a_1, a_ptr + (n * (P * 4) + p * 4 + 1));
-  float a_3;
-  load<1>(&a_3, a_ptr + (n * (P * 4) + p * 4 + 3));
-  const float a_high = maximum(a_0, a_2);
-  const float a_low = minimum(a_0, a_2);
-  const float a_high2 = maximum(a_1, a_3);
-  const float a_low2 = minimum(a_1, a_3);
+  float a[4];
+  load<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
+  const float a_high = maximum(a[0], a[2]);
+  const float a_low = minimum(a[0], a[2]);
+  const float a_high2 = maximum(a[1], a[3]);
+  const float a_low2 = minimum(a[1], a[3]);
   const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
   for (int g_start = 0; g_start < G; g_start += 1024) {
     const int g = g_start + thread;
-    float b_0[4];
+    float b[4][4];
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4), g + g_slot * 256 < G);
-    }
-    float b_2[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4 + 2), g + g_slot * 256 < G);
-    }
-    float b_1[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4 + 1), g + g_slot * 256 < G);
-    }
-    float b_3[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4 + 3), g + g_slot * 256 < G);
+      load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4), g + g_slot * 256 < G);
     }
     float d_iou[4];
     #pragma unroll
@@ -2991,10 +2475,10 @@ __global__ void __launch_bounds__(256) box_iou_backward_odd_rows_d_a_area(
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float b_high = maximum(b_0[g_slot], b_2[g_slot]);
-      const float b_low = minimum(b_0[g_slot], b_2[g_slot]);
-      const float b_high2 = maximum(b_1[g_slot], b_3[g_slot]);
-      const float b_low2 = minimum(b_1[g_slot], b_3[g_slot]);
+      const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
+      const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
+      const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
+      const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
       const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
@@ -3036,40 +2520,19 @@ __global__ void __launch_bounds__(128) box_iou_backward_odd_rows_half_d_b_area(
   const int n = program / g_tiles;
   const bool g_inside = g < G;
   float d_a_area_so_far = 0.0f;
-  float b_0;
-  load_halves<1>(&b_0, b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float b_2;
-  load_halves<1>(&b_2, b_ptr + (n * (G * 4) + g * 4 + 2), g_inside);
-  float b_1;
-  load_halves<1>(&b_1, b_ptr + (n * (G * 4) + g * 4 + 1), g_inside);
-  float b_3;
-  load_halves<1>(&b_3, b_ptr + (n * (G * 4) + g * 4 + 3), g_inside);
-  const float b_high = maximum(b_0, b_2);
-  const float b_low = minimum(b_0, b_2);
-  const float b_high2 = maximum(b_1, b_3);
-  const float b_low2 = minimum(b_1, b_3);
+  float b[4];
+  load_halves<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
+  const float b_high = maximum(b[0], b[2]);
+  const float b_low = minimum(b[0], b[2]);
+  const float b_high2 = maximum(b[1], b[3]);
+  const float b_low2 = minimum(b[1], b[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   for (int p_start = 0; p_start < P; p_start += 16) {
     const int p = p_start + p_lane;
-    float a_0[8];
+    float a[8][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a_0[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float a_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
-    }
-    float a_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a_1[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
-    }
-    float a_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a_3[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
+      load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
     }
     float d_iou[8];
     #pragma unroll
@@ -3078,10 +2541,10 @@ __global__ void __launch_bounds__(128) box_iou_backward_odd_rows_half_d_b_area(
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(a_0[p_slot], a_2[p_slot]);
-      const float a_low = minimum(a_0[p_slot], a_2[p_slot]);
-      const float a_high2 = maximum(a_1[p_slot], a_3[p_slot]);
-      const float a_low2 = minimum(a_1[p_slot], a_3[p_slot]);
+      const float a_high = maximum(a[p_slot][0], a[p_slot][2]);
+      const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
+      const float a_high2 = maximum(a[p_slot][1], a[p_slot][3]);
+      const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
       const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
@@ -3119,40 +2582,19 @@ __global__ void __launch_bounds__(256) box_iou_backward_odd_rows_half_d_a_area(
   const int n = program / P;
   const int p = program % P;
   float d_a_area_so_far = 0.0f;
-  float a_0;
-  load_halves<1>(&a_0, a_ptr + (n * (P * 4) + p * 4));
-  float a_2;
-  load_halves<1>(&a_2, a_ptr + (n * (P * 4) + p * 4 + 2));
-  float a_1;
-  load_halves<1>(&a_1, a_ptr + (n * (P * 4) + p * 4 + 1));
-  float a_3;
-  load_halves<1>(&a_3, a_ptr + (n * (P * 4) + p * 4 + 3));
-  const float a_high = maximum(a_0, a_2);
-  const float a_low = minimum(a_0, a_2);
-  const float a_high2 = maximum(a_1, a_3);
-  const float a_low2 = minimum(a_1, a_3);
+  float a[4];
+  load_halves<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
+  const float a_high = maximum(a[0], a[2]);
+  const float a_low = minimum(a[0], a[2]);
+  const float a_high2 = maximum(a[1], a[3]);
+  const float a_low2 = minimum(a[1], a[3]);
   const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
   for (int g_start = 0; g_start < G; g_start += 1024) {
     const int g = g_start + thread;
-    float b_0[4];
+    float b[4][4];
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load_halves<1>(&b_0[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4), g + g_slot * 256 < G);
-    }
-    float b_2[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load_halves<1>(&b_2[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4 + 2), g + g_slot * 256 < G);
-    }
-    float b_1[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load_halves<1>(&b_1[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4 + 1), g + g_slot * 256 < G);
-    }
-    float b_3[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load_halves<1>(&b_3[g_slot], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4 + 3), g + g_slot * 256 < G);
+      load_halves<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4), g + g_slot * 256 < G);
     }
     float d_iou[4];
     #pragma unroll
@@ -3161,10 +2603,10 @@ __global__ void __launch_bounds__(256) box_iou_backward_odd_rows_half_d_a_area(
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float b_high = maximum(b_0[g_slot], b_2[g_slot]);
-      const float b_low = minimum(b_0[g_slot], b_2[g_slot]);
-      const float b_high2 = maximum(b_1[g_slot], b_3[g_slot]);
-      const float b_low2 = minimum(b_1[g_slot], b_3[g_slot]);
+      const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
+      const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
+      const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
+      const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
       const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;

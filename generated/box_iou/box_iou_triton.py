@@ -91,35 +91,35 @@ def box_iou_forward_batch32(a_ptr, b_ptr, iou_ptr, G: tl.int32, P: tl.int32, iou
     G = G // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
     cell = program // iou_parts
-    p_tiles = (P + 31) >> 5
-    n = cell // p_tiles
-    p = cell % p_tiles * 32 + tl.arange(0, 32)[:, None]
-    p_inside = p < P
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high - a_low) * (a_high2 - a_low2)
-    for tile in range(program % iou_parts, (G + 15) >> 4, iou_parts):
-        g = tile * 16 + tl.arange(0, 16)[None, :]
-        g_inside = g < G
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-        b_high = maximum(b_0, b_2)
-        b_low = minimum(b_0, b_2)
-        b_high2 = maximum(b_1, b_3)
-        b_low2 = minimum(b_1, b_3)
-        b_area = (b_high - b_low) * (b_high2 - b_low2)
+    g_tiles = (G + 15) >> 4
+    n = cell // g_tiles
+    g = cell % g_tiles * 16 + tl.arange(0, 16)[None, :]
+    g_inside = g < G
+    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
+    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
+    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
+    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
+    b_high = maximum(b_0, b_2)
+    b_low = minimum(b_0, b_2)
+    b_high2 = maximum(b_1, b_3)
+    b_low2 = minimum(b_1, b_3)
+    b_area = (b_high - b_low) * (b_high2 - b_low2)
+    for tile in range(program % iou_parts, (P + 63) >> 6, iou_parts):
+        p = tile * 64 + tl.arange(0, 64)[:, None]
+        p_inside = p < P
+        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
+        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
+        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
+        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
+        a_high = maximum(a_0, a_2)
+        a_low = minimum(a_0, a_2)
+        a_high2 = maximum(a_1, a_3)
+        a_low2 = minimum(a_1, a_3)
+        a_area = (a_high - a_low) * (a_high2 - a_low2)
         shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
         union = a_area + b_area - shared
         iou = tl.where(union <= 0.0, 0.0, shared / union)
-        tl.store(iou_ptr + (n * (G * P) + p * G + g), iou, mask=p_inside & g_inside)
+        tl.store(iou_ptr + (n * (G * P) + p * G + g), iou, mask=g_inside & p_inside)
 
 
 @triton.jit
@@ -2771,11 +2771,11 @@ def plan_forward(facts, wide):
         and all(each.span < 2147483647 for each in (a, b, iou) if each.present)
     ):
         # batch32
-        if all_are("float32", a, b, iou) and G % 4 == 0 and P >= 8 and G >= 4:
-            iou_parts = max(min((G + 15) // 16, max(floordiv(2112, max((P + 31) // 32 * B, 1)), 1)), 1)
+        if all_are("float32", a, b, iou) and G % 4 == 0 and P >= 16 and G >= 4:
+            iou_parts = max(min((P + 63) // 64, max(floordiv(1056, max((G + 15) // 16 * B, 1)), 1)), 1)
             return [
                 Launch(
-                    box_iou_forward_batch32, B * ((P + 31) // 32) * iou_parts, a, b, iou, G, P, iou_parts, num_warps=2,
+                    box_iou_forward_batch32, B * ((G + 15) // 16) * iou_parts, a, b, iou, G, P, iou_parts, num_warps=4,
                     num_stages=1, enable_fp_fusion=False,
                 ),
             ]
@@ -3668,7 +3668,7 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
 
 OP = TorchOp(
-    "box_iou_e6cca979b6e2",
+    "box_iou_55945ce0f1f5",
     TritonPlanner(check_params, choose),
     inputs=("a", "b"),
     outputs=("iou",),

@@ -204,34 +204,13 @@ __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
   int claim_at[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) claim_at[p_slot] = P;
-  float boxes_0[2];
+  float boxes[2][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4), p + p_slot * 32 < P);
+    load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4), p + p_slot * 32 < P);
   }
-  float boxes_2[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 2), p + p_slot * 32 < P);
-  }
-  float boxes_1[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 1), p + p_slot * 32 < P);
-  }
-  float boxes_3[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 3), p + p_slot * 32 < P);
-  }
-  float truth_0;
-  load<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4));
-  float truth_2;
-  load<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2));
-  float truth_1;
-  load<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1));
-  float truth_3;
-  load<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3));
+  float truth[4];
+  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4));
   float a_high[2];
   float a_low[2];
   float a_high2[2];
@@ -239,16 +218,16 @@ __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
   float a_area[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    a_high[p_slot] = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-    a_low[p_slot] = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-    a_high2[p_slot] = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-    a_low2[p_slot] = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+    a_high[p_slot] = maximum(boxes[p_slot][0], boxes[p_slot][2]);
+    a_low[p_slot] = minimum(boxes[p_slot][0], boxes[p_slot][2]);
+    a_high2[p_slot] = maximum(boxes[p_slot][1], boxes[p_slot][3]);
+    a_low2[p_slot] = minimum(boxes[p_slot][1], boxes[p_slot][3]);
     a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
   }
-  const float b_high = maximum(truth_0, truth_2);
-  const float b_low = minimum(truth_0, truth_2);
-  const float b_high2 = maximum(truth_1, truth_3);
-  const float b_low2 = minimum(truth_1, truth_3);
+  const float b_high = maximum(truth[0], truth[2]);
+  const float b_low = minimum(truth[0], truth[2]);
+  const float b_high2 = maximum(truth[1], truth[3]);
+  const float b_low2 = minimum(truth[1], truth[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
@@ -333,24 +312,12 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
     objectness_sum_part_so_far = p_inside ? objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)) : objectness_sum_part_so_far;
     const bool mask3 = p_inside && test3;
-    float boxes_0;
-    load<1>(&boxes_0, boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    float truth_0;
-    load<1>(&truth_0, truth_ptr + (b * (G * 4) + owner * 4), mask3);
-    float boxes_1;
-    load<1>(&boxes_1, boxes_ptr + (b * (P * 4) + p * 4 + 1), p_inside);
-    float truth_1;
-    load<1>(&truth_1, truth_ptr + (b * (G * 4) + owner * 4 + 1), mask3);
-    float boxes_2;
-    load<1>(&boxes_2, boxes_ptr + (b * (P * 4) + p * 4 + 2), p_inside);
-    float truth_2;
-    load<1>(&truth_2, truth_ptr + (b * (G * 4) + owner * 4 + 2), mask3);
-    float boxes_3;
-    load<1>(&boxes_3, boxes_ptr + (b * (P * 4) + p * 4 + 3), p_inside);
-    float truth_3;
-    load<1>(&truth_3, truth_ptr + (b * (G * 4) + owner * 4 + 3), mask3);
-    const float total3 = fabsf(boxes_0 - truth_0) * chosen + fabsf(boxes_1 - truth_1) * chosen + fabsf(boxes_2 - truth_2) * chosen;
-    error_part_so_far = p_inside ? error_part_so_far + (total3 + fabsf(boxes_3 - truth_3) * chosen) : error_part_so_far;
+    float boxes[4];
+    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    float truth[4];
+    load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
+    const float total3 = fabsf(boxes[0] - truth[0]) * chosen + fabsf(boxes[1] - truth[1]) * chosen + fabsf(boxes[2] - truth[2]) * chosen;
+    error_part_so_far = p_inside ? error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen) : error_part_so_far;
     count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
   }
   float objectness_sum_part;
@@ -448,47 +415,26 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim(
   int claim_at[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) claim_at[p_slot] = P;
-  float truth_0;
-  load<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4));
-  float truth_2;
-  load<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2));
-  float truth_1;
-  load<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1));
-  float truth_3;
-  load<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3));
-  const float b_high = maximum(truth_0, truth_2);
-  const float b_low = minimum(truth_0, truth_2);
-  const float b_high2 = maximum(truth_1, truth_3);
-  const float b_low2 = minimum(truth_1, truth_3);
+  float truth[4];
+  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4));
+  const float b_high = maximum(truth[0], truth[2]);
+  const float b_low = minimum(truth[0], truth[2]);
+  const float b_high2 = maximum(truth[1], truth[3]);
+  const float b_low2 = minimum(truth[1], truth[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   for (int p_start = 0; p_start < P; p_start += 512) {
     const int p = p_start + thread;
-    float boxes_0[4];
+    float boxes[4][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), p + p_slot * 128 < P);
-    }
-    float boxes_2[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4 + 2), p + p_slot * 128 < P);
-    }
-    float boxes_1[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4 + 1), p + p_slot * 128 < P);
-    }
-    float boxes_3[4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4 + 3), p + p_slot * 128 < P);
+      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), p + p_slot * 128 < P);
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
+      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
       const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
@@ -583,50 +529,20 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
       objectness_sum_part_so_far = p < P ? objectness_sum_part_so_far + -(chosen[p_slot] * logf(min_value) + (1.0f - chosen[p_slot]) * log1pf(-min_value)) : objectness_sum_part_so_far;
       mask3[p_slot] = p < P && test3;
     }
-    float boxes_0[2];
+    float boxes[2][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4), p < P);
+      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4), p < P);
     }
-    float truth_0[2];
+    float truth[2][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_0[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), mask3[p_slot]);
-    }
-    float boxes_1[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 1), p < P);
-    }
-    float truth_1[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_1[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 1), mask3[p_slot]);
-    }
-    float boxes_2[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 2), p < P);
-    }
-    float truth_2[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_2[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 2), mask3[p_slot]);
-    }
-    float boxes_3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4 + 3), p < P);
-    }
-    float truth_3[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&truth_3[p_slot], truth_ptr + (b * (G * 4) + owner[p_slot] * 4 + 3), mask3[p_slot]);
+      load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), mask3[p_slot]);
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      const float total3 = fabsf(boxes_0[p_slot] - truth_0[p_slot]) * chosen[p_slot] + fabsf(boxes_1[p_slot] - truth_1[p_slot]) * chosen[p_slot] + fabsf(boxes_2[p_slot] - truth_2[p_slot]) * chosen[p_slot];
-      error_part_so_far = p < P ? error_part_so_far + (total3 + fabsf(boxes_3[p_slot] - truth_3[p_slot]) * chosen[p_slot]) : error_part_so_far;
+      const float total3 = fabsf(boxes[p_slot][0] - truth[p_slot][0]) * chosen[p_slot] + fabsf(boxes[p_slot][1] - truth[p_slot][1]) * chosen[p_slot] + fabsf(boxes[p_slot][2] - truth[p_slot][2]) * chosen[p_slot];
+      error_part_so_far = p < P ? error_part_so_far + (total3 + fabsf(boxes[p_slot][3] - truth[p_slot][3]) * chosen[p_slot]) : error_part_so_far;
       count_part_so_far = p < P ? count_part_so_far + chosen[p_slot] : count_part_so_far;
     }
   }
@@ -730,47 +646,26 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim2(
   int claim_at[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth_0;
-  load<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  float truth_2;
-  load<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2), g_inside);
-  float truth_1;
-  load<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1), g_inside);
-  float truth_3;
-  load<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3), g_inside);
-  const float b_high = maximum(truth_0, truth_2);
-  const float b_low = minimum(truth_0, truth_2);
-  const float b_high2 = maximum(truth_1, truth_3);
-  const float b_low2 = minimum(truth_1, truth_3);
+  float truth[4];
+  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4), g_inside);
+  const float b_high = maximum(truth[0], truth[2]);
+  const float b_low = minimum(truth[0], truth[2]);
+  const float b_high2 = maximum(truth[1], truth[3]);
+  const float b_low2 = minimum(truth[1], truth[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   for (int p_start = 0; p_start < P; p_start += 16) {
     const int p = p_start + p_lane;
-    float boxes_0[8];
+    float boxes[8][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float boxes_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
-    }
-    float boxes_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
-    }
-    float boxes_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
+      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
+      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
       const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
@@ -857,24 +752,12 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
     objectness_sum_part_so_far = p_inside ? objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)) : objectness_sum_part_so_far;
     const bool mask3 = p_inside && test3;
-    float boxes_0;
-    load<1>(&boxes_0, boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    float truth_0;
-    load<1>(&truth_0, truth_ptr + (b * (G * 4) + owner * 4), mask3);
-    float boxes_1;
-    load<1>(&boxes_1, boxes_ptr + (b * (P * 4) + p * 4 + 1), p_inside);
-    float truth_1;
-    load<1>(&truth_1, truth_ptr + (b * (G * 4) + owner * 4 + 1), mask3);
-    float boxes_2;
-    load<1>(&boxes_2, boxes_ptr + (b * (P * 4) + p * 4 + 2), p_inside);
-    float truth_2;
-    load<1>(&truth_2, truth_ptr + (b * (G * 4) + owner * 4 + 2), mask3);
-    float boxes_3;
-    load<1>(&boxes_3, boxes_ptr + (b * (P * 4) + p * 4 + 3), p_inside);
-    float truth_3;
-    load<1>(&truth_3, truth_ptr + (b * (G * 4) + owner * 4 + 3), mask3);
-    const float total3 = fabsf(boxes_0 - truth_0) * chosen + fabsf(boxes_1 - truth_1) * chosen + fabsf(boxes_2 - truth_2) * chosen;
-    error_part_so_far = p_inside ? error_part_so_far + (total3 + fabsf(boxes_3 - truth_3) * chosen) : error_part_so_far;
+    float boxes[4];
+    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    float truth[4];
+    load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
+    const float total3 = fabsf(boxes[0] - truth[0]) * chosen + fabsf(boxes[1] - truth[1]) * chosen + fabsf(boxes[2] - truth[2]) * chosen;
+    error_part_so_far = p_inside ? error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen) : error_part_so_far;
     count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
   }
   float objectness_sum_part;
@@ -977,47 +860,26 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_half_claim(
   int claim_at[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth_0;
-  load_halves<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  float truth_2;
-  load_halves<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2), g_inside);
-  float truth_1;
-  load_halves<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1), g_inside);
-  float truth_3;
-  load_halves<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3), g_inside);
-  const float b_high = maximum(truth_0, truth_2);
-  const float b_low = minimum(truth_0, truth_2);
-  const float b_high2 = maximum(truth_1, truth_3);
-  const float b_low2 = minimum(truth_1, truth_3);
+  float truth[4];
+  load_halves<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4), g_inside);
+  const float b_high = maximum(truth[0], truth[2]);
+  const float b_low = minimum(truth[0], truth[2]);
+  const float b_high2 = maximum(truth[1], truth[3]);
+  const float b_low2 = minimum(truth[1], truth[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   for (int p_start = 0; p_start < P; p_start += 16) {
     const int p = p_start + p_lane;
-    float boxes_0[8];
+    float boxes[8][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float boxes_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
-    }
-    float boxes_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
-    }
-    float boxes_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
+      load_halves<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
+      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
       const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
@@ -1105,24 +967,12 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
     objectness_sum_part_so_far = p_inside ? objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)) : objectness_sum_part_so_far;
     const bool mask3 = p_inside && test3;
-    float boxes_0;
-    load_halves<1>(&boxes_0, boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    float truth_0;
-    load_halves<1>(&truth_0, truth_ptr + (b * (G * 4) + owner * 4), mask3);
-    float boxes_1;
-    load_halves<1>(&boxes_1, boxes_ptr + (b * (P * 4) + p * 4 + 1), p_inside);
-    float truth_1;
-    load_halves<1>(&truth_1, truth_ptr + (b * (G * 4) + owner * 4 + 1), mask3);
-    float boxes_2;
-    load_halves<1>(&boxes_2, boxes_ptr + (b * (P * 4) + p * 4 + 2), p_inside);
-    float truth_2;
-    load_halves<1>(&truth_2, truth_ptr + (b * (G * 4) + owner * 4 + 2), mask3);
-    float boxes_3;
-    load_halves<1>(&boxes_3, boxes_ptr + (b * (P * 4) + p * 4 + 3), p_inside);
-    float truth_3;
-    load_halves<1>(&truth_3, truth_ptr + (b * (G * 4) + owner * 4 + 3), mask3);
-    const float total3 = fabsf(boxes_0 - truth_0) * chosen + fabsf(boxes_1 - truth_1) * chosen + fabsf(boxes_2 - truth_2) * chosen;
-    error_part_so_far = p_inside ? error_part_so_far + (total3 + fabsf(boxes_3 - truth_3) * chosen) : error_part_so_far;
+    float boxes[4];
+    load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    float truth[4];
+    load_halves<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
+    const float total3 = fabsf(boxes[0] - truth[0]) * chosen + fabsf(boxes[1] - truth[1]) * chosen + fabsf(boxes[2] - truth[2]) * chosen;
+    error_part_so_far = p_inside ? error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen) : error_part_so_far;
     count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
   }
   float objectness_sum_part;

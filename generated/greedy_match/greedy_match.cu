@@ -199,48 +199,27 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_claim(
   int claim_at[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth_0;
-  load<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4));
-  float truth_2;
-  load<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2));
-  float truth_1;
-  load<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1));
-  float truth_3;
-  load<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3));
-  const float b_high = maximum(truth_0, truth_2);
-  const float b_low = minimum(truth_0, truth_2);
-  const float b_high2 = maximum(truth_1, truth_3);
-  const float b_low2 = minimum(truth_1, truth_3);
+  float truth[4];
+  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4));
+  const float b_high = maximum(truth[0], truth[2]);
+  const float b_low = minimum(truth[0], truth[2]);
+  const float b_high2 = maximum(truth[1], truth[3]);
+  const float b_low2 = minimum(truth[1], truth[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   #pragma unroll 2
   for (int p_start = 0; p_start < P; p_start += 256) {
     const int p = p_start + p_lane;
-    float boxes_0[8];
+    float boxes[8][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4), p + p_slot * 32 < P);
-    }
-    float boxes_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 2), p + p_slot * 32 < P);
-    }
-    float boxes_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 1), p + p_slot * 32 < P);
-    }
-    float boxes_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4 + 3), p + p_slot * 32 < P);
+      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4), p + p_slot * 32 < P);
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
+      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
       const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
@@ -395,47 +374,26 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_claim(
   int claim_at[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth_0;
-  load<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  float truth_2;
-  load<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2), g_inside);
-  float truth_1;
-  load<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1), g_inside);
-  float truth_3;
-  load<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3), g_inside);
-  const float b_high = maximum(truth_0, truth_2);
-  const float b_low = minimum(truth_0, truth_2);
-  const float b_high2 = maximum(truth_1, truth_3);
-  const float b_low2 = minimum(truth_1, truth_3);
+  float truth[4];
+  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4), g_inside);
+  const float b_high = maximum(truth[0], truth[2]);
+  const float b_low = minimum(truth[0], truth[2]);
+  const float b_high2 = maximum(truth[1], truth[3]);
+  const float b_low2 = minimum(truth[1], truth[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   for (int p_start = 0; p_start < P; p_start += 16) {
     const int p = p_start + p_lane;
-    float boxes_0[8];
+    float boxes[8][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float boxes_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
-    }
-    float boxes_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
-    }
-    float boxes_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
+      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
+      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
       const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
@@ -542,47 +500,26 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_half_claim(
   int claim_at[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth_0;
-  load_halves<1>(&truth_0, truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  float truth_2;
-  load_halves<1>(&truth_2, truth_ptr + (b * (G * 4) + g * 4 + 2), g_inside);
-  float truth_1;
-  load_halves<1>(&truth_1, truth_ptr + (b * (G * 4) + g * 4 + 1), g_inside);
-  float truth_3;
-  load_halves<1>(&truth_3, truth_ptr + (b * (G * 4) + g * 4 + 3), g_inside);
-  const float b_high = maximum(truth_0, truth_2);
-  const float b_low = minimum(truth_0, truth_2);
-  const float b_high2 = maximum(truth_1, truth_3);
-  const float b_low2 = minimum(truth_1, truth_3);
+  float truth[4];
+  load_halves<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4), g_inside);
+  const float b_high = maximum(truth[0], truth[2]);
+  const float b_low = minimum(truth[0], truth[2]);
+  const float b_high2 = maximum(truth[1], truth[3]);
+  const float b_low2 = minimum(truth[1], truth[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
   for (int p_start = 0; p_start < P; p_start += 16) {
     const int p = p_start + p_lane;
-    float boxes_0[8];
+    float boxes[8][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_0[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float boxes_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_2[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 2), p + p_slot * 2 < P);
-    }
-    float boxes_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_1[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 1), p + p_slot * 2 < P);
-    }
-    float boxes_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&boxes_3[p_slot], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4 + 3), p + p_slot * 2 < P);
+      load_halves<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      const float a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      const float a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
+      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
+      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
+      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
       const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;

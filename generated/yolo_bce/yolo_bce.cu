@@ -214,6 +214,82 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_one_image(
 
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
 // loss[n] = loss_sum[n]
+__global__ void __launch_bounds__(32) yolo_bce_forward_batch16(
+    const float* __restrict__ pred_ptr,
+    const float* __restrict__ target_ptr,
+    float* __restrict__ loss_ptr,
+    int C,
+    int N) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int c_lane = thread / 8;
+  const int n_lane = thread % 8;
+  const int n = program * 32 + n_lane * 4;
+  float loss_sum_so_far[4] = {};
+  for (int c_start = 0; c_start < C; c_start += 8) {
+    const int c = c_start + c_lane;
+    float pred[2][4];
+    #pragma unroll
+    for (int c_slot = 0; c_slot < 2; ++c_slot) {
+      load<4>(&pred[c_slot][0], pred_ptr + ((c + c_slot * 4) * N + n), n < N && c + c_slot * 4 < C);
+    }
+    float target[2][4];
+    #pragma unroll
+    for (int c_slot = 0; c_slot < 2; ++c_slot) {
+      load<4>(&target[c_slot][0], target_ptr + ((c + c_slot * 4) * N + n), n < N && c + c_slot * 4 < C);
+    }
+    #pragma unroll
+    for (int c_slot = 0; c_slot < 2; ++c_slot) {
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        loss_sum_so_far[n_slot] = c + c_slot * 4 < C ? loss_sum_so_far[n_slot] + (maximum(pred[c_slot][n_slot], 0.0f) - pred[c_slot][n_slot] * target[c_slot][n_slot] + log1p_unit(expf(-fabsf(pred[c_slot][n_slot])))) : loss_sum_so_far[n_slot];
+      }
+    }
+  }
+  float loss_sum[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    loss_sum[n_slot] = across_threads<Sum, 24, 32>(loss_sum_so_far[n_slot]);
+  }
+  if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss_sum[0]);
+}
+
+// loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
+// loss[n] = loss_sum[n]
+__global__ void __launch_bounds__(128) yolo_bce_forward_batch64(
+    const float* __restrict__ pred_ptr,
+    const float* __restrict__ target_ptr,
+    float* __restrict__ loss_ptr,
+    int C,
+    int N) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int c_lane = thread / 16;
+  const int n_lane = thread % 16;
+  const int n = program * 64 + n_lane * 4;
+  float loss_sum_so_far[4] = {};
+  for (int c_start = 0; c_start < C; c_start += 8) {
+    const int c = c_start + c_lane;
+    const bool c_inside = c < C;
+    float pred[4];
+    load<4>(&pred[0], pred_ptr + (c * N + n), n < N && c_inside);
+    float target[4];
+    load<4>(&target[0], target_ptr + (c * N + n), n < N && c_inside);
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      loss_sum_so_far[n_slot] = c_inside ? loss_sum_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + log1p_unit(expf(-fabsf(pred[n_slot])))) : loss_sum_so_far[n_slot];
+    }
+  }
+  float loss_sum[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    loss_sum[n_slot] = across_threads<Sum, 112, 128>(loss_sum_so_far[n_slot]);
+  }
+  if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss_sum[0]);
+}
+
+// loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
+// loss[n] = loss_sum[n]
 __global__ void __launch_bounds__(128) yolo_bce_forward_dense(
     const float* __restrict__ pred_ptr,
     const float* __restrict__ target_ptr,
@@ -423,6 +499,44 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_one_image(
     d_pred[n_slot] = d_loss[n_slot] * (fast_divide(1.0f, 1.0f + expf(-pred[n_slot])) - target[n_slot]);
   }
   if (n < N) store<4>(d_pred_ptr + (c * N + n), &d_pred[0]);
+}
+
+// d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
+__global__ void __launch_bounds__(256) yolo_bce_backward_batch64(
+    const float* __restrict__ pred_ptr,
+    const float* __restrict__ target_ptr,
+    const float* __restrict__ d_loss_ptr,
+    float* __restrict__ d_pred_ptr,
+    int N) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_tiles = (N + 511) >> 9;
+  const int c = program / n_tiles;
+  const int n = program % n_tiles * 512 + thread;
+  float d_loss[2];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 2; ++n_slot) {
+    load<1>(&d_loss[n_slot], d_loss_ptr + (n + n_slot * 256), n + n_slot * 256 < N);
+  }
+  float pred[2];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 2; ++n_slot) {
+    load<1>(&pred[n_slot], pred_ptr + (c * N + (n + n_slot * 256)), n + n_slot * 256 < N);
+  }
+  float target[2];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 2; ++n_slot) {
+    load<1>(&target[n_slot], target_ptr + (c * N + (n + n_slot * 256)), n + n_slot * 256 < N);
+  }
+  float d_pred[2];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 2; ++n_slot) {
+    d_pred[n_slot] = d_loss[n_slot] * (fast_divide(1.0f, 1.0f + expf(-pred[n_slot])) - target[n_slot]);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 2; ++n_slot) {
+    if (n + n_slot * 256 < N) d_pred_ptr[c * N + (n + n_slot * 256)] = d_pred[n_slot];
+  }
 }
 
 // d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
@@ -1040,6 +1154,20 @@ struct Call {
       return;
     }
 
+    // batch16
+    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && N % 4 == 0 && N <= 268800 && C >= 2 &&
+        N >= 8) {
+      launch(plan, yolo_bce_forward_batch16, (N + 31) / 32, 32, pred.view.data, target.view.data, loss.view.data, C, N);
+      return;
+    }
+
+    // batch64
+    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && N % 4 == 0 && C >= 2 && N >= 16) {
+      launch(plan, yolo_bce_forward_batch64, (N + 63) / 64, 128, pred.view.data, target.view.data, loss.view.data, C,
+             N);
+      return;
+    }
+
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && N % 4 == 0) {
       launch(plan, yolo_bce_forward_dense, (N + 31) / 32, 128, pred.view.data, target.view.data, loss.view.data, C, N);
@@ -1101,6 +1229,13 @@ struct Call {
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred}) && N % 4 == 0 && N <= 33600 &&
         N <= 67200 && N >= 128) {
       launch(plan, yolo_bce_backward_one_image, C * ((N + 511) / 512), 128, pred.view.data, target.view.data,
+             d_loss.view.data, d_pred.view.data, N);
+      return;
+    }
+
+    // batch64
+    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred}) && N % 4 == 0 && N >= 128) {
+      launch(plan, yolo_bce_backward_batch64, C * ((N + 511) / 512), 256, pred.view.data, target.view.data,
              d_loss.view.data, d_pred.view.data, N);
       return;
     }

@@ -85,6 +85,46 @@ def yolo_bce_forward_one_image(pred_ptr, target_ptr, loss_ptr, C: tl.int32, N: t
 
 
 @triton.jit
+def yolo_bce_forward_batch16(pred_ptr, target_ptr, loss_ptr, C: tl.int32, N: tl.int32):
+    # loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
+    # loss[n] = loss_sum[n]
+    N = N // 4 * 4  # the same value, now known to allow vectors
+    program = tl.program_id(0)
+    n = program * 32 + tl.arange(0, 32)[None, :]
+    n_inside = n < N
+    loss_sum_so_far = tl.zeros([8, 32], tl.float32)
+    for c_start in range(0, C, 8):
+        c = c_start + tl.arange(0, 8)[:, None]
+        c_inside = c < C
+        mask = n_inside & c_inside
+        pred = tl.load(pred_ptr + (c * N + n), mask=mask, other=0)
+        target = tl.load(target_ptr + (c * N + n), mask=mask, other=0)
+        loss_sum_so_far += tl.where(c_inside, maximum(pred, 0.0) - pred * target + log1p_unit(libdevice.exp(-tl.abs(pred))), 0.0)
+    loss_sum = tl.sum(loss_sum_so_far, 0, keep_dims=True)
+    tl.store(loss_ptr + n, loss_sum, mask=n_inside)
+
+
+@triton.jit
+def yolo_bce_forward_batch64(pred_ptr, target_ptr, loss_ptr, C: tl.int32, N: tl.int32):
+    # loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
+    # loss[n] = loss_sum[n]
+    N = N // 4 * 4  # the same value, now known to allow vectors
+    program = tl.program_id(0)
+    n = program * 256 + tl.arange(0, 256)[None, :]
+    n_inside = n < N
+    loss_sum_so_far = tl.zeros([8, 256], tl.float32)
+    for c_start in range(0, C, 8):
+        c = c_start + tl.arange(0, 8)[:, None]
+        c_inside = c < C
+        mask = n_inside & c_inside
+        pred = tl.load(pred_ptr + (c * N + n), mask=mask, other=0)
+        target = tl.load(target_ptr + (c * N + n), mask=mask, other=0)
+        loss_sum_so_far += tl.where(c_inside, maximum(pred, 0.0) - pred * target + log1p_unit(libdevice.exp(-tl.abs(pred))), 0.0)
+    loss_sum = tl.sum(loss_sum_so_far, 0, keep_dims=True)
+    tl.store(loss_ptr + n, loss_sum, mask=n_inside)
+
+
+@triton.jit
 def yolo_bce_forward_dense_half(pred_ptr, target_ptr, loss_ptr, C: tl.int32, N: tl.int32):
     # loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
     # loss[n] = loss_sum[n]
@@ -304,6 +344,22 @@ def plan_forward(facts, wide):
                     enable_fp_fusion=True,
                 ),
             ]
+        # batch16
+        if all_are("float32", pred, target, loss) and N % 4 == 0 and N <= 268800 and C >= 2 and N >= 8:
+            return [
+                Launch(
+                    yolo_bce_forward_batch16, (N + 31) // 32, pred, target, loss, C, N, num_warps=1, num_stages=1,
+                    enable_fp_fusion=True,
+                ),
+            ]
+        # batch64
+        if all_are("float32", pred, target, loss) and N % 4 == 0 and C >= 2 and N >= 64:
+            return [
+                Launch(
+                    yolo_bce_forward_batch64, (N + 255) // 256, pred, target, loss, C, N, num_warps=2, num_stages=1,
+                    enable_fp_fusion=True,
+                ),
+            ]
         # dense
         if all_are("float32", pred, target, loss) and N % 4 == 0:
             return [
@@ -360,6 +416,14 @@ def plan_backward(facts, wide):
             return [
                 Launch(
                     yolo_bce_backward_one_image, C * ((N + 511) // 512), pred, target, d_loss, d_pred, N, num_warps=4,
+                    num_stages=1, enable_fp_fusion=True,
+                ),
+            ]
+        # batch16
+        if all_are("float32", pred, target, d_loss, d_pred) and N % 4 == 0 and N <= 268800 and N >= 128:
+            return [
+                Launch(
+                    yolo_bce_backward_one_image, C * ((N + 511) // 512), pred, target, d_loss, d_pred, N, num_warps=8,
                     num_stages=1, enable_fp_fusion=True,
                 ),
             ]
@@ -999,7 +1063,7 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
 
 OP = TorchOp(
-    "yolo_bce_220412c439b7",
+    "yolo_bce_44f714a6d2ef",
     TritonPlanner(check_params, choose),
     inputs=("pred", "target"),
     outputs=("loss",),

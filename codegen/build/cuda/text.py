@@ -2,15 +2,14 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
+from codegen.host.printing import ATOM, HostPrinter
 from codegen.ir.nodes import Apply, Const, Expr, Number, Symbol, Type
-from codegen.ir.primitives import COMPOSITES
 from codegen.ir.ranges import interval
-from codegen.ir.walk import postorder, rewrite
 
 WIDTH = 120
-SELECT, OR, AND, COMPARE, SUM, PRODUCT, SIGN, ATOM = range(8)
+SELECT, OR, AND, COMPARE, SUM, PRODUCT, SIGN = range(7)
 _OPERATORS = {
     "or": ("||", OR),
     "and": ("&&", AND),
@@ -33,7 +32,6 @@ _ON_FLOATS = {
     "round": "::rint",
     "rsqrt": "inverse_root",
 }  # any other is the function of that name in <math.h>
-_LONGEST = 200  # characters; naming what is longer keeps the text of a shared graph short
 
 
 def comment(lines: Iterable[str]) -> list[str]:
@@ -82,29 +80,10 @@ def filled(opening: str, items: list[str], separator: str, closing: str, indent:
     return lines
 
 
-class Printer:
-    """Integers are int64_t and floats double. `lines` gathers what must come before the texts that were asked for."""
+class Printer(HostPrinter):
+    """Integers are int64_t and floats double."""
 
-    def __init__(self, spell_symbol: Callable[[str], str], new_name: Callable[[], str]) -> None:
-        self._spell_symbol, self._new_name = spell_symbol, new_name
-        self._done: dict[Expr, tuple[str, int]] = {}
-        self.lines: list[str] = []
-
-    def text(self, expr: Expr, level: int = SELECT) -> str:
-        expr = rewrite(expr, _expand)
-        for node in postorder(expr, enter=lambda node: node not in self._done):
-            if node not in self._done:
-                text, own = self._spell(node)
-                if len(text) > _LONGEST and node is not expr:
-                    name = self._new_name()
-                    self.lines.append(f"const auto {name} = {text};")
-                    text, own = name, ATOM
-                self._done[node] = text, own
-        return self._at(expr, level)
-
-    def _at(self, node: Expr, level: int) -> str:
-        text, own = self._done[node]
-        return text if own >= level else f"({text})"
+    assignment = "const auto {} = {};"
 
     def _spell(self, node: Expr) -> tuple[str, int]:
         match node:
@@ -138,7 +117,3 @@ class Printer:
         """Two integer literals would meet in 32 bits."""
         both_literal = a.type == Type.INT and isinstance(a, Const) and isinstance(b, Const)
         return f"int64_t({self._at(a, SELECT)})" if both_literal else self._at(a, level)
-
-
-def _expand(node: Expr) -> Expr:
-    return COMPOSITES[node.function](*node.args) if isinstance(node, Apply) and node.function in COMPOSITES else node
