@@ -114,3 +114,25 @@ def test_products_agree_with_the_reference(name, target):
     assert all(products(staged(call, stage, target)) for stage in ("training", "backward"))
     found = verdict(call.spec, Case(name, call.inputs, call.params), target)
     assert found.status == "passed", found.detail
+
+
+UNUSED_NANS = {
+    "filter": "sum(a[i, k] * sqrt(abs(b[k, j]) * m[k]) for k in K if m[k] > 0)",
+    "first term": "sum(a[i, k] * (b[k, j] / k) for k in K if k > 0)",
+    "rows": "sum(sqrt(abs(a[i, k]) * m[i]) * b[k, j] for k in K) if m[i] > 0 else 0",
+    "columns": "0 if m[j] <= 0 else sum(a[i, k] * sqrt(abs(b[k, j]) * m[j]) for k in K)",
+}
+
+
+@on_kernel_targets
+@pytest.mark.parametrize("name", UNUSED_NANS)
+def test_a_nan_that_is_passed_over_stays_out_of_a_product(name, target, tmp_path):
+    path = tmp_path / "passed_over.yaml"
+    path.write_text(
+        "inputs:\n  a: float[K, K]\n  b: float[K, K]\n  m: float[K]\noutputs:\n  y: float[K, K]\n"
+        f"forward: |\n  y[i, j] = {UNUSED_NANS[name]}\nbackward: [a, b]\n"
+    )
+    call = bind_workload(read_spec(path), Workload("product", {"K": 20}, {}, "float32"))
+    assert all(products(staged(call, stage, target)) for stage in ("training", "backward"))
+    found = verdict(call.spec, Case(name, call.inputs, call.params), target)
+    assert found.status == "passed", found.detail

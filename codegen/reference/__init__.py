@@ -12,6 +12,7 @@ import numpy as np
 from codegen.ir.dtypes import FLOATS, HALVES
 from codegen.ir.nodes import Expr
 from codegen.ir.op import Op
+from codegen.ir.walk import tensors_read
 from codegen.reference.interpreter import Interpreter, nodes_behind
 from codegen.reference.products import has_computed_operand, matrix_products
 from codegen.reference.rounding import MARGIN, OPERAND_UNITS, Array, Rounding, Value
@@ -37,8 +38,15 @@ def estimate_op(
 
 
 def _operand_units(op: Op, arrays: Mapping[str, Array], real: str) -> dict[Expr, float]:
-    floats = {arrays[tensor.name].dtype.name for tensor in op.inputs if tensor.name in arrays}.intersection(FLOATS)
-    if len(floats) == 1 and (dtype := floats.pop()) in HALVES:
-        return {node: OPERAND_UNITS[dtype] for node in matrix_products(op) if has_computed_operand(op, node)}
-    tf32 = op.precision == "tf32" and real == "float32"
-    return dict.fromkeys(matrix_products(op), OPERAND_UNITS["tf32"]) if tf32 else {}
+    given = {tensor.name: arrays[tensor.name].dtype.name for tensor in op.inputs if tensor.name in arrays}
+    floats = {name: dtype for name, dtype in given.items() if dtype in FLOATS}
+    units: dict[Expr, float] = {}
+    for node in matrix_products(op):
+        read = tensors_read(node, *nodes_behind(op, tensors_read(node)))
+        dtypes = {floats[name] for name in read & floats.keys() or floats}
+        if len(dtypes) == 1 and (dtype := dtypes.pop()) in HALVES:
+            if has_computed_operand(op, node):
+                units[node] = OPERAND_UNITS[dtype]
+        elif op.precision == "tf32":
+            units[node] = OPERAND_UNITS["tf32"]
+    return units if real == "float32" else {}

@@ -32,7 +32,7 @@ class Factors(NamedTuple):
 
 
 def factors_of(node: Expr, parallel: Sequence[Index]) -> Factors | None:
-    """If the node is a product that is large enough. A filter becomes a zero in the factor that it tests."""
+    """If the node is a product that is large enough. A filter becomes a zero in each factor that has its indices."""
     if not (isinstance(node, Reduce) and node.kind == "sum" and node.type == Type.FLOAT) or len(find(Reduce, node)) > 1:
         return None
     factors, outer = operands(node.body, "mul"), frozenset(parallel)
@@ -40,21 +40,38 @@ def factors_of(node: Expr, parallel: Sequence[Index]) -> Factors | None:
     sides = [[factor for factor in factors if (factor.free & outer <= widest) == is_left] for is_left in (True, False)]
     if not all(sides) or not all(index.extent.on_host for index in node.indices):
         return None
+    left, right = (outer & product(side).free for side in sides)
+    foreign = right - left, left - right
     tests: list[list[Expr]] = [[], []]
     for test in conjuncts(node.where):
-        fits = [
-            at for at in (0, 1) if test.free.isdisjoint(outer & product(sides[1 - at]).free - product(sides[at]).free)
-        ]
+        fits = [at for at in (0, 1) if test.free.isdisjoint(foreign[at])]
         if not fits:
             return None
         tested, zero = args_of(test, "ne") or (test, test)
-        if not (zero is Const(0.0) and set(operands(tested, "mul")) <= set(sides[fits[0]])):
-            tests[fits[-1] if test.free.isdisjoint(node.body.free) else fits[0]].append(test)
+        if zero is Const(0.0) and set(operands(tested, "mul")) <= set(sides[fits[0]]):
+            zeroed, reasons = fits[0], [test, *_needed_for_nonzero(tested)]
+        else:
+            zeroed, reasons = fits[-1] if test.free.isdisjoint(node.body.free) else fits[0], [test]
+            tests[zeroed].append(test)
+        # 0 times NaN is NaN, so the other factor is zeroed too wherever it can be.
+        tests[1 - zeroed] += [each for each in reasons if each.free.isdisjoint(foreign[1 - zeroed])]
     found = Factors(*(simplify(select(all_of(own), product(side), 0)) for own, side in zip(tests, sides, strict=True)))
     sizes = [math.prod(estimate(index.extent) for index in group) for group in (*found.own(parallel), node.indices)]
     # A long sum makes up for a tile that is mostly padding.
     is_large = min(sizes) >= SMALLEST_SIDE or (min(sizes) > 1 and sorted(sizes)[1] >= _LONG_SIDE <= sizes[2])
     return found if is_large and all(not side.free.isdisjoint(node.indices) for side in found) else None
+
+
+def _needed_for_nonzero(value: Expr) -> list[Expr]:
+    """The conditions of the selects that make the value 0."""
+    found: list[Expr] = []
+    for factor in operands(value, "mul"):
+        if parts := args_of(factor, "select"):
+            condition, chosen, other = parts
+            for holds, kept, dropped in ((condition, chosen, other), (~condition, other, chosen)):
+                if dropped is Const(0.0):
+                    found += [*conjuncts(simplify(holds)), *_needed_for_nonzero(kept)]
+    return found
 
 
 def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
