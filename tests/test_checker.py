@@ -244,3 +244,8 @@ def test_a_crash_costs_one_job():
 
 def test_a_hang_is_given_up_on():
     assert [*run_batches(misbehave, [["hang"]], 1, 1, lambda answer: False)] == [("hang", Lost("no answer within 1 s"))]
+
+
+def test_fields_read_as_one_vector_keep_apart_from_single_reads():
+    spec = shipped("box_iou")
+    assert_all_passed(check([spec], Options(case="mirrored", targets=("cuda",), workers=0)))

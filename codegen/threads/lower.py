@@ -215,7 +215,7 @@ class _Threads:
 
     def _read_record(self, reads: list[Read]) -> list[Instruction]:
         first, dims = reads[0], self._dims(reads[0].var.axes)
-        array = replace(first.var, name=first.var.name.removesuffix("_0"))
+        array = replace(first.var, name=first.var.name.removesuffix("_0") + ".")  # the dot keeps it apart from tiles
         for field, read in enumerate(reads):
             self.meaning[read.var] = element(array, [*(self.slots[axis] for axis in dims), Const(field)])
         move = self._move("load", self.meaning[first.var], first.access, self._value(first.access.mask), None)
