@@ -194,30 +194,33 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 //     for k in 2)
 // union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
 // iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-__global__ void __launch_bounds__(64) box_iou_forward_batch32(
+__global__ void __launch_bounds__(128) box_iou_forward_batch32(
     const float* __restrict__ a_ptr,
     const float* __restrict__ b_ptr,
     float* __restrict__ iou_ptr,
+    int B,
     int G,
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 8;
-  const int g_lane = thread % 8;
-  const int p_tiles = (P + 31) >> 5;
-  const int g_tiles = (G + 31) >> 5;
-  const int n = program / g_tiles / p_tiles;
-  const int p = program / g_tiles % p_tiles * 32 + p_lane * 4;
-  const int g = program % g_tiles * 32 + g_lane * 4;
+  const int n_lane = thread / 4 / 16;
+  const int p_lane = thread / 4 % 16;
+  const int g_lane = thread % 4;
+  const int p_tiles = (P + 63) >> 6;
+  const int g_tiles = (G + 15) >> 4;
+  const int n = program / g_tiles / p_tiles * 2 + n_lane;
+  const bool n_inside = n < B;
+  const int p = program / g_tiles % p_tiles * 64 + p_lane * 4;
+  const int g = program % g_tiles * 16 + g_lane * 4;
   float a[4][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
+    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), n_inside && p + p_slot < P);
   }
   float b[4][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
+    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), n_inside && g < G);
   }
   float a_high[4];
   float a_low[4];
@@ -257,7 +260,7 @@ __global__ void __launch_bounds__(64) box_iou_forward_batch32(
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot < P && g < G) store<4>(iou_ptr + (n * (G * P) + (p + p_slot) * G + g), &iou[p_slot][0]);
+    if (n_inside && p + p_slot < P && g < G) store<4>(iou_ptr + (n * (G * P) + (p + p_slot) * G + g), &iou[p_slot][0]);
   }
 }
 
@@ -3834,9 +3837,9 @@ struct Call {
                              iou.span < 2147483647;
 
     // batch32
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou}) && G % 4 == 0 && P >= 8 && G >= 8) {
-      launch(plan, box_iou_forward_batch32, B * ((P + 31) / 32) * ((G + 31) / 32), 64, a.view.data, b.view.data,
-             iou.view.data, G, P);
+    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou}) && G % 4 == 0 && P >= 16 && G >= 4) {
+      launch(plan, box_iou_forward_batch32, (B + 1) / 2 * ((P + 63) / 64) * ((G + 15) / 16), 128, a.view.data,
+             b.view.data, iou.view.data, B, G, P);
       return;
     }
 

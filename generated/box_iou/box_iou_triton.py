@@ -2772,7 +2772,7 @@ def plan_forward(facts, wide):
     ):
         # batch32
         if all_are("float32", a, b, iou) and G % 4 == 0 and P >= 16 and G >= 4:
-            iou_parts = max(min((P + 63) // 64, max(floordiv(1056, max((G + 15) // 16 * B, 1)), 1)), 1)
+            iou_parts = max(min((P + 63) // 64, max(floordiv(2112, max((G + 15) // 16 * B, 1)), 1)), 1)
             return [
                 Launch(
                     box_iou_forward_batch32, B * ((G + 15) // 16) * iou_parts, a, b, iou, G, P, iou_parts, num_warps=4,
@@ -3668,7 +3668,7 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
 
 OP = TorchOp(
-    "box_iou_55945ce0f1f5",
+    "box_iou_4900752ab29a",
     TritonPlanner(check_params, choose),
     inputs=("a", "b"),
     outputs=("iou",),

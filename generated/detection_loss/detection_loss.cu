@@ -422,6 +422,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim(
   const float b_high2 = maximum(truth[1], truth[3]);
   const float b_low2 = minimum(truth[1], truth[3]);
   const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
+  #pragma unroll 2
   for (int p_start = 0; p_start < P; p_start += 512) {
     const int p = p_start + thread;
     float boxes[4][4];
@@ -493,20 +494,20 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     int owner_so_far[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) owner_so_far[p_slot] = -1;
-    for (int g_start = 0; g_start < G; g_start += 16) {
+    for (int g_start = 0; g_start < G; g_start += 32) {
       const int g = g_start;
-      float mask[16];
+      float mask[32];
       #pragma unroll
-      for (int g_slot = 0; g_slot < 16; ++g_slot) {
-        load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot)), g + g_slot < G);
+      for (int g_slot = 0; g_slot < 32; g_slot += 2) {
+        load<2>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot)), g + g_slot < G);
       }
-      long long claim[16];
+      long long claim[32];
       #pragma unroll
-      for (int g_slot = 0; g_slot < 16; ++g_slot) {
-        load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), g + g_slot < G);
+      for (int g_slot = 0; g_slot < 32; g_slot += 2) {
+        load<2>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), g + g_slot < G);
       }
       #pragma unroll
-      for (int g_slot = 0; g_slot < 16; ++g_slot) {
+      for (int g_slot = 0; g_slot < 32; ++g_slot) {
         #pragma unroll
         for (int p_slot = 0; p_slot < 2; ++p_slot) {
           owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g + g_slot < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot : -1);
@@ -1431,7 +1432,6 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
   const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
   const float d_scores = !(scores < 1e-06f) && !(scores > 0.999999f) ? d_objectness_sum * (1.0f - matched) / (1.0f - min_value) - d_objectness_sum * matched / min_value : 0.0f;
   const bool mask3 = d_scores_present && p_inside;
-  #pragma unroll 2
   for (int tile = program % d_boxes_parts; tile < 1; tile += d_boxes_parts) {
     float boxes[4];
     load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
@@ -2191,7 +2191,7 @@ struct Call {
 
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && G % 4 == 0 && P % 4 == 0 &&
-        P >= 128 && G >= 4) {
+        P >= 128 && G >= 8) {
       const int64_t owner_parts = most(least((P + 255) / 256 * B, 1056), 1);
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
