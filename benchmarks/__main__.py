@@ -13,7 +13,8 @@ from benchmarks.rows import CONTENDERS, OURS, PEERS, SHORT, UNTUNED, Row, all_ro
 from benchmarks.targets import faults
 from codegen.cli import tune as tuner
 from codegen.cli.reporting import Commands, table
-from codegen.tuner.stations import local_stations, usable_cores
+from codegen.host.cores import usable_cores
+from codegen.tuner.stations import local_stations
 from codegen.tuner.tuning import Settings
 
 GROUPS = {"ours": OURS, "untuned": UNTUNED, "peers": PEERS, "all": CONTENDERS}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from codegen.autodiff.adjoint import gradient, needed_for
 from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type
-from codegen.ir.op import Definition, Op, Tensor
+from codegen.ir.op import Definition, Op, Tensor, expressions_of
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.reductions import is_real_reduction, lift_reductions, names_in
 from codegen.ir.walk import allow_deep_recursion, find, fresh, rewrite, substitute, tensors_read
@@ -53,7 +53,7 @@ def _is_costly(definition: Definition) -> bool:
 
 
 def _read_by(definitions: Sequence[Definition]) -> set[str]:
-    return tensors_read(*(expr for definition in definitions for expr in definition.expressions))
+    return tensors_read(*expressions_of(definitions))
 
 
 def _through_one_test(

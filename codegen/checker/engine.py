@@ -1,7 +1,6 @@
 """Turns specs into jobs, spreads them over the cores, and gathers their results."""
 
 import math
-import os
 import shlex
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +13,7 @@ from codegen.checker.jobs import Job, Outcome, Subject, run_job
 from codegen.checker.report import Options, Report, Result
 from codegen.checker.workers import Lost, run_batches
 from codegen.errors import CallError
+from codegen.host.cores import usable_cores
 from codegen.ir.spec import Spec
 from codegen.runtime.executors import driver
 
@@ -102,7 +102,7 @@ def _run(jobs: Sequence[Job], options: Options) -> Iterator[tuple[Job, Outcome |
     for job in sorted(jobs, key=lambda job: job.check != "built"):
         by_file = job.check == "built" and not options.workload
         batches.setdefault((job.subject.path, job.target) if by_file else job.subject, []).append(job)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     patience = math.inf if options.workload else PATIENCE
     return run_batches(run_job, batches.values(), options.workers or cores, patience, lambda outcome: outcome.spoiled)
 

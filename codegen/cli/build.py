@@ -1,7 +1,6 @@
 """`codegen build`."""
 
 import multiprocessing
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -15,6 +14,7 @@ from codegen.cli.reporting import finish, json_option, progress
 from codegen.cli.selecting import Selection, takes_specs, target_option
 from codegen.errors import CallError
 from codegen.frontend import read_spec
+from codegen.host.cores import usable_cores
 from codegen.ir.spec import Spec
 from codegen.schedule.tuned import read_tuned
 
@@ -49,7 +49,7 @@ def _each_spec(
     if len(specs) < 4:
         yield from (source_files(spec, selection, targets, card) for spec in specs)
         return
-    with ProcessPoolExecutor(min(len(specs), os.cpu_count() or 1), multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(min(len(specs), usable_cores()), multiprocessing.get_context("spawn")) as pool:
         yield from pool.map(
             partial(_files_at, selection=selection, targets=targets, card=card), [spec.path for spec in specs]
         )

@@ -14,7 +14,7 @@ from codegen.frontend.statements import Formula
 from codegen.frontend.syntax import bind_arguments, error_at, location, source
 from codegen.frontend.text import suggest
 from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, convert
-from codegen.ir.op import Definition, Op, Scatter, Size, Tensor
+from codegen.ir.op import Definition, Op, Scatter, Size, Tensor, expressions_of
 from codegen.ir.spec import Choices, Param
 from codegen.ir.walk import fresh, postorder, product
 
@@ -43,7 +43,7 @@ class Call:
         for name in self.callee.inputs:
             self._bind_input(name)
         op = elaborate(self.callee, self.choices)
-        expressions = [expr for definition in op.definitions for expr in definition.expressions]
+        expressions = expressions_of(op.definitions)
         nodes = sum(1 for definition in op.definitions for _ in postorder(*definition.expressions))
         self.context.spend(len(op.checks) + len(op.definitions) + nodes, self.node)
         self._taken = self.context.reserved.union(*map(index_names, expressions))

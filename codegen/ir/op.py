@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from codegen.errors import Location
@@ -79,6 +79,10 @@ class Definition:
         indices = tuple(index.with_children([change(index.extent)]) for index in self.indices)
         scatters = tuple(scatter.map(change) for scatter in self.scatters)
         return replace(self, indices=indices, value=change(self.value), scatters=scatters)
+
+
+def expressions_of(definitions: Iterable[Definition]) -> list[Expr]:
+    return [expr for definition in definitions for expr in definition.expressions]
 
 
 @dataclass(frozen=True, eq=False)

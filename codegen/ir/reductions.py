@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import reduce
 
 from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Reduce, Symbol, Type, args_of, convert, ne, select
-from codegen.ir.op import Definition, Op
+from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
@@ -156,7 +156,7 @@ def lift_reductions(op: Op) -> Op:
 
 def _with_known_bounds(op: Op) -> Op:
     """The inputs' shapes get the formula's own symbols, which carry what `require` says of them."""
-    roots = [expr for definition in op.definitions for expr in definition.expressions]
+    roots = expressions_of(op.definitions)
     known = {symbol.name: symbol for symbol in find(Symbol, *roots)}
     inputs = [replace(each, shape=tuple(bind_symbols(extent, known) for extent in each.shape)) for each in op.inputs]
     return replace(op, inputs=tuple(inputs))
@@ -165,7 +165,7 @@ def _with_known_bounds(op: Op) -> Op:
 def names_in(op: Op) -> set[str]:
     """Every name that a new tensor must not take."""
     definitions = (*op.definitions, *op.written_backward)
-    roots = [expr for definition in definitions for expr in definition.expressions]
+    roots = expressions_of(definitions)
     roots += [extent for tensor in op.tensors.values() for extent in tensor.shape]
     leaves = {node.name for node in postorder(*roots) if hasattr(node, "name")}
     return {*op.tensors, *(f"d_{name}" for name in op.tensors), *(each.name for each in definitions), *leaves}

@@ -3,7 +3,7 @@
 import itertools
 
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Type, args_of
-from codegen.ir.op import Op
+from codegen.ir.op import Op, expressions_of
 from codegen.ir.walk import find, postorder
 
 
@@ -36,7 +36,7 @@ def matrix_products(op: Op) -> list[Reduce]:
         pairs = itertools.combinations(node.free & set().union(*axes), 2)
         return any(not any(each.issuperset(pair) for each in axes) for pair in pairs)
 
-    sums = find(Reduce, *(expr for definition in op.definitions for expr in definition.expressions))
+    sums = find(Reduce, *expressions_of(op.definitions))
     return [node for node in sums if node.kind in ("sum", "mean") and node.type == Type.FLOAT and splits(node)]
 
 

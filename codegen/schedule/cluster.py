@@ -80,6 +80,10 @@ class Cluster:
     def loads(self) -> list[Load]:
         return find(Load, *self.expressions)
 
+    @property
+    def stores_along_rows(self) -> bool:
+        return any(not set(store.indices).isdisjoint(self.rows) for store in self.stores)
+
     def is_partial(self, store: Store) -> bool:
         return self.part is not None and self.part in store.target.free
 

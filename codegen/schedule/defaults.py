@@ -6,7 +6,6 @@ from itertools import permutations
 
 from codegen.ir.nodes import Const, Index
 from codegen.ir.polynomial import polynomial
-from codegen.schedule.cluster import is_part
 from codegen.schedule.placement import WARP, next_power_of_two
 from codegen.schedule.product_tiles import default_product_tiling
 from codegen.schedule.profile import Profile, estimate
@@ -23,7 +22,10 @@ _SMALL = 2**20  # elements; below that a kernel waits for latency, so each threa
 
 
 def default_tiling(profile: Profile, values: Values | None, places_threads: bool) -> Tiling:
-    """With no values, the tiling is legal for any size. A backend that `places_threads` takes runs and odd blocks."""
+    """With no values, the tiling is legal for any size. A backend that `places_threads` takes runs and odd blocks.
+
+    It marks no row as whole: `search.py` does that, for default, pinned and tuned tilings alike.
+    """
     if product := profile.cluster.product:
         return default_product_tiling(profile.cluster, product, values, places_threads)
     chooser = _Chooser(profile, values, places_threads)
@@ -156,7 +158,7 @@ class _Chooser:
     def along_rows(self) -> None:
         row, sharing = self.rows[-1], self.profile.sharing
         width = next_power_of_two(self.size(row))
-        rereads = any(not set(store.indices).isdisjoint(self.rows) for store in self.cluster.stores)
+        rereads = self.cluster.stores_along_rows
         streams = max(sum(load.free >= {row, *self.parallel} for load in self.cluster.loads), 1)
         fits = self.is_known(row) and width <= (LONGEST_WHOLE_ROW // streams if rereads else 2048)
         if self.cluster.needs_whole_rows or fits:
@@ -233,8 +235,6 @@ class _Chooser:
                 16 if self.parallel else 4
             )
             programs *= can_split(self.cluster) and (few if self.values is not None else not self.parallel)
-        covered = [row for row in self.rows if self.is_known(row) and self.tiles([row]) <= 1 and not is_part(row)]
-        whole = self.rows if self.cluster.needs_whole_rows else covered
         runs = sorted((index.name, run) for index, run in self.runs.items() if run > 1 and self.places_threads)
         blocks = tuple((index.name, block) for index, block in self.blocks.items())
-        return Tiling(blocks, self.warps, self.stages, programs, tuple(row.name for row in whole), tuple(runs))
+        return Tiling(blocks, self.warps, self.stages, programs, runs=tuple(runs))

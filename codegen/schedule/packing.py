@@ -3,14 +3,14 @@
 import math
 from dataclasses import replace
 
-from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Type
+from codegen.ir.nodes import ONE, Expr, Index, Load, Type
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.walk import find, fresh, rewrite, substitute
 from codegen.schedule.cluster import Cluster, Fused, Store
 from codegen.schedule.contraction import Factors, as_matrices, find_product, operand_dtype
 from codegen.schedule.memory import Memory, Temporary
-from codegen.schedule.profile import stride_ranks
+from codegen.schedule.profile import is_plain, stride_ranks
 
 
 def with_products(fused: Fused, memory: Memory) -> Fused:
@@ -34,8 +34,7 @@ class _Packer:
 
     def pack(self, factor: Expr, dtype: str, user: Cluster) -> Expr:
         loads = find(Load, factor)
-        is_plain = all(isinstance(each, Index | Const) for load in loads for each in load.subscripts)
-        if loads and is_plain and not isinstance(factor, Load):
+        if loads and all(map(is_plain, loads)) and not isinstance(factor, Load):
             ranks = stride_ranks(loads, self.memory)
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
             return self._copy("factor", factor, indices, indices, dtype, "computed once, not once for each tile")

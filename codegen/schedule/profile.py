@@ -47,7 +47,7 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
     loads = sorted(map(memory.without_broadcast, cluster.loads), key=weight, reverse=True)
     targets = [store.target for store in cluster.stores if not cluster.is_partial(store)]
     # A sort keeps the order of equals: among those a plain read decides, then a store, then a gather.
-    accesses = sorted([*filter(_is_plain, loads), *targets, *loads], key=weight, reverse=True)
+    accesses = sorted([*filter(is_plain, loads), *targets, *loads], key=weight, reverse=True)
     accesses = [each for each in accesses if not each.free.isdisjoint(cluster.axes)]
     strides: dict[Index, tuple[float, bool]] = {}
     for element in accesses:
@@ -62,7 +62,7 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
     largest = [
         each
         for each in loads
-        if _is_plain(each) and axes and axes[-1] in each.free and weight(each) >= weight(accesses[0])
+        if is_plain(each) and axes and axes[-1] in each.free and weight(each) >= weight(accesses[0])
     ]
     sparse = any(all(stride is not ONE for _, stride in memory.terms(each)) for each in largest)
     # If a large read takes single elements, neighbouring threads should take neighbouring ones.
@@ -86,7 +86,7 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
         reused,
         _sharing_axis(cluster, axes),
         crossing,
-        not all(map(_is_plain, loads)),
+        not all(map(is_plain, loads)),
     )
 
 
@@ -107,7 +107,7 @@ def _sharing_axis(cluster: Cluster, axes: tuple[Index, ...]) -> Index | None:
     return least if least is not None and own[least] < 0.8 * len(work) else None
 
 
-def _is_plain(element: Load) -> bool:
+def is_plain(element: Load) -> bool:
     return all(isinstance(subscript, Index | Const) for subscript in element.subscripts)
 
 

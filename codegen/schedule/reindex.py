@@ -55,7 +55,7 @@ def _drop_single_rows(cluster: Cluster) -> Cluster:
 
 def _keep_live_taps(cluster: Cluster) -> Cluster:
     """Under the filter `(rest + slope * tap) % stride == 0`, only every so many taps can pass: loop over those."""
-    if len(cluster.reductions) != 1 or any(not set(store.indices).isdisjoint(cluster.rows) for store in cluster.stores):
+    if len(cluster.reductions) != 1 or cluster.stores_along_rows:
         return cluster
     node = cluster.reductions[0]
     for test in conjuncts(node.where) if node.kind == "sum" else ():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from codegen.ir.nodes import Const, Index, Symbol
-from codegen.ir.op import Op
+from codegen.ir.op import Op, expressions_of
 from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion, find
 from codegen.schedule.cluster import Cluster, is_part
@@ -64,7 +64,7 @@ def _spaces(
     fused = fuse(op, variant, schedule.column_sums)
     split = split_reductions(fused, schedule)
     memory = Memory(op, variant, split.buffers)
-    indices = find(Index, *(expr for each in op.definitions for expr in each.expressions)) if blocks else []
+    indices = find(Index, *expressions_of(op.definitions)) if blocks else []
     by_size = {
         i.name: blocks[i.extent.name]
         for i in indices

@@ -20,9 +20,7 @@ def can_split(cluster: Cluster) -> bool:
         node.indices == cluster.rows and node.kind != "argmax" and len(find(Reduce, node)) == 1
         for node in cluster.reductions
     )
-    return (
-        one_pass and bool(cluster.reductions) and all(set(s.indices).isdisjoint(cluster.rows) for s in cluster.stores)
-    )
+    return one_pass and bool(cluster.reductions) and not cluster.stores_along_rows
 
 
 def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:

@@ -11,7 +11,7 @@ from codegen.ir import facts
 from codegen.ir.dtypes import FLOATS, ITEM_SIZES
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Symbol, Type, eq
-from codegen.ir.op import Op, Size, Tensor
+from codegen.ir.op import Op, Size, Tensor, expressions_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import bind_symbols, find, product, rewrite
@@ -160,7 +160,7 @@ def _stride_classes(parts: list[tuple[Expr, Symbol]], values: Values) -> tuple[d
 
 def _narrow_guards(op: Op, variant: Variant) -> list[Expr]:
     extents = [e for tensor in op.tensors.values() for e in tensor.shape]
-    formulas = [e for definition in op.definitions for e in definition.expressions]
+    formulas = expressions_of(op.definitions)
     sizes = [s for s in find(Symbol, *extents, *formulas) if s.least >= 0 and s.name not in variant.static]
     spans = [_if_present(variant, name, facts.span(name) < NARROW_SPAN) for name in variant.dtypes]
     return [*(size <= variant.limits.get(size.name, NARROW_SIZE) for size in sizes), *spans]

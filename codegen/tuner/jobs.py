@@ -12,7 +12,7 @@ from codegen.host.call import Call
 from codegen.host.views import View
 from codegen.host.workloads import bind_workload
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.op import Op
+from codegen.ir.op import Op, expressions_of
 from codegen.ir.spec import Workload
 from codegen.ir.walk import tensors_read
 from codegen.pipeline import passes
@@ -48,7 +48,7 @@ class Job:
     def reads(self, stage: str) -> dict[str, View]:
         """The tensors that the mathematics needs, if nothing is saved."""
         op = self._formula(stage)
-        read = tensors_read(*(expr for definition in op.definitions for expr in definition.expressions))
+        read = tensors_read(*expressions_of(op.definitions))
         views = self.call.views(op)
         return {tensor.name: views[tensor.name] for tensor in op.inputs if tensor.name in read}
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any, Protocol, TypeVar
 
 from codegen.errors import UnavailableError
+from codegen.host.cores import usable_cores
 from codegen.tuner.workers import ClosedError, Worker, WorkerError
 
 T = TypeVar("T")
@@ -59,10 +60,6 @@ class LocalStation:
     def close(self) -> None:
         for worker in (self._timer, *self._compilers):
             worker.close()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _compilers(cores: int) -> int:
