@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from codegen.errors import CallError, UnavailableError
+from codegen.errors import CallError
 from codegen.frontend import find_spec, read_spec
 from codegen.host.cache import Cache
 from codegen.host.call import bind, python_signature, settle
 from codegen.host.overlap import overlap_check
 from codegen.ir.spec import Spec
-from codegen.pipeline import passes
+from codegen.pipeline import BACKENDS, passes
 from codegen.runtime.arrays import TORCH, Kind, place_of, views_of
 from codegen.runtime.passes import pass_of
 from codegen.runtime.planner import Planner
@@ -25,7 +25,7 @@ from codegen.schedule.tuned import Tuned, read_tuned
 if TYPE_CHECKING:
     from codegen.host.torch_glue import TorchOp
 
-TARGETS = ("triton", "cuda", "numpy")
+TARGETS = (*BACKENDS, "numpy")
 
 
 def load(
@@ -36,8 +36,6 @@ def load(
     `target` is "triton", "cuda" or "numpy". Left out, GPU arrays get the faster GPU target and host arrays get NumPy.
     With `emulate`, the target's own text runs on the CPU. With `tuned=False`, `<op>.tuned.json` is ignored.
     """
-    if target in ("wgsl", "glsl"):
-        raise UnavailableError(f"the {target} target is not supported yet; the targets are {', '.join(TARGETS)}")
     if target is not None and target not in TARGETS:
         raise CallError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
     found = spec if isinstance(spec, Spec) else read_spec(find_spec(spec))
