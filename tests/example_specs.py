@@ -58,6 +58,16 @@ TEXTS = {
           y[n] = total[n] * x[n]
         backward: [x]
     """,
+    "projection": """
+        inputs:
+          x: float[M, K]
+          weight: float[N, K]
+        outputs:
+          y: float[M, N]
+        forward: |
+          y[m, n] = sum(x[m, k] * weight[n, k] for k in K)
+        backward: [x, weight]
+    """,
     "reverse": """
         inputs:
           x: any[N]

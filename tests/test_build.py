@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from example_specs import TEXTS, example, write_spec
 
+import codegen
 from codegen import SpecError
 from codegen.backends.triton import RESERVED
 from codegen.build.files import render
@@ -45,7 +46,8 @@ def route_taken(routing, workload, absent=()):
         dtypes = [
             (dtype, values[f"{name}.dtype"]) for name, dtype in route.variant.dtypes.items() if name not in absent
         ]
-        if all(dtype in (None, found) for dtype, found in dtypes) and all(host_value(g, values) for g in route.guards):
+        fits = route.variant.real in (None, call.binding.dtype_of("wide")) and all(d in (None, f) for d, f in dtypes)
+        if fits and all(host_value(guard, values) for guard in route.guards):
             return route
     raise AssertionError("no route takes the call")
 
@@ -62,6 +64,40 @@ def route_taken(routing, workload, absent=()):
 def test_a_call_takes_the_route_that_assumes_most(sizes, dtype, expected):
     for absent in ((), ("weight",)):
         assert route_taken(routing_of("rms_norm"), Workload("", sizes, dtype=dtype), absent).name == expected
+
+
+@pytest.fixture
+def launched(tmp_path):
+    """Gives a built op, and the list that gets the name of each kernel that it launches."""
+    triton = pytest.importorskip("triton")
+
+    def build(spec):
+        (tmp_path / "file.py").write_text(triton_text(spec))
+        module, names = triton_emulator.load_file(tmp_path / "file.py"), []
+        for name, kernel in vars(module).items():
+            if isinstance(kernel, triton.JITFunction):
+                kernel.run = lambda *args, name=name, run=kernel.run, **named: (names.append(name), run(*args, **named))
+        return getattr(module, spec.name), names
+
+    return build
+
+
+@pytest.mark.parametrize("name", ["moments", "projection"])
+def test_mixed_dtypes_and_the_gradient_of_a_sum_take_fast_routes(tmp_path, launched, name):
+    torch = pytest.importorskip("torch")
+    spec, shape = example(tmp_path, name), {"moments": (8,), "projection": (4, 8)}[name]
+    op, kernels = launched(spec)
+    torch.manual_seed(0)
+    inputs = [torch.randn(3, 8).bfloat16().requires_grad_(), torch.randn(shape, requires_grad=True)]
+
+    def results(op):
+        y = op(*inputs)
+        y = y.total if name == "moments" else y
+        return y, *torch.autograd.grad(y.sum(), inputs)
+
+    torch.testing.assert_close(results(op), results(codegen.load(spec, "numpy")))
+    assert {"forward", "backward"} == {kernel.split("_")[1] for kernel in kernels}
+    assert not [kernel for kernel in kernels if "general" in kernel]
 
 
 def test_a_strided_workload_takes_no_dense_calls():

@@ -20,6 +20,7 @@ from codegen.tiles.kernel import Pointer
 from codegen.tiles.plan import Launch
 
 WIDTH = 116  # of a line in a function's body
+_USUAL = {"num_stages": 1, "enable_fp_fusion": True}  # what `Launch` takes for an option that is left out
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -112,7 +113,7 @@ def sizes_body(op: Op, saved: tuple[Tensor, ...], reserved: Collection[str]) -> 
 def plan_body(op: Op, routes: Sequence[Route], reserved: Collection[str]) -> list[str]:
     """Of a plan, whose arguments are `facts` and `wide`."""
     body, (*fast, general) = _Body(reserved), routes
-    guards = [_guard_tests(body, op, route.guards) for route in fast]
+    guards = [[f"wide == {literal(route.variant.real)}", *_guard_tests(body, op, route.guards)] for route in fast]
     ahead = body.take_lines()
     branches: list[_Branch] = []
     for route, tests in zip(fast, guards, strict=True):
@@ -127,13 +128,15 @@ def plan_body(op: Op, routes: Sequence[Route], reserved: Collection[str]) -> lis
     common = [test for test in guards[0] if all(test in tests for tests in guards)] if can_share else []
     lines: list[str] = []
     for name, dtypes, tests, statements in branches:
-        own = [test for test in tests if test not in common]
-        lines += [f"# {literal(name)[1:-1]}", *_conditional([dtypes, *own], statements)]
-    lines = [*(_conditional(common, lines) if common else lines), "# any call", *_statements(body, general)]
+        own = [test for test in (dtypes, *tests) if test and test not in common]
+        lines += [f"# {literal(name)[1:-1]}", *_conditional(own, statements)]
+    lines = [*_conditional(common, lines), "# any call", *_statements(body, general)]
     return [*body.unpacking("facts"), *ahead, *lines]
 
 
 def _conditional(tests: list[str], block: list[str]) -> list[str]:
+    if not tests:
+        return block
     header = wrapped("if ", tests, ":", " and ", WIDTH - 4)
     return [*(header if len(header) == 1 else ["if (", *header[1:-1], "):"]), *indented(block)]
 
@@ -163,10 +166,9 @@ def _guard_tests(body: _Body, op: Op, guards: Sequence[Expr]) -> list[str]:
 def _dtype_test(body: _Body, op: Op, route: Route) -> str:
     tensors: dict[str, list[str]] = {}
     for name, dtype in route.variant.dtypes.items():
-        if dtype and op.tensors[name].dtype not in ITEM_SIZES:
+        if dtype and op.tensors[name].dtype not in (*ITEM_SIZES, "wide"):
             tensors.setdefault(dtype, []).append(body.spell(name))
-    tests = [f"all_are({literal(dtype)}, {', '.join(names)})" for dtype, names in tensors.items()]
-    return " and ".join(tests) or f"wide == {literal(route.variant.real)}"
+    return " and ".join(f"all_are({literal(dtype)}, {', '.join(names)})" for dtype, names in tensors.items())
 
 
 def _statements(body: _Body, route: Route) -> list[str]:
@@ -193,4 +195,4 @@ def _launch(body: _Body, launch: Launch, source: KernelSource) -> list[str]:
     arguments += [] if launch.kernel.real else ["getattr(tl, wide)"]
     arguments += [] if launch.needed is TRUE else [f"needed={body.text(launch.needed)}"]
     arguments += ["atomic=True"] * uses_atomics([source])
-    return arguments + [f"{name}={value}" for name, value in source.options.items()]
+    return arguments + [f"{name}={value}" for name, value in source.options.items() if _USUAL.get(name) != value]

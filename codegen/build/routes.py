@@ -13,7 +13,7 @@ from codegen.errors import CallError, SpecError
 from codegen.host.call import Call, default_of
 from codegen.host.python import host_value
 from codegen.host.workloads import bind_workload, free_sizes
-from codegen.ir.dtypes import HALVES
+from codegen.ir.dtypes import HALVES, ITEM_SIZES
 from codegen.ir.nodes import Expr, Symbol, size_symbol
 from codegen.ir.op import Op, Size
 from codegen.ir.spec import Choices, Spec, Workload
@@ -29,7 +29,7 @@ _MADE_UP_SIZE = 256
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """A call takes a route if its tensors that are present have the variant's dtypes, and then every guard holds."""
+    """A call takes a route if its tensors that are present fit the variant's types, and then every guard holds."""
 
     name: str
     variant: Variant
@@ -147,15 +147,17 @@ class _Router:
     def _routes(self, op: Op, candidates: list[_Candidate], words: list[str]) -> tuple[Route, ...]:
         routes, compile_once = [], functools.cache(compile_op)
         for candidate, limits in (kept := _distinct(candidates)):
-            prefix, twin = _identifier("_".join([*words, candidate.name])), _in_float16(op, candidate.variant)
+            prefix = _identifier("_".join([*words, candidate.name]))
+            variant = _in_any_narrow_float(op, candidate.variant) if self.target == "triton" else candidate.variant
+            twin = _in_float16(op, variant)
             program = compile_once(op, twin, candidate.schedule, self.target, prefix)
-            program = program if twin == candidate.variant else _in_bfloat16(program)
+            program = program if twin == variant else _in_bfloat16(program)
             if candidate.values and any(not each.values and each.variant == candidate.variant for each, _ in kept):
                 limits = [*limits, *_tiles_are_filled(program, candidate.values)]
             guards = tuple(dict.fromkeys([*program.plan.guards, *limits]))
             shared = replace(program, sources=tuple(map(self._shared, program.sources)))
-            routes.append(Route(candidate.name, candidate.variant, guards, shared))
-        return tuple(routes)
+            routes.append(Route(candidate.name, variant, guards, shared))
+        return tuple(sorted(routes, key=lambda route: (not route.variant.real, None in route.variant.dtypes.values())))
 
     def _shared(self, source: KernelSource) -> KernelSource:
         """The source, under the name of the first that has its text."""
@@ -165,6 +167,14 @@ class _Router:
             name = fresh(source.name, {each.name for each in self.kernels.values()})
             self.kernels[key] = replace(source, name=name, text=own_name.sub(name, source.text))
         return replace(source, name=self.kernels[key].name, text=self.kernels[key].text)
+
+
+def _in_any_narrow_float(op: Op, variant: Variant) -> Variant:
+    """Triton compiles a text for each type of pointer, so its float32 routes can take mixed 16-bit tensors as well."""
+    free = [name for name in variant.dtypes if op.tensors[name].dtype not in (*ITEM_SIZES, "wide")]
+    if variant.real != "float32" or any(variant.dtypes[name] in HALVES for name in free):
+        return variant
+    return replace(variant, dtypes={n: None if n in free and d == "float32" else d for n, d in variant.dtypes.items()})
 
 
 def _in_float16(op: Op, variant: Variant) -> Variant:

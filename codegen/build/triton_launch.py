@@ -25,7 +25,8 @@ class Launch:
     def __init__(
         self, kernel: Any, programs: int, *arguments: Any, needed: bool = True, atomic: bool = False, **options: Any
     ) -> None:
-        self.kernel, self.programs, self.atomic, self.options = kernel, int(programs) if needed else 0, atomic, options
+        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
+        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
         self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
 
 
@@ -66,18 +67,21 @@ class TritonPlanner(NamedTuple):
         def step_on(device: torch.device) -> Step:
             if device.type != "cuda" and not triton.knobs.runtime.interpret:
                 raise CallError(f"the tensors must be on a GPU, not on {device}")
-            views = {**given, **results}
+            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
+            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
+            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
+            views = {**given, **results, **spread}
             facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
             facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
             launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), device)
+            return step_of(launches, list(views), spread, device)
 
         return results, step_on
 
 
-def step_of(launches: list[Launch], names: list[str], device: torch.device) -> Step:
+def step_of(launches: list[Launch], names: list[str], spread: dict[str, View], device: torch.device) -> Step:
     pointers = [each for launch in launches for each in launch.arguments if isinstance(each, Facts | Buffer)]
-    workspace = {
+    workspace = spread | {
         each.name: View((int(each.length),), (1,), each.dtype) for each in pointers if isinstance(each, Buffer)
     }
     absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
@@ -85,6 +89,8 @@ def step_of(launches: list[Launch], names: list[str], device: torch.device) -> S
 
     def launch_all(tensors: list[torch.Tensor]) -> None:
         known = dict(zip([*names, *workspace], tensors, strict=True)) | stand_ins
+        for name in spread:
+            known[name].copy_(tensors[names.index(name)])
         with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
             for launch in launches:
                 arguments = [known[a.name] if isinstance(a, Facts | Buffer) else a for a in launch.arguments]
