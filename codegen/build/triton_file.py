@@ -163,6 +163,7 @@ def _print_choice(
     if sizes := sizes_body(op, saved, reserved):
         fields.append(f"derive={define('derive_sizes', 'sizes', sizes)},")
     tables = {"layouts": tuple(op.layouts.values()), "inplace": tuple(op.inplace.items())}
+    tables |= {"ordered": tuple(sorted(op.ordered))}
     fields += [f"{name}={literal(table)}," for name, table in tables.items() if table]
     fields += _tensors("saved", training, saved) if saved else []
     plans = [define("plan_forward", "facts, wide", plan_body(training, choice.forward, reserved))]

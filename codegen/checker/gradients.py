@@ -28,6 +28,8 @@ def freeze(op: Op) -> Op:
         return replace(node, tensor=_FROZEN + node.tensor.removeprefix(_FROZEN)) if isinstance(node, Load) else node
 
     def under_detach(node: Expr) -> Expr:
+        if args_of(node, "cast") and node.type == Type.FLOAT:  # it has slope 1, so its rounding is a constant
+            return node.children[1] + rewrite(node - node.children[1], to_copy)
         return rewrite(node, to_copy) if args_of(node, "detach") else node
 
     copies = [replace(each.map(lambda e: rewrite(e, to_copy)), name=_FROZEN + each.name) for each in op.definitions]

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -14,8 +14,10 @@ from codegen.frontend.names import FUNCTIONS, NUMBER_HINTS, as_number, look_up, 
 from codegen.frontend.reductions import REDUCTIONS, Loops, reduce
 from codegen.frontend.scope import Array, Choice, Group, GroupIndex, Helper, Items, Padded, Scope, Value, describe
 from codegen.frontend.syntax import bind_arguments, error_at, holds_return, location, source, subscripts_of
+from codegen.ir import facts
+from codegen.ir.dtypes import DTYPES, type_of
 from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Type, convert, maximum
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import PRIMITIVES, apply
 
 
 def value_of(node: ast.expr, scope: Scope) -> Value:
@@ -70,7 +72,11 @@ def condition_of(node: ast.expr, scope: Scope) -> Expr:
 
 
 def integer_of(node: ast.expr, scope: Scope) -> Expr:
-    value = number_of(node, scope)
+    return _as_integer(node, value_of(node, scope))
+
+
+def _as_integer(node: ast.expr, found: Value) -> Expr:
+    value = as_number(node, found)
     if not isinstance(value, Expr) or value.type == Type.FLOAT:
         message = f"expected an integer, but {source(node)} is {describe(value)}"
         raise error_at(node, message, "divide with `//`, or convert with `int(...)`")
@@ -90,8 +96,12 @@ def extent_of(node: ast.expr, scope: Scope) -> Expr:
 
 
 def subscripts(node: ast.Subscript, scope: Scope) -> reads.Subscripts:
+    return _items(subscripts_of(node), scope)
+
+
+def _items(nodes: Sequence[ast.expr], scope: Scope) -> reads.Subscripts:
     found = []
-    for item in subscripts_of(node):
+    for item in nodes:
         value = value_of(item.value if isinstance(item, ast.Starred) else item, scope)
         if isinstance(item, ast.Starred) and not isinstance(value, GroupIndex):
             raise error_at(item, f"only an index over a group takes a star, and this is {describe(value)}")
@@ -201,6 +211,10 @@ def _call(node: ast.Call, scope: Scope) -> Value:
         return _inline(node, known.definition, scope)
     if name in REDUCTIONS and node.args and isinstance(node.args[0], ast.GeneratorExp | ast.ListComp):
         return _reduction(node, name, node.args[0], scope)
+    if name == "random":
+        return _random(node, scope)
+    if name == "cast":
+        return _cast(node, scope)
     if name in FUNCTIONS:
         return _function(node, name, scope)
     if name == "pad":
@@ -226,6 +240,35 @@ def _function(node: ast.Call, name: str, scope: Scope) -> Scalar:
     for arg in args[arity:]:
         result = fractions.call(name, result, arg)
     return result
+
+
+def _random(node: ast.Call, scope: Scope) -> Expr:
+    if node.keywords or not node.args:
+        raise error_at(node, "`random` takes a seed and indices, by position", "write random(seed, i, j)")
+    numbers = [integer_of(node.args[0], scope)]
+    for item, value in _items(node.args[1:], scope):
+        numbers.append(value.index if isinstance(value, GroupIndex) else _as_integer(item, value))
+    return apply("random", *numbers)
+
+
+def _cast(node: ast.Call, scope: Scope) -> Expr:
+    given = bind_arguments(node, ["value", "dtype"], required=2)
+    code: Expr
+    match given["dtype"]:
+        case ast.Name(id=name) if name in DTYPES:
+            code, kind = Const(DTYPES.index(name)), type_of(name)
+        case ast.Call(func=ast.Name(id="dtype"), args=[tensor], keywords=[]):
+            if not (isinstance(array := value_of(tensor, scope), Array) and array.is_input):
+                raise error_at(tensor, f"`dtype` takes an input, and {source(tensor)} is not one")
+            code, kind = facts.dtype_code(array.name), array.type
+        case other:
+            raise error_at(other, f"{source(other)} is not a dtype", "write `dtype(x)`, or a name such as `float16`")
+    value = number_of(given["value"], scope)
+    if kind == Type.BOOL:
+        return fractions.truth(value)
+    return apply(
+        "cast", code, convert(fractions.inexact(fractions.call("round", value) if kind == Type.INT else value), kind)
+    )
 
 
 def _reduction(node: ast.Call, kind: str, generator: ast.GeneratorExp | ast.ListComp, scope: Scope) -> Scalar:

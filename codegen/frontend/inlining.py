@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
 from codegen.frontend import fractions
 from codegen.frontend.checks import constant
@@ -13,7 +14,9 @@ from codegen.frontend.scope import Array, Choice, Items, Scope, describe, index_
 from codegen.frontend.statements import Formula
 from codegen.frontend.syntax import bind_arguments, error_at, location, source
 from codegen.frontend.text import suggest
-from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, convert
+from codegen.ir import facts
+from codegen.ir.dtypes import DTYPES
+from codegen.ir.nodes import ONE, ZERO, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, convert
 from codegen.ir.op import Definition, Op, Scatter, Size, Tensor, expressions_of
 from codegen.ir.spec import Choices, Param
 from codegen.ir.walk import fresh, postorder, product
@@ -35,6 +38,7 @@ class Call:
         self._expansions: dict[Index, tuple[Index, ...]] = {}
         self._index_names: dict[tuple[str, int], str] = {}
         self._taken: set[str] = set()
+        self._kinds: dict[str, Type] = {}  # of the callee's inputs
 
     def inline(self, elaborate: Callable[[Module, Choices], Op]) -> set[str]:
         """Adds the callee's checks and definitions to the caller's, and gives the symbols that become static."""
@@ -43,6 +47,7 @@ class Call:
         for name in self.callee.inputs:
             self._bind_input(name)
         op = elaborate(self.callee, self.choices)
+        self._kinds = {tensor.name: tensor.type for tensor in op.inputs}
         expressions = expressions_of(op.definitions)
         nodes = sum(1 for definition in op.definitions for _ in postorder(*definition.expressions))
         self.context.spend(len(op.checks) + len(op.definitions) + nodes, self.node)
@@ -256,12 +261,27 @@ class Call:
             self._copies[node] = self._rebuilt(node)
         return self._copies[node]
 
+    def _dtype_code(self, name: str) -> Expr:
+        """A tensor that the caller has computed is as wide as can be, whatever it is stored as."""
+        tensor, declared = self.tensors[name], self.callee.inputs[name].type
+        if declared.dtype in DTYPES:
+            return Const(DTYPES.index(declared.dtype))
+        if name not in self.arguments and declared.follows:
+            return self._dtype_code(declared.follows)
+        if isinstance(tensor, Array) and tensor.is_input and tensor.type == self._kinds[name]:
+            return facts.dtype_code(tensor.name)
+        return Const(DTYPES.index("float64" if self._kinds[name] == Type.FLOAT else "int64"))
+
     def _rebuilt(self, node: Expr) -> Expr:
         match node:
+            case Symbol() if name := facts.tensor_of_code(node):
+                return self._dtype_code(name)
             case Symbol():
                 return self.symbols[node.name]
             case Index():
-                return self._indices((node,))[0]
+                # Only `random` takes the index of a group as a number, and that counts row-major.
+                first, *rest = self._indices((node,)) or (ZERO,)
+                return reduce(lambda outer, index: outer * index.extent + index, rest, first)
             case Load():
                 tensor = self.tensors[node.tensor]
                 element = tensor.load(self._subscripts(node.subscripts)) if isinstance(tensor, Array) else tensor

@@ -19,6 +19,7 @@ FUNCTIONS = [name for name in PRIMITIVES if name not in _OPERATORS and name not 
 _INSTEAD = {
     "pow": "write `a ** b`",
     "where": "write `a if condition else b`",
+    "dtype": "it stands only in a type, or in `cast(v, dtype(x))`",
     "len": "use the size's name",
     "range": "`range` stands only after `for ... in`",
 }
@@ -57,8 +58,6 @@ def as_number(node: ast.expr, value: Value) -> Scalar:
 def not_a_function(node: ast.Call, name: str, scope: Scope) -> SpecError:
     if name in REDUCTIONS:
         return error_at(node, f"`{name}` takes a generator", f"write {name}(x[i] for i in N)")
-    if name in ("random", "cast"):
-        return error_at(node, f"`{name}` is not supported yet")
     if name in scope.context.callees:
         return error_at(node, f"a call of the spec `{name}` is a statement of its own", f"write `t = {name}(...)`")
     if (known := scope.get(name)) is not None:

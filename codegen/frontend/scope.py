@@ -23,6 +23,7 @@ class Array:
     shape: tuple[Expr, ...]
     type: Type
     denominator: Expr = ONE
+    is_input: bool = False
 
     def load(self, subscripts: tuple[Expr, ...]) -> Scalar:
         return over(Load(self.name, subscripts, self.type), self.denominator)

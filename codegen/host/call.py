@@ -14,7 +14,7 @@ from codegen.host.python import host_value
 from codegen.host.signature import FAMILIES, Binding
 from codegen.host.views import View
 from codegen.ir import facts
-from codegen.ir.dtypes import type_of
+from codegen.ir.dtypes import DTYPES, type_of
 from codegen.ir.op import Op, Tensor
 from codegen.ir.spec import Choices, Param, Setting, Spec
 
@@ -43,8 +43,11 @@ class Call:
 
     @functools.cached_property
     def symbols(self) -> dict[str, Any]:
-        """Sizes, derived sizes and numeric params, by symbol name. A group's size is its product."""
-        return symbol_values(self.binding.sizes)
+        """Sizes, numeric params and the dtypes of casts, by symbol name. A group's size is its product."""
+        values = symbol_values(self.binding.sizes)
+        for code in self.op.dtype_codes:
+            values[code.name] = DTYPES.index(self.binding.dtype_of(f"dtype({facts.tensor_of_code(code)})"))
+        return values
 
     def views(self, op: Op, given: Mapping[str, View] | None = None, absent: Collection[str] = ()) -> dict[str, View]:
         """The tensors that are present in one of the passes.

@@ -89,7 +89,8 @@ def signature_of(op: Op) -> Signature:
         return found | {label: host_value(extent, values) for label, extent in axes.items()}
 
     inputs, outputs = (tuple(declare(op, tensor) for tensor in tensors) for tensors in (op.inputs, op.outputs))
-    return Signature(inputs, outputs, derive, tuple(op.layouts.values()), tuple(op.inplace.items()))
+    layouts, inplace = tuple(op.layouts.values()), tuple(op.inplace.items())
+    return Signature(inputs, outputs, derive, layouts, inplace, tuple(sorted(op.ordered)))
 
 
 def torch_arguments(spec: Spec) -> dict[str, Any]:

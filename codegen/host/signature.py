@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from codegen.errors import CallError
 from codegen.host.views import View, axis_order, dense_strides, has_order, merge_axes, span_of
+from codegen.ir.dtypes import ITEM_SIZES
 
 FAMILIES = {
     "float": ("float32", "float16", "bfloat16", "float64"),
@@ -44,6 +45,7 @@ class Signature(NamedTuple):
     derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     layouts: tuple[Mapping[str, Sequence[int]], ...] = ()
     inplace: tuple[tuple[str, str], ...] = ()  # output and input
+    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
     saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
     gradients: tuple[Declared, ...] = ()
 
@@ -58,6 +60,10 @@ class Facts(NamedTuple):
     span: int
     stride: tuple[int, ...]  # by declared axis
     group_stride: tuple[int, ...]
+
+    @property
+    def code(self) -> int:
+        return list(ITEM_SIZES).index(self.dtype)
 
 
 class Group(int):
@@ -178,7 +184,7 @@ class Binding:
             shape = self.sizes[group]
             starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
             strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()))
+            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
             if len(sizes) > MOST_PARTS:
                 raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
             group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))

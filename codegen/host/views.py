@@ -51,12 +51,12 @@ def byte_range(view: View) -> tuple[int, int]:
     return (0, 0) if 0 in view.shape else (below * item_size(view), (below + span_of(view) + 1) * item_size(view))
 
 
-def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:
+def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]], sort: bool = True) -> list[tuple[int, ...]]:
     """The sizes of a group's parts, outermost first, and then each tensor's strides over those parts."""
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     if 0 in shape or not axes:
         return [(0 if axes else 1,), *[(0,)] * len(strides)]
-    leader = next((each for each in strides if all(each[axis] for axis in axes)), [0] * len(shape))
+    leader = next((each for each in strides if sort and all(each[axis] for axis in axes)), [0] * len(shape))
     parts: list[tuple[int, ...]] = []
     for axis in sorted(axes, key=lambda axis: -abs(leader[axis])):
         size, steps = shape[axis], tuple(each[axis] for each in strides)

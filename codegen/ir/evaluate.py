@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from codegen.ir.nodes import Apply, Const, Expr, Number, Symbol
-from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.primitives import INTERNAL, PRIMITIVES
 from codegen.ir.walk import postorder
 
 
 def compute(function: str, args: Sequence[Number]) -> Number:
     with np.errstate(all="ignore"):
-        result: Number = np.asarray(PRIMITIVES[function].numpy(*args)).item()
+        result: Number = np.asarray((PRIMITIVES.get(function) or INTERNAL[function]).numpy(*args)).item()
     return result
 
 

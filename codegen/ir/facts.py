@@ -4,6 +4,7 @@ The host sorts the axes of a group by stride, outermost first, and merges neighb
 At least one part remains. Strides count elements.
 """
 
+from codegen.ir.dtypes import DTYPES
 from codegen.ir.nodes import Symbol, Type
 
 
@@ -38,6 +39,15 @@ def group_size(group: str, part: int | None = None) -> Symbol:
 
 def group_rank(group: str) -> Symbol:
     return Symbol(f"{group}.rank", least=1)
+
+
+def dtype_code(tensor: str) -> Symbol:
+    """The position of an input's dtype in `dtypes.DTYPES`."""
+    return Symbol(f"{tensor}.code", least=0, most=len(DTYPES) - 1)
+
+
+def tensor_of_code(symbol: Symbol) -> str | None:
+    return symbol.name.removesuffix(".code") if symbol.name.endswith(".code") else None
 
 
 def dtype_key(tensor: str) -> str:

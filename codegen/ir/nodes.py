@@ -35,9 +35,18 @@ class Rule(IntEnum):
     TEST = auto()  # float to bool
     LOGIC = auto()  # bools to bool
     SELECT = auto()  # a bool, then two of the wider type
+    DRAW = auto()  # ints to float
+    CAST = auto()  # a dtype's code and a number, to the number's type
 
 
-_FIXED_TYPES = {Rule.REAL: Type.FLOAT, Rule.TEST: Type.FLOAT, Rule.WHOLE: Type.INT, Rule.LOGIC: Type.BOOL}
+_FIXED_TYPES = {
+    **dict.fromkeys((Rule.REAL, Rule.TEST), Type.FLOAT),
+    **dict.fromkeys((Rule.WHOLE, Rule.DRAW), Type.INT),
+    Rule.LOGIC: Type.BOOL,
+}
+_RESULT_TYPES = {Rule.COMPARE: Type.BOOL, Rule.TEST: Type.BOOL, Rule.DRAW: Type.FLOAT}
+# Only kernels compute these, even of literals, sizes and params.
+_ON_DEVICE = frozenset(["random", "reseed", "cast", "to_float32", "to_float16", "to_bfloat16"])
 
 
 class _Interned(type):
@@ -81,9 +90,12 @@ class Expr(metaclass=_Interned):
 
     def _summarise(self) -> None:
         labels = [part for part in self.parts() if isinstance(part, str | int | float)]
+        is_arithmetic = isinstance(self, Apply) and self.function not in _ON_DEVICE
         self.__dict__.update(
             free=self._free(),
-            on_host=isinstance(self, Const | Symbol | Apply) and all(child.on_host for child in self.children),
+            on_host=all(child.on_host for child in self.children)
+            if is_arithmetic
+            else isinstance(self, Const | Symbol),
             digest=zlib.crc32(repr((labels, [child.digest for child in self.children])).encode()),
             memo={},
         )
@@ -286,9 +298,10 @@ def typed(function: str, rule: Rule, *operands: Operand) -> Expr:
     if rule == Rule.SELECT:
         common = max(arg.type for arg in args[1:])
         return Apply(function, (convert(args[0], Type.BOOL), *(convert(arg, common) for arg in args[1:])), common)
+    if rule == Rule.CAST:
+        return Apply(function, tuple(args), args[-1].type)
     common = _FIXED_TYPES[rule] if rule in _FIXED_TYPES else max(Type.INT, *[arg.type for arg in args])
-    result = Type.BOOL if rule in (Rule.COMPARE, Rule.TEST) else common
-    return Apply(function, tuple(convert(arg, common) for arg in args), result)
+    return Apply(function, tuple(convert(arg, common) for arg in args), _RESULT_TYPES.get(rule, common))
 
 
 def eq(a: Operand, b: Operand) -> Expr:

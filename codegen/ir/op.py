@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from codegen.errors import Location
+from codegen.ir import facts
 from codegen.ir.nodes import TRUE, Expr, Index, Load, Number, Symbol, Type
+from codegen.ir.walk import find
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,7 @@ class Op:
     definitions: tuple[Definition, ...]  # in order of use
     checks: tuple[Size | Requirement, ...] = ()  # the host runs them in order, once the inputs have given their sizes
     groups: frozenset[str] = frozenset()  # the sizes that stand for `*B`
+    ordered: frozenset[str] = frozenset()  # the groups whose index feeds `random`, and so has to count row-major
     differentiable: tuple[str, ...] = ()  # the inputs that have a gradient
     written_backward: tuple[Definition, ...] = ()  # may read `d_<output>` and all of the forward's definitions
     inplace: Mapping[str, str] = field(default_factory=dict)  # output: input
@@ -103,6 +107,12 @@ class Op:
     @property
     def tensors(self) -> dict[str, Tensor]:
         return {tensor.name: tensor for tensor in (*self.inputs, *self.outputs)}
+
+    @cached_property
+    def dtype_codes(self) -> list[Symbol]:
+        """Of the inputs whose dtype a `cast` takes."""
+        symbols = find(Symbol, *expressions_of((*self.definitions, *self.written_backward)))
+        return [symbol for symbol in symbols if facts.tensor_of_code(symbol)]
 
     def group_of(self, extent: Expr) -> str | None:
         return extent.name if isinstance(extent, Symbol) and extent.name in self.groups else None

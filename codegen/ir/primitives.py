@@ -3,11 +3,28 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from codegen.ir.nodes import TRUE, Expr, Operand, Rule, Type, convert, eq, maximum, minimum, ne, select, typed
+from codegen.ir import casts, philox
+from codegen.ir.nodes import (
+    TRUE,
+    ZERO,
+    Apply,
+    Expr,
+    Operand,
+    Rule,
+    Type,
+    convert,
+    eq,
+    maximum,
+    minimum,
+    ne,
+    select,
+    typed,
+)
 
 
 class Only(NamedTuple):
@@ -116,6 +133,14 @@ PRIMITIVES: dict[str, Primitive] = {
     "atan2": Primitive(2, _R, np.arctan2, lambda g, y, a, b: [g * b / (a * a + b * b), -(g * a) / (a * a + b * b)]),
     "isnan": Primitive(1, Rule.TEST, np.isnan),
     "isinf": Primitive(1, Rule.TEST, np.isinf),
+    "cast": Primitive(2, Rule.CAST, casts.cast, lambda g, y, code, x: [None, g]),
+    "random": Primitive(3, Rule.DRAW, philox.uniform),  # a formula may give it any number of indices
+}
+
+# What `for_kernels` writes in place of the last two. No formula can name these.
+INTERNAL: dict[str, Primitive] = {
+    **{name: Primitive(1, _R, partial(casts.rounded, dtype)) for name, dtype in casts.ROUNDINGS.items()},
+    "reseed": Primitive(3, Rule.WHOLE, philox.reseed),
 }
 
 # Functions that the backends never see, since others spell them as well.
@@ -129,6 +154,16 @@ COMPOSITES: dict[str, Callable[..., Expr]] = {
     "isnan": lambda x: ne(x, x),
     "isinf": lambda x: eq(apply("abs", x), math.inf),
 }
+
+
+def for_kernels(node: Expr) -> Expr:
+    """A cast as roundings to named types, and a draw with exactly two indices."""
+    match node:
+        case Apply(function="cast", args=(code, value)):
+            return casts.by_dtype(code, value)
+        case Apply(function="random", args=(seed, *indices)):
+            return apply("random", *philox.in_pairs(seed, indices, ZERO, partial(typed, "reseed", Rule.WHOLE)))
+    return node
 
 
 def argument_gradients(function: str, upstream: Expr, result: Expr, args: Sequence[Expr]) -> list[Only | None]:

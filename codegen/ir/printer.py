@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace as with_fields
 
+from codegen.ir import facts
+from codegen.ir.dtypes import DTYPES
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type
 from codegen.ir.op import Definition
 from codegen.ir.reductions import identity
@@ -121,8 +123,10 @@ class _Printer:
                 symbol, level = _OPERATORS[node.function]
                 left = level + (level in (_COMPARE, _POWER))
                 return f"{self.text(a, left)} {symbol} {self.text(b, level + 1)}", level
+            case Apply(function="cast", args=(code, value)):
+                return f"cast({self.text(value)}, {_dtype_of(code)})", _ATOM
             case Apply():
-                return f"{node.function}({', '.join([self.text(arg) for arg in node.args])})", _ATOM
+                return f"{node.function}({', '.join([self._subscript(arg) for arg in node.args])})", _ATOM
         assert isinstance(node, Index)
         return node.name, _ATOM
 
@@ -152,6 +156,13 @@ class _Printer:
     def _target(self, index: Index, implied: bool) -> str:
         extent = index.extent.name if isinstance(index.extent, Symbol) else self.text(index.extent)
         return self._subscript(index) + ("" if implied else f": {extent}")
+
+
+def _dtype_of(code: Expr) -> str:
+    if isinstance(code, Const):
+        return DTYPES[int(code.value)]
+    assert isinstance(code, Symbol)
+    return f"dtype({facts.tensor_of_code(code)})"
 
 
 def _bracketed(parts: Sequence[str]) -> str:

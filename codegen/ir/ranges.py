@@ -75,7 +75,10 @@ _INTEGER: dict[str, _Rule] = {
     "widen": lambda a: a,
 }
 # Only rules that rounding cannot break.
-_FLOAT: dict[str, _Rule] = {"exp": lambda a: Interval(0, 1 if a.hi <= 0 else INF)}
+_FLOAT: dict[str, _Rule] = {
+    "exp": lambda a: Interval(0, 1 if a.hi <= 0 else INF),
+    "random": lambda seed, *indices: Interval(0, 1),
+}
 _RULES = {Type.INT: _ANY_TYPE | _INTEGER, Type.FLOAT: _ANY_TYPE | _FLOAT}
 
 

@@ -18,7 +18,7 @@ FAST_UNIT = 2.0**-18  # of the fast forms of special functions
 OPERAND_UNITS = {"bfloat16": 2.0**-10, "float16": 2.0**-13, "tf32": 2.0**-13}  # of a term on tensor cores
 LONGEST_RUN = 4096  # no kernel adds more terms than this one after another
 
-_EXACT = frozenset({"neg", "abs", "sign", "min", "max", "clamp", "relu", "floor", "ceil", "round", "detach"})
+_EXACT = frozenset({"neg", "abs", "sign", "min", "max", "clamp", "relu", "floor", "ceil", "round", "detach", "random"})
 _CORRECTLY_ROUNDED = frozenset({"add", "sub", "mul", "float"})
 _NEARLY_ROUNDED = frozenset({"div", "floordiv", "mod", "sqrt"})
 
@@ -107,6 +107,9 @@ class Rounding:
             return Value(value, 0.0, doubt & ~settled)
         if rule == Rule.COMPARE:
             return Value(value, 0.0, either(doubt, near_tie(*args)))
+        if rule == Rule.CAST:
+            # Near half way, a kernel may round to the other neighbour. Twice that keeps it clear of the margin's edge.
+            return Value(value, 2 * _propagate(node.function, args, value)[0], doubt)
         special = node.function not in _EXACT | _CORRECTLY_ROUNDED | _NEARLY_ROUNDED and node.type == Type.FLOAT
         inherited, unstable = _propagate(node.function, args, value)
         if node.type != Type.FLOAT or node.function in _EXACT:

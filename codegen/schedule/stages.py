@@ -7,6 +7,7 @@ from codegen.autodiff.adjoint import needed_for
 from codegen.ir import facts
 from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, convert, select
 from codegen.ir.op import Definition, Op
+from codegen.ir.primitives import for_kernels
 from codegen.ir.reductions import Lifter, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, per_node, rewrite, substitute
@@ -28,6 +29,10 @@ def outline(node: Expr) -> int:
         return 0 if isinstance(node, Index) else node.digest
     head = node.function if isinstance(node, Apply) else node.tensor if isinstance(node, Load) else "reduce"
     return zlib.crc32(repr((head, [outline(child) for child in node.children])).encode())
+
+
+def _written_out(node: Expr) -> Expr:
+    return for_kernels(unroll_tiny(node))
 
 
 def stages_of(op: Op, variant: Variant) -> Stages:
@@ -61,7 +66,7 @@ def stages_of(op: Op, variant: Variant) -> Stages:
         return node if tensor.name in variant.dtypes else default
 
     def specialise(expr: Expr) -> Expr:
-        return simplify(rewrite(simplify(variant.assume(rewrite(expr, unroll_tiny))), expand))
+        return simplify(rewrite(simplify(variant.assume(rewrite(expr, _written_out))), expand))
 
     kept = []
     for source in lifter.definitions:

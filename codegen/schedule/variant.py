@@ -118,6 +118,7 @@ def variant_of(op: Op, values: Values) -> Variant:
 
 def _static_values(op: Op, values: Values) -> dict[str, int]:
     static = {name: values[name] for name in sorted(op.static - op.groups)}
+    static |= {symbol.name: values[symbol.name] for symbol in op.dtype_codes}
     for check in op.checks:
         if isinstance(check, Size) and all(symbol.name in static for symbol in find(Symbol, check.value)):
             static[check.symbol.name] = values[check.symbol.name]

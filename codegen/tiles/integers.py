@@ -28,7 +28,7 @@ def widen(value: Expr) -> Expr:
 def spell_integer(source: Expr, node: Expr) -> Expr:
     """`node`, whose arguments are variables, with the widening and the kind of division that it needs."""
     assert isinstance(node, Apply)
-    if node.args[-1].type != Type.INT or node.function in ("float", "locate"):
+    if node.args[-1].type != Type.INT or node.function in ("float", "locate", "random", "reseed"):
         return node
     args = node.args
     if is_wide(node) or any(map(is_wide, args)):

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from codegen.ir.casts import ROUNDINGS
 from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Type, args_of
 from codegen.ir.ranges import interval
 from codegen.ir.walk import postorder
 
-_STEPS = {"lt", "le", "gt", "ge", "eq", "ne", "floor", "ceil", "round", "int", "floordiv", "mod", "sign"}
+_STEPS = {"lt", "le", "gt", "ge", "eq", "ne", "floor", "ceil", "round", "int", "floordiv", "mod", "sign", *ROUNDINGS}
 
 
 def exact_nodes(roots: Sequence[Expr]) -> set[Expr]:

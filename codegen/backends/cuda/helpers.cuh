@@ -283,3 +283,37 @@ __device__ __forceinline__ long long to_integer(Real x) {
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 __device__ __forceinline__ float not_a_number() { return __int_as_float(0x7fc00000); }
+
+template <typename Narrow, typename Real>
+__device__ __forceinline__ Real rounded_to(Real x) {
+  return static_cast<float>(static_cast<Narrow>(x));
+}
+
+struct Words {
+  unsigned x, y, z, w;
+};
+
+// Philox 4x32 with 10 rounds.
+__device__ __forceinline__ Words philox(unsigned long long seed, unsigned long long high, unsigned long long low) {
+  Words words = {unsigned(low), unsigned(low >> 32), unsigned(high), unsigned(high >> 32)};
+  #pragma unroll
+  for (unsigned turn = 0; turn < 10; ++turn) {
+    const unsigned long long a = 0xD2511F53ull * words.x, b = 0xCD9E8D57ull * words.z;
+    const unsigned key0 = unsigned(seed) + turn * 0x9E3779B9u, key1 = unsigned(seed >> 32) + turn * 0xBB67AE85u;
+    words = {unsigned(b >> 32) ^ words.y ^ key0, unsigned(b), unsigned(a >> 32) ^ words.w ^ key1, unsigned(a)};
+  }
+  return words;
+}
+
+__device__ __forceinline__ long long reseed(long long seed, long long row, long long column) {
+  const Words words = philox(seed, row, column);
+  return words.x | static_cast<unsigned long long>(words.y) << 32;
+}
+
+// Uniform in [0, 1). Four neighbouring columns share one block of words, which the compiler computes once.
+template <typename Column>
+__device__ __forceinline__ float random_unit(long long seed, long long row, Column column) {
+  const Words words = philox(seed, row, static_cast<long long>(column >> 2));
+  const unsigned word = column & 2 ? (column & 1 ? words.w : words.z) : (column & 1 ? words.y : words.x);
+  return (word >> 8) * 0x1p-24f;
+}

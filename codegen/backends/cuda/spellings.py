@@ -1,6 +1,7 @@
 """How CUDA writes each function and type."""
 
 from codegen.backends.spelling import ATOM, Form, call, infix
+from codegen.ir.casts import ROUNDINGS
 
 SELECT, OR, AND, BITS, COMPARE, SHIFT, SUM, PRODUCT, SIGN = range(1, 10)
 
@@ -53,6 +54,9 @@ FORMS = {
     "rough_exp": call("rough_exp"),
     "log1p_unit": call("log1p_unit"),
     "rough_log1p_unit": call("rough_log1p_unit"),
+    **{name: call(f"rounded_to<{C_TYPES[dtype]}>") for name, dtype in ROUNDINGS.items()},
+    "random": Form("{real}(random_unit({0}, {1}, {2}))"),
+    "reseed": call("reseed", 3),
     "left": call("tiles.left", 2),
     "right": call("tiles.right", 2),
     "locate": call("locate", 3),

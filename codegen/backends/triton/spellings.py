@@ -1,6 +1,7 @@
 """How Triton writes each function."""
 
 from codegen.backends.spelling import ATOM, Form, call, infix
+from codegen.ir.casts import ROUNDINGS
 
 COMPARE, OR, AND, SHIFT, SUM, PRODUCT, SIGN = range(1, 8)
 
@@ -43,6 +44,9 @@ FORMS = {
     "rough_exp": Form("tl.exp2({0} * 1.442695)", ATOM, (PRODUCT,)),
     "log1p_unit": call("log1p_unit"),
     "rough_log1p_unit": call("rough_log1p_unit"),
+    **{name: Form(f"tl.cast({{0}}, tl.{dtype}).to({{real}})") for name, dtype in ROUNDINGS.items()},
+    "random": Form("random_unit({0}, {1}, {2}).to({real})"),
+    "reseed": call("reseed", 3),
     "locate": call("locate", 3),
 }
 

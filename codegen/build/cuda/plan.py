@@ -100,6 +100,8 @@ class ChoicePrinter:
         if known := self.locals.get(name) or self.symbols.get(name):
             return known
         head, rest = re.fullmatch(r"(\w+)(.*)", name).groups()  # type: ignore[union-attr]
+        if rest == ".code":
+            return f"int({self._dtype(self.op.tensors[head])})"
         if rest.startswith("."):
             return (self.symbols if rest.startswith((".size", ".rank")) else self.names)[head] + rest
         return f"params.{self.api.params[head]}{rest}"
@@ -208,7 +210,7 @@ class ChoicePrinter:
     def _routes(self, op: Op, routes: tuple[Route, ...]) -> Iterator[str]:
         for group in sorted(op.groups):
             members = [name for name, tensor in op.tensors.items() if group in map(op.group_of, tensor.shape)]
-            yield f"merge({self.symbols[group]}, {self._listed(members)});"
+            yield f"merge({self.symbols[group]}, {self._listed(members)}{', false' * (group in op.ordered)});"
         yield "if (!ready(plan)) return;"
         *fast, general = _folded(routes)
         tests = [self._conditions(op, twins) for twins in fast]
