@@ -6,12 +6,42 @@ from typing import NamedTuple
 from spec_files import spec_text
 
 SIZES = ("A", "B", "C")
-SMOOTH = ("tanh({})", "sin({})", "sigmoid({})", "softplus({})", "-{}", "({} * 0.5)", "log1p(({}) ** 2)")
+GROUP = "G"
+KEYS = {
+    "params": "p: int = 2; gain: float = 0.75; flag: bool = true; mode: one | two",
+    "sizes": "H: (A + p) // 2",
+    "require": "- p >= 1",
+}
+HELPERS = """\
+def huber(a, edge=0.5):
+    size = abs(a)
+    if size > edge:
+        return edge * (size - edge / 2)
+    return a * a / 2
+def blend(a, b):
+    if a > b:
+        a, b = b, a * gain
+    return a - b / 4
+def wave(a):
+    return mean(sin(a * i0) for i0 in range(1, 3))"""
+
+SMOOTH = ("tanh({})", "sin({})", "sigmoid({})", "softplus({})", "-{}", "({} * 0.5)", "log1p(({}) ** 2)", "erf({})")
+OTHERS = ("huber({})", "wave({})", "({} * gain)", "detach({})", "exp(-({}) ** 2)", "rsqrt(1 + ({}) ** 2)", "atan({})")
 KINKED = ("abs({})", "relu({})", "clamp({}, -0.75, 1.25)")
 PAIRS = ("({} + {})", "({} - {})", "({} * {})", "({} * {})", "({} / (2 + cos({})))", "max({}, {})", "min({}, {})")
-WHOLE = ("({} + {})", "({} - {})", "({} * {})", "min({}, {})", "max({}, {})")
+CHOSEN = ("blend({}, {})", "({} if flag else {})", '({} if mode == "two" else {})')
+# Each is NaN, or has a NaN slope, wherever it is not selected.
+GUARDED = ("(sqrt({0}) if {0} > 0.1 else {1})", "({1} if {0} < 0.1 else log({0}))")
+WHOLE = ("({} + {})", "({} - {})", "({} * {})", "min({}, {})", "max({}, {})", "({} // {})", "({} % {})")
+ROUNDED = ("({} // {n})", "({} % {n})", "round({} / {n})", "ceil({} / {n})", "int({} / {n})", "clamp({}, -1, 3)")
 MOVES = ("{i} + {n}", "{i} - {n}", "{n} * {i}", "{i} // {n}", "{i} % {n}", "{size} - {n} - {i}", "({i} + 1) // {n} - 1")
 BLENDS = ("{i} + {j}", "{i} - {j}", "{n} * {i} + {j} - 1", "min({i}, {j})", "{i} // {n} + {j}", "{i} * {other} + {j}")
+SCALED = ("floor({j} * {size} / ({other} + 1))", "round(({i} + 1 / 2) / {n})", "abs({i} - {n})", "({i} + {j}) % {n}")
+STORED_AS = {
+    "float": ("float",) * 6 + ("wide", "dtype(w)", "float32"),
+    "int": ("int", "int", "int32", "int8", "uint8"),
+    "bool": ("bool",),
+}
 
 
 class Tensor(NamedTuple):
@@ -19,8 +49,8 @@ class Tensor(NamedTuple):
     kind: str
     axes: tuple[str, ...]
 
-    def __str__(self):
-        return f"{self.name}: {self.kind}[{', '.join(self.axes)}]"
+    def declared(self, dtype):
+        return f"{self.name}: {dtype}[{', '.join('*' * (axis == GROUP) + axis for axis in self.axes)}]"
 
 
 def random_spec(seed):
@@ -28,87 +58,155 @@ def random_spec(seed):
 
 
 class _Writer:
-    """A scope maps each index to the size that it stays below."""
+    """A scope maps each index to the size that it stays below, or to the group."""
 
     def __init__(self, seed):
         self.chance = random.Random(seed)
         self.pick = self.chance.choice
-        self.tensors = [Tensor("x", "float", tuple(self.chance.sample(SIZES, 3)))]
+        self.grouped = self.often(0.25)
+        self.tensors = [Tensor("x", "float", self.with_group(self.chance.sample(SIZES, 3), 1))]
         kinds = {"v": "float", "w": "float", "k": "int", "m": "bool"}
         self.tensors += [Tensor(name, kind, self.axes()) for name, kind in kinds.items()]
 
     def text(self):
-        inputs = list(self.tensors)
+        dtypes = ["float", "float", "float", self.pick(["int", "int", "int8", "uint8", "int16"]), "bool"]
+        defaults = ["", self.pick(["", " = 0", " = 1.5"]), "", self.pick(["", " = 1"]), self.pick(["", " = True"])]
+        inputs = [each.declared(dtype) + d for each, dtype, d in zip(self.tensors, dtypes, defaults, strict=True)]
         formula = [self.definition(f"t{number}") for number in range(self.chance.randint(1, 4))]
         *earlier, last = self.tensors[len(inputs) :]
         outputs = [*(tensor for tensor in earlier if self.often(0.5)), last]
-        gradients = {"backward": "[x, v, w]"} if any(tensor.kind == "float" for tensor in outputs) else {}
-        declared = ("; ".join(map(str, tensors)) for tensors in (inputs, outputs))
-        return spec_text("\n".join(formula), *declared, static=self.pick(["[]", "[]", "[C]", "[A, B]"]), **gradients)
+        keys = {**KEYS, "use": "[softmax]", "static": self.pick(["[]", "[]", "[C]", "[A, B]", "[p]", "[A, B, C, p]"])}
+        if any(tensor.kind == "float" for tensor in outputs):
+            keys["backward"] = "[x, v, w]"
+        if self.often(0.25):
+            keys["draw"] = "x: choice(-1, 0, 0.5, 2); w: choice(-1, 0, 0.5, 2)"  # ties, zeros and kinks
+        declared = [tensor.declared(self.pick(STORED_AS[tensor.kind])) for tensor in outputs]
+        return spec_text("\n".join([HELPERS, *formula]), "; ".join(inputs), "; ".join(declared), **keys)
 
     def often(self, share):
         return self.chance.random() < share
 
+    def with_group(self, axes, share):
+        at = self.pick([0, 0, len(axes), len(axes) // 2])
+        return (*axes[:at], *[GROUP] * (self.grouped and self.often(share)), *axes[at:])
+
     def axes(self):
-        return tuple(self.chance.choices([*SIZES, *SIZES, *SIZES, "2", "3"], k=self.pick([0, 1, 1, 1, 2, 2, 2, 3])))
+        count = self.pick([0, 1, 1, 1, 2, 2, 2, 3])
+        return self.with_group(self.chance.choices([*SIZES * 4, "H", "2", "3"], k=count), 0.4)
 
     def definition(self, name):
         tensor = Tensor(name, self.pick(["float"] * 6 + ["int", "bool"]), self.axes())
         if self.often(0.5):
             tensor = tensor._replace(axes=self.pick(self.tensors).axes[: self.pick([1, 2, 3])])
         scope = {f"i{axis}": size for axis, size in enumerate(tensor.axes)}
-        target = f"{name}[{', '.join(f'{index}: {size}' for index, size in scope.items())}]" if scope else name
-        if tensor.kind == "float" and scope and self.often(0.12):
-            lines = [f"{target} = 0.0", self.scatter(tensor)]
+        stated = ", ".join(f"{'*' * (size == GROUP)}{index}: {size}" for index, size in scope.items())
+        target = f"{name}[{stated}]" if scope else name
+        rows = [each for each in self.tensors if each.kind == "float" and each.axes[-1:] not in ((), (GROUP,))]
+        if rows and self.often(0.04):
+            source = self.pick(rows)
+            tensor, lines = source._replace(name=name), [f"{name} = softmax({source.name})"]
+        elif tensor.kind != "bool" and self.often(0.15):
+            start = self.pick([{"float": "0.0", "int": "0"}[tensor.kind], getattr(self, tensor.kind)(scope, 1)])
+            lines = [f"{target} = {start}", *(self.scatter(tensor) for _ in range(self.pick([1, 1, 2])))]
+        elif tensor.kind == "float" and len(scope) > 1 and self.often(0.3):
+            lines = [f"{target} = {self.pick(['{}', '{}', *SMOOTH, *KINKED]).format(self.product(scope))}"]
         else:
             lines = [f"{target} = {getattr(self, tensor.kind)(scope, 3)}"]
         self.tensors.append(tensor)
         return "\n".join(lines)
 
     def scatter(self, tensor):
-        scope = {f"i{axis}": size for axis, size in enumerate(self.chance.choices(SIZES, k=self.pick([1, 2])))}
-        loops = "".join(f"{'    ' * depth}for {i} in {size}:\n" for depth, (i, size) in enumerate(scope.items()))
-        subscripts = ", ".join(self.subscript(scope, size) for size in tensor.axes)
-        return f"{loops}{'    ' * len(scope)}{tensor.name}[{subscripts}] += {self.float(scope, 1)}"
+        sizes = [*self.chance.choices(SIZES, k=self.pick([1, 2])), *[GROUP] * (GROUP in tensor.axes)]
+        scope = {f"i{axis}": size for axis, size in enumerate(sizes)}
+        lines = [f"for {index} in {size}:" for index, size in scope.items()]
+        lines += [f"if {self.bool(scope, 0)}:"] * self.often(0.3)
+        target = _element(tensor.name, self.subscripts(scope, tensor, 0.3))
+        lines.append(f"{target} {self.pick(['+=', '+=', '-='])} {getattr(self, tensor.kind)(scope, 1)}")
+        return "\n".join("    " * depth + line for depth, line in enumerate(lines))
+
+    def product(self, scope):
+        """Each factor misses an axis that the other has."""
+        first, *shared, last = self.chance.sample(list(scope), len(scope))
+        summed = {
+            f"i{len(scope) + n}": self.pick(SIZES if n == 0 else [*SIZES, "3"]) for n in range(self.pick([1, 1, 2]))
+        }
+        sides = [{index: scope[index] for index in (*shared, own)} | summed for own in (first, last)]
+        factors = [self.pick(["{}"] * 12 + [*SMOOTH, *KINKED]).format(self.varying(side)) for side in sides]
+        condition = f" if {self.bool(self.pick([*sides, scope | summed]), 0)}" * self.often(0.3)
+        return f"sum({' * '.join(factors)} {' '.join(f'for {i} in {size}' for i, size in summed.items())}{condition})"
+
+    def varying(self, scope):
+        """Of some reads, the one that has most of the indices."""
+        return max((self.read("float", scope) for _ in range(8)), key=lambda read: sum(i in read for i in scope))
 
     def subscript(self, scope, size):
         """It may fall outside."""
-        if not scope or self.often(0.1):
+        plain = _plain(scope)
+        if not plain or self.often(0.1):
             return self.pick(["0", "1", f"{size} - 1"])
         if self.often(0.12):
             return self.read("int", scope)
-        i, j = self.chance.choices(list(scope), k=2)
-        return self.pick(MOVES + BLENDS).format(i=i, j=j, n=self.pick([2, 3]), size=size, other=scope[j])
+        i, j = self.chance.choices(plain, k=2)
+        form = self.pick(MOVES + BLENDS + SCALED)
+        return form.format(i=i, j=j, n=self.pick([2, 3, "p"]), size=size, other=scope[j])
+
+    def subscripts(self, scope, tensor, direct):
+        found = []
+        for size in tensor.axes:
+            fitting = [index for index in scope if scope[index] == size]
+            if size == GROUP:
+                found.append("*" + self.pick(fitting))
+            else:
+                found.append(self.pick(fitting) if fitting and self.often(direct) else self.subscript(scope, size))
+        return found
 
     def read(self, kind, scope):
+        sizes, newest = set(scope.values()), set(list(scope.values())[-1:])
         tensors = [tensor for tensor in self.tensors if tensor.kind == kind]
-        newest = list(scope.values())[-1:]
         weights = [
-            (1 + at) * (4 if set(each.axes) <= set(scope.values()) else 1) * (3 if set(newest) & set(each.axes) else 1)
+            (1 + at) * (4 if set(each.axes) <= sizes else 1) * (3 if newest & set(each.axes) else 1)
             for at, each in enumerate(tensors)
         ]
         (tensor,) = self.chance.choices(tensors, weights)
-        subscripts = []
-        for size in tensor.axes:
-            fitting = [index for index in scope if scope[index] == size]
-            subscripts.append(self.pick(fitting) if fitting and self.often(0.85) else self.subscript(scope, size))
-        inside = all(scope.get(subscript) == size for subscript, size in zip(subscripts, tensor.axes, strict=True))
-        outside = {"float": self.pick(["0", "0", "0.5"]), "int": "1", "bool": "False"}[kind]
-        source = tensor.name if inside else f"pad({tensor.name}, {outside})"
-        return f"{source}[{', '.join(subscripts)}]" if subscripts else tensor.name
+        if GROUP in tensor.axes and GROUP not in sizes:
+            index = self.fresh(scope)
+            element = self.element(tensor, scope | {index: GROUP})
+            return f"{'any' if kind == 'bool' else 'sum'}({element} for {index} in {GROUP})"
+        return self.element(tensor, scope)
 
-    def reduction(self, kind, body, scope, depth, default=None):
+    def element(self, tensor, scope):
+        """Kept inside by `pad`, by a clamp or by a select."""
+        subscripts = self.subscripts(scope, tensor, 0.85)
+        pairs = list(zip(subscripts, tensor.axes, strict=True))
+        unsafe = [(at, size) for at, size in pairs if scope.get(at.lstrip("*")) != size]
+        outside = {"float": self.pick(["0.0", "0.0", "0.5"]), "int": "1", "bool": "False"}[tensor.kind]
+        if not unsafe:
+            return _element(tensor.name, subscripts)
+        if self.often(0.15):
+            clamped = [f"clamp({at}, 0, {size} - 1)" if (at, size) in unsafe else at for at, size in pairs]
+            return _element(tensor.name, clamped)
+        if self.often(0.15) and not any("[" in at or "k" in at or "t" in at for at, _ in unsafe):
+            inside = " and ".join(f"0 <= {at} < {size}" for at, size in unsafe)
+            return f"({_element(tensor.name, subscripts)} if {inside} else {outside})"
+        return _element(f"pad({tensor.name}, {outside})", subscripts)
+
+    def fresh(self, scope):
+        return next(f"i{number}" for number in range(len(scope) + 1) if f"i{number}" not in scope)
+
+    def reduction(self, kind, body, scope, depth, *options):
         inner, loops = dict(scope), []
         for _ in range(1 if kind.startswith("arg") else self.pick([1, 1, 1, 2])):
-            size = span = self.pick([*SIZES, *SIZES, "2", "3"])
-            if inner and self.often(0.2):
+            size = span = self.pick([*SIZES, *SIZES, "2", "3", "H", "p"])
+            if self.grouped and not kind.startswith("arg") and self.often(0.2):
+                size = span = GROUP
+            elif inner and self.often(0.2):
                 edge = f"clamp({self.subscript(inner, size)}, 0, {size})"
                 span = self.pick([f"range(0, {edge})", f"range({edge}, {size})"])
-            inner[index := f"i{len(inner)}"] = size
+            inner[index := self.fresh(inner)] = size
             loops.append(f"for {index} in {span}")
         condition = f" if {self.bool(inner, 0)}" if self.often(0.3) else ""
         terms = f"({body(inner, depth - 1)} {' '.join(loops)}{condition})"
-        return f"{kind}{terms}" if default is None else f"{kind}({terms}, default={default})"
+        return f"{kind}({', '.join([terms, *options])})" if options else kind + terms
 
     def reduces(self, scope, depth, share):
         return depth > 0 and len(scope) < 4 and self.often(share)
@@ -116,14 +214,17 @@ class _Writer:
     def float(self, scope, depth):
         if self.reduces(scope, depth, 0.35):
             kind = self.pick(["sum", "sum", "sum", "mean", "max", "min", "logsumexp", "prod"])
-            body = self.near_one if kind == "prod" else self.float
-            return self.reduction(kind, body, scope, depth, None if kind in ("sum", "prod") else "0.25")
+            options = ["default=0.25"] * (kind not in ("sum", "prod") or self.often(0.1))
+            options += ['ties="first"'] * (kind in ("max", "min") and self.often(0.4))
+            return self.reduction(kind, self.near_one if kind == "prod" else self.float, scope, depth, *options)
         if depth <= 0 or self.often(0.15):
             return self.read("float", scope)
         a, b = self.float(scope, depth - 1), self.float(scope, depth - 1)
         if self.often(0.15):
             return f"({a} if {self.bool(scope, depth - 1)} else {b})"
-        return self.pick(SMOOTH + KINKED + PAIRS * 3).format(a, b)
+        if self.often(0.05):
+            return f"({a} * {self.pick([self.int, self.bool])(scope, 1)} / 4)"
+        return self.pick(SMOOTH + OTHERS + KINKED + CHOSEN + GUARDED + PAIRS * 4).format(a, b)
 
     def near_one(self, scope, depth):
         return f"1 + tanh({self.float(scope, depth)}) / 16"
@@ -132,11 +233,13 @@ class _Writer:
         if self.reduces(scope, depth, 0.4):
             kind = self.pick(["sum", "max", "min", "argmax", "argmin"])
             body = self.float if kind.startswith("arg") and self.often(0.5) else self.int
-            return self.reduction(kind, body, scope, depth, None if kind == "sum" else "-1")
+            return self.reduction(kind, body, scope, depth, *["default=-1"] * (kind != "sum"))
         if depth <= 0 or self.often(0.2):
-            return self.pick(list(scope)) if scope and self.often(0.5) else self.read("int", scope)
+            return self.pick(_plain(scope)) if _plain(scope) and self.often(0.5) else self.read("int", scope)
+        if self.often(0.1):
+            return f"int({self.float(scope, 0)} * 3)"
         if self.often(0.3):
-            return f"({self.int(scope, depth - 1)} {self.pick(['//', '%'])} {self.pick([-3, 2, 3, 4])})"
+            return self.pick(ROUNDED).format(self.int(scope, depth - 1), n=self.pick([-3, 2, 3, 4, "p"]))
         return self.pick(WHOLE).format(self.int(scope, depth - 1), self.int(scope, depth - 1))
 
     def bool(self, scope, depth):
@@ -148,3 +251,11 @@ class _Writer:
         if self.often(0.5):
             return f"({self.subscript(scope, 'A')} {self.pick(['<', '>=', '==', '!='])} {self.int(scope, 0)})"
         return self.read("bool", scope) if self.often(0.5) else f"({self.read('float', scope)} > 0.1)"
+
+
+def _plain(scope):
+    return [index for index, size in scope.items() if size != GROUP]
+
+
+def _element(source, subscripts):
+    return f"{source}[{', '.join(subscripts)}]" if subscripts else source

@@ -3,7 +3,6 @@
 import functools
 
 import pytest
-from random_specs import random_spec
 from running import on_kernel_targets
 from spec_files import ROOT
 from trials import at_random, by_default, verdict
@@ -53,11 +52,9 @@ def test_the_sizes_that_a_spec_asks_for(name, target):
         assert found.status == "passed", found.detail
 
 
-@pytest.mark.parametrize("seed", [395, 1035])
-def test_code_that_can_never_run_is_left_out(seed, tmp_path):
-    """One spec has a padded read that is always outside; in the other an empty axis makes a whole kernel needless."""
-    (tmp_path / "sample.yaml").write_text(random_spec(seed))
-    spec = read_spec(tmp_path / "sample.yaml")
+@pytest.mark.parametrize("name", ["always_outside", "needless_kernel"])
+def test_code_that_can_never_run_is_left_out(name):
+    spec = spec_at(ROOT / f"tests/specs/found/{name}.yaml")
     (case,) = [each for each in made_up_cases(spec, shrink=8)[0] if each.name == "empty-B"]
     found = verdict(spec, case, "cuda")
     assert found.status == "passed", found.detail

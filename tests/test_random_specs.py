@@ -1,23 +1,19 @@
-"""Random specs, cases and schedules against the reference. For a long run, set RANDOM_SPECS to how many."""
-
-import os
-import random
+"""A few random specs, calls and schedules against the reference. `random_runs.py` makes the long run."""
 
 import pytest
+from random_runs import FORMULA, Run, judge
 from random_specs import random_spec
-from trials import at_random, verdict
 
-from codegen.checker.cases import made_up_cases
-from codegen.frontend import read_spec
+RUNS = [
+    *(Run(seed, "cuda", 2**11) for seed in range(5)),
+    *(Run(seed, "triton", 2**7) for seed in range(5, 7)),
+    *(Run(seed, FORMULA, 2**7) for seed in range(7, 12)),
+]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_SPECS", "8"))))
-def test_a_random_spec_agrees_with_the_reference(seed, tmp_path):
-    (tmp_path / "sample.yaml").write_text(text := random_spec(seed))
-    spec = read_spec(tmp_path / "sample.yaml")
-    target, shrink = ("triton", 128) if seed % 4 == 0 else ("cuda", 8)
-    case = random.Random(seed).choice(made_up_cases(spec, shrink=shrink)[0])
-    found = verdict(spec, case, target, at_random(seed))
-    assert found.status != "failed", f"{found.detail}\n{text}{case}"
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.seed}-{run.target}")
+def test_a_random_spec_agrees_with_the_reference(run):
+    found, call = judge(text := random_spec(run.seed), run)
+    assert found.status != "failed", f"{found.detail}\n{text}{call}"
     if found.status == "skipped":
         pytest.skip(found.detail)
