@@ -7,10 +7,12 @@ import sys
 
 import pytest
 from example_specs import TEXTS, write_spec
+from running import spec_of
 
 import codegen
 from codegen.build.files import render
 from codegen.frontend import find_spec, read_spec
+from codegen.host.autocast import autocast_inputs
 from codegen.runtime.executors import triton_emulator
 
 torch = pytest.importorskip("torch")
@@ -53,6 +55,10 @@ def assert_same(op, peer, *inputs):
     torch.testing.assert_close(found, expected)
     upstream, leaves = torch.randn_like(expected), [each for each in inputs if each.requires_grad]
     torch.testing.assert_close(*(torch.autograd.grad(each, leaves, upstream) for each in (found, expected)))
+
+
+def glue_of(op):
+    return op._torch_op() if hasattr(op, "spec") else op.__globals__["OP"]
 
 
 def layer_norm(x, weight=None, bias=None):
@@ -202,14 +208,64 @@ def test_compiles_in_place(load, randn, compiled):
     torch.testing.assert_close(y, before * x + total)
 
 
+def test_the_formula_says_which_inputs_take_the_autocast_type(tmp_path):
+    def cast(forward, inputs="a: float[M, K]; b: float[N, K]", more=""):
+        return autocast_inputs(spec_of(tmp_path, inputs, "y: float[M, N]", forward, more))
+
+    product = "y[m, n] = sum(a[m, k] * b[n, k] for k in K)"
+    assert cast(product) == ("a", "b")
+    assert cast("t[m, n, k] = a[m, k] * b[n, k]\ny[m, n] = mean(t[m, n, k] for k in K)") == ("a", "b")
+    assert cast(product + " + c[n]", "a: float[M, K]; b: dtype(a)[N, K]; c: float32[N]") == ("a", "b")
+    assert cast(product.replace("*", "-")) == cast(product.replace("sum", "max")) == ()
+    assert cast(product + " + c[m, n]", "c: float[M, N]; a: float[M, K]; b: float[N, K]", "inplace: {y: c}") == ()
+    shipped = ("conv2d", "linear", "layer_norm", "resize_bilinear", "box_iou")
+    assert [name for name in shipped if autocast_inputs(read_spec(find_spec(name)))] == ["conv2d", "linear"]
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["eager", "compiled"])
+def test_under_autocast_a_product_takes_the_type_and_other_ops_run_as_given(load, randn, compiled, whole):
+    projection, norm = load("projection"), load("layer_norm")
+    x, weight = randn(3, 8, requires_grad=True), randn(4, 8, requires_grad=True)
+
+    def both(x, weight):
+        return projection(x, weight), norm(x)
+
+    function = compiled(both) if whole else both
+    with torch.autocast(x.device.type, torch.bfloat16):
+        (y, normal), expected = function(x, weight), torch.nn.functional.linear(x, weight)
+        assert projection(x.double(), weight.double()).dtype == torch.float64
+    assert y.dtype == torch.bfloat16
+    torch.testing.assert_close((y, normal), (expected, layer_norm(x)))
+    upstream = torch.randn_like(y)
+    gradients = [torch.autograd.grad(each, [x, weight], upstream) for each in (y, expected)]
+    torch.testing.assert_close(*gradients, rtol=2**-7, atol=1e-5)
+    assert function(x, weight)[0].dtype == torch.float32
+
+
+def test_channels_last_carries_over_to_the_result_and_the_gradients(load, randn):
+    last = torch.channels_last
+    x, weight = (randn(*shape).to(memory_format=last).requires_grad_() for shape in [(1, 2, 3, 3), (2, 2, 2, 2)])
+    y = load("conv2d")(x, weight)
+    torch.testing.assert_close(y.double(), torch.conv2d(x.double(), weight.double()), rtol=1e-5, atol=1e-5)
+    assert all(each.is_contiguous(memory_format=last) for each in (y, *torch.autograd.grad(y.sum(), [x, weight])))
+
+
+def test_a_gradient_that_nobody_needs_is_not_computed(load, randn, monkeypatch):
+    op, x, weight = load("layer_norm"), randn(2, 8), randn(8, requires_grad=True)
+    glue, results = glue_of(op), []
+    monkeypatch.setattr(glue, "run", lambda *args, run=glue.run: results.append(run(*args)) or results[-1])
+    op(x, weight, randn(8)).sum().backward()
+    assert results[-1][0] == ("d_weight",)
+
+
 def test_meta_tensors_get_their_shapes(load):
     y = load("gated")(torch.empty(3, 8, device="meta"), gain=1)
     assert (y.shape, y.is_meta) == ((3, 4), True)
 
 
-def test_opcheck():
-    operator = codegen.load("layer_norm")._torch_op().operator
-    results = torch.library.opcheck(operator, (torch.randn(3, 4, requires_grad=True), torch.randn(4), None, 1e-5))
+def test_opcheck(load, randn):
+    operator = glue_of(load("layer_norm")).operator
+    results = torch.library.opcheck(operator, (randn(3, 4, requires_grad=True), randn(4), None, 1e-5))
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -229,3 +285,35 @@ def test_a_captured_graph_replays_on_a_side_stream(load, randn, way):
     x.copy_(randn(64, 256))
     graph.replay()
     torch.testing.assert_close(y, layer_norm(x))
+
+
+def test_a_training_step_is_captured_whole_and_never_synchronises(load, randn, way):
+    if way not in ON_GPU:
+        pytest.skip("needs a GPU")
+    op, graph, stream = load("layer_norm"), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    leaves, upstream = [randn(64, 256, requires_grad=True), randn(256, requires_grad=True)], randn(64, 256)
+
+    def step(op):
+        return torch.autograd.grad([op(*leaves), op(*leaves).sum()], leaves, [upstream, None])
+
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step(op)
+    with torch.cuda.graph(graph, stream=stream):  # a synchronisation would end the capture with an error
+        gradients = step(op)
+    upstream.normal_()
+    graph.replay()
+    torch.testing.assert_close(gradients, step(layer_norm), rtol=1e-4, atol=1e-4)
+
+
+def test_a_call_waits_its_turn_on_the_current_stream(load, randn, way):
+    if way not in ON_GPU:
+        pytest.skip("needs a GPU")
+    op, x, later, stream = load("layer_norm"), randn(64, 256), randn(64, 256), torch.cuda.Stream()
+    op(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(100_000_000)  # cycles: a launch on any other stream would read x before the copy
+        y = op(x.copy_(later))
+    torch.cuda.synchronize()
+    torch.testing.assert_close(y, layer_norm(later))

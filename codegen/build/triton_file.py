@@ -55,10 +55,10 @@ def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
         chosen += result if choice is routing.choices[-1] else [f"if {test}:", *indented(result)]
     plans.append(_Function("choose", "params, tensors", chosen))
 
-    arguments = torch_arguments(spec)
+    glue, arguments = torch_arguments(spec)
     instance = fresh("OP", {spec.name, *arguments["inputs"], *arguments["params"]})
     wiring = [
-        f"{instance} = {'InplaceOp' if arguments['inplace'] else 'TorchOp'}(",
+        f"{instance} = {glue}(",
         f'    "{spec.name}_{hashlib.sha256(repr((kernels, plans, arguments)).encode()).hexdigest()[:12]}",',
         "    TritonPlanner(check_params, choose),",
         *(

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from codegen.host.autocast import autocast_inputs
 from codegen.host.python import host_value
 from codegen.host.signature import Declared, Signature, Sizes, require
 from codegen.ir.nodes import Const, Expr, Symbol, args_of
@@ -93,13 +94,17 @@ def signature_of(op: Op) -> Signature:
     return Signature(inputs, outputs, derive, layouts, inplace, tuple(sorted(op.ordered)))
 
 
-def torch_arguments(spec: Spec) -> dict[str, Any]:
-    """What `TorchOp` needs to know of a spec."""
+def torch_arguments(spec: Spec) -> tuple[str, dict[str, Any]]:
+    """The name of the spec's class in `torch_glue`, and what that needs to know of it."""
     op, types = spec.op({}), {"int": "SymInt", "float": "float", "bool": "bool", "choice": "str"}
-    return {
+    arguments = {
         "inputs": tuple(tensor.name for tensor in op.inputs),
         "outputs": tuple(tensor.name for tensor in op.outputs),
         "params": {param.name: types[param.kind] + "[]" * (param.length is not None) for param in spec.params},
         "differentiable": op.differentiable,
-        "inplace": dict(op.inplace),
     }
+    if op.inplace:
+        return "InplaceOp", arguments | {"inplace": dict(op.inplace)}
+    if autocast := autocast_inputs(spec):
+        return "AutocastOp", arguments | {"autocast": autocast}
+    return "TorchOp", arguments

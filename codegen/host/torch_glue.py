@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd import forward_ad
 
 from codegen.errors import CallError
 from codegen.host.cache import Cache
@@ -113,13 +114,10 @@ class TorchOp:
         return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
 
     def apply(self, run: Callable[..., Any], tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
-        if torch.is_grad_enabled():
-            for at in self.differentiable:
-                # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-                if (each := tensors[at]) is not None and (
-                    each.requires_grad or torch.autograd.forward_ad._current_level >= 0
-                ):
-                    return Forward.apply(self, run, params, *tensors)  # type: ignore[no-any-return, no-untyped-call]
+        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
+        for at in self.differentiable if torch.is_grad_enabled() else ():
+            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
+                return Forward.apply(self, run, params, *tensors)  # type: ignore[no-any-return, no-untyped-call]
         return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
 
     def collect(self, tensors: Tensors, fresh: list[torch.Tensor]) -> list[Any]:
@@ -148,19 +146,19 @@ class TorchOp:
             for name, tensor in by_name(names, tensors).items():
                 view_of(name, tensor)
             raise
-        results, allocators, launch, atomic = self.prepared.get(signature := tuple(key)) or self.prepared.keep(
-            signature, self._prepare(stage, by_name(names, tensors), params, wanted)
-        )
+        if not (prepared := self.prepared.get(signature := tuple(key))):
+            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
+        results, allocators, launch, atomic = prepared
         if atomic and torch.are_deterministic_algorithms_enabled():
-            message = (
-                f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics, so it is not deterministic"
-            )
+            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
             if not torch.is_deterministic_algorithms_warn_only_enabled():
                 raise RuntimeError(message)
             warnings.warn(message, stacklevel=2)
-        fresh = [allocate() for allocate in allocators]
-        launch(present + fresh)
-        return results, fresh
+        given = len(present)
+        for allocate in allocators:
+            present.append(allocate())
+        launch(present)
+        return results, present[given:]
 
     def _prepare(
         self, stage: str, given: dict[str, torch.Tensor], params: Mapping[str, Any], wanted: tuple[str, ...]
@@ -193,9 +191,8 @@ class TorchOp:
         }
         sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
         written = {name: read.pop(name) for name in sources} | results
-        self.launch_operator(
-            stage, " ".join([*read, *written]), [*read.values()], [*written.values()], *params.values()
-        )
+        order = " ".join([*read, *written])
+        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
         return tuple(results), list(results.values())
 
 
@@ -207,6 +204,25 @@ def is_eager(tensors: Tensors) -> bool:
         if type(tensor) not in PLAIN_TYPES and tensor is not None:
             return False
     return not torch._C._is_tracing()
+
+
+class AutocastOp(TorchOp):
+    """An op with a matrix product. As in PyTorch's own, float64 stays as it is."""
+
+    def __init__(self, *arguments: Any, autocast: tuple[str, ...], **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self.autocast = [self.inputs.index(each) for each in autocast]
+
+    def apply(self, run: Callable[..., Any], tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
+        if torch._C._is_any_autocast_enabled():
+            tensors = [as_autocast(t) if at in self.autocast and t is not None else t for at, t in enumerate(tensors)]
+        return super().apply(run, tensors, params)
+
+
+def as_autocast(tensor: torch.Tensor) -> torch.Tensor:
+    kind = tensor.device.type
+    is_cast = tensor.dtype in (torch.float32, torch.float16, torch.bfloat16) and torch.amp.is_autocast_available(kind)
+    return tensor.to(torch.get_autocast_dtype(kind)) if is_cast and torch.is_autocast_enabled(kind) else tensor
 
 
 class InplaceOp(TorchOp):

@@ -1,0 +1,48 @@
+"""Which inputs take PyTorch's autocast type. The formula alone decides, so every call and every target agrees."""
+
+from codegen.ir.nodes import Expr, Index, Reduce, args_of
+from codegen.ir.op import Op, Tensor, expressions_of
+from codegen.ir.reductions import is_real_reduction
+from codegen.ir.spec import Spec
+from codegen.ir.walk import find, fresh, rewrite
+from codegen.schedule.contraction import factors_of
+from codegen.schedule.stages import stages_of
+from codegen.schedule.variant import general_variant
+
+
+def autocast_inputs(spec: Spec) -> tuple[str, ...]:
+    """The `float` inputs of an op with a matrix product. As in PyTorch, an op in place runs as given."""
+    op = spec.op({})
+    alternatives = [spec.op({name: option}) for name, options in spec.choices.items() for option in options[1:]]
+    if op.inplace or not any(map(_has_product, [op, *alternatives])):
+        return ()
+    return tuple(tensor.name for tensor in op.inputs if _is_free_float(op, tensor))
+
+
+def _is_free_float(op: Op, tensor: Tensor) -> bool:
+    if tensor.dtype.startswith("dtype("):
+        return _is_free_float(op, op.tensors[tensor.dtype[6:-1]])
+    return tensor.dtype == "float"
+
+
+def _has_product(op: Op) -> bool:
+    if not any(
+        len(node.free) > 1 and is_real_reduction(node) for node in find(Reduce, *expressions_of(op.definitions))
+    ):
+        return False  # which spares most ops the inlining below
+    definitions = stages_of(op, general_variant(op)).definitions
+    sums = [_within_groups(node) for node in find(Reduce, *expressions_of(definitions))]
+    return any(factors_of(node, [*node.free]) for node in sums)
+
+
+def _within_groups(node: Reduce) -> Expr:
+    """`index // size` as an axis of its own: a factor that has no more of the index misses it within each group."""
+    taken = {index.name for index in find(Index, node)}
+
+    def group(part: Expr) -> Expr:
+        index, size = args_of(part, "floordiv") or (None, part)
+        if isinstance(index, Index) and index in node.free and size.on_host:
+            return Index(fresh(f"{index.name}_group", taken), index.extent)
+        return part
+
+    return rewrite(node, group)
