@@ -3,11 +3,7 @@
 import math
 import os
 import re
-import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -197,18 +193,6 @@ def test_text_that_does_not_compile_is_named(target):
         compile_for(target, [call_of(kernel, X, X)])
 
 
-def test_the_cache_survives_a_kill_a_race_and_a_damaged_entry(tmp_path, monkeypatch):
-    monkeypatch.setenv("CODEGEN_CACHE_DIR", str(tmp_path))
-    script = "import os, runpy, sys; runpy.run_path(sys.argv[1])['file']"
-    script += "('key', '.pickle', lambda path: (path.write_text('half'), os.kill(os.getpid(), 9)))"
-    assert subprocess.run([sys.executable, "-c", script, cache.__file__]).returncode == -signal.SIGKILL
-    with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(lambda _: cache.value("key", lambda: "whole"), range(32))) == {"whole"}
-    assert cache.value("key", lambda: "made again") == "whole"
-    next(tmp_path.glob("*.pickle")).write_bytes(b"")
-    assert cache.value("key", lambda: "made again") == "made again"
-
-
 def test_emulation_goes_on_when_the_cache_moves(tmp_path, monkeypatch):
     y = np.zeros(1, np.float32)
     (launch,) = executor("cuda", None).prepare([call_of(row_sum("cuda"), X, y, 4, 1.0, False, (1,))])
@@ -228,23 +212,6 @@ def test_what_is_missing_is_named(target):
     assert support(target)["compile"] is None and support(target)["emulate"] is None
     with pytest.raises(UnavailableError, match="GPU"):
         executor(target, 1000)
-
-
-def test_launches_reach_the_driver_whole_from_any_thread(tmp_path):
-    """With the real cuda-bindings, over a driver that checks the context and prints what it is given."""
-    folder = Path(__file__).parent / "fake_driver"
-    subprocess.run(
-        ["g++", "-shared", "-fPIC", folder / "driver.cpp", "-Wl,-soname,libcuda.so.1", "-o", tmp_path / "libcuda.so.1"],
-        check=True,
-    )
-    paths = {"LD_PRELOAD": str(tmp_path / "libcuda.so.1"), "PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run(
-        [sys.executable, folder / "launch.py"], env=os.environ | paths, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    triton = "grid 5 block 64 shared 8 stream {} x 4096 y 8192 n 150 scale 0.25 add 1 then 2 3 0 0"
-    cuda = "grid 5 block 64 shared 0 stream {} x 4096 y 8192 n 150 scale 0.25 add 1 dtype 3 axes 2: 2 3"
-    assert done.stdout.splitlines() == [line.format(stream) for line in (triton, cuda) for stream in (0, 77, 78)]
 
 
 @pytest.mark.gpu

@@ -5,12 +5,12 @@ import subprocess
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 from example_specs import write_spec
+from running import ROOT
 
 import codegen
 from codegen import CallError
@@ -36,8 +36,8 @@ def assert_close(found, expected):
 
 def test_importing_and_running_on_numpy_needs_neither_torch_nor_triton():
     code = "import sys, numpy, codegen; codegen.load('softmax')(numpy.ones(3));"
-    code += "print({'torch', 'triton'} & {*sys.modules})"
-    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    code += "print({'torch', 'triton', 'ml_dtypes'} & {*sys.modules})"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
     assert run.stdout == "set()\n", run.stderr
 
 
@@ -167,3 +167,20 @@ def test_cupy_on_a_gpu():
         on_gpu = cupy.asarray(x.T.copy()).T
         assert_close(op(on_gpu).get(), op(x))
         assert_close(op.backward(on_gpu, d_y=cupy.asarray(upstream))["x"].get(), op.backward(x, d_y=upstream)["x"])
+
+
+WITHOUT_PYTORCH = """
+import sys
+sys.modules["torch"] = sys.modules["triton"] = None  # importing either now fails
+import codegen, cupy, numpy as np
+op, (x, d_y) = codegen.load("layer_norm"), np.random.default_rng(0).standard_normal((2, 40, 64), np.float32)
+found = op(cupy.asarray(x)), op.backward(cupy.asarray(x), d_y=cupy.asarray(d_y))["x"]
+np.testing.assert_allclose([each.get() for each in found], [op(x), op.backward(x, d_y=d_y)["x"]], atol=1e-5)
+"""
+
+
+@pytest.mark.gpu
+def test_cupy_needs_neither_pytorch_nor_triton():
+    pytest.importorskip("cupy")
+    run = subprocess.run([sys.executable, "-c", WITHOUT_PYTORCH], capture_output=True, text=True, cwd=ROOT)
+    assert run.returncode == 0, run.stderr

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from codegen.errors import CallError
@@ -98,15 +97,20 @@ def gpu_number(device: Any) -> int | None:
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    if dtype != "bfloat16":
+        return np.dtype(dtype)
+    import ml_dtypes  # only now, since that can take longer than the whole of a first call
+
+    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
 
 
 def kind_of(name: str, array: object) -> Kind:
     if isinstance(array, np.ndarray):
         return NUMPY
-    if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
         return TORCH
-    if "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray):
+    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
         return CUPY
     raise CallError(f"{name} must be a PyTorch, CuPy or NumPy array, not {type(array).__name__}")
 

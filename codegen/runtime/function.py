@@ -54,7 +54,7 @@ class Function:
         self._pack: Any = namedtuple("Outputs", self._outputs, rename=True)  # type: ignore[misc]
         self._prepared: Cache[Any] = Cache()
         self._torch: TorchOp | None = None
-        if "torch" in sys.modules:  # `torch.compile` cannot register an operator while it traces
+        if sys.modules.get("torch"):  # `torch.compile` cannot register an operator while it traces
             self._torch_op()
 
     def __repr__(self) -> str:

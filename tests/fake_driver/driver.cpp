@@ -1,17 +1,21 @@
 // Stands in for libcuda.so.1, with two cards. It prints each launch of the row sum in small_kernels.py.
+// Any other launch is counted. On a stream other than 0, its first argument must equal the stream's handle.
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
+#include <atomic>
 #include <vector>
 
 namespace {
 
 constexpr int kInvalidContext = 201, kInvalidHandle = 400, kNotFound = 500;
 thread_local std::vector<long> contexts{0};
+std::atomic<long> launches;
 
 struct Function {
   long context;
-  bool triton;
+  bool triton, printed;
 };
 
 int cuInit(unsigned) { return 0; }
@@ -30,12 +34,16 @@ int cuModuleLoadData(long* module, const char* image) {
 }
 
 int cuModuleGetFunction(Function** function, long module, const char* name) {
-  return *function = new Function{module, !strcmp(name, "kernel")}, 0;
+  return *function = new Function{module, !strcmp(name, "kernel"), strstr(name, "kernel") != nullptr}, 0;
 }
 
 int cuLaunchKernel(Function* function, unsigned grid, unsigned, unsigned, unsigned block, unsigned, unsigned,
                    unsigned shared, long stream, long** at, void** extra) {
   if (function->context != contexts.back() || extra) return kInvalidHandle;
+  if (!function->printed) {
+    if (stream) sched_yield();  // so that another thread has the chance to overwrite the arguments
+    return ++launches, stream && *at[0] != stream ? kInvalidHandle : 0;
+  }
   printf("grid %u block %u shared %u stream %ld x %ld y %ld n %d scale %g add %d ", grid, block, shared, stream, *at[0],
          *at[1], *(int*)at[2], *(double*)at[3], *(bool*)at[4]);
   if (function->triton) printf("then %ld %ld %ld %ld\n", *at[5], *at[6], *at[7], *at[8]);
@@ -44,6 +52,8 @@ int cuLaunchKernel(Function* function, unsigned grid, unsigned, unsigned, unsign
 }
 
 }  // namespace
+
+extern "C" long launch_count() { return launches; }
 
 extern "C" int cuGetProcAddress_v2(const char* name, void** function, int, unsigned long, int*) {
 #define OFFER(f) if (!strcmp(name, #f)) return *function = (void*)f, 0;

@@ -1,4 +1,7 @@
-"""Launches on the second card: with no context, with the first card's, and with its own."""
+"""Launches on the second card: with no context, with the first card's, and with its own.
+
+The arguments name modules that must not get imported.
+"""
 
 import contextlib
 import sys
@@ -17,4 +20,4 @@ for target in ("triton", "cuda"):
             launch([4096, 8192], stream)
             assert int(driver.api().cuCtxGetCurrent()[1]) == before
 assert driver.Device(1).name == "Fake card"
-assert "torch" not in sys.modules
+assert sys.modules.keys().isdisjoint(["torch", *sys.argv[1:]])

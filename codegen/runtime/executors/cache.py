@@ -5,12 +5,14 @@ process that is killed leaves no half entry, and two that race make the same one
 """
 
 import atexit
+import contextlib
 import functools
 import hashlib
 import os
 import pickle
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -40,6 +42,7 @@ def file(key: object, suffix: str, make: Callable[[Path], object]) -> Path:
     """The entry for `repr(key)`. If there is none, `make` writes it to the path that it is given."""
     path = folder() / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
     if not path.exists():
+        _remove_abandoned(path.parent)
         with tempfile.TemporaryDirectory(prefix="unfinished-", dir=path.parent) as scratch:
             draft = Path(scratch, path.name)
             make(draft)
@@ -49,6 +52,15 @@ def file(key: object, suffix: str, make: Callable[[Path], object]) -> Path:
                 if not path.exists():  # else it is a folder, and another process was first
                     raise
     return path
+
+
+@functools.cache
+def _remove_abandoned(parent: Path) -> None:
+    """What writers left behind when they were killed. No writer that is alive takes a day."""
+    for scratch in parent.glob("unfinished-*"):
+        with contextlib.suppress(OSError):  # it was finished meanwhile
+            if time.time() - scratch.stat().st_mtime > 24 * 3600:
+                shutil.rmtree(scratch)
 
 
 def text_file(text: str, suffix: str) -> Path:
