@@ -21,6 +21,7 @@ GROUPS = {"ours": OURS, "untuned": UNTUNED, "peers": PEERS, "all": CONTENDERS}
 FILE = click.Path(dir_okay=False, path_type=Path)
 SECONDS = click.FloatRange(0, min_open=True)
 HOST_MULTIPLE = 2  # of `torch.add`, at most
+FIRST_CALL_SECONDS = {"cold": 2, "warm": 0.2}
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -126,9 +127,9 @@ def sweep(rows: list[Row], target: str, budget: float, deadline: float, most: in
 @main.command()
 @click.option("--out", type=FILE, help="Gets the JSON.")
 def host(out: Path | None) -> None:
-    """Times one call of a small op without gradient on the host, beside `torch.add`."""
+    """Times a small op without gradient on the host: one call beside `torch.add`, and the first of a process."""
     card = tuner.open_lab(OURS)[0].open_card()
-    from benchmarks.host import measure
+    from benchmarks.host import first_calls, measure
 
     times = measure(card, OURS)
     lines = [["one call", "µs", "over torch.add", f"{HOST_MULTIPLE}x or less"]]
@@ -137,7 +138,15 @@ def host(out: Path | None) -> None:
         status = "" if name not in OURS else "met" if ratio <= HOST_MULTIPLE else "missed"
         lines.append([name, f"{time:.1f}", f"{ratio:.2f}x", status])
     click.echo(table(lines))
-    _save(out, {"card": card.name, "microseconds": times})
+    first = first_calls(card, OURS)
+    lines = [["first call", "disk cache", "import, s", "load and call, s", "target, s", ""]]
+    for target, caches in first.items():
+        for cache, seconds in caches.items():
+            limit = FIRST_CALL_SECONDS[cache]
+            status = "met" if seconds["call"] < limit else "missed"
+            lines.append([target, cache, f"{seconds['import']:.3f}", f"{seconds['call']:.3f}", f"{limit}", status])
+    click.echo("\n" + table(lines))
+    _save(out, {"card": card.name, "microseconds": times, "first_call_seconds": first})
 
 
 def _save(out: Path | None, document: object) -> None:

@@ -1,8 +1,16 @@
 """The host's time for one call of an op so small that the GPU is never the one to wait for."""
 
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +22,7 @@ from codegen.tuner.contest import tolerance_for
 
 ELEMENTS = 1024
 ROUNDS = 15
+CACHES = ("CODEGEN_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
 def measure(card: Card, targets: Sequence[str], calls: int = 200) -> dict[str, float]:
@@ -41,3 +50,33 @@ def measure(card: Card, targets: Sequence[str], calls: int = 200) -> dict[str, f
     }
     rounds = [{name: per_call(call) for name, call in contenders.items()} for _ in range(ROUNDS)]
     return {name: statistics.median(each[name] for each in rounds) for name in contenders}
+
+
+def first_calls(card: Card, targets: Sequence[str]) -> dict[str, dict[str, dict[str, float]]]:
+    """What `first_call.py` measures, by target: with empty disk caches, and then with what that process left in them.
+
+    The processes import PyTorch side by side, which takes most of the time, and are then timed one after another.
+    """
+    with ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+
+        def start(target: str) -> subprocess.Popen[str]:
+            command = [sys.executable, "-m", "benchmarks.first_call", target, str(card.device)]
+            env, pipe = os.environ | {name: str(root / target / name) for name in CACHES}, subprocess.PIPE
+            process = subprocess.Popen(
+                command, cwd=Path(__file__).parents[1], env=env, stdin=pipe, stdout=pipe, text=True
+            )
+            return stack.enter_context(process)
+
+        processes = {target: {cache: start(target) for cache in ("cold", "warm")} for target in targets}
+        for process in (process for pair in processes.values() for process in pair.values()):
+            assert process.stdout
+            process.stdout.readline()
+        return {target: {cache: _timed(each) for cache, each in pair.items()} for target, pair in processes.items()}
+
+
+def _timed(process: subprocess.Popen[str]) -> Any:
+    answer, _ = process.communicate("go\n")
+    if process.returncode:
+        raise RuntimeError(f"the process that makes a first call ended with status {process.returncode}")
+    return json.loads(answer)

@@ -192,6 +192,15 @@ def test_the_host_step_times_every_contender():
     assert list(host.measure(cpu_card(), ["cuda"], calls=1)) == ["torch.add", "eager", "cuda"]
 
 
+def test_the_first_call_is_timed_with_a_cold_and_a_warm_cache():
+    from benchmarks import host
+
+    found = host.first_calls(cpu_card(), ["numpy"])["numpy"]
+    assert {cache: list(seconds) for cache, seconds in found.items()} == {
+        cache: ["import", "call"] for cache in ("cold", "warm")
+    }
+
+
 def test_flags_pick_rows():
     result = CliRunner().invoke(main, ["--rows", "yolo|adam", "--skip", "8400|5376", "--dtypes", "f32", "list"])
     assert result.output.split() == ["streaming/yolo_bce/80x134400/f32", "streaming/adam/67108864/f32"]
