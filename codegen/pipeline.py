@@ -9,6 +9,7 @@ from codegen.ir.op import Op
 from codegen.ir.walk import allow_deep_recursion
 from codegen.schedule.fusion import fuse
 from codegen.schedule.search import choose_schedule, neighbours
+from codegen.schedule.targets import TARGETS
 from codegen.schedule.tiling import Schedule
 from codegen.schedule.variant import Variant
 from codegen.tiles.launches import plan_launches
@@ -28,6 +29,7 @@ class Program:
 def compile_op(op: Op, variant: Variant, schedule: Schedule, target: str, prefix: str) -> Program:
     """One of the ops that `passes` gives, as kernels whose names start with `prefix`. A pure function."""
     allow_deep_recursion()
+    variant = TARGETS[target].restrict(variant)
     clusters = fuse(op, variant, schedule.column_sums)
     plan = plan_launches(op, variant, clusters, schedule, prefix)
     return Program(plan, tuple(BACKENDS[target].print_kernel(launch.kernel) for launch in plan.launches))

@@ -78,6 +78,8 @@ def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
     reductions, variant = cluster.reductions, memory.variant
     if len(reductions) != 1 or cluster.part is not None or variant.real != "float32" or not variant.narrow:
         return None
+    if not variant.products:
+        return None
     is_whole_work = reductions[0].indices == cluster.rows and reductions[0].free == set(cluster.parallel)
     is_plain = all(set(store.indices) == set(cluster.parallel) and not store.atomic for store in cluster.stores)
     return factors_of(reductions[0], cluster.parallel) if is_whole_work and is_plain else None

@@ -17,6 +17,7 @@ from codegen.schedule.placement import WARP, is_power_of_two, next_power_of_two,
 from codegen.schedule.product_tiles import is_legal_product
 from codegen.schedule.profile import Profile, estimate, profile
 from codegen.schedule.split import can_split, most_parts, split_reductions, sweeps_for_reuse
+from codegen.schedule.targets import TARGETS, Target
 from codegen.schedule.tiling import MULTIPROCESSORS, Schedule, Tiling
 from codegen.schedule.variant import Values, Variant
 
@@ -33,7 +34,8 @@ def choose_schedule(
 ) -> Schedule:
     """Tuned tilings where they are legal for these values, else the defaults with the spec's `blocks`."""
     allow_deep_recursion()
-    column_sums = values is not None and _column_sums_fit(op, variant, values)
+    variant, is_roomy = TARGETS[target].restrict(variant), TARGETS[target].has_registers_to_spare
+    column_sums = is_roomy and values is not None and _column_sums_fit(op, variant, values)
     schedule = Schedule((), column_sums)
     known = dict(tuned.tilings) if tuned and tuned.column_sums == column_sums else {}
     # Splitting a reduction adds a kernel, which then needs a tiling too.
@@ -76,7 +78,7 @@ def _spaces(
         if known is not None and cluster.part is not None and cluster.name in tilings:
             known[find(Symbol, cluster.part)[0].name] = estimate(most_parts(cluster, tilings[cluster.name]), known)
         listed = {**by_size, **(blocks or {})} if cluster.name in unsplit else {}
-        yield _Space(profile(unsplit.get(cluster.name, cluster), memory), known, target != "triton", listed)
+        yield _Space(profile(unsplit.get(cluster.name, cluster), memory), known, TARGETS[target], listed)
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,12 @@ class _Space:
 
     profile: Profile
     values: Values | None
-    places_threads: bool
+    target: Target
     listed: Blocks
+
+    @property
+    def places_threads(self) -> bool:
+        return self.target.places_threads
 
     @property
     def cluster(self) -> Cluster:
@@ -99,6 +105,10 @@ class _Space:
     @cached_property
     def _default(self) -> Tiling:
         tiling = default_tiling(self.profile, self.values, self.places_threads)
+        if (surplus := tiling.warps // self.target.most_warps) > 1:
+            longest = max(tiling.blocks, key=lambda block: block[1])[0]
+            blocks = tuple((name, block // surplus if name == longest else block) for name, block in tiling.blocks)
+            tiling = replace(tiling, blocks=blocks, warps=self.target.most_warps)
         return self._settle(tiling)
 
     def first(self, tuned: Tiling | None) -> Tiling:
@@ -172,7 +182,8 @@ class _Space:
         whole = tuple(row.name for row in known if self._size(row) <= blocks[row.name] and not is_part(row))
         threads = thread_count(place(blocks, dict(tiling.runs), tiling.warps))
         warps = next_power_of_two(min(tiling.warps, -(-threads // WARP)))
-        return replace(tiling, whole=whole, warps=warps)
+        stages = tiling.stages if self.target.has_registers_to_spare else 1
+        return replace(tiling, whole=whole, warps=warps, stages=stages)
 
     def _is_legal(self, tiling: Tiling) -> bool:
         cluster, blocks = self.cluster, dict(tiling.blocks)
@@ -188,7 +199,7 @@ class _Space:
         shared = cluster.part is not None
         return (
             regular
-            and tiling.warps <= 32
+            and tiling.warps <= self.target.most_warps
             and per_thread <= _MOST_PER_THREAD[self.places_threads and self.profile.gathers]
             and (
                 tiling.programs > 0

@@ -37,6 +37,7 @@ class Variant:
     aligned: frozenset[str] = frozenset()  # tensors that start on 16 bytes
     narrow: bool = False  # sizes and offsets fit 32 bits
     limits: Mapping[str, int] = field(default_factory=dict)  # of sizes, in a narrow variant; left out: NARROW_SIZE
+    products: bool = True  # there are tensor cores
 
     def __hash__(self) -> int:
         return hash((tuple(self.dtypes.items()), tuple(self.static.items()), tuple(self.strides.items())))
@@ -59,12 +60,10 @@ class Variant:
         if symbol.type != Type.INT:
             return symbol
         step = self.lanes if any(symbol.name == known.name for known in self.multiples) else symbol.step
-        most = (
-            min(symbol.most, self.limits.get(symbol.name, NARROW_SIZE))
-            if self.narrow and symbol.least >= 0
-            else symbol.most
-        )
-        return replace(symbol, step=step, most=most)
+        if not self.narrow or (symbol.least < 0 and symbol.name not in self.limits):
+            return replace(symbol, step=step)
+        limit = self.limits.get(symbol.name, NARROW_SIZE)
+        return replace(symbol, step=step, least=max(symbol.least, -limit), most=min(symbol.most, limit))
 
     def parts(self, op: Op, tensor: Tensor) -> Iterator[tuple[Expr, Symbol]]:
         """The extent and the stride of each axis, with a group of known rank in its parts."""
@@ -164,7 +163,9 @@ def _narrow_guards(op: Op, variant: Variant) -> list[Expr]:
     formulas = expressions_of(op.definitions)
     sizes = [s for s in find(Symbol, *extents, *formulas) if s.least >= 0 and s.name not in variant.static]
     spans = [_if_present(variant, name, facts.span(name) < NARROW_SPAN) for name in variant.dtypes]
-    return [*(size <= variant.limits.get(size.name, NARROW_SIZE) for size in sizes), *spans]
+    signed = [s for s in find(Symbol, *extents, *formulas) if s.least < 0 and s.name in variant.limits]
+    floors = [each >= -variant.limits[each.name] for each in signed]
+    return [*(size <= variant.limits.get(size.name, NARROW_SIZE) for size in (*sizes, *signed)), *floors, *spans]
 
 
 def _if_present(variant: Variant, tensor: str, condition: Expr) -> Expr:

@@ -1,0 +1,42 @@
+"""What each target can do. The rest of the compiler asks this table, and never a target's name."""
+
+from dataclasses import dataclass, replace
+
+from codegen.errors import CallError
+from codegen.ir.dtypes import DTYPES, FLOATS
+from codegen.schedule.variant import Variant
+
+
+class UnsupportedError(CallError):
+    """A legal call that this target cannot express, though another can."""
+
+
+@dataclass(frozen=True)
+class Target:
+    places_threads: bool = True  # this compiler does, rather than the target's own
+    most_warps: int = 32
+    has_products: bool = True  # on tensor cores
+    has_vectors: bool = True  # one access can move several elements
+    has_registers_to_spare: bool = True  # for column sums, and for the next turns of a loop
+    dtypes: tuple[str, ...] = DTYPES
+    is_shader: bool = False  # it is built only when asked for, is never tuned, and runs on host arrays
+
+    def restrict(self, variant: Variant) -> Variant:
+        """Without the assumptions that this target has no use for."""
+        if not self.has_vectors:
+            variant = replace(variant, lanes=1, multiples=frozenset(), aligned=frozenset())
+        return variant if self.has_products else replace(variant, products=False)
+
+
+# Within WebGPU's default limits, and without its optional features.
+_SHADER = Target(
+    most_warps=8,
+    has_products=False,
+    has_vectors=False,
+    has_registers_to_spare=False,
+    dtypes=tuple(dtype for dtype in DTYPES if dtype not in FLOATS or dtype == "float32"),
+    is_shader=True,
+)
+
+TARGETS = {"triton": Target(places_threads=False), "cuda": Target(), "wgsl": _SHADER, "glsl": _SHADER}
+DEFAULT_TARGETS = tuple(name for name, target in TARGETS.items() if not target.is_shader)
