@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from codegen.backends.names import Namer
 from codegen.ir.nodes import Apply, Const, Expr
+from codegen.schedule.targets import UnsupportedError
 from codegen.tiles.kernel import Kernel, Pointer, Var
 
 ATOM = 100
@@ -49,6 +50,8 @@ class ExpressionPrinter:
         raise NotImplementedError
 
     def form(self, node: Apply) -> Form:
+        if node.function not in self.forms:
+            raise UnsupportedError(f"{self.kernel.name} needs `{node.function}`, which this target cannot express")
         return self.forms[node.function]
 
     def text(self, node: Expr, level: int = 0, parent: Form | None = None) -> str:

@@ -1,24 +1,24 @@
 """Per-thread code as CUDA."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, FORMS, INTEGER_FORMS, MATH, OR, SUM
+from codegen.backends.c_like import OR, SUM, CLikePrinter
+from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, FORMS, INTEGER_FORMS, MATH
 from codegen.backends.source import KernelSource
-from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, call, indent
+from codegen.backends.spelling import Form, call, indent
 from codegen.ir.dtypes import HALVES
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Type
+from codegen.ir.nodes import TRUE, ZERO, Apply, Const, Type
 from codegen.ir.simplify import simplify
 from codegen.schedule.placement import warp_grid
-from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, Pipelined
+from codegen.threads.code import Define, Exchange, For, If, Instruction, Move, Pipelined
 from codegen.threads.lower import to_threads
 from codegen.tiles.integers import widen
 from codegen.tiles.kernel import Kernel, Pointer, Scalar, Var
 
 
-class CudaPrinter(ExpressionPrinter):
+class CudaPrinter(CLikePrinter):
     forms = FORMS
 
     def __init__(self, kernel: Kernel, reserved: frozenset[str]) -> None:
@@ -34,7 +34,7 @@ class CudaPrinter(ExpressionPrinter):
         for each in kernel.parameters if kernel.real is None else ():
             if isinstance(each, Scalar) and each.variable.type == Type.FLOAT:
                 self.names[each.variable] = f"real({self.name(each.variable)})"
-        body = self._block(code.body)
+        body = self.block(code.body)
         for var, builtin in ((code.thread, "threadIdx.x"), (kernel.program, "blockIdx.x")):
             body[:0] = [f"const int {self.name(var)} = {builtin};"] if var in self.names else []
         template = "Half" if self.half else None if kernel.real else "real"
@@ -70,15 +70,12 @@ class CudaPrinter(ExpressionPrinter):
         return text if self.real == "double" and math.isfinite(value) else f"{self.real}({text})"
 
     def form(self, node: Apply) -> Form:
-        if node.function == "element":
-            subscripts = "".join(f"[{{{position}}}]" for position in range(1, len(node.args)))
-            return Form("{0}" + subscripts, ATOM, (0,) * len(node.args))
         if node.args[-1].type != Type.FLOAT and node.function in INTEGER_FORMS:
             return INTEGER_FORMS[node.function]
         if node.function in MATH:
             name, arity = MATH[node.function]
             return call(name + "f" * (self.real == "float"), arity)
-        return FORMS[node.function]
+        return super().form(node)
 
     def _element_type(self, pointer: Pointer) -> str:
         return "Half" if pointer.dtype == self.half else C_TYPES[pointer.dtype or "wide"]
@@ -94,20 +91,13 @@ class CudaPrinter(ExpressionPrinter):
     def _type(self, var: Var) -> str:
         return {Type.FLOAT: self.real, Type.BOOL: "bool"}.get(var.type, "long long" if var.wide else "int")
 
-    def _block(self, body: Sequence[Instruction]) -> list[str]:
-        return [line for instruction in body for line in self._instruction(instruction)]
+    def declaration(self, define: Define) -> str:
+        start = "" if define.value is None else " = {}" if define.shape else f" = {self.text(define.value)}"
+        shape = "".join(f"[{size}]" for size in define.shape)
+        return f"{'const ' * define.constant}{self._type(define.var)} {self.name(define.var)}{shape}{start}"
 
-    def _instruction(self, instruction: Instruction) -> list[str]:
+    def instruction(self, instruction: Instruction) -> list[str]:
         match instruction:
-            case Define(var, shape, value, constant):
-                start = "" if value is None else " = {}" if shape else f" = {self.text(value)}"
-                return [
-                    f"{'const ' * constant}{self._type(var)} {self.name(var)}{''.join(f'[{n}]' for n in shape)}{start};"
-                ]
-            case Assign(target, Apply(function="add", args=(old, value))) if old is target:
-                return [f"{self.text(target)} += {self.text(value)};"]
-            case Assign(target, value):
-                return [f"{self.text(target)} = {self.text(value)};"]
             case Pipelined():
                 return self._pipelined(instruction)
             case Move(kind="copy"):
@@ -118,32 +108,9 @@ class CudaPrinter(ExpressionPrinter):
             case Exchange(target, function, value, bits):
                 combine = f"across_threads<{COMBINERS[function]}, {bits}, {self.code.threads}>"
                 return [f"{self.text(target)} = {combine}({self.text(value)});"]
-            case For():
-                return self._loop(instruction)
-            case If(condition, then, otherwise):
-                head = f"if ({self.text(condition)})"
-                if not otherwise:
-                    return self._governed(head, then)
-                return [
-                    f"{head} {{",
-                    *indent(self._block(then), 2),
-                    "} else {",
-                    *indent(self._block(otherwise), 2),
-                    "}",
-                ]
-
-    def _governed(self, head: str, body: Sequence[Instruction]) -> list[str]:
-        lines = self._block(body)
-        if len(lines) == 1 and len(head) + len(lines[0]) < 110:
-            return [f"{head} {lines[0]}"]
-        return [f"{head} {{", *indent(lines, 2), "}"]
-
-    def _loop(self, loop: For) -> list[str]:
-        name, start, stop = self.name(loop.var), self.text(loop.start), self.text(loop.stop, SUM)
-        step = f"++{name}" if loop.step is ONE else f"{name} += {self.text(loop.step)}"
-        head = f"for ({self._type(loop.var)} {name} = {start}; {name} < {stop}; {step})"
-        pragma = [] if loop.unroll is None else [f"#pragma unroll {loop.unroll or ''}".rstrip()]
-        return [*pragma, *self._governed(head, loop.body)]
+            case For(unroll=int(unroll)):
+                return [f"#pragma unroll {unroll or ''}".rstrip(), *super().instruction(instruction)]
+        return super().instruction(instruction)
 
     def _pipelined(self, pipelined: Pipelined) -> list[str]:
         """The loop runs on until the last stage is drained."""
@@ -157,7 +124,7 @@ class CudaPrinter(ExpressionPrinter):
         end = self.text(loop.stop + simplify(loop.step * (kernel.stages - 1)))
         turn = [
             "tiles.wait();",
-            *self._instruction(If(loop.var < loop.stop, loop.body)),
+            *self.instruction(If(loop.var < loop.stop, loop.body)),
             f"tiles.multiply({self.name(pipelined.sums)});",
         ]
         head = f"for ({self._type(loop.var)} {name} = {self.text(loop.start)}; {name} < {end}; {name} += {step}) {{"

@@ -1,9 +1,8 @@
 """How CUDA writes each function and type."""
 
-from codegen.backends.spelling import ATOM, Form, call, infix
+from codegen.backends.c_like import OPERATORS
+from codegen.backends.spelling import ATOM, Form, call
 from codegen.ir.casts import ROUNDINGS
-
-SELECT, OR, AND, BITS, COMPARE, SHIFT, SUM, PRODUCT, SIGN = range(1, 10)
 
 C_TYPES = {
     "float32": "float",
@@ -26,27 +25,13 @@ MATH = {**{name: (name, 1) for name in _UNARY.split()}, "abs": ("fabs", 1), "rou
 MATH |= {"atan2": ("atan2", 2), "pow": ("pow", 2)}
 
 FORMS = {
-    "add": infix("+", SUM),
-    "sub": infix("-", SUM),
-    "mul": infix("*", PRODUCT),
+    **OPERATORS,
     "exact_mul": call("exact_product", 2),
-    "div": infix("/", PRODUCT),
     "fast_div": call("fast_divide", 2),
     "sparse_div": call("sparse_divide", 2),
     "ratio": call("ratio", 2),
     "floordiv": call("float_floor_divide", 2),
     "mod": call("float_modulo", 2),
-    "neg": Form("-{0}", SIGN, (ATOM,)),
-    "lt": infix("<", COMPARE, SUM),
-    "le": infix("<=", COMPARE, SUM),
-    "gt": infix(">", COMPARE, SUM),
-    "ge": infix(">=", COMPARE, SUM),
-    "eq": infix("==", COMPARE, SUM),
-    "ne": infix("!=", COMPARE, SUM),
-    "and": infix("&&", AND, AND),
-    "or": infix("||", OR, BITS),
-    "not": Form("!{0}", SIGN, (ATOM,)),
-    "select": Form("{0} ? {1} : {2}", SELECT, (OR, OR, SELECT)),
     "float": Form("{real}({0})"),
     "int": call("to_integer"),
     "min": call("minimum", 2),
@@ -67,10 +52,6 @@ INTEGER_FORMS = {
     "abs": Form("maximum({0}, -{0})", ATOM, (ATOM,)),
     "floordiv": call("floor_divide", 2),
     "mod": call("floor_modulo", 2),
-    "quotient": infix("/", PRODUCT),
-    "remainder": infix("%", PRODUCT),
-    "shift": infix(">>", SHIFT, SIGN),
-    "low_bits": infix("&", BITS, SIGN),
     "widen": Form("static_cast<long long>({0})"),
     "int": Form("int({0})"),
 }
