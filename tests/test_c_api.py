@@ -272,7 +272,7 @@ def example(built, tmp_path_factory):
     """With a second op linked in."""
     folder = tmp_path_factory.mktemp("example")
     write(folder, built("awkward")[1] | print_cuda(route_spec(built("yolo_bce")[0], "cuda"), []))
-    sources = [ROOT / "examples/cpp/yolo_bce.c", folder / "yolo_bce.cu", folder / "awkward.cu"]
+    sources = [ROOT / "examples/cpp/yolo_bce.cpp", folder / "yolo_bce.cu", folder / "awkward.cu"]
     done = subprocess.run(["nvcc", "-I", folder, *sources, "-o", folder / "example"], capture_output=True, text=True)
     return folder / "example", done
 
