@@ -6,6 +6,12 @@ from codegen.errors import CallError, SpecError, UnavailableError
 
 __all__ = ["CallError", "SpecError", "UnavailableError", "load"]
 
+
+def __dir__() -> list[str]:
+    """The modules below are the compiler's own, and may change."""
+    return __all__
+
+
 if TYPE_CHECKING:
     from codegen.runtime.function import load
 else:
