@@ -222,6 +222,12 @@ class _Writer:
         a, b = self.float(scope, depth - 1), self.float(scope, depth - 1)
         if self.often(0.15):
             return f"({a} if {self.bool(scope, depth - 1)} else {b})"
+        if self.often(0.04):
+            indices = [f"*{index}" if size == GROUP else index for index, size in scope.items() if self.often(0.8)]
+            drawn = f"random({', '.join([self.pick(['p', '-7', self.read('int', scope)]), *indices])})"
+            return self.pick([f"({a} if {drawn} < 0.7 else 0)", f"({a} * {drawn})"])
+        if self.often(0.04):
+            return f"cast({a}, {self.pick(['dtype(x)', 'dtype(v)', 'float16', 'bfloat16'])})"
         if self.often(0.05):
             return f"({a} * {self.pick([self.int, self.bool])(scope, 1)} / 4)"
         return self.pick(SMOOTH + OTHERS + KINKED + CHOSEN + GUARDED + PAIRS * 4).format(a, b)
@@ -238,6 +244,8 @@ class _Writer:
             return self.pick(_plain(scope)) if _plain(scope) and self.often(0.5) else self.read("int", scope)
         if self.often(0.1):
             return f"int({self.float(scope, 0)} * 3)"
+        if self.often(0.04):
+            return f"cast({self.int(scope, depth - 1)} * 40, {self.pick(['dtype(k)', 'int8', 'uint8'])})"
         if self.often(0.3):
             return self.pick(ROUNDED).format(self.int(scope, depth - 1), n=self.pick([-3, 2, 3, 4, "p"]))
         return self.pick(WHOLE).format(self.int(scope, depth - 1), self.int(scope, depth - 1))
