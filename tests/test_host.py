@@ -165,7 +165,13 @@ EDGES = {
 }
 
 
-@pytest.mark.parametrize("function", PRIMITIVES)
+def runs_on_host(function):
+    primitive = PRIMITIVES[function]
+    kind = Type.BOOL if primitive.rule == Rule.LOGIC else Type.INT
+    return apply(function, *(Symbol(name, kind) for name in "abc"[: primitive.arity])).on_host
+
+
+@pytest.mark.parametrize("function", [name for name in PRIMITIVES if runs_on_host(name)])
 def test_python_gives_what_the_table_of_primitives_means(function):
     primitive = PRIMITIVES[function]
     for kind in [Type.BOOL] if primitive.rule == Rule.LOGIC else EDGES:
