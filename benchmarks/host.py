@@ -16,12 +16,17 @@ import torch
 import torch.nn.functional as F
 
 import codegen
+from codegen.build.files import render
+from codegen.frontend import find_spec, read_spec
+from codegen.runtime.executors import cache
+from codegen.runtime.executors.triton_compiler import import_file
 from codegen.tuner.arrays import relative_error
 from codegen.tuner.card import Card, Thunk
 from codegen.tuner.contest import tolerance_for
 
 ELEMENTS = 1024
 ROUNDS = 15
+FILE = "triton file"  # the contender that `codegen build` writes
 CACHES = ("CODEGEN_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
@@ -30,7 +35,7 @@ def measure(card: Card, targets: Sequence[str], calls: int = 200) -> dict[str, f
     x, signs = torch.randn(ELEMENTS, device=card.device), torch.randn(ELEMENTS, device=card.device).sign()
 
     def ours(target: str) -> Thunk:
-        op = codegen.load("soft_margin_loss", target=target, emulate=card.number is None)
+        op = _built_op() if target == FILE else codegen.load("soft_margin_loss", target, emulate=card.number is None)
         expected = F.soft_margin_loss(x.double(), signs.double(), reduction="none")
         if relative_error(op(x, signs, reduction="none"), expected) > tolerance_for(["float32"]):
             raise RuntimeError(f"the {target} target's result is wrong")
@@ -46,10 +51,15 @@ def measure(card: Card, targets: Sequence[str], calls: int = 200) -> dict[str, f
     contenders: dict[str, Thunk] = {
         "torch.add": lambda: torch.add(x, signs),
         "eager": lambda: F.soft_margin_loss(x, signs, reduction="none"),
-        **{target: ours(target) for target in targets},
+        **{target: ours(target) for target in [*targets, *[FILE] * (card.number is not None)]},
     }
     rounds = [{name: per_call(call) for name, call in contenders.items()} for _ in range(ROUNDS)]
     return {name: statistics.median(each[name] for each in rounds) for name in contenders}
+
+
+def _built_op() -> Any:
+    (text,) = render(read_spec(find_spec("soft_margin_loss")), ["triton"]).values()
+    return import_file(cache.text_file(text, ".py")).soft_margin_loss
 
 
 def first_calls(card: Card, targets: Sequence[str]) -> dict[str, dict[str, dict[str, float]]]:
@@ -68,11 +78,11 @@ def first_calls(card: Card, targets: Sequence[str]) -> dict[str, dict[str, dict[
             )
             return stack.enter_context(process)
 
-        processes = {target: {cache: start(target) for cache in ("cold", "warm")} for target in targets}
+        processes = {target: {state: start(target) for state in ("cold", "warm")} for target in targets}
         for process in (process for pair in processes.values() for process in pair.values()):
             assert process.stdout
             process.stdout.readline()
-        return {target: {cache: _timed(each) for cache, each in pair.items()} for target, pair in processes.items()}
+        return {target: {state: _timed(each) for state, each in pair.items()} for target, pair in processes.items()}
 
 
 def _timed(process: subprocess.Popen[str]) -> Any:

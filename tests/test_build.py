@@ -220,19 +220,31 @@ def test_tritons_own_launcher_accepts_the_arguments(tmp_path, monkeypatch):
         get_current_stream=lambda device: 0,
         get_current_target=lambda: triton.backends.compiler.GPUTarget("cuda", 90, 32),
     )
-    monkeypatch.setattr(triton.runtime.jit, "driver", types.SimpleNamespace(active=card))
+    launches = []
+
+    def launch(kernel, *args):
+        grid, arguments = args[:3], args[9:]
+        launches.append((kernel.name, grid, [getattr(each, "dtype", each) for each in arguments]))
+
+    for module in (triton.runtime.jit, triton.compiler.compiler):
+        monkeypatch.setattr(module, "driver", types.SimpleNamespace(active=card))
+    monkeypatch.setattr(triton.compiler.CompiledKernel, "_init_handles", lambda kernel: None)
+    monkeypatch.setattr(triton.compiler.CompiledKernel, "run", launch)
     (tmp_path / "file.py").write_text(triton_text(routing_of("rms_norm").spec))
-    module, compiled = triton_emulator.import_file(tmp_path / "file.py"), []
-    for kernel in vars(module).values():
-        if isinstance(kernel, triton.JITFunction):
-            kernel.run = lambda *args, run=kernel.run, **named: compiled.append(
-                run(*args, **named | {"warmup": True}).name
-            )
+    module = triton_emulator.import_file(tmp_path / "file.py")
     module.triton = types.SimpleNamespace(knobs=types.SimpleNamespace(runtime=types.SimpleNamespace(interpret=True)))
-    module.rms_norm(torch.ones(1, 8, dtype=torch.bfloat16))
-    module.rms_norm(torch.ones(3, 2, 1, dtype=torch.float64, requires_grad=True)[::2]).sum().backward()
-    assert compiled[:2] == ["rms_norm_forward_dense_half", "rms_norm_forward_general"]
-    assert compiled[2].startswith("rms_norm_backward_general")
+
+    def calls():
+        launches.clear()
+        module.rms_norm(torch.ones(1, 8, dtype=torch.bfloat16), torch.ones(8))
+        module.rms_norm(torch.ones(3, 2, 1, dtype=torch.float64, requires_grad=True)[::2]).sum().backward()
+        return launches.copy()
+
+    first = calls()
+    assert [name for name, _, _ in first[:2]] == ["rms_norm_forward_dense", "rms_norm_forward_general"]
+    assert first[2][0].startswith("rms_norm_backward_general")
+    monkeypatch.setattr(triton.JITFunction, "run", None)  # a repeated call goes straight to the compiled kernels
+    assert calls() == first
 
 
 def files(version):

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import re
 import symtable
 import sys
 from collections.abc import Iterable
@@ -11,19 +12,22 @@ from importlib import resources
 _MODULES = (
     "errors",
     "ir/dtypes",
-    *(f"host/{name}" for name in ("arithmetic", "params", "views", "overlap", "signature", "cache", "torch_glue")),
+    *(f"host/{name}" for name in ("arithmetic", "params", "views", "overlap", "signature", "layouts", "cache")),
+    "host/torch_glue",
     "build/triton_launch",
 )
+_PROPERTY = re.compile(r"\n\n    @property\n    def (\w+).*(?:\n+ {8}.*)+")  # left out where nothing reads it
 
 
-def global_names(code: str) -> set[str]:
+@functools.lru_cache(maxsize=256)
+def global_names(code: str) -> frozenset[str]:
     """The names that the code defines or looks up at the level of its module, built-in ones included."""
     tables, names = [symtable.symtable(code, "<generated>", "exec")], set()
     while tables:
         table = tables.pop()
         tables += table.get_children()
         names |= {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global()}
-    return names
+    return frozenset(names)
 
 
 def split_imports(code: str) -> tuple[list[str], str]:
@@ -41,20 +45,36 @@ def _imports(node: ast.stmt) -> dict[str, str]:
     return {alias.asname or alias.name: f"{opening} {ast.unparse(alias)}" for alias in node.names}
 
 
+def _untyped(code: str) -> str:
+    """Its functions without annotations, like the plans beside them. The rest keeps its comments and its layout."""
+    lines = {at: line.partition("  # type: ignore")[0] for at, line in enumerate(code.splitlines(), 1)}
+    for function in [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.FunctionDef)]:
+        for node in ast.walk(function):
+            if isinstance(node, ast.arg):
+                node.annotation = None
+            elif isinstance(node, ast.AnnAssign):
+                lines[node.lineno] = lines[node.lineno].replace(f": {ast.unparse(node.annotation)} =", " =", 1)
+        assert function.returns, "its line is the last of the function's head"
+        for at in range(function.lineno, function.returns.lineno):
+            del lines[at]
+        head = f"def {function.name}({ast.unparse(function.args)}):"
+        lines[function.returns.lineno] = " " * function.col_offset + head
+    return "\n".join(lines.values())
+
+
 @functools.cache
 def _library() -> tuple[dict[str, str], dict[str, str]]:
     """The imports and the definitions, by the name that each gives."""
     imports: dict[str, str] = {}
     definitions: dict[str, str] = {}
     for module in _MODULES:
-        code = resources.files("codegen").joinpath(f"{module}.py").read_text(encoding="utf-8")
+        code = _untyped(resources.files("codegen").joinpath(f"{module}.py").read_text(encoding="utf-8"))
         for node in ast.parse(code).body:
             imports |= {name: text for name, text in _imports(node).items() if not text.startswith("from codegen")}
             if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
                 name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
                 start = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-                lines = code.splitlines()[start - 1 : node.end_lineno]
-                definitions[name] = "\n".join(line.partition("  # type: ignore")[0] for line in lines)
+                definitions[name] = "\n".join(code.splitlines()[start - 1 : node.end_lineno])
     return imports, definitions
 
 
@@ -63,17 +83,14 @@ def support_names() -> set[str]:
     return {*imports, *definitions}
 
 
-@functools.cache
-def _uses(name: str) -> set[str]:
-    return global_names(_library()[1].get(name, ""))
-
-
 def support_for(code: str) -> tuple[list[str], str]:
     """The imports and the definitions that the code needs."""
-    (imports, definitions), used, pending = _library(), set[str](), global_names(code)
+    (imports, library), used, pending = _library(), set[str](), set(global_names(code))
+    attributes = set(re.findall(r"\.(\w+)", "\n".join([code, *library.values()])))
+    definitions = {name: _PROPERTY.sub(lambda m: m[0] * (m[1] in attributes), text) for name, text in library.items()}
     while pending:
         used |= pending
-        pending = {name for each in pending & definitions.keys() for name in _uses(each)} - used
+        pending = {name for each in pending & definitions.keys() for name in global_names(definitions[each])} - used
     pasted = "\n\n\n".join(text for name, text in definitions.items() if name in used)
     return [text for name, text in imports.items() if name in used], pasted
 

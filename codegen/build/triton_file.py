@@ -162,9 +162,8 @@ def _print_choice(
     fields = [*_tensors("inputs", op, op.inputs), *_tensors("outputs", op, op.outputs)]
     if sizes := sizes_body(op, saved, reserved):
         fields.append(f"derive={define('derive_sizes', 'sizes', sizes)},")
-    tables = {"layouts": tuple(op.layouts.values()), "inplace": tuple(op.inplace.items())}
-    tables |= {"ordered": tuple(sorted(op.ordered))}
-    fields += [f"{name}={literal(table)}," for name, table in tables.items() if table]
+    fields += [f"layout=first_followed({', '.join(map(literal, op.layouts.values()))}),"] * bool(op.layouts)
+    fields += [f"inplace={literal(tuple(op.inplace.items()))},"] * bool(op.inplace)
     fields += _tensors("saved", training, saved) if saved else []
     plans = [define("plan_forward", "facts, wide", plan_body(training, choice.forward, reserved))]
     if backward:

@@ -1,6 +1,5 @@
 """How a generated Triton file launches its plans. It is pasted into those files, and nothing imports it."""
 
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -28,6 +27,18 @@ class Launch:
         self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
         self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
         self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
+        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
+        self.compiled: Any = None
+
+    def __call__(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Later tensors have the first ones' dtypes and alignment, so Triton need not look its kernel up again."""
+        arguments = self.arguments.copy()
+        for at, pointer in self.pointers.items():
+            arguments[at] = tensors[pointer.name]
+        if self.compiled is None:
+            self.compiled = self.kernel[self.programs, 1, 1](*arguments, **self.options)
+        else:
+            self.compiled[self.programs, 1, 1](*arguments)
 
 
 class Choice(NamedTuple):
@@ -80,20 +91,19 @@ class TritonPlanner(NamedTuple):
 
 
 def step_of(launches: list[Launch], names: list[str], spread: dict[str, View], device: torch.device) -> Step:
-    pointers = [each for launch in launches for each in launch.arguments if isinstance(each, Facts | Buffer)]
-    workspace = spread | {
-        each.name: View((int(each.length),), (1,), each.dtype) for each in pointers if isinstance(each, Buffer)
-    }
+    pointers = [each for launch in launches for each in launch.pointers.values()]
+    buffers = [each for each in pointers if isinstance(each, Buffer)]
+    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
     absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
     stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
+    order, number = [*names, *workspace], device.index if device.type == "cuda" else -1
 
     def launch_all(tensors: list[torch.Tensor]) -> None:
-        known = dict(zip([*names, *workspace], tensors, strict=True)) | stand_ins
+        known = dict(zip(order, tensors, strict=True), **stand_ins)
         for name in spread:
             known[name].copy_(tensors[names.index(name)])
-        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+        with torch.cuda.device(number):
             for launch in launches:
-                arguments = [known[a.name] if isinstance(a, Facts | Buffer) else a for a in launch.arguments]
-                launch.kernel[(launch.programs,)](*arguments, **launch.options)
+                launch(known)
 
     return Step(workspace, launch_all, any(launch.atomic for launch in launches))

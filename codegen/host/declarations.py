@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from codegen.host.autocast import autocast_inputs
+from codegen.host.layouts import first_followed
 from codegen.host.python import host_value
 from codegen.host.signature import Declared, Signature, Sizes, require
 from codegen.ir.nodes import Const, Expr, Symbol, args_of
@@ -90,7 +91,7 @@ def signature_of(op: Op) -> Signature:
         return found | {label: host_value(extent, values) for label, extent in axes.items()}
 
     inputs, outputs = (tuple(declare(op, tensor) for tensor in tensors) for tensors in (op.inputs, op.outputs))
-    layouts, inplace = tuple(op.layouts.values()), tuple(op.inplace.items())
+    layouts, inplace = first_followed(*op.layouts.values()), tuple(op.inplace.items())
     return Signature(inputs, outputs, derive, layouts, inplace, tuple(sorted(op.ordered)))
 
 

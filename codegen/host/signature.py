@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from codegen.errors import CallError
-from codegen.host.views import View, axis_order, dense_strides, has_order, merge_axes, span_of
+from codegen.host.views import View, axis_order, dense_strides, merge_axes, span_of
 from codegen.ir.dtypes import ITEM_SIZES
 
 FAMILIES = {
@@ -15,6 +15,8 @@ FAMILIES = {
 }
 
 MOST_PARTS = 8
+
+Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
 
 
 class Declared(NamedTuple):
@@ -43,7 +45,7 @@ class Signature(NamedTuple):
     outputs: tuple[Declared, ...]
     # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
     derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layouts: tuple[Mapping[str, Sequence[int]], ...] = ()
+    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
     inplace: tuple[tuple[str, str], ...] = ()  # output and input
     ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
     saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
@@ -99,7 +101,7 @@ class Binding:
             self._match(declared, lambda axis: True)
         for axis in (axis for declared in signature.inputs for axis in declared.axes):
             self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = next((layout for layout in signature.layouts if self._follows(layout)), {})
+        self.layout = signature.layout(self) if signature.layout else {}
         self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
 
     def _check_dtype(self, declared: Declared) -> None:
@@ -135,20 +137,6 @@ class Binding:
     def _extent(self, axis: str) -> Any:
         return int(axis) if axis.isdigit() else self.sizes[axis]
 
-    def _follows(self, layout: Mapping[str, Sequence[int]]) -> bool:
-        named = [(self.inputs[each.name], each) for each in self.passed if each.name in layout]
-        orders = [(view, each.order(layout[each.name], len(view.shape))) for view, each in named]
-        moved = [(view, order) for view, order in orders if order != sorted(order)]
-        # Axes of one element let a tensor have both orders. Then their strides say which was meant.
-        return all(has_order(view, order) for view, order in orders) and not (
-            moved
-            and all(
-                has_order(view, sorted(order))
-                and (view.strides != dense_strides(view.shape, order) or view.strides == dense_strides(view.shape))
-                for view, order in moved
-            )
-        )
-
     def dtype_of(self, dtype: str) -> str:
         """What a result of this declared type is."""
         if dtype.startswith("dtype("):
@@ -164,9 +152,7 @@ class Binding:
         """An output, a saved value or a gradient, as it is to be allocated."""
         if source := dict(self.signature.inplace).get(declared.name):
             return self.inputs[source]
-        shape = tuple(
-            n for axis in declared.axes for n in (self.sizes[axis] if axis[0] == "*" else [self._extent(axis)])
-        )
+        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
         if any(size < 0 for size in shape):
             raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
         if declared.name in self.layout:

@@ -31,11 +31,6 @@ def axis_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
     return [next(ranked) if axis in moving else axis for axis in range(len(shape))]
 
 
-def has_order(view: View, order: Sequence[int]) -> bool:
-    steps = [abs(view.strides[axis]) for axis in order if view.shape[axis] > 1 and view.strides[axis] != 0]
-    return steps == sorted(steps, reverse=True)
-
-
 def span_of(view: View) -> int:
     """How many elements lie between the lowest address and the highest."""
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
