@@ -28,5 +28,5 @@ clean:
 
 # The tests pin PyTorch, so that they do not change with its releases.
 .venv/installed-for-tests: .venv/installed
-	$(INSTALL) torch==2.13.0 --editable '.[cuda,plot,test]'
+	$(INSTALL) torch==2.13.0 --editable '.[cuda,plot,test,webgpu]'
 	touch $@

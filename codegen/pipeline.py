@@ -1,23 +1,34 @@
 """The stages of the compiler, in order."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from codegen.autodiff.passes import Passes, passes
 from codegen.backends import cuda, triton
+from codegen.backends.shaders import ShaderBackend
+from codegen.backends.shaders.dialects import DIALECTS
 from codegen.backends.source import KernelSource
 from codegen.ir.op import Op
 from codegen.ir.walk import allow_deep_recursion
 from codegen.schedule.fusion import fuse
 from codegen.schedule.search import choose_schedule, neighbours
-from codegen.schedule.targets import TARGETS
+from codegen.schedule.targets import TARGETS, require_dtypes
 from codegen.schedule.tiling import Schedule
 from codegen.schedule.variant import Variant
+from codegen.tiles.kernel import Kernel
 from codegen.tiles.launches import plan_launches
 from codegen.tiles.plan import Plan
 
 __all__ = ["BACKENDS", "Passes", "Program", "choose_schedule", "compile_op", "neighbours", "passes"]
 
-BACKENDS = {"triton": triton, "cuda": cuda}
+
+class Backend(Protocol):
+    def print_kernel(self, kernel: Kernel) -> KernelSource: ...
+
+    def with_helpers(self, kernels: str) -> str: ...
+
+
+BACKENDS: dict[str, Backend] = {"triton": triton, "cuda": cuda, **{name: ShaderBackend(name) for name in DIALECTS}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +40,7 @@ class Program:
 def compile_op(op: Op, variant: Variant, schedule: Schedule, target: str, prefix: str) -> Program:
     """One of the ops that `passes` gives, as kernels whose names start with `prefix`. A pure function."""
     allow_deep_recursion()
+    require_dtypes(target, variant)
     variant = TARGETS[target].restrict(variant)
     clusters = fuse(op, variant, schedule.column_sums)
     plan = plan_launches(op, variant, clusters, schedule, prefix)

@@ -1,4 +1,4 @@
-"""A `gpu` marker that skips with a reason, and compile caches that last for one run."""
+"""The markers `gpu` and `webgpu`, which skip with a reason, and compile caches that last for one run."""
 
 import ctypes
 import functools
@@ -24,7 +24,21 @@ def why_no_gpu():
     return None
 
 
+@functools.cache
+def why_no_adapter():
+    try:
+        import wgpu
+
+        wgpu.gpu.request_adapter_sync(force_fallback_adapter=True)
+    except ImportError:
+        return "needs wgpu, from the webgpu extra"
+    except RuntimeError:
+        return "needs WebGPU's software adapter, from Debian's mesa-vulkan-drivers"
+    return None
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "webgpu: needs WebGPU's software adapter, and is skipped without one")
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and is skipped without one")
     if hasattr(config, "workerinput"):  # xdist's workers inherit the caches
         return
@@ -36,4 +50,6 @@ def pytest_configure(config):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        pytest.skip(reason)
+    if item.get_closest_marker("webgpu") and (reason := why_no_adapter()):
         pytest.skip(reason)

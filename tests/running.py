@@ -13,6 +13,8 @@ from codegen.frontend import read_spec
 ROOT = Path(__file__).parent.parent
 SPECS = ROOT / "specs"
 KERNEL_TARGETS = ["triton", "cuda"]
+SHADER_TARGETS = [pytest.param(target, marks=pytest.mark.webgpu) for target in ("wgsl", "glsl")]
+on_shader_targets = pytest.mark.parametrize("target", SHADER_TARGETS)
 on_kernel_targets = pytest.mark.parametrize("target", KERNEL_TARGETS)
 on_all_targets = pytest.mark.parametrize("target", ["numpy", *KERNEL_TARGETS])
 
@@ -23,7 +25,7 @@ def floats(values):
 
 class Runner:
     def __init__(self, spec, target):
-        self.on_gpu = target != "numpy" and not why_no_gpu()
+        self.on_gpu = target in KERNEL_TARGETS and not why_no_gpu()
         path = spec if isinstance(spec, Path) else SPECS / f"{spec}.yaml"
         self.op = codegen.load(path, target=target, emulate=target != "numpy" and not self.on_gpu)
 

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from running import ROOT, Runner, floats, on_all_targets
+from running import KERNEL_TARGETS, ROOT, SHADER_TARGETS, Runner, floats
 
 FOLDER = ROOT.parent / "shared" / "vectors"
 CASES = [
@@ -18,7 +18,7 @@ def arrays(tensors, prefix=""):
     return {prefix + name: floats(each["data"]).reshape(each["shape"]) for name, each in tensors.items()}
 
 
-@on_all_targets
+@pytest.mark.parametrize("target", ["numpy", *KERNEL_TARGETS, *SHADER_TARGETS])
 @pytest.mark.parametrize("case", CASES)
 def test_vector(case, target):
     op, inputs = Runner(case["op"], target), arrays(case["inputs"])

@@ -7,17 +7,18 @@ _COMMENT = re.compile(r'(?:^|\s)(?:// [A-Z]|# ).*|""".*?"""', re.MULTILINE)
 _DEFINED = re.compile(
     r"^(?:template <.*> )?"
     r"(?:(?:struct|class|enum(?: class)?|using) (?:alignas\(.*\) )?(\w+)"  # a type
+    r"|var<workgroup> (\w+)"  # shared memory in WGSL
     r"|(?!template\b)\w[^(=\[\n]*?\b(\w+) ?[(=\[])",  # a function or a constant
     re.MULTILINE,
 )
 
 
 class Library:
-    """Top-level definitions in Python or C++, with blank lines between them, each after those that it uses."""
+    """Top-level definitions in Python, C++ or WGSL, with blank lines between them, each after those that it uses."""
 
     def __init__(self, text: str, separator: str = "\n\n") -> None:
         blocks = _BETWEEN_DEFINITIONS.split(text.strip())
-        self._blocks = [({a or b for a, b in _DEFINED.findall(block)}, block) for block in blocks]
+        self._blocks = [({"".join(names) for names in _DEFINED.findall(block)}, block) for block in blocks]
         self._separator = separator
         self.names = frozenset(name for names, _ in self._blocks for name in names)
 

@@ -32,8 +32,8 @@ class ExpressionPrinter:
     forms: Mapping[str, Form]
     real: str  # the type of the arithmetic, which a form writes as `{real}`
 
-    def __init__(self, kernel: Kernel, reserved: frozenset[str]) -> None:
-        self.kernel, self.namer = kernel, Namer(reserved)
+    def __init__(self, kernel: Kernel, reserved: frozenset[str], bad_start: str | None = None) -> None:
+        self.kernel, self.namer = kernel, Namer(reserved, bad_start)
         self.names: dict[Var | str, str] = {}
         for parameter in kernel.parameters:
             if isinstance(parameter, Pointer):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from codegen.backends.source import KernelSource
+from codegen.build.shader_variant import shader_variant
 from codegen.errors import CallError, SpecError
 from codegen.host.call import Call, default_of
 from codegen.host.python import host_value
@@ -19,6 +20,7 @@ from codegen.ir.op import Op, Size
 from codegen.ir.spec import Choices, Spec, Workload
 from codegen.ir.walk import find, fresh
 from codegen.pipeline import Passes, Program, choose_schedule, compile_op, passes
+from codegen.schedule.targets import TARGETS
 from codegen.schedule.tiling import Schedule
 from codegen.schedule.tuned import Tuned, problem_of, read_tuned
 from codegen.schedule.variant import Values, Variant, general_variant, variant_of, with_any_presence
@@ -75,6 +77,8 @@ def route_spec(
     spec: Spec, target: str, workloads: Sequence[Workload] | None = None, card: str | None = None
 ) -> Routing:
     """`workloads` stands in for the spec's own. `card` picks among tuned results, by default the first by name."""
+    if TARGETS[target].is_shader:  # they take any sizes, unless workloads are asked for
+        workloads = workloads or ()
     tuned = read_tuned(spec)
     router = _Router(spec, target, tuned, card or next(iter(tuned.cards), None))
     calls = [(each.name, _bound(spec, each)) for each in (spec.workloads.values() if workloads is None else workloads)]
@@ -110,9 +114,12 @@ class _Router:
         def routes(stage: str, of: Op | None) -> tuple[Route, ...]:
             if of is None:
                 return ()
-            return self._routes(
-                of, self._candidates(of, stage, workloads, dense), [self.spec.name, *words_of(choices), stage]
-            )
+            words = [self.spec.name, *words_of(choices), stage]
+            if not TARGETS[self.target].is_shader:
+                return self._routes(of, self._candidates(of, stage, workloads, dense), words)
+            variant = shader_variant(op, of, [call.values(of) for _, call in workloads])
+            schedule = choose_schedule(of, variant, None, self.target, self.spec.blocks.get(stage, {}))
+            return self._routes(of, [_Candidate("", variant, schedule)], words)
 
         return Choice(choices, op, three, routes("forward", three.training), routes("backward", three.backward))
 
@@ -147,7 +154,7 @@ class _Router:
     def _routes(self, op: Op, candidates: list[_Candidate], words: list[str]) -> tuple[Route, ...]:
         routes, compile_once = [], functools.cache(compile_op)
         for candidate, limits in (kept := _distinct(candidates)):
-            prefix = _identifier("_".join([*words, candidate.name]))
+            prefix = _identifier("_".join(filter(None, [*words, candidate.name])))
             variant = _in_any_narrow_float(op, candidate.variant) if self.target == "triton" else candidate.variant
             twin = _in_float16(op, variant)
             program = compile_once(op, twin, candidate.schedule, self.target, prefix)

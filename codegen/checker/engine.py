@@ -14,8 +14,10 @@ from codegen.checker.report import Options, Report, Result
 from codegen.checker.workers import Lost, run_batches
 from codegen.errors import CallError
 from codegen.host.cores import usable_cores
+from codegen.ir.dtypes import FLOATS
 from codegen.ir.spec import Spec
-from codegen.runtime.executors import driver
+from codegen.runtime.executors import driver, support, webgpu
+from codegen.schedule.targets import TARGETS
 
 ARCHITECTURES = {"triton": ("sm_90", "gfx942"), "cuda": ("sm_90",)}
 INTERPRETER_SHRINK = 16  # Triton's interpreter is far slower than compiled code, so it gets smaller cases
@@ -31,24 +33,27 @@ def check(
     Workers are spawned, so a script that calls this needs the usual `if __name__ == "__main__"`.
     """
     options = options or Options()
-    use_gpu = options.device == "gpu" or (options.device is None and driver.device_count() > 0)
-    device, card = (0, driver.Device(0).name) if use_gpu else (None, "CPU (emulated)")
+    places = {target: _place(target, options) for target in options.targets}
+    card = " and ".join(dict.fromkeys(name for _, name in places.values())) or _place(None, options)[1]
+    # A function to compare with takes PyTorch tensors, so it cannot follow a shader to its adapter.
+    only_shaders = bool(places) and all(TARGETS[target].is_shader for target in places)
+    devices: dict[str | None, int | None] = {None: None if only_shaders else _place(None, options)[0]}
+    devices.update((target, number) for target, (number, _) in places.items())
     if options.against:
         load_function(options.against)
     revision = uuid.uuid4().hex
     names = {spec.path: spec.name for spec in specs}
-    interpreted = device is None and not options.workload
-    shrinks = {each: INTERPRETER_SHRINK if interpreted and each == "triton" else 1 for each in (None, *options.targets)}
+    kinds = {each: _kind_of_cases(each, device, options) for each, device in devices.items()}
     results: list[Result] = []
     jobs: list[Job] = []
     for spec in specs:
-        for shrink in sorted(set(shrinks.values())):
-            cases, needs = _cases(spec, options, shrink)
-            results += [Result(spec.name, "-", "cases", None, "failed", need) for need in needs if shrink == 1]
+        for kind in dict.fromkeys(kinds.values()):
+            cases, needs = _cases(spec, options, *kind)
+            results += [Result(spec.name, "-", "cases", None, "failed", need) for need in needs if kind == kinds[None]]
             for case in cases:
-                subject = Subject(spec.path, revision, case.name, shrink, options.seed, case)
-                checks = [each for each in _checks(spec, case, options) if shrinks[each[1]] == shrink]
-                jobs += [Job(subject, *each, device, options.against or "") for each in checks]
+                subject = Subject(spec.path, revision, case.name, *kind, options.seed, case)
+                checks = [each for each in _checks(spec, case, options) if kinds[each[1]] == kind]
+                jobs += [Job(subject, *each, devices[each[1]], options.against or "") for each in checks]
     if options.case and not jobs:
         known = dict.fromkeys(case.name for spec in specs for case in made_up_cases(spec, options.dtype)[0])
         raise CallError(f"there is no case named {options.case}; there are {', '.join(known)}")
@@ -71,10 +76,29 @@ def check(
     return Report(card, (*results, *(found[job] for job in jobs)))
 
 
-def _cases(spec: Spec, options: Options, shrink: int) -> tuple[list[Case], list[str]]:
+def _place(target: str | None, options: Options) -> tuple[int | None, str]:
+    """The number of the GPU, or None, and its name."""
+    is_shader = target is not None and TARGETS[target].is_shader
+    if options.device is None:
+        use_gpu = support(str(target))["run"] is None if is_shader else driver.device_count() > 0
+    else:
+        use_gpu = options.device == "gpu"
+    if not use_gpu:
+        return None, "CPU (emulated)"
+    return 0, (webgpu.require_gpu() if is_shader else driver.Device(0)).name
+
+
+def _kind_of_cases(target: str | None, device: int | None, options: Options) -> tuple[int, str | None]:
+    """By how much they shrink, and the type of their floats. A target with one float type gets every case in it."""
+    floats = [dtype for dtype in FLOATS if target is None or dtype in TARGETS[target].dtypes]
+    interpreted = target == "triton" and device is None and not options.workload
+    return INTERPRETER_SHRINK if interpreted else 1, options.dtype or (None if floats[1:] else floats[0])
+
+
+def _cases(spec: Spec, options: Options, shrink: int, dtype: str | None) -> tuple[list[Case], list[str]]:
     if options.workload:
-        return [workload_case(spec, options.workload, options.dtype)], []
-    cases, needs = made_up_cases(spec, options.dtype, shrink)
+        return [workload_case(spec, options.workload, dtype)], []
+    cases, needs = made_up_cases(spec, dtype, shrink)
     return ([case for case in cases if case.name == options.case], []) if options.case else (cases, needs)
 
 
@@ -91,7 +115,7 @@ def _checks(spec: Spec, case: Case, options: Options) -> Iterator[tuple[str, str
         yield "load", target
         if "built" in case.checks:
             yield "built", target
-        yield from ((architecture, target) for architecture in ARCHITECTURES[target] if architecture in case.checks)
+        yield from ((each, target) for each in ARCHITECTURES.get(target, ()) if each in case.checks)
 
 
 def _run(jobs: Sequence[Job], options: Options) -> Iterator[tuple[Job, Outcome | Lost]]:

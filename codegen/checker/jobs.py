@@ -17,6 +17,7 @@ from codegen.errors import CallError, SpecError, UnavailableError
 from codegen.frontend import read_spec
 from codegen.ir.spec import Spec
 from codegen.runtime.executors import KernelFault
+from codegen.schedule.targets import UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Subject:
     revision: str  # tells this run from others in the same process, between which the file may have changed
     name: str
     shrink: int
+    dtype: str | None
     seed: int
     case: Case = field(compare=False)
 
@@ -77,7 +79,7 @@ def run_job(job: Job) -> Outcome:
     start, spoiled = time.perf_counter(), False
     try:
         verdict = _verdict(job)
-    except UnavailableError as error:
+    except (UnavailableError, UnsupportedError) as error:
         verdict = Verdict("skipped", str(error))
     except (CallError, SpecError) as error:
         verdict = Verdict("failed", f"the case was refused: {error}")

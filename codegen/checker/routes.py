@@ -10,15 +10,19 @@ from unittest import mock
 
 from codegen.build.files import render
 from codegen.checker.expected import Verdict, combine
+from codegen.checker.inputs import round_to
 from codegen.checker.memory import Guarded, to_numpy
 from codegen.checker.trial import Trial
 from codegen.errors import UnavailableError
 from codegen.host.views import View
+from codegen.ir import facts
 from codegen.ir.spec import Spec
 from codegen.pipeline import passes
-from codegen.runtime.executors import cache, compile_for, driver
+from codegen.runtime.executors import cache, compile_for, driver, webgpu
 from codegen.runtime.executors.c_api import CLibrary
+from codegen.runtime.executors.manifest import BuiltShaders
 from codegen.runtime.passes import Pass, pass_of
+from codegen.schedule.targets import TARGETS, require_dtypes
 
 _STREAM = 0  # the default stream, on which the copies to and from the GPU run as well
 
@@ -39,14 +43,15 @@ def _need_torch(purpose: str) -> None:
 
 
 def run_loaded(trial: Trial, target: str, device: int | None) -> Verdict:
-    if device is not None:
+    holder = None if TARGETS[target].is_shader else device
+    if holder is not None:
         _need_torch("checking on a GPU")
     verdicts: list[Verdict] = []
     saved: dict[str, Any] = {}
     for each in _passes(trial):
         staged = each.staged(each.program(target))
         with_saved = replace(trial, arrays={**trial.arrays, **saved})
-        memory = with_saved.place(staged.views, device)
+        memory = with_saved.place(staged.views, holder)
         staged.load(target, device)([tensor.view.address for tensor in memory.values()], _STREAM)
         verdicts.append(with_saved.judge("backward" if each.stage == "backward" else "forward", memory))
         saved = {tensor.name: memory[tensor.name].read() for tensor in each.op.outputs if tensor.saved}
@@ -62,6 +67,8 @@ def compile_only(trial: Trial, target: str, architecture: str) -> Verdict:
 
 
 def run_built(trial: Trial, target: str, device: int | None) -> Verdict:
+    if TARGETS[target].is_shader:
+        return _run_manifest(trial, target, device)
     if device is not None or target == "triton":
         _need_torch("a built Triton file" if device is None else "checking on a GPU")
     return _run_triton_file(trial, device) if target == "triton" else _run_c_api(trial, device)
@@ -142,4 +149,28 @@ def _run_c_api(trial: Trial, device: int | None) -> Verdict:
         memory = trial.place({**call.inputs, **trial.upstream, **backward.results}, device)
         library.backward(call, {name: each.view for name, each in memory.items()}, saved, allocate, _STREAM)
         verdicts.append(trial.judge("backward", memory | scratch))
+    return combine(verdicts)
+
+
+@functools.lru_cache(maxsize=16)
+def _built_shaders(spec: Spec, target: str, device: int | None) -> BuiltShaders:
+    files = {path.rpartition("/")[2]: text for path, text in render(spec, [target]).items()}
+    return BuiltShaders(target, files, webgpu.device(software=device is None))
+
+
+def _run_manifest(trial: Trial, target: str, device: int | None) -> Verdict:
+    """A tensor keeps the case's strides unless it has a group, which the manifest takes as one axis."""
+    shaders, arrays, verdicts = _built_shaders(trial.call.spec, target, device), dict(trial.arrays), []
+    for each in (each for each in _passes(trial) if each.stage != "forward"):
+        require_dtypes(target, each.variant)
+        direction, numbers = "backward" if each.stage == "backward" else "forward", dict(trial.call.symbols)
+        for name, tensor in each.op.tensors.items():
+            numbers[facts.present(name).name] = name in each.views
+            if name in each.views and not any(map(each.op.group_of, tensor.shape)):
+                numbers |= {facts.stride(name, axis).name: step for axis, step in enumerate(each.views[name].strides)}
+        results = shaders.run(trial.call.choices, direction, numbers, arrays)
+        arrays |= {tensor.name: results[tensor.name] for tensor in each.op.outputs if tensor.saved}
+        expected = trial.expected[direction]
+        shaped = {name: round_to(results[name], v.dtype).reshape(v.shape) for name, v in expected.views.items()}
+        verdicts.append(expected.compare(shaped))
     return combine(verdicts)

@@ -11,7 +11,7 @@ import click
 from codegen.build.files import render
 from codegen.build.writer import stale, write
 from codegen.cli.reporting import finish, json_option, progress
-from codegen.cli.selecting import Selection, takes_specs, target_option
+from codegen.cli.selecting import Selection, any_target_option, takes_specs
 from codegen.errors import CallError
 from codegen.frontend import read_spec
 from codegen.host.cores import usable_cores
@@ -60,7 +60,7 @@ def _each_spec(
 @click.option(
     "-o", "--output", type=click.Path(file_okay=False, path_type=Path), default="generated", show_default=True
 )
-@target_option
+@any_target_option
 @card_option
 @click.option("--check", is_flag=True, help="Write nothing, and fail if the output is stale.")
 @json_option

@@ -14,6 +14,7 @@ PACKAGES = {
     "triton": "the triton target",
     "cuda-bindings": "launching on a GPU",
     "torch": "autograd, tune and bench",
+    "wgpu": "running WGSL and GLSL",
     "matplotlib": "bench --plot",
     "ray": "tune --ray",
 }

@@ -15,7 +15,7 @@ from codegen.host.call import check_names
 from codegen.host.workloads import bind_workload, free_sizes
 from codegen.ir.dtypes import DTYPES
 from codegen.ir.spec import Spec, Workload
-from codegen.pipeline import BACKENDS
+from codegen.schedule.targets import DEFAULT_TARGETS, TARGETS
 from codegen.tuner.jobs import Job
 
 
@@ -118,14 +118,17 @@ def takes_specs(command: Callable[..., None]) -> Callable[..., None]:
     return with_specs
 
 
-def _targets(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
-    names = [name.strip() for text in texts for name in text.split(",")]
-    if unknown := [name for name in names if name not in BACKENDS]:
-        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(BACKENDS)}")
-    return tuple(name for name in BACKENDS if name in names or not names)
+def _target_option(known: Sequence[str]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def pick(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+        names = [name.strip() for text in texts for name in text.split(",")] or DEFAULT_TARGETS
+        if unknown := [name for name in names if name not in known]:
+            raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}")
+        return tuple(name for name in known if name in names)
+
+    default = f"By default, {' and '.join(DEFAULT_TARGETS)}."
+    return click.option("--target", "targets", multiple=True, callback=pick, metavar=",".join(known), help=default)
 
 
-target_option = click.option(
-    "--target", "targets", multiple=True, callback=_targets, metavar="triton,cuda", help="By default, both."
-)
+target_option = _target_option(DEFAULT_TARGETS)  # those that can be timed
+any_target_option = _target_option(list(TARGETS))
 against_option = click.option("--against", metavar="FILE.py:FUNCTION", help="Also compare with your own function.")

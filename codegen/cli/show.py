@@ -17,6 +17,7 @@ from codegen.ir.spec import Spec, Workload
 from codegen.pipeline import BACKENDS, choose_schedule, passes
 from codegen.runtime.passes import pass_of
 from codegen.schedule.explain import explain
+from codegen.schedule.targets import TARGETS
 from codegen.schedule.tuned import problem_of, read_tuned
 from codegen.schedule.variant import general_variant
 
@@ -32,7 +33,8 @@ def show(specs: list[Spec], selection: Selection, stage: str, target: str, card:
     for spec in specs:
         if stage in BACKENDS:
             files = source_files(spec, selection, [stage], card)
-            texts[spec.name] = "\n".join(text for name, text in files.items() if not name.endswith(".h"))
+            shown = {name: text for name, text in files.items() if not name.endswith((".h", ".json"))}
+            texts[spec.name] = "\n".join(f"// {name}\n" * (len(shown) > 1) + text for name, text in shown.items())
         elif stage == "backward":
             texts[spec.name] = _backward(spec, selection, strict=len(specs) == 1)
         else:
@@ -63,15 +65,16 @@ def _backward(spec: Spec, selection: Selection, strict: bool) -> str:
 
 def _kernels(spec: Spec, workload: Workload | None, target: str, card: str | None) -> str:
     call, tuned = bind_workload(spec, workload) if workload else None, read_tuned(spec)
+    restrict = TARGETS[target].restrict
 
     def text(stage: str, op: Op) -> str:
         if call is None:
             variant, blocks = general_variant(op), spec.blocks.get(stage.replace("training", "forward"), {})
-            return explain(op, variant, choose_schedule(op, variant, None, target, blocks))
+            return explain(op, restrict(variant), choose_schedule(op, variant, None, target, blocks))
         one = pass_of(call, stage)
         problem = problem_of(spec, call.choices, op, one.values)
         known = tuned.schedule(problem, target, card or next(iter(tuned.cards), None))
-        return explain(op, one.variant, one.schedule(target, known))
+        return explain(op, restrict(one.variant), one.schedule(target, known))
 
     three = passes(call.op if call else spec.op({}))
     stages = [("forward", "training", three.training), ("backward", "backward", three.backward)]

@@ -8,13 +8,13 @@ import click
 
 from codegen.checker import Options, Report, Result, check
 from codegen.cli.reporting import finish, json_option, progress, table
-from codegen.cli.selecting import Selection, against_option, takes_specs, target_option
+from codegen.cli.selecting import Selection, against_option, any_target_option, takes_specs
 from codegen.ir.spec import Spec
 
 
 @click.command()
 @takes_specs
-@target_option
+@any_target_option
 @click.option("--device", type=click.Choice(["gpu", "cpu"]), help="By default the GPU, if there is one.")
 @against_option
 @click.option("--case", metavar="NAME", help="Run only this case.")

@@ -22,6 +22,7 @@ from codegen.reference import run_op
 from codegen.runtime.arrays import CUPY, Kind, numpy_dtype
 from codegen.runtime.executors import driver, support
 from codegen.runtime.passes import Pass, Run, pass_of
+from codegen.schedule.targets import TARGETS
 from codegen.schedule.tuned import Tuned, problem_of
 
 
@@ -59,18 +60,19 @@ class Planner:
         """`order` names the given arrays and the results."""
         if device is None and (self.target == "numpy" or not (self.target or self.emulate)):
             return Runnable({}, functools.partial(_run_with_numpy, found, order), False)
-        if device is None and not self.emulate:
+        is_shader = self.target in TARGETS and TARGETS[self.target].is_shader
+        if device is None and not (self.emulate or is_shader):
             raise CallError(
                 f"the {self.target} target needs arrays on a GPU; load with emulate=True to run it on the CPU"
             )
-        if device is not None and (self.emulate or self.target == "numpy"):
-            how = "emulate=True" if self.emulate else "the numpy target"
+        if device is not None and (self.emulate or is_shader or self.target == "numpy"):
+            how = "emulate=True" if self.emulate else f"the {self.target} target"
             raise CallError(f"{how} needs arrays on the CPU, but these are on GPU {device}")
         # Float params change at every step of a training run, and no program depends on them.
         key = (found.op, kind, device, *[item for item in found.values.items() if not isinstance(item[1], float)])
         target, program = self._programs.get(key) or self._programs.keep(key, self._choose(found, kind, device))
         staged = found.staged(program)
-        run = staged.load(target, device, [*order, *staged.workspace])
+        run = staged.load(target, 0 if is_shader and not self.emulate else device, [*order, *staged.workspace])
         return Runnable(staged.workspace, run, uses_atomics([call.source for call in staged.calls]))
 
     def _choose(self, found: Pass, kind: Kind, device: int | None) -> tuple[str, Program]:

@@ -40,3 +40,11 @@ _SHADER = Target(
 
 TARGETS = {"triton": Target(places_threads=False), "cuda": Target(), "wgsl": _SHADER, "glsl": _SHADER}
 DEFAULT_TARGETS = tuple(name for name, target in TARGETS.items() if not target.is_shader)
+
+
+def require_dtypes(target: str, variant: Variant) -> None:
+    known = TARGETS[target].dtypes
+    for name, dtype in variant.dtypes.items():
+        if dtype is not None and dtype not in known:
+            floats = " or ".join(each for each in known if each in FLOATS)
+            raise UnsupportedError(f"{name} is {dtype}, but the floats of the {target} target must be {floats}")

@@ -1,11 +1,13 @@
-"""Runs kernel text: Triton or CUDA, on a GPU or emulated on the CPU. Toolchains are imported only when asked for."""
+"""Runs kernel text: on a GPU, or emulated on the CPU. Toolchains are imported only when asked for."""
 
 import functools
 from collections.abc import Callable, Sequence
 
 from codegen.errors import UnavailableError
-from codegen.runtime.executors import cuda_compiler, cuda_emulator, driver, triton_compiler, triton_emulator
+from codegen.runtime.executors import cuda_compiler, cuda_emulator, driver, triton_compiler, triton_emulator, webgpu
 from codegen.runtime.executors.interface import Argument, Compiled, Executor, KernelCall, KernelFault, Launcher, Memory
+from codegen.runtime.executors.shaders import ShaderExecutor
+from codegen.schedule.targets import TARGETS
 
 __all__ = [
     "Argument",
@@ -26,7 +28,12 @@ _EMULATORS: dict[str, Callable[[], Executor]] = {"triton": triton_emulator.Emula
 
 @functools.cache
 def executor(target: str, device: int | None) -> Executor:
-    """For "triton" or "cuda", on the GPU with that number, or emulated for None. May raise UnavailableError."""
+    """On the GPU with that number, or emulated for None. May raise UnavailableError.
+
+    Shaders take host memory either way. They run on WebGPU's best adapter, or on its software adapter for None.
+    """
+    if TARGETS[target].is_shader:
+        return ShaderExecutor(target, software=device is None)
     if device is None:
         return _EMULATORS[target]()
     compiler = _COMPILERS[target]
@@ -49,8 +56,9 @@ def support(target: str) -> dict[str, str | None]:
             return str(error)
         return None
 
+    is_shader = TARGETS[target].is_shader
     return {
-        "compile": lack(_COMPILERS[target].version),
+        "compile": lack(webgpu.import_wgpu if is_shader else _COMPILERS[target].version),
         "emulate": lack(lambda: executor(target, None)),
-        "run": lack(lambda: executor(target, 0)),
+        "run": lack(webgpu.require_gpu if is_shader else lambda: executor(target, 0)),
     }

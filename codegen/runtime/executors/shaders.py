@@ -1,0 +1,60 @@
+"""Launches WGSL or GLSL on host memory, which each launch copies to the device and back."""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from codegen.backends.shaders.interface import PROGRAMS, ShaderSource, offset_of, stored_as, workgroups
+from codegen.host.python import host_value
+from codegen.ir.dtypes import ITEM_SIZES
+from codegen.ir.nodes import ZERO, Expr
+from codegen.reference import Array
+from codegen.runtime.executors import webgpu
+from codegen.runtime.executors.interface import KernelCall, Launcher, Memory
+from codegen.tiles.kernel import Scalar
+
+_GRID = workgroups(PROGRAMS)
+
+
+def as_bytes(value: Any, dtype: str) -> bytes:
+    with np.errstate(over="ignore"):
+        return np.asarray(value).astype(dtype).tobytes()
+
+
+def _flat(address: int, memory: Memory) -> Array:
+    if memory.start == memory.stop:
+        return np.empty(0, memory.dtype)
+    span = (ctypes.c_ubyte * (memory.stop - memory.start)).from_address(address + memory.start)
+    return np.frombuffer(memoryview(span), memory.dtype)
+
+
+class ShaderExecutor:
+    def __init__(self, target: str, software: bool) -> None:
+        self._target, self._device = target, webgpu.device(software)
+
+    def prepare(self, calls: Sequence[KernelCall]) -> list[Launcher]:
+        return [functools.partial(self._launch, call) for call in calls]
+
+    def _launch(self, call: KernelCall, addresses: Sequence[int], stream: int) -> None:
+        source, memories = call.source, {pointer.name: memory for pointer, memory in call.pointers()}
+        assert isinstance(source, ShaderSource)
+        host = {name: _flat(at, memory) for (name, memory), at in zip(memories.items(), addresses, strict=True)}
+        tensors = {name: array.astype(stored_as(array.dtype.name), copy=False) for name, array in host.items()}
+        values: dict[Expr, Any] = {each.value: value for each, value in call.bound() if isinstance(each, Scalar)}
+        values |= {PROGRAMS: call.programs, ZERO: 0}
+        for name, start in webgpu.starts(source.bindings, tensors).items():
+            values[offset_of(name)] = start - memories[name].start // ITEM_SIZES[memories[name].dtype]
+        uniforms = b"".join(as_bytes(values[each.value], each.dtype) for each in source.uniforms)
+        grid = [host_value(each, {PROGRAMS.name: call.programs}) for each in _GRID]
+        results = self._device.dispatch(self._target, source.text, source.bindings, tensors, uniforms, grid)
+        # Only what changed goes back, since the gaps between a tensor's elements may hold another tensor.
+        changed = {name: _bits(new) != _bits(tensors[name]) for name, new in results.items()}
+        for name, new in results.items():
+            np.copyto(host[name], new, casting="unsafe", where=changed[name])
+
+
+def _bits(array: Array) -> Array:
+    return array.view(f"i{array.itemsize}")
