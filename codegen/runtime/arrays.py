@@ -1,7 +1,9 @@
 """NumPy, CuPy and PyTorch arrays behind one interface. Only the caller imports CuPy or PyTorch."""
 
+import functools
 import sys
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,11 +34,19 @@ class NumpyKind:
     def copy(self, array: Any) -> Any:
         return array.copy(order="K")
 
-    def empty(self, view: View, device: int | None) -> Any:
+    def form(self, array: Any) -> tuple[Any, ...]:
+        """All that a prepared call assumes of the array, but for its alignment."""
+        return type(array), array.shape, array.strides, array.dtype, self.device(array)
+
+    def allow_atomics(self, what: str) -> None:
+        pass
+
+    def allocator(self, view: View, device: int | None) -> Callable[[], Any]:
         """For a view that is dense in some order."""
         order = sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
-        array = self._allocate([view.shape[axis] for axis in order], numpy_dtype(view.dtype), device)
-        return array if order == sorted(order) else array.transpose([order.index(axis) for axis in sorted(order)])
+        dense = functools.partial(self._allocate, [view.shape[axis] for axis in order], numpy_dtype(view.dtype), device)
+        axes = [order.index(axis) for axis in sorted(order)]
+        return dense if order == sorted(order) else lambda: dense().transpose(axes)
 
     def _allocate(self, shape: list[int], dtype: Any, device: int | None) -> Any:
         return np.empty(shape, dtype)
@@ -79,10 +89,20 @@ class TorchKind:
     def stream(self, device: int | None) -> int:
         return 0 if device is None else int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
 
-    def empty(self, view: View, device: int | None) -> Any:
+    def form(self, array: Any) -> tuple[Any, ...]:
+        return array.shape, array.stride(), array.dtype, array.device, array.is_neg()
+
+    def allow_atomics(self, what: str) -> None:
+        torch, message = sys.modules["torch"], f"{what} adds with atomics: not deterministic"
+        if torch.are_deterministic_algorithms_enabled():
+            if not torch.is_deterministic_algorithms_warn_only_enabled():
+                raise RuntimeError(message)
+            warnings.warn(message, stacklevel=5)
+
+    def allocator(self, view: View, device: int | None) -> Callable[[], Any]:
         from codegen.host.torch_glue import allocator
 
-        return allocator(view, sys.modules["torch"].device("cpu" if device is None else f"cuda:{device}"))()
+        return allocator(view, sys.modules["torch"].device("cpu" if device is None else f"cuda:{device}"))
 
 
 Kind = NumpyKind | TorchKind
@@ -113,6 +133,24 @@ def kind_of(name: str, array: object) -> Kind:
     if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
         return CUPY
     raise CallError(f"{name} must be a PyTorch, CuPy or NumPy array, not {type(array).__name__}")
+
+
+def first_kind(arrays: Mapping[str, Any]) -> Kind:
+    for name, array in arrays.items():
+        return kind_of(name, array)
+    return NUMPY
+
+
+def forms_of(arrays: Mapping[str, Any]) -> tuple[list[int], list[object]]:
+    """The arrays' addresses, and what a prepared call assumes of them. Only preparing checks that they fit together."""
+    kind = first_kind(arrays)
+    try:
+        addresses = [*map(kind.address, arrays.values())]
+        return addresses, [*map(kind.form, arrays.values()), *[address % 16 for address in addresses]]
+    except (AttributeError, RuntimeError, TypeError, ValueError):
+        place_of(arrays)  # these name the array that is at fault
+        views_of(arrays)
+        raise
 
 
 def place_of(arrays: Mapping[str, Any]) -> tuple[Kind, int | None]:

@@ -13,13 +13,12 @@ import numpy as np
 from codegen.errors import CallError
 from codegen.frontend import find_spec, read_spec
 from codegen.host.cache import Cache
-from codegen.host.call import bind, python_signature, settle
-from codegen.host.overlap import overlap_check
+from codegen.host.call import python_signature, settle
 from codegen.ir.spec import Spec
-from codegen.pipeline import BACKENDS, passes
-from codegen.runtime.arrays import TORCH, Kind, place_of, views_of
-from codegen.runtime.passes import pass_of
+from codegen.pipeline import BACKENDS
+from codegen.runtime.arrays import TORCH, first_kind, forms_of, kind_of, place_of, views_of
 from codegen.runtime.planner import Planner
+from codegen.runtime.prepared import Bound, Prepared, bind_backward, bind_forward, copy_name
 from codegen.schedule.tuned import Tuned, read_tuned
 
 if TYPE_CHECKING:
@@ -27,14 +26,17 @@ if TYPE_CHECKING:
 
 TARGETS = (*BACKENDS, "numpy")
 
+_Backward = tuple[tuple[str, ...] | None, bool]  # the inputs in `wrt`, and whether the outputs are wanted too
+
 
 def load(
     spec: str | os.PathLike[str] | Spec, target: str | None = None, *, emulate: bool = False, tuned: bool = True
 ) -> Function:
     """The op of a spec file, or of the shipped spec with that name.
 
-    `target` is "triton", "cuda" or "numpy". Left out, GPU arrays get the faster GPU target and host arrays get NumPy.
-    With `emulate`, the target's own text runs on the CPU. With `tuned=False`, `<op>.tuned.json` is ignored.
+    `target` is "triton", "cuda", "wgsl", "glsl" or "numpy". Left out, GPU arrays get the faster of the first two, and
+    host arrays get NumPy. With `emulate`, the target's own text runs on the CPU. With `tuned=False`,
+    `<op>.tuned.json` is ignored.
     """
     if target is not None and target not in TARGETS:
         raise CallError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
@@ -52,7 +54,9 @@ class Function:
         self._outputs = tuple(tensor.name for tensor in op.outputs)
         self._inplace, self._path = dict(op.inplace), self.spec.path.absolute()
         self._pack: Any = namedtuple("Outputs", self._outputs, rename=True)  # type: ignore[misc]
-        self._prepared: Cache[Any] = Cache()
+        self._upstream = tuple(f"d_{name}" for name in self._outputs)
+        self._prepared: Cache[Prepared] = Cache()
+        self._bound: Cache[Bound] = Cache(256)
         self._torch: TorchOp | None = None
         if sys.modules.get("torch"):  # `torch.compile` cannot register an operator while it traces
             self._torch_op()
@@ -77,11 +81,10 @@ class Function:
         if self._torch is not None and arrays and isinstance(arrays[0], sys.modules["torch"].Tensor):
             return self._torch(arrays, named)
         given = _present(self._inputs, arrays)
-        if place_of(given)[0] is TORCH:
+        if first_kind(given) is TORCH:
+            place_of(given)
             return self._torch_op()(arrays, named)
-        results = given | self._run("forward", given, named)
-        outputs = [results[self._inplace.get(name, name)] for name in self._outputs]
-        return outputs[0] if len(outputs) == 1 else self._pack(*outputs)
+        return self._forward(given, named)
 
     def _all_inputs(self, arrays: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         """Takes the other inputs out of `named`."""
@@ -92,66 +95,76 @@ class Function:
 
     def backward(self, /, *arrays: Any, wrt: Iterable[str] | None = None, **named: Any) -> dict[str, Any]:
         """The gradients of the inputs in `wrt`, or of all that have one, from `d_<output>`. A missing `d_` is zero."""
+        return self._differentiate(arrays, named, wrt, with_outputs=False)[1]
+
+    def value_and_grad(
+        self, /, *arrays: Any, wrt: Iterable[str] | None = None, **named: Any
+    ) -> tuple[Any, dict[str, Any]]:
+        """The outputs and what `backward` gives, from one forward pass. No input changes, and no graph is recorded."""
+        return self._differentiate(arrays, named, wrt, with_outputs=True)
+
+    def _differentiate(
+        self, arrays: tuple[Any, ...], named: dict[str, Any], wrt: Iterable[str] | None, with_outputs: bool
+    ) -> tuple[Any, dict[str, Any]]:
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
             # A break in the graph, so that the compiler itself is not traced.
-            return dict(torch.compiler.disable(self.backward)(*arrays, wrt=wrt, **named))
-        given = _present(self._inputs, self._all_inputs(arrays, named))
-        upstream_names = [f"d_{name}" for name in self._outputs]
-        upstream = _present(upstream_names, [named.pop(name, None) for name in upstream_names])
-        kind, device = place_of(given | upstream)
-        call = bind(self.spec, views_of(given), named)
-        backward = pass_of(call, "backward", views_of(upstream))
-        possible = [tensor.like for tensor in backward.op.outputs if tensor.like and tensor.like in given]
-        wanted = possible if wrt is None else [wrt] if isinstance(wrt, str) else list(wrt)
-        for name in wanted:
-            if name not in possible:
-                raise CallError(f"this call has no gradient for {name}, only for {', '.join(possible) or 'nothing'}")
-        for name in upstream:
-            if name not in backward.views:
-                raise CallError(f"{name} has no meaning, since only a float output has a gradient")
-        for tensor in backward.op.inputs:
-            if tensor.name in upstream_names and tensor.name not in upstream and tensor.default is None:
-                upstream[tensor.name] = kind.empty(backward.views[tensor.name], device)
-                upstream[tensor.name][...] = 0
-        saved = {}
-        if names := [tensor.name for tensor in passes(call.op).training.outputs if tensor.saved]:
-            copies = {name: kind.copy(given[name]) for name in self._inplace.values()}
-            results = self._run_any(kind, "training", given | copies, named)
-            saved = {name: results[name] for name in names}
-        gradients = self._run_any(kind, "backward", given | saved | upstream, named, tuple(f"d_{n}" for n in wanted))
-        return {name: gradients[f"d_{name}"] for name in wanted}
+            return torch.compiler.disable(self._differentiate)(arrays, named, wrt, with_outputs)  # type: ignore[no-any-return]
+        arrays = (*self._all_inputs(arrays, named), *[named.pop(name, None) for name in self._upstream])
+        given = _present(self._inputs + self._upstream, arrays)
+        for name in self._inplace.values():
+            if name in given:
+                given[copy_name(name)] = kind_of(name, given[name]).copy(given[name])
+        wanted = None if wrt is None else (wrt,) if isinstance(wrt, str) else tuple(wrt)
+        prepared, addresses = self._prepare(given, named, (wanted, with_outputs))
+        results = prepared(addresses)
+        gradients = {name: results[f"d_{name}"] for name in prepared.bound.gradients}
+        if not with_outputs:
+            return None, gradients
+        results.update((output, given[copy_name(name)]) for output, name in self._inplace.items())
+        return self._packed(results), gradients
 
-    def _run_any(
-        self, kind: Kind, stage: str, given: dict[str, Any], params: Mapping[str, Any], wanted: tuple[str, ...] = ()
-    ) -> dict[str, Any]:
-        if kind is TORCH:
-            results = self._torch_op().run(stage, tuple(given), list(given.values()), params, wanted)
-            return dict(zip(*results, strict=False))
-        return self._run(stage, given, params, wanted)
-
-    def _run(
-        self, stage: str, given: dict[str, Any], params: Mapping[str, Any], wanted: tuple[str, ...] = ()
-    ) -> dict[str, Any]:
+    def _forward(self, given: dict[str, Any], params: Mapping[str, Any]) -> Any:
         """For NumPy and CuPy arrays."""
-        kind, device = place_of(given)
-        addresses = [kind.address(array) for array in given.values()]
-        forms = [(a.shape, a.strides, a.dtype, at % 16) for a, at in zip(given.values(), addresses, strict=True)]
-        key = (stage, wanted, repr(params), kind, device, *given, *forms)
-        overwritten = [] if stage == "backward" else self._inplace.values()
-        if (prepared := self._prepared.get(key)) is None:
-            views = {name: view._replace(address=view.address % 16) for name, view in views_of(given).items()}
-            found, results = self._planner.find(stage, views, settle(self.spec, params), wanted)
-            workspace, run, _ = self._planner.runnable(found, [*views, *results], kind, device)
-            fresh = [*results.values(), *workspace.values()]
-            prepared = self._prepared.keep(key, (results, fresh, run, overlap_check(views, overwritten)))
-        results, fresh, run, check = prepared
-        check(addresses)
-        for name in overwritten:
+        prepared, addresses = self._prepare(given, params, None)
+        for name in self._inplace.values():
             if not getattr(given[name].flags, "writeable", True):
                 raise CallError(f"{name} is overwritten, so it must not be read-only")
-        arrays = [kind.empty(view, device) for view in fresh]
-        run([*addresses, *map(kind.address, arrays)], kind.stream(device))
-        return dict(zip(results, arrays, strict=False))
+        results = prepared(addresses)
+        results.update((output, given[name]) for output, name in self._inplace.items())
+        return self._packed(results)
+
+    def _packed(self, results: Mapping[str, Any]) -> Any:
+        outputs = [results[name] for name in self._outputs]
+        return outputs[0] if len(outputs) == 1 else self._pack(*outputs)
+
+    def _prepare(
+        self, given: dict[str, Any], params: Mapping[str, Any], backward: _Backward | None
+    ) -> tuple[Prepared, list[int]]:
+        """Also gives the arrays' addresses."""
+        addresses, forms = forms_of(given)
+        layout = (backward, *given, *forms)
+        if (prepared := self._prepared.get(key := (layout, repr(params)))) is None:
+            kind, device = place_of(given)
+            bound = self._bind(given, params, backward, layout)
+            prepared = self._prepared.keep(key, Prepared(self._planner, bound, kind, device))
+        return prepared, addresses
+
+    def _bind(
+        self, given: dict[str, Any], params: Mapping[str, Any], backward: _Backward | None, layout: object
+    ) -> Bound:
+        """A float param, such as a learning rate, may be new at every call. That alone seldom needs a new binding."""
+        settings = settle(self.spec, params)
+        floats = {name: value for name, value in settings.items() if isinstance(value, float)}
+        key = (layout, *[value for name, value in settings.items() if name not in floats])
+        if (earlier := self._bound.get(key)) and (bound := earlier.with_floats(floats)):
+            return bound
+        views = {name: view._replace(address=view.address % 16) for name, view in views_of(given).items()}
+        if backward is None:
+            bound = bind_forward(self._planner, views, settings)
+        else:
+            bound = bind_backward(self._planner, views, settings, *backward)
+        self._bound.keep(key, bound)
+        return bound
 
 
 def _present(names: Sequence[str], arrays: Sequence[Any]) -> dict[str, Any]:

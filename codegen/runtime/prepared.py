@@ -1,0 +1,159 @@
+"""A call with all that depends on metadata worked out, so that repeating it only allocates and launches."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from codegen.errors import CallError
+from codegen.host.call import bind_settled
+from codegen.host.overlap import overlap_check
+from codegen.host.views import View, byte_range
+from codegen.ir.nodes import Symbol
+from codegen.ir.op import Op, Size
+from codegen.ir.spec import Setting
+from codegen.ir.walk import find
+from codegen.pipeline import passes
+from codegen.runtime.arrays import Kind
+from codegen.runtime.passes import Pass, Run, pass_of
+from codegen.runtime.planner import Planner
+
+_ALIGNMENT = 256  # bytes, as of an allocation on a GPU
+
+
+def copy_name(name: str) -> str:
+    """Of the copy that a forward overwrites, where the backward needs the original."""
+    return f"copy of {name}"
+
+
+class Stage(NamedTuple):
+    found: Pass
+    order: tuple[str, ...]  # its given tensors, then its results
+    copied: Collection[str] = ()  # the inputs whose copy it takes
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The passes of a call, and who owns their tensors. What is neither given nor allocated is scratch."""
+
+    given: tuple[str, ...]
+    stages: tuple[Stage, ...]
+    allocated: Mapping[str, View]
+    zeroed: tuple[str, ...] = ()  # the upstream gradients that are missing
+    gradients: tuple[str, ...] = ()  # the inputs whose gradient is made
+    check: Callable[[Sequence[int]], None] | None = None
+
+    def with_floats(self, floats: Mapping[str, float]) -> Bound | None:
+        """For other values of the float params, unless a size or a requirement depends on one."""
+        if any(not _host_symbols(stage.found.op).isdisjoint(floats) for stage in self.stages):
+            return None
+        stages = [stage._replace(found=replace(stage.found)) for stage in self.stages]
+        for old, new in zip(self.stages, stages, strict=True):
+            vars(new.found)["values"] = {**old.found.values, **floats}  # fills the cached property
+        return replace(self, stages=tuple(stages))
+
+
+@functools.lru_cache(maxsize=1024)
+def _host_symbols(op: Op) -> frozenset[str]:
+    checks = [check.value if isinstance(check, Size) else check.condition for check in op.checks]
+    extents = [extent for tensor in op.tensors.values() for extent in tensor.shape]
+    return frozenset(symbol.name for symbol in find(Symbol, *checks, *extents))
+
+
+def bind_forward(planner: Planner, views: Mapping[str, View], settings: Mapping[str, Setting]) -> Bound:
+    found, results = planner.find("forward", views, settings, ())
+    check = overlap_check(views, found.op.inplace.values()) if found.op.inplace else None
+    return Bound(tuple(views), (Stage(found, (*views, *results)),), results, check=check)
+
+
+def bind_backward(
+    planner: Planner,
+    views: Mapping[str, View],
+    settings: Mapping[str, Setting],
+    wrt: Sequence[str] | None,
+    with_outputs: bool,
+) -> Bound:
+    """`views` are of the inputs, the upstream gradients, and a copy of each input that the forward overwrites."""
+    declared = planner.spec.op({})
+    inputs = {tensor.name: views[tensor.name] for tensor in declared.inputs if tensor.name in views}
+    upstream_names = [f"d_{tensor.name}" for tensor in declared.outputs]
+    upstream = {name: views[name] for name in upstream_names if name in views}
+    call = bind_settled(planner.spec, inputs, settings)
+    whole = pass_of(call, "backward", upstream)
+    possible = [tensor.like for tensor in whole.op.outputs if tensor.like and tensor.like in inputs]
+    wanted = tuple(possible if wrt is None else wrt)
+    for name in wanted:
+        if name not in possible:
+            raise CallError(f"this call has no gradient for {name}, only for {', '.join(possible) or 'nothing'}")
+    for name in upstream:
+        if name not in whole.views:
+            raise CallError(f"{name} has no meaning, since only a float output has a gradient")
+    needed = [tensor.name for tensor in whole.op.inputs if tensor.name in upstream_names and tensor.default is None]
+    zeros = {name: whole.views[name] for name in needed if name not in upstream}
+
+    stages, outputs, saved = [], {}, {}
+    saved_names = [tensor.name for tensor in passes(call.op).training.outputs if tensor.saved]
+    if saved_names or with_outputs:
+        copies = {name: views[copy_name(name)] for name in call.op.inplace.values()}
+        training, results = planner.find("training", inputs | copies, settings, ())
+        stages.append(Stage(training, (*inputs, *results), copies))
+        saved = {name: results[name] for name in saved_names}
+        outputs = {name: view for name, view in results.items() if with_outputs and name not in saved}
+    read = inputs | saved | upstream | zeros
+    backward, gradients = planner.find("backward", read, settings, [f"d_{name}" for name in wanted])
+    stages.append(Stage(backward, (*read, *gradients)))
+    return Bound(tuple(views), tuple(stages), outputs | gradients | zeros, tuple(zeros), wanted)
+
+
+class Prepared:
+    """A bound call on one device. Saved values and workspaces share one allocation, since each costs the host time."""
+
+    def __init__(self, planner: Planner, bound: Bound, kind: Kind, device: int | None) -> None:
+        self.bound, self._kind, self._device = bound, kind, device
+        self._allocators = [kind.allocator(view, device) for view in bound.allocated.values()]
+        self._offsets: list[int] = []
+        self._runs: list[tuple[Run, list[int]]] = []
+        self._atomic: list[str] = []
+        slots = {name: slot for slot, name in enumerate([*bound.given, *bound.allocated])}
+        owned, kept, most = len(slots), 0, 0
+
+        def place(view: View, offset: int) -> tuple[int, int]:
+            """Its slot, and the offset after it."""
+            self._offsets.append(offset)
+            return owned + len(self._offsets) - 1, offset + -(-byte_range(view)[1] // _ALIGNMENT) * _ALIGNMENT
+
+        for found, order, copied in bound.stages:
+            workspace, run, atomic = planner.runnable(found, order, kind, device)
+            for name in order:
+                if name not in slots:
+                    slots[name], kept = place(found.views[name], kept)
+            taken, end = [slots[copy_name(name) if name in copied else name] for name in order], kept
+            for view in workspace.values():  # the next stage uses this memory again
+                slot, end = place(view, end)
+                taken.append(slot)
+            most = max(most, end)
+            self._runs.append((run, taken))
+            self._atomic += [f"the {found.stage} pass of {planner.spec.name}"] * atomic
+        self._scratch = kind.allocator(View((max(most, 1),), (1,), "uint8"), device) if self._offsets else None
+
+    def __call__(self, addresses: list[int]) -> dict[str, Any]:
+        """Takes the addresses of the given arrays, and gives the allocated ones."""
+        kind, bound = self._kind, self.bound
+        if bound.check:
+            bound.check(addresses)
+        for what in self._atomic:
+            kind.allow_atomics(what)
+        results = dict(zip(bound.allocated, [allocate() for allocate in self._allocators], strict=True))
+        for name in bound.zeroed:
+            results[name][...] = 0
+        addresses = [*addresses, *map(kind.address, results.values())]
+        if self._scratch:
+            scratch = self._scratch()  # held until the launches are queued
+            start = kind.address(scratch)
+            addresses += [start + offset for offset in self._offsets]
+        stream = kind.stream(self._device)
+        for run, slots in self._runs:
+            run([addresses[slot] for slot in slots], stream)
+        return results
