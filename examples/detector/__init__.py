@@ -1,0 +1,1 @@
+"""A box detector whose whole training step runs on generated kernels."""
