@@ -36,7 +36,7 @@ def assert_close(found, expected):
 
 def test_importing_and_running_on_numpy_needs_neither_torch_nor_triton():
     code = "import sys, numpy, codegen; codegen.load('softmax')(numpy.ones(3));"
-    code += "print({'torch', 'triton'} & {*sys.modules})"
+    code += "print({'torch', 'triton', 'ml_dtypes'} & {*sys.modules})"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
     assert run.stdout == "set()\n", run.stderr
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from codegen.ir.dtypes import DTYPES, FLOATS, integer_range, type_of
@@ -14,6 +13,8 @@ ROUNDINGS = {f"to_{dtype}": dtype for dtype in _NARROW_FLOATS}  # the functions 
 
 
 def rounded(dtype: str, value: Any) -> Any:
+    import ml_dtypes  # only now, since that can take longer than the whole of a first call
+
     return np.asarray(value).astype(getattr(ml_dtypes, dtype, dtype)).astype(np.float64)
 
 
