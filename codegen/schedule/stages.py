@@ -40,7 +40,8 @@ def stages_of(op: Op, variant: Variant) -> Stages:
     lifter = Lifter(names_in(op))
     for definition in needed_for(outputs, op.definitions):
         rounded = definition.name in outputs and not op.tensors[definition.name].saved
-        if rounded and definition.scatters:
+        # Atomics need the dtype of the arithmetic, known at compile time.
+        if definition.scatters and (rounded or variant.dtypes.get(definition.name, "buffer") is None):
             total = replace(definition, name=lifter.name(f"{definition.name}_total"))
             lifter.add(total, is_output=False)
             definition = Definition(definition.name, definition.indices, total.element)
