@@ -52,6 +52,6 @@ def spell_integer(source: Expr, node: Expr) -> Expr:
         if turns > 0 and fits_32_bits(top + turns * period):
             raised = Apply(plain, (top + turns * period, by), Type.INT)
             return raised - turns if divides else raised
-    # A call with a zero divisor from sizes is refused. In any other case the helper makes sure.
-    is_plain = source.children[1].on_host and interval(by).lo >= 0 and interval(top).lo >= 0
+    # Even a divisor made of sizes can be 0: under a select, or where it has taken the place of an index.
+    is_plain = source.children[1].on_host and interval(by).lo >= 1 and interval(top).lo >= 0
     return Apply(plain if is_plain else node.function, args, Type.INT)
