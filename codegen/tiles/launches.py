@@ -5,7 +5,7 @@ from functools import reduce
 from operator import or_
 
 from codegen.ir import facts
-from codegen.ir.nodes import TRUE, Expr, Reduce, Symbol, maximum, minimum
+from codegen.ir.nodes import FALSE, TRUE, Expr, Reduce, Symbol, maximum, minimum
 from codegen.ir.op import Op, Size
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.simplify import simplify
@@ -57,7 +57,7 @@ def _when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:
     }
     needed = {}
     for cluster in reversed(fused.clusters):
-        needed[cluster.name] = simplify(reduce(or_, [wanted[store.target.tensor] for store in cluster.stores]))
+        needed[cluster.name] = simplify(reduce(or_, [wanted.get(s.target.tensor, FALSE) for s in cluster.stores]))
         for name in tensors_read(*cluster.expressions):
             wanted[name] = wanted.get(name, needed[cluster.name]) | needed[cluster.name]
     return needed
