@@ -144,9 +144,10 @@ def _conditional(tests: list[str], block: list[str]) -> list[str]:
 def _guard_tests(body: _Body, op: Op, guards: Sequence[Expr]) -> list[str]:
     """Guards that ask the same of several tensors become one test."""
     askers: dict[str, dict[str, Expr]] = {}
+    absent = {~facts.present(name): name for name in op.tensors}
     for guard in guards:
         first, *rest = args_of(guard, "or") or [guard]
-        optional = next((name for name in op.tensors if first is ~facts.present(name)), None)
+        optional = absent.get(first)
         condition = rest[0] if optional and rest else guard
         symbols = [symbol.name.partition(".") for symbol in find(Symbol, condition)]
         tensors = {name for name, _, _ in symbols if name in op.tensors}

@@ -104,7 +104,7 @@ class Op:
     layouts: Mapping[str, Mapping[str, tuple[int, ...]]] = field(default_factory=dict)  # axes, outermost first
     precision: str = "exact"
 
-    @property
+    @cached_property
     def tensors(self) -> dict[str, Tensor]:
         return {tensor.name: tensor for tensor in (*self.inputs, *self.outputs)}
 

@@ -1,9 +1,10 @@
 """Visiting and rewriting expressions. Each node of the shared graph is handled once."""
 
 import functools
+import itertools
 import operator
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping
 from typing import TypeVar
 
 from codegen.ir.nodes import ONE, TRUE, Expr, Index, Load, Operand, Reduce, Symbol, args_of, lift
@@ -51,8 +52,23 @@ def find(kind: type[Node], *roots: Expr) -> list[Node]:
     return [node for node in postorder(*roots) if isinstance(node, kind)]
 
 
+def _collector(kind: type[Node]) -> Callable[[Expr], KeysView[Node]]:
+    """As `find`, but remembered on each node, so that asking about every link of a chain takes linear time."""
+
+    @per_node
+    def collect(node: Expr) -> KeysView[Node]:
+        first, *others = [collect(child) for child in node.children] or [{}.keys()]
+        others += [{node: None}.keys()] if isinstance(node, kind) else []
+        return first if all(each <= first for each in others) else dict.fromkeys(itertools.chain(first, *others)).keys()
+
+    return collect
+
+
+loads_in, reductions_in = _collector(Load), _collector(Reduce)
+
+
 def tensors_read(*roots: Expr) -> set[str]:
-    return {load.tensor for load in find(Load, *roots)}
+    return {load.tensor for root in roots for load in loads_in(root)}
 
 
 def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
@@ -75,6 +91,8 @@ def replace(root: Expr, nodes: Mapping[Node, Expr]) -> Expr:
 
 def substitute(root: Expr, values: Mapping[Index, Expr]) -> Expr:
     """Puts values in place of free indices. A reduction's own index is renamed where it would capture one."""
+    if all(index is value for index, value in values.items()) and not reductions_in(root):
+        return root
     done: dict[Expr, Expr] = {}
     incoming = {index.name for value in values.values() for index in value.free}
 
@@ -112,12 +130,29 @@ def bind_symbols(root: Expr, values: Mapping[str, Operand]) -> Expr:
     return rewrite(root, lambda node: lift(values.get(node.name, node)) if isinstance(node, Symbol) else node)
 
 
+def _numbered(name: str, number: int) -> str:
+    return name if number == 1 else f"{name}{'_' * name[-1].isdigit()}{number}"
+
+
+def _first_free(name: str, taken: Collection[str], start: int) -> int:
+    return next(number for number in itertools.count(start) if _numbered(name, number) not in taken)
+
+
 def fresh(name: str, taken: Collection[str]) -> str:
-    candidate, number = name, 1
-    while candidate in taken:
-        number += 1
-        candidate = f"{name}{'_' * name[-1].isdigit()}{number}"
-    return candidate
+    return _numbered(name, _first_free(name, taken, 1))
+
+
+class Names:
+    """Hands out fresh names. Each search goes on where the last one for that wish ended."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+        self._numbers: dict[str, int] = {}
+
+    def take(self, wish: str) -> str:
+        self._numbers[wish] = _first_free(wish, self.taken, self._numbers.get(wish, 1))
+        self.taken.add(name := _numbered(wish, self._numbers[wish]))
+        return name
 
 
 def operands(expr: Expr, function: str) -> list[Expr]:

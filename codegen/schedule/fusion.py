@@ -10,7 +10,7 @@ from codegen.ir.nodes import Expr, Index, Load, Reduce
 from codegen.ir.op import Definition, Op
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, fresh, product, rewrite, substitute, tensors_read
+from codegen.ir.walk import fresh, loads_in, product, reductions_in, rewrite, substitute, tensors_read
 from codegen.schedule.cluster import Cluster, Fused, Store, part_index
 from codegen.schedule.contraction import factors_of
 from codegen.schedule.memory import Memory, Temporary
@@ -59,10 +59,11 @@ class _Draft:
     members: dict[str, Definition] = field(default_factory=dict)  # in the kernel's own indices
     extra: list[Store] = field(default_factory=list)  # partial results and scatters
     closed: bool = False
+    loads: dict[Load, None] = field(default_factory=dict)  # of the members, in order
 
-    @property
-    def loads(self) -> list[Load]:
-        return find(Load, *(each.value for each in self.members.values()))
+    def add(self, member: Definition) -> None:
+        self.members[member.name] = member
+        self.loads.update(dict.fromkeys(loads_in(member.value)))
 
     def match(self, stage: Definition) -> dict[Index, Index] | None:
         """Which of the kernel's axes each of the stage's is. Reads decide first, then extents."""
@@ -76,7 +77,7 @@ class _Draft:
                 found[mine] = theirs
             return found.get(mine) is theirs
 
-        loads = find(Load, stage.value)
+        loads = loads_in(stage.value)
         for load in loads:
             if load.tensor in self.members and not all(map(pair, load.subscripts, self.members[load.tensor].indices)):
                 return None
@@ -103,9 +104,9 @@ class _Draft:
         def in_registers(node: Expr) -> Expr:
             return self.members[node.tensor].value if isinstance(node, Load) and node.tensor in self.members else node
 
-        return Definition(
-            stage.name, tuple(axes[index] for index in stage.indices), simplify(rewrite(value, in_registers))
-        )
+        if not tensors_read(value).isdisjoint(self.members):
+            value = rewrite(value, in_registers)
+        return Definition(stage.name, tuple(axes[index] for index in stage.indices), simplify(value))
 
 
 class _Fuser:
@@ -144,7 +145,8 @@ class _Fuser:
             return
         reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
         reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
-        self.drafts.append(_Draft(stage.name, stage.indices, _rows_of(stage), reason, {stage.name: stage}))
+        self.drafts.append(_Draft(stage.name, stage.indices, _rows_of(stage), reason))
+        self.drafts[-1].add(stage)
         self.ready[stage.name] = len(self.drafts) - 1
         for written in stage.scatters:
             # This renames a reduction that runs over one of the scatter's own indices.
@@ -162,7 +164,7 @@ class _Fuser:
     def _join(self, position: int, stage: Definition) -> bool:
         draft = self.drafts[position]
         # Lanes leave a loop over a varying range at different times, so they cannot meet along a row inside it.
-        diverges = bool(draft.rows) and not _rows_of(stage) and bool(find(Reduce, stage.value))
+        diverges = bool(draft.rows) and not _rows_of(stage) and bool(reductions_in(stage.value))
         axes = None if draft.closed or diverges else draft.match(stage)
         if axes is None:
             return False
@@ -180,7 +182,7 @@ class _Fuser:
         surplus = interval(product(index.extent for index in draft.parallel if index not in kept))
         if not surplus.within(1, _MOST_SURPLUS) or (reduced and (reduced != rows or not kept <= parallel)):
             return False
-        draft.members[stage.name] = draft.translate(stage, axes)
+        draft.add(draft.translate(stage, axes))
         self.ready[stage.name] = position
         return True
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, ceildiv, maximum
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, fresh, product
+from codegen.ir.walk import fresh, product, reductions_in
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Cluster, Fused, Store, is_part, part_index
 from codegen.schedule.memory import Temporary
@@ -17,7 +17,7 @@ def can_split(cluster: Cluster) -> bool:
     if cluster.part is not None or not cluster.rows or any(map(is_part, cluster.rows)):
         return False
     one_pass = all(
-        node.indices == cluster.rows and node.kind != "argmax" and len(find(Reduce, node)) == 1
+        node.indices == cluster.rows and node.kind != "argmax" and len(reductions_in(node)) == 1
         for node in cluster.reductions
     )
     return one_pass and bool(cluster.reductions) and not cluster.stores_along_rows

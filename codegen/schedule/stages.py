@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from codegen.autodiff.adjoint import needed_for
 from codegen.ir import facts
-from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, convert, select
+from codegen.ir.nodes import Apply, Expr, Index, Load, convert, select
 from codegen.ir.op import Definition, Op
 from codegen.ir.primitives import for_kernels
 from codegen.ir.reductions import Lifter, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, per_node, rewrite, substitute
+from codegen.ir.walk import per_node, reductions_in, rewrite, substitute
 from codegen.schedule.variant import Variant
 
 
@@ -72,7 +72,7 @@ def stages_of(op: Op, variant: Variant) -> Stages:
     kept = []
     for source in lifter.definitions:
         definition = source.map(specialise)
-        costly = bool(source.scatters) or bool(find(Reduce, definition.value))
+        costly = bool(source.scatters) or bool(reductions_in(definition.value))
         if not costly:
             inlined[definition.name] = definition
         if costly or definition.name in outputs:

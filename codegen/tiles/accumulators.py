@@ -10,7 +10,7 @@ from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import ANYTHING
 from codegen.ir.reductions import COMBINER, identity, not_empty
-from codegen.ir.walk import conjuncts, find
+from codegen.ir.walk import conjuncts, reductions_in
 from codegen.schedule.stages import outline
 from codegen.tiles.integers import is_wide, widen
 from codegen.tiles.kernel import Collapse, Declare, Update, Var
@@ -29,12 +29,16 @@ def peak_of(node: Reduce) -> Reduce | None:
 def siblings(node: Reduce, pending: Sequence[Reduce], online: bool) -> list[Reduce]:
     """The reductions that can share a pass with `node`: those over the same indices that wait for no more than it."""
 
+    unfinished = frozenset(pending)
+
     def waits_for(each: Reduce) -> set[Reduce]:
         peak = peak_of(each) if online else None
-        return set(find(Reduce, each if peak is None else peak)) & set(pending) - {each, peak}
+        return (set(reductions_in(each if peak is None else peak)) & unfinished) - {each, peak}
 
-    ready = [each for each in pending if each.indices == node.indices and waits_for(each) <= waits_for(node)]
-    return [each for each in ready if not any(each in waits_for(other) for other in ready)]
+    allowed = waits_for(node)
+    ready = {each: waits for each in pending if each.indices == node.indices and (waits := waits_for(each)) <= allowed}
+    awaited = set().union(*ready.values())
+    return [each for each in ready if each not in awaited]
 
 
 def accumulators(

@@ -50,7 +50,7 @@ class _Lowering:
     def kernel(self, name: str, comment: tuple[str, ...]) -> Kernel:
         values, top, part = self.values, Scope(), self.cluster.part
         program = Var("program", Type.INT, Interval(0, 2**31 - 2))
-        values.taken.add(program.name)
+        values.names.taken.add(program.name)
         cell: Expr = program
         if part is not None:
             count = values.of(part.extent, top)

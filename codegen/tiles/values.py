@@ -12,7 +12,7 @@ from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce,
 from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import in_range, simplify
-from codegen.ir.walk import all_of, conjuncts, fresh, postorder, product, rewrite
+from codegen.ir.walk import Names, all_of, conjuncts, postorder, product, rewrite
 from codegen.schedule.memory import Memory
 from codegen.schedule.stages import outline
 from codegen.tiles.integers import fits_32_bits, is_wide, spell_integer, widen
@@ -43,7 +43,7 @@ class Values:
         self.reduce: Callable[[Reduce, Scope], None]  # puts a reduction's result into the scope
         self.pointers: dict[str, Pointer] = {}
         self.scalars: dict[Expr, Scalar] = {}
-        self.taken: set[str] = set()
+        self.names = Names()
         self.suffix = ""  # of new names
         self.spec_names: set[Var] = set()
         floats = [
@@ -52,8 +52,7 @@ class Values:
         self.half = bool(floats) and all(self.variant.dtypes[tensor.name] in HALVES for tensor in floats)
 
     def variable(self, wish: str, like: Expr, axes: frozenset[Index] | None = None, wide: bool | None = None) -> Var:
-        name = fresh(re.sub(r"\W+", "_", wish).strip("_") + self.suffix or "value", self.taken)
-        self.taken.add(name)
+        name = self.names.take(re.sub(r"\W+", "_", wish).strip("_") + self.suffix or "value")
         step = divisor(like) if like.type == Type.INT else 1
         return Var(
             name,
