@@ -7,18 +7,23 @@ from functools import reduce
 from operator import or_
 
 from codegen.errors import SpecError
+from codegen.ir.extremes import extremes
 from codegen.ir.inequalities import never_negative, when_never_negative
-from codegen.ir.nodes import FALSE, TRUE, Apply, Expr, Index, Load, Reduce, Type, args_of
+from codegen.ir.nodes import FALSE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, ceildiv
 from codegen.ir.op import Definition, Op, Requirement
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, allow_deep_recursion, find, operands, rewrite, substitute
+from codegen.ir.walk import replace as swap
 
 _MOST_CASES = 16
+_MOST_SPLITS = 3  # of one subscript into cases
+_LONGEST_PERIOD = 4
 _MOST_CONTEXTS = 64  # per node; past that, its conditions are ignored, which only makes the proof harder
 
 Conditions = frozenset[Expr]
+Case = tuple[Expr, dict[Expr, Expr]]  # when it arises, and what some nodes are then
 
 
 def prove_reads(op: Op) -> Op:
@@ -85,9 +90,8 @@ class _Prover:
         known = sorted(map(self._see_through, conditions), key=lambda condition: condition.digest)
         if any(condition is FALSE for condition in known):
             return
-        cases = _cases(all_of(condition for condition in known if not condition.on_host))
-        goals = [when_never_negative(goal, facts) for facts in cases for goal in (subscript, extent - 1 - subscript)]
-        inside = simplify(all_of(goals))
+        context = all_of(condition for condition in known if not condition.on_host)
+        inside = _when_inside(subscript, extent, context, _MOST_SPLITS)
         read = format_expr(load, self.op.groups, limit=120)
         if inside is FALSE and find(Load, subscript):
             hint = f"use pad({load.tensor}, 0)[...], or clamp the integer subscript"
@@ -98,6 +102,48 @@ class _Prover:
         if holds is not TRUE:
             place = f"{os.path.basename(definition.where.file)}:{definition.where.line}: " if definition.where else ""
             yield Requirement(holds, f"{place}{read} may read outside {load.tensor}")
+
+
+def _when_inside(subscript: Expr, extent: Expr, context: Expr, splits: int) -> Expr:
+    """A host condition. Where the subscript as a whole is not always inside, its cases are tried one by one."""
+    goals = [_when_met(goal, facts) for facts in _cases(context) for goal in (subscript, extent - 1 - subscript)]
+    whole = simplify(all_of(goals))
+    if whole is TRUE or not splits or not (cases := _by_remainder(subscript, context) or _by_branch(subscript)):
+        return whole
+    each = []
+    for taken, values in cases:
+        position, known = (simplify(swap(expr, values)) for expr in (subscript, context & taken))
+        part = _when_inside(position, extent, known, splits - 1)
+        each.append(~taken | part if taken.on_host else part)
+    return simplify(whole | all_of(each))
+
+
+def _by_remainder(*exprs: Expr) -> list[Case]:
+    """With `i % 2` in them, the even and the odd values of `i`."""
+    for node in find(Apply, *exprs):
+        match args_of(node, "mod"):
+            case (Index() as index, Const(value=int(period))) if 1 < period <= _LONGEST_PERIOD:
+                turns = [Index(f"{index.name}'", simplify(ceildiv(index.extent - n, period))) for n in range(period)]
+                return [(turn.extent > 0, {index: turn * period + n}) for n, turn in enumerate(turns)]
+    return []
+
+
+def _by_branch(subscript: Expr) -> list[Case]:
+    """The branches of the outermost select or `abs`."""
+    for node in reversed(find(Apply, subscript)):
+        if node.type == Type.INT and not node.on_host:
+            first, *rest = node.args
+            if node.function == "select":
+                return [(first, {node: rest[0]}), (~first, {node: rest[1]})]
+            if node.function == "abs":
+                return [(first >= 0, {node: first}), (first < 0, {node: -first})]
+    return []
+
+
+def _when_met(goal: Expr, facts: list[Expr]) -> Expr:
+    """The search needs to know signs. Where a param's is open, the host works out the bounds."""
+    found = when_never_negative(goal, facts)
+    return ends[0] >= 0 if found is FALSE and (ends := extremes(simplify(goal))) else found
 
 
 def _not_empty(indices: tuple[Index, ...]) -> Conditions:

@@ -1,0 +1,42 @@
+"""Subscripts that people write are accepted for just those calls in which they stay inside."""
+
+import itertools
+import math
+
+import pytest
+from spec_files import write_spec
+
+from codegen.errors import CallError
+from codegen.frontend import read_spec
+from codegen.host.workloads import bind_workload
+from codegen.ir.spec import Workload
+
+
+@pytest.mark.parametrize(
+    ("length", "subscript"),
+    [
+        ("N + 2 * p", "abs(i - p) if i - p < N else 2 * N - 2 - (i - p)"),
+        ("N + 2 * p", "N - 1 - abs(N - 1 - abs(i - p))"),
+        ("N + 2 * p", "p - i - 1 if i < p else i - p if i - p < N else 2 * N - 1 - (i - p)"),
+        ("N * p", "i // p"),
+        ("N // p", "i * p + p - 1"),
+        ("N", "i % p * (N // p) + i // p"),
+        ("N", "i + 1 if i % 2 == 0 else i - 1"),
+        ("N", "i + 1 - 2 * (i % 2)"),
+        ("N", "i // 2 + i % 2 * ((N + 1) // 2)"),
+        ("N", "2 * i if 2 * i < N else 2 * (N - 1 - i) + 1"),
+        ("N", "i // p * p + (i + 1) % p"),
+        ("p * p", "i // p + i % p"),
+        ("p", "ceil((i + 1) * N / p) - 1"),
+    ],
+)
+def test_the_proof_is_exact_though_nothing_requires_a_positive_param(length, subscript, tmp_path):
+    spec = read_spec(write_spec(tmp_path, f"y[i] = x[{subscript}]", outputs=f"y: float[{length}]", params="p: int"))
+    for size, p in itertools.product(range(1, 10), range(1, 6)):
+        names = {"N": size, "p": p, "ceil": math.ceil}
+        inside = all(0 <= eval(subscript, names | {"i": i}) < size for i in range(eval(length, names)))
+        try:
+            accepted = bool(bind_workload(spec, Workload("call", {"N": size}, {"p": p})))
+        except CallError:
+            accepted = False
+        assert accepted == inside, (size, p)
