@@ -25,10 +25,11 @@ def as_bytes(value: Any, dtype: str) -> bytes:
 
 
 def _flat(address: int, memory: Memory) -> Array:
+    dtype = "uint8" if memory.dtype == "bool" else memory.dtype  # fresh memory holds other bytes than 0 and 1
     if memory.start == memory.stop:
-        return np.empty(0, memory.dtype)
+        return np.empty(0, dtype)
     span = (ctypes.c_ubyte * (memory.stop - memory.start)).from_address(address + memory.start)
-    return np.frombuffer(memoryview(span), memory.dtype)
+    return np.frombuffer(memoryview(span), dtype)
 
 
 class ShaderExecutor:
