@@ -129,22 +129,23 @@ def _recipes(spec: Spec) -> Iterator[Recipe]:
 def made_up_cases(spec: Spec, dtype: str | None = None, shrink: int = 1) -> tuple[list[Case], list[str]]:
     """The cases, and what the spec must give for those choices that got none. `shrink` divides their work."""
     cases = [replace(workload_case(spec, test, dtype), checks=("gradient", "against")) for test in spec.tests.values()]
-    unmet: dict[Op, str] = {}
+    unmet: dict[Op, tuple[Choices, str]] = {}
     for recipe in _recipes(spec):
         if recipe.name not in spec.tests:
             adapted = replace(recipe, dtypes=(dtype,) if dtype else recipe.dtypes, work=recipe.work // shrink)
             try:
                 cases.append(_cook(spec, adapted))
             except CallError as error:  # a requirement may well forbid sizes of 0 or 1
-                unmet.setdefault(spec.op(recipe.choices), str(error))
-    covered = {case.bind(spec).op for case in cases}
-    needs = [
-        f"found no sizes and params that are legal: {why}\nadd an entry under `tests` that gives "
-        + ", ".join([*free_sizes(spec, op), *(param.name for param in spec.params if default_of(param) is None)])
-        for op, why in unmet.items()
-        if op not in covered
-    ]
-    return cases, needs
+                unmet.setdefault(spec.op(recipe.choices), (recipe.choices, str(error)))
+    covered = {case.bind(spec).op for case in cases if case.name in spec.tests or not case.name.startswith("empty-")}
+    needs = [_need(spec, op, *reason) for op, reason in unmet.items() if op not in covered]
+    return cases, list(dict.fromkeys(needs))
+
+
+def _need(spec: Spec, op: Op, choices: Choices, why: str) -> str:
+    names = [*free_sizes(spec, op), *(param.name for param in spec.params if default_of(param) is None)]
+    names += [f"{name}: {value}" for name, value in choices.items() if name not in op.tensors]
+    return f"found no sizes and params that are legal: {why}\nadd an entry under `tests` that gives {', '.join(names)}"
 
 
 def workload_case(spec: Spec, workload: Workload, dtype: str | None = None) -> Case:

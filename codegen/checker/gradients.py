@@ -72,7 +72,7 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
         claimed, scale = float(terms.sum()), float(np.linalg.norm(terms))
         slopes: list[float] = []
         for step in STEPS:
-            if slopes and noise / step > scale * AGREEMENT**0.5:
+            if slopes and noise / step > max(scale, abs(slopes[-1])) * AGREEMENT**0.5:
                 break
             slopes.append(slope(name, move, step))
             if abs(slopes[-1] - claimed) <= AGREEMENT * scale + noise / step:
@@ -82,6 +82,8 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
         measured = ", ".join(f"{each:.9g}" for each in slopes)
         return Verdict("failed", f"along a random direction d_{name} gives {claimed:.9g}, and differences {measured}")
 
+    if not any(mask.size for mask in used.values()):
+        return Verdict("skipped", "the outputs are empty")
     if not any(mask.any() for mask in used.values()):
         return Verdict("skipped", _OUT_OF_DOMAIN)
     return combine(map(check, names))

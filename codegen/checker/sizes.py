@@ -4,13 +4,15 @@ import itertools
 import math
 import operator
 import random
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from codegen.errors import CallError
 from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import Expr, Reduce, Symbol, Type, args_of
+from codegen.ir.nodes import Const, Expr, Reduce, Symbol, Type, args_of
 from codegen.ir.op import Op, Requirement, Size, Tensor
+from codegen.ir.printer import format_expr
 from codegen.ir.walk import conjuncts, find, operands, postorder
 
 REPAIRS = 24  # changes to the wanted numbers before the search gives up
@@ -78,8 +80,8 @@ def _one_by_one(condition: Expr) -> list[Expr]:
     return [condition]
 
 
-def _requirements(op: Op) -> list[Requirement]:
-    extents = dict.fromkeys(e for tensor in op.tensors.values() for e in tensor.shape if not isinstance(e, Symbol))
+def _requirements(op: Op, least: int) -> list[Requirement]:
+    extents = {e: tensor.name for tensor in op.tensors.values() for e in tensor.shape if not isinstance(e, Const)}
     written = [
         Requirement(part, check.message)
         for check in op.checks
@@ -87,7 +89,11 @@ def _requirements(op: Op) -> list[Requirement]:
         for condition in conjuncts(check.condition)
         for part in _one_by_one(condition)
     ]
-    return [*written, *(Requirement(extent >= 0, "no axis may be negative") for extent in extents)]
+    axes = [
+        Requirement(e >= least, f"the axis `{format_expr(e)}` of {name} is below {least}")
+        for e, name in extents.items()
+    ]
+    return [*written, *axes]
 
 
 def _broken(op: Op, requirements: Sequence[Requirement], numbers: Mapping[str, Any]) -> list[Requirement]:
@@ -122,10 +128,16 @@ def _moves(op: Op, broken: Requirement, numbers: Mapping[str, Any], pinned: Coll
 
 
 def make_legal(op: Op, wanted: Mapping[str, Any], pinned: Collection[str] = ()) -> dict[str, Any]:
-    """Numbers near those wanted that meet every requirement. Raises CallError with one that could not be met."""
-    requirements, numbers, chance = _requirements(op), dict(wanted), random.Random(0)
-    broken = _broken(op, requirements, numbers)
+    """Numbers near those wanted that meet every requirement. Raises CallError with the one most often broken.
+
+    Unless a size of 0 is wanted, no tensor may be empty: that meets most requirements, and then nothing is tested.
+    """
+    sizes = find(Symbol, *(extent for tensor in op.inputs for extent in tensor.shape))
+    is_empty = any(wanted.get(size.name) == 0 for size in sizes if size.least >= 0)
+    requirements, numbers, chance = _requirements(op, 0 if is_empty else 1), dict(wanted), random.Random(0)
+    broken, obstacles = _broken(op, requirements, numbers), Counter[str]()
     for _ in range(REPAIRS):
+        obstacles.update(each.message for each in broken[:1])
         trials = [{**numbers, name: value} for name, value in _moves(op, broken[0], numbers, pinned)] if broken else []
         if not trials:
             break
@@ -134,5 +146,5 @@ def make_legal(op: Op, wanted: Mapping[str, Any], pinned: Collection[str] = ()) 
         numbers = next(better, {}) or chance.choice([*itertools.islice(mending, 3)] or trials)
         broken = _broken(op, requirements, numbers)
     if broken:
-        raise CallError(broken[0].message)
+        raise CallError(obstacles.most_common(1)[0][0])
     return numbers
