@@ -67,15 +67,16 @@ def main(out: Path | None, batch: int, max_boxes: int, side: int, steps: int, em
         raise click.UsageError(str(error)) from error
     timed, exact = Case("big", "float32", sizes), [Case(model, "float64", sizes) for model in ("big", "tiny")]
     with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("spawn")) as pool:
-        # A kernel that fails to compile here fails again in its own row, which reports it.
+        jobs = []
         for case, target in [(case, target) for case in (timed, *exact) for target in TARGETS if not emulate]:
             shares = SHARES[target] if case.model == "big" else 1
-            for share in range(shares):
-                pool.submit(compile_share, case, target, architecture, share, shares)
+            jobs += [pool.submit(compile_share, case, target, architecture, share, shares) for share in range(shares)]
         from benchmarks.detector_contest import Contest  # PyTorch loads meanwhile, and the workers never need it
 
         contest = Contest(steps, emulate)
         expected = {case: contest.torch_losses(case) for case in exact}
+    for failure in {str(job.exception()) for job in jobs if job.exception()}:
+        click.echo(f"not compiled ahead: {failure}", err=True)  # a row that needs the kernel tries again
     click.echo(f"compiled in {time.monotonic() - start:.0f} s", err=True)
     document: dict[str, Any] = {"card": contest.card, "sizes": sizes._asdict()}
     document |= {"float64": contest.follow(expected), "steps": contest.race(timed)}

@@ -51,8 +51,9 @@ def test_the_losses_follow_pytorch_for_50_steps_in_float64(target, model):
     assert_follows_pytorch(open_backend(target), model, "float64", 50, 1e-6)
 
 
-def test_the_tiny_model_trains_on_the_cuda_text():
-    assert_follows_pytorch(open_backend("cuda", emulate=True), "tiny", "float32", 3, 1e-5)
+@pytest.mark.parametrize("name", ["cuda", pytest.param("wgpu", marks=pytest.mark.webgpu)])
+def test_the_tiny_model_trains_on_generated_kernels(name):
+    assert_follows_pytorch(open_backend(name, emulate=True), "tiny", "float32", 3, 1e-5)
 
 
 def test_pytorchs_two_matchings_agree():
