@@ -118,10 +118,15 @@ class _Writer:
     def scatter(self, tensor):
         sizes = [*self.chance.choices(SIZES, k=self.pick([1, 2])), *[GROUP] * (GROUP in tensor.axes)]
         scope = {f"i{axis}": size for axis, size in enumerate(sizes)}
-        lines = [f"for {index} in {size}:" for index, size in scope.items()]
+        spans = dict(scope)
+        if len(_plain(scope)) > 1 and self.often(0.3):
+            spans["i1"] = f"range(min({self.subscript({'i0': scope['i0']}, 'A')}, {scope['i1']}))"
+        lines = [f"for {index} in {span}:" for index, span in spans.items()]
         lines += [f"if {self.bool(scope, 0)}:"] * self.often(0.3)
         target = _element(tensor.name, self.subscripts(scope, tensor, 0.3))
-        lines.append(f"{target} {self.pick(['+=', '+=', '-='])} {getattr(self, tensor.kind)(scope, 1)}")
+        multiplies = tensor.kind == "float" and len(scope) > 1 and self.often(0.25)
+        amount = self.product(scope) if multiplies else getattr(self, tensor.kind)(scope, 1)
+        lines.append(f"{target} {self.pick(['+=', '+=', '-='])} {amount}")
         return "\n".join("    " * depth + line for depth, line in enumerate(lines))
 
     def product(self, scope):

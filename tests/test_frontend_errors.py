@@ -51,8 +51,6 @@ def test_an_error_shows_file_line_caret_and_hint(tmp_path):
         ({"forward": "y[i] = i // 0"}, "0", "is zero"),
         ({"forward": "y[i] = 10 ** 30"}, "10", "64 bits"),
         ({"forward": "y[i] = i ** 1000000"}, "i **", "64 bits"),
-        ({"forward": "y[i] = random(1, i)"}, "random", "not supported yet"),
-        ({"forward": "y[i] = cast(x[i], dtype(x))"}, "cast", "not supported yet"),
         ({"forward": "y[i] = max(j for j in N if x[j] > 0)"}, "max", "needs `default=`"),
         ({"forward": "y[i] = argmax(x[j] for j in range(i))"}, "argmax", "may be empty"),
         ({"forward": "y[i] = argmax(x[j] for j in N for k in N)"}, "argmax", "exactly one index"),

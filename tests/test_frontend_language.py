@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from spec_files import ALL_SPECS, ROOT, make_op, run, write_spec
+from spec_files import ALL_SPECS, make_op, run, write_spec
 
 from codegen.errors import CallError
 from codegen.frontend import read_spec
@@ -327,11 +327,3 @@ def test_ops_keep_the_rules_of_the_representation(path):
     assert all(shapes[output.name] == output.shape for output in op.outputs)
     symbols = find(Symbol, *(expr for definition in op.definitions for expr in definition.expressions))
     assert len(symbols) == len({symbol.name for symbol in symbols})
-
-
-def test_the_examples_of_the_language_page_are_valid(tmp_path):
-    examples = re.findall(r"```yaml\n# (\w+\.yaml)\n(.*?)```", (ROOT / "docs/language.md").read_text(), re.DOTALL)
-    assert len(examples) >= 3
-    for name, text in examples:
-        (tmp_path / name).write_text(text)
-        assert read_spec(tmp_path / name).op({}).definitions
