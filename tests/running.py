@@ -1,5 +1,6 @@
 """Runs a spec on NumPy arrays with any target: on the GPU where there is one, else emulated."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -8,7 +9,12 @@ import pytest
 from conftest import why_no_gpu
 
 import codegen
+from codegen.build.files import render
 from codegen.frontend import read_spec
+from codegen.host.call import bind
+from codegen.runtime.arrays import views_of
+from codegen.runtime.executors import webgpu
+from codegen.runtime.executors.manifest import BuiltShaders
 
 ROOT = Path(__file__).parent.parent
 SPECS = ROOT / "specs"
@@ -54,6 +60,41 @@ class Runner:
 
     def backward(self, *args, **keywords):
         return {name: self._here(value) for name, value in self._call(self.op.backward, args, keywords).items()}
+
+
+@functools.cache
+def _built_shaders(path, target, workloads):
+    spec = read_spec(path)
+    chosen = None if workloads is None else [spec.workloads[name] for name in workloads]
+    files = {name.rpartition("/")[2]: text for name, text in render(spec, [target], chosen).items()}
+    return spec, BuiltShaders(target, files, webgpu.device(software=True))
+
+
+class BuiltRunner:
+    """As `Runner`, with every argument by name, on the shaders that `build` writes, which serve all sizes."""
+
+    def __init__(self, spec, target, workloads=None):
+        path = spec if isinstance(spec, Path) else SPECS / f"{spec}.yaml"
+        self.spec, self.shaders = _built_shaders(path, target, workloads)
+
+    def _run(self, directions, keywords):
+        arrays = {name: value for name, value in keywords.items() if isinstance(value, np.ndarray)}
+        inputs = {tensor.name: arrays.get(tensor.name) for tensor in self.spec.op({}).inputs}
+        given = {name: array for name, array in inputs.items() if array is not None}
+        call = bind(self.spec, views_of(given), {name: keywords[name] for name in keywords.keys() - arrays.keys()})
+        absent = {f"{prefix}{name}.present": False for name in inputs.keys() - given.keys() for prefix in ("", "d_")}
+        for direction in directions:
+            arrays |= self.shaders.run(call.choices, direction, call.symbols | absent, arrays)
+        return call, arrays
+
+    def __call__(self, **keywords):
+        call, arrays = self._run(["forward"], keywords)
+        found = {name: arrays[name].reshape(view.shape) for name, view in call.outputs.items()}
+        return found if len(found) > 1 else found.popitem()[1]
+
+    def backward(self, **keywords):
+        call, arrays = self._run(["forward", "backward"], keywords)
+        return {n: arrays[f"d_{n}"].reshape(view.shape) for n, view in call.inputs.items() if f"d_{n}" in arrays}
 
 
 def assert_close(found, expected, name=""):

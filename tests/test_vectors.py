@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from running import KERNEL_TARGETS, ROOT, SHADER_TARGETS, Runner, floats
+from running import KERNEL_TARGETS, ROOT, SHADER_TARGETS, BuiltRunner, Runner, floats
 
 FOLDER = ROOT.parent / "shared" / "vectors"
 CASES = [
@@ -21,7 +21,8 @@ def arrays(tensors, prefix=""):
 @pytest.mark.parametrize("target", ["numpy", *KERNEL_TARGETS, *SHADER_TARGETS])
 @pytest.mark.parametrize("case", CASES)
 def test_vector(case, target):
-    op, inputs = Runner(case["op"], target), arrays(case["inputs"])
+    runner = Runner if target in ("numpy", *KERNEL_TARGETS) else BuiltRunner
+    op, inputs = runner(case["op"], target), arrays(case["inputs"])
     found = {name: op(**inputs, **case["params"]) for name in case.get("outputs", ())}
     if "grads" in case:
         gradients = op.backward(**inputs, **arrays(case["grad_outputs"], "d_"), **case["params"])

@@ -99,9 +99,7 @@ GLSL = Dialect(
     atomic_storage="layout(std430, set = 0, binding = {binding}) buffer Buffer{binding} {{ uint {name}[]; }};",
     rewrites=(
         (r"\A(?=.*\bselect\()", "#define select(no, yes, test) ((test) ? (yes) : (no))\n\n"),
-        (r"atomicLoad\(&(.*?)\)", r"atomicAdd(\1, 0u)"),
-        (r"atomicCompareExchangeWeak\(&(.*?), (\w+), (\w+)\).exchanged", r"atomicCompSwap(\1, \2, \3) == \2"),
-        (r"atomicAdd\(&", "atomicAdd("),
+        (r"(atomic\w+\()&", r"\1"),
         (r"bitcast<u32>", "floatBitsToUint"),
         (r"bitcast<f32>", "uintBitsToFloat"),
         (r"array<(\w+), (\d+)>", r"\1[\2]"),

@@ -33,13 +33,15 @@ fn $name(x: $type, thread: i32, bits: i32) -> $type {
 }""")
 
 # A function cannot take a pointer to storage, so each buffer of words gets its own.
+# Floats are added by exchanges alone, since wgpu 0.33 aborts on a compare-and-swap that came from GLSL.
 _ATOMIC_ADDS = {
     "float32": Template("""\
+// Takes the total out, and puts it back with x. Whatever another thread left there meanwhile is added in turn.
 fn $name(at: i32, x: f32) {
-  for (var is_done: bool = false; !is_done;) {
-    let seen: u32 = atomicLoad(&$buffer[at]);
-    let total: u32 = bitcast<u32>(bitcast<f32>(seen) + x);
-    is_done = atomicCompareExchangeWeak(&$buffer[at], seen, total).exchanged;
+  var rest: u32 = bitcast<u32>(x);
+  while (rest != 0u) {
+    let total: f32 = bitcast<f32>(atomicExchange(&$buffer[at], 0u)) + bitcast<f32>(rest);
+    rest = atomicExchange(&$buffer[at], bitcast<u32>(total));
   }
 }"""),
     "int64": Template("""\

@@ -116,7 +116,7 @@ class Device:
         kinds = ["uniform", *("storage" if each else "read-only-storage" for each in written)]
         entries = [{"binding": at, "visibility": "COMPUTE", "buffer": {"type": kind}} for at, kind in enumerate(kinds)]
         text = _watching_loops(DIALECTS[target], text, len(written)) if self._cuts_loops else text
-        beyond_wgpu = r"\batomic(Add|CompSwap)\(" + r"|\bbarrier\(" * (not self._takes_barriers)
+        beyond_wgpu = r"\batomic(Add|Exchange)\(" + r"|\bbarrier\(" * (not self._takes_barriers)
         code = spirv(text) if DIALECTS[target] is GLSL and re.search(beyond_wgpu, text) else text
         try:
             module = self._device.create_shader_module(label="compute", code=code)  # the label gives GLSL its stage
