@@ -62,6 +62,12 @@ def test_a_function_without_a_spelling_is_refused_by_name(tmp_path, monkeypatch)
         render(spec_of(tmp_path, "x: float[N]", "y: float[N]", "y[i] = erf(x[i])"), ["wgsl"])
 
 
+def test_no_literal_lies_past_the_largest_float():
+    text = render(read_spec(SPECS / "softmax.yaml"), ["wgsl"])["softmax/wgsl/softmax_forward.wgsl"]
+    largest, most = max(map(float, re.findall(r"(\d[\d.]*e\+\d+)f", text))), np.finfo(np.float32).max
+    assert largest <= float(most) and np.float32(largest) == most
+
+
 def test_other_floats_are_refused(tmp_path):
     with pytest.raises(codegen.CallError, match="x is float16, but the floats of the wgsl target must be float32"):
         codegen.load("softmax", "wgsl")(np.ones(3, np.float16))
@@ -158,6 +164,17 @@ def test_names_that_the_languages_keep_for_themselves(target, tmp_path):
 def test_the_reference_compiler_takes_every_helper():
     files = render(read_spec(ROOT / "tests/specs/every_function.yaml"), ["glsl"])
     assert all(shaders := [webgpu.spirv(text) for name, text in files.items() if name.endswith(".comp")]) and shaders
+
+
+@needs_adapter
+@needs_glslang
+def test_barriers_in_glsl_go_through_spirv_on_other_adapters(monkeypatch, tmp_path):
+    compiled, spirv = [], webgpu.spirv
+    monkeypatch.setattr(webgpu, "spirv", lambda text: compiled.append(text) or spirv(text))
+    monkeypatch.setattr(webgpu.device(software=True), "_takes_barriers", False)
+    spec = spec_of(tmp_path, "x: float[N]", "y: float[]", "y = sum(x[i] * 3 for i in N)")
+    assert Runner(spec.path, "glsl")(floats(np.arange(1000))) == 3 * 499500
+    assert "barrier();" in compiled[0]
 
 
 @needs_adapter

@@ -97,7 +97,8 @@ class ShaderPrinter(CLikePrinter):
         with np.errstate(over="ignore"):
             value = np.float32(node.value)
         if math.isfinite(value):
-            return f"{value!s}f"
+            # The largest float's usual digits lie above it, and browsers refuse those.
+            return f"{value!s}f".replace("3.4028235e+38", "3.4028234e+38")
         return "not_a_number()" if math.isnan(value) else "-" * int(value < 0) + "infinity()"
 
     def form(self, node: Apply) -> Form:

@@ -27,7 +27,8 @@ _LIMITS = {
     "max-compute-workgroup-storage-size": 16384,
     "max-compute-workgroups-per-dimension": MOST_WORKGROUPS,
 }
-_FOR_GLSL_BARRIERS = {"subgroup", "subgroup-barrier"}  # wgpu reads `barrier()` as one of every kind
+# wgpu reads GLSL's `barrier()` as one that holds only a subgroup. Only llvmpipe then holds the whole workgroup.
+_FOR_GLSL_BARRIERS = {"subgroup", "subgroup-barrier"}
 _NO_ADAPTER = "WebGPU finds no {}adapter; Debian's mesa-vulkan-drivers has one that runs on the CPU"
 
 # Mesa's llvmpipe gives a thread 65,535 turns for all its loops together, and then silently ends each after one turn.
@@ -49,7 +50,7 @@ def import_wgpu() -> Any:
 
 
 @functools.cache
-def device(software: bool) -> "Device":
+def device(*, software: bool) -> "Device":
     """Unless `software` is asked for, the best adapter that there is, which may be the software one too."""
     try:
         adapter = import_wgpu().gpu.request_adapter_sync(
@@ -63,7 +64,7 @@ def device(software: bool) -> "Device":
 
 
 def require_gpu() -> "Device":
-    if (best := device(False)).is_software:
+    if (best := device(software=False)).is_software:
         raise UnavailableError(f"WebGPU finds no GPU, only the software adapter {best.name}")
     return best
 
@@ -103,9 +104,9 @@ class Device:
     def __init__(self, adapter: Any) -> None:
         self.name: str = adapter.info["device"]
         self.is_software: bool = adapter.info["adapter_type"] == "CPU"
-        self._cuts_loops = "llvmpipe" in self.name
+        self._cuts_loops = is_llvmpipe = "llvmpipe" in self.name
         limits = {**_LIMITS, "max-storage-buffers-per-shader-stage": MOST_STORAGE_BUFFERS + self._cuts_loops}
-        self._takes_barriers = adapter.features >= _FOR_GLSL_BARRIERS
+        self._takes_barriers = is_llvmpipe and adapter.features >= _FOR_GLSL_BARRIERS
         features = sorted(_FOR_GLSL_BARRIERS) * self._takes_barriers
         self._wgpu = import_wgpu()
         self._device = adapter.request_device_sync(required_features=features, required_limits=limits)
