@@ -3,6 +3,7 @@
 import functools
 
 import pytest
+from conftest import why_no_gpu
 from running import on_kernel_targets
 from spec_files import ROOT
 from trials import at_random, by_default, verdict
@@ -15,12 +16,13 @@ from codegen.ir.walk import find
 from codegen.runtime.passes import Pass
 
 PATHS = sorted(ROOT.glob("tests/specs/*.yaml"))
-# Compiling is what costs, so the specs take turns at everything but the first of these.
-USUAL = ("cuda", "over", at_random(0))
+USUAL = [("cuda", "over", at_random(0)), ("triton", "under", by_default)]
+# Compiling is what costs, so without a GPU the specs take turns at these.
 OTHERS = [
-    ("triton", "under", by_default),
-    ("cuda", "scattered", Pass.general_program),
     ("triton", "empty", by_default),
+    ("cuda", "scattered", Pass.general_program),
+    ("triton", "scattered", Pass.general_program),
+    ("cuda", "empty", by_default),
 ]
 SHRINK = {"cuda": 8, "triton": 128}
 
@@ -32,11 +34,11 @@ spec_at = functools.cache(read_spec)
     [
         pytest.param(path, *way, id=f"{path.stem}-{way[0]}-{way[1]}")
         for turn, path in enumerate(PATHS)
-        for way in (USUAL, OTHERS[turn % len(OTHERS)])
+        for way in (*USUAL, *([OTHERS[turn % len(OTHERS)]] if why_no_gpu() else OTHERS))
     ],
 )
 def test_kernels_agree_with_the_reference(path, target, case, program):
-    cases, _ = made_up_cases(spec_at(path), shrink=SHRINK[target])
+    cases, _ = made_up_cases(spec_at(path), shrink=SHRINK[target] if why_no_gpu() else 1)
     chosen = [each for each in cases if each.name.startswith(case)] or cases
     found = verdict(spec_at(path), chosen[-1], target, program)
     assert found.status == "passed", found.detail
@@ -50,6 +52,14 @@ def test_the_sizes_that_a_spec_asks_for(name, target):
     for program in (by_default, at_random(1)):
         found = verdict(spec, workload_case(spec, test), target, program)
         assert found.status == "passed", found.detail
+
+
+@on_kernel_targets
+def test_an_input_of_any_dtype_as_bools(target):
+    spec = spec_at(ROOT / "tests/specs/settings.yaml")
+    (case,) = [each for each in made_up_cases(spec, shrink=128)[0] if each.name == "tag-bool"]
+    found = verdict(spec, case, target)
+    assert found.status == "passed", found.detail
 
 
 @pytest.mark.parametrize("name", ["always_outside", "needless_kernel"])
