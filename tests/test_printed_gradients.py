@@ -19,8 +19,9 @@ BACKWARD = re.compile(r"(?m)^backward:.*\n(?: .*\n|\n)*")
 @pytest.mark.parametrize("path", [p for p in ALL_SPECS if BACKWARD.search(p.read_text())], ids=lambda path: path.stem)
 def test_a_pasted_backward_gives_the_same_gradients(path, tmp_path):
     spec, pasted = read_spec(path), "backward: |\n"
-    for options in itertools.product(*spec.choices.values()):
-        choices = dict(zip(spec.choices, options, strict=True))
+    switches = {param.name: spec.choices[param.name] for param in spec.params if param.name in spec.choices}
+    for options in itertools.product(*switches.values()):
+        choices = dict(zip(switches, options, strict=True))
         condition = " and ".join(f"{name} == {value!r}" for name, value in choices.items()) or "True"
         pasted += f"  if {condition}:\n" + textwrap.indent(derived_formula(spec.op(choices)), "    ") + "\n"
     (tmp_path / path.name).write_text(BACKWARD.sub(lambda _: pasted, path.read_text()))
