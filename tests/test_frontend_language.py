@@ -76,6 +76,23 @@ def test_fractions_are_exact(tmp_path, expression, divisor):
     assert run(op, x=np.zeros(100), N=100, d=divisor)["y"] == [eval(exact, names | {"i": i}) for i in range(100)]
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "i / d + i / (d + 1) + i / (d + 2) + i / (d + 3)",
+        "(i / d) * (i / d) * (i / d) * (i / d * (6 * i / d - 15) + 10)",
+        "max(1 - i / d / d / d / d, 1 / 2) if i else 3 / d",
+    ],
+)
+@pytest.mark.parametrize(
+    "use", ["y[i] = t[i]", "y[i] = sum(pad(t, 0)[i] for j in 1)", "for i in N: t[i] += 0\ny[i] = t[i]"]
+)
+def test_a_fraction_too_fine_for_64_bits_is_right_as_a_float(tmp_path, expression, use):
+    op = make_op(tmp_path, f"t[i: N] = {expression}\n{use}", params="d: int")
+    expected = [eval(expression, {"i": i, "d": 10**6}) for i in range(4)]
+    assert run(op, x=X, N=4, d=10**6)["y"] == pytest.approx(expected, rel=1e-12, abs=0)
+
+
 def test_equal_denominators_are_not_multiplied(tmp_path):
     op = make_op(tmp_path, "y[i] = i / N - floor(i / N)")
     assert text_of(op) == "y[i: N] = float(i - i // N * N) / float(N)"
@@ -108,6 +125,11 @@ def test_helpers(tmp_path):
         y[i] = t[i] + shape(1, gain=10)
     """
     assert run(make_op(tmp_path, formula), x=X, N=4)["y"] == [16, 8, 16, 10]
+
+
+def test_a_branch_of_a_helper_can_override_a_param(tmp_path):
+    formula = "def f(v):\n  'Doubles positive values.'\n  if v > 0:\n    gain = 2\n  return v * gain\ny[i] = f(x[i])"
+    assert run(make_op(tmp_path, formula, params="gain: float"), x=X, N=4, gain=10.0)["y"] == [6, -10, 8, 0]
 
 
 def test_a_helper_captures_no_index(tmp_path):

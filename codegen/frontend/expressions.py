@@ -58,8 +58,11 @@ def value_of(node: ast.expr, scope: Scope) -> Value:
         ast.Slice: "there are no slices: give each axis an index",
         ast.GeneratorExp: "put it in a reduction, such as sum(...)",
         ast.UnaryOp: "write `not`",
+        ast.Starred: "pass a group's index to a helper without its star",
     }
-    raise error_at(node, f"{source(node)} is not part of the language", hints.get(type(node), ""))
+    constants = {"`...`": "any number of axes is `*B`", "`None`": "an optional input or param has a number as default"}
+    hint = hints.get(type(node)) or constants.get(source(node), "")
+    raise error_at(node, f"{source(node)} is not part of the language", hint)
 
 
 def number_of(node: ast.expr, scope: Scope) -> Scalar:
@@ -185,10 +188,14 @@ def _select(test: ast.expr, condition: Expr, a: Value, b: Value, scope: Scope) -
     if isinstance(a, Items) and isinstance(b, Items) and len(a.values) == len(b.values):
         return Items(tuple([_select(test, condition, *pair, scope) for pair in zip(a.values, b.values, strict=True)]))
     for value in (a, b):
-        if not isinstance(value, Scalar) and not (isinstance(value, Array) and not value.shape):
+        if not _is_number(value):
             message = f"{source(test)} is not known at compile time, so it selects numbers, not {describe(value)}"
             raise error_at(test, message, NUMBER_HINTS[type(value)])
     return fractions.choose(condition, as_number(test, a), as_number(test, b))
+
+
+def _is_number(value: Value) -> bool:
+    return isinstance(value, Scalar) or (isinstance(value, Array) and not value.shape)
 
 
 def _element(node: ast.Subscript, scope: Scope) -> Value:
@@ -334,6 +341,8 @@ def assign_locals(statement: ast.stmt, scope: Scope) -> Scope:
             if isinstance(items, Items) and len(items.values) == len(names) == len(targets):
                 return scope.bind(dict(zip(names, items.values, strict=True)))
             raise error_at(statement, "the two sides must list the same number of names and values")
+        case ast.Expr(value=ast.Constant(value=str())):  # a docstring
+            return scope
         case ast.If():
             return _assign_in_branches(statement, scope)
     hint = "it takes `name = ...`, `if` and `return ...`; define tensors outside it, and loop with a reduction"
@@ -351,6 +360,12 @@ def _assign_in_branches(branch: ast.If, scope: Scope) -> Scope:
     condition = condition_of(branch.test, scope)
     if isinstance(condition, Const):
         return after(branch.body if condition.value else branch.orelse, TRUE)
-    a, b = after(branch.body, condition).local, after(branch.orelse, negation(condition)).local
-    changed = [name for name in a if name in b and a[name] is not b[name]]
-    return scope.bind({name: _select(branch.test, condition, a[name], b[name], scope) for name in changed})
+    then, otherwise = after(branch.body, condition), after(branch.orelse, negation(condition))
+    merged: dict[str, Value] = {}
+    for name in {**then.local, **otherwise.local}:
+        a, b = then.get(name), otherwise.get(name)
+        # A branch that does not assign the name leaves it what it was outside, such as a param.
+        in_both = name in then.local and name in otherwise.local
+        if a is not None and b is not None and a is not b and (in_both or (_is_number(a) and _is_number(b))):
+            merged[name] = _select(branch.test, condition, a, b, scope)
+    return scope.bind(merged)

@@ -1,19 +1,20 @@
 """Arithmetic on the numbers of a formula. An integer over a host integer stays exact until it meets a float."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from codegen.ir.nodes import ONE, ZERO, Const, Expr, Type, ceildiv, convert, eq, ne, select
+from codegen.ir.nodes import ONE, ZERO, Const, Expr, Symbol, Type, args_of, ceildiv, convert, eq, ne, select
 from codegen.ir.primitives import apply
-from codegen.ir.walk import product
+from codegen.ir.walk import per_node, product
 
 
 @dataclass(frozen=True)
 class Fraction:
     numerator: Expr
     denominator: Expr  # known on the host, and positive
+    rough: Expr | None = None  # the same number by float arithmetic, where the two integers may pass 64 bits
 
 
 Scalar: TypeAlias = Expr | Fraction
@@ -23,6 +24,7 @@ ROUNDINGS = ("floor", "ceil", "round", "int")
 _SCALING = ("add", "sub", "neg", "abs", "min", "max", "clamp", "relu", "mod", "detach")
 _SCALE_FREE = ("lt", "le", "gt", "ge", "eq", "ne", "sign", "floordiv")
 _LARGEST_LITERAL_DENOMINATOR = 2**31  # beyond it, numerators would soon pass 64 bits
+_MOST_SAFE_FACTORS = 2  # sizes and params in a denominator
 
 
 def is_float(value: Scalar) -> bool:
@@ -33,17 +35,30 @@ def split(value: Scalar) -> tuple[Expr, Expr]:
     return (value.numerator, value.denominator) if isinstance(value, Fraction) else (value, ONE)
 
 
-def over(numerator: Expr, denominator: Expr) -> Scalar:
+@per_node
+def _degree(node: Expr) -> int:
+    degrees = [_degree(child) for child in node.children]
+    return sum(degrees) if args_of(node, "mul") else max(degrees, default=int(isinstance(node, Symbol)))
+
+
+def is_fine(denominator: Expr) -> bool:
+    """Whether it can pass 64 bits at ordinary sizes, as that of a polynomial in `i / N` does."""
+    return _degree(denominator) > _MOST_SAFE_FACTORS
+
+
+def over(numerator: Expr, denominator: Expr, rough: Callable[[], Expr] | None = None) -> Scalar:
     if denominator is ONE:
         return numerator
-    fraction = Fraction(convert(numerator, Type.INT), denominator)
+    fraction = Fraction(convert(numerator, Type.INT), denominator, rough() if rough and is_fine(denominator) else None)
     too_fine = isinstance(denominator, Const) and denominator.value > _LARGEST_LITERAL_DENOMINATOR
     return inexact(fraction) if too_fine else fraction
 
 
 def inexact(value: Scalar) -> Expr:
     """A fraction as a float, and anything else as it is."""
-    return value.numerator / value.denominator if isinstance(value, Fraction) else value
+    if not isinstance(value, Fraction):
+        return value
+    return value.numerator / value.denominator if value.rough is None else value.rough
 
 
 def truth(value: Scalar) -> Expr:
@@ -77,21 +92,27 @@ def times(a: Expr, b: Expr) -> Expr:
 
 def call(function: str, *args: Scalar) -> Scalar:
     """Applies a primitive, exactly where the arguments allow."""
+
+    def in_floats() -> Expr:
+        return apply(function, *map(inexact, args))
+
     if function in ROUNDINGS and not is_float(args[0]):
         return _rounded(function, *split(args[0]))
     if any(isinstance(arg, Fraction) for arg in args) and not any(map(is_float, args)):
         if function == "mul":
             (a, b), (c, d) = map(split, args)
-            return over(product([a, c]), times(b, d))
+            return over(product([a, c]), times(b, d), in_floats)
         if function in _SCALING + _SCALE_FREE:
             numerators, denominator = align(args)
-            return over(apply(function, *numerators), denominator if function in _SCALING else ONE)
-    return apply(function, *map(inexact, args))
+            return over(apply(function, *numerators), denominator if function in _SCALING else ONE, in_floats)
+    return in_floats()
 
 
 def choose(condition: Expr, then: Scalar, otherwise: Scalar) -> Scalar:
     numerators, denominator = align([then, otherwise])
-    return over(select(condition, *numerators), denominator)
+    return over(
+        select(condition, *numerators), denominator, lambda: select(condition, inexact(then), inexact(otherwise))
+    )
 
 
 def power(base: Expr, exponent: int) -> Expr:

@@ -20,6 +20,12 @@ _INSTEAD = {
     "pow": "write `a ** b`",
     "where": "write `a if condition else b`",
     "dtype": "it stands only in a type, or in `cast(v, dtype(x))`",
+    "bool": "compare it with 0",
+    # The nearest name would be another function.
+    **dict.fromkeys(
+        ("gelu", "elu", "selu", "silu", "relu6", "sinh", "cosh", "asinh", "acosh", "atanh", "log10", "erfinv"),
+        "define it with `def`",
+    ),
     "len": "use the size's name",
     "range": "`range` stands only after `for ... in`",
 }
@@ -38,7 +44,7 @@ def look_up(node: ast.Name, scope: Scope) -> Value:
     value = scope.get(node.id)
     if value is None and node.id not in _CONSTANTS:
         names = {**scope.context.names, **scope.local}
-        hint = suggest(node.id, [*names, *_CONSTANTS])
+        hint = suggest(node.id, [*names, *_CONSTANTS] if len(node.id) > 1 else names)
         if any(isinstance(each, Choice) and node.id in each.options for each in names.values()):
             hint = f'an option goes in quotes: "{node.id}"'
         elif not hint.endswith("?"):
@@ -50,6 +56,8 @@ def look_up(node: ast.Name, scope: Scope) -> Value:
 def as_number(node: ast.expr, value: Value) -> Scalar:
     if isinstance(value, Array) and not value.shape:
         return value.load(())
+    if isinstance(value, Choice) and value.value.lstrip("+-") in ("inf", "nan"):
+        raise error_at(node, f"{source(node)} is not a number", f"write `{value.value}`, without quotes")
     if not isinstance(value, Scalar):
         raise error_at(node, f"expected a number, but {source(node)} is {describe(value)}", NUMBER_HINTS[type(value)])
     return value

@@ -54,7 +54,7 @@ def _fraction(node: ast.BinOp, a: Scalar, b: Scalar, checks: Checks) -> Scalar:
         numerator, divisor = select(divisor < 0, -numerator, numerator), apply("abs", divisor)
     if checks.is_guarded and not checks.proves(divisor, 1):
         divisor = maximum(divisor, 1)  # the branch not taken shares this denominator
-    return over(numerator, times(below, divisor))
+    return over(numerator, times(below, divisor), lambda: inexact(a) / inexact(b))
 
 
 def _power(node: ast.BinOp, base: Scalar, exponent: Scalar) -> Expr:

@@ -44,8 +44,17 @@ def _position(node: ast.expr, value: Value, extent: Expr, context: Context) -> E
     raise error_at(node, f"this subscript must be an integer, but {source(node)} is {describe(value)}", hint)
 
 
+def refuse_counting_back(subscripts: Subscripts, array: Array) -> None:
+    for (node, _), extent in zip(subscripts, array.shape, strict=True):
+        match node:
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(back))) if back:
+                hint = f"to count from the end, write `{format_expr(extent - back)}`"
+                raise error_at(node, f"subscripts start at 0, so {source(node)} is outside", hint)
+
+
 def read(node: ast.expr, array: Array, subscripts: Subscripts, context: Context) -> Scalar:
     found = positions(node, array, subscripts, context)
+    refuse_counting_back(subscripts, array)
     for position, extent in zip(found, array.shape, strict=True):
         if position in context.sightings:
             context.sightings[position].append((extent, node))
@@ -63,7 +72,8 @@ def read_padded(node: ast.expr, padded: Padded, subscripts: Subscripts, context:
     inside, element = all_of(tests), padded.array.load(found)
     if inside is TRUE:  # the fill still decides the type
         numerators, denominator = fractions.align([element, padded.fill])
-        return fractions.over(convert(numerators[0], max(each.type for each in numerators)), denominator)
+        numerator = convert(numerators[0], max(each.type for each in numerators))
+        return fractions.over(numerator, denominator, lambda: convert(fractions.inexact(element), Type.FLOAT))
     return fractions.choose(inside, element, padded.fill)
 
 

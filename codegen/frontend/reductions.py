@@ -34,7 +34,7 @@ def reduce(
         parts, denominator = fractions.align([fractions.truth(value) for value in values])
         common = Type.BOOL
     else:
-        exact = kind in ("sum", "max", "min")
+        exact = kind in ("sum", "max", "min") and not fractions.is_fine(fractions.align(values)[1])
         parts, denominator = fractions.align(values if exact else [fractions.inexact(value) for value in values])
         common = Type.FLOAT if kind in ("mean", "logsumexp") else max(Type.INT, *(part.type for part in parts))
     element, *fallback = (convert(part, common) for part in parts)

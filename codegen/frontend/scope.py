@@ -24,9 +24,13 @@ class Array:
     type: Type
     denominator: Expr = ONE
     is_input: bool = False
+    rough: str | None = None  # the definition that holds the `rough` of its fractions
 
     def load(self, subscripts: tuple[Expr, ...]) -> Scalar:
-        return over(Load(self.name, subscripts, self.type), self.denominator)
+        numerator = Load(self.name, subscripts, self.type)
+        if self.rough is None:
+            return over(numerator, self.denominator)
+        return Fraction(numerator, self.denominator, Load(self.rough, subscripts, Type.FLOAT))
 
 
 @dataclass(frozen=True)

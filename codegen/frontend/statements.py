@@ -76,6 +76,9 @@ class Formula:
         numerator, denominator = fractions.split(value)
         stored = name if denominator is ONE else self.context.new_name(f"{name}_numerator")
         array = self.add(Definition(stored, indices, numerator, where=location(at)))
+        if isinstance(value, fractions.Fraction) and value.rough is not None:
+            array = replace(array, rough=self.context.new_name(f"{name}_float"))
+            self.add(Definition(str(array.rough), indices, value.rough, where=location(at)))
         self.context.names[name] = replace(array, denominator=denominator)
 
     def _is_spec(self, name: str) -> bool:
@@ -200,6 +203,7 @@ class Formula:
             raise error_at(node.target, message, "first give it a starting value, as in `t[k: K] = 0`")
         given = subscripts(node.target, scope) if isinstance(node.target, ast.Subscript) else []
         positions = reads.positions(node.target, array, given, self.context)
+        reads.refuse_counting_back(given, array)
         amount = number_of(node.value, scope)
         amount = fractions.call("neg", amount) if isinstance(node.op, ast.Sub) else amount
         self._read |= tensors_read(*loops.indices, *positions, fractions.split(amount)[0], loops.where)
@@ -211,7 +215,9 @@ class Formula:
         value = self._as_result(name, amount, node.value) if name in self.results else fractions.inexact(amount)
         # The definition moves to the end, after whatever its scatters read.
         old = self.definitions.pop(array.name)
-        start = fractions.inexact(fractions.over(old.value, array.denominator))
+        start = fractions.inexact(
+            array.load(old.indices) if array.rough else fractions.over(old.value, array.denominator)
+        )
         common = max(Type.INT, start.type, value.type)
         scatters = (*old.scatters, Scatter(loops.indices, positions, value, loops.where))
         scatters = tuple(replace(scatter, value=convert(scatter.value, common)) for scatter in scatters)
