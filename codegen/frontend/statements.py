@@ -219,8 +219,10 @@ class Formula:
             array.load(old.indices) if array.rough else fractions.over(old.value, array.denominator)
         )
         common = max(Type.INT, start.type, value.type)
-        scatters = (*old.scatters, Scatter(loops.indices, positions, value, loops.where))
-        scatters = tuple(replace(scatter, value=convert(scatter.value, common)) for scatter in scatters)
+        scatters = old.scatters
+        if common != start.type:
+            scatters = tuple(replace(scatter, value=convert(scatter.value, common)) for scatter in scatters)
+        scatters += (Scatter(loops.indices, positions, convert(value, common), loops.where),)
         self.definitions[name] = replace(old, name=name, value=convert(start, common), scatters=scatters)
         self.context.names[name] = Array(name, array.shape, common)
 
