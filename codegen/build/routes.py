@@ -155,7 +155,8 @@ class _Router:
         routes, compile_once = [], functools.cache(compile_op)
         for candidate, limits in (kept := _distinct(candidates)):
             prefix = _identifier("_".join(filter(None, [*words, candidate.name])))
-            variant = _in_any_narrow_float(op, candidate.variant) if self.target == "triton" else candidate.variant
+            per_dtype = TARGETS[self.target].compiles_per_dtype
+            variant = _in_any_narrow_float(op, candidate.variant) if per_dtype else candidate.variant
             twin = _in_float16(op, variant)
             program = compile_once(op, twin, candidate.schedule, self.target, prefix)
             program = program if twin == variant else _in_bfloat16(program)

@@ -91,7 +91,7 @@ def _place(target: str | None, options: Options) -> tuple[int | None, str]:
 def _kind_of_cases(target: str | None, device: int | None, options: Options) -> tuple[int, str | None]:
     """By how much they shrink, and the type of their floats. A target with one float type gets every case in it."""
     floats = [dtype for dtype in FLOATS if target is None or dtype in TARGETS[target].dtypes]
-    interpreted = target == "triton" and device is None and not options.workload
+    interpreted = target is not None and TARGETS[target].is_interpreted and device is None and not options.workload
     return INTERPRETER_SHRINK if interpreted else 1, options.dtype or (None if floats[1:] else floats[0])
 
 

@@ -159,15 +159,16 @@ def _built_shaders(spec: Spec, target: str, device: int | None) -> BuiltShaders:
 
 
 def _run_manifest(trial: Trial, target: str, device: int | None) -> Verdict:
-    """A tensor keeps the case's strides unless it has a group, which the manifest takes as one axis."""
+    """A tensor keeps the case's strides unless it runs backwards, or has a group, which the manifest takes as one axis."""
     shaders, arrays, verdicts = _built_shaders(trial.call.spec, target, device), dict(trial.arrays), []
     for each in (each for each in _passes(trial) if each.stage != "forward"):
         require_dtypes(target, each.variant)
         direction, numbers = "backward" if each.stage == "backward" else "forward", dict(trial.call.symbols)
         for name, tensor in each.op.tensors.items():
             numbers[facts.present(name).name] = name in each.views
-            if name in each.views and not any(map(each.op.group_of, tensor.shape)):
-                numbers |= {facts.stride(name, axis).name: step for axis, step in enumerate(each.views[name].strides)}
+            strides = each.views[name].strides if name in each.views else ()
+            if min(strides, default=0) >= 0 and not any(map(each.op.group_of, tensor.shape)):
+                numbers |= {facts.stride(name, axis).name: step for axis, step in enumerate(strides)}
         results = shaders.run(trial.call.choices, direction, numbers, arrays)
         arrays |= {tensor.name: results[tensor.name] for tensor in each.op.outputs if tensor.saved}
         expected = trial.expected[direction]

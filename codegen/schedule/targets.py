@@ -18,6 +18,8 @@ class Target:
     has_products: bool = True  # on tensor cores
     has_vectors: bool = True  # one access can move several elements
     has_registers_to_spare: bool = True  # for column sums, and for the next turns of a loop
+    compiles_per_dtype: bool = False  # one text serves pointers of any type
+    is_interpreted: bool = False  # on the CPU, and so far slower there than compiled code
     dtypes: tuple[str, ...] = DTYPES
     is_shader: bool = False  # it is built only when asked for, is never tuned, and runs on host arrays
 
@@ -27,6 +29,8 @@ class Target:
             variant = replace(variant, lanes=1, multiples=frozenset(), aligned=frozenset())
         return variant if self.has_products else replace(variant, products=False)
 
+
+_TRITON = Target(places_threads=False, compiles_per_dtype=True, is_interpreted=True)
 
 # Within WebGPU's default limits, and without its optional features.
 _SHADER = Target(
@@ -38,7 +42,7 @@ _SHADER = Target(
     is_shader=True,
 )
 
-TARGETS = {"triton": Target(places_threads=False), "cuda": Target(), "wgsl": _SHADER, "glsl": _SHADER}
+TARGETS = {"triton": _TRITON, "cuda": Target(), "wgsl": _SHADER, "glsl": _SHADER}
 DEFAULT_TARGETS = tuple(name for name, target in TARGETS.items() if not target.is_shader)
 
 
