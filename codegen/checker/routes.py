@@ -159,7 +159,7 @@ def _built_shaders(spec: Spec, target: str, device: int | None) -> BuiltShaders:
 
 
 def _run_manifest(trial: Trial, target: str, device: int | None) -> Verdict:
-    """A tensor keeps the case's strides unless it runs backwards, or has a group, which the manifest takes as one axis."""
+    """A tensor keeps the case's strides unless one is negative or it has a group, which is one axis here."""
     shaders, arrays, verdicts = _built_shaders(trial.call.spec, target, device), dict(trial.arrays), []
     for each in (each for each in _passes(trial) if each.stage != "forward"):
         require_dtypes(target, each.variant)
