@@ -35,6 +35,7 @@ from codegen.host.views import dense_strides
 from codegen.host.workloads import bind_workload, free_sizes
 from codegen.ir.dtypes import FLOATS, ITEM_SIZES
 from codegen.ir.spec import Workload
+from codegen.reference.products import matrix_products
 from codegen.runtime.passes import Pass
 
 FORMULA = "formula"  # in place of a target: the derived gradient against finite differences
@@ -54,7 +55,8 @@ def random_case(spec, seed, budget):
     choices = {name: chance.choice(options) for name, options in spec.choices.items()}
     op = spec.op(choices)
     names = free_sizes(spec, op)
-    numbers = {name: chance.choice(LENGTHS) for name in names} | {"p": chance.randint(1, 4)}
+    lengths = [n for n in LENGTHS if 15 <= n <= 65] if matrix_products(op) and chance.random() < 0.7 else LENGTHS
+    numbers = {name: chance.choice(lengths) for name in names} | {"p": chance.randint(1, 4)}
     while work(op, numbers) > budget and (large := [name for name in names if numbers[name] > 2]):
         numbers[chance.choices(large, [numbers[name] ** 0.5 for name in large])[0]] //= 2
     numbers = make_legal(op, numbers)

@@ -67,6 +67,10 @@ class _Writer:
         self.tensors = [Tensor("x", "float", self.with_group(self.chance.sample(SIZES, 3), 1))]
         kinds = {"v": "float", "w": "float", "k": "int", "m": "bool"}
         self.tensors += [Tensor(name, kind, self.axes()) for name, kind in kinds.items()]
+        self.multiplies = self.often(0.25)  # by chance alone, few products would be fit for tensor cores
+        if self.multiplies:
+            pairs = [tuple(self.chance.sample(SIZES, 2)) for _ in range(2)]
+            self.tensors[1:3] = [Tensor(name, "float", axes) for name, axes in zip("vw", pairs, strict=True)]
 
     def text(self):
         dtypes = ["float", "float", "float", self.pick(["int", "int", "int8", "uint8", "int16"]), "bool"]
@@ -98,18 +102,22 @@ class _Writer:
         tensor = Tensor(name, self.pick(["float"] * 6 + ["int", "bool"]), self.axes())
         if self.often(0.5):
             tensor = tensor._replace(axes=self.pick(self.tensors).axes[: self.pick([1, 2, 3])])
+        is_product = self.multiplies and self.often(0.6)
+        if is_product:
+            tensor = Tensor(name, "float", self.with_group(self.chance.sample(SIZES, self.pick([2, 2, 3])), 0.5))
         scope = {f"i{axis}": size for axis, size in enumerate(tensor.axes)}
         stated = ", ".join(f"{'*' * (size == GROUP)}{index}: {size}" for index, size in scope.items())
         target = f"{name}[{stated}]" if scope else name
         rows = [each for each in self.tensors if each.kind == "float" and each.axes[-1:] not in ((), (GROUP,))]
-        if rows and self.often(0.04):
+        if is_product:
+            after = self.pick(["{}", "{}", "({} + {})", "({} * {})", *SMOOTH[:4], *KINKED])
+            lines = [f"{target} = {after.format(self.product(scope), self.read('float', scope))}"]
+        elif rows and self.often(0.04):
             source = self.pick(rows)
             tensor, lines = source._replace(name=name), [f"{name} = softmax({source.name})"]
         elif tensor.kind != "bool" and self.often(0.15):
             start = self.pick([{"float": "0.0", "int": "0"}[tensor.kind], getattr(self, tensor.kind)(scope, 1)])
             lines = [f"{target} = {start}", *(self.scatter(tensor) for _ in range(self.pick([1, 1, 2])))]
-        elif tensor.kind == "float" and len(scope) > 1 and self.often(0.3):
-            lines = [f"{target} = {self.pick(['{}', '{}', *SMOOTH, *KINKED]).format(self.product(scope))}"]
         else:
             lines = [f"{target} = {getattr(self, tensor.kind)(scope, 3)}"]
         self.tensors.append(tensor)
@@ -142,7 +150,8 @@ class _Writer:
 
     def varying(self, scope):
         """Of some reads, the one that has most of the indices."""
-        return max((self.read("float", scope) for _ in range(8)), key=lambda read: sum(i in read for i in scope))
+        reads = [self.read("float", scope) for _ in range(12)]
+        return max(reads, key=lambda read: sum(index in read for index in scope) - 2 * (" for " in read))
 
     def subscript(self, scope, size):
         """It may fall outside."""
