@@ -3,7 +3,7 @@
 import re
 
 _BETWEEN_DEFINITIONS = re.compile(r"\n\s*\n(?=\S)")
-_COMMENT = re.compile(r'(?:^|\s)(?:// [A-Z]|# ).*|""".*?"""', re.MULTILINE)
+_COMMENTS = {"//": re.compile(r"// .*"), "#": re.compile(r'(?:^|\s)# .*|""".*?"""', re.MULTILINE)}
 _DEFINED = re.compile(
     r"^(?:template <.*> )?"
     r"(?:(?:struct|class|enum(?: class)?|using) (?:alignas\(.*\) )?(\w+)"  # a type
@@ -16,20 +16,19 @@ _DEFINED = re.compile(
 class Library:
     """Top-level definitions in Python, C++ or WGSL, with blank lines between them, each after those that it uses."""
 
-    def __init__(self, text: str, separator: str = "\n\n") -> None:
+    def __init__(self, text: str, separator: str = "\n\n", comment: str = "//") -> None:
         blocks = _BETWEEN_DEFINITIONS.split(text.strip())
         self._blocks = [({"".join(names) for names in _DEFINED.findall(block)}, block) for block in blocks]
-        self._separator = separator
+        self._separator, self._comment = separator, _COMMENTS[comment]
         self.names = frozenset(name for names, _ in self._blocks for name in names)
 
     def needed_by(self, code: str) -> str:
-        words, kept = _words(code), []
+        words, kept = self._words(code), []
         for names, block in reversed(self._blocks):
             if names & words:
-                words |= _words(block)
+                words |= self._words(block)
                 kept.append(block)
         return self._separator.join(reversed(kept))
 
-
-def _words(code: str) -> set[str]:
-    return set(re.findall(r"(?<![.\w])\w+", _COMMENT.sub("", code)))
+    def _words(self, code: str) -> set[str]:
+        return set(re.findall(r"(?<![.\w])\w+", self._comment.sub("", code)))

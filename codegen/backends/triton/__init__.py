@@ -8,7 +8,7 @@ from codegen.backends.source import KernelSource
 from codegen.backends.triton.printer import TritonPrinter
 from codegen.tiles.kernel import Kernel
 
-_HELPERS = Library((Path(__file__).parent / "helpers.txt").read_text(), separator="\n\n\n")
+_HELPERS = Library((Path(__file__).parent / "helpers.txt").read_text(), separator="\n\n\n", comment="#")
 
 # With the names that a launch takes for itself.
 _TAKEN = "tl triton libdevice real range float len self grid warmup stream debug num_warps num_stages num_ctas maxnreg"
