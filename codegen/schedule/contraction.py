@@ -38,7 +38,7 @@ def factors_of(node: Expr, parallel: Sequence[Index]) -> Factors | None:
     factors, outer = operands(node.body, "mul"), frozenset(parallel)
     widest = max(factors, key=lambda factor: len(factor.free & outer)).free & outer
     sides = [[factor for factor in factors if (factor.free & outer <= widest) == is_left] for is_left in (True, False)]
-    if not all(sides) or not all(index.extent.on_host for index in node.indices):
+    if not all(sides) or not all(index.extent.on_host for index in (*parallel, *node.indices)):
         return None
     left, right = (outer & product(side).free for side in sides)
     foreign = right - left, left - right
