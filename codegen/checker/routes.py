@@ -88,7 +88,8 @@ def _run_triton_file(trial: Trial, device: int | None) -> Verdict:
     import triton
 
     call = trial.call
-    function = getattr(_triton_file(call.spec, device is None), call.spec.name)
+    file = _triton_file(call.spec, device is None)
+    function = getattr(file, *file.__all__)  # an op called `max` or `torch` is exported under another name
     memory = trial.place({**call.inputs, **trial.upstream}, device)
     given = {name: each.tensor() for name, each in memory.items()}
     wanted = trial.expected["backward"].views if "backward" in trial.expected else {}
