@@ -76,7 +76,7 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
         for s, stride in memory.terms(each)
         if stride is ONE and accesses and weight(each) >= weight(accesses[0])
     ]
-    crossing = next((each for each in units if isinstance(each, Index) and each is not axes[-1]), None)
+    crossing = next((each for each in units if isinstance(each, Index) and each in axes[:-1]), None)
     return Profile(
         cluster,
         axes,
