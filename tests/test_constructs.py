@@ -9,6 +9,8 @@ from spec_files import ROOT
 from trials import at_random, by_default, verdict
 
 from codegen.checker.cases import made_up_cases, workload_case
+from codegen.checker.routes import run_built, run_loaded
+from codegen.checker.trial import prepare
 from codegen.frontend import read_spec
 from codegen.ir.nodes import Apply, Reduce
 from codegen.ir.primitives import PRIMITIVES
@@ -67,6 +69,18 @@ def test_code_that_can_never_run_is_left_out(name):
     spec = spec_at(ROOT / f"tests/specs/found/{name}.yaml")
     (case,) = [each for each in made_up_cases(spec, shrink=8)[0] if each.name == "empty-B"]
     found = verdict(spec, case, "cuda")
+    assert found.status == "passed", found.detail
+
+
+@on_kernel_targets
+@pytest.mark.parametrize(
+    ("name", "run"), [("saved_scatter", run_built), ("static_one", run_loaded), ("torch", run_built)]
+)
+def test_specs_that_once_broke_the_compiler(name, run, target):
+    pytest.importorskip("torch")
+    spec = spec_at(ROOT / f"tests/specs/found/{name}.yaml")
+    (test,) = spec.tests.values()
+    found = run(prepare(spec, workload_case(spec, test), 0), target, None if why_no_gpu() else 0)
     assert found.status == "passed", found.detail
 
 
