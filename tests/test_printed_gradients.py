@@ -5,7 +5,7 @@ import re
 import textwrap
 
 import pytest
-from spec_files import ALL_SPECS
+from spec_files import ALL_SPECS, make_op
 
 from codegen.autodiff.adjoint import derived_formula
 from codegen.checker.cases import made_up_cases
@@ -33,3 +33,11 @@ def test_a_pasted_backward_gives_the_same_gradients(path, tmp_path):
         assert call.op.written_backward
         found = written_against_derived(call, draw_inputs(call))
         assert found.status == "passed", f"{found.detail}\n{case}"
+
+
+def test_an_extent_is_stated_where_the_reads_would_give_another(tmp_path):
+    forward, keys = (
+        "t[i: N - 1] = tanh(x[i + 1])\ny[i] = t[i] * x[i]",
+        {"outputs": "y: float[N - 1]", "backward": "[x]"},
+    )
+    assert "d_t[i: N - 1] = " in derived_formula(make_op(tmp_path, forward, **keys))

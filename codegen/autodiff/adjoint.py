@@ -48,7 +48,10 @@ def derived_formula(op: Op) -> str:
     backward = gradient(op, derived=True)
     own = [each for each in backward.definitions if each.name not in in_forward]
     own = list(needed_for([tensor.name for tensor in backward.outputs], own))
-    return format_definitions(name_repeats(own, names_in(op) | names_in(backward)), op.groups)
+    own = name_repeats(own, names_in(op) | names_in(backward))
+    shapes = {tensor.name: tensor.shape for tensor in backward.inputs}
+    shapes |= {definition.name: definition.shape for definition in (*backward.definitions, *own)}
+    return format_definitions(own, op.groups, shapes=shapes)
 
 
 def needed_for(names: Sequence[str], definitions: Sequence[Definition]) -> tuple[Definition, ...]:

@@ -1,7 +1,7 @@
 """Expressions and definitions as text in the spec language."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace as with_fields
 
 from codegen.ir import facts
@@ -31,6 +31,8 @@ _OPERATORS = {
 }
 _WORTH_A_NAME = 12  # nodes
 
+Shapes = Mapping[str, tuple[Expr, ...]]
+
 
 def format_expr(expr: Expr, groups: Collection[str] = (), limit: int | None = None) -> str:
     """With a limit, longer text is cut, and never built in full."""
@@ -39,10 +41,14 @@ def format_expr(expr: Expr, groups: Collection[str] = (), limit: int | None = No
 
 
 def format_definitions(
-    definitions: Sequence[Definition], groups: Collection[str] = (), limit: int | None = None
+    definitions: Sequence[Definition],
+    groups: Collection[str] = (),
+    limit: int | None = None,
+    shapes: Shapes | None = None,
 ) -> str:
+    """With the tensors' `shapes`, an extent is also stated where the reads would suggest another."""
     printer = _Printer(groups, limit)
-    return "\n".join(line for definition in definitions for line in printer.lines(definition))
+    return "\n".join(line for definition in definitions for line in printer.lines(definition, shapes or {}))
 
 
 def name_repeats(definitions: Sequence[Definition], taken: Collection[str]) -> list[Definition]:
@@ -81,8 +87,14 @@ class _Printer:
         self.groups, self.limit = groups, limit
         self.done: dict[Expr, tuple[str, int]] = {}
 
-    def lines(self, definition: Definition) -> Iterator[str]:
-        alone = {each for load in find(Load, definition.value) for each in load.subscripts}
+    def lines(self, definition: Definition, shapes: Shapes) -> Iterator[str]:
+        loads = find(Load, definition.value)
+        alone = {each for load in loads for each in load.subscripts} - {
+            index
+            for load in loads
+            for index, extent in zip(load.subscripts, shapes.get(load.tensor, ()), strict=False)
+            if isinstance(index, Index) and self.text(index.extent) != self.text(extent)
+        }
         target = [self._target(index, index in alone) for index in definition.indices]
         yield f"{definition.name}{_bracketed(target)} = {self.text(definition.value)}"
         for scatter in definition.scatters:
