@@ -1,5 +1,6 @@
 """`codegen build`."""
 
+import gc
 import multiprocessing
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -42,6 +43,11 @@ def _files_at(path: Path, selection: Selection, targets: Sequence[str], card: st
     return source_files(read_spec(path), selection, targets, card)
 
 
+def _collect_seldom() -> None:
+    """Compiling makes many small objects and little garbage, so the collector's default only wastes time."""
+    gc.set_threshold(200_000)
+
+
 def _each_spec(
     specs: list[Spec], selection: Selection, targets: Sequence[str], card: str | None
 ) -> Iterator[dict[str, str]]:
@@ -49,7 +55,9 @@ def _each_spec(
     if len(specs) < 4:
         yield from (source_files(spec, selection, targets, card) for spec in specs)
         return
-    with ProcessPoolExecutor(min(len(specs), usable_cores()), multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(
+        min(len(specs), usable_cores()), multiprocessing.get_context("spawn"), _collect_seldom
+    ) as pool:
         yield from pool.map(
             partial(_files_at, selection=selection, targets=targets, card=card), [spec.path for spec in specs]
         )

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import threading
 import zlib
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
@@ -52,18 +53,21 @@ _ON_DEVICE = frozenset(["random", "reseed", "cast", "to_float32", "to_float16", 
 class _Interned(type):
     _nodes: WeakValueDictionary[object, Any] = WeakValueDictionary()  # noqa: RUF012
     _lock = threading.Lock()
+    # Passes build the same short-lived nodes again and again. The newest stay alive, and their analyses with them.
+    _newest: deque[Any] = deque(maxlen=2**15)  # noqa: RUF012
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if cls is not Const and not kwargs and (known := cls._nodes.get((cls, *args))) is not None:
+        # repr keeps 0, 0.0, -0.0 and False apart, and makes NaN equal to itself.
+        if not kwargs and (known := cls._nodes.get((cls, repr(*args)) if cls is Const else (cls, *args))) is not None:
             return known
         node = super().__call__(*args, **kwargs)
-        # repr keeps 0, 0.0, -0.0 and False apart, and makes NaN equal to itself.
         key = (cls, repr(node.value)) if cls is Const else (cls, *node.parts())
         with cls._lock:
             known = cls._nodes.get(key)
             if known is None:
                 node._summarise()
                 known = cls._nodes[key] = node
+                cls._newest.append(node)
         return known
 
 

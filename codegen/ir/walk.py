@@ -4,10 +4,10 @@ import functools
 import itertools
 import operator
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
 from typing import TypeVar
 
-from codegen.ir.nodes import ONE, TRUE, Expr, Index, Load, Operand, Reduce, Symbol, args_of, lift
+from codegen.ir.nodes import ONE, TRUE, ZERO, Expr, Index, Load, Operand, Reduce, Symbol, args_of, lift
 
 Result = TypeVar("Result")
 Node = TypeVar("Node", bound=Expr)
@@ -33,19 +33,21 @@ def per_node(analysis: Callable[[Expr], Result]) -> Callable[[Expr], Result]:
     return remembered
 
 
-def postorder(*roots: Expr, enter: Callable[[Expr], bool] = lambda node: True) -> Iterator[Expr]:
+def postorder(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Every node once, children first. A node that `enter` refuses is visited, but not its children."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
+    stack: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
     while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if enter(node):
-                stack.extend((child, False) for child in reversed(node.children))
+        for node in stack[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                if (children := node.children) and (enter is None or enter(node)):
+                    stack.append((node, iter(children)))
+                    break
+                yield node
+        else:
+            if (parent := stack.pop()[0]) is not None:
+                yield parent
 
 
 def find(kind: type[Node], *roots: Expr) -> list[Node]:
@@ -53,7 +55,7 @@ def find(kind: type[Node], *roots: Expr) -> list[Node]:
 
 
 def _collector(kind: type[Node]) -> Callable[[Expr], KeysView[Node]]:
-    """As `find`, but remembered on each node, so that asking about every link of a chain takes linear time."""
+    """As `find`, but remembered on each node, so that asking about every link of a chain costs one walk."""
 
     @per_node
     def collect(node: Expr) -> KeysView[Node]:
@@ -75,9 +77,13 @@ def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Applies `rule` to every node, after its children."""
     done: dict[Expr, Expr] = {}
     for node in postorder(root):
-        children = [done[child] for child in node.children]
-        done[node] = rule(node if all(map(operator.is_, children, node.children)) else node.with_children(children))
+        done[node] = rule(_rebuilt(node, done))
     return done[root]
+
+
+def _rebuilt(node: Expr, done: Mapping[Expr, Expr]) -> Expr:
+    children = tuple([done[child] for child in node.children])
+    return node if children == node.children else node.with_children(children)
 
 
 def replace(root: Expr, nodes: Mapping[Node, Expr]) -> Expr:
@@ -85,7 +91,7 @@ def replace(root: Expr, nodes: Mapping[Node, Expr]) -> Expr:
     done: dict[Expr, Expr] = dict(nodes.items())
     for node in postorder(root, enter=lambda node: node not in nodes):
         if node not in done:
-            done[node] = node.with_children([done[child] for child in node.children])
+            done[node] = _rebuilt(node, done)
     return done[root]
 
 
@@ -179,3 +185,11 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
 def product(factors: Iterable[Expr]) -> Expr:
     parts = [factor for factor in factors if factor is not ONE]
     return functools.reduce(operator.mul, parts) if parts else ONE
+
+
+def row_major(indices: Sequence[Index]) -> Expr:
+    """The number of their point, with the last index counting fastest."""
+    number: Expr = indices[0] if indices else ZERO
+    for index in indices[1:]:
+        number = number * index.extent + index
+    return number

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from codegen.ir.nodes import Expr
@@ -94,7 +95,7 @@ def _inline(body: Sequence[Statement], once: set[Var]) -> tuple[Statement, ...]:
         for position, _ in taken.values():
             result[position] = None
         values = {var: value for var, (_, value) in taken.items()}
-        statement = map_expressions(statement, lambda expr: replace_nodes(expr, values))  # noqa: B023
+        statement = map_expressions(statement, partial(replace_nodes, nodes=values)) if values else statement
         if isinstance(statement, Update):
             waiting = {var: entry for var, entry in waiting.items() if statement.var not in find(Var, entry[1])}
         elif isinstance(statement, Let) and statement.var in once and _is_short(statement.value):
