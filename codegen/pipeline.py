@@ -42,6 +42,6 @@ def compile_op(op: Op, variant: Variant, schedule: Schedule, target: str, prefix
     allow_deep_recursion()
     require_dtypes(target, variant)
     variant = TARGETS[target].restrict(variant)
-    clusters = fuse(op, variant, schedule.column_sums)
+    clusters = fuse(op, variant, schedule.fusion)
     plan = plan_launches(op, variant, clusters, schedule, prefix)
     return Program(plan, tuple(BACKENDS[target].print_kernel(launch.kernel) for launch in plan.launches))

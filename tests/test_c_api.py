@@ -220,6 +220,7 @@ def test_host_expressions_mean_what_they_mean_in_python():
             every = list(itertools.product(numbers[kind], repeat=primitive.arity))
             for values in rng.sample(every, min(len(every), 25)):
                 cases.append((apply(name, *symbols), dict(zip("abc", values, strict=False))))
+    cases = [(expr, values) for expr, values in cases if expr.on_host]
     a, b = Symbol("a"), Symbol("b")
     nested = [
         a - (b - 1),

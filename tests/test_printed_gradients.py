@@ -30,7 +30,7 @@ def test_a_pasted_backward_gives_the_same_gradients(path, tmp_path):
     assert cases
     for case in cases:
         call = case.bind(written)
-        assert call.op.written_backward
+        assert call.op.written_backward or not call.op.differentiable
         found = written_against_derived(call, draw_inputs(call))
         assert found.status == "passed", f"{found.detail}\n{case}"
 

@@ -92,6 +92,7 @@ def test_a_tuned_file_of_format_1_takes_effect_in_a_build(built, tmp_path):
 def test_a_tuned_file_of_format_1_gives_load_its_target_and_schedule(monkeypatch, stage, tuned, expected):
     monkeypatch.setattr(planner, "_card", lambda device: "Example card")
     monkeypatch.setattr(planner, "_can_run", lambda target: True)
+    monkeypatch.setattr(planner, "_likely_faster", lambda *call: "triton")
     op = codegen.load(SPEC, tuned=tuned)
     target, program = op._planner._choose(pass_of(bind_workload(op.spec, op.spec.workloads["small"]), stage), TORCH, 0)
     assert (target, program.sources[0].threads == 16 * 32) == expected

@@ -8,7 +8,7 @@ import pytest
 from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
-from codegen.schedule.tiling import Schedule, Tiling
+from codegen.schedule.tiling import Fusion, Schedule, Tiling
 from codegen.schedule.tuned import Entry, Problem, Tuned, TunedFileWarning, problem_of, read_tuned, save_tuned
 
 SPEC = "inputs:\n  x: float[*S]\nparams:\n  way: up | down\noutputs:\n  y: float[*S]\nforward: y[*i] = 2 * x[*i]\n"
@@ -22,7 +22,9 @@ def spec(tmp_path):
 
 def entry(size=1000, target="cuda", card="A", time=5.0):
     tiling = Tiling((("j", 4), ("i", size)), warps=4, stages=2, programs=3, whole=("j",), runs=(("i", 8),))
-    return Entry(card, target, Problem("x:float32", (("N", size),)), Schedule((("y", tiling),), True), time, 9.0)
+    return Entry(
+        card, target, Problem("x:float32", (("N", size),)), Schedule((("y", tiling),), Fusion(True, 2)), time, 9.0
+    )
 
 
 def test_entries_come_back_as_saved_and_merge_by_key(spec):

@@ -172,9 +172,9 @@ class Bowl:
 
 def test_each_kernel_is_searched_in_turn_until_the_deadline():
     first = Bowl().run([Schedule((("a", Tiling((), 5)), ("b", Tiling((), 5))))], math.inf)
-    ranked, finished = search(Bowl(), first, time.monotonic() + 1000)
+    ranked, finished = search(Bowl(), first, {}, time.monotonic() + 1000)
     assert finished and [tiling.warps for _, tiling in ranked[0].schedule.tilings] == [9, 2] and len(ranked) < 20
-    assert search(Bowl(), first, time.monotonic()) == (first, False)
+    assert search(Bowl(), first, {}, time.monotonic()) == (first, False)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])

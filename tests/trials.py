@@ -10,6 +10,7 @@ from codegen.checker.routes import run_loaded
 from codegen.checker.trial import prepare
 from codegen.pipeline import neighbours
 from codegen.runtime.passes import Pass
+from codegen.schedule import search
 
 _program = Pass.program
 
@@ -22,7 +23,13 @@ def at_random(seed):
     """By a schedule some steps from the default, as the tuner might reach it."""
 
     def program(one_pass, target):
-        chance, schedule = random.Random(seed), one_pass.schedule(target)
+        chance = random.Random(seed)
+        # Test cases are small, so the fusions for long rows are reached by lowering the bar.
+        with mock.patch.object(search, "_LONGEST_UNSHARED", chance.choice([search._LONGEST_UNSHARED, 0])):
+            return wander(one_pass, target, chance)
+
+    def wander(one_pass, target, chance):
+        schedule = one_pass.schedule(target)
         for _ in range(chance.randint(2, 6)):
             steps = neighbours(one_pass.op, one_pass.variant, one_pass.values, target, one_pass.blocks, schedule)
             for kernel, tilings in steps.items():

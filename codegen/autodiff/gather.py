@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from codegen.autodiff.monotone import climbs_by_one, first_reaching
-from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Index, Load, Reduce, args_of, eq, select
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, args_of, ceildiv, eq, select
 from codegen.ir.op import Scatter
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import interval
@@ -25,6 +25,7 @@ def gather(scatter: Scatter, target: Sequence[Index]) -> Expr | None:
         system.affine,
         system.monotone,
         system.search,
+        system.phases,
     )
     while system.equations:
         if not any(system.attempt(rule) for rule in rules):
@@ -113,6 +114,19 @@ class _System:
                 self.taps += taps
                 self._require(eq(subscript, target) if taps else TRUE)
                 return self._renumber(index, start, simplify(stop - start), checked=False)
+        return False
+
+    def phases(self, subscript: Expr, target: Expr) -> bool:
+        """With `index % 2` in it, the subscript may be affine for the even values and for the odd ones."""
+        for node in find(Apply, subscript):
+            index, period = args_of(node, "mod") or (node, node)
+            if isinstance(index, Index) and index in self.unknowns and isinstance(period, Const):
+                phase = Index(f"{index.name.rstrip(_UNKNOWN)}_phase{_UNKNOWN}", period)
+                if period.value > 1 and is_tiny(phase) and not any(index in u.extent.free for u in self.unknowns):
+                    turn = Index(index.name + _UNKNOWN, simplify(ceildiv(index.extent, period)))
+                    self.unknowns += [turn, phase]
+                    self.equations.append((subscript, target))
+                    return self._solve(index, turn * period + phase)
         return False
 
     def total(self) -> Expr:

@@ -1,15 +1,18 @@
 """The three ops that get compiled, and the choice of what the forward saves for the backward."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from codegen.autodiff.adjoint import gradient, needed_for
+from codegen.ir.dtypes import narrowest_integer
 from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type
 from codegen.ir.op import Definition, Op, Tensor, expressions_of
 from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.ranges import interval
 from codegen.ir.reductions import is_real_reduction, lift_reductions, names_in
+from codegen.ir.simplify import simplify
 from codegen.ir.walk import allow_deep_recursion, find, fresh, rewrite, substitute, tensors_read
 
 _SAVED_DTYPES = {Type.FLOAT: "wide", Type.INT: "int64", Type.BOOL: "bool"}
@@ -31,6 +34,10 @@ def passes(op: Op, derived: bool = False) -> Passes:
     backward = gradient(op, derived)
     gradients, made = [tensor.name for tensor in backward.outputs], list(forward.definitions)
     costly = {each.name: each for each in made if each.name not in op.tensors and _is_costly(each)}
+    for each in backward.definitions:
+        if _follows_a_reduction(each, costly, {*forward.tensors, *(known.name for known in made)}):
+            costly[each.name] = each
+            made.append(each)
     definitions = needed_for(gradients, [each for each in backward.definitions if each.name not in costly])
     for source in list(costly.values()):
         name = fresh(f"{source.name}_test", {*names_in(forward), *names_in(backward), *costly})
@@ -40,7 +47,7 @@ def passes(op: Op, derived: bool = False) -> Passes:
             made.append(test)
     read = _read_by(definitions)
     saved = tuple(
-        Tensor(name, _SAVED_DTYPES[each.value.type], each.shape, each.value.type, saved=True)
+        Tensor(name, _saved_dtype(each), each.shape, each.value.type, saved=True)
         for name, each in costly.items()
         if name in read
     )
@@ -50,6 +57,19 @@ def passes(op: Op, derived: bool = False) -> Passes:
 
 def _is_costly(definition: Definition) -> bool:
     return is_real_reduction(definition.value) or bool(definition.scatters)
+
+
+def _follows_a_reduction(step: Definition, costly: Mapping[str, Definition], in_forward: Set[str]) -> bool:
+    """A step of the backward that needs no gradient, such as finding where a maximum was, can share its kernel."""
+    read = _read_by([step])
+    is_alike = any(costly[name].shape == step.shape for name in read & costly.keys())
+    return step.name not in in_forward and is_real_reduction(step.value) and read <= in_forward and is_alike
+
+
+def _saved_dtype(definition: Definition) -> str:
+    if definition.value.type != Type.INT or definition.scatters:
+        return _SAVED_DTYPES[definition.value.type]
+    return narrowest_integer(*interval(simplify(definition.value)))
 
 
 def _read_by(definitions: Sequence[Definition]) -> set[str]:

@@ -7,7 +7,7 @@ from operator import or_
 from codegen.ir.nodes import ONE, TRUE, Expr, Index, Reduce, eq, ne, select
 from codegen.ir.primitives import Only, apply
 from codegen.ir.reductions import is_real_reduction
-from codegen.ir.walk import all_of, find, fresh, substitute
+from codegen.ir.walk import all_of, find, fresh, row_major, substitute
 
 
 def body_gradient(node: Reduce, upstream: Expr, result: Expr) -> Only:
@@ -18,6 +18,9 @@ def body_gradient(node: Reduce, upstream: Expr, result: Expr) -> Only:
     wins = eq(node.body, result) | apply("isnan", node.body)
     if not node.first_tie:
         return Only(wins, upstream / Reduce("sum", node.indices, ONE, all_of([node.where, wins])))
+    if all(index.extent.on_host for index in node.indices):
+        position = row_major(node.indices)
+        return Only(eq(position, Reduce("min", node.indices, position, all_of([node.where, wins]))), upstream)
     for index in node.indices:
         wins = wins & eq(index, Reduce("min", node.indices, index, all_of([node.where, wins])))
     return Only(wins, upstream)

@@ -28,6 +28,7 @@ OPERATORS = {
     "remainder": infix("%", PRODUCT),
     "shift": infix(">>", SHIFT, SIGN),
     "low_bits": infix("&", BITS, SIGN),
+    "with_bits": infix("|", BITS, SIGN),
 }
 
 

@@ -13,6 +13,7 @@ from codegen.build.shader_variant import shader_variant
 from codegen.errors import CallError, SpecError
 from codegen.host.call import Call, default_of
 from codegen.host.python import host_value
+from codegen.host.repeats import spared_gradients
 from codegen.host.workloads import bind_workload, free_sizes
 from codegen.ir.dtypes import HALVES, ITEM_SIZES
 from codegen.ir.nodes import Expr, Symbol, size_symbol
@@ -135,7 +136,8 @@ class _Router:
         found = []
         for name, call in workloads:
             values = call.values(op)
-            tuned = self.tuned.schedule(problem_of(self.spec, call.choices, op, values), self.target, self.card)
+            as_tuned = call.values(op, call.views(op, absent=spared_gradients(self.spec)))
+            tuned = self.tuned.schedule(problem_of(self.spec, call.choices, op, as_tuned), self.target, self.card)
             variant = with_any_presence(op, variant_of(op, values))
             found.append(
                 _Candidate(name, variant, choose_schedule(op, variant, values, self.target, blocks, tuned), values)

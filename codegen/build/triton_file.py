@@ -180,7 +180,11 @@ def _print_choice(
 def _tensors(field: str, op: Op, tensors: Sequence[Tensor]) -> list[str]:
     items = []
     for tensor in tensors:
-        name, dtype, axes, optional, like = declare(op, tensor)
-        options = ["optional=True"] * optional + [f"like={literal(like)}"] * bool(like)
+        name, dtype, axes, optional, like, twin = declare(op, tensor)
+        options = (
+            ["optional=True"] * optional
+            + [f"like={literal(like)}"] * bool(like)
+            + [f"twin={literal(twin)}"] * bool(twin and op.layouts)
+        )
         items.append(f"Declared({', '.join([*map(literal, (name, dtype, axes)), *options])}),")
     return [f"{field}=({items[0]}),"] if len(items) == 1 else [f"{field}=(", *indented(items), "),"]

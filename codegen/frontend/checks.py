@@ -25,6 +25,7 @@ class Checks:
         self.sizes: dict[Expr, Expr] = {}  # each derived size, in terms of the inputs' sizes and the params
         self._conditions: set[Expr] = set()
         self._least: dict[str, int] = {}
+        self._most: dict[str, int] = {}
         self._guards: list[Expr] = []
 
     def derive(self, name: str, value: Expr) -> Symbol:
@@ -91,14 +92,15 @@ class Checks:
         return simplify(self.expanded(a - b)) is ZERO
 
     def tightened(self, expr: Expr) -> Expr:
-        """With the least values that the requirements so far guarantee."""
+        """With the bounds that the requirements so far guarantee."""
 
         def tighten(node: Expr) -> Expr:
-            if isinstance(node, Symbol) and self._least.get(node.name, node.least) > node.least:
-                return replace(node, least=self._least[node.name])
-            return node
+            if not isinstance(node, Symbol):
+                return node
+            least = max(node.least, self._least.get(node.name, node.least))
+            return replace(node, least=least, most=max(min(node.most, self._most.get(node.name, node.most)), least))
 
-        return rewrite(expr, tighten) if self._least else expr
+        return rewrite(expr, tighten) if self._least or self._most else expr
 
     def _learn(self, condition: Expr) -> None:
         if not isinstance(condition, Apply) or condition.function not in ("ge", "gt", "le", "lt"):
@@ -109,6 +111,9 @@ class Checks:
             for part in operands(larger, "min"):
                 if isinstance(part, Symbol):
                     self._least[part.name] = max(least, self._least.get(part.name, least))
+        elif isinstance(larger, Const) and larger.type == Type.INT and isinstance(smaller, Symbol):
+            most = int(larger.value) - (condition.function in ("gt", "lt"))
+            self._most[smaller.name] = min(most, self._most.get(smaller.name, most))
 
 
 def cite(where: Location, message: str) -> str:

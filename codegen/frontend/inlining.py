@@ -3,7 +3,6 @@
 import ast
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
 
 from codegen.frontend import fractions
 from codegen.frontend.checks import constant
@@ -16,10 +15,10 @@ from codegen.frontend.syntax import bind_arguments, error_at, location, source
 from codegen.frontend.text import suggest
 from codegen.ir import facts
 from codegen.ir.dtypes import DTYPES
-from codegen.ir.nodes import ONE, ZERO, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, convert
+from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, convert
 from codegen.ir.op import Definition, Op, Scatter, Size, Tensor, expressions_of
 from codegen.ir.spec import Choices, Param
-from codegen.ir.walk import fresh, postorder, product
+from codegen.ir.walk import fresh, postorder, product, row_major
 
 
 class Call:
@@ -280,8 +279,7 @@ class Call:
                 return self.symbols[node.name]
             case Index():
                 # Only `random` takes the index of a group as a number, and that counts row-major.
-                first, *rest = self._indices((node,)) or (ZERO,)
-                return reduce(lambda outer, index: outer * index.extent + index, rest, first)
+                return row_major(self._indices((node,)))
             case Load():
                 tensor = self.tensors[node.tensor]
                 element = tensor.load(self._subscripts(node.subscripts)) if isinstance(tensor, Array) else tensor

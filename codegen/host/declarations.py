@@ -7,6 +7,7 @@ from typing import Any
 from codegen.host.autocast import autocast_inputs
 from codegen.host.layouts import first_followed
 from codegen.host.python import host_value
+from codegen.host.repeats import repeated_gradients
 from codegen.host.signature import Declared, Signature, Sizes, require
 from codegen.ir.nodes import Const, Expr, Symbol, args_of
 from codegen.ir.op import Op, Requirement, Size, Tensor
@@ -27,7 +28,14 @@ def declare(op: Op, tensor: Tensor) -> Declared:
     axes = tuple(axis_label(op, extent) for extent in tensor.shape)
     if tensor.like:
         return Declared(tensor.name, tensor.dtype, axes, like=(tensor.like,))
-    is_ordered = axes and not tensor.saved and any(output.name == tensor.name for output in op.outputs)
+    if tensor.saved:
+        twins = [declare(op, each) for each in op.outputs if not each.saved and declare(op, each).axes == axes != ()]
+        return (
+            twins[0]._replace(name=tensor.name, dtype=tensor.dtype, twin=twins[0].name)
+            if twins
+            else Declared(tensor.name, tensor.dtype, axes)
+        )
+    is_ordered = axes and any(output.name == tensor.name for output in op.outputs)
     like = tuple(each.name for each in op.inputs if is_ordered and declare(op, each).axes == axes)
     return Declared(tensor.name, tensor.dtype, axes, tensor.default is not None, like)
 
@@ -104,6 +112,8 @@ def torch_arguments(spec: Spec) -> tuple[str, dict[str, Any]]:
         "params": {param.name: types[param.kind] + "[]" * (param.length is not None) for param in spec.params},
         "differentiable": op.differentiable,
     }
+    if repeats := repeated_gradients(spec):
+        arguments["repeats"] = repeats
     if op.inplace:
         return "InplaceOp", arguments | {"inplace": dict(op.inplace)}
     if autocast := autocast_inputs(spec):

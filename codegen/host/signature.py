@@ -27,6 +27,7 @@ class Declared(NamedTuple):
     axes: tuple[str, ...]
     optional: bool = False
     like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
+    twin: str = ""  # the output whose named layouts a saved value has too
 
     def spread(self, rank: int) -> list[range]:
         """Where each declared axis lies in a tensor of that rank."""
@@ -155,8 +156,8 @@ class Binding:
         shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
         if any(size < 0 for size in shape):
             raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if declared.name in self.layout:
-            order = declared.order(self.layout[declared.name], len(shape))
+        if named := self.layout.get(declared.twin or declared.name):
+            order = declared.order(named, len(shape))
         else:
             models = [self.inputs[name] for name in declared.like if name in self.inputs]
             order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))

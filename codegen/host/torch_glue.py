@@ -70,10 +70,12 @@ class TorchOp:
         params: Mapping[str, str],  # their types in an operator's schema
         differentiable: tuple[str, ...] = (),
         inplace: Mapping[str, str] | None = None,
+        repeats: Mapping[str, str] | None = None,  # for an input, the tensor that has the same gradient
     ) -> None:
         self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
         self.differentiable = [inputs.index(each) for each in differentiable]
         self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
+        self.repeats = repeats or {}
         self.pack: Any = namedtuple("Outputs", outputs, rename=True)  # type: ignore[misc]
         self.prepared: Cache[Any] = Cache()
         if not hasattr(torch.ops.codegen, name):
@@ -267,13 +269,17 @@ class Forward(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> Any:
         op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        wanted = tuple(f"d_{op.inputs[at]}" for at in op.differentiable if ctx.needs_input_grad[3 + at])
+        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
+        given = by_name(op.outputs, upstream)
+        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
+        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
+        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
 
         def gradients() -> tuple[Any, ...]:
-            found = {}
-            if any(each is not None for each in upstream):
-                found = dict(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{name}") for name in op.inputs)
+            found = {f"d_{name}": tensor for name, tensor in given.items()}
+            if given and wanted:
+                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
+            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
 
         found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()  # type: ignore[no-untyped-call]
         return None, None, None, *found

@@ -27,3 +27,8 @@ def type_of(dtype: str) -> Type:
 def integer_range(dtype: str) -> tuple[int, int]:
     bits = 8 * ITEM_SIZES[dtype]
     return (0, 2**bits - 1) if dtype.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def narrowest_integer(least: float, most: float) -> str:
+    ranges = {dtype: integer_range(dtype) for dtype in ("int8", "uint8", "int16", "int32")}
+    return next((dtype for dtype, (lo, hi) in ranges.items() if lo <= least and most <= hi), "int64")

@@ -22,7 +22,7 @@ class Tensor:
     type: Type
     default: Number | None = None  # what an optional input reads as when it is left out
     like: str | None = None  # the input whose axis order a gradient takes
-    saved: bool = False  # written by the forward for the backward alone, and always row-major
+    saved: bool = False  # written by the forward for the backward alone, in the axis order of an output of its shape
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,7 @@ _INTEGER: dict[str, _Rule] = {
 }
 # Only rules that rounding cannot break.
 _FLOAT: dict[str, _Rule] = {
+    **dict.fromkeys(("floor", "ceil", "round"), lambda a: Interval(a.lo - 1, a.hi + 1)),
     "exp": lambda a: Interval(0, 1 if a.hi <= 0 else INF),
     "random": lambda seed, *indices: Interval(0, 1),
 }
@@ -99,6 +100,8 @@ def interval(node: Expr) -> Interval:
             return _hull(*interval(found), *(() if node.default is None else interval(node.default)))
         case Apply(function="int", args=(arg,)) if arg.type == Type.BOOL:
             return Interval(0, 1)
+        case Apply(function="int" | "small_int", args=(arg,)) if interval(arg).within(-(2**62), 2**62):
+            return _hull(*map(math.trunc, interval(arg)), 0)  # NaN becomes 0
         case Apply() if rule := _RULES.get(node.type, {}).get(node.function):
             return rule(*[interval(arg) for arg in node.args])
     return unknown

@@ -80,7 +80,20 @@ def _extremum(node: Apply, a: Expr, b: Expr) -> Expr | None:
     for low, high in ((a, b), (b, a)):
         if never_negative(high - low):
             return low if node.function == "min" else high
-    return apply(node.function, b, a) if isinstance(a, Const) else None
+    return apply(node.function, b, a) if isinstance(a, Const) else _clamped_as_float(node, a, b)
+
+
+def _clamped_as_float(node: Apply, inner: Expr, bound: Expr) -> Expr | None:
+    """`clamp(int(x), -128, 127)` clamps the float instead, and so never needs a wide integer."""
+    other = "max" if node.function == "min" else "min"
+    converted, other_bound = args_of(inner, other) or (inner, inner)
+    ends = {node.function: interval(bound), other: interval(other_bound)}
+    is_literal = isinstance(bound, Const) and isinstance(other_bound, Const)
+    if not (is_literal and ends["max"].within(-(2**24), 0) and ends["min"].within(0, 2**24)):
+        return None
+    value = (args_of(converted, "int") or (converted,))[0]
+    clamped = apply(node.function, apply(other, value, other_bound), bound)
+    return convert(clamped, Type.INT) if value.type == Type.FLOAT else None
 
 
 def _compare(node: Apply, a: Expr, b: Expr) -> Expr | None:
@@ -151,6 +164,14 @@ def _scale(node: Apply, a: Expr, b: Expr) -> Expr | None:
     """Products and quotients lose factors of 1, and their signs move outside, where they can cancel."""
     if _is(b, 1) or (_is(a, 1) and node.function == "mul"):
         return a if _is(b, 1) else b
+    if (
+        node.function == "div"
+        and not args_of(a, "float")
+        and isinstance(b, Const)
+        and math.frexp(b.value)[0] == 0.5
+        and 2**-64 < b.value < 2**64
+    ):
+        return simplify(a * (1 / b.value))  # a power of two, so no bit changes
     if inner := args_of(a, "neg"):
         return simplify(-apply(node.function, inner[0], b))
     return simplify(-apply(node.function, a, inner[0])) if (inner := args_of(b, "neg")) else None

@@ -22,7 +22,9 @@ from codegen.reference import run_op
 from codegen.runtime.arrays import CUPY, Kind, numpy_dtype
 from codegen.runtime.executors import driver, support
 from codegen.runtime.passes import Pass, Run, pass_of
+from codegen.schedule.fusion import fuse
 from codegen.schedule.targets import TARGETS
+from codegen.schedule.tiling import Fusion
 from codegen.schedule.tuned import Tuned, problem_of
 
 
@@ -76,7 +78,7 @@ class Planner:
         return Runnable(staged.workspace, run, uses_atomics([call.source for call in staged.calls]))
 
     def _choose(self, found: Pass, kind: Kind, device: int | None) -> tuple[str, Program]:
-        target, tuned = self.target or ("cuda" if kind is CUPY else "triton"), None
+        target, tuned = self.target or _likely_faster(found, kind, device), None
         if self.tuned.entries and device is not None:
             problem, card = problem_of(self.spec, found.call.choices, found.op, found.values), _card(device)
             faster = self.tuned.faster_target(problem, card)
@@ -84,6 +86,16 @@ class Planner:
                 target = faster
             tuned = self.tuned.schedule(problem, target, card)
         return target, found.program(target, found.schedule(target, tuned))
+
+
+def _likely_faster(found: Pass, kind: Kind, device: int | None) -> str:
+    """Untuned, Triton has the better matrix products, and CUDA the better or equal kernels of every other shape."""
+    if kind is CUPY:
+        return "cuda"
+    if device is None or not _can_run("cuda"):
+        return "triton"
+    has_product = any(cluster.product for cluster in fuse(found.op, found.variant, Fusion()).clusters)
+    return "triton" if has_product and _can_run("triton") else "cuda"
 
 
 @functools.cache

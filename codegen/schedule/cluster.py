@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from codegen.ir.nodes import TRUE, Expr, Index, Load, Reduce, Symbol
+from codegen.ir.nodes import TRUE, Expr, Index, Load, Reduce, Symbol, args_of
 from codegen.ir.op import Definition
-from codegen.ir.walk import find
+from codegen.ir.walk import find, reductions_in
 from codegen.schedule.memory import Temporary
 
 _PART = "part."  # no spec can name an index so
@@ -68,21 +69,41 @@ class Cluster:
     def grid(self) -> tuple[Index, ...]:
         return tuple(index for index in self.parallel if index not in self.swept)
 
-    @property
+    @cached_property
     def expressions(self) -> list[Expr]:
         return [expr for store in self.stores for expr in (*store.target.subscripts, store.where, store.value)]
 
-    @property
+    @cached_property
     def reductions(self) -> list[Reduce]:
         return find(Reduce, *self.expressions)
 
-    @property
+    @cached_property
     def loads(self) -> list[Load]:
         return find(Load, *self.expressions)
 
     @property
     def stores_along_rows(self) -> bool:
-        return any(not set(store.indices).isdisjoint(self.rows) for store in self.stores)
+        return any(map(self.is_along_rows, self.stores))
+
+    @cached_property
+    def passes_again(self) -> bool:
+        """Whether some work along the rows waits for a reduction of them."""
+        waiting = [store.value for store in self.stores if self.is_along_rows(store)]
+        return any(map(reductions_in, waiting)) or any(len(reductions_in(node)) > 1 for node in self.reductions)
+
+    @cached_property
+    def rereads(self) -> bool:
+        """As that, but for a sum that can share the pass of its maximum."""
+        waiting = [store.value for store in self.stores if self.is_along_rows(store)]
+        later = [
+            node
+            for node in self.reductions
+            if len(reductions_in(node if (peak := peak_of(node)) is None else peak)) > 1
+        ]
+        return any(map(reductions_in, waiting)) or bool(later)
+
+    def is_along_rows(self, store: Store) -> bool:
+        return not set(store.indices).isdisjoint(self.rows)
 
     def is_partial(self, store: Store) -> bool:
         return self.part is not None and self.part in store.target.free
@@ -99,6 +120,19 @@ class Fused:
     buffers: Mapping[str, Temporary]
     sources: Mapping[str, Definition]
     labels: Mapping[int, str]
+
+
+def takes_one_pass(node: Reduce, rows: tuple[Index, ...]) -> bool:
+    """And leaves one number, so that programs can share it."""
+    return node.indices == rows and node.kind != "argmax" and len(reductions_in(node)) == 1
+
+
+def peak_of(node: Reduce) -> Reduce | None:
+    """For `sum(exp(x - max(x)))`, that max: one pass can then carry both."""
+    shifted = args_of(exponent[0], "sub") if node.kind == "sum" and (exponent := args_of(node.body, "exp")) else ()
+    is_plain = node.where is TRUE and all(index.extent.on_host for index in node.indices)
+    is_peak = is_plain and shifted and shifted[1] is Reduce("max", node.indices, shifted[0], node.where)
+    return shifted[1] if is_peak and isinstance(shifted[1], Reduce) else None
 
 
 def is_part(index: Index) -> bool:

@@ -6,6 +6,7 @@ from itertools import permutations
 
 from codegen.ir.nodes import Const, Index
 from codegen.ir.polynomial import polynomial
+from codegen.schedule.cluster import peak_of
 from codegen.schedule.placement import WARP, next_power_of_two
 from codegen.schedule.product_tiles import default_product_tiling
 from codegen.schedule.profile import Profile, estimate
@@ -66,11 +67,12 @@ def _sliding(profile: Profile) -> set[Index]:
 
 
 def _window_taps(profile: Profile) -> list[Index]:
-    """If a read slides, as in a convolution: the small axes, all of which one thread should own."""
+    """If a read slides, as in a convolution, or pools: the small axes, all of which one thread should own."""
     cluster, sliding = profile.cluster, _sliding(profile)
     taps = [i for i in profile.axes if _is_short(i) and i in (*sliding, *profile.reused, *cluster.rows)]
     fits = len(taps) < len(profile.axes) and math.prod(estimate(tap.extent) for tap in taps) <= _MOST_TAPS
-    return taps if cluster.rows and not cluster.needs_whole_rows and sliding and fits else []
+    is_pooled = profile.gathers and set(cluster.rows) <= set(taps) and math.prod(estimate(t.extent) for t in taps) <= 16
+    return taps if cluster.rows and not cluster.needs_whole_rows and (sliding or is_pooled) and fits else []
 
 
 def _round_down(number: int) -> int:
@@ -84,7 +86,9 @@ class _Chooser:
         self.rows = [index for index in profile.axes if index in self.cluster.rows]
         self.parallel = [index for index in profile.axes if index not in self.rows]
         self.blocks = dict.fromkeys(profile.axes, 1)
-        self.runs = {profile.axes[-1]: self.vector} if profile.axes else {}
+        # Atomics go one element at a time, so neighbouring threads should take neighbouring ones.
+        is_scatter = any(store.atomic for store in self.cluster.stores)
+        self.runs = {profile.axes[-1]: self.vector} if profile.axes and not is_scatter else {}
         self.warps, self.stages, self.keeps_reads = 4, 1, False
         self.is_small = is_small(profile, values)
 
@@ -102,6 +106,10 @@ class _Chooser:
 
     def tiles(self, axes: Sequence[Index]) -> int:
         return math.prod(-(-self.size(index) // self.blocks[index]) for index in axes)
+
+    def has_tiles_to_spare(self, elements: int) -> bool:
+        """If each tile had so many of the parallel elements."""
+        return self.values is not None and math.prod(map(self.size, self.parallel)) >= 8 * MULTIPROCESSORS * elements
 
     def block_for(self, index: Index, most: int, odd: bool) -> int:
         """The largest block up to `most` that leaves few lanes idle."""
@@ -137,13 +145,19 @@ class _Chooser:
 
     def pointwise(self) -> None:
         axes, sharing = self.profile.axes, self.profile.sharing
+        if self.profile.interleaved and not self.places_threads:
+            # Triton moves such a tile from one layout to another, which is quick only for a small one.
+            self.warps = 2
+            self.fill(axes, self.warps * WARP * 8)
+            return
         self.fill(axes, self.warps * WARP * self.vector, odd=self.cluster.part is None)
         if self.is_small or (self.profile.sparse and sharing is None):
             return
         if sharing is not None and (self.profile.reused or self.vector != 4):
             self.share(sharing, 4 if self.vector < 8 else 2)
         elif not self.cluster.reductions or self.cluster.part is not None:
-            self.stretch(axes, 4 if self.vector == 1 else 2)
+            only_spreads = bool(axes) and axes[-1] in self.profile.reused
+            self.stretch(axes, 2 if self.vector > 1 else 16 if only_spreads else 4)
 
     def transposing(self, crossing: Index) -> None:
         """A tile that is long in both unit-stride axes, of which a thread turns a small square."""
@@ -158,10 +172,18 @@ class _Chooser:
     def along_rows(self) -> None:
         row, sharing = self.rows[-1], self.profile.sharing
         width = next_power_of_two(self.size(row))
-        rereads = self.cluster.stores_along_rows
+        rereads = self.cluster.rereads
         streams = max(sum(load.free >= {row, *self.parallel} for load in self.cluster.loads), 1)
         fits = self.is_known(row) and width <= (LONGEST_WHOLE_ROW // streams if rereads else 2048)
-        if self.cluster.needs_whole_rows or fits:
+        if len(self.rows) > 1 and rereads:
+            self.along_planes(LONGEST_WHOLE_ROW // streams)
+        elif (
+            fits and self.vector == 1 and 16 < width <= 128 and can_split(self.cluster) and self.has_tiles_to_spare(32)
+        ):
+            # Meeting across threads would cost more than reading so short a row.
+            self.warps, self.blocks[row] = 2, 16
+            self.fill(self.parallel, 32)
+        elif self.cluster.needs_whole_rows or fits:
             self.blocks[row] = width
             self.warps = max(min(width // (16 * WARP), 32), 4)
             if self.cluster.needs_whole_rows and self.places_threads:
@@ -169,11 +191,17 @@ class _Chooser:
             elif self.cluster.needs_whole_rows and width == 4096:
                 self.warps, self.stages = 16, 4
             others = [*self.parallel, *self.rows[:-1]]
-            self.fill(others, self.warps * WARP * (max(self.vector, 2) if self.is_small else 8) // width)
+            self.fill(
+                others, self.warps * WARP * (max(self.vector, 2) if self.is_small else 2 * max(self.vector, 4)) // width
+            )
+            if self.profile.reused and not self.is_small and self.cluster.part is None:
+                self.share(self.profile.reused[-1] if sharing is None else sharing, 4)
         elif rereads and self.is_known(row):
             # Few large programs, so that the rows in flight are still in the cache for the second pass.
-            self.warps, self.stages = 32, 1 + self.places_threads
-            self.blocks[row] = self.warps * WARP * self.stages * self.vector
+            # Each online sum keeps two numbers for each element, and so many threads have few registers each.
+            is_light = sum(peak_of(node) is not None for node in self.cluster.reductions) <= 1
+            self.warps, self.stages = 32 if is_light else 16, 1 + self.places_threads
+            self.blocks[row] = self.warps * WARP * (self.stages if is_light else 1) * self.vector
         elif sharing is not None and self.profile.reused:
             self.warps = 8
             self.fill(self.rows, self.warps * WARP * self.vector)
@@ -183,9 +211,24 @@ class _Chooser:
             self.warps, vectors = 8, 2 if can_split(self.cluster) and not self.is_small else 1
             self.fill([*self.parallel, *self.rows], self.warps * WARP * max(self.vector * vectors, 4))
 
+    def along_planes(self, most: int) -> None:
+        """Rows of several axes that are read again: from registers if they fit, else from the cache."""
+        sides = {row: next_power_of_two(self.size(row)) for row in self.rows}
+        if all(map(self.is_known, self.rows)) and (area := math.prod(sides.values())) <= most:
+            self.blocks |= sides
+            self.warps = max(min(area // (16 * WARP), 32), 4)
+            self.fill(self.parallel, self.warps * WARP * 8 // area)
+        else:
+            self.warps, self.stages = 32, 1 + self.places_threads
+            self.fill(self.rows, self.warps * WARP * self.vector)
+
     def across_rows(self) -> None:
         threads = self.warps * WARP
-        self.fill(self.parallel, WARP * max(self.vector, 2))
+        # With tiles to spare, each thread has the rows of its own elements, and need not meet the others.
+        run = max(self.vector, 2)
+        self.fill(self.parallel, (threads if self.has_tiles_to_spare(threads * run) else WARP) * run)
+        if self.values is not None and can_split(self.cluster) and self.tiles(self.parallel) < 16:
+            self.fill(self.parallel, 8 * run)  # narrower tiles leave fewer partial results for each element
         if self.values is not None and not (can_split(self.cluster) and self.tiles(self.rows) > 1024):
             # With too few tiles to fill the card, threads move from the parallel axes to the rows.
             least = max(4, 4 * threads // max(self.tiles(self.rows), 1))
@@ -199,10 +242,15 @@ class _Chooser:
         area, unit = math.prod(map(self.size, taps)), others[-1]
         self.runs = {unit: min(self.vector, 2) if unit is self.profile.axes[-1] and area <= 16 else 1}
         if not self.places_threads:
-            self.fill(others, self.warps * WARP * 8)
-            self.fill(taps, self.warps * WARP * 8 // math.prod(self.blocks.values()))
+            # A short axis that is stored with unit stride has to be in the tile, or each store would be one element.
+            is_strided = self.profile.interleaved and set(self.rows) <= set(taps) and self.parallel[-1] not in taps
+            self.warps, share = (2, 2) if is_strided else (4, 8)
+            first = [index for index in self.parallel[-1:] if index in taps and self.cluster.part is None]
+            self.fill([*(tap for tap in taps if tap not in first), *others, *first], self.warps * WARP * share)
             return
         sliding = _sliding(self.profile)
+        if not sliding:
+            self.runs[unit] = self.vector if unit is self.profile.axes[-1] else 1
         patch = [index for index in others if index is not unit and index in sliding][-2:]
         side = 8 if len(patch) == 1 else 4 if area <= 64 else 2
         self.runs.update({index: min(side, _round_down(self.size(index))) for index in patch})
@@ -213,6 +261,8 @@ class _Chooser:
             block = max(self.block_for(index, threads * run, odd=set(others).isdisjoint(self.rows)), run)
             self.blocks[index] = block
             threads //= block // math.gcd(block, run)
+        if not sliding and self.runs[unit] == 1 and not self.is_small:
+            self.stretch(others, 4)
         for tap in taps:
             self.blocks[tap] = self.runs[tap] = self.size(tap)
         # Along the threads' own axis no read is shared, so in a large window that tap is better off as a loop.
@@ -223,7 +273,8 @@ class _Chooser:
         if math.prod(map(self.size, sums)) > _MOST_SUMS and self.size(sums[0]) % 2 == 0:
             self.blocks[sums[0]] = self.runs[sums[0]] = self.size(sums[0]) // 2
         # Where threads differ in the weights that they read, those reads cost as much as the window's.
-        self.keeps_reads = set(taps) >= set(self.rows) and unit not in (*sliding, *reuse_axes(self.cluster))
+        reuse = reuse_axes(self.cluster)
+        self.keeps_reads = bool(reuse) and set(taps) >= set(self.rows) and unit not in (*sliding, *reuse)
 
     def tiling(self) -> Tiling:
         programs = MULTIPROCESSORS * max(32 // self.warps, 2)
@@ -234,7 +285,13 @@ class _Chooser:
             few = self.tiles(self.parallel) < 2 * MULTIPROCESSORS and self.tiles(self.rows) > (
                 16 if self.parallel else 4
             )
-            programs *= can_split(self.cluster) and (few if self.values is not None else not self.parallel)
+            # Left whole, a kernel would read its rows once to reduce them and again to store along them.
+            twice = (
+                self.cluster.stores_along_rows
+                and (self.values is None or not self.is_small)
+                and self.tiles(self.rows) > 1
+            )
+            programs *= can_split(self.cluster) and (twice or (few if self.values is not None else not self.parallel))
         runs = sorted((index.name, run) for index, run in self.runs.items() if run > 1 and self.places_threads)
         blocks = tuple((index.name, block) for index, block in self.blocks.items())
         return Tiling(blocks, self.warps, self.stages, programs, runs=tuple(runs))

@@ -13,7 +13,7 @@ from codegen.schedule.variant import Variant
 
 
 def explain(op: Op, variant: Variant, schedule: Schedule) -> str:
-    fused = split_reductions(fuse(op, variant, schedule.column_sums), schedule)
+    fused = split_reductions(fuse(op, variant, schedule.fusion), schedule)
     tilings = dict(schedule.tilings)
     return "\n".join(line for each in fused.clusters for line in _describe(each, tilings[each.name], fused, op))
 

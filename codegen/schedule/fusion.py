@@ -6,30 +6,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 
-from codegen.ir.nodes import Expr, Index, Load, Reduce
+from codegen.ir.nodes import Expr, Index, Load, Reduce, eq, ne
 from codegen.ir.op import Definition, Op
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import fresh, loads_in, product, reductions_in, rewrite, substitute, tensors_read
-from codegen.schedule.cluster import Cluster, Fused, Store, part_index
+from codegen.ir.walk import fresh, loads_in, product, reductions_in, rewrite, row_major, substitute, tensors_read
+from codegen.schedule.cluster import Cluster, Fused, Store, part_index, takes_one_pass
 from codegen.schedule.contraction import factors_of
 from codegen.schedule.memory import Memory, Temporary
+from codegen.schedule.merging import merge_axes
 from codegen.schedule.packing import with_products
-from codegen.schedule.reindex import reindex
+from codegen.schedule.reindex import as_digits, reindex
 from codegen.schedule.stages import Stages, outline, stages_of
+from codegen.schedule.tiling import Fusion
 from codegen.schedule.variant import Variant
 
 _MOST_SURPLUS = 64  # a stage may lack some of a kernel's parallel axes if they are this small, and is then repeated
 
 
 @lru_cache(maxsize=512)
-def fuse(op: Op, variant: Variant, column_sums: bool) -> Fused:
+def fuse(op: Op, variant: Variant, fusion: Fusion) -> Fused:
     stages = stages_of(op, variant)
-    fused = _Fuser(op, stages, column_sums).run(stages.definitions)
+    fused = _Fuser(op, stages, fusion).run(stages.definitions)
     if _overwrites_too_early(op, fused.clusters):
-        fused = _Fuser(op, stages, column_sums).run_with_copies()
+        fused = _Fuser(op, stages, fusion).run_with_copies()
     fused = replace(fused, clusters=tuple(map(reindex, fused.clusters)))
-    return with_products(fused, Memory(op, variant, fused.buffers))
+    fused = with_products(fused, Memory(op, variant, fused.buffers))
+    memory = Memory(op, variant, fused.buffers)
+    return replace(fused, clusters=tuple(merge_axes(cluster, memory) for cluster in fused.clusters))
 
 
 def _overwrites_too_early(op: Op, clusters: Sequence[Cluster]) -> bool:
@@ -60,10 +64,16 @@ class _Draft:
     extra: list[Store] = field(default_factory=list)  # partial results and scatters
     closed: bool = False
     loads: dict[Load, None] = field(default_factory=dict)  # of the members, in order
+    places: dict[str, Load] = field(default_factory=dict)  # where the members that were split are stored
 
     def add(self, member: Definition) -> None:
         self.members[member.name] = member
         self.loads.update(dict.fromkeys(loads_in(member.value)))
+
+    @property
+    def is_one_pass(self) -> bool:
+        nodes = [node for each in self.members.values() for node in reductions_in(each.value)]
+        return bool(self.rows) and all(takes_one_pass(node, self.rows) for node in nodes)
 
     def match(self, stage: Definition) -> dict[Index, Index] | None:
         """Which of the kernel's axes each of the stage's is. Reads decide first, then extents."""
@@ -110,8 +120,8 @@ class _Draft:
 
 
 class _Fuser:
-    def __init__(self, op: Op, stages: Stages, column_sums: bool) -> None:
-        self.op, self.stages, self.column_sums = op, stages, column_sums
+    def __init__(self, op: Op, stages: Stages, fusion: Fusion) -> None:
+        self.op, self.stages, self.fusion = op, stages, fusion
         self.drafts: list[_Draft] = []
         self.ready: dict[str, int] = {}  # the first kernel that may read each stage
         self.taken = set(stages.taken)
@@ -138,11 +148,14 @@ class _Fuser:
         return name
 
     def _place(self, stage: Definition) -> None:
+        if not self.fusion.unshared_axes and (in_two := self._top_then_position(stage)):
+            stage = in_two
         self.shapes[stage.name] = stage.shape
         needs = sorted(tensors_read(*stage.expressions) & set(self.ready), key=lambda name: (self.ready[name], name))
         first = self.ready[needs[-1]] if needs else 0
-        if not stage.scatters and any(self._join(position, stage) for position in range(first, len(self.drafts))):
-            return
+        for join in () if stage.scatters else (self._join, self._join_split):
+            if any(join(position, stage) for position in range(first, len(self.drafts))):
+                return
         reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
         reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
         self.drafts.append(_Draft(stage.name, stage.indices, _rows_of(stage), reason))
@@ -161,6 +174,16 @@ class _Fuser:
             self.drafts.append(_Draft(self._name(f"{stage.name}_scatter"), parallel, (), reason, {}, [store], True))
             self.ready[stage.name] = len(self.drafts)
 
+    def _top_then_position(self, stage: Definition) -> Definition | None:
+        """Programs cannot share an argmax, but they can share a maximum and then the least position that has it."""
+        root = stage.value
+        if not (isinstance(root, Reduce) and root.kind == "argmax" and root.default is None and _rows_of(stage)):
+            return None
+        top = Definition(self._name(f"{stage.name}_top"), stage.indices, replace(root, kind="max"))
+        self._place(top)
+        is_top = simplify(root.where & (eq(root.body, top.element) | ne(root.body, root.body)))
+        return replace(stage, value=Reduce("min", root.indices, root.indices[0], is_top))
+
     def _join(self, position: int, stage: Definition) -> bool:
         draft = self.drafts[position]
         # Lanes leave a loop over a varying range at different times, so they cannot meet along a row inside it.
@@ -172,18 +195,36 @@ class _Fuser:
         parallel, rows = set(draft.parallel), set(draft.rows)
         if (reduced or kept != parallel) and factors_of(next(iter(draft.members.values())).value, draft.parallel):
             return False  # only an epilogue leaves a product fit for tensor cores
+        # Some work rules out that programs share a row, which a kernel with few other elements needs.
+        may_stay_whole = len(rows) <= self.fusion.unshared_axes
         if parallel and parallel <= reduced:
-            whole_row = self.column_sums and kept == rows and len(rows) == 1
-            return (whole_row or not kept) and self._join_in_parts(position, stage, axes)
-        # More work along the row rules out splitting it, which a kernel with no other axis, or many rows, needs.
-        again = not rows.isdisjoint(kept) or (bool(reduced) and not tensors_read(stage.value).isdisjoint(draft.members))
-        if again and not (parallel and len(rows) == 1 and parallel <= kept):
+            whole_row = self.fusion.column_sums and kept == rows and len(rows) == 1
+            return (whole_row or (not kept and may_stay_whole)) and self._join_in_parts(position, stage, axes)
+        along = bool(reduced) or not rows.isdisjoint(kept)
+        again = along and not (tensors_read(stage.value).isdisjoint(draft.members) and (reduced or draft.is_one_pass))
+        if again and not (parallel and may_stay_whole and parallel <= kept):
             return False
         surplus = interval(product(index.extent for index in draft.parallel if index not in kept))
         if not surplus.within(1, _MOST_SURPLUS) or (reduced and (reduced != rows or not kept <= parallel)):
             return False
         draft.add(draft.translate(stage, axes))
         self.ready[stage.name] = position
+        return True
+
+    def _join_split(self, position: int, stage: Definition) -> bool:
+        """An output that reads a result for each group, at `c // 8`, can join the kernel over those groups."""
+        draft = self.drafts[position]
+        subscripts = [s for load in loads_in(stage.value) if load.tensor in draft.members for s in load.subscripts]
+        digits = {index: as_digits(index, [*stage.indices, *subscripts]) or (index,) for index in stage.indices}
+        indices = tuple(digit for each in digits.values() for digit in each)
+        if indices == stage.indices or reductions_in(stage.value) or stage.name not in self.op.tensors:
+            return False
+        value = simplify(substitute(stage.value, {index: row_major(each) for index, each in digits.items()}))
+        if not self._join(position, Definition(stage.name, indices, value)):
+            return False
+        axes = dict(zip(indices, draft.members[stage.name].indices, strict=True))
+        at = tuple(simplify(row_major([axes[digit] for digit in each])) for each in digits.values())
+        draft.places[stage.name] = Load(stage.name, at, value.type)
         return True
 
     def _join_in_parts(self, position: int, stage: Definition, axes: dict[Index, Index]) -> bool:
@@ -205,7 +246,7 @@ class _Fuser:
         for draft in reversed(self.drafts):
             draft.extra = [store for store in draft.extra if store.target.tensor in needed]
             stored = [each for each in draft.members.values() if each.name in needed]
-            stores = (*(Store(each.element, each.indices, each.value) for each in stored), *draft.extra)
+            stores = (*(Store(draft.places.get(s.name, s.element), s.indices, s.value) for s in stored), *draft.extra)
             in_parts = bool(draft.extra) and not draft.closed
             swept, part = (draft.parallel, part_index(draft.name)) if in_parts else ((), None)
             members = (*draft.members, *(store.target.tensor for store in draft.extra))

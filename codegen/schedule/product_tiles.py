@@ -29,11 +29,18 @@ def default_product_tiling(cluster: Cluster, product: Product, values: Values | 
         max(min(limit, next_power_of_two(size)), SMALLEST_SIDE) for limit, size in zip(most, static, strict=True)
     )
     batch = {index.name: 1 for index in cluster.parallel[:-2]}
-    tiles = -(-sizes[0] // m) * -(-sizes[1] // n) * math.prod(estimate(i.extent, values) for i in cluster.parallel[:-2])
+    matrices = math.prod(estimate(index.extent, values) for index in cluster.parallel[:-2])
+    is_long = sizes[2] > 32 * k
+    while True:
+        tiles = -(-sizes[0] // m) * -(-sizes[1] // n) * matrices
+        # A short product that leaves most of the card idle is sooner done in smaller tiles.
+        if values is None or is_long or tiles >= MULTIPROCESSORS // 4 or max(m, n) <= 2 * SMALLEST_SIDE:
+            break
+        m, n = (m // 2, n) if m > n else (m, n // 2)
     # Two smaller programs on a multiprocessor hide each other's epilogue, if there are tiles enough.
     is_heavy = m * n > 128 * 32 if is_single else m * n > 128 * 64 and tiles < 4 * MULTIPROCESSORS
     warps = 8 if is_heavy and not places_threads else min(m * n // 256, 4)
-    splits = values is not None and tiles < MULTIPROCESSORS * 0.7 and sizes[2] > 32 * k
+    splits = values is not None and tiles < MULTIPROCESSORS * 0.7 and is_long
     blocks = {**batch, product.m.name: m, product.n.name: n, product.k.name: k}
     return Tiling(tuple(blocks.items()), warps, 3, 2 * MULTIPROCESSORS * splits)
 

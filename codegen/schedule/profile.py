@@ -30,6 +30,7 @@ class Profile:
     sharing: Index | None  # the parallel axis that least of the work depends on, if much of it does not
     crossing: Index | None  # the unit-stride axis of a large store, if that is not the last axis
     gathers: bool  # some subscript takes arithmetic
+    interleaved: bool  # neighbours in one access are not neighbours in another: a short last axis, or a strided read
 
 
 def estimate(expr: Expr, values: Mapping[str, Any] | None = None) -> int:
@@ -49,14 +50,16 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
     # A sort keeps the order of equals: among those a plain read decides, then a store, then a gather.
     accesses = sorted([*filter(is_plain, loads), *targets, *loads], key=weight, reverse=True)
     accesses = [each for each in accesses if not each.free.isdisjoint(cluster.axes)]
-    strides: dict[Index, tuple[float, bool]] = {}
-    for element in accesses:
+    strides: dict[Index, tuple[float, int, bool]] = {}
+    for place, element in enumerate(accesses):
         # A row that only small, shared reads have gains nothing from neighbouring threads.
         is_minor = weight(element)[0] < weight(accesses[0])[0] and not element.free >= set(cluster.parallel)
         for index, rank in stride_ranks([element], memory).items():
-            # Of two indices that share a subscript, the tap lies further out.
-            strides.setdefault(index, (math.inf if index in cluster.rows and is_minor else rank, index in cluster.rows))
-    axes = tuple(sorted(cluster.axes, key=lambda index: strides.get(index, (math.inf, False)), reverse=True))
+            # Of two long axes with one stride, the larger access's lies further in. Of two indices that share a
+            # subscript, the tap lies further out.
+            is_row, order = index in cluster.rows, 0 if isinstance(index.extent, Const) else place
+            strides.setdefault(index, (math.inf, 0, True) if is_row and is_minor else (rank, order, is_row))
+    axes = tuple(sorted(cluster.axes, key=lambda index: strides.get(index, (math.inf, 0, False)), reverse=True))
     axes = cluster.axes if cluster.product else axes
     widths = [_vector(each, axes[-1], memory) for each in accesses if weight(each)[0] * 4 >= weight(accesses[0])[0]]
     largest = [
@@ -87,6 +90,7 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
         _sharing_axis(cluster, axes),
         crossing,
         not all(map(is_plain, loads)),
+        any(_skips(each, axes, cluster) for each in loads[:1]),
     )
 
 
@@ -98,6 +102,16 @@ def stride_ranks(elements: Sequence[Load], memory: Memory) -> dict[Index, float]
             for index in sorted(subscript.free, key=lambda index: index.name):
                 ranks.setdefault(index, _magnitude(stride) * _factor(subscript, index))
     return ranks
+
+
+def _skips(load: Load, axes: tuple[Index, ...], cluster: Cluster) -> bool:
+    *_, before, last = (None, None, *(index for index in axes if index in cluster.parallel))
+    if last is None or is_plain(load):
+        return False
+    is_short = isinstance(last.extent, Const) and last.extent.value <= 4 and before is not None
+    targets = [subscript for store in cluster.stores for subscript in store.target.subscripts]
+    is_split = is_short and any({before, last} <= each.free for each in (*targets, *load.subscripts))
+    return is_split or any(_factor(subscript, last) > 1 for subscript in load.subscripts)
 
 
 def _sharing_axis(cluster: Cluster, axes: tuple[Index, ...]) -> Index | None:

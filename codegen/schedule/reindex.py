@@ -1,15 +1,19 @@
 """Changes of variable that rid a kernel of divisions: groups become an axis, and a strided window wastes no tap."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from codegen.ir.nodes import ONE, ZERO, Apply, Const, Expr, Index, Reduce, Type, args_of, ceildiv, eq, select
+from codegen.ir.nodes import ONE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, ceildiv, eq, select
 from codegen.ir.polynomial import Polynomial, polynomial
+from codegen.ir.ranges import interval
 from codegen.ir.reductions import identity
 from codegen.ir.simplify import in_range, simplify
-from codegen.ir.walk import all_of, conjuncts, find, fresh, rewrite, substitute
-from codegen.schedule.cluster import Cluster
+from codegen.ir.walk import all_of, conjuncts, find, fresh, rewrite, row_major, substitute
+from codegen.schedule.cluster import Cluster, Store
+
+_TESTS = ("lt", "le", "gt", "ge", "floordiv", "mod")
+_MOST_SECTIONS, _SHORTEST_SECTION = 4, 8
 
 
 def reindex(cluster: Cluster) -> Cluster:
@@ -18,13 +22,45 @@ def reindex(cluster: Cluster) -> Cluster:
     cluster = _keep_live_taps(_drop_single_rows(cluster))
     for index in cluster.parallel:
         if index.extent is ONE:
-            cluster = _split(cluster, index, (), ZERO)
-        elif period := _period(cluster, index):
-            taken = {each.name for each in find(Index, *cluster.axes, *cluster.expressions)}
-            outer = Index(fresh(f"{index.name}_outer", taken), simplify(ceildiv(index.extent, period)))
-            inner = Index(fresh(f"{index.name}_inner", taken), Const(period))
-            cluster = _split(cluster, index, (outer, inner), outer * period + inner)
+            cluster = _split(cluster, index, (), [ZERO])
+        elif sections := _sections(cluster, index):
+            cluster = _split(cluster, index, *sections)
+        elif digits := as_digits(index, [*cluster.axes, *cluster.expressions]):
+            cluster = _split(cluster, index, digits, [row_major(digits)])
     return cluster
+
+
+def as_digits(index: Index, expressions: Sequence[Expr]) -> tuple[Index, ...]:
+    """If the index is divided by a literal: its quotient and its remainder, as new indices."""
+    for node in find(Apply, *expressions):
+        if node.function in ("floordiv", "mod") and node.type == Type.INT and isinstance(by := node.args[1], Const):
+            slope, rest = polynomial(node.args[0]).around(index)
+            if slope.constant == 1 and by.value > 1 and index not in rest.expression().free:
+                taken = {each.name for each in find(Index, *expressions)}
+                outer = Index(fresh(f"{index.name}_outer", taken), simplify(ceildiv(index.extent, by)))
+                return outer, Index(fresh(f"{index.name}_inner", taken), by)
+    return ()
+
+
+def _sections(cluster: Cluster, index: Index) -> tuple[tuple[Index], list[Expr]] | None:
+    """If the formula only asks which half, third or quarter of the axis it is in: an index within one, and its places.
+
+    One thread then computes its element of every section, from reads that they share, and tests nothing.
+    """
+
+    def tests(roots: Sequence[Expr], of: Index) -> list[Apply]:
+        found = [node for node in find(Apply, *roots) if node.function in _TESTS and node.free == {of}]
+        return [node for node in found if node.args[0].type == Type.INT and not find(Load, node)]
+
+    asked = [] if cluster.reductions else tests(cluster.expressions, index)
+    for count in range(2, _MOST_SECTIONS + 1) if asked else ():
+        length, rest = polynomial(index.extent).divide(polynomial(Const(count)))
+        inner = Index(index.name, length.expression())
+        if not rest.terms and interval(inner.extent).hi >= _SHORTEST_SECTION:
+            places = [simplify(section * inner.extent + inner) for section in range(count)]
+            if not tests([simplify(substitute(test, {index: place})) for test in asked for place in places], inner):
+                return (inner,), places
+    return None
 
 
 def _change_reductions(cluster: Cluster, row: Index, new: tuple[Index, ...], changed: Mapping[Expr, Expr]) -> Cluster:
@@ -99,20 +135,12 @@ def _live_taps(tap: Index, slope: int, rest: Polynomial, stride: int) -> tuple[I
     return turn, rest.expression() // common * pow(-slope // common, -1, period) % period + turn * period
 
 
-def _period(cluster: Cluster, index: Index) -> int | None:
-    """The literal that the index is divided by, if there is one."""
-    for node in find(Apply, *cluster.expressions):
-        if node.function in ("floordiv", "mod") and node.type == Type.INT and isinstance(by := node.args[1], Const):
-            slope, rest = polynomial(node.args[0]).around(index)
-            if slope.constant == 1 and by.value > 1 and index not in rest.expression().free:
-                return int(by.value)
-    return None
-
-
-def _split(cluster: Cluster, index: Index, new: tuple[Index, ...], value: Expr) -> Cluster:
+def _split(cluster: Cluster, index: Index, new: tuple[Index, ...], values: Sequence[Expr]) -> Cluster:
     """Points past the old extent compute nothing of use, and fail the range test of every store."""
-    stores = []
-    for store in cluster.stores:
-        moved = store.map(lambda expr: simplify(substitute(expr, {index: value})))
-        stores.append(replace(moved, indices=_swap(store.indices, index, new)))
+
+    def moved(store: Store, value: Expr) -> Store:
+        changed = store.map(lambda expr: simplify(substitute(expr, {index: value})))
+        return replace(changed, indices=_swap(store.indices, index, new))
+
+    stores = dict.fromkeys(moved(store, value) for store in cluster.stores for value in values)
     return replace(cluster, parallel=_swap(cluster.parallel, index, new), stores=tuple(stores))

@@ -1,7 +1,8 @@
 """Choosing a schedule for a call, and the steps that a tuner can take from it."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,15 +14,20 @@ from codegen.schedule.cluster import Cluster, is_part
 from codegen.schedule.defaults import LONGEST_COLUMN_SUM, LONGEST_WHOLE_ROW, default_tiling, is_small
 from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
+from codegen.schedule.merging import parts_of
 from codegen.schedule.placement import WARP, is_power_of_two, next_power_of_two, place, thread_count
 from codegen.schedule.product_tiles import is_legal_product
 from codegen.schedule.profile import Profile, estimate, profile
 from codegen.schedule.split import can_split, most_parts, split_reductions, sweeps_for_reuse
 from codegen.schedule.targets import TARGETS, Target
-from codegen.schedule.tiling import MULTIPROCESSORS, Schedule, Tiling
+from codegen.schedule.tiling import MULTIPROCESSORS, Fusion, Schedule, Tiling
 from codegen.schedule.variant import Values, Variant
 
 _MOST_PER_THREAD = {True: 4096, False: 256}  # elements; a window shares most of its registers
+_MOST_AXES = 8
+_ENOUGH_PROGRAMS = 96  # to keep most of the card busy
+_LONGEST_UNSHARED = 2**17  # elements for one of fewer programs; beyond it, sharing them makes up for more launches
+_NARROWEST_TILE = 32
 
 
 def choose_schedule(
@@ -34,10 +40,10 @@ def choose_schedule(
 ) -> Schedule:
     """Tuned tilings where they are legal for these values, else the defaults with the spec's `blocks`."""
     allow_deep_recursion()
-    variant, is_roomy = TARGETS[target].restrict(variant), TARGETS[target].has_registers_to_spare
-    column_sums = is_roomy and values is not None and _column_sums_fit(op, variant, values)
-    schedule = Schedule((), column_sums)
-    known = dict(tuned.tilings) if tuned and tuned.column_sums == column_sums else {}
+    variant = TARGETS[target].restrict(variant)
+    is_roomy = TARGETS[target].has_registers_to_spare
+    schedule = Schedule((), _best_fusion(op, variant, values) if is_roomy and values is not None else Fusion())
+    known = dict(tuned.tilings) if tuned and tuned.fusion == schedule.fusion else {}
     # Splitting a reduction adds a kernel, which then needs a tiling too.
     while space := next(
         (s for s in _spaces(op, variant, values, target, blocks, schedule) if s.name not in dict(schedule.tilings)),
@@ -55,15 +61,34 @@ def neighbours(
     return {space.name: space.around(tilings.get(space.name) or space.first(None)) for space in spaces}
 
 
-def _column_sums_fit(op: Op, variant: Variant, values: Values) -> bool:
-    rows = [row for cluster in fuse(op, variant, True).clusters if cluster.needs_whole_rows for row in cluster.rows]
-    return bool(rows) and all(estimate(row.extent, values) <= LONGEST_COLUMN_SUM for row in rows)
+def _best_fusion(op: Op, variant: Variant, values: Values) -> Fusion:
+    """Of all the joins that could be, the kinds that pay at these sizes wherever they occur."""
+
+    def count(indices: Sequence[Index]) -> int:
+        return math.prod(estimate(index.extent, values) for index in indices)
+
+    def is_starved(cluster: Cluster) -> bool:
+        # Along an axis of unit stride, one program has to take many neighbours.
+        side = 1 if profile(cluster, memory).axes[-1] in cluster.rows else _NARROWEST_TILE
+        return count(cluster.parallel) < _ENOUGH_PROGRAMS * side and count(cluster.rows) * side > _LONGEST_UNSHARED
+
+    def row_axes(cluster: Cluster) -> int:
+        return sum(len(parts_of(row)) for row in cluster.rows)
+
+    fused = fuse(op, variant, Fusion(True, _MOST_AXES))
+    memory = Memory(op, variant, fused.buffers)
+    unshared = [c for c in fused.clusters if c.rows and not can_split(c) and not any(map(is_part, c.rows))]
+    starved = [row_axes(cluster) for cluster in unshared if is_starved(cluster)]
+    axes = min(starved) - 1 if starved else max(map(row_axes, unshared), default=1)
+    clusters = fuse(op, variant, Fusion(True, axes)).clusters if starved else fused.clusters
+    columns = [count(cluster.rows) for cluster in clusters if cluster.needs_whole_rows]
+    return Fusion(bool(columns) and max(columns) <= LONGEST_COLUMN_SUM, axes)
 
 
 def _spaces(
     op: Op, variant: Variant, values: Values | None, target: str, blocks: Blocks | None, schedule: Schedule
 ) -> Iterator["_Space"]:
-    fused = fuse(op, variant, schedule.column_sums)
+    fused = fuse(op, variant, schedule.fusion)
     split = split_reductions(fused, schedule)
     memory = Memory(op, variant, split.buffers)
     indices = find(Index, *expressions_of(op.definitions)) if blocks else []
@@ -78,6 +103,9 @@ def _spaces(
         if known is not None and cluster.part is not None and cluster.name in tilings:
             known[find(Symbol, cluster.part)[0].name] = estimate(most_parts(cluster, tilings[cluster.name]), known)
         listed = {**by_size, **(blocks or {})} if cluster.name in unsplit else {}
+        for index in cluster.axes:
+            if len(options := [listed[part] for part in parts_of(index) if part in listed]) > (index.name in listed):
+                listed[index.name] = tuple(dict.fromkeys(map(math.prod, itertools.product(*options))))
         yield _Space(profile(unsplit.get(cluster.name, cluster), memory), known, TARGETS[target], listed)
 
 

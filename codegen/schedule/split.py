@@ -5,22 +5,21 @@ from dataclasses import replace
 
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, ceildiv, maximum
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import fresh, product, reductions_in
+from codegen.ir.walk import fresh, product
 from codegen.ir.walk import replace as replace_nodes
-from codegen.schedule.cluster import Cluster, Fused, Store, is_part, part_index
+from codegen.schedule.cluster import Cluster, Fused, Store, is_part, part_index, takes_one_pass
 from codegen.schedule.memory import Temporary
 from codegen.schedule.tiling import Schedule, Tiling
 
+FINISH = ".finish"  # ends the name of a kernel that combines parts
+
 
 def can_split(cluster: Cluster) -> bool:
-    """It can if it is one pass over the rows, with nothing stored along them."""
+    """It can if it is one pass over the rows, in which whatever is stored along them can be stored too."""
     if cluster.part is not None or not cluster.rows or any(map(is_part, cluster.rows)):
         return False
-    one_pass = all(
-        node.indices == cluster.rows and node.kind != "argmax" and len(reductions_in(node)) == 1
-        for node in cluster.reductions
-    )
-    return one_pass and bool(cluster.reductions) and not cluster.stores_along_rows
+    one_pass = all(takes_one_pass(node, cluster.rows) for node in cluster.reductions)
+    return one_pass and bool(cluster.reductions) and not cluster.passes_again
 
 
 def reuse_axes(cluster: Cluster) -> tuple[Index, ...]:
@@ -70,10 +69,13 @@ def split_reductions(fused: Fused, schedule: Schedule) -> Fused:
             buffers[name] = Temporary(tuple(index.extent for index in (part, *indices)))
             partials.append(Store(Load(name, (part, *indices), node.type), indices, node))
             totals[node] = Reduce(node.kind, (part,), partials[-1].target, default=node.default)
-        stores = tuple(replace(store, value=replace_nodes(store.value, totals)) for store in cluster.stores)
+        passing = [store for store in cluster.stores if cluster.is_along_rows(store)]
+        stores = tuple(replace(s, value=replace_nodes(s.value, totals)) for s in cluster.stores if s not in passing)
         reason = f"it combines the parts of {cluster.name}, in a fixed order"
         clusters += [
-            replace(cluster, parallel=cluster.axes, rows=(), stores=tuple(partials), swept=cluster.rows, part=part),
-            Cluster(f"{cluster.name}.finish", cluster.parallel, (part,), stores, (), reason),
+            replace(
+                cluster, parallel=cluster.axes, rows=(), stores=(*passing, *partials), swept=cluster.rows, part=part
+            ),
+            Cluster(cluster.name + FINISH, cluster.parallel, (part,), stores, (), reason),
         ]
     return replace(fused, clusters=tuple(clusters), buffers=buffers)

@@ -2,15 +2,16 @@
 
 import zlib
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from codegen.autodiff.adjoint import needed_for
 from codegen.ir import facts
-from codegen.ir.nodes import Apply, Expr, Index, Load, convert, select
-from codegen.ir.op import Definition, Op
+from codegen.ir.nodes import ZERO, Apply, Expr, Index, Load, Reduce, convert, select
+from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.primitives import for_kernels
 from codegen.ir.reductions import Lifter, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import per_node, reductions_in, rewrite, substitute
+from codegen.ir.walk import per_node, reductions_in, rewrite, substitute, tensors_read
 from codegen.schedule.variant import Variant
 
 
@@ -24,28 +25,38 @@ class Stages:
 
 @per_node
 def outline(node: Expr) -> int:
-    """A digest that survives the renaming of indices."""
-    if isinstance(node, Index) or not node.children:
-        return 0 if isinstance(node, Index) else node.digest
+    """A digest that survives the renaming and the merging of indices."""
+    if isinstance(node, Index) or node is ZERO:
+        return 0
+    if not node.children:
+        return node.digest
+    parts = node.children[len(node.indices) :] if isinstance(node, Reduce) else node.children
     head = node.function if isinstance(node, Apply) else node.tensor if isinstance(node, Load) else "reduce"
-    return zlib.crc32(repr((head, [outline(child) for child in node.children])).encode())
+    return zlib.crc32(repr((head, [outline(child) for child in parts])).encode())
 
 
 def _written_out(node: Expr) -> Expr:
     return for_kernels(unroll_tiny(node))
 
 
+def _takes_atomics(output: str, op: Op, variant: Variant) -> bool:
+    """Whether a scatter can add straight into the output: it is as wide as the arithmetic, and there if it is read."""
+    may_be_missed = output in variant.optional and output in tensors_read(*expressions_of(op.definitions))
+    is_wide = variant.real is not None and variant.dtypes[output] in (variant.real, "int64")
+    return is_wide and not may_be_missed and output not in op.inplace
+
+
+@lru_cache(maxsize=256)
 def stages_of(op: Op, variant: Variant) -> Stages:
     outputs = [tensor.name for tensor in op.outputs if tensor.name in variant.dtypes]
     lifter = Lifter(names_in(op))
     for definition in needed_for(outputs, op.definitions):
         rounded = definition.name in outputs and not op.tensors[definition.name].saved
-        # Atomics need the dtype of the arithmetic, known at compile time.
-        if definition.scatters and (rounded or variant.dtypes.get(definition.name, "buffer") is None):
+        if definition.scatters and definition.name in outputs and not _takes_atomics(definition.name, op, variant):
             total = replace(definition, name=lifter.name(f"{definition.name}_total"))
             lifter.add(total, is_output=False)
             definition = Definition(definition.name, definition.indices, total.element)
-        lifter.add(definition, rounded)
+        lifter.add(definition, rounded and not definition.scatters)
 
     inlined: dict[str, Definition] = {}
     labels: dict[int, str] = {}

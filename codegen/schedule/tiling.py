@@ -18,9 +18,17 @@ class Tiling:
 
 
 @dataclass(frozen=True)
+class Fusion:
+    """The joins that pay only at some sizes."""
+
+    column_sums: bool = False  # whether a kernel over rows also reduces across them, which needs whole rows
+    unshared_axes: int = 1  # a row of up to this many axes may be left to one program, as for a second pass over it
+
+
+@dataclass(frozen=True)
 class Schedule:
     tilings: tuple[tuple[str, Tiling], ...]  # by kernel name
-    column_sums: bool = False  # whether a kernel over rows also reduces across them, which needs whole rows
+    fusion: Fusion = Fusion()
 
     def with_tiling(self, kernel: str, tiling: Tiling) -> "Schedule":
-        return Schedule(tuple({**dict(self.tilings), kernel: tiling}.items()), self.column_sums)
+        return Schedule(tuple({**dict(self.tilings), kernel: tiling}.items()), self.fusion)

@@ -19,7 +19,7 @@ from codegen.ir.op import Op
 from codegen.ir.printer import format_expr
 from codegen.ir.spec import Choices, Spec
 from codegen.ir.walk import find
-from codegen.schedule.tiling import Schedule, Tiling
+from codegen.schedule.tiling import Fusion, Schedule, Tiling
 from codegen.schedule.variant import Values, variant_of
 
 FORMAT = 1
@@ -170,12 +170,12 @@ def schedule_to_json(schedule: Schedule) -> dict[str, Any]:
         kernel: {**asdict(tiling), "blocks": dict(tiling.blocks), "runs": dict(tiling.runs)}
         for kernel, tiling in schedule.tilings
     }
-    return {**asdict(schedule), "tilings": tilings}
+    return {"tilings": tilings, **asdict(schedule.fusion)}
 
 
 def schedule_from_json(data: Mapping[str, Any]) -> Schedule:
     tilings = tuple((kernel, _tiling_from_json(tiling)) for kernel, tiling in data["tilings"].items())
-    return Schedule(tilings, bool(data["column_sums"]))
+    return Schedule(tilings, Fusion(bool(data["column_sums"]), _count(data.get("unshared_axes", 1), least=0)))
 
 
 def _tiling_from_json(data: Mapping[str, Any]) -> Tiling:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOATS, ITEM_SIZES
 from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Symbol, Type, eq
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Symbol, Type, eq
 from codegen.ir.op import Op, Size, Tensor, expressions_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.simplify import simplify
@@ -21,6 +21,7 @@ Values: TypeAlias = Mapping[str, Any]
 
 VECTOR_BYTES = 16
 NARROW_SIZE = 2**30  # leaves room in 32 bits for a tile's overhang and for the sum of two indices
+SMALL_PARAM = 2**8  # of a stride, a dilation or a padding that is not static
 NARROW_SPAN = 2**31 - 1
 
 
@@ -111,7 +112,11 @@ def variant_of(op: Op, values: Values) -> Variant:
         strides.update(known)
         candidates.update(worth_aligning)
     multiples = {s for s in candidates if s.name not in variant.static and values[s.name] % variant.lanes == 0}
-    variant = replace(variant, strides=strides, multiples=frozenset(multiples), limits=_size_limits(tensors, variant))
+    limits = _size_limits(tensors, variant)
+    for name, limit in _window_limits(op, tuple(variant.static.items())).items():
+        if abs(values[name]) <= limit:
+            limits[name] = min(limit, limits.get(name, limit))
+    variant = replace(variant, strides=strides, multiples=frozenset(multiples), limits=limits)
     return replace(variant, narrow=all(evaluate(guard, values) for guard in _narrow_guards(op, variant)))
 
 
@@ -132,6 +137,23 @@ def _size_limits(tensors: list[Tensor], variant: Variant) -> dict[str, int]:
             if len(factors) == 1 and isinstance(size := factors[0], Symbol) and scale > 1:
                 limits[size.name] = min(limits.get(size.name, NARROW_SIZE), NARROW_SPAN // scale)
     return limits
+
+
+@lru_cache(maxsize=256)
+def _window_limits(op: Op, static: tuple[tuple[str, int], ...]) -> dict[str, int]:
+    """Under these, a subscript such as `position * stride + tap - padding` is narrow too."""
+    limits: dict[str, int] = {}
+    extents = set(find(Symbol, *(extent for tensor in op.tensors.values() for extent in tensor.shape)))
+    subscripts = {each for load in find(Load, *expressions_of(op.definitions)) for each in load.subscripts}
+    for subscript in (bind_symbols(each, dict(static)) for each in subscripts if isinstance(each, Apply)):
+        for factors, scale in polynomial(simplify(subscript)).terms.items():
+            params = [each.name for each in factors if isinstance(each, Symbol) and each not in extents]
+            sizes = [size for each in factors if isinstance(each, Index) and isinstance(size := each.extent, Symbol)]
+            limits = dict.fromkeys(params, SMALL_PARAM) | limits
+            for size in sizes if abs(scale) > 1 or params else ():
+                limit = NARROW_SIZE // (abs(scale) * SMALL_PARAM ** len(params))
+                limits[size.name] = min(limit, limits.get(size.name, limit))
+    return dict(sorted(limits.items()))
 
 
 def _stride_classes(parts: list[tuple[Expr, Symbol]], values: Values) -> tuple[dict[str, Expr], list[Symbol]]:

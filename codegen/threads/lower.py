@@ -14,6 +14,7 @@ from codegen.schedule.memory import remainder
 from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, Pipelined, ThreadCode, element
 from codegen.threads.layout import Layout, scaled, total
 from codegen.threads.patterns import Patterns, Window
+from codegen.tiles.integers import is_wide
 from codegen.tiles.kernel import (
     Access,
     Branch,
@@ -76,7 +77,19 @@ class _Threads:
         return ThreadCode(layout.threads, layout.thread, (*lanes, *self._block(self.kernel.body)))
 
     def _value(self, expr: Expr) -> Expr:
-        return rewrite(expr, lambda node: self.meaning.get(node, node) if isinstance(node, Var) else node)
+        if not isinstance(expr, Apply):
+            return self.meaning.get(expr, expr) if isinstance(expr, Var) else expr
+        args = [self._value(arg) for arg in expr.args]
+        return expr.with_children([*args[:-1], self._in_fours(expr.args[-1])] if expr.function == "random" else args)
+
+    def _in_fours(self, column: Expr) -> Expr:
+        """Written as `first | lane`, the columns of four draws show a compiler that they share one block of words."""
+        for axis in self._dims(column.free):
+            if self.placed[axis].run % 4 == 0 and self.patterns.line(column, axis, 4) in ((1, 0), (1, 4)):
+                slot, lane = self.slots[axis], remainder(self.slots[axis], Const(4))
+                first = replace_nodes(self._value(column), {slot: slot - lane})
+                return Apply("with_bits", (first, lane), Type.INT)
+        return self._value(column)
 
     def _array(self, var: Var, dims: Sequence[Index]) -> Define:
         self.meaning[var] = element(var, [self.slots[axis] for axis in dims])
@@ -268,7 +281,13 @@ class _Threads:
         if vector and not (
             isinstance(value, Apply) and value.function == "element" and value.args[-1] is self.slots[vector[0]]
         ):
-            staged = Var(f"{access.pointer.name}_out", value.type, Interval(0, 0), len(self.meaning), wide=True)
+            staged = Var(
+                f"{access.pointer.name}_out",
+                value.type,
+                Interval(0, 0),
+                len(self.meaning),
+                wide=is_wide(write.value) or write.saturates,
+            )
             code = [self._array(staged, dims), *self._nest(dims, [Assign(self.meaning[staged], value)])]
             value = self.meaning[staged]
         move = self._move("add" if write.atomic else "store", value, access, mask, vector)

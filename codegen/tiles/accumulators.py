@@ -6,24 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, maximum, ne, select
+from codegen.ir.nodes import TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, maximum, ne, select
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import ANYTHING
 from codegen.ir.reductions import COMBINER, identity, not_empty
 from codegen.ir.walk import conjuncts, reductions_in
+from codegen.schedule.cluster import peak_of
 from codegen.schedule.stages import outline
 from codegen.tiles.integers import is_wide, widen
 from codegen.tiles.kernel import Collapse, Declare, Update, Var
 from codegen.tiles.numerics import spelling
 from codegen.tiles.values import Scope, Values
-
-
-def peak_of(node: Reduce) -> Reduce | None:
-    """For `sum(exp(x - max(x)))`, that max: one pass can then carry both."""
-    shifted = args_of(exponent[0], "sub") if node.kind == "sum" and (exponent := args_of(node.body, "exp")) else ()
-    is_plain = node.where is TRUE and all(index.extent.on_host for index in node.indices)
-    is_peak = is_plain and shifted and shifted[1] is Reduce("max", node.indices, shifted[0], node.where)
-    return shifted[1] if is_peak and isinstance(shifted[1], Reduce) else None
 
 
 def siblings(node: Reduce, pending: Sequence[Reduce], online: bool) -> list[Reduce]:
@@ -107,18 +100,24 @@ class Accumulator:
 
 
 class _Argmax(Accumulator):
-    """A lane sees its positions in rising order. Until it has seen one, its position is the extent."""
+    """A lane sees its positions in rising order.
+
+    Under a filter, its position is the extent until it has seen one. With none it can start at 0, which is the answer
+    if no element beats the least value.
+    """
 
     def start(self, scope: Scope) -> None:
         node = self.node
         self.none = self.values.of(node.indices[0].extent, scope)
         self.best = self.declare("best", identity(node), node.body, scope)
-        self.position = self.declare("at", self.none, select(TRUE, node.indices[0], node.indices[0].extent), scope)
+        start = ZERO if node.where is TRUE else self.none
+        self.position = self.declare("at", start, select(TRUE, node.indices[0], node.indices[0].extent), scope)
 
     def add(self, scope: Scope) -> None:
         value, best = self.values.of(self.node.body, scope), self.best
-        better = ~(value <= best) & eq(best, best) if value.type == Type.FLOAT else value > best
-        better, passing = better | eq(self.position, self.none), self.passing(scope)
+        better = ~(value <= best) & eq(best, best) if _may_be_nan(self.node.body) else value > best
+        better = better if self.node.where is TRUE else better | eq(self.position, self.none)
+        passing = self.passing(scope)
         wins = self.values.let("wins", better if passing is TRUE else passing & better, scope)
         at = self.values.of(self.node.indices[0], scope)
         scope.body += [Update(best, select(wins, value, best)), Update(self.position, select(wins, at, self.position))]
@@ -127,7 +126,7 @@ class _Argmax(Accumulator):
         first: Expr = self.position
         if self.across:
             tied = eq(self.best, self.collapse(f"{self.name}_top", "max", self.best, scope))
-            tied = tied | ne(self.best, self.best) if self.best.type == Type.FLOAT else tied
+            tied = tied | ne(self.best, self.best) if _may_be_nan(self.node.body) else tied
             first = self.collapse(self.name, "min", select(tied, self.position, self.none), scope)
         if self.node.default is not None:
             first = self.values.let(
@@ -152,7 +151,7 @@ class _Online(Accumulator):
     def exp(self, exponent: Expr) -> Expr:
         node = Apply("exp", (exponent,), Type.FLOAT)
         is_single = self.values.variant.real == "float32"
-        return replace(node, function=spelling(node, False, is_single, self.values.half, per_element=True))
+        return replace(node, function=spelling(node, False, is_single, self.values.half, None))
 
     def add(self, scope: Scope) -> None:
         let, value, passing = self.values.let, self.values.of(self.peak.body, scope), self.passing(scope)
@@ -171,6 +170,12 @@ class _Online(Accumulator):
         scope.known[self.node] = (
             total if has_elements is TRUE else self.values.let(self.name, select(has_elements, total, 0), scope)
         )
+
+
+def _may_be_nan(value: Expr) -> bool:
+    test, instead, kept = args_of(value, "select") or (TRUE, value, value)
+    is_replaced = test is ne(kept, kept) and isinstance(instead, Const) and not math.isnan(instead.value)
+    return value.type == Type.FLOAT and not is_replaced
 
 
 def _lanes(index: Index, blocks: Mapping[Index, int]) -> frozenset[Index]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+from codegen.ir.dtypes import integer_range
 from codegen.ir.nodes import ZERO, Expr, Index, Type
-from codegen.ir.ranges import Named
-from codegen.ir.walk import product
+from codegen.ir.ranges import Named, interval
+from codegen.ir.walk import per_node, product
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,14 @@ class Write:
     axes: frozenset[Index]  # one write happens for each point of these
     atomic: bool = False  # adds to what is there
 
+    @property
+    def saturates(self) -> bool:
+        """Whether an integer may be out of the pointer's range."""
+        pointer = self.access.pointer
+        if pointer.type != Type.INT or pointer.dtype == "int64":
+            return False
+        return pointer.dtype is None or not interval(self.value).within(*integer_range(pointer.dtype))
+
 
 @dataclass(frozen=True)
 class Declare:
@@ -144,6 +154,7 @@ class Branch:
 
 
 Statement: TypeAlias = Let | Lanes | Read | Write | Declare | Update | Collapse | Dot | Loop | Branch
+_BOUND = ("var", "index")  # the fields of a statement that it does not read
 
 
 @dataclass(frozen=True)
@@ -161,6 +172,7 @@ class Matrices:
 @dataclass(frozen=True, eq=False)
 class Kernel:
     name: str
+    cluster: str  # its name in the schedule
     comment: tuple[str, ...]  # the formula, as lines
     parameters: tuple[Pointer | Scalar, ...]
     program: Var  # this program's number
@@ -190,7 +202,7 @@ def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Sta
         if isinstance(part, Access):
             terms = tuple((change(subscript), change(stride)) for subscript, stride in part.terms)
             changes[name] = Access(part.pointer, terms, change(part.mask))
-        elif isinstance(part, Expr) and name not in ("var", "index"):
+        elif isinstance(part, Expr) and name not in _BOUND:
             changes[name] = change(part)
     return replace(statement, **changes)
 
@@ -198,13 +210,14 @@ def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Sta
 def variables_read(statement: Statement) -> list[Var]:
     """By the statement itself, once for each mention."""
     found: list[Var] = []
-
-    def note(expr: Expr) -> Expr:
-        stack = [expr]
-        while stack:
-            node = stack.pop()
-            found.append(node) if isinstance(node, Var) else stack.extend(node.children)
-        return expr
-
-    map_expressions(statement, note)
+    for name, part in vars(statement).items():
+        if isinstance(part, Access):
+            found += [var for expr in (*itertools.chain(*part.terms), part.mask) for var in _mentions(expr)]
+        elif isinstance(part, Expr) and name not in _BOUND:
+            found += _mentions(part)
     return found
+
+
+@per_node
+def _mentions(expr: Expr) -> list[Var]:
+    return [expr] if isinstance(expr, Var) else [var for child in reversed(expr.children) for var in _mentions(child)]

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, select
+from codegen.ir.dtypes import integer_range
+from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, maximum, minimum, select
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import rewrite
@@ -30,7 +31,15 @@ def lower(
     def plain(node: Expr) -> Expr:
         return memory.without_broadcast(node) if isinstance(node, Load) else node
 
-    stores = tuple(replace(store, value=rewrite(store.value, plain)) for store in cluster.stores)
+    def saturated(store: Store) -> Expr:
+        """As part of the value, where the simplifier may find that it costs less, or nothing."""
+        dtype = memory.dtype(store.target)
+        if store.value.type != Type.INT or dtype in (None, "int64"):
+            return store.value
+        least, most = integer_range(str(dtype))
+        return simplify(minimum(maximum(store.value, least), most))
+
+    stores = tuple(replace(store, value=rewrite(saturated(store), plain)) for store in cluster.stores)
     return _Lowering(replace(cluster, stores=stores), tiling, memory, labels).kernel(name, comment)
 
 
@@ -74,7 +83,18 @@ class _Lowering:
         }
         parameters: tuple[Pointer | Scalar, ...] = (*pointers, *scalars)
         return Kernel(
-            name, comment, parameters, program, blocks, runs, body, real, tiling.warps, tiling.stages, self.matrices
+            name,
+            self.cluster.name,
+            comment,
+            parameters,
+            program,
+            blocks,
+            runs,
+            body,
+            real,
+            tiling.warps,
+            tiling.stages,
+            self.matrices,
         )
 
     def _program(self, scope: Scope) -> None:

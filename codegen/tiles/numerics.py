@@ -36,8 +36,13 @@ def _is_robust(test: Apply) -> bool:
     return test.function == "ne" and (other is test.args[0] or (isinstance(other, Const) and other.value == 0))
 
 
-def spelling(node: Apply, exact: bool, single: bool, half: bool, per_element: bool) -> str:
-    """`single`: the arithmetic is known to be float32. `half`: every result is rounded to 16 bits."""
+def spelling(node: Apply, exact: bool, single: bool, half: bool, unit: Index | None) -> str:
+    """`single`: the arithmetic is known to be float32. `half`: every result is rounded to 16 bits.
+
+    `unit` is the tile's innermost axis: what does not vary along it is computed too seldom for its speed to matter.
+    """
+    if node.function == "int" and node.args[0].type == Type.FLOAT and interval(node).within(-(2**30), 2**30):
+        return "small_int"
     if node.type != Type.FLOAT:
         return node.function
     if exact and node.function == "mul":
@@ -46,14 +51,20 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool, per_element: bo
         return node.function
     rough = half and not exact
     if node.function == "div":
-        if args_of(node.args[0], "float") and isinstance(by := node.args[1], Const) and 1 <= by.value < 2**24:
-            return "ratio"
-        if exact and per_element and not node.args[0].on_host:
-            return "sparse_div"
-        return "fast_div" if per_element and not exact else "div"
+        return _division(*node.args, exact=exact, unit=unit)
     if node.function == "log1p" and interval(node.args[0]).within(0, 1):
         return "rough_log1p_unit" if rough else "log1p_unit"
     return "rough_exp" if rough and node.function == "exp" else node.function
+
+
+def _division(top: Expr, by: Expr, *, exact: bool, unit: Index | None) -> str:
+    if args_of(top, "float") and isinstance(by, Const) and 1 <= by.value < 2**24:
+        return "ratio"
+    if unit not in top.free | by.free:
+        return "div"
+    if not exact:
+        return "fast_div"
+    return "div" if top.on_host else "sparse_div" if unit in by.free else "shared_div"
 
 
 def is_exact_in_float32(value: float) -> bool:

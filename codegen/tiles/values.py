@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from codegen.ir import facts
-from codegen.ir.dtypes import HALVES
+from codegen.ir.dtypes import HALVES, integer_range
 from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
 from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
-from codegen.ir.simplify import in_range, simplify
+from codegen.ir.simplify import simplify
 from codegen.ir.walk import Names, all_of, conjuncts, postorder, product, rewrite
 from codegen.schedule.memory import Memory
+from codegen.schedule.merging import is_merged, range_tests
 from codegen.schedule.stages import outline
 from codegen.tiles.integers import fits_32_bits, is_wide, spell_integer, widen
 from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var
@@ -87,9 +88,13 @@ class Values:
         if isinstance(node, Load):
             access = self.access(node, scope, node.free)
             axes = access.mask.free.union(*(subscript.free for subscript, _ in access.terms))
-            scope.body.append(
-                Read(var := self.variable(_element_name(node, self.memory.shape(node.tensor)), node, axes), access)
+            var, dtype = (
+                self.variable(_element_name(node, self.memory.shape(node.tensor)), node, axes),
+                access.pointer.dtype,
             )
+            if node.type == Type.INT and dtype not in (None, "int64"):
+                var = replace(var, bounds=Interval(*integer_range(str(dtype))), wide=False)
+            scope.body.append(Read(var, access))
             return var
         assert isinstance(node, Apply), f"{node} is not bound here"
         args = args_of(node, "select")
@@ -100,7 +105,7 @@ class Values:
             and set(conjuncts(args[0])) <= set(self.tests(args[1]))
         ):
             return self.of(args[1], scope)
-        function = spelling(node, node in self.exact, self.variant.real == "float32", self.half, self.unit in node.free)
+        function = spelling(node, node in self.exact, self.variant.real == "float32", self.half, self.unit)
         value: Expr = Apply(function, tuple([self.of(arg, scope) for arg in node.args]), node.type)
         label = self.labels.get(outline(node))
         result = self.let(label or wish or _describe(node), spell_integer(node, value), scope)
@@ -127,7 +132,7 @@ class Values:
         """What must hold for the element to exist, given that its indices do."""
         shape = self.memory.shape(element.tensor)
         present = [facts.present(element.tensor)] if element.tensor in self.variant.optional else []
-        return conjuncts(simplify(all_of([*present, *map(in_range, element.subscripts, shape)])))
+        return conjuncts(simplify(all_of([*present, *range_tests(element, shape)])))
 
     def condition(self, tests: list[Expr], indices: frozenset[Index], scope: Scope) -> Expr:
         """The tests, and that the lanes of these indices are real."""
@@ -179,6 +184,8 @@ def _host_name(node: Expr) -> str:
 
 
 def _element_name(element: Load, shape: tuple[Expr, ...]) -> str:
+    if any(map(is_merged, element.subscripts)):
+        return element.tensor
     chosen = [each for each, extent in zip(element.subscripts, shape, strict=True) if extent is not ONE]
     return "_".join([element.tensor, *(str(each.value) for each in chosen if isinstance(each, Const))])
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from codegen import pipeline
 from codegen.checker import draw_inputs, expect
 from codegen.checker.expected import Verdict
+from codegen.host.repeats import spared_gradients
 from codegen.ir.nodes import Symbol
 from codegen.ir.walk import find
 from codegen.reference import Array
@@ -50,7 +51,7 @@ class Setup:
 
 @functools.lru_cache(maxsize=256)
 def _pass(job: Job, stage: str) -> Pass:
-    return pass_of(job.call, stage)
+    return pass_of(job.call, stage, absent=spared_gradients(job.call.spec))
 
 
 def build(task: Task, architecture: str, schedule: Schedule | None = None) -> Built:
@@ -97,7 +98,7 @@ def set_up(task: Task, architecture: str, schedule: Schedule | None = None) -> S
         build(task, architecture, schedule),
         build(replace(task, stage="training"), architecture) if reads_saved else None,
         problem_of(call.spec, call.choices, one.op, one.values),
-        tuple(one.op.inplace.get(tensor.name, tensor.name) for tensor in one.op.outputs),
+        tuple(one.op.inplace.get(tensor.name, tensor.name) for tensor in one.op.outputs if tensor.name in one.views),
         task.job.fewest_bytes(task.stage),
     )
 
@@ -119,7 +120,7 @@ def set_up_small(task: Task, architecture: str, schedule: Schedule) -> tuple[Set
 def judge(task: Task, arrays: Mapping[str, Array], results: Mapping[str, Array]) -> Verdict:
     call = task.job.call
     if task.stage == "backward":
-        return expect(call, arrays, "backward").compare(results)
+        return expect(call, arrays, "backward", spared_gradients(call.spec)).compare(results)
     return expect(call, arrays, "forward").compare(
         {name: results[call.op.inplace.get(name, name)] for name in call.outputs}
     )

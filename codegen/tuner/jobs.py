@@ -9,6 +9,7 @@ from typing import Any
 from codegen.autodiff.adjoint import gradient
 from codegen.frontend import read_spec
 from codegen.host.call import Call
+from codegen.host.repeats import spared_gradients
 from codegen.host.views import View
 from codegen.host.workloads import bind_workload
 from codegen.ir.dtypes import ITEM_SIZES
@@ -55,7 +56,8 @@ class Job:
     def fewest_bytes(self, stage: str) -> int:
         """Each of those is read once, and each result is written once."""
         op = self._formula(stage)
-        views = [*self.reads(stage).values(), *(self.call.views(op)[tensor.name] for tensor in op.outputs)]
+        written = [tensor.name for tensor in op.outputs if tensor.name not in spared_gradients(self.call.spec)]
+        views = [*self.reads(stage).values(), *(self.call.views(op)[name] for name in written)]
         return sum(
             math.prod(n for n, stride in zip(view.shape, view.strides, strict=True) if stride) * ITEM_SIZES[view.dtype]
             for view in views

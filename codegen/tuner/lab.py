@@ -44,6 +44,11 @@ class Lab:
 
         return measure(self.open_card(), setup, built, seconds, best)
 
+    def shares(self, setup: Setup) -> dict[str, float]:
+        from codegen.tuner.measuring import shares
+
+        return shares(self.open_card(), setup)
+
     def run_once(self, setup: Setup, arrays: Mapping[str, Array]) -> dict[str, Array]:
         from codegen.tuner.measuring import run_once
 

@@ -1,7 +1,9 @@
 """A trial's work on the GPU: timing a candidate, and holding its result against the default's. It runs in a worker."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -20,6 +22,7 @@ from codegen.tuner.search import Trial
 
 Arrays: TypeAlias = dict[str, torch.Tensor]  # flat
 
+ROUGH_SECONDS = 0.0005
 HOST_MICROSECONDS = 200  # more than the host adds to a single launch
 SLOW_MICROSECONDS = 2000  # from here on a warm cache makes no difference, and one set of inputs is enough
 
@@ -109,6 +112,18 @@ def measure(card: Card, setup: Setup, built: Built, seconds: float, best: float 
         detail = f"{', '.join(wrong)} differs from the default schedule's"
         return Trial(built.schedule, "wrong", kernels=built.kernels, detail=detail)
     return Trial(built.schedule, "ok", time, built.kernels)
+
+
+def shares(card: Card, setup: Setup) -> dict[str, float]:
+    """Of the default's time, by kernel. A kernel may need what earlier ones wrote, so it is timed as what it adds."""
+    staged, sets, ends = setup.default.staged, _bench(card, setup).sets, [0.0]
+    if len(staged.calls) == 1:
+        return {staged.calls[0].source.kernel.cluster: 1.0}
+    for count in range(1, len(staged.calls) + 1):
+        head = replace(staged, calls=staged.calls[:count], pointers=staged.pointers[:count])
+        ends.append(card.time(_launches(card, setup.task.target, head, sets), ROUGH_SECONDS))
+    spans = zip(staged.calls, itertools.pairwise(ends), strict=True)
+    return {call.source.kernel.cluster: (stop - start) / ends[-1] for call, (start, stop) in spans}
 
 
 def run_once(card: Card, setup: Setup, arrays: Mapping[str, Array]) -> dict[str, Array]:

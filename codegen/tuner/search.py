@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,7 +12,7 @@ from codegen.schedule.tiling import Schedule
 NOISE = 0.01  # a smaller gain is no reason to move
 PLATEAU = 0.04  # from this near to the best, a second look around may pay
 BATCH = 8
-FINISH, FINISHING_WEIGHT = ".finish", 0.25  # a kernel that only adds up partial results has little to gain
+LEAST_SHARE = 0.03  # of a pass's time; for a kernel that took less, or that a step has added
 
 
 @dataclass(frozen=True)
@@ -44,20 +44,24 @@ class Space(Protocol):
         ...
 
 
-def search(space: Space, first: Sequence[Trial], deadline: float) -> tuple[list[Trial], bool]:
+def search(
+    space: Space, first: Sequence[Trial], shares: Mapping[str, float], deadline: float
+) -> tuple[list[Trial], bool]:
     """All trials, the fastest first, and whether the search came to its end before the deadline.
 
-    A pass's time is the sum of its kernels' times, so each is improved on its own, with a share of the time. Kernels
-    that ran out of theirs, or that a step has added, get a turn once the others are done.
+    A pass's time is the sum of its kernels' times, so each is improved on its own, the slowest first, and for as
+    long as its share of that sum. Kernels that ran out of time, or that a step has added, get a second turn.
     """
     seen = {trial.schedule: trial for trial in first}
     best = min(first, key=_time)
     finished: set[str] = set()
     for _ in range(2):
-        turn = [kernel for kernel, _ in best.schedule.tilings if kernel not in finished]
-        weights = [FINISHING_WEIGHT if kernel.endswith(FINISH) else 1.0 for kernel in turn]
-        for done, kernel in enumerate(turn):
-            now, share = time.monotonic(), weights[done] / sum(weights[done:])
+        weights = {
+            name: max(shares.get(name, 0), LEAST_SHARE) for name, _ in best.schedule.tilings if name not in finished
+        }
+        for kernel in sorted(weights, key=lambda name: -weights[name]):
+            now, share = time.monotonic(), weights[kernel] / sum(weights.values())
+            del weights[kernel]
             best, ended = _climb(space, kernel, best, seen, now + (deadline - now) * share)
             finished |= {kernel} if ended else set()
     return sorted(seen.values(), key=_time), finished >= dict(best.schedule.tilings).keys()

@@ -73,7 +73,9 @@ class Trials:
             return Outcome(task, note=f"the default schedule {first[0].status}: {first[0].detail}")
         if earlier := known.schedule(setup.problem, task.target, site.card):
             first += self.run([self._compute(building.adapt, task, earlier)], deadline)
-        ranked, finished = search(self, first, deadline)
+        ranked, finished = search(
+            self, first, site.station.measure(site.lab.run_seconds, site.lab.shares, setup), deadline
+        )
         outcome = Outcome(task, None, setup.fewest_bytes, tuple(Counter(t.status for t in ranked).items()), finished)
         finalists = self._time_again(ranked)
         site.station.measure(site.lab.run_seconds, site.lab.forget, task)

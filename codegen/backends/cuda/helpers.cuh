@@ -155,6 +155,12 @@ __device__ __forceinline__ float minimum(float a, float b) {
 }
 #endif
 
+// Both values are computed first, so there is no branch.
+template <typename A, typename B>
+__device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {
+  return condition ? a : b;
+}
+
 struct Sum {
   template <typename T> __device__ static T of(T a, T b) { return a + b; }
 };
@@ -208,6 +214,13 @@ __device__ __forceinline__ double exact_product(double a, double b) { return __d
 __device__ __forceinline__ float sparse_divide(float a, float b) {
   const float quotient = (a == 0 ? 0x1p-60f : a) / b;
   return a == 0 ? a * quotient : quotient;
+}
+
+// Correctly rounded, for a divisor that many elements share: its reciprocal is computed once. An infinity spoils the
+// correction, and needs none.
+__device__ __forceinline__ float shared_divide(float a, float b) {
+  const float inverse = 1.0f / b, rough = __fmul_rn(a, inverse), quotient = fmaf(fmaf(rough, -b, a), inverse, rough);
+  return quotient == quotient ? quotient : rough;
 }
 
 // To 2 units in the last place over the whole range, and without a branch.
@@ -280,6 +293,12 @@ __device__ __forceinline__ long long to_integer(Real x) {
   return x != x ? 0 : x >= Real(0x1p63) ? most : x <= Real(-0x1p63) ? -most - 1 : static_cast<long long>(x);
 }
 
+// For a float that is NaN or fits.
+template <typename Real>
+__device__ __forceinline__ int to_small_integer(Real x) {
+  return static_cast<int>(x == x ? x : Real(0));
+}
+
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 __device__ __forceinline__ float not_a_number() { return __int_as_float(0x7fc00000); }
@@ -298,9 +317,9 @@ __device__ __forceinline__ Words philox(unsigned long long seed, unsigned long l
   Words words = {unsigned(low), unsigned(low >> 32), unsigned(high), unsigned(high >> 32)};
   #pragma unroll
   for (unsigned turn = 0; turn < 10; ++turn) {
-    const unsigned long long a = 0xD2511F53ull * words.x, b = 0xCD9E8D57ull * words.z;
     const unsigned key0 = unsigned(seed) + turn * 0x9E3779B9u, key1 = unsigned(seed >> 32) + turn * 0xBB67AE85u;
-    words = {unsigned(b >> 32) ^ words.y ^ key0, unsigned(b), unsigned(a >> 32) ^ words.w ^ key1, unsigned(a)};
+    words = {__umulhi(0xCD9E8D57u, words.z) ^ words.y ^ key0, 0xCD9E8D57u * words.z,
+             __umulhi(0xD2511F53u, words.x) ^ words.w ^ key1, 0xD2511F53u * words.x};
   }
   return words;
 }

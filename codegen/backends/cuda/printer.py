@@ -5,17 +5,25 @@ import math
 import numpy as np
 
 from codegen.backends.c_like import OR, SUM, CLikePrinter
-from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, FORMS, INTEGER_FORMS, MATH
+from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, EAGER_FORMS, FORMS, INTEGER_FORMS, MATH
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import Form, call, indent
 from codegen.ir.dtypes import HALVES
-from codegen.ir.nodes import TRUE, ZERO, Apply, Const, Type
+from codegen.ir.nodes import TRUE, ZERO, Apply, Const, Expr, Type
 from codegen.ir.simplify import simplify
 from codegen.schedule.placement import warp_grid
 from codegen.threads.code import Define, Exchange, For, If, Instruction, Move, Pipelined
 from codegen.threads.lower import to_threads
 from codegen.tiles.integers import widen
 from codegen.tiles.kernel import Kernel, Pointer, Scalar, Var
+
+
+def _is_worth_a_branch(operand: Expr) -> bool:
+    """To the compiler, which would then skip it for some threads of a warp: that saves nothing, and costs much."""
+    if not isinstance(operand, Apply) or operand.function == "element":
+        return False
+    is_cheap = operand.args[-1].type != Type.FLOAT or operand.function in ("add", "sub", "mul", "neg", "select")
+    return not is_cheap or any(map(_is_worth_a_branch, operand.args))
 
 
 class CudaPrinter(CLikePrinter):
@@ -70,6 +78,8 @@ class CudaPrinter(CLikePrinter):
         return text if self.real == "double" and math.isfinite(value) else f"{self.real}({text})"
 
     def form(self, node: Apply) -> Form:
+        if node.function in EAGER_FORMS and any(map(_is_worth_a_branch, node.args[1:])):
+            return EAGER_FORMS[node.function]
         if node.args[-1].type != Type.FLOAT and node.function in INTEGER_FORMS:
             return INTEGER_FORMS[node.function]
         if node.function in MATH:

@@ -1,7 +1,7 @@
 """How CUDA writes each function and type."""
 
-from codegen.backends.c_like import OPERATORS
-from codegen.backends.spelling import ATOM, Form, call
+from codegen.backends.c_like import BITS, OPERATORS, SIGN
+from codegen.backends.spelling import ATOM, Form, call, infix
 from codegen.ir.casts import ROUNDINGS
 
 C_TYPES = {
@@ -29,11 +29,13 @@ FORMS = {
     "exact_mul": call("exact_product", 2),
     "fast_div": call("fast_divide", 2),
     "sparse_div": call("sparse_divide", 2),
+    "shared_div": call("shared_divide", 2),
     "ratio": call("ratio", 2),
     "floordiv": call("float_floor_divide", 2),
     "mod": call("float_modulo", 2),
     "float": Form("{real}({0})"),
     "int": call("to_integer"),
+    "small_int": call("to_small_integer"),
     "min": call("minimum", 2),
     "max": call("maximum", 2),
     "rough_exp": call("rough_exp"),
@@ -55,6 +57,9 @@ INTEGER_FORMS = {
     "widen": Form("static_cast<long long>({0})"),
     "int": Form("int({0})"),
 }
+
+# Unlike `?:`, `&&` and `||`, these compute all of their operands.
+EAGER_FORMS = {"select": call("choose", 3), "and": infix("&", BITS, SIGN), "or": infix("|", BITS, SIGN)}
 
 COMBINERS = {"add": "Sum", "mul": "Product", "max": "Maximum", "min": "Minimum"}
 

@@ -218,7 +218,7 @@ class TritonPrinter(ExpressionPrinter):
 
     def _store(self, write: Write) -> str:
         pointer, value = write.access.pointer, self.text(write.value)
-        if pointer.type == Type.INT and pointer.dtype != "int64":
+        if write.saturates:
             value = f"saturate({value}, {self.names[pointer.name]})"
         arguments = [self._address(write.access, write.axes), value]
         arguments += [] if write.access.mask is TRUE else [f"mask={self.text(write.access.mask)}"]

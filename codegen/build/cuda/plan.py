@@ -144,9 +144,9 @@ class ChoicePrinter:
                 yield from filled("require(", [text(check.condition), string(check.message), shown], ",", ");", 4)
         for name, at, extent in late:
             yield f"check_axis({name}, {at}, {text(extent)});"
-        for tensor in (each for each in self.training.outputs if each.saved):
-            yield self._lay_out(tensor, self._dtype(tensor))
-            yield f"take_saved(plan, {self.names[tensor.name]});"
+        saved = [tensor for tensor in self.training.outputs if tensor.saved]
+        yield from self._arrange(saved)
+        yield from (f"take_saved(plan, {self.names[tensor.name]});" for tensor in saved)
 
     def _dtype_chain(self, tensor: Tensor) -> Iterator[Tensor]:
         """The tensor, the one whose dtype it has, and so on."""
@@ -170,16 +170,23 @@ class ChoicePrinter:
         arguments = [self.names[tensor.name], dtype, braces(map(self.printer.text, tensor.shape))]
         return f"lay_out({', '.join(arguments + [self._listed(models)] * bool(models))});"
 
+    def _arrange(self, results: list[Tensor]) -> Iterator[str]:
+        """Lays out outputs or saved values, in a named layout if the inputs are in one."""
+        models = {tensor.name: declare(self.op, tensor).twin or tensor.name for tensor in results}
+        for tensor in results:
+            yield self._lay_out(tensor, self._dtype(tensor), declare(self.op, tensor).like)
+        is_named = any(model in layout for model in models.values() for layout in self.op.layouts.values())
+        for number, (title, layout) in enumerate(self.op.layouts.items() if is_named else ()):
+            named = [tensor.name for tensor in self.op.inputs if tensor.name in layout]
+            inputs = braces(braces([self.names[name], braces(layout[name])]) for name in named)
+            yield f"{'else ' * bool(number)}if (follows({inputs})) {{  {comment([title])[0]}"
+            orders = {self.names[name]: braces(layout[model]) for name, model in models.items() if model in layout}
+            yield from indented(f"arrange({name}, {order});" for name, order in orders.items())
+            yield "}"
+
     def _forward(self) -> Iterator[str]:
         outputs = [tensor for tensor in self.op.outputs if tensor.name not in self.op.inplace]
-        for tensor in outputs:
-            yield self._lay_out(tensor, self._dtype(tensor), declare(self.op, tensor).like)
-        for number, (title, layout) in enumerate(self.op.layouts.items()):
-            orders = {name: f"{self.names[name]}, {braces(order)}" for name, order in layout.items()}
-            inputs = braces(f"{{{orders[tensor.name]}}}" for tensor in self.op.inputs if tensor.name in orders)
-            yield f"{'else ' * bool(number)}if (follows({inputs})) {{  {comment([title])[0]}"
-            yield from indented(f"arrange({orders[tensor.name]});" for tensor in outputs if tensor.name in orders)
-            yield "}"
+        yield from self._arrange(outputs)
         for tensor in outputs:
             given = self._given(tensor.name)
             yield f"if (plan.task != Task::kDescribe) need({given}, {string('the output ' + tensor.name)});"

@@ -1,0 +1,48 @@
+"""The gradients that merely repeat another tensor, as a residual's does. Autograd can take that tensor for both."""
+
+import itertools
+
+from codegen.autodiff.passes import passes
+from codegen.ir.nodes import Expr, Index, Load, Type
+from codegen.ir.op import Op
+from codegen.ir.simplify import simplify
+from codegen.ir.spec import Spec
+from codegen.ir.walk import substitute
+
+_MOST_CHOICES = 16
+
+
+def repeated_gradients(spec: Spec) -> dict[str, str]:
+    """For an input, the output or the earlier input that has the same gradient under every choice."""
+    found = _repeats(spec.op({}))
+    every = itertools.product(*spec.choices.values()) if found else ()
+    for count, options in enumerate(every):
+        others = _repeats(spec.op(dict(zip(spec.choices, options, strict=True)))) if count < _MOST_CHOICES else {}
+        if not (found := {name: source for name, source in found.items() if others.get(name) == source}):
+            break
+    return found
+
+
+def spared_gradients(spec: Spec) -> tuple[str, ...]:
+    """What the backward leaves out under autograd. It is tuned and timed without them."""
+    return tuple(f"d_{name}" for name in repeated_gradients(spec))
+
+
+def _repeats(op: Op) -> dict[str, str]:
+    backward = passes(op).backward
+    if backward is None:
+        return {}
+
+    def places(shape: tuple[Expr, ...]) -> tuple[Index, ...]:
+        return tuple(Index(str(axis), simplify(extent)) for axis, extent in enumerate(shape))
+
+    owners: dict[object, str] = {
+        (at := places(tensor.shape), Load(f"d_{tensor.name}", at, Type.FLOAT)): tensor.name for tensor in op.outputs
+    }
+    inputs, found = {tensor.name: str(tensor.like) for tensor in backward.outputs}, {}
+    for each in backward.definitions:
+        if each.name in inputs and not each.scatters:
+            at, name = places(each.shape), inputs[each.name]
+            value = substitute(each.value, dict(zip(each.indices, at, strict=True)))
+            found[name] = owners.setdefault((at, value), name)
+    return {name: source for name, source in found.items() if source != name}

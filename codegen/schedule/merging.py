@@ -1,0 +1,83 @@
+"""Two axes that every access walks as one run of memory become one, so that a 7 x 7 image is a row of 49."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import permutations
+
+from codegen.ir.nodes import ZERO, Expr, Index, Load, Reduce
+from codegen.ir.simplify import in_range, simplify
+from codegen.ir.walk import find, operands, rewrite
+from codegen.schedule.cluster import Cluster, Store
+from codegen.schedule.memory import Memory
+from codegen.schedule.profile import is_plain
+
+_TIMES = "*"  # joins the names of a merged index's parts
+
+
+def is_merged(subscript: Expr) -> bool:
+    return isinstance(subscript, Index) and _TIMES in subscript.name
+
+
+def parts_of(index: Index) -> list[str]:
+    return index.name.split(_TIMES)
+
+
+def range_tests(element: Load, shape: Sequence[Expr]) -> list[Expr]:
+    """A merged index subscripts its inner axis, and runs on past the end of it. The outer subscript is 0."""
+    merged = [each for each in element.subscripts if isinstance(each, Index) and is_merged(each)]
+    not_empty = [factor for index in merged for factor in operands(index.extent, "mul")]
+    pairs = zip(element.subscripts, shape, strict=True)
+    return [
+        in_range(at, extent) for at, extent in pairs if at not in merged and not (at is ZERO and extent in not_empty)
+    ]
+
+
+def merge_axes(cluster: Cluster, memory: Memory) -> Cluster:
+    """A merged index may need 64 bits, so a kernel that computes many subscripts is better off without."""
+    if cluster.product or not all(map(is_plain, cluster.loads)):
+        return cluster
+    accesses = [*cluster.loads, *(store.target for store in cluster.stores)]
+    for outer, inner in (*permutations(cluster.parallel, 2), *permutations(cluster.rows, 2)):
+        involved = [each for each in accesses if outer in each.free or inner in each.free]
+        is_one_run = involved and all(_is_one_run(each, outer, inner, memory) for each in involved)
+        if is_one_run and (merged := _merged(cluster, outer, inner)):
+            return merge_axes(merged, memory)
+    return cluster
+
+
+def _is_one_run(element: Load, outer: Index, inner: Index, memory: Memory) -> bool:
+    if outer not in element.subscripts or inner not in element.subscripts:
+        return False
+    terms, shape = memory.terms(element), memory.shape(element.tensor)
+    strides = [[stride for subscript, stride in terms if subscript is index] for index in (outer, inner)]
+    is_whole = not any(test.free & {outer, inner} for test in range_tests(element, shape))
+    return (
+        is_whole and all(len(each) == 1 for each in strides) and strides[0][0] is simplify(strides[1][0] * inner.extent)
+    )
+
+
+def _merged(cluster: Cluster, outer: Index, inner: Index) -> Cluster | None:
+    """Unless something but a subscript uses either of them."""
+    both = Index(outer.name + _TIMES + inner.name, simplify(outer.extent * inner.extent))
+    places: dict[Expr, Expr] = {outer: ZERO, inner: both}
+
+    def swapped(indices: tuple[Index, ...]) -> tuple[Index, ...]:
+        has_both = outer in indices and inner in indices
+        return tuple(both if each is inner else each for each in indices if each is not outer) if has_both else indices
+
+    def moved(element: Load) -> Load:
+        return replace(element, subscripts=tuple(places.get(each, each) for each in element.subscripts))
+
+    def change(node: Expr) -> Expr:
+        if isinstance(node, Reduce):
+            return replace(node, indices=swapped(node.indices))
+        return moved(node) if isinstance(node, Load) else node
+
+    def changed(store: Store) -> Store:
+        store = store.map(lambda expr: rewrite(expr, change))
+        return replace(store, target=moved(store.target), indices=swapped(store.indices))
+
+    parallel, rows, swept = map(swapped, (cluster.parallel, cluster.rows, cluster.swept))
+    merged = replace(cluster, stores=tuple(map(changed, cluster.stores)), parallel=parallel, rows=rows, swept=swept)
+    left = find(Index, *merged.expressions, *(index for store in merged.stores for index in store.indices))
+    return None if outer in left or inner in left else merged
