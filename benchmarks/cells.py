@@ -71,7 +71,7 @@ def _contender(card: Card, row: Row, name: str) -> Function:
 def _reference(contest: Contest, row: Row) -> Tensors:
     torch.backends.cudnn.benchmark = False
     try:
-        return contest.results(peers.formula(row.op), in_float64=True)
+        return contest.results(peers.reference(row.op), in_float64=True)
     finally:
         torch.backends.cudnn.benchmark = True
 

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+import codegen
+
 
 def yolo_bce(pred: Tensor, target: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(pred, target, reduction="none").sum(0)
@@ -92,10 +94,78 @@ def detection_loss(
     return lambda_box * error / matched.sum().clamp(min=1) + lambda_obj * objectness
 
 
+def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    stream = x + residual
+    return F.rms_norm(stream, weight.shape, weight, eps), stream
+
+
+def confusion_matrix(scores: Tensor, label: Tensor) -> Tensor:
+    """Unlike `bincount`, this does not wait for the host."""
+    classes = scores.shape[1]
+    cells = (label.clamp(min=0) * classes + scores.argmax(1)).flatten()
+    counts = label.new_zeros(classes * classes).index_add(0, cells, (label >= 0).flatten().to(label.dtype))
+    return counts.view(classes, classes)
+
+
+def dropout_add(x: Tensor, residual: Tensor, seed: Tensor, bias: Tensor, p: float) -> Tensor:
+    return residual + F.dropout(x + bias, p)
+
+
+def dropout_add_with_our_draws(x: Tensor, residual: Tensor, seed: Tensor, bias: Tensor, p: float) -> Tensor:
+    """PyTorch draws other numbers, so the mask is read off our own op. The tests hold that against Philox."""
+    ones = torch.ones_like(x, dtype=torch.float32)
+    kept: Tensor = codegen.load("dropout_add")(ones, torch.zeros_like(ones), seed, p=p) != 0
+    return residual + (x + bias) * kept / (1 - p)
+
+
+def embedding_bag(table: Tensor, ids: Tensor, weight: Tensor) -> Tensor:
+    return (F.embedding(ids.clamp(min=0), table) * (weight * (ids >= 0)).unsqueeze(-1)).sum(-2)
+
+
+def group_norm_silu(x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
+    return F.silu(F.group_norm(x, groups, weight, bias, eps))
+
+
+def masked_softmax(scores: Tensor, visible: Tensor, scale: float, causal: bool) -> Tensor:
+    queries, keys = scores.shape[-2:]
+    sees = visible[:, None, None, :]
+    if causal:
+        sees = sees & torch.ones(queries, keys, dtype=torch.bool, device=scores.device).tril(keys - queries)
+    return F.softmax((scores * scale).masked_fill(~sees, torch.finfo(scores.dtype).min), -1) * sees
+
+
+def max_pool2d(x: Tensor, window: int, stride: int, padding: int) -> Tensor:
+    return F.max_pool2d(x, window, stride, padding)
+
+
+def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
+    return F.pixel_shuffle(x, factor)
+
+
+def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor]:
+    scale = x.abs().amax(-1).float() / 127
+    return (x * (1 / scale).unsqueeze(-1)).round().clamp(-128, 127).to(torch.int8), scale
+
+
+def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    (first, second), cos, sin = x.chunk(2, -1), cos.unsqueeze(1), sin.unsqueeze(1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+def swiglu(x: Tensor) -> Tensor:
+    gate, up = x.chunk(2, -1)
+    return F.silu(gate) * up
+
+
 def formula(op: str) -> Callable[..., Any]:
-    """What `torch.compile` is given. In float64 it is also what results are checked against."""
+    """What `torch.compile` is given."""
     function: Callable[..., Any] = globals()[op]
     return function
+
+
+def reference(op: str) -> Callable[..., Any]:
+    """In float64, what results are checked against."""
+    return dropout_add_with_our_draws if op == "dropout_add" else formula(op)
 
 
 def eager(op: str) -> Callable[..., Any]:

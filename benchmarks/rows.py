@@ -3,10 +3,11 @@
 import functools
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from codegen.frontend import read_spec
 from codegen.ir.spec import Workload
 from codegen.tuner.jobs import Job
 
@@ -16,6 +17,11 @@ PUBLISHED_SHAPES = Path(__file__).with_name("soft_margin_shapes.json")
 
 SHORT = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 F32, BF16, BOTH = ("float32",), ("bfloat16",), ("float32", "bfloat16")
+
+FUSED = (
+    "add_rms_norm", "confusion_matrix", "dropout_add", "embedding_bag", "group_norm_silu", "masked_softmax",
+    "max_pool2d", "pixel_shuffle", "quantize_rows", "rope", "swiglu",
+)  # fmt: skip
 
 OURS = ("triton", "cuda")
 UNTUNED = ("triton-untuned", "cuda-untuned")
@@ -129,6 +135,14 @@ def linear() -> Iterator[Row]:
     return _rows("linear", "linear", "4096x4096x4096:relu", BF16, sizes, params={"activation": "relu"})
 
 
+def fused() -> Iterator[Row]:
+    """Each at the workload that its spec lists."""
+    for op in FUSED:
+        (workload,) = read_spec(SPECS / f"{op}.yaml").workloads.values()
+        job = Job(SPECS / f"{op}.yaml", replace(workload, dtype="bfloat16"))
+        yield Row("fused", op, workload.name, replace(job, gradients=bool(job.call.op.differentiable)))
+
+
 @functools.cache
 def all_rows() -> list[Row]:
-    return [*streaming(), *detection(), *resize(), *convolution(), *linear(), *published()]
+    return [*streaming(), *detection(), *resize(), *convolution(), *linear(), *fused(), *published()]

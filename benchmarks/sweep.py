@@ -17,10 +17,11 @@ from typing import Any
 
 from benchmarks.rows import Row
 from codegen.cli.reporting import table
+from codegen.schedule.split import FINISH
 from codegen.schedule.tiling import Schedule
 from codegen.tuner import building
 from codegen.tuner.lab import Lab
-from codegen.tuner.search import FINISH, Trial
+from codegen.tuner.search import Trial
 from codegen.tuner.stations import Station
 from codegen.tuner.trials import FINALISTS, STEP_SECONDS, Outcome, Site, Trials
 from codegen.tuner.tuning import Settings, tune

@@ -16,6 +16,7 @@ TITLES = {
     "grouped": "Depthwise and grouped convolution",
     "dense": "Dense convolution",
     "linear": "Linear layer",
+    "fused": "Other fused ops",
 }
 
 

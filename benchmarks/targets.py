@@ -127,6 +127,11 @@ def _products(dense: Sequence[Measured], linear: Sequence[Measured]) -> Iterator
     yield from _goal("16-bit dense convolution and linear: CUDA's least share of Triton's speed", 0.5, kept)
 
 
+def _fused(rows: Sequence[Measured]) -> Iterator[dict[str, Any]]:
+    values, complete = {e.row.name: e.speedup(OURS) for e in rows}, all(e.has_all_peers for e in rows)
+    yield from _goal("other fused ops: least speed-up over the peer", 0.91, values, complete=complete)
+
+
 def judge(results: Results) -> list[dict[str, Any]]:
     return [
         *_streaming(measured(results, "streaming")),
@@ -135,6 +140,7 @@ def judge(results: Results) -> list[dict[str, Any]]:
         *_family("resize", measured(results, "resize"), 5.0, 2.5),
         *_family("depthwise and grouped convolution", measured(results, "grouped"), 3.0, 1.5),
         *_products(measured(results, "dense"), measured(results, "linear")),
+        *_fused(measured(results, "fused")),
     ]
 
 

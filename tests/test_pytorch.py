@@ -317,3 +317,18 @@ def test_a_call_waits_its_turn_on_the_current_stream(load, randn, way):
         y = op(x.copy_(later))
     torch.cuda.synchronize()
     torch.testing.assert_close(y, layer_norm(later))
+
+
+def test_a_gradient_that_repeats_another_is_that_tensor_if_it_lies_alike(load, randn):
+    x, residual, other = (randn(3, 8, requires_grad=True) for _ in range(3))
+    y, _ = load("add_rms_norm")(x, residual)
+    d_x, d_residual = torch.autograd.grad(y, [x, residual], d_y := torch.randn_like(y))
+    assert d_x.data_ptr() == d_residual.data_ptr()
+    expected = torch.autograd.grad(torch.nn.functional.rms_norm(x + residual, [8], eps=1e-6), x, d_y)[0]
+    torch.testing.assert_close(d_residual, expected)
+
+    seed, turned = torch.tensor(1, device=x.device), randn(8, 3).T.requires_grad_()
+    for skip in (other, turned):
+        (d_skip,) = torch.autograd.grad(load("dropout_add")(x, skip, seed), skip, d_y)
+        assert torch.equal(d_skip, d_y) and d_skip.stride() == skip.stride()
+        assert (d_skip.data_ptr() == d_y.data_ptr()) == (skip is other)

@@ -701,21 +701,15 @@ inline Order order_in_memory(const codegen_tensor& view) {
   return order;
 }
 
-inline codegen_tensor dense(codegen_tensor view, const Order& order) {
-  uint64_t reach = 1;
-  for (int at = order.count; at--; reach *= most(view.shape[order.at[at]], 1)) view.strides[order.at[at]] = reach;
-  return view;
-}
-
-// Sorts a group's axes by stride, and merges neighbours wherever every tensor allows.
-inline void merge(Size& group, List<Tensor*> tensors) {
+// Sorts a group's axes by stride, if it may, and merges neighbours wherever every tensor allows.
+inline void merge(Size& group, List<Tensor*> tensors, bool sort = true) {
   if (failed()) return;
   const auto strides = [](const Tensor* tensor) { return tensor->view.strides + tensor->group_axis; };
   Order order;
   for (int axis = 0; axis < group.axes && group.value; ++axis)
     if (group.shape[axis] != 1) order.at[order.count++] = axis;
   for (const Tensor* tensor : tensors) {
-    bool leads = tensor->present;
+    bool leads = sort && tensor->present;
     for (int at = 0; at < order.count; ++at) leads = leads && strides(tensor)[order.at[at]];
     if (!leads) continue;
     sort_axes(order, strides(tensor));

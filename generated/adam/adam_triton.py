@@ -4,19 +4,19 @@
 # ruff: noqa: SIM300, RUF100  (sizes in capitals look like constants)
 """`adam` for PyTorch. After it come its kernels, the plans that launch them, and the support code."""
 
-import contextlib
 import functools
 import math
 import numbers
 import threading
 import warnings
 from collections import namedtuple
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 import triton
 import triton.language as tl
+from torch.autograd import forward_ad
 from triton.language.extra import libdevice
 
 __all__ = ["adam"]
@@ -67,66 +67,6 @@ def locate(index, sizes, strides):
 
 @triton.jit
 def adam_forward_dense(
-    weight_ptr,
-    grad_ptr,
-    m_ptr,
-    v_ptr,
-    step_ptr,
-    new_weight_ptr,
-    new_m_ptr,
-    new_v_ptr,
-    S_tail: tl.int32,
-    beta1: tl.float32,
-    beta2: tl.float32,
-    eps: tl.float32,
-    log_beta1: tl.float32,
-    log_beta2: tl.float32,
-    lr: tl.float32,
-    one_minus_beta1: tl.float32,
-    one_minus_beta2: tl.float32,
-):
-    # new_m[*i] = beta1 * m[*i] + (1.0 - beta1) * grad[*i]
-    # new_v[*i] = beta2 * v[*i] + (1.0 - beta2) * grad[*i] ** 2.0
-    # m_bias = -expm1(float(step) * log(beta1))
-    # v_bias = -expm1(float(step) * log(beta2))
-    # new_weight[*i] = weight[*i] - lr * (new_m[*i] / m_bias) / (sqrt(new_v[*i] / v_bias) + eps)
-    program = tl.program_id(0)
-    step = tl.load(step_ptr)
-    i_start = program * 1024
-    float_value = step.to(tl.float32)
-    expm1_value = libdevice.expm1(float_value * log_beta1)
-    expm1_value2 = libdevice.expm1(float_value * log_beta2)
-    if i_start + 1024 <= S_tail:
-        i = i_start + tl.arange(0, 1024)
-        m = tl.load(m_ptr + i)
-        grad = tl.load(grad_ptr + i)
-        v = tl.load(v_ptr + i)
-        weight = tl.load(weight_ptr + i)
-        new_m = beta1 * m + one_minus_beta1 * grad
-        new_v = beta2 * v + one_minus_beta2 * (grad * grad)
-        quotient3 = lr * (new_m / expm1_value) / (square_root(-(new_v / expm1_value2)) + eps)
-        new_weight = weight + quotient3
-        tl.store(new_m_ptr + i, new_m)
-        tl.store(new_v_ptr + i, new_v)
-        tl.store(new_weight_ptr + i, new_weight)
-    else:
-        i_tail = i_start + tl.arange(0, 1024)
-        i_inside_tail = i_tail < S_tail
-        m_tail = tl.load(m_ptr + i_tail, mask=i_inside_tail, other=0)
-        grad_tail = tl.load(grad_ptr + i_tail, mask=i_inside_tail, other=0)
-        v_tail = tl.load(v_ptr + i_tail, mask=i_inside_tail, other=0)
-        weight_tail = tl.load(weight_ptr + i_tail, mask=i_inside_tail, other=0)
-        new_m_tail = beta1 * m_tail + one_minus_beta1 * grad_tail
-        new_v_tail = beta2 * v_tail + one_minus_beta2 * (grad_tail * grad_tail)
-        quotient_tail3 = lr * (new_m_tail / expm1_value) / (square_root(-(new_v_tail / expm1_value2)) + eps)
-        new_weight_tail = weight_tail + quotient_tail3
-        tl.store(new_m_ptr + i_tail, new_m_tail, mask=i_inside_tail)
-        tl.store(new_v_ptr + i_tail, new_v_tail, mask=i_inside_tail)
-        tl.store(new_weight_ptr + i_tail, new_weight_tail, mask=i_inside_tail)
-
-
-@triton.jit
-def adam_forward_dense_half(
     weight_ptr,
     grad_ptr,
     m_ptr,
@@ -261,28 +201,28 @@ def plan_forward(facts, wide):
         facts, "S weight grad m v step new_weight new_m new_v beta1 beta2 eps lr",
     )
     if (
-        S.rank == 1
+        wide == "float32" and S.rank == 1
         and all(each.address % 16 == 0 for each in (weight, grad, m, v, step, new_weight, new_m, new_v) if each.present)
         and all(each.group_stride[0] == 1 or S <= 1 for each in (weight, grad, m, v, new_weight, new_m, new_v) if each.present)
         and S <= 1073741824
         and all(each.span < 2147483647 for each in (weight, grad, m, v, step, new_weight, new_m, new_v) if each.present)
     ):
-        # dense
-        if all_are("float32", weight, grad, new_weight) and all_are("int64", step):
-            return [
-                Launch(
-                    adam_forward_dense, (S + 1023) // 1024, weight, grad, m, v, step, new_weight, new_m, new_v, S,
-                    beta1, beta2, eps, ieee(math.log, beta1), ieee(math.log, beta2), lr, 1.0 - beta1, 1.0 - beta2,
-                    num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-            ]
         # dense_half
         if all_are("float16 or bfloat16", weight, grad, new_weight) and all_are("int64", step):
             return [
                 Launch(
-                    adam_forward_dense_half, (S + 1023) // 1024, weight, grad, m, v, step, new_weight, new_m, new_v, S,
+                    adam_forward_dense, (S + 1023) // 1024, weight, grad, m, v, step, new_weight, new_m, new_v, S,
                     beta1, beta2, eps, ieee(math.log, beta1), ieee(math.log, beta2), lr, 1.0 - beta1, 1.0 - beta2,
-                    num_warps=4, num_stages=1, enable_fp_fusion=True,
+                    num_warps=4,
+                ),
+            ]
+        # dense
+        if all_are("int64", step):
+            return [
+                Launch(
+                    adam_forward_dense, (S + 1023) // 1024, weight, grad, m, v, step, new_weight, new_m, new_v, S,
+                    beta1, beta2, eps, ieee(math.log, beta1), ieee(math.log, beta2), lr, 1.0 - beta1, 1.0 - beta2,
+                    num_warps=4,
                 ),
             ]
     # any call
@@ -292,7 +232,6 @@ def plan_forward(facts, wide):
             beta1, beta2, eps, ieee(math.log, beta1), ieee(math.log, beta2), lr, 1.0 - beta1, 1.0 - beta2,
             S.size, grad.group_stride, m.group_stride, new_m.group_stride, new_v.group_stride,
             new_weight.group_stride, v.group_stride, weight.group_stride, getattr(tl, wide), num_warps=4,
-            num_stages=1, enable_fp_fusion=True,
         ),
     ]
 
@@ -316,7 +255,7 @@ def choose(params, tensors):
     return Choice(signature, plan_forward)
 
 
-# ---- Support, the same for every op
+# ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
 
 
 class CallError(ValueError):
@@ -337,7 +276,7 @@ ITEM_SIZES = {
 }
 
 
-def ieee(function: Callable[[float], float], x: float) -> float:
+def ieee(function, x):
     try:
         return function(x)
     except OverflowError:
@@ -346,7 +285,7 @@ def ieee(function: Callable[[float], float], x: float) -> float:
         return -math.inf if (function, x) in ((math.log, 0), (math.log2, 0), (math.log1p, -1)) else math.nan
 
 
-def float_param(name: str, value: object) -> float:
+def float_param(name, value):
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise CallError(f"{name} must be a number, not {value!r}")
     try:
@@ -364,7 +303,7 @@ class View(NamedTuple):
     address: int = 0
 
 
-def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+def dense_strides(shape, order=None):
     """`order` lists the axes from the outermost. Left out, it is row-major."""
     strides, reach = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
@@ -373,40 +312,35 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     return tuple(strides)
 
 
-def axis_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+def axis_order(shape, strides):
     """The axes from the outermost. One that is broadcast, or has a single element, stays where it is."""
     moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis] != 0]
     ranked = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
     return [next(ranked) if axis in moving else axis for axis in range(len(shape))]
 
 
-def has_order(view: View, order: Sequence[int]) -> bool:
-    steps = [abs(view.strides[axis]) for axis in order if view.shape[axis] > 1 and view.strides[axis] != 0]
-    return steps == sorted(steps, reverse=True)
-
-
-def span_of(view: View) -> int:
+def span_of(view):
     """How many elements lie between the lowest address and the highest."""
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
 
 
-def item_size(view: View) -> int:
+def item_size(view):
     return ITEM_SIZES[view.dtype]
 
 
-def byte_range(view: View) -> tuple[int, int]:
+def byte_range(view):
     """Where the view's memory starts and stops, counted from its address."""
     below = sum((n - 1) * s for n, s in zip(view.shape, view.strides, strict=True) if s < 0)
     return (0, 0) if 0 in view.shape else (below * item_size(view), (below + span_of(view) + 1) * item_size(view))
 
 
-def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:
+def merge_axes(shape, strides, sort=True):
     """The sizes of a group's parts, outermost first, and then each tensor's strides over those parts."""
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     if 0 in shape or not axes:
         return [(0 if axes else 1,), *[(0,)] * len(strides)]
-    leader = next((each for each in strides if all(each[axis] for axis in axes)), [0] * len(shape))
-    parts: list[tuple[int, ...]] = []
+    leader = next((each for each in strides if sort and all(each[axis] for axis in axes)), [0] * len(shape))
+    parts = []
     for axis in sorted(axes, key=lambda axis: -abs(leader[axis])):
         size, steps = shape[axis], tuple(each[axis] for each in strides)
         if parts and parts[-1][1:] == tuple(step * size for step in steps):
@@ -415,7 +349,7 @@ def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[t
     return list(zip(*parts, strict=True))
 
 
-def overlap_check(views: Mapping[str, View], overwritten: Collection[str]) -> Callable[[Sequence[int]], None]:
+def overlap_check(views, overwritten):
     """Gives a check of the views' addresses, which come in their order."""
     names = list(views)
     for name in overwritten:
@@ -426,7 +360,7 @@ def overlap_check(views: Mapping[str, View], overwritten: Collection[str]) -> Ca
     filled = [(at, *byte_range(view)) for at, view in enumerate(views.values()) if 0 not in view.shape]
     pairs = [(*a, *b) for a in filled for b in filled if names[a[0]] in overwritten and a[0] != b[0]]
 
-    def check(addresses: Sequence[int]) -> None:
+    def check(addresses):
         for a, a_start, a_stop, b, b_start, b_stop in pairs:
             gap = addresses[b] - addresses[a]
             if a_start - b_stop < gap < a_stop - b_start and not _interleave(views[names[a]], views[names[b]], gap):
@@ -435,7 +369,7 @@ def overlap_check(views: Mapping[str, View], overwritten: Collection[str]) -> Ca
     return check
 
 
-def _overlaps_itself(view: View) -> bool:
+def _overlaps_itself(view):
     reach = 0
     for stride, size in sorted((abs(s), n) for n, s in zip(view.shape, view.strides, strict=True) if n > 1):
         if stride <= reach:
@@ -444,10 +378,10 @@ def _overlaps_itself(view: View) -> bool:
     return False
 
 
-def _interleave(a: View, b: View, gap: int) -> bool:
+def _interleave(a, b, gap):
     """Whether the two keep apart within some period, as two columns of one matrix do."""
 
-    def within(view: View, period: int) -> tuple[int, int]:
+    def within(view, period):
         return byte_range(view._replace(strides=tuple(s if s * item_size(view) % period else 0 for s in view.strides)))
 
     for period in {abs(stride) * item_size(view) for view in (a, b) for stride in view.strides if stride}:
@@ -467,6 +401,9 @@ FAMILIES = {
 MOST_PARTS = 8
 
 
+Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
+
+
 class Declared(NamedTuple):
     """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
 
@@ -475,16 +412,17 @@ class Declared(NamedTuple):
     axes: tuple[str, ...]
     optional: bool = False
     like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
+    twin: str = ""  # the output whose named layouts a saved value has too
 
-    def spread(self, rank: int) -> list[range]:
+    def spread(self, rank):
         """Where each declared axis lies in a tensor of that rank."""
-        places: list[range] = []
+        places = []
         for axis in self.axes:
             start = places[-1].stop if places else 0
             places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
         return places
 
-    def order(self, layout: Sequence[int], rank: int) -> list[int]:
+    def order(self, layout, rank):
         return [place for axis in layout for place in self.spread(rank)[axis]]
 
 
@@ -493,8 +431,9 @@ class Signature(NamedTuple):
     outputs: tuple[Declared, ...]
     # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
     derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layouts: tuple[Mapping[str, Sequence[int]], ...] = ()
+    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
     inplace: tuple[tuple[str, str], ...] = ()  # output and input
+    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
     saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
     gradients: tuple[Declared, ...] = ()
 
@@ -519,16 +458,16 @@ class Group(int):
 
 
 class Sizes(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name):
         raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
 
 
 class Binding:
     """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
 
-    def __init__(self, signature: Signature, inputs: Mapping[str, View], params: Mapping[str, Any]) -> None:
+    def __init__(self, signature, inputs, params):
         self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins: dict[str, str] = {}
+        self.origins = {}
         for declared in signature.inputs:
             if declared.name not in inputs and not declared.optional:
                 raise CallError(f"the input {declared.name} is missing")
@@ -544,10 +483,10 @@ class Binding:
             self._match(declared, lambda axis: True)
         for axis in (axis for declared in signature.inputs for axis in declared.axes):
             self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = next((layout for layout in signature.layouts if self._follows(layout)), {})
+        self.layout = signature.layout(self) if signature.layout else {}
         self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
 
-    def _check_dtype(self, declared: Declared) -> None:
+    def _check_dtype(self, declared):
         found, wanted = self.inputs[declared.name].dtype, declared.dtype
         while wanted.startswith("dtype("):
             source = wanted[6:-1]
@@ -557,7 +496,7 @@ class Binding:
         if found not in FAMILIES.get(wanted, (wanted,)):
             raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
 
-    def _match(self, declared: Declared, chosen: Callable[[str], bool]) -> None:
+    def _match(self, declared, chosen):
         """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
         name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
         form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
@@ -565,7 +504,7 @@ class Binding:
             rank = f"at least {len(axes) - 1}" if grouped else len(axes)
             raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
         for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found: Any = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
+            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
             if axis not in self.sizes and not axis.isdigit():
                 self.sizes[axis], self.origins[axis] = found, name
                 if axis[0] == "*":
@@ -577,24 +516,10 @@ class Binding:
                 value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
                 raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
 
-    def _extent(self, axis: str) -> Any:
+    def _extent(self, axis):
         return int(axis) if axis.isdigit() else self.sizes[axis]
 
-    def _follows(self, layout: Mapping[str, Sequence[int]]) -> bool:
-        named = [(self.inputs[each.name], each) for each in self.passed if each.name in layout]
-        orders = [(view, each.order(layout[each.name], len(view.shape))) for view, each in named]
-        moved = [(view, order) for view, order in orders if order != sorted(order)]
-        # Axes of one element let a tensor have both orders. Then their strides say which was meant.
-        return all(has_order(view, order) for view, order in orders) and not (
-            moved
-            and all(
-                has_order(view, sorted(order))
-                and (view.strides != dense_strides(view.shape, order) or view.strides == dense_strides(view.shape))
-                for view, order in moved
-            )
-        )
-
-    def dtype_of(self, dtype: str) -> str:
+    def dtype_of(self, dtype):
         """What a result of this declared type is."""
         if dtype.startswith("dtype("):
             source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
@@ -605,31 +530,29 @@ class Binding:
             return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
         return FAMILIES.get(dtype, (dtype,))[0]
 
-    def result(self, declared: Declared) -> View:
+    def result(self, declared):
         """An output, a saved value or a gradient, as it is to be allocated."""
         if source := dict(self.signature.inplace).get(declared.name):
             return self.inputs[source]
-        shape = tuple(
-            n for axis in declared.axes for n in (self.sizes[axis] if axis[0] == "*" else [self._extent(axis)])
-        )
+        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
         if any(size < 0 for size in shape):
             raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if declared.name in self.layout:
-            order = declared.order(self.layout[declared.name], len(shape))
+        if named := self.layout.get(declared.twin or declared.name):
+            order = declared.order(named, len(shape))
         else:
             models = [self.inputs[name] for name in declared.like if name in self.inputs]
             order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
         return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
 
-    def facts(self, tensors: Sequence[Declared], views: Mapping[str, View]) -> dict[str, Any]:
+    def facts(self, tensors, views):
         """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
         found = dict(self.sizes)
-        group_strides: dict[str, tuple[int, ...]] = {}
+        group_strides = {}
         for group in [axis for axis in self.sizes if axis[0] == "*"]:
             shape = self.sizes[group]
             starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
             strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()))
+            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
             if len(sizes) > MOST_PARTS:
                 raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
             group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
@@ -651,20 +574,14 @@ Value = TypeVar("Value")
 class Cache(dict[Any, Value]):
     """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
 
-    def __init__(self, limit: int = 2048) -> None:
+    def __init__(self, limit=2048):
         self.limit, self.lock = limit, threading.Lock()
 
-    def keep(self, key: Any, value: Value) -> Value:
+    def keep(self, key, value):
         with self.lock:
             if len(self) >= self.limit:
                 del self[next(iter(self))]
             return self.setdefault(key, value)
-
-
-Tensors = Sequence[torch.Tensor | None]
-
-
-Results = tuple[tuple[str, ...], list[torch.Tensor]]  # the names, and the tensors with any workspace after them
 
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -678,13 +595,13 @@ class Step(NamedTuple):
     atomic: bool = False
 
 
-def view_of(name: str, tensor: torch.Tensor) -> View:
+def view_of(name, tensor):
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         raise CallError(f"{name} must be a plain strided tensor, not a sparse, nested or lazily negated one")
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
+def allocator(view, device):
     dtype = getattr(torch, view.dtype)
     if device.type == "cuda" and torch.cuda.device_count() == 1:
         # Inductor's own allocation skips the dispatcher, and can only use the current device.
@@ -693,7 +610,7 @@ def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
     return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
 
 
-def device_of(tensors: Mapping[str, torch.Tensor]) -> torch.device:
+def device_of(tensors):
     first = next(iter(tensors), None)
     for name, tensor in tensors.items():
         if first and tensor.device != tensors[first].device:
@@ -701,7 +618,7 @@ def device_of(tensors: Mapping[str, torch.Tensor]) -> torch.device:
     return tensors[first].device if first else torch.get_default_device()
 
 
-def by_name(names: Sequence[str], tensors: Tensors) -> dict[str, torch.Tensor]:
+def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
 
@@ -710,39 +627,31 @@ class TorchOp:
     the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
     """
 
-    def __init__(
-        self,
-        name: str,  # to PyTorch, so it must change whenever the op does
-        planner: Any,
-        inputs: tuple[str, ...],
-        outputs: tuple[str, ...],
-        params: Mapping[str, str],  # their types in an operator's schema
-        differentiable: tuple[str, ...] = (),
-        inplace: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None):
         self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
         self.differentiable = [inputs.index(each) for each in differentiable]
         self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.pack: Any = namedtuple("Outputs", outputs, rename=True)
-        self.prepared: Cache[Any] = Cache()
+        self.repeats = repeats or {}
+        self.pack = namedtuple("Outputs", outputs, rename=True)
+        self.prepared = Cache()
         if not hasattr(torch.ops.codegen, name):
             self._register()
         self.operator = getattr(torch.ops.codegen, name).default
         self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
 
-    def _register(self) -> None:
+    def _register(self):
         """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
         tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
         params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
 
-        def named(values: Sequence[Any]) -> dict[str, Any]:
+        def named(values):
             return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
 
-        def call(*args: Any) -> list[torch.Tensor]:
+        def call(*args):
             results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
             return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
 
-        def launch(stage: str, names: str, read: list[Any], written: list[Any], *values: Any) -> None:
+        def launch(stage, names, read, written, *values):
             self.run(stage, tuple(names.split()), read + written, named(values))
 
         name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
@@ -752,40 +661,30 @@ class TorchOp:
         torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
         torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
 
-    def __call__(self, tensors: Tensors, params: Mapping[str, Any]) -> Any:
+    def __call__(self, tensors, params):
         results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
         return results[0] if len(results) == 1 else self.pack(*results)
 
-    def _dispatch(self, tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
+    def _dispatch(self, tensors, params):
         for name, tensor in by_name(self.inputs, tensors).items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
         return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
 
-    def apply(self, run: Callable[..., Any], tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
-        if torch.is_grad_enabled():
-            for at in self.differentiable:
-                # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-                if (each := tensors[at]) is not None and (
-                    each.requires_grad or torch.autograd.forward_ad._current_level >= 0
-                ):
-                    return Forward.apply(self, run, params, *tensors)
+    def apply(self, run, tensors, params):
+        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
+        for at in self.differentiable if torch.is_grad_enabled() else ():
+            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
+                return Forward.apply(self, run, params, *tensors)
         return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
 
-    def collect(self, tensors: Tensors, fresh: list[torch.Tensor]) -> list[Any]:
+    def collect(self, tensors, fresh):
         """The outputs, which come first among a forward's results."""
         return fresh[: len(self.outputs)]
 
-    def run(
-        self,
-        stage: str,
-        names: tuple[str, ...],
-        tensors: Tensors,
-        params: Mapping[str, Any],
-        wanted: tuple[str, ...] = (),
-    ) -> Results:
+    def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
-        key: list[Any] = [stage, names, wanted, repr(params) if params else ""]
+        key = [stage, names, wanted, repr(params) if params else ""]
         present = []
         try:
             for t in tensors:
@@ -798,23 +697,21 @@ class TorchOp:
             for name, tensor in by_name(names, tensors).items():
                 view_of(name, tensor)
             raise
-        results, allocators, launch, atomic = self.prepared.get(signature := tuple(key)) or self.prepared.keep(
-            signature, self._prepare(stage, by_name(names, tensors), params, wanted)
-        )
+        if not (prepared := self.prepared.get(signature := tuple(key))):
+            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
+        results, allocators, launch, atomic = prepared
         if atomic and torch.are_deterministic_algorithms_enabled():
-            message = (
-                f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics, so it is not deterministic"
-            )
+            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
             if not torch.is_deterministic_algorithms_warn_only_enabled():
                 raise RuntimeError(message)
             warnings.warn(message, stacklevel=2)
-        fresh = [allocate() for allocate in allocators]
-        launch(present + fresh)
-        return results, fresh
+        given = len(present)
+        for allocate in allocators:
+            present.append(allocate())
+        launch(present)
+        return results, present[given:]
 
-    def _prepare(
-        self, stage: str, given: dict[str, torch.Tensor], params: Mapping[str, Any], wanted: tuple[str, ...]
-    ) -> Any:
+    def _prepare(self, stage, given, params, wanted):
         views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
         device = device_of(given)
         results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
@@ -822,17 +719,10 @@ class TorchOp:
         allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
         return tuple(results), allocators, step.launch, step.atomic
 
-    def guard(self, stage: str, views: Mapping[str, View], step: Step) -> Step:
+    def guard(self, stage, views, step):
         return step
 
-    def trace(
-        self,
-        stage: str,
-        names: tuple[str, ...],
-        tensors: Tensors,
-        params: Mapping[str, Any],
-        wanted: tuple[str, ...] = (),
-    ) -> Results:
+    def trace(self, stage, names, tensors, params, wanted=()):
         """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
         read = by_name(names, tensors)
         views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
@@ -843,13 +733,12 @@ class TorchOp:
         }
         sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
         written = {name: read.pop(name) for name in sources} | results
-        self.launch_operator(
-            stage, " ".join([*read, *written]), [*read.values()], [*written.values()], *params.values()
-        )
+        order = " ".join([*read, *written])
+        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
         return tuple(results), list(results.values())
 
 
-def is_eager(tensors: Tensors) -> bool:
+def is_eager(tensors):
     """Whether the tensors hold data, and no tracer is watching."""
     if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
         return False
@@ -860,23 +749,23 @@ def is_eager(tensors: Tensors) -> bool:
 
 
 class InplaceOp(TorchOp):
-    def apply(self, run: Callable[..., Any], tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
+    def apply(self, run, tensors, params):
         for at in self.overwritten.values() if torch.is_grad_enabled() else ():
             if getattr(tensors[at], "requires_grad", False):
                 raise CallError(f"{self.inputs[at]} is overwritten, so it has no gradient; call under torch.no_grad()")
         return super().apply(run, tensors, params)
 
-    def collect(self, tensors: Tensors, fresh: list[torch.Tensor]) -> list[Any]:
+    def collect(self, tensors, fresh):
         rest = list(fresh)
         return [tensors[self.overwritten[name]] if name in self.overwritten else rest.pop(0) for name in self.outputs]
 
-    def guard(self, stage: str, views: Mapping[str, View], step: Step) -> Step:
+    def guard(self, stage, views, step):
         if stage == "backward":
             return step
         sources = [self.inputs[at] for at in self.overwritten.values()]
         check, slots = overlap_check(views, sources), [list(views).index(name) for name in sources]
 
-        def launch(tensors: list[torch.Tensor]) -> None:
+        def launch(tensors):
             check([tensor.data_ptr() for tensor in tensors])
             torch.autograd.graph.increment_version([tensors[slot] for slot in slots])
             step.launch(tensors)
@@ -886,7 +775,7 @@ class InplaceOp(TorchOp):
 
 class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, op: TorchOp, run: Callable[..., Any], params: Mapping[str, Any], *tensors: Any) -> Any:
+    def forward(ctx, op, run, params, *tensors):
         dirty = op.overwritten.values()
         before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
         names, fresh = run("training", op.inputs, tensors, params)
@@ -899,15 +788,19 @@ class Forward(torch.autograd.Function):
         return tuple(op.collect(tensors, fresh))
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
+    def backward(ctx, *upstream):
         op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        wanted = tuple(f"d_{op.inputs[at]}" for at in op.differentiable if ctx.needs_input_grad[3 + at])
+        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
+        given = by_name(op.outputs, upstream)
+        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
+        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
+        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
 
-        def gradients() -> tuple[Any, ...]:
-            found = {}
-            if any(each is not None for each in upstream):
-                found = dict(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{name}") for name in op.inputs)
+        def gradients():
+            found = {f"d_{name}": tensor for name, tensor in given.items()}
+            if given and wanted:
+                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
+            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
 
         found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
         return None, None, None, *found
@@ -917,11 +810,11 @@ class Backward(torch.autograd.Function):
     """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
 
     @staticmethod
-    def forward(ctx: Any, gradients: Callable[[], Any], *tensors: Any) -> Any:
+    def forward(ctx, gradients, *tensors):
         return gradients()
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
+    def backward(ctx, *upstream):
         raise RuntimeError("a generated op has no second derivative")
 
 
@@ -934,11 +827,22 @@ class Buffer(NamedTuple):
 
 
 class Launch:
-    def __init__(
-        self, kernel: Any, programs: int, *arguments: Any, needed: bool = True, atomic: bool = False, **options: Any
-    ) -> None:
-        self.kernel, self.programs, self.atomic, self.options = kernel, int(programs) if needed else 0, atomic, options
+    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
+        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
+        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
         self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
+        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
+        self.compiled = None
+
+    def __call__(self, tensors):
+        """Later tensors have the first ones' dtypes and alignment, so Triton need not look its kernel up again."""
+        arguments = self.arguments.copy()
+        for at, pointer in self.pointers.items():
+            arguments[at] = tensors[pointer.name]
+        if self.compiled is None:
+            self.compiled = self.kernel[self.programs, 1, 1](*arguments, **self.options)
+        else:
+            self.compiled[self.programs, 1, 1](*arguments)
 
 
 class Choice(NamedTuple):
@@ -949,11 +853,11 @@ class Choice(NamedTuple):
     backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
 
 
-def pick(values: Mapping[str, Any], names: str) -> list[Any]:
+def pick(values, names):
     return [values[name] for name in names.split()]
 
 
-def all_are(dtypes: str, *tensors: Facts) -> bool:
+def all_are(dtypes, *tensors):
     return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
 
 
@@ -961,9 +865,7 @@ class TritonPlanner(NamedTuple):
     settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
     choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
 
-    def plan(
-        self, stage: str, given: Mapping[str, View], params: Mapping[str, Any], wanted: tuple[str, ...]
-    ) -> tuple[dict[str, View], Callable[[torch.device], Step]]:
+    def plan(self, stage, given, params, wanted):
         signature, forward, backward = self.choose(params, given)
         binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
         if stage == "backward" and backward:
@@ -975,38 +877,42 @@ class TritonPlanner(NamedTuple):
             tensors, plan = [*signature.inputs, *made], forward
         results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
 
-        def step_on(device: torch.device) -> Step:
+        def step_on(device):
             if device.type != "cuda" and not triton.knobs.runtime.interpret:
                 raise CallError(f"the tensors must be on a GPU, not on {device}")
-            views = {**given, **results}
+            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
+            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
+            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
+            views = {**given, **results, **spread}
             facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
             facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
             launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), device)
+            return step_of(launches, list(views), spread, device)
 
         return results, step_on
 
 
-def step_of(launches: list[Launch], names: list[str], device: torch.device) -> Step:
-    pointers = [each for launch in launches for each in launch.arguments if isinstance(each, Facts | Buffer)]
-    workspace = {
-        each.name: View((int(each.length),), (1,), each.dtype) for each in pointers if isinstance(each, Buffer)
-    }
+def step_of(launches, names, spread, device):
+    pointers = [each for launch in launches for each in launch.pointers.values()]
+    buffers = [each for each in pointers if isinstance(each, Buffer)]
+    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
     absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
     stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
+    order, number = [*names, *workspace], device.index if device.type == "cuda" else -1
 
-    def launch_all(tensors: list[torch.Tensor]) -> None:
-        known = dict(zip([*names, *workspace], tensors, strict=True)) | stand_ins
-        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+    def launch_all(tensors):
+        known = dict(zip(order, tensors, strict=True), **stand_ins)
+        for name in spread:
+            known[name].copy_(tensors[names.index(name)])
+        with torch.cuda.device(number):
             for launch in launches:
-                arguments = [known[a.name] if isinstance(a, Facts | Buffer) else a for a in launch.arguments]
-                launch.kernel[(launch.programs,)](*arguments, **launch.options)
+                launch(known)
 
     return Step(workspace, launch_all, any(launch.atomic for launch in launches))
 
 
 OP = InplaceOp(
-    "adam_de13ac77ea6a",
+    "adam_e4486603008d",
     TritonPlanner(check_params, choose),
     inputs=("weight", "grad", "m", "v", "step"),
     outputs=("new_weight", "new_m", "new_v"),

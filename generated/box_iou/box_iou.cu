@@ -137,6 +137,12 @@ __device__ __forceinline__ float minimum(float a, float b) {
 }
 #endif
 
+// Both values are computed first, so there is no branch.
+template <typename A, typename B>
+__device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {
+  return condition ? a : b;
+}
+
 struct Sum {
   template <typename T> __device__ static T of(T a, T b) { return a + b; }
 };
@@ -255,7 +261,7 @@ __global__ void __launch_bounds__(128) box_iou_forward_batch32(
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
       const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
       const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-      iou[p_slot][g_slot] = union_ <= 0.0f ? 0.0f : fast_divide(shared, union_);
+      iou[p_slot][g_slot] = choose(union_ <= 0.0f, 0.0f, fast_divide(shared, union_));
     }
   }
   #pragma unroll
@@ -330,7 +336,7 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense(
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
       const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
       const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-      iou[p_slot][g_slot] = union_ <= 0.0f ? 0.0f : fast_divide(shared, union_);
+      iou[p_slot][g_slot] = choose(union_ <= 0.0f, 0.0f, fast_divide(shared, union_));
     }
   }
   #pragma unroll
@@ -406,7 +412,7 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense_half(
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
       const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
       const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-      iou[p_slot][g_slot] = union_ <= 0.0f ? 0.0f : fast_divide(shared, union_);
+      iou[p_slot][g_slot] = choose(union_ <= 0.0f, 0.0f, fast_divide(shared, union_));
     }
   }
   #pragma unroll
@@ -469,7 +475,7 @@ __global__ void __launch_bounds__(128) box_iou_forward_odd_rows(
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
     const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high) - maximum(a_low[p_slot], b_low), 0.0f), maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low2[p_slot], b_low2), 0.0f));
     const float union_ = a_area[p_slot] + b_area - shared;
-    iou[p_slot] = union_ <= 0.0f ? 0.0f : fast_divide(shared, union_);
+    iou[p_slot] = choose(union_ <= 0.0f, 0.0f, fast_divide(shared, union_));
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
@@ -532,7 +538,7 @@ __global__ void __launch_bounds__(128) box_iou_forward_odd_rows_half(
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
     const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high) - maximum(a_low[p_slot], b_low), 0.0f), maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low2[p_slot], b_low2), 0.0f));
     const float union_ = a_area[p_slot] + b_area - shared;
-    iou[p_slot] = union_ <= 0.0f ? 0.0f : fast_divide(shared, union_);
+    iou[p_slot] = choose(union_ <= 0.0f, 0.0f, fast_divide(shared, union_));
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
@@ -623,7 +629,7 @@ __global__ void __launch_bounds__(128) box_iou_forward_general(
     const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     const real shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
     const real union_ = a_area + b_area - shared;
-    iou[p_slot] = union_ <= real(0.0) ? real(0.0) : shared / union_;
+    iou[p_slot] = choose(union_ <= real(0.0), real(0.0), shared / union_);
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
@@ -719,8 +725,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
       for (int g_slot = 0; g_slot < 4; ++g_slot) {
         const float shared = exact_product(maximum(minimum(a_high[n_slot], b_high[n_slot][g_slot]) - maximum(a_low[n_slot], b_low[n_slot][g_slot]), 0.0f), maximum(minimum(a_high2[n_slot], b_high2[n_slot][g_slot]) - maximum(a_low2[n_slot], b_low2[n_slot][g_slot]), 0.0f));
         const float union_ = a_area[n_slot] + b_area[n_slot][g_slot] - shared;
-        const float d_union = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[n_slot][g_slot] * fast_divide(shared, union_), union_);
-        d_a_area_so_far[n_slot][g_slot] = p_inside && d_union != 0.0f ? d_a_area_so_far[n_slot][g_slot] + d_union : d_a_area_so_far[n_slot][g_slot];
+        const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[n_slot][g_slot] * fast_divide(shared, union_), union_));
+        d_a_area_so_far[n_slot][g_slot] = p_inside & (d_union != 0.0f) ? d_a_area_so_far[n_slot][g_slot] + d_union : d_a_area_so_far[n_slot][g_slot];
       }
     }
   }
@@ -840,7 +846,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
       const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
       const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-      d_union[p_slot][g_slot] = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[p_slot][g_slot] * fast_divide(shared, union_), union_);
+      d_union[p_slot][g_slot] = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[p_slot][g_slot] * fast_divide(shared, union_), union_));
     }
   }
   float d_a_area[2] = {};
@@ -848,7 +854,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      d_a_area[p_slot] = g < G && d_union[p_slot][g_slot] != 0.0f ? d_a_area[p_slot] + d_union[p_slot][g_slot] : d_a_area[p_slot];
+      d_a_area[p_slot] = (g < G) & (d_union[p_slot][g_slot] != 0.0f) ? d_a_area[p_slot] + d_union[p_slot][g_slot] : d_a_area[p_slot];
     }
   }
   #pragma unroll
@@ -956,15 +962,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
       const float shared = exact_product(max_value2, max_value4);
       const float union_ = a_area + b_area - shared;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = test2 ? 0.0f : -(d_iou[p_slot] * (shared / union_) / union_);
-      const float d_shared = (test2 ? 0.0f : d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
+      const float d_shared = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
       const bool test4 = d_shared != 0.0f;
       const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
       const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
       const float product4 = 0.5f * product3;
       const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0f);
-      d_b_high_sum_so_far = p + p_slot * 2 < P && test4 && test6 && !(b_high > a_high) ? d_b_high_sum_so_far + (a_high == b_high ? product4 : product3) : d_b_high_sum_so_far;
-      d_b_low_sum_so_far = p + p_slot * 2 < P && test4 && test6 && !(b_low3 < a_low3) ? d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3) : d_b_low_sum_so_far;
+      d_b_high_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_high > a_high), d_b_high_sum_so_far + (a_high == b_high ? product4 : product3), d_b_high_sum_so_far);
+      d_b_low_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_low3 < a_low3), d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3), d_b_low_sum_so_far);
     }
   }
   float d_b_high_sum;
@@ -1064,11 +1070,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 2 / 16;
-  const int g_lane = thread / 2 % 16;
+  const int p_lane = thread / 2 / 4;
+  const int g_lane = thread / 2 % 4;
   const int k_lane = thread % 2;
-  const int p_tiles = (P + 31) >> 5;
-  const int p = program % p_tiles * 32 + p_lane;
+  const int p_tiles = (P + 127) >> 7;
+  const int p = program % p_tiles * 128 + p_lane;
   const int k = k_lane;
   const int n = program / p_tiles;
   float d_a_high_sum_so_far[8] = {};
@@ -1077,17 +1083,17 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
   float a[8][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
+    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 16) * 4), p + p_slot * 16 < P);
   }
   float a2[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k), p + p_slot * 4 < P);
+    load<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 16) * 4 + k), p + p_slot * 16 < P);
   }
   float a2_2[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k_index), p + p_slot * 4 < P);
+    load<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 16) * 4 + k_index), p + p_slot * 16 < P);
   }
   float a_high2[8];
   float a_low[8];
@@ -1111,19 +1117,18 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
     a_high[p_slot] = maximum(a2[p_slot], a2_2[p_slot]);
     a_low3[p_slot] = minimum(a2[p_slot], a2_2[p_slot]);
   }
-  for (int g_start = 0; g_start < G; g_start += 16) {
+  for (int g_start = 0; g_start < G; g_start += 4) {
     const int g = g_start + g_lane;
-    const bool g_inside = g < G;
     float b[4];
-    load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
+    load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4));
     float b2;
-    load<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+    load<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k));
     float b2_2;
-    load<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
+    load<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index));
     float d_iou[8];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&d_iou[p_slot], d_iou_ptr + (n * (G * P) + (p + p_slot * 4) * G + g), p + p_slot * 4 < P && g_inside);
+      load<1>(&d_iou[p_slot], d_iou_ptr + (n * (G * P) + (p + p_slot * 16) * G + g), p + p_slot * 16 < P);
     }
     const float b_high2 = maximum(b[0], b[2]);
     const float b_low = minimum(b[0], b[2]);
@@ -1141,8 +1146,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
       const float shared = exact_product(max_value2[p_slot], max_value4[p_slot]);
       const float union_ = a_area[p_slot] + b_area - shared;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = test2 ? 0.0f : -(d_iou[p_slot] * (shared / union_) / union_);
-      d_shared[p_slot] = (test2 ? 0.0f : d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
+      d_shared[p_slot] = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
     }
     const float b_low3 = minimum(b2, b2_2);
     #pragma unroll
@@ -1150,27 +1155,27 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
       const float product3 = d_shared[p_slot] * ((k_test ? max_value2[p_slot] : 1.0f) * (k_test2 ? max_value4[p_slot] : 1.0f));
       const float product4 = 0.5f * product3;
       const bool test6 = !(minimum(a_high[p_slot], b_high) - maximum(a_low3[p_slot], b_low3) <= 0.0f);
-      d_a_high_sum_so_far[p_slot] = g_inside && d_shared[p_slot] != 0.0f && test6 && !(a_high[p_slot] > b_high) ? d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product4 : product3) : d_a_high_sum_so_far[p_slot];
-      d_a_low_sum_so_far[p_slot] = g_inside && d_shared[p_slot] != 0.0f && test6 && !(a_low3[p_slot] < b_low3) ? d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product4 : -product3) : d_a_low_sum_so_far[p_slot];
+      d_a_high_sum_so_far[p_slot] = choose((d_shared[p_slot] != 0.0f && test6) & !(a_high[p_slot] > b_high), d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product4 : product3), d_a_high_sum_so_far[p_slot]);
+      d_a_low_sum_so_far[p_slot] = choose((d_shared[p_slot] != 0.0f && test6) & !(a_low3[p_slot] < b_low3), d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product4 : -product3), d_a_low_sum_so_far[p_slot]);
     }
   }
   float d_a_high_sum[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    d_a_high_sum[p_slot] = across_threads<Sum, 30, 128>(d_a_high_sum_so_far[p_slot]);
+    d_a_high_sum[p_slot] = across_threads<Sum, 6, 128>(d_a_high_sum_so_far[p_slot]);
   }
   float d_a_low_sum[8];
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    d_a_low_sum[p_slot] = across_threads<Sum, 30, 128>(d_a_low_sum_so_far[p_slot]);
+    d_a_low_sum[p_slot] = across_threads<Sum, 6, 128>(d_a_low_sum_so_far[p_slot]);
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    if (p + p_slot * 4 < P && g_lane == 0) d_a_high_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 4) * 2 + static_cast<long long>(k)] = d_a_high_sum[p_slot];
+    if (p + p_slot * 16 < P && g_lane == 0) d_a_high_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 16) * 2 + static_cast<long long>(k)] = d_a_high_sum[p_slot];
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    if (p + p_slot * 4 < P && g_lane == 0) d_a_low_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 4) * 2 + static_cast<long long>(k)] = d_a_low_sum[p_slot];
+    if (p + p_slot * 16 < P && g_lane == 0) d_a_low_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 16) * 2 + static_cast<long long>(k)] = d_a_low_sum[p_slot];
   }
 }
 
@@ -1268,15 +1273,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
       const float product2 = d_a_area[p_slot] * ((k + k_slot - 2 != 0 ? difference[p_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[p_slot] : 1.0f));
       const float d_a_high = d_a_high_sum[p_slot][k_slot] + (test[p_slot] ? product2 : 0.0f);
       const bool test7 = a2_2[p_slot][k_slot] == a2[p_slot][k_slot];
-      const float chosen5 = k + k_slot - 2 >= 0 && d_a_high != 0.0f && !(a2[p_slot][k_slot] < a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_high : d_a_high) : 0.0f;
+      const float chosen5 = ((k + k_slot - 2 >= 0) & (d_a_high != 0.0f)) & !(a2[p_slot][k_slot] < a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_high : d_a_high) : 0.0f;
       const float product5 = d_a_area[p_slot] * ((k + k_slot != 0 ? difference[p_slot] : 1.0f) * (k + k_slot != 1 ? difference2[p_slot] : 1.0f));
       const float d_a_high2 = d_a_high_sum2[p_slot][k_slot] + (test[p_slot] ? product5 : 0.0f);
       const bool test13 = a2[p_slot][k_slot] == a3[p_slot][k_slot];
-      const float chosen10 = k < 2 && d_a_high2 != 0.0f && !(a2[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
+      const float chosen10 = ((k < 2) & (d_a_high2 != 0.0f)) & !(a2[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
       const float d_a_low = d_a_low_sum[p_slot][k_slot] + (test[p_slot] ? -product2 : 0.0f);
-      const float chosen13 = k + k_slot - 2 >= 0 && d_a_low != 0.0f && !(a2[p_slot][k_slot] > a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
+      const float chosen13 = ((k + k_slot - 2 >= 0) & (d_a_low != 0.0f)) & !(a2[p_slot][k_slot] > a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
       const float d_a_low2 = d_a_low_sum2[p_slot][k_slot] + (test[p_slot] ? -product5 : 0.0f);
-      const float chosen16 = k < 2 && d_a_low2 != 0.0f && !(a2[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
+      const float chosen16 = ((k < 2) & (d_a_low2 != 0.0f)) & !(a2[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
       d_a[p_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -1346,15 +1351,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b(
     const float product2 = d_b_area * ((k + k_slot - 2 != 0 ? difference : 1.0f) * (k + k_slot - 2 != 1 ? difference2 : 1.0f));
     const float d_b_high = d_b_high_sum[k_slot] + (test ? product2 : 0.0f);
     const bool test7 = b2_2[k_slot] == b2[k_slot];
-    const float chosen5 = k + k_slot - 2 >= 0 && d_b_high != 0.0f && !(b2[k_slot] < b2_2[k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
+    const float chosen5 = ((k + k_slot - 2 >= 0) & (d_b_high != 0.0f)) & !(b2[k_slot] < b2_2[k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
     const float product5 = d_b_area * ((k + k_slot != 0 ? difference : 1.0f) * (k + k_slot != 1 ? difference2 : 1.0f));
     const float d_b_high2 = d_b_high_sum2[k_slot] + (test ? product5 : 0.0f);
     const bool test13 = b2[k_slot] == b3[k_slot];
-    const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b2[k_slot] < b3[k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
+    const float chosen10 = ((k < 2) & (d_b_high2 != 0.0f)) & !(b2[k_slot] < b3[k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
     const float d_b_low = d_b_low_sum[k_slot] + (test ? -product2 : 0.0f);
-    const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b2[k_slot] > b2_2[k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
+    const float chosen13 = ((k + k_slot - 2 >= 0) & (d_b_low != 0.0f)) & !(b2[k_slot] > b2_2[k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
     const float d_b_low2 = d_b_low_sum2[k_slot] + (test ? -product5 : 0.0f);
-    const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b2[k_slot] > b3[k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
+    const float chosen16 = ((k < 2) & (d_b_low2 != 0.0f)) & !(b2[k_slot] > b3[k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
     d_b[k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
   }
   if (d_b_present && g_inside) store<2>(d_b_ptr + (n * (G * 4) + g * 4 + k), &d_b[0]);
@@ -1436,8 +1441,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_area(
       for (int g_slot = 0; g_slot < 4; ++g_slot) {
         const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
         const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-        const float d_union = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[p_slot][g_slot] * fast_divide(shared, union_), union_);
-        d_a_area_so_far[g_slot] = p + p_slot * 4 < P && d_union != 0.0f ? d_a_area_so_far[g_slot] + d_union : d_a_area_so_far[g_slot];
+        const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[p_slot][g_slot] * fast_divide(shared, union_), union_));
+        d_a_area_so_far[g_slot] = (p + p_slot * 4 < P) & (d_union != 0.0f) ? d_a_area_so_far[g_slot] + d_union : d_a_area_so_far[g_slot];
       }
     }
   }
@@ -1501,8 +1506,8 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_d_a_area(
       const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
-      const float d_union = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_);
-      d_a_area_so_far = g + g_slot / 4 * 1024 < G && d_union != 0.0f ? d_a_area_so_far + d_union : d_a_area_so_far;
+      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
+      d_a_area_so_far = (g + g_slot / 4 * 1024 < G) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
   float d_a_area;
@@ -1602,15 +1607,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_high_sum(
       const float shared = exact_product(max_value2, max_value4);
       const float union_ = a_area + b_area - shared;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = test2 ? 0.0f : -(d_iou[p_slot] * (shared / union_) / union_);
-      const float d_shared = (test2 ? 0.0f : d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
+      const float d_shared = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
       const bool test4 = d_shared != 0.0f;
       const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
       const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
       const float product4 = 0.5f * product3;
       const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0f);
-      d_b_high_sum_so_far = p + p_slot * 2 < P && test4 && test6 && !(b_high > a_high) ? d_b_high_sum_so_far + (a_high == b_high ? product4 : product3) : d_b_high_sum_so_far;
-      d_b_low_sum_so_far = p + p_slot * 2 < P && test4 && test6 && !(b_low3 < a_low3) ? d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3) : d_b_low_sum_so_far;
+      d_b_high_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_high > a_high), d_b_high_sum_so_far + (a_high == b_high ? product4 : product3), d_b_high_sum_so_far);
+      d_b_low_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_low3 < a_low3), d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3), d_b_low_sum_so_far);
     }
   }
   float d_b_high_sum;
@@ -1619,6 +1624,147 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_high_sum(
   d_b_low_sum = across_threads<Sum, 64, 128>(d_b_low_sum_so_far);
   if (g_inside && p_lane == 0) d_b_high_sum_ptr[static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)] = d_b_high_sum;
   if (g_inside && p_lane == 0) d_b_low_sum_ptr[static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)] = d_b_low_sum;
+}
+
+// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
+// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
+// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
+// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
+// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
+// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
+// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
+//     for k in 2)
+// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
+// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
+//     g]) / union[*n, p, g])
+// d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
+//     g] if d_union[*n, p, g] != 0.0 else 0.0)
+// part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
+//     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
+// d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
+//     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
+//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
+// d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
+//     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
+//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
+__global__ void __launch_bounds__(128) box_iou_backward_dense_d_a_high_sum(
+    const float* __restrict__ a_ptr,
+    const float* __restrict__ b_ptr,
+    const float* __restrict__ d_iou_ptr,
+    float* __restrict__ d_a_high_sum_ptr,
+    float* __restrict__ d_a_low_sum_ptr,
+    int G,
+    int P) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int p_lane = thread / 2 / 16;
+  const int g_lane = thread / 2 % 16;
+  const int k_lane = thread % 2;
+  const int p_tiles = (P + 31) >> 5;
+  const int p = program % p_tiles * 32 + p_lane;
+  const int k = k_lane;
+  const int n = program / p_tiles;
+  float d_a_high_sum_so_far[8] = {};
+  float d_a_low_sum_so_far[8] = {};
+  const int k_index = k + 2;
+  float a[8][4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
+  }
+  float a2[8];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    load<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k), p + p_slot * 4 < P);
+  }
+  float a2_2[8];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    load<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k_index), p + p_slot * 4 < P);
+  }
+  float a_high2[8];
+  float a_low[8];
+  float a_high3[8];
+  float a_low2[8];
+  float a_area[8];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    a_high2[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
+    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
+    a_high3[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
+    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
+    a_area[p_slot] = exact_product(a_high2[p_slot] - a_low[p_slot], a_high3[p_slot] - a_low2[p_slot]);
+  }
+  const bool k_test = k != 0;
+  const bool k_test2 = k != 1;
+  float a_high[8];
+  float a_low3[8];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    a_high[p_slot] = maximum(a2[p_slot], a2_2[p_slot]);
+    a_low3[p_slot] = minimum(a2[p_slot], a2_2[p_slot]);
+  }
+  for (int g_start = 0; g_start < G; g_start += 16) {
+    const int g = g_start + g_lane;
+    const bool g_inside = g < G;
+    float b[4];
+    load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
+    float b2;
+    load<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
+    float b2_2;
+    load<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
+    float d_iou[8];
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      load<1>(&d_iou[p_slot], d_iou_ptr + (n * (G * P) + (p + p_slot * 4) * G + g), p + p_slot * 4 < P && g_inside);
+    }
+    const float b_high2 = maximum(b[0], b[2]);
+    const float b_low = minimum(b[0], b[2]);
+    const float b_high3 = maximum(b[1], b[3]);
+    const float b_low2 = minimum(b[1], b[3]);
+    const float b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
+    const float b_high = maximum(b2, b2_2);
+    float max_value2[8];
+    float max_value4[8];
+    float d_shared[8];
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      max_value2[p_slot] = maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low[p_slot], b_low), 0.0f);
+      max_value4[p_slot] = maximum(minimum(a_high3[p_slot], b_high3) - maximum(a_low2[p_slot], b_low2), 0.0f);
+      const float shared = exact_product(max_value2[p_slot], max_value4[p_slot]);
+      const float union_ = a_area[p_slot] + b_area - shared;
+      const bool test2 = union_ <= 0.0f;
+      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
+      d_shared[p_slot] = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+    }
+    const float b_low3 = minimum(b2, b2_2);
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 8; ++p_slot) {
+      const float product3 = d_shared[p_slot] * ((k_test ? max_value2[p_slot] : 1.0f) * (k_test2 ? max_value4[p_slot] : 1.0f));
+      const float product4 = 0.5f * product3;
+      const bool test6 = !(minimum(a_high[p_slot], b_high) - maximum(a_low3[p_slot], b_low3) <= 0.0f);
+      d_a_high_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != 0.0f) && test6) & !(a_high[p_slot] > b_high), d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product4 : product3), d_a_high_sum_so_far[p_slot]);
+      d_a_low_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != 0.0f) && test6) & !(a_low3[p_slot] < b_low3), d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product4 : -product3), d_a_low_sum_so_far[p_slot]);
+    }
+  }
+  float d_a_high_sum[8];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    d_a_high_sum[p_slot] = across_threads<Sum, 30, 128>(d_a_high_sum_so_far[p_slot]);
+  }
+  float d_a_low_sum[8];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    d_a_low_sum[p_slot] = across_threads<Sum, 30, 128>(d_a_low_sum_so_far[p_slot]);
+  }
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    if (p + p_slot * 4 < P && g_lane == 0) d_a_high_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 4) * 2 + static_cast<long long>(k)] = d_a_high_sum[p_slot];
+  }
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    if (p + p_slot * 4 < P && g_lane == 0) d_a_low_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 4) * 2 + static_cast<long long>(k)] = d_a_low_sum[p_slot];
+  }
 }
 
 // b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -1715,15 +1861,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b(
       const float product2 = d_b_area[g_slot] * ((k + k_slot - 2 != 0 ? difference[g_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[g_slot] : 1.0f));
       const float d_b_high = d_b_high_sum[g_slot][k_slot] + (test[g_slot] ? product2 : 0.0f);
       const bool test7 = b2_2[g_slot][k_slot] == b2[g_slot][k_slot];
-      const float chosen5 = k + k_slot - 2 >= 0 && d_b_high != 0.0f && !(b2[g_slot][k_slot] < b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
+      const float chosen5 = ((k + k_slot - 2 >= 0) & (d_b_high != 0.0f)) & !(b2[g_slot][k_slot] < b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
       const float product5 = d_b_area[g_slot] * ((k + k_slot != 0 ? difference[g_slot] : 1.0f) * (k + k_slot != 1 ? difference2[g_slot] : 1.0f));
       const float d_b_high2 = d_b_high_sum2[g_slot][k_slot] + (test[g_slot] ? product5 : 0.0f);
       const bool test13 = b2[g_slot][k_slot] == b3[g_slot][k_slot];
-      const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b2[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
+      const float chosen10 = ((k < 2) & (d_b_high2 != 0.0f)) & !(b2[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
       const float d_b_low = d_b_low_sum[g_slot][k_slot] + (test[g_slot] ? -product2 : 0.0f);
-      const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b2[g_slot][k_slot] > b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
+      const float chosen13 = ((k + k_slot - 2 >= 0) & (d_b_low != 0.0f)) & !(b2[g_slot][k_slot] > b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
       const float d_b_low2 = d_b_low_sum2[g_slot][k_slot] + (test[g_slot] ? -product5 : 0.0f);
-      const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b2[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
+      const float chosen16 = ((k < 2) & (d_b_low2 != 0.0f)) & !(b2[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
       d_b[g_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -1810,8 +1956,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_area(
       for (int g_slot = 0; g_slot < 8; ++g_slot) {
         const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
         const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-        const float d_union = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[p_slot][g_slot] * fast_divide(shared, union_), union_);
-        d_a_area_so_far[g_slot] = p + p_slot * 4 < P && d_union != 0.0f ? d_a_area_so_far[g_slot] + d_union : d_a_area_so_far[g_slot];
+        const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[p_slot][g_slot] * fast_divide(shared, union_), union_));
+        d_a_area_so_far[g_slot] = (p + p_slot * 4 < P) & (d_union != 0.0f) ? d_a_area_so_far[g_slot] + d_union : d_a_area_so_far[g_slot];
       }
     }
   }
@@ -1879,8 +2025,8 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_half_d_a_area(
       const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
-      const float d_union = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_);
-      d_a_area_so_far = g + g_slot / 8 * 2048 < G && d_union != 0.0f ? d_a_area_so_far + d_union : d_a_area_so_far;
+      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
+      d_a_area_so_far = (g + g_slot / 8 * 2048 < G) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
   float d_a_area;
@@ -1981,15 +2127,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_high_sum(
       const float shared = exact_product(max_value2, max_value4);
       const float union_ = a_area + b_area - shared;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = test2 ? 0.0f : -(d_iou[p_slot] * (shared / union_) / union_);
-      const float d_shared = (test2 ? 0.0f : d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
+      const float d_shared = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
       const bool test4 = d_shared != 0.0f;
       const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
       const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
       const float product4 = 0.5f * product3;
       const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0f);
-      d_b_high_sum_so_far = p + p_slot * 2 < P && test4 && test6 && !(b_high > a_high) ? d_b_high_sum_so_far + (a_high == b_high ? product4 : product3) : d_b_high_sum_so_far;
-      d_b_low_sum_so_far = p + p_slot * 2 < P && test4 && test6 && !(b_low3 < a_low3) ? d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3) : d_b_low_sum_so_far;
+      d_b_high_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_high > a_high), d_b_high_sum_so_far + (a_high == b_high ? product4 : product3), d_b_high_sum_so_far);
+      d_b_low_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_low3 < a_low3), d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3), d_b_low_sum_so_far);
     }
   }
   float d_b_high_sum;
@@ -2109,8 +2255,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a_high_sum(
       const float shared = exact_product(max_value2[p_slot], max_value4[p_slot]);
       const float union_ = a_area[p_slot] + b_area - shared;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = test2 ? 0.0f : -(d_iou[p_slot] * (shared / union_) / union_);
-      d_shared[p_slot] = (test2 ? 0.0f : d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
+      d_shared[p_slot] = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
     }
     const float b_low3 = minimum(b2, b2_2);
     #pragma unroll
@@ -2118,8 +2264,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a_high_sum(
       const float product3 = d_shared[p_slot] * ((k_test ? max_value2[p_slot] : 1.0f) * (k_test2 ? max_value4[p_slot] : 1.0f));
       const float product4 = 0.5f * product3;
       const bool test6 = !(minimum(a_high[p_slot], b_high) - maximum(a_low3[p_slot], b_low3) <= 0.0f);
-      d_a_high_sum_so_far[p_slot] = g_inside && d_shared[p_slot] != 0.0f && test6 && !(a_high[p_slot] > b_high) ? d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product4 : product3) : d_a_high_sum_so_far[p_slot];
-      d_a_low_sum_so_far[p_slot] = g_inside && d_shared[p_slot] != 0.0f && test6 && !(a_low3[p_slot] < b_low3) ? d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product4 : -product3) : d_a_low_sum_so_far[p_slot];
+      d_a_high_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != 0.0f) && test6) & !(a_high[p_slot] > b_high), d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product4 : product3), d_a_high_sum_so_far[p_slot]);
+      d_a_low_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != 0.0f) && test6) & !(a_low3[p_slot] < b_low3), d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product4 : -product3), d_a_low_sum_so_far[p_slot]);
     }
   }
   float d_a_high_sum[8];
@@ -2237,15 +2383,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a(
       const float product2 = d_a_area[p_slot] * ((k + k_slot - 2 != 0 ? difference[p_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[p_slot] : 1.0f));
       const float d_a_high = d_a_high_sum[p_slot][k_slot] + (test[p_slot] ? product2 : 0.0f);
       const bool test7 = a2_2[p_slot][k_slot] == a2[p_slot][k_slot];
-      const float chosen5 = k + k_slot - 2 >= 0 && d_a_high != 0.0f && !(a2[p_slot][k_slot] < a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_high : d_a_high) : 0.0f;
+      const float chosen5 = ((k + k_slot - 2 >= 0) & (d_a_high != 0.0f)) & !(a2[p_slot][k_slot] < a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_high : d_a_high) : 0.0f;
       const float product5 = d_a_area[p_slot] * ((k + k_slot != 0 ? difference[p_slot] : 1.0f) * (k + k_slot != 1 ? difference2[p_slot] : 1.0f));
       const float d_a_high2 = d_a_high_sum2[p_slot][k_slot] + (test[p_slot] ? product5 : 0.0f);
       const bool test13 = a2[p_slot][k_slot] == a3[p_slot][k_slot];
-      const float chosen10 = k < 2 && d_a_high2 != 0.0f && !(a2[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
+      const float chosen10 = ((k < 2) & (d_a_high2 != 0.0f)) & !(a2[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
       const float d_a_low = d_a_low_sum[p_slot][k_slot] + (test[p_slot] ? -product2 : 0.0f);
-      const float chosen13 = k + k_slot - 2 >= 0 && d_a_low != 0.0f && !(a2[p_slot][k_slot] > a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
+      const float chosen13 = ((k + k_slot - 2 >= 0) & (d_a_low != 0.0f)) & !(a2[p_slot][k_slot] > a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
       const float d_a_low2 = d_a_low_sum2[p_slot][k_slot] + (test[p_slot] ? -product5 : 0.0f);
-      const float chosen16 = k < 2 && d_a_low2 != 0.0f && !(a2[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
+      const float chosen16 = ((k < 2) & (d_a_low2 != 0.0f)) & !(a2[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
       d_a[p_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -2350,15 +2496,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b(
       const float product2 = d_b_area[g_slot] * ((k + k_slot - 2 != 0 ? difference[g_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[g_slot] : 1.0f));
       const float d_b_high = d_b_high_sum[g_slot][k_slot] + (test[g_slot] ? product2 : 0.0f);
       const bool test7 = b2_2[g_slot][k_slot] == b2[g_slot][k_slot];
-      const float chosen5 = k + k_slot - 2 >= 0 && d_b_high != 0.0f && !(b2[g_slot][k_slot] < b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
+      const float chosen5 = ((k + k_slot - 2 >= 0) & (d_b_high != 0.0f)) & !(b2[g_slot][k_slot] < b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
       const float product5 = d_b_area[g_slot] * ((k + k_slot != 0 ? difference[g_slot] : 1.0f) * (k + k_slot != 1 ? difference2[g_slot] : 1.0f));
       const float d_b_high2 = d_b_high_sum2[g_slot][k_slot] + (test[g_slot] ? product5 : 0.0f);
       const bool test13 = b2[g_slot][k_slot] == b3[g_slot][k_slot];
-      const float chosen10 = k < 2 && d_b_high2 != 0.0f && !(b2[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
+      const float chosen10 = ((k < 2) & (d_b_high2 != 0.0f)) & !(b2[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
       const float d_b_low = d_b_low_sum[g_slot][k_slot] + (test[g_slot] ? -product2 : 0.0f);
-      const float chosen13 = k + k_slot - 2 >= 0 && d_b_low != 0.0f && !(b2[g_slot][k_slot] > b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
+      const float chosen13 = ((k + k_slot - 2 >= 0) & (d_b_low != 0.0f)) & !(b2[g_slot][k_slot] > b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
       const float d_b_low2 = d_b_low_sum2[g_slot][k_slot] + (test[g_slot] ? -product5 : 0.0f);
-      const float chosen16 = k < 2 && d_b_low2 != 0.0f && !(b2[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
+      const float chosen16 = ((k < 2) & (d_b_low2 != 0.0f)) & !(b2[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
       d_b[g_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
     }
   }
@@ -2424,8 +2570,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_odd_rows_d_b_area(
       const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
-      const float d_union = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_);
-      d_a_area_so_far = p + p_slot * 2 < P && d_union != 0.0f ? d_a_area_so_far + d_union : d_a_area_so_far;
+      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      d_a_area_so_far = (p + p_slot * 2 < P) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
   float d_a_area;
@@ -2485,8 +2631,8 @@ __global__ void __launch_bounds__(256) box_iou_backward_odd_rows_d_a_area(
       const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
-      const float d_union = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_);
-      d_a_area_so_far = g + g_slot * 256 < G && d_union != 0.0f ? d_a_area_so_far + d_union : d_a_area_so_far;
+      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
+      d_a_area_so_far = (g + g_slot * 256 < G) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
   float d_a_area;
@@ -2551,8 +2697,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_odd_rows_half_d_b_area(
       const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
-      const float d_union = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_);
-      d_a_area_so_far = p + p_slot * 2 < P && d_union != 0.0f ? d_a_area_so_far + d_union : d_a_area_so_far;
+      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      d_a_area_so_far = (p + p_slot * 2 < P) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
   float d_a_area;
@@ -2613,8 +2759,8 @@ __global__ void __launch_bounds__(256) box_iou_backward_odd_rows_half_d_a_area(
       const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
-      const float d_union = union_ <= 0.0f ? 0.0f : -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_);
-      d_a_area_so_far = g + g_slot * 256 < G && d_union != 0.0f ? d_a_area_so_far + d_union : d_a_area_so_far;
+      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
+      d_a_area_so_far = (g + g_slot * 256 < G) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
   float d_a_area;
@@ -2714,8 +2860,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_b_area(
       const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const real shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
       const real union_ = a_area + b_area - shared;
-      const real d_union = union_ <= real(0.0) ? real(0.0) : -(d_iou[p_slot] * (shared / union_) / union_);
-      d_a_area_so_far = p + p_slot * 2 < P && d_union != real(0.0) ? d_a_area_so_far + d_union : d_a_area_so_far;
+      const real d_union = choose(union_ <= real(0.0), real(0.0), -(d_iou[p_slot] * (shared / union_) / union_));
+      d_a_area_so_far = (p + p_slot * 2 < P) & (d_union != real(0.0)) ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
   real d_a_area;
@@ -2815,8 +2961,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a_area(
       const real b_area = exact_product(b_high - b_low, b_high2 - b_low2);
       const real shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
       const real union_ = a_area + b_area - shared;
-      const real d_union = union_ <= real(0.0) ? real(0.0) : -(d_iou[g_slot] * (shared / union_) / union_);
-      d_a_area_so_far = g + g_slot * 2 < G && d_union != real(0.0) ? d_a_area_so_far + d_union : d_a_area_so_far;
+      const real d_union = choose(union_ <= real(0.0), real(0.0), -(d_iou[g_slot] * (shared / union_) / union_));
+      d_a_area_so_far = (g + g_slot * 2 < G) & (d_union != real(0.0)) ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
   real d_a_area;
@@ -2951,15 +3097,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_b_high_sum(
       const real shared = exact_product(max_value2, max_value4);
       const real union_ = a_area + b_area - shared;
       const bool test2 = union_ <= real(0.0);
-      const real d_union = test2 ? real(0.0) : -(d_iou[p_slot] * (shared / union_) / union_);
-      const real d_shared = (test2 ? real(0.0) : d_iou[p_slot] / union_) + (d_union != real(0.0) ? -d_union : real(0.0));
+      const real d_union = choose(test2, real(0.0), -(d_iou[p_slot] * (shared / union_) / union_));
+      const real d_shared = choose(test2, real(0.0), d_iou[p_slot] / union_) + (d_union != real(0.0) ? -d_union : real(0.0));
       const real product3 = d_shared * ((k_test ? max_value2 : real(1.0)) * (k_test2 ? max_value4 : real(1.0)));
       const real product4 = real(0.5) * product3;
       const bool test4 = d_shared != real(0.0);
       const real a_low3 = minimum(a[p_slot], a2[p_slot]);
       const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= real(0.0));
-      d_b_high_sum_so_far = p + p_slot * 2 < P && test4 && test6 && !(b_high > a_high) ? d_b_high_sum_so_far + (a_high == b_high ? product4 : product3) : d_b_high_sum_so_far;
-      d_b_low_sum_so_far = p + p_slot * 2 < P && test4 && test6 && !(b_low3 < a_low3) ? d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3) : d_b_low_sum_so_far;
+      d_b_high_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_high > a_high), d_b_high_sum_so_far + (a_high == b_high ? product4 : product3), d_b_high_sum_so_far);
+      d_b_low_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_low3 < a_low3), d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3), d_b_low_sum_so_far);
     }
   }
   real d_b_high_sum;
@@ -3097,15 +3243,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a_high_sum(
       const real shared = exact_product(max_value2, max_value4);
       const real union_ = a_area + b_area - shared;
       const bool test2 = union_ <= real(0.0);
-      const real d_union = test2 ? real(0.0) : -(d_iou[g_slot] * (shared / union_) / union_);
-      const real d_shared = (test2 ? real(0.0) : d_iou[g_slot] / union_) + (d_union != real(0.0) ? -d_union : real(0.0));
+      const real d_union = choose(test2, real(0.0), -(d_iou[g_slot] * (shared / union_) / union_));
+      const real d_shared = choose(test2, real(0.0), d_iou[g_slot] / union_) + (d_union != real(0.0) ? -d_union : real(0.0));
       const real product3 = d_shared * ((k_test ? max_value2 : real(1.0)) * (k_test2 ? max_value4 : real(1.0)));
       const real product4 = real(0.5) * product3;
       const bool test4 = d_shared != real(0.0);
       const real b_low3 = minimum(b[g_slot], b2[g_slot]);
       const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= real(0.0));
-      d_a_high_sum_so_far = g + g_slot * 2 < G && test4 && test6 && !(a_high > b_high) ? d_a_high_sum_so_far + (a_high == b_high ? product4 : product3) : d_a_high_sum_so_far;
-      d_a_low_sum_so_far = g + g_slot * 2 < G && test4 && test6 && !(a_low3 < b_low3) ? d_a_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3) : d_a_low_sum_so_far;
+      d_a_high_sum_so_far = choose((g + g_slot * 2 < G && test4 && test6) & !(a_high > b_high), d_a_high_sum_so_far + (a_high == b_high ? product4 : product3), d_a_high_sum_so_far);
+      d_a_low_sum_so_far = choose((g + g_slot * 2 < G && test4 && test6) & !(a_low3 < b_low3), d_a_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3), d_a_low_sum_so_far);
     }
   }
   real d_a_high_sum;
@@ -3228,15 +3374,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a(
     const real product2 = d_a_area[n_slot] * ((k_index != 0 ? difference : real(1.0)) * (k_index != 1 ? difference2 : real(1.0)));
     const real d_a_high = d_a_high_sum[n_slot] + (test ? product2 : real(0.0));
     const bool test7 = a2[n_slot] == a[n_slot];
-    const real chosen5 = k_test && d_a_high != real(0.0) && !(a[n_slot] < a2[n_slot]) ? (test7 ? real(0.5) * d_a_high : d_a_high) : real(0.0);
+    const real chosen5 = (k_test & (d_a_high != real(0.0))) & !(a[n_slot] < a2[n_slot]) ? (test7 ? real(0.5) * d_a_high : d_a_high) : real(0.0);
     const real product5 = d_a_area[n_slot] * ((k != 0 ? difference : real(1.0)) * (k != 1 ? difference2 : real(1.0)));
     const real d_a_high2 = d_a_high_sum2[n_slot] + (test ? product5 : real(0.0));
     const bool test13 = a[n_slot] == a3[n_slot];
-    const real chosen10 = k_test4 && d_a_high2 != real(0.0) && !(a[n_slot] < a3[n_slot]) ? (test13 ? real(0.5) * d_a_high2 : d_a_high2) : real(0.0);
+    const real chosen10 = (k_test4 & (d_a_high2 != real(0.0))) & !(a[n_slot] < a3[n_slot]) ? (test13 ? real(0.5) * d_a_high2 : d_a_high2) : real(0.0);
     const real d_a_low = d_a_low_sum[n_slot] + (test ? -product2 : real(0.0));
-    const real chosen13 = k_test && d_a_low != real(0.0) && !(a[n_slot] > a2[n_slot]) ? (test7 ? real(0.5) * d_a_low : d_a_low) : real(0.0);
+    const real chosen13 = (k_test & (d_a_low != real(0.0))) & !(a[n_slot] > a2[n_slot]) ? (test7 ? real(0.5) * d_a_low : d_a_low) : real(0.0);
     const real d_a_low2 = d_a_low_sum2[n_slot] + (test ? -product5 : real(0.0));
-    const real chosen16 = k_test4 && d_a_low2 != real(0.0) && !(a[n_slot] > a3[n_slot]) ? (test13 ? real(0.5) * d_a_low2 : d_a_low2) : real(0.0);
+    const real chosen16 = (k_test4 & (d_a_low2 != real(0.0))) & !(a[n_slot] > a3[n_slot]) ? (test13 ? real(0.5) * d_a_low2 : d_a_low2) : real(0.0);
     d_a[n_slot] = chosen5 + chosen10 + chosen13 + chosen16;
   }
   #pragma unroll
@@ -3357,15 +3503,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_b(
     const real product2 = d_b_area[n_slot] * ((k_index != 0 ? difference : real(1.0)) * (k_index != 1 ? difference2 : real(1.0)));
     const real d_b_high = d_b_high_sum[n_slot] + (test ? product2 : real(0.0));
     const bool test7 = b2[n_slot] == b[n_slot];
-    const real chosen5 = k_test && d_b_high != real(0.0) && !(b[n_slot] < b2[n_slot]) ? (test7 ? real(0.5) * d_b_high : d_b_high) : real(0.0);
+    const real chosen5 = (k_test & (d_b_high != real(0.0))) & !(b[n_slot] < b2[n_slot]) ? (test7 ? real(0.5) * d_b_high : d_b_high) : real(0.0);
     const real product5 = d_b_area[n_slot] * ((k != 0 ? difference : real(1.0)) * (k != 1 ? difference2 : real(1.0)));
     const real d_b_high2 = d_b_high_sum2[n_slot] + (test ? product5 : real(0.0));
     const bool test13 = b[n_slot] == b3[n_slot];
-    const real chosen10 = k_test4 && d_b_high2 != real(0.0) && !(b[n_slot] < b3[n_slot]) ? (test13 ? real(0.5) * d_b_high2 : d_b_high2) : real(0.0);
+    const real chosen10 = (k_test4 & (d_b_high2 != real(0.0))) & !(b[n_slot] < b3[n_slot]) ? (test13 ? real(0.5) * d_b_high2 : d_b_high2) : real(0.0);
     const real d_b_low = d_b_low_sum[n_slot] + (test ? -product2 : real(0.0));
-    const real chosen13 = k_test && d_b_low != real(0.0) && !(b[n_slot] > b2[n_slot]) ? (test7 ? real(0.5) * d_b_low : d_b_low) : real(0.0);
+    const real chosen13 = (k_test & (d_b_low != real(0.0))) & !(b[n_slot] > b2[n_slot]) ? (test7 ? real(0.5) * d_b_low : d_b_low) : real(0.0);
     const real d_b_low2 = d_b_low_sum2[n_slot] + (test ? -product5 : real(0.0));
-    const real chosen16 = k_test4 && d_b_low2 != real(0.0) && !(b[n_slot] > b3[n_slot]) ? (test13 ? real(0.5) * d_b_low2 : d_b_low2) : real(0.0);
+    const real chosen16 = (k_test4 & (d_b_low2 != real(0.0))) & !(b[n_slot] > b3[n_slot]) ? (test13 ? real(0.5) * d_b_low2 : d_b_low2) : real(0.0);
     d_b[n_slot] = chosen5 + chosen10 + chosen13 + chosen16;
   }
   #pragma unroll
@@ -3661,15 +3807,15 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
   take_result(plan, tensor, given);
 }
 
-// Sorts a group's axes by stride, and merges neighbours wherever every tensor allows.
-inline void merge(Size& group, List<Tensor*> tensors) {
+// Sorts a group's axes by stride, if it may, and merges neighbours wherever every tensor allows.
+inline void merge(Size& group, List<Tensor*> tensors, bool sort = true) {
   if (failed()) return;
   const auto strides = [](const Tensor* tensor) { return tensor->view.strides + tensor->group_axis; };
   Order order;
   for (int axis = 0; axis < group.axes && group.value; ++axis)
     if (group.shape[axis] != 1) order.at[order.count++] = axis;
   for (const Tensor* tensor : tensors) {
-    bool leads = tensor->present;
+    bool leads = sort && tensor->present;
     for (int at = 0; at < order.count; ++at) leads = leads && strides(tensor)[order.at[at]];
     if (!leads) continue;
     sort_axes(order, strides(tensor));
@@ -3939,7 +4085,7 @@ struct Call {
         launch(plan, box_iou_backward_batch32_d_b_high_sum_finish, B * ((G + 15) / 16), 128, d_b_high_sum, d_b_low_sum,
                d_b_high_sum_parts2, d_b_low_sum_parts, B, G, d_b_high_sum_parts);
       if (d_a.present)
-        launch(plan, box_iou_backward_batch32_d_a_high_sum, B * ((P + 31) / 32), 128, a.view.data, b.view.data,
+        launch(plan, box_iou_backward_batch32_d_a_high_sum, B * ((P + 127) / 128), 128, a.view.data, b.view.data,
                d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P);
       if (d_a.present)
         launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area,
@@ -3968,7 +4114,7 @@ struct Call {
         launch(plan, box_iou_backward_dense_d_b_high_sum, B * ((G + 31) / 32), 128, a.view.data, b.view.data,
                d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P);
       if (d_a.present)
-        launch(plan, box_iou_backward_batch32_d_a_high_sum, B * ((P + 31) / 32), 128, a.view.data, b.view.data,
+        launch(plan, box_iou_backward_dense_d_a_high_sum, B * ((P + 31) / 32), 128, a.view.data, b.view.data,
                d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P);
       if (d_a.present)
         launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area,
@@ -4038,7 +4184,7 @@ struct Call {
         launch(plan, box_iou_backward_dense_d_b_high_sum, B * ((G + 31) / 32), 128, a.view.data, b.view.data,
                d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P);
       if (d_a.present)
-        launch(plan, box_iou_backward_batch32_d_a_high_sum, B * ((P + 31) / 32), 128, a.view.data, b.view.data,
+        launch(plan, box_iou_backward_dense_d_a_high_sum, B * ((P + 31) / 32), 128, a.view.data, b.view.data,
                d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P);
       if (d_a.present)
         launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area,

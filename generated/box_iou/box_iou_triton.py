@@ -4,7 +4,6 @@
 # ruff: noqa: SIM300, RUF100  (sizes in capitals look like constants)
 """`box_iou` for PyTorch. After it come its kernels, the plans that launch them, and the support code."""
 
-import contextlib
 import functools
 import math
 import threading
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 import triton
 import triton.language as tl
+from torch.autograd import forward_ad
 
 __all__ = ["box_iou"]
 
@@ -95,10 +95,10 @@ def box_iou_forward_batch32(a_ptr, b_ptr, iou_ptr, G: tl.int32, P: tl.int32, iou
     n = cell // g_tiles
     g = cell % g_tiles * 16 + tl.arange(0, 16)[None, :]
     g_inside = g < G
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
+    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
+    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
+    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
+    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
     b_high = maximum(b_0, b_2)
     b_low = minimum(b_0, b_2)
     b_high2 = maximum(b_1, b_3)
@@ -107,10 +107,10 @@ def box_iou_forward_batch32(a_ptr, b_ptr, iou_ptr, G: tl.int32, P: tl.int32, iou
     for tile in range(program % iou_parts, (P + 63) >> 6, iou_parts):
         p = tile * 64 + tl.arange(0, 64)[:, None]
         p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
+        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
+        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
+        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
+        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
         a_high = maximum(a_0, a_2)
         a_low = minimum(a_0, a_2)
         a_high2 = maximum(a_1, a_3)
@@ -143,14 +143,14 @@ def box_iou_forward_dense(a_ptr, b_ptr, iou_ptr, G: tl.int32, P: tl.int32):
     p_inside = p < P
     g = program % g_tiles * 512 + tl.arange(0, 512)[None, :]
     g_inside = g < G
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
+    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
+    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
+    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
+    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
+    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
+    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
+    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
+    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
     a_high = maximum(a_0, a_2)
     a_low = minimum(a_0, a_2)
     a_high2 = maximum(a_1, a_3)
@@ -214,50 +214,6 @@ def box_iou_forward_dense_half(a_ptr, b_ptr, iou_ptr, G: tl.int32, P: tl.int32):
 
 @triton.jit
 def box_iou_forward_odd_rows(a_ptr, b_ptr, iou_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-    program = tl.program_id(0)
-    p_tiles = (P + 3) >> 2
-    g_tiles = (G + 127) >> 7
-    n = program // g_tiles // p_tiles
-    p = program // g_tiles % p_tiles * 4 + tl.arange(0, 4)[:, None]
-    p_inside = p < P
-    g = program % g_tiles * 128 + tl.arange(0, 128)[None, :]
-    g_inside = g < G
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high - a_low) * (a_high2 - a_low2)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-    union = a_area + b_area - shared
-    iou = tl.where(union <= 0.0, 0.0, shared / union)
-    tl.store(iou_ptr + (n * (G * P) + p * G + g), iou, mask=p_inside & g_inside)
-
-
-@triton.jit
-def box_iou_forward_odd_rows_half(a_ptr, b_ptr, iou_ptr, G: tl.int32, P: tl.int32):
     # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
     # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
     # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -398,10 +354,10 @@ def box_iou_backward_batch32_d_b_area(
     g_inside = g < G
     d_a_area_so_far = tl.zeros([2, 8, 64], tl.float32)
     mask2 = n_inside & g_inside
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=mask2, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=mask2, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=mask2, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=mask2, other=0)
+    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=mask2, other=0).to(tl.float32)
+    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=mask2, other=0).to(tl.float32)
+    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=mask2, other=0).to(tl.float32)
+    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=mask2, other=0).to(tl.float32)
     b_high = maximum(b_0, b_2)
     b_low = minimum(b_0, b_2)
     b_high2 = maximum(b_1, b_3)
@@ -411,11 +367,11 @@ def box_iou_backward_batch32_d_b_area(
         p = tile * 8 + tl.arange(0, 8)[None, :, None]
         p_inside = p < P
         mask = n_inside & p_inside
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=mask, other=0)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=mask, other=0)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=mask, other=0)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=mask, other=0)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=n_inside & g_inside & p_inside, other=0)
+        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=mask, other=0).to(tl.float32)
+        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=mask, other=0).to(tl.float32)
+        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=mask, other=0).to(tl.float32)
+        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=mask, other=0).to(tl.float32)
+        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=n_inside & g_inside & p_inside, other=0).to(tl.float32)
         a_high = maximum(a_0, a_2)
         a_low = minimum(a_0, a_2)
         a_high2 = maximum(a_1, a_3)
@@ -475,15 +431,15 @@ def box_iou_backward_batch32_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, G: 
     g_inside = g < G
     p = program % p_tiles * 16 + tl.arange(0, 16)[:, None]
     p_inside = p < P
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-    d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0)
+    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
+    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
+    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
+    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
+    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
+    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
+    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
+    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
+    d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
     a_high = maximum(a_0, a_2)
     a_low = minimum(a_0, a_2)
     a_high2 = maximum(a_1, a_3)
@@ -547,12 +503,12 @@ def box_iou_backward_batch32_d_b_high_sum(
     d_b_high_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
     d_b_low_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
     k_index = k + 2
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0)
+    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
+    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
+    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
+    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
+    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
+    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0).to(tl.float32)
     b_high2 = maximum(b_0, b_2)
     b_low = minimum(b_0, b_2)
     b_high3 = maximum(b_1, b_3)
@@ -565,13 +521,13 @@ def box_iou_backward_batch32_d_b_high_sum(
     for tile in range(part, (P + 15) >> 4, d_b_high_sum_parts):
         p = tile * 16 + tl.arange(0, 16)[:, None, None]
         p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-        a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0)
-        a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0)
+        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
+        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
+        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
+        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
+        a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
+        a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
+        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
         a_high2 = maximum(a_0, a_2)
         a_low = minimum(a_0, a_2)
         a_high3 = maximum(a_1, a_3)
@@ -663,20 +619,20 @@ def box_iou_backward_batch32_d_a_high_sum(
     #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
     G = G // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    p_tiles = (P + 31) >> 5
-    p = program % p_tiles * 32 + tl.arange(0, 32)[:, None, None]
+    p_tiles = (P + 127) >> 7
+    p = program % p_tiles * 128 + tl.arange(0, 128)[:, None, None]
     k = tl.arange(0, 2)[None, None, :]
     n = program // p_tiles
     p_inside = p < P
-    d_a_high_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
-    d_a_low_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
+    d_a_high_sum_so_far = tl.zeros([128, 4, 2], tl.float32)
+    d_a_low_sum_so_far = tl.zeros([128, 4, 2], tl.float32)
     k_index = k + 2
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0)
-    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0)
+    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
+    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
+    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
+    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
+    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
+    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
     a_high2 = maximum(a_0, a_2)
     a_low = minimum(a_0, a_2)
     a_high3 = maximum(a_1, a_3)
@@ -686,16 +642,15 @@ def box_iou_backward_batch32_d_a_high_sum(
     k_test2 = k != 1
     a_high = maximum(a, a2)
     a_low3 = minimum(a, a2)
-    for g_start in range(0, G, 16):
-        g = g_start + tl.arange(0, 16)[None, :, None]
-        g_inside = g < G
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-        b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0)
-        b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=p_inside & g_inside, other=0)
+    for g_start in range(0, G, 4):
+        g = g_start + tl.arange(0, 4)[None, :, None]
+        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4)).to(tl.float32)
+        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2)).to(tl.float32)
+        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1)).to(tl.float32)
+        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3)).to(tl.float32)
+        b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k)).to(tl.float32)
+        b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index)).to(tl.float32)
+        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=p_inside, other=0).to(tl.float32)
         b_high2 = maximum(b_0, b_2)
         b_low = minimum(b_0, b_2)
         b_high3 = maximum(b_1, b_3)
@@ -714,8 +669,8 @@ def box_iou_backward_batch32_d_a_high_sum(
         product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
         product4 = 0.5 * product3
         test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_a_high_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_high > b_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_a_low_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
+        d_a_high_sum_so_far += tl.where(test4 & test6 & ~(a_high > b_high), tl.where(a_high == b_high, product4, product3), 0.0)
+        d_a_low_sum_so_far += tl.where(test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
     d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 1, add_2, keep_dims=True)
     tl.store(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_high_sum, mask=p_inside)
     tl.store(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_low_sum, mask=p_inside)
@@ -756,15 +711,15 @@ def box_iou_backward_batch32_d_a(
     mask = p_inside & k_test
     mask2 = p_inside & k_test4
     d_a_area = tl.load(d_a_area_ptr + (tl.cast(n, tl.int64) * P + tl.cast(p, tl.int64)), mask=p_inside, other=0)
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
+    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
+    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
+    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
+    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
     d_a_high_sum = tl.load(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0)
-    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=mask, other=0)
+    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
+    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=mask, other=0).to(tl.float32)
     d_a_high_sum2 = tl.load(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    a3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index2), mask=p_inside & (k_index2 < 4), other=0)
+    a3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index2), mask=p_inside & (k_index2 < 4), other=0).to(tl.float32)
     d_a_low_sum = tl.load(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
     d_a_low_sum2 = tl.load(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
     test = d_a_area != 0.0
@@ -826,15 +781,15 @@ def box_iou_backward_batch32_d_b(
     mask = g_inside & k_test
     mask2 = g_inside & k_test4
     d_b_area = tl.load(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
+    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
+    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
+    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
+    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
     d_b_high_sum = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=mask, other=0)
+    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
+    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=mask, other=0).to(tl.float32)
     d_b_high_sum2 = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    b3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index2), mask=g_inside & (k_index2 < 4), other=0)
+    b3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index2), mask=g_inside & (k_index2 < 4), other=0).to(tl.float32)
     d_b_low_sum = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
     d_b_low_sum2 = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
     test = d_b_area != 0.0
@@ -881,10 +836,10 @@ def box_iou_backward_dense_d_b_area(a_ptr, b_ptr, d_iou_ptr, d_b_area_ptr, G: tl
     n = program // g_tiles
     g_inside = g < G
     d_a_area_so_far = tl.zeros([8, 128], tl.float32)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
+    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
+    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
+    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
+    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
     b_high = maximum(b_0, b_2)
     b_low = minimum(b_0, b_2)
     b_high2 = maximum(b_1, b_3)
@@ -893,11 +848,11 @@ def box_iou_backward_dense_d_b_area(a_ptr, b_ptr, d_iou_ptr, d_b_area_ptr, G: tl
     for p_start in range(0, P, 8):
         p = p_start + tl.arange(0, 8)[:, None]
         p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0)
+        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
+        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
+        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
+        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
+        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
         a_high = maximum(a_0, a_2)
         a_low = minimum(a_0, a_2)
         a_high2 = maximum(a_1, a_3)
@@ -930,10 +885,10 @@ def box_iou_backward_dense_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, G: tl
     n = program // P
     p = program % P
     d_a_area_so_far = tl.zeros([2048], tl.float32)
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4))
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2))
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1))
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3))
+    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4)).to(tl.float32)
+    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2)).to(tl.float32)
+    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1)).to(tl.float32)
+    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3)).to(tl.float32)
     a_high = maximum(a_0, a_2)
     a_low = minimum(a_0, a_2)
     a_high2 = maximum(a_1, a_3)
@@ -942,11 +897,11 @@ def box_iou_backward_dense_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, G: tl
     for g_start in range(0, G, 2048):
         g = g_start + tl.arange(0, 2048)
         g_inside = g < G
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside, other=0)
+        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
+        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
+        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
+        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
+        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside, other=0).to(tl.float32)
         b_high = maximum(b_0, b_2)
         b_low = minimum(b_0, b_2)
         b_high2 = maximum(b_1, b_3)
@@ -1001,12 +956,12 @@ def box_iou_backward_dense_d_b_high_sum(
     d_b_high_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
     d_b_low_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
     k_index = k + 2
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0)
+    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
+    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
+    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
+    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
+    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
+    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0).to(tl.float32)
     b_high2 = maximum(b_0, b_2)
     b_low = minimum(b_0, b_2)
     b_high3 = maximum(b_1, b_3)
@@ -1019,13 +974,13 @@ def box_iou_backward_dense_d_b_high_sum(
     for p_start in range(0, P, 16):
         p = p_start + tl.arange(0, 16)[:, None, None]
         p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-        a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0)
-        a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0)
+        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
+        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
+        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
+        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
+        a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
+        a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
+        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
         a_high2 = maximum(a_0, a_2)
         a_low = minimum(a_0, a_2)
         a_high3 = maximum(a_1, a_3)
@@ -1049,6 +1004,97 @@ def box_iou_backward_dense_d_b_high_sum(
     d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
     tl.store(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_high_sum, mask=g_inside)
     tl.store(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_low_sum, mask=g_inside)
+
+
+@triton.jit
+def box_iou_backward_dense_d_a_high_sum(
+    a_ptr,
+    b_ptr,
+    d_iou_ptr,
+    d_a_high_sum_ptr,
+    d_a_low_sum_ptr,
+    G: tl.int32,
+    P: tl.int32,
+):
+    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
+    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
+    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
+    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
+    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
+    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
+    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
+    #     for k in 2)
+    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
+    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
+    #     g]) / union[*n, p, g])
+    # d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
+    #     g] if d_union[*n, p, g] != 0.0 else 0.0)
+    # part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
+    #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
+    # d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
+    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
+    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
+    # d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
+    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
+    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
+    G = G // 4 * 4  # the same value, now known to allow vectors
+    program = tl.program_id(0)
+    p_tiles = (P + 31) >> 5
+    p = program % p_tiles * 32 + tl.arange(0, 32)[:, None, None]
+    k = tl.arange(0, 2)[None, None, :]
+    n = program // p_tiles
+    p_inside = p < P
+    d_a_high_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
+    d_a_low_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
+    k_index = k + 2
+    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
+    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
+    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
+    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
+    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
+    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
+    a_high2 = maximum(a_0, a_2)
+    a_low = minimum(a_0, a_2)
+    a_high3 = maximum(a_1, a_3)
+    a_low2 = minimum(a_1, a_3)
+    a_area = (a_high2 - a_low) * (a_high3 - a_low2)
+    k_test = k != 0
+    k_test2 = k != 1
+    a_high = maximum(a, a2)
+    a_low3 = minimum(a, a2)
+    for g_start in range(0, G, 16):
+        g = g_start + tl.arange(0, 16)[None, :, None]
+        g_inside = g < G
+        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
+        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
+        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
+        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
+        b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
+        b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0).to(tl.float32)
+        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=p_inside & g_inside, other=0).to(tl.float32)
+        b_high2 = maximum(b_0, b_2)
+        b_low = minimum(b_0, b_2)
+        b_high3 = maximum(b_1, b_3)
+        b_low2 = minimum(b_1, b_3)
+        b_area = (b_high2 - b_low) * (b_high3 - b_low2)
+        b_high = maximum(b, b2)
+        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
+        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
+        shared = max_value2 * max_value4
+        union = a_area + b_area - shared
+        test2 = union <= 0.0
+        d_union = tl.where(test2, 0.0, -tl.div_rn(d_iou * tl.div_rn(shared, union), union))
+        d_shared = tl.where(test2, 0.0, tl.div_rn(d_iou, union)) + tl.where(d_union != 0.0, -d_union, 0.0)
+        test4 = d_shared != 0.0
+        b_low3 = minimum(b, b2)
+        product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
+        product4 = 0.5 * product3
+        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
+        d_a_high_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_high > b_high), tl.where(a_high == b_high, product4, product3), 0.0)
+        d_a_low_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
+    d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 1, add_2, keep_dims=True)
+    tl.store(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_high_sum, mask=p_inside)
+    tl.store(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_low_sum, mask=p_inside)
 
 
 @triton.jit
@@ -1087,15 +1133,15 @@ def box_iou_backward_dense_d_b(
     mask = g_inside & k_test
     mask2 = g_inside & k_test4
     d_b_area = tl.load(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
+    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
+    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
+    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
+    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
     d_b_high_sum = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=mask, other=0)
+    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
+    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=mask, other=0).to(tl.float32)
     d_b_high_sum2 = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    b3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index2), mask=g_inside & (k_index2 < 4), other=0)
+    b3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index2), mask=g_inside & (k_index2 < 4), other=0).to(tl.float32)
     d_b_low_sum = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
     d_b_low_sum2 = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
     test = d_b_area != 0.0
@@ -1404,75 +1450,6 @@ def box_iou_backward_dense_half_d_a_high_sum(
 
 
 @triton.jit
-def box_iou_backward_dense_half_d_a(
-    a_ptr,
-    d_a_ptr,
-    d_a_area_ptr,
-    d_a_high_sum_ptr,
-    d_a_low_sum_ptr,
-    d_a_present: tl.int1,
-    P: tl.int32,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # d_a_high[*n, p, k] = d_a_high_sum[*n, p, k] + (d_a_area[*n, p] * prod(a_high[*n, p, k2] - a_low[*n, p, k2] for
-    #     k2 in 2 if k2 != k) if d_a_area[*n, p] != 0.0 else 0.0)
-    # d_a_low[*n, p, k] = d_a_low_sum[*n, p, k] + (-(d_a_area[*n, p] * prod(a_high[*n, p, k2] - a_low[*n, p, k2] for
-    #     k2 in 2 if k2 != k)) if d_a_area[*n, p] != 0.0 else 0.0)
-    # d_a[*n, p, k] = ((0.5 * d_a_high[*n, p, k - 2] if a[*n, p, k - 2] == a[*n, p, k] else d_a_high[*n, p, k - 2])
-    #     if k - 2 >= 0 and d_a_high[*n, p, k - 2] != 0.0 and not a[*n, p, k] < a[*n, p, k - 2] else 0.0) + ((0.5 *
-    #     d_a_high[*n, p, k] if a[*n, p, k] == a[*n, p, k + 2] else d_a_high[*n, p, k]) if k < 2 and d_a_high[*n, p,
-    #     k] != 0.0 and not a[*n, p, k] < a[*n, p, k + 2] else 0.0) + ((0.5 * d_a_low[*n, p, k - 2] if a[*n, p, k -
-    #     2] == a[*n, p, k] else d_a_low[*n, p, k - 2]) if k - 2 >= 0 and d_a_low[*n, p, k - 2] != 0.0 and not a[*n,
-    #     p, k] > a[*n, p, k - 2] else 0.0) + ((0.5 * d_a_low[*n, p, k] if a[*n, p, k] == ...
-    program = tl.program_id(0)
-    p_tiles = (P + 127) >> 7
-    n = program // p_tiles
-    p = program % p_tiles * 128 + tl.arange(0, 128)[:, None]
-    p_inside = p < P
-    k = tl.arange(0, 4)[None, :]
-    k_index = k - 2
-    k_test = k_index >= 0
-    k_test4 = k < 2
-    k_index2 = k + 2
-    mask = p_inside & k_test
-    mask2 = p_inside & k_test4
-    d_a_area = tl.load(d_a_area_ptr + (tl.cast(n, tl.int64) * P + tl.cast(p, tl.int64)), mask=p_inside, other=0)
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-    d_a_high_sum = tl.load(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
-    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=mask, other=0).to(tl.float32)
-    d_a_high_sum2 = tl.load(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    a3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index2), mask=p_inside & (k_index2 < 4), other=0).to(tl.float32)
-    d_a_low_sum = tl.load(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    d_a_low_sum2 = tl.load(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    test = d_a_area != 0.0
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    difference = a_high - a_low
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    difference2 = a_high2 - a_low2
-    product2 = d_a_area * (tl.where(k_index != 0, difference, 1.0) * tl.where(k_index != 1, difference2, 1.0))
-    d_a_high = d_a_high_sum + tl.where(test, product2, 0.0)
-    test7 = a2 == a
-    chosen5 = tl.where(k_test & (d_a_high != 0.0) & ~(a < a2), tl.where(test7, 0.5 * d_a_high, d_a_high), 0.0)
-    product5 = d_a_area * (tl.where(k != 0, difference, 1.0) * tl.where(k != 1, difference2, 1.0))
-    d_a_high2 = d_a_high_sum2 + tl.where(test, product5, 0.0)
-    test13 = a == a3
-    chosen10 = tl.where(k_test4 & (d_a_high2 != 0.0) & ~(a < a3), tl.where(test13, 0.5 * d_a_high2, d_a_high2), 0.0)
-    d_a_low = d_a_low_sum + tl.where(test, -product2, 0.0)
-    chosen13 = tl.where(k_test & (d_a_low != 0.0) & ~(a > a2), tl.where(test7, 0.5 * d_a_low, d_a_low), 0.0)
-    d_a_low2 = d_a_low_sum2 + tl.where(test, -product5, 0.0)
-    chosen16 = tl.where(k_test4 & (d_a_low2 != 0.0) & ~(a > a3), tl.where(test13, 0.5 * d_a_low2, d_a_low2), 0.0)
-    d_a = chosen5 + chosen10 + chosen13 + chosen16
-    tl.store(d_a_ptr + (n * (P * 4) + p * 4 + k), d_a, mask=d_a_present & p_inside)
-
-
-@triton.jit
 def box_iou_backward_dense_half_d_b(
     b_ptr,
     d_b_ptr,
@@ -1562,353 +1539,6 @@ def box_iou_backward_odd_rows_d_b_area(a_ptr, b_ptr, d_iou_ptr, d_b_area_ptr, G:
     n = program // g_tiles
     g_inside = g < G
     d_a_area_so_far = tl.zeros([16, 64], tl.float32)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for p_start in range(0, P, 16):
-        p = p_start + tl.arange(0, 16)[:, None]
-        p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0)
-        a_high = maximum(a_0, a_2)
-        a_low = minimum(a_0, a_2)
-        a_high2 = maximum(a_1, a_3)
-        a_low2 = minimum(a_1, a_3)
-        a_area = (a_high - a_low) * (a_high2 - a_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
-        d_a_area_so_far += tl.where(p_inside & (d_union != 0.0), d_union, 0.0)
-    d_a_area = tl.sum(d_a_area_so_far, 0, keep_dims=True)
-    tl.store(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), d_a_area, mask=g_inside)
-
-
-@triton.jit
-def box_iou_backward_odd_rows_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-    program = tl.program_id(0)
-    n = program // P
-    p = program % P
-    d_a_area_so_far = tl.zeros([1024], tl.float32)
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4))
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2))
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1))
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3))
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high - a_low) * (a_high2 - a_low2)
-    for g_start in range(0, G, 1024):
-        g = g_start + tl.arange(0, 1024)
-        g_inside = g < G
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside, other=0)
-        b_high = maximum(b_0, b_2)
-        b_low = minimum(b_0, b_2)
-        b_high2 = maximum(b_1, b_3)
-        b_low2 = minimum(b_1, b_3)
-        b_area = (b_high - b_low) * (b_high2 - b_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
-        d_a_area_so_far += tl.where(g_inside & (d_union != 0.0), d_union, 0.0)
-    d_a_area = tl.sum(d_a_area_so_far)
-    tl.store(d_a_area_ptr + (tl.cast(n, tl.int64) * P + tl.cast(p, tl.int64)), d_a_area)
-
-
-@triton.jit
-def box_iou_backward_odd_rows_d_b_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    G: tl.int32,
-    P: tl.int32,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-    #     g] if d_union[*n, p, g] != 0.0 else 0.0)
-    # part[*n, g, k: 2, p] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-    #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-    # d_b_high_sum[*n, g, k] = sum(0.5 * part[*n, g, k, p] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_high[*n, g, k] > a_high[*n, p, k])
-    # d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
-    program = tl.program_id(0)
-    g_tiles = (G + 31) >> 5
-    g = program % g_tiles * 32 + tl.arange(0, 32)[None, :, None]
-    k = tl.arange(0, 2)[None, None, :]
-    n = program // g_tiles
-    g_inside = g < G
-    d_b_high_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
-    d_b_low_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
-    k_index = k + 2
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0)
-    b_high2 = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high3 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high2 - b_low) * (b_high3 - b_low2)
-    k_test = k != 0
-    k_test2 = k != 1
-    b_high = maximum(b, b2)
-    b_low3 = minimum(b, b2)
-    for p_start in range(0, P, 16):
-        p = p_start + tl.arange(0, 16)[:, None, None]
-        p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-        a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0)
-        a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0)
-        a_high2 = maximum(a_0, a_2)
-        a_low = minimum(a_0, a_2)
-        a_high3 = maximum(a_1, a_3)
-        a_low2 = minimum(a_1, a_3)
-        a_area = (a_high2 - a_low) * (a_high3 - a_low2)
-        a_high = maximum(a, a2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
-        shared = max_value2 * max_value4
-        union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -tl.div_rn(d_iou * tl.div_rn(shared, union), union))
-        d_shared = tl.where(test2, 0.0, tl.div_rn(d_iou, union)) + tl.where(d_union != 0.0, -d_union, 0.0)
-        test4 = d_shared != 0.0
-        a_low3 = minimum(a, a2)
-        product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
-        product4 = 0.5 * product3
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_b_high_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_high > a_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_b_low_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_low3 < a_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
-    d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
-    tl.store(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_high_sum, mask=g_inside)
-    tl.store(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_low_sum, mask=g_inside)
-
-
-@triton.jit
-def box_iou_backward_odd_rows_d_a_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_a_high_sum_ptr,
-    d_a_low_sum_ptr,
-    G: tl.int32,
-    P: tl.int32,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-    #     g] if d_union[*n, p, g] != 0.0 else 0.0)
-    # part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-    #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-    # d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
-    # d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
-    program = tl.program_id(0)
-    p_tiles = (P + 31) >> 5
-    p = program % p_tiles * 32 + tl.arange(0, 32)[:, None, None]
-    k = tl.arange(0, 2)[None, None, :]
-    n = program // p_tiles
-    p_inside = p < P
-    d_a_high_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
-    d_a_low_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
-    k_index = k + 2
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0)
-    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0)
-    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0)
-    a_high2 = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high3 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high2 - a_low) * (a_high3 - a_low2)
-    k_test = k != 0
-    k_test2 = k != 1
-    a_high = maximum(a, a2)
-    a_low3 = minimum(a, a2)
-    for g_start in range(0, G, 16):
-        g = g_start + tl.arange(0, 16)[None, :, None]
-        g_inside = g < G
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-        b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0)
-        b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=p_inside & g_inside, other=0)
-        b_high2 = maximum(b_0, b_2)
-        b_low = minimum(b_0, b_2)
-        b_high3 = maximum(b_1, b_3)
-        b_low2 = minimum(b_1, b_3)
-        b_area = (b_high2 - b_low) * (b_high3 - b_low2)
-        b_high = maximum(b, b2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
-        shared = max_value2 * max_value4
-        union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -tl.div_rn(d_iou * tl.div_rn(shared, union), union))
-        d_shared = tl.where(test2, 0.0, tl.div_rn(d_iou, union)) + tl.where(d_union != 0.0, -d_union, 0.0)
-        test4 = d_shared != 0.0
-        b_low3 = minimum(b, b2)
-        product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
-        product4 = 0.5 * product3
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_a_high_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_high > b_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_a_low_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
-    d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 1, add_2, keep_dims=True)
-    tl.store(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_high_sum, mask=p_inside)
-    tl.store(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_low_sum, mask=p_inside)
-
-
-@triton.jit
-def box_iou_backward_odd_rows_d_b(
-    b_ptr,
-    d_b_ptr,
-    d_b_area_ptr,
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    d_b_present: tl.int1,
-    G: tl.int32,
-):
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # d_b_high[*n, g, k] = d_b_high_sum[*n, g, k] + (d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-    #     k2 in 2 if k2 != k) if d_b_area[*n, g] != 0.0 else 0.0)
-    # d_b_low[*n, g, k] = d_b_low_sum[*n, g, k] + (-(d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-    #     k2 in 2 if k2 != k)) if d_b_area[*n, g] != 0.0 else 0.0)
-    # d_b[*n, g, k] = ((0.5 * d_b_high[*n, g, k - 2] if b[*n, g, k - 2] == b[*n, g, k] else d_b_high[*n, g, k - 2])
-    #     if k - 2 >= 0 and d_b_high[*n, g, k - 2] != 0.0 and not b[*n, g, k] < b[*n, g, k - 2] else 0.0) + ((0.5 *
-    #     d_b_high[*n, g, k] if b[*n, g, k] == b[*n, g, k + 2] else d_b_high[*n, g, k]) if k < 2 and d_b_high[*n, g,
-    #     k] != 0.0 and not b[*n, g, k] < b[*n, g, k + 2] else 0.0) + ((0.5 * d_b_low[*n, g, k - 2] if b[*n, g, k -
-    #     2] == b[*n, g, k] else d_b_low[*n, g, k - 2]) if k - 2 >= 0 and d_b_low[*n, g, k - 2] != 0.0 and not b[*n,
-    #     g, k] > b[*n, g, k - 2] else 0.0) + ((0.5 * d_b_low[*n, g, k] if b[*n, g, k] == ...
-    program = tl.program_id(0)
-    g_tiles = (G + 127) >> 7
-    n = program // g_tiles
-    g = program % g_tiles * 128 + tl.arange(0, 128)[:, None]
-    g_inside = g < G
-    k = tl.arange(0, 4)[None, :]
-    k_index = k - 2
-    k_test = k_index >= 0
-    k_test4 = k < 2
-    k_index2 = k + 2
-    mask = g_inside & k_test
-    mask2 = g_inside & k_test4
-    d_b_area = tl.load(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0)
-    d_b_high_sum = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=mask, other=0)
-    d_b_high_sum2 = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    b3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index2), mask=g_inside & (k_index2 < 4), other=0)
-    d_b_low_sum = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    d_b_low_sum2 = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    test = d_b_area != 0.0
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    difference = b_high - b_low
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    difference2 = b_high2 - b_low2
-    product2 = d_b_area * (tl.where(k_index != 0, difference, 1.0) * tl.where(k_index != 1, difference2, 1.0))
-    d_b_high = d_b_high_sum + tl.where(test, product2, 0.0)
-    test7 = b2 == b
-    chosen5 = tl.where(k_test & (d_b_high != 0.0) & ~(b < b2), tl.where(test7, 0.5 * d_b_high, d_b_high), 0.0)
-    product5 = d_b_area * (tl.where(k != 0, difference, 1.0) * tl.where(k != 1, difference2, 1.0))
-    d_b_high2 = d_b_high_sum2 + tl.where(test, product5, 0.0)
-    test13 = b == b3
-    chosen10 = tl.where(k_test4 & (d_b_high2 != 0.0) & ~(b < b3), tl.where(test13, 0.5 * d_b_high2, d_b_high2), 0.0)
-    d_b_low = d_b_low_sum + tl.where(test, -product2, 0.0)
-    chosen13 = tl.where(k_test & (d_b_low != 0.0) & ~(b > b2), tl.where(test7, 0.5 * d_b_low, d_b_low), 0.0)
-    d_b_low2 = d_b_low_sum2 + tl.where(test, -product5, 0.0)
-    chosen16 = tl.where(k_test4 & (d_b_low2 != 0.0) & ~(b > b3), tl.where(test13, 0.5 * d_b_low2, d_b_low2), 0.0)
-    d_b = chosen5 + chosen10 + chosen13 + chosen16
-    tl.store(d_b_ptr + (n * (G * 4) + g * 4 + k), d_b, mask=d_b_present & g_inside)
-
-
-@triton.jit
-def box_iou_backward_odd_rows_half_d_b_area(a_ptr, b_ptr, d_iou_ptr, d_b_area_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-    program = tl.program_id(0)
-    g_tiles = (G + 63) >> 6
-    g = program % g_tiles * 64 + tl.arange(0, 64)[None, :]
-    n = program // g_tiles
-    g_inside = g < G
-    d_a_area_so_far = tl.zeros([16, 64], tl.float32)
     b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
     b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
     b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
@@ -1940,7 +1570,7 @@ def box_iou_backward_odd_rows_half_d_b_area(a_ptr, b_ptr, d_iou_ptr, d_b_area_pt
 
 
 @triton.jit
-def box_iou_backward_odd_rows_half_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, G: tl.int32, P: tl.int32):
+def box_iou_backward_odd_rows_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, G: tl.int32, P: tl.int32):
     # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
     # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
     # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -1988,7 +1618,7 @@ def box_iou_backward_odd_rows_half_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_pt
 
 
 @triton.jit
-def box_iou_backward_odd_rows_half_d_b_high_sum(
+def box_iou_backward_odd_rows_d_b_high_sum(
     a_ptr,
     b_ptr,
     d_iou_ptr,
@@ -2078,7 +1708,7 @@ def box_iou_backward_odd_rows_half_d_b_high_sum(
 
 
 @triton.jit
-def box_iou_backward_odd_rows_half_d_a_high_sum(
+def box_iou_backward_odd_rows_d_a_high_sum(
     a_ptr,
     b_ptr,
     d_iou_ptr,
@@ -2168,7 +1798,7 @@ def box_iou_backward_odd_rows_half_d_a_high_sum(
 
 
 @triton.jit
-def box_iou_backward_odd_rows_half_d_b(
+def box_iou_backward_odd_rows_d_b(
     b_ptr,
     d_b_ptr,
     d_b_area_ptr,
@@ -2762,7 +2392,7 @@ def check_params(params):
 def plan_forward(facts, wide):
     B, a, P, b, G, iou = pick(facts, "B a P b G iou")
     if (
-        B.rank == 1 and all(each.address % 16 == 0 for each in (a, b, iou) if each.present)
+        wide == "float32" and B.rank == 1 and all(each.address % 16 == 0 for each in (a, b, iou) if each.present)
         and (a.group_stride[0] == P * 4 or B <= 1) and (a.stride[1] == 4 or P <= 1)
         and all(each.stride[2] == 1 for each in (a, b) if each.present) and (b.group_stride[0] == G * 4 or B <= 1)
         and (b.stride[1] == 4 or G <= 1) and (iou.group_stride[0] == G * P or B <= 1)
@@ -2770,54 +2400,52 @@ def plan_forward(facts, wide):
         and P <= 1073741824 and G <= 1073741824
         and all(each.span < 2147483647 for each in (a, b, iou) if each.present)
     ):
-        # batch32
-        if all_are("float32", a, b, iou) and G % 4 == 0 and P >= 16 and G >= 4:
-            iou_parts = max(min((P + 63) // 64, max(floordiv(2112, max((G + 15) // 16 * B, 1)), 1)), 1)
-            return [
-                Launch(
-                    box_iou_forward_batch32, B * ((G + 15) // 16) * iou_parts, a, b, iou, G, P, iou_parts, num_warps=4,
-                    num_stages=1, enable_fp_fusion=False,
-                ),
-            ]
-        # dense
-        if all_are("float32", a, b, iou) and G % 4 == 0:
-            return [
-                Launch(
-                    box_iou_forward_dense, B * ((P + 3) // 4) * ((G + 511) // 512), a, b, iou, G, P, num_warps=4,
-                    num_stages=1, enable_fp_fusion=False,
-                ),
-            ]
         # dense_half
         if all_are("float16 or bfloat16", a, b, iou) and G % 8 == 0:
             return [
                 Launch(
                     box_iou_forward_dense_half, B * ((P + 1) // 2) * ((G + 1023) // 1024), a, b, iou, G, P, num_warps=4,
-                    num_stages=1, enable_fp_fusion=False,
-                ),
-            ]
-        # odd_rows
-        if all_are("float32", a, b, iou):
-            return [
-                Launch(
-                    box_iou_forward_odd_rows, B * ((P + 3) // 4) * ((G + 127) // 128), a, b, iou, G, P, num_warps=4,
-                    num_stages=1, enable_fp_fusion=False,
+                    enable_fp_fusion=False,
                 ),
             ]
         # odd_rows_half
         if all_are("float16 or bfloat16", a, b, iou):
             return [
                 Launch(
-                    box_iou_forward_odd_rows_half, B * ((P + 3) // 4) * ((G + 127) // 128), a, b, iou, G, P,
-                    num_warps=4, num_stages=1, enable_fp_fusion=False,
+                    box_iou_forward_odd_rows, B * ((P + 3) // 4) * ((G + 127) // 128), a, b, iou, G, P, num_warps=4,
+                    enable_fp_fusion=False,
                 ),
             ]
+        # batch32
+        if G % 4 == 0 and P >= 16 and G >= 4:
+            iou_parts = max(min((P + 63) // 64, max(floordiv(2112, max((G + 15) // 16 * B, 1)), 1)), 1)
+            return [
+                Launch(
+                    box_iou_forward_batch32, B * ((G + 15) // 16) * iou_parts, a, b, iou, G, P, iou_parts, num_warps=4,
+                    enable_fp_fusion=False,
+                ),
+            ]
+        # dense
+        if G % 4 == 0:
+            return [
+                Launch(
+                    box_iou_forward_dense, B * ((P + 3) // 4) * ((G + 511) // 512), a, b, iou, G, P, num_warps=4,
+                    enable_fp_fusion=False,
+                ),
+            ]
+        # odd_rows
+        return [
+            Launch(
+                box_iou_forward_odd_rows, B * ((P + 3) // 4) * ((G + 127) // 128), a, b, iou, G, P, num_warps=4,
+                enable_fp_fusion=False,
+            ),
+        ]
     # any call
     return [
         Launch(
             box_iou_forward_general, (B + 127) // 128 * ((P + 3) // 4) * G, a, b, iou, B, G, P, a.stride[1],
             a.stride[2], b.stride[1], b.stride[2], iou.stride[1], iou.stride[2], B.size, a.group_stride,
-            b.group_stride, iou.group_stride, getattr(tl, wide), num_warps=4, num_stages=1,
-            enable_fp_fusion=False,
+            b.group_stride, iou.group_stride, getattr(tl, wide), num_warps=4, enable_fp_fusion=False,
         ),
     ]
 
@@ -2825,7 +2453,8 @@ def plan_forward(facts, wide):
 def plan_backward(facts, wide):
     B, a, P, b, G, d_iou, d_a, d_b = pick(facts, "B a P b G d_iou d_a d_b")
     if (
-        B.rank == 1 and all(each.address % 16 == 0 for each in (a, b, d_iou, d_a, d_b) if each.present)
+        wide == "float32" and B.rank == 1
+        and all(each.address % 16 == 0 for each in (a, b, d_iou, d_a, d_b) if each.present)
         and all(each.group_stride[0] == P * 4 or B <= 1 for each in (a, d_a) if each.present)
         and all(each.stride[1] == 4 or P <= 1 for each in (a, d_a) if each.present)
         and all(each.stride[2] == 1 for each in (a, b, d_a, d_b) if each.present)
@@ -2835,8 +2464,76 @@ def plan_backward(facts, wide):
         and (d_iou.stride[2] == 1 or G <= 1) and B <= 1073741824 and P <= 1073741824 and G <= 1073741824
         and all(each.span < 2147483647 for each in (a, b, d_iou, d_a, d_b) if each.present)
     ):
+        # dense_half
+        if all_are("float16 or bfloat16", a, b, d_iou, d_a, d_b) and G % 8 == 0:
+            d_b_area = Buffer("d_b_area", "float32", B * G)
+            d_a_area = Buffer("d_a_area", "float32", B * P)
+            d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
+            d_b_low_sum = Buffer("d_b_low_sum", "float32", B * G * 2)
+            d_a_high_sum = Buffer("d_a_high_sum", "float32", B * P * 2)
+            d_a_low_sum = Buffer("d_a_low_sum", "float32", B * P * 2)
+            return [
+                Launch(
+                    box_iou_backward_dense_half_d_b_area, B * ((G + 255) // 256), a, b, d_iou, d_b_area, G, P,
+                    needed=d_b.present, num_warps=4, enable_fp_fusion=False,
+                ),
+                Launch(
+                    box_iou_backward_dense_half_d_a_area, B * P, a, b, d_iou, d_a_area, G, P, needed=d_a.present,
+                    num_warps=8, enable_fp_fusion=False,
+                ),
+                Launch(
+                    box_iou_backward_dense_half_d_b_high_sum, B * ((G + 31) // 32), a, b, d_iou, d_b_high_sum,
+                    d_b_low_sum, G, P, needed=d_b.present, num_warps=4, enable_fp_fusion=False,
+                ),
+                Launch(
+                    box_iou_backward_dense_half_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum,
+                    d_a_low_sum, G, P, needed=d_a.present, num_warps=4, enable_fp_fusion=False,
+                ),
+                Launch(
+                    box_iou_backward_batch32_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
+                    d_a.present, P, needed=d_a.present, num_warps=4,
+                ),
+                Launch(
+                    box_iou_backward_dense_half_d_b, B * ((G + 127) // 128), b, d_b, d_b_area, d_b_high_sum,
+                    d_b_low_sum, d_b.present, G, needed=d_b.present, num_warps=4,
+                ),
+            ]
+        # odd_rows_half
+        if all_are("float16 or bfloat16", a, b, d_iou, d_a, d_b):
+            d_b_area = Buffer("d_b_area", "float32", B * G)
+            d_a_area = Buffer("d_a_area", "float32", B * P)
+            d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
+            d_b_low_sum = Buffer("d_b_low_sum", "float32", B * G * 2)
+            d_a_high_sum = Buffer("d_a_high_sum", "float32", B * P * 2)
+            d_a_low_sum = Buffer("d_a_low_sum", "float32", B * P * 2)
+            return [
+                Launch(
+                    box_iou_backward_odd_rows_d_b_area, B * ((G + 63) // 64), a, b, d_iou, d_b_area, G, P,
+                    needed=d_b.present, num_warps=4, enable_fp_fusion=False,
+                ),
+                Launch(
+                    box_iou_backward_odd_rows_d_a_area, B * P, a, b, d_iou, d_a_area, G, P, needed=d_a.present,
+                    num_warps=8, enable_fp_fusion=False,
+                ),
+                Launch(
+                    box_iou_backward_odd_rows_d_b_high_sum, B * ((G + 31) // 32), a, b, d_iou, d_b_high_sum,
+                    d_b_low_sum, G, P, needed=d_b.present, num_warps=4, enable_fp_fusion=False,
+                ),
+                Launch(
+                    box_iou_backward_odd_rows_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum,
+                    d_a_low_sum, G, P, needed=d_a.present, num_warps=4, enable_fp_fusion=False,
+                ),
+                Launch(
+                    box_iou_backward_batch32_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
+                    d_a.present, P, needed=d_a.present, num_warps=4,
+                ),
+                Launch(
+                    box_iou_backward_odd_rows_d_b, B * ((G + 127) // 128), b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
+                    d_b.present, G, needed=d_b.present, num_warps=4,
+                ),
+            ]
         # batch32
-        if all_are("float32", a, b, d_iou, d_a, d_b) and G % 4 == 0 and G <= 64 and P >= 32 and G >= 16:
+        if G % 4 == 0 and G <= 64 and P >= 32 and G >= 16:
             d_b_area_parts = max(min((P + 7) // 8, max(floordiv(1056, max((B + 1) // 2 * ((G + 63) // 64), 1)), 1)), 1)
             d_b_high_sum_parts = max(min((P + 15) // 16, max(floordiv(1056, max((G + 31) // 32 * B, 1)), 1)), 1)
             d_b_area = Buffer("d_b_area", "float32", B * G)
@@ -2851,42 +2548,40 @@ def plan_backward(facts, wide):
             return [
                 Launch(
                     box_iou_backward_batch32_d_b_area, (B + 1) // 2 * ((G + 63) // 64) * d_b_area_parts, a, b, d_iou,
-                    d_b_area_parts2, B, G, P, d_b_area_parts, needed=d_b.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=False,
+                    d_b_area_parts2, B, G, P, d_b_area_parts, needed=d_b.present, num_warps=4, enable_fp_fusion=False,
                 ),
                 Launch(
                     box_iou_backward_batch32_d_b_area_finish, B * ((G + 3) // 4), d_b_area, d_b_area_parts2, B, G,
-                    d_b_area_parts, needed=d_b.present, num_warps=2, num_stages=1, enable_fp_fusion=True,
+                    d_b_area_parts, needed=d_b.present, num_warps=2,
                 ),
                 Launch(
                     box_iou_backward_batch32_d_a_area, B * ((P + 15) // 16), a, b, d_iou, d_a_area, G, P,
-                    needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
+                    needed=d_a.present, num_warps=4, enable_fp_fusion=False,
                 ),
                 Launch(
                     box_iou_backward_batch32_d_b_high_sum, B * ((G + 31) // 32) * d_b_high_sum_parts, a, b, d_iou,
                     d_b_high_sum_parts2, d_b_low_sum_parts, B, G, P, d_b_high_sum_parts, needed=d_b.present,
-                    num_warps=4, num_stages=1, enable_fp_fusion=False,
+                    num_warps=4, enable_fp_fusion=False,
                 ),
                 Launch(
                     box_iou_backward_batch32_d_b_high_sum_finish, B * ((G + 15) // 16), d_b_high_sum, d_b_low_sum,
                     d_b_high_sum_parts2, d_b_low_sum_parts, B, G, d_b_high_sum_parts, needed=d_b.present, num_warps=4,
-                    num_stages=1, enable_fp_fusion=True,
                 ),
                 Launch(
-                    box_iou_backward_batch32_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum, d_a_low_sum,
-                    G, P, needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
+                    box_iou_backward_batch32_d_a_high_sum, B * ((P + 127) // 128), a, b, d_iou, d_a_high_sum,
+                    d_a_low_sum, G, P, needed=d_a.present, num_warps=4, enable_fp_fusion=False,
                 ),
                 Launch(
                     box_iou_backward_batch32_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
-                    d_a.present, P, needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                    d_a.present, P, needed=d_a.present, num_warps=4,
                 ),
                 Launch(
                     box_iou_backward_batch32_d_b, B * ((G + 63) // 64), b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
-                    d_b.present, G, needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                    d_b.present, G, needed=d_b.present, num_warps=4,
                 ),
             ]
         # dense
-        if all_are("float32", a, b, d_iou, d_a, d_b) and G % 4 == 0:
+        if G % 4 == 0:
             d_b_area = Buffer("d_b_area", "float32", B * G)
             d_a_area = Buffer("d_a_area", "float32", B * P)
             d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
@@ -2896,131 +2591,62 @@ def plan_backward(facts, wide):
             return [
                 Launch(
                     box_iou_backward_dense_d_b_area, B * ((G + 127) // 128), a, b, d_iou, d_b_area, G, P,
-                    needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
+                    needed=d_b.present, num_warps=4, enable_fp_fusion=False,
                 ),
                 Launch(
                     box_iou_backward_dense_d_a_area, B * P, a, b, d_iou, d_a_area, G, P, needed=d_a.present,
-                    num_warps=8, num_stages=1, enable_fp_fusion=False,
+                    num_warps=8, enable_fp_fusion=False,
                 ),
                 Launch(
                     box_iou_backward_dense_d_b_high_sum, B * ((G + 31) // 32), a, b, d_iou, d_b_high_sum, d_b_low_sum,
-                    G, P, needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
+                    G, P, needed=d_b.present, num_warps=4, enable_fp_fusion=False,
                 ),
                 Launch(
-                    box_iou_backward_batch32_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum, d_a_low_sum,
-                    G, P, needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
+                    box_iou_backward_dense_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum, d_a_low_sum,
+                    G, P, needed=d_a.present, num_warps=4, enable_fp_fusion=False,
                 ),
                 Launch(
                     box_iou_backward_batch32_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
-                    d_a.present, P, needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                    d_a.present, P, needed=d_a.present, num_warps=4,
                 ),
                 Launch(
                     box_iou_backward_dense_d_b, B * ((G + 127) // 128), b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
-                    d_b.present, G, needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-            ]
-        # dense_half
-        if all_are("float16 or bfloat16", a, b, d_iou, d_a, d_b) and G % 8 == 0:
-            d_b_area = Buffer("d_b_area", "float32", B * G)
-            d_a_area = Buffer("d_a_area", "float32", B * P)
-            d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
-            d_b_low_sum = Buffer("d_b_low_sum", "float32", B * G * 2)
-            d_a_high_sum = Buffer("d_a_high_sum", "float32", B * P * 2)
-            d_a_low_sum = Buffer("d_a_low_sum", "float32", B * P * 2)
-            return [
-                Launch(
-                    box_iou_backward_dense_half_d_b_area, B * ((G + 255) // 256), a, b, d_iou, d_b_area, G, P,
-                    needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_dense_half_d_a_area, B * P, a, b, d_iou, d_a_area, G, P, needed=d_a.present,
-                    num_warps=8, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_dense_half_d_b_high_sum, B * ((G + 31) // 32), a, b, d_iou, d_b_high_sum,
-                    d_b_low_sum, G, P, needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_dense_half_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum,
-                    d_a_low_sum, G, P, needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_dense_half_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum,
-                    d_a_low_sum, d_a.present, P, needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-                Launch(
-                    box_iou_backward_dense_half_d_b, B * ((G + 127) // 128), b, d_b, d_b_area, d_b_high_sum,
-                    d_b_low_sum, d_b.present, G, needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                    d_b.present, G, needed=d_b.present, num_warps=4,
                 ),
             ]
         # odd_rows
-        if all_are("float32", a, b, d_iou, d_a, d_b):
-            d_b_area = Buffer("d_b_area", "float32", B * G)
-            d_a_area = Buffer("d_a_area", "float32", B * P)
-            d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
-            d_b_low_sum = Buffer("d_b_low_sum", "float32", B * G * 2)
-            d_a_high_sum = Buffer("d_a_high_sum", "float32", B * P * 2)
-            d_a_low_sum = Buffer("d_a_low_sum", "float32", B * P * 2)
-            return [
-                Launch(
-                    box_iou_backward_odd_rows_d_b_area, B * ((G + 63) // 64), a, b, d_iou, d_b_area, G, P,
-                    needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_d_a_area, B * P, a, b, d_iou, d_a_area, G, P, needed=d_a.present,
-                    num_warps=8, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_d_b_high_sum, B * ((G + 31) // 32), a, b, d_iou, d_b_high_sum,
-                    d_b_low_sum, G, P, needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum,
-                    d_a_low_sum, G, P, needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_batch32_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
-                    d_a.present, P, needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_d_b, B * ((G + 127) // 128), b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
-                    d_b.present, G, needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", a, b, d_iou, d_a, d_b):
-            d_b_area = Buffer("d_b_area", "float32", B * G)
-            d_a_area = Buffer("d_a_area", "float32", B * P)
-            d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
-            d_b_low_sum = Buffer("d_b_low_sum", "float32", B * G * 2)
-            d_a_high_sum = Buffer("d_a_high_sum", "float32", B * P * 2)
-            d_a_low_sum = Buffer("d_a_low_sum", "float32", B * P * 2)
-            return [
-                Launch(
-                    box_iou_backward_odd_rows_half_d_b_area, B * ((G + 63) // 64), a, b, d_iou, d_b_area, G, P,
-                    needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_half_d_a_area, B * P, a, b, d_iou, d_a_area, G, P, needed=d_a.present,
-                    num_warps=8, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_half_d_b_high_sum, B * ((G + 31) // 32), a, b, d_iou, d_b_high_sum,
-                    d_b_low_sum, G, P, needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_half_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum,
-                    d_a_low_sum, G, P, needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_dense_half_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum,
-                    d_a_low_sum, d_a.present, P, needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_half_d_b, B * ((G + 127) // 128), b, d_b, d_b_area, d_b_high_sum,
-                    d_b_low_sum, d_b.present, G, needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-            ]
+        d_b_area = Buffer("d_b_area", "float32", B * G)
+        d_a_area = Buffer("d_a_area", "float32", B * P)
+        d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
+        d_b_low_sum = Buffer("d_b_low_sum", "float32", B * G * 2)
+        d_a_high_sum = Buffer("d_a_high_sum", "float32", B * P * 2)
+        d_a_low_sum = Buffer("d_a_low_sum", "float32", B * P * 2)
+        return [
+            Launch(
+                box_iou_backward_odd_rows_d_b_area, B * ((G + 63) // 64), a, b, d_iou, d_b_area, G, P,
+                needed=d_b.present, num_warps=4, enable_fp_fusion=False,
+            ),
+            Launch(
+                box_iou_backward_odd_rows_d_a_area, B * P, a, b, d_iou, d_a_area, G, P, needed=d_a.present,
+                num_warps=8, enable_fp_fusion=False,
+            ),
+            Launch(
+                box_iou_backward_odd_rows_d_b_high_sum, B * ((G + 31) // 32), a, b, d_iou, d_b_high_sum,
+                d_b_low_sum, G, P, needed=d_b.present, num_warps=4, enable_fp_fusion=False,
+            ),
+            Launch(
+                box_iou_backward_odd_rows_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum,
+                d_a_low_sum, G, P, needed=d_a.present, num_warps=4, enable_fp_fusion=False,
+            ),
+            Launch(
+                box_iou_backward_batch32_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
+                d_a.present, P, needed=d_a.present, num_warps=4,
+            ),
+            Launch(
+                box_iou_backward_odd_rows_d_b, B * ((G + 127) // 128), b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
+                d_b.present, G, needed=d_b.present, num_warps=4,
+            ),
+        ]
     # any call
     d_b_area = Buffer("d_b_area", wide, B * G)
     d_a_area = Buffer("d_a_area", wide, B * P)
@@ -3033,37 +2659,35 @@ def plan_backward(facts, wide):
             box_iou_backward_general_d_b_area, (B + 63) // 64 * G, a, b, d_iou, d_b_area, B, G, P, a.stride[1],
             a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1], d_iou.stride[2], B.size, a.group_stride,
             b.group_stride, d_iou.group_stride, getattr(tl, wide), needed=d_b.present, num_warps=4,
-            num_stages=1, enable_fp_fusion=False,
+            enable_fp_fusion=False,
         ),
         Launch(
             box_iou_backward_general_d_a_area, (B + 63) // 64 * P, a, b, d_iou, d_a_area, B, G, P, a.stride[1],
             a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1], d_iou.stride[2], B.size, a.group_stride,
             b.group_stride, d_iou.group_stride, getattr(tl, wide), needed=d_a.present, num_warps=4,
-            num_stages=1, enable_fp_fusion=False,
+            enable_fp_fusion=False,
         ),
         Launch(
             box_iou_backward_general_d_b_high_sum, (B + 63) // 64 * G * 2, a, b, d_iou, d_b_high_sum,
             d_b_low_sum, B, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1],
             d_iou.stride[2], B.size, a.group_stride, b.group_stride, d_iou.group_stride, getattr(tl, wide),
-            needed=d_b.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
+            needed=d_b.present, num_warps=4, enable_fp_fusion=False,
         ),
         Launch(
             box_iou_backward_general_d_a_high_sum, (B + 63) // 64 * P * 2, a, b, d_iou, d_a_high_sum,
             d_a_low_sum, B, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1],
             d_iou.stride[2], B.size, a.group_stride, b.group_stride, d_iou.group_stride, getattr(tl, wide),
-            needed=d_a.present, num_warps=4, num_stages=1, enable_fp_fusion=False,
+            needed=d_a.present, num_warps=4, enable_fp_fusion=False,
         ),
         Launch(
             box_iou_backward_general_d_a, (B + 511) // 512 * P * 4, a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
             d_a.present, B, P, a.stride[1], a.stride[2], d_a.stride[1], d_a.stride[2], B.size, a.group_stride,
-            d_a.group_stride, getattr(tl, wide), needed=d_a.present, num_warps=4, num_stages=1,
-            enable_fp_fusion=True,
+            d_a.group_stride, getattr(tl, wide), needed=d_a.present, num_warps=4,
         ),
         Launch(
             box_iou_backward_general_d_b, (B + 511) // 512 * G * 4, b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
             d_b.present, B, G, b.stride[1], b.stride[2], d_b.stride[1], d_b.stride[2], B.size, b.group_stride,
-            d_b.group_stride, getattr(tl, wide), needed=d_b.present, num_warps=4, num_stages=1,
-            enable_fp_fusion=True,
+            d_b.group_stride, getattr(tl, wide), needed=d_b.present, num_warps=4,
         ),
     ]
 
@@ -3083,14 +2707,14 @@ def choose(params, tensors):
     return Choice(signature, plan_forward, plan_backward)
 
 
-# ---- Support, the same for every op
+# ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
 
 
 class CallError(ValueError):
     """A mistake in the arguments of a call."""
 
 
-def floordiv(a: int, b: int) -> int:
+def floordiv(a, b):
     return a // b if b != 0 else 0
 
 
@@ -3103,7 +2727,7 @@ class View(NamedTuple):
     address: int = 0
 
 
-def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+def dense_strides(shape, order=None):
     """`order` lists the axes from the outermost. Left out, it is row-major."""
     strides, reach = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
@@ -3112,30 +2736,25 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     return tuple(strides)
 
 
-def axis_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+def axis_order(shape, strides):
     """The axes from the outermost. One that is broadcast, or has a single element, stays where it is."""
     moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis] != 0]
     ranked = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
     return [next(ranked) if axis in moving else axis for axis in range(len(shape))]
 
 
-def has_order(view: View, order: Sequence[int]) -> bool:
-    steps = [abs(view.strides[axis]) for axis in order if view.shape[axis] > 1 and view.strides[axis] != 0]
-    return steps == sorted(steps, reverse=True)
-
-
-def span_of(view: View) -> int:
+def span_of(view):
     """How many elements lie between the lowest address and the highest."""
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
 
 
-def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:
+def merge_axes(shape, strides, sort=True):
     """The sizes of a group's parts, outermost first, and then each tensor's strides over those parts."""
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     if 0 in shape or not axes:
         return [(0 if axes else 1,), *[(0,)] * len(strides)]
-    leader = next((each for each in strides if all(each[axis] for axis in axes)), [0] * len(shape))
-    parts: list[tuple[int, ...]] = []
+    leader = next((each for each in strides if sort and all(each[axis] for axis in axes)), [0] * len(shape))
+    parts = []
     for axis in sorted(axes, key=lambda axis: -abs(leader[axis])):
         size, steps = shape[axis], tuple(each[axis] for each in strides)
         if parts and parts[-1][1:] == tuple(step * size for step in steps):
@@ -3154,6 +2773,9 @@ FAMILIES = {
 MOST_PARTS = 8
 
 
+Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
+
+
 class Declared(NamedTuple):
     """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
 
@@ -3162,16 +2784,17 @@ class Declared(NamedTuple):
     axes: tuple[str, ...]
     optional: bool = False
     like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
+    twin: str = ""  # the output whose named layouts a saved value has too
 
-    def spread(self, rank: int) -> list[range]:
+    def spread(self, rank):
         """Where each declared axis lies in a tensor of that rank."""
-        places: list[range] = []
+        places = []
         for axis in self.axes:
             start = places[-1].stop if places else 0
             places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
         return places
 
-    def order(self, layout: Sequence[int], rank: int) -> list[int]:
+    def order(self, layout, rank):
         return [place for axis in layout for place in self.spread(rank)[axis]]
 
 
@@ -3180,8 +2803,9 @@ class Signature(NamedTuple):
     outputs: tuple[Declared, ...]
     # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
     derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layouts: tuple[Mapping[str, Sequence[int]], ...] = ()
+    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
     inplace: tuple[tuple[str, str], ...] = ()  # output and input
+    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
     saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
     gradients: tuple[Declared, ...] = ()
 
@@ -3206,16 +2830,16 @@ class Group(int):
 
 
 class Sizes(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name):
         raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
 
 
 class Binding:
     """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
 
-    def __init__(self, signature: Signature, inputs: Mapping[str, View], params: Mapping[str, Any]) -> None:
+    def __init__(self, signature, inputs, params):
         self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins: dict[str, str] = {}
+        self.origins = {}
         for declared in signature.inputs:
             if declared.name not in inputs and not declared.optional:
                 raise CallError(f"the input {declared.name} is missing")
@@ -3231,10 +2855,10 @@ class Binding:
             self._match(declared, lambda axis: True)
         for axis in (axis for declared in signature.inputs for axis in declared.axes):
             self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = next((layout for layout in signature.layouts if self._follows(layout)), {})
+        self.layout = signature.layout(self) if signature.layout else {}
         self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
 
-    def _check_dtype(self, declared: Declared) -> None:
+    def _check_dtype(self, declared):
         found, wanted = self.inputs[declared.name].dtype, declared.dtype
         while wanted.startswith("dtype("):
             source = wanted[6:-1]
@@ -3244,7 +2868,7 @@ class Binding:
         if found not in FAMILIES.get(wanted, (wanted,)):
             raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
 
-    def _match(self, declared: Declared, chosen: Callable[[str], bool]) -> None:
+    def _match(self, declared, chosen):
         """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
         name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
         form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
@@ -3252,7 +2876,7 @@ class Binding:
             rank = f"at least {len(axes) - 1}" if grouped else len(axes)
             raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
         for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found: Any = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
+            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
             if axis not in self.sizes and not axis.isdigit():
                 self.sizes[axis], self.origins[axis] = found, name
                 if axis[0] == "*":
@@ -3264,24 +2888,10 @@ class Binding:
                 value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
                 raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
 
-    def _extent(self, axis: str) -> Any:
+    def _extent(self, axis):
         return int(axis) if axis.isdigit() else self.sizes[axis]
 
-    def _follows(self, layout: Mapping[str, Sequence[int]]) -> bool:
-        named = [(self.inputs[each.name], each) for each in self.passed if each.name in layout]
-        orders = [(view, each.order(layout[each.name], len(view.shape))) for view, each in named]
-        moved = [(view, order) for view, order in orders if order != sorted(order)]
-        # Axes of one element let a tensor have both orders. Then their strides say which was meant.
-        return all(has_order(view, order) for view, order in orders) and not (
-            moved
-            and all(
-                has_order(view, sorted(order))
-                and (view.strides != dense_strides(view.shape, order) or view.strides == dense_strides(view.shape))
-                for view, order in moved
-            )
-        )
-
-    def dtype_of(self, dtype: str) -> str:
+    def dtype_of(self, dtype):
         """What a result of this declared type is."""
         if dtype.startswith("dtype("):
             source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
@@ -3292,31 +2902,29 @@ class Binding:
             return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
         return FAMILIES.get(dtype, (dtype,))[0]
 
-    def result(self, declared: Declared) -> View:
+    def result(self, declared):
         """An output, a saved value or a gradient, as it is to be allocated."""
         if source := dict(self.signature.inplace).get(declared.name):
             return self.inputs[source]
-        shape = tuple(
-            n for axis in declared.axes for n in (self.sizes[axis] if axis[0] == "*" else [self._extent(axis)])
-        )
+        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
         if any(size < 0 for size in shape):
             raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if declared.name in self.layout:
-            order = declared.order(self.layout[declared.name], len(shape))
+        if named := self.layout.get(declared.twin or declared.name):
+            order = declared.order(named, len(shape))
         else:
             models = [self.inputs[name] for name in declared.like if name in self.inputs]
             order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
         return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
 
-    def facts(self, tensors: Sequence[Declared], views: Mapping[str, View]) -> dict[str, Any]:
+    def facts(self, tensors, views):
         """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
         found = dict(self.sizes)
-        group_strides: dict[str, tuple[int, ...]] = {}
+        group_strides = {}
         for group in [axis for axis in self.sizes if axis[0] == "*"]:
             shape = self.sizes[group]
             starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
             strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()))
+            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
             if len(sizes) > MOST_PARTS:
                 raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
             group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
@@ -3338,20 +2946,14 @@ Value = TypeVar("Value")
 class Cache(dict[Any, Value]):
     """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
 
-    def __init__(self, limit: int = 2048) -> None:
+    def __init__(self, limit=2048):
         self.limit, self.lock = limit, threading.Lock()
 
-    def keep(self, key: Any, value: Value) -> Value:
+    def keep(self, key, value):
         with self.lock:
             if len(self) >= self.limit:
                 del self[next(iter(self))]
             return self.setdefault(key, value)
-
-
-Tensors = Sequence[torch.Tensor | None]
-
-
-Results = tuple[tuple[str, ...], list[torch.Tensor]]  # the names, and the tensors with any workspace after them
 
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -3365,13 +2967,13 @@ class Step(NamedTuple):
     atomic: bool = False
 
 
-def view_of(name: str, tensor: torch.Tensor) -> View:
+def view_of(name, tensor):
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         raise CallError(f"{name} must be a plain strided tensor, not a sparse, nested or lazily negated one")
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
+def allocator(view, device):
     dtype = getattr(torch, view.dtype)
     if device.type == "cuda" and torch.cuda.device_count() == 1:
         # Inductor's own allocation skips the dispatcher, and can only use the current device.
@@ -3380,7 +2982,7 @@ def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
     return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
 
 
-def device_of(tensors: Mapping[str, torch.Tensor]) -> torch.device:
+def device_of(tensors):
     first = next(iter(tensors), None)
     for name, tensor in tensors.items():
         if first and tensor.device != tensors[first].device:
@@ -3388,7 +2990,7 @@ def device_of(tensors: Mapping[str, torch.Tensor]) -> torch.device:
     return tensors[first].device if first else torch.get_default_device()
 
 
-def by_name(names: Sequence[str], tensors: Tensors) -> dict[str, torch.Tensor]:
+def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
 
@@ -3397,39 +2999,31 @@ class TorchOp:
     the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
     """
 
-    def __init__(
-        self,
-        name: str,  # to PyTorch, so it must change whenever the op does
-        planner: Any,
-        inputs: tuple[str, ...],
-        outputs: tuple[str, ...],
-        params: Mapping[str, str],  # their types in an operator's schema
-        differentiable: tuple[str, ...] = (),
-        inplace: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None):
         self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
         self.differentiable = [inputs.index(each) for each in differentiable]
         self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.pack: Any = namedtuple("Outputs", outputs, rename=True)
-        self.prepared: Cache[Any] = Cache()
+        self.repeats = repeats or {}
+        self.pack = namedtuple("Outputs", outputs, rename=True)
+        self.prepared = Cache()
         if not hasattr(torch.ops.codegen, name):
             self._register()
         self.operator = getattr(torch.ops.codegen, name).default
         self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
 
-    def _register(self) -> None:
+    def _register(self):
         """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
         tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
         params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
 
-        def named(values: Sequence[Any]) -> dict[str, Any]:
+        def named(values):
             return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
 
-        def call(*args: Any) -> list[torch.Tensor]:
+        def call(*args):
             results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
             return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
 
-        def launch(stage: str, names: str, read: list[Any], written: list[Any], *values: Any) -> None:
+        def launch(stage, names, read, written, *values):
             self.run(stage, tuple(names.split()), read + written, named(values))
 
         name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
@@ -3439,40 +3033,30 @@ class TorchOp:
         torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
         torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
 
-    def __call__(self, tensors: Tensors, params: Mapping[str, Any]) -> Any:
+    def __call__(self, tensors, params):
         results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
         return results[0] if len(results) == 1 else self.pack(*results)
 
-    def _dispatch(self, tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
+    def _dispatch(self, tensors, params):
         for name, tensor in by_name(self.inputs, tensors).items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
         return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
 
-    def apply(self, run: Callable[..., Any], tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
-        if torch.is_grad_enabled():
-            for at in self.differentiable:
-                # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-                if (each := tensors[at]) is not None and (
-                    each.requires_grad or torch.autograd.forward_ad._current_level >= 0
-                ):
-                    return Forward.apply(self, run, params, *tensors)
+    def apply(self, run, tensors, params):
+        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
+        for at in self.differentiable if torch.is_grad_enabled() else ():
+            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
+                return Forward.apply(self, run, params, *tensors)
         return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
 
-    def collect(self, tensors: Tensors, fresh: list[torch.Tensor]) -> list[Any]:
+    def collect(self, tensors, fresh):
         """The outputs, which come first among a forward's results."""
         return fresh[: len(self.outputs)]
 
-    def run(
-        self,
-        stage: str,
-        names: tuple[str, ...],
-        tensors: Tensors,
-        params: Mapping[str, Any],
-        wanted: tuple[str, ...] = (),
-    ) -> Results:
+    def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
-        key: list[Any] = [stage, names, wanted, repr(params) if params else ""]
+        key = [stage, names, wanted, repr(params) if params else ""]
         present = []
         try:
             for t in tensors:
@@ -3485,23 +3069,21 @@ class TorchOp:
             for name, tensor in by_name(names, tensors).items():
                 view_of(name, tensor)
             raise
-        results, allocators, launch, atomic = self.prepared.get(signature := tuple(key)) or self.prepared.keep(
-            signature, self._prepare(stage, by_name(names, tensors), params, wanted)
-        )
+        if not (prepared := self.prepared.get(signature := tuple(key))):
+            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
+        results, allocators, launch, atomic = prepared
         if atomic and torch.are_deterministic_algorithms_enabled():
-            message = (
-                f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics, so it is not deterministic"
-            )
+            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
             if not torch.is_deterministic_algorithms_warn_only_enabled():
                 raise RuntimeError(message)
             warnings.warn(message, stacklevel=2)
-        fresh = [allocate() for allocate in allocators]
-        launch(present + fresh)
-        return results, fresh
+        given = len(present)
+        for allocate in allocators:
+            present.append(allocate())
+        launch(present)
+        return results, present[given:]
 
-    def _prepare(
-        self, stage: str, given: dict[str, torch.Tensor], params: Mapping[str, Any], wanted: tuple[str, ...]
-    ) -> Any:
+    def _prepare(self, stage, given, params, wanted):
         views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
         device = device_of(given)
         results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
@@ -3509,17 +3091,10 @@ class TorchOp:
         allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
         return tuple(results), allocators, step.launch, step.atomic
 
-    def guard(self, stage: str, views: Mapping[str, View], step: Step) -> Step:
+    def guard(self, stage, views, step):
         return step
 
-    def trace(
-        self,
-        stage: str,
-        names: tuple[str, ...],
-        tensors: Tensors,
-        params: Mapping[str, Any],
-        wanted: tuple[str, ...] = (),
-    ) -> Results:
+    def trace(self, stage, names, tensors, params, wanted=()):
         """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
         read = by_name(names, tensors)
         views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
@@ -3530,13 +3105,12 @@ class TorchOp:
         }
         sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
         written = {name: read.pop(name) for name in sources} | results
-        self.launch_operator(
-            stage, " ".join([*read, *written]), [*read.values()], [*written.values()], *params.values()
-        )
+        order = " ".join([*read, *written])
+        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
         return tuple(results), list(results.values())
 
 
-def is_eager(tensors: Tensors) -> bool:
+def is_eager(tensors):
     """Whether the tensors hold data, and no tracer is watching."""
     if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
         return False
@@ -3548,7 +3122,7 @@ def is_eager(tensors: Tensors) -> bool:
 
 class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, op: TorchOp, run: Callable[..., Any], params: Mapping[str, Any], *tensors: Any) -> Any:
+    def forward(ctx, op, run, params, *tensors):
         dirty = op.overwritten.values()
         before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
         names, fresh = run("training", op.inputs, tensors, params)
@@ -3561,15 +3135,19 @@ class Forward(torch.autograd.Function):
         return tuple(op.collect(tensors, fresh))
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
+    def backward(ctx, *upstream):
         op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        wanted = tuple(f"d_{op.inputs[at]}" for at in op.differentiable if ctx.needs_input_grad[3 + at])
+        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
+        given = by_name(op.outputs, upstream)
+        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
+        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
+        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
 
-        def gradients() -> tuple[Any, ...]:
-            found = {}
-            if any(each is not None for each in upstream):
-                found = dict(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{name}") for name in op.inputs)
+        def gradients():
+            found = {f"d_{name}": tensor for name, tensor in given.items()}
+            if given and wanted:
+                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
+            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
 
         found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
         return None, None, None, *found
@@ -3579,11 +3157,11 @@ class Backward(torch.autograd.Function):
     """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
 
     @staticmethod
-    def forward(ctx: Any, gradients: Callable[[], Any], *tensors: Any) -> Any:
+    def forward(ctx, gradients, *tensors):
         return gradients()
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
+    def backward(ctx, *upstream):
         raise RuntimeError("a generated op has no second derivative")
 
 
@@ -3596,11 +3174,22 @@ class Buffer(NamedTuple):
 
 
 class Launch:
-    def __init__(
-        self, kernel: Any, programs: int, *arguments: Any, needed: bool = True, atomic: bool = False, **options: Any
-    ) -> None:
-        self.kernel, self.programs, self.atomic, self.options = kernel, int(programs) if needed else 0, atomic, options
+    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
+        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
+        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
         self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
+        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
+        self.compiled = None
+
+    def __call__(self, tensors):
+        """Later tensors have the first ones' dtypes and alignment, so Triton need not look its kernel up again."""
+        arguments = self.arguments.copy()
+        for at, pointer in self.pointers.items():
+            arguments[at] = tensors[pointer.name]
+        if self.compiled is None:
+            self.compiled = self.kernel[self.programs, 1, 1](*arguments, **self.options)
+        else:
+            self.compiled[self.programs, 1, 1](*arguments)
 
 
 class Choice(NamedTuple):
@@ -3611,11 +3200,11 @@ class Choice(NamedTuple):
     backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
 
 
-def pick(values: Mapping[str, Any], names: str) -> list[Any]:
+def pick(values, names):
     return [values[name] for name in names.split()]
 
 
-def all_are(dtypes: str, *tensors: Facts) -> bool:
+def all_are(dtypes, *tensors):
     return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
 
 
@@ -3623,9 +3212,7 @@ class TritonPlanner(NamedTuple):
     settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
     choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
 
-    def plan(
-        self, stage: str, given: Mapping[str, View], params: Mapping[str, Any], wanted: tuple[str, ...]
-    ) -> tuple[dict[str, View], Callable[[torch.device], Step]]:
+    def plan(self, stage, given, params, wanted):
         signature, forward, backward = self.choose(params, given)
         binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
         if stage == "backward" and backward:
@@ -3637,38 +3224,42 @@ class TritonPlanner(NamedTuple):
             tensors, plan = [*signature.inputs, *made], forward
         results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
 
-        def step_on(device: torch.device) -> Step:
+        def step_on(device):
             if device.type != "cuda" and not triton.knobs.runtime.interpret:
                 raise CallError(f"the tensors must be on a GPU, not on {device}")
-            views = {**given, **results}
+            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
+            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
+            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
+            views = {**given, **results, **spread}
             facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
             facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
             launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), device)
+            return step_of(launches, list(views), spread, device)
 
         return results, step_on
 
 
-def step_of(launches: list[Launch], names: list[str], device: torch.device) -> Step:
-    pointers = [each for launch in launches for each in launch.arguments if isinstance(each, Facts | Buffer)]
-    workspace = {
-        each.name: View((int(each.length),), (1,), each.dtype) for each in pointers if isinstance(each, Buffer)
-    }
+def step_of(launches, names, spread, device):
+    pointers = [each for launch in launches for each in launch.pointers.values()]
+    buffers = [each for each in pointers if isinstance(each, Buffer)]
+    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
     absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
     stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
+    order, number = [*names, *workspace], device.index if device.type == "cuda" else -1
 
-    def launch_all(tensors: list[torch.Tensor]) -> None:
-        known = dict(zip([*names, *workspace], tensors, strict=True)) | stand_ins
-        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+    def launch_all(tensors):
+        known = dict(zip(order, tensors, strict=True), **stand_ins)
+        for name in spread:
+            known[name].copy_(tensors[names.index(name)])
+        with torch.cuda.device(number):
             for launch in launches:
-                arguments = [known[a.name] if isinstance(a, Facts | Buffer) else a for a in launch.arguments]
-                launch.kernel[(launch.programs,)](*arguments, **launch.options)
+                launch(known)
 
     return Step(workspace, launch_all, any(launch.atomic for launch in launches))
 
 
 OP = TorchOp(
-    "box_iou_4900752ab29a",
+    "box_iou_9117ad450464",
     TritonPlanner(check_params, choose),
     inputs=("a", "b"),
     outputs=("iou",),

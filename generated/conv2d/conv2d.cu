@@ -639,34 +639,35 @@ __global__ void __launch_bounds__(128) conv2d_backward_res56_d_bias_sum(
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int ow_lane = thread / 16;
-  const int o_lane = thread % 16;
-  const int o = o_lane * 4;
+  const int n_oh_ow_lane = thread / 8;
+  const int o_lane = thread % 8;
+  const int o = program / d_bias_sum_parts * 32 + o_lane * 4;
+  const int part = program % d_bias_sum_parts;
   float d_bias_sum_so_far[4] = {};
-  for (int tile = program; tile < N * 56 * 4; tile += d_bias_sum_parts) {
-    const int ow = tile % 4 * 16 + ow_lane;
+  for (int tile = part; tile < N * 98; tile += d_bias_sum_parts) {
+    const int n_oh_ow = tile * 32 + n_oh_ow_lane;
     float d_y[2][4];
     #pragma unroll
-    for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
-      load<4>(&d_y[ow_slot][0], d_y_ptr + (tile / 4 / 56 * 200704 + o + tile / 4 % 56 * 3584 + (ow + ow_slot * 8) * 64), ow + ow_slot * 8 < 56);
+    for (int n_oh_ow_slot = 0; n_oh_ow_slot < 2; ++n_oh_ow_slot) {
+      load<4>(&d_y[n_oh_ow_slot][0], d_y_ptr + (o + (n_oh_ow + n_oh_ow_slot * 16) * 64));
     }
     #pragma unroll
-    for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
+    for (int n_oh_ow_slot = 0; n_oh_ow_slot < 2; ++n_oh_ow_slot) {
       #pragma unroll
-      for (int o_slot = 0; o_slot < 4; ++o_slot) d_bias_sum_so_far[o_slot] += d_y[ow_slot][o_slot];
+      for (int o_slot = 0; o_slot < 4; ++o_slot) d_bias_sum_so_far[o_slot] += d_y[n_oh_ow_slot][o_slot];
     }
   }
   float d_bias_sum[4];
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    d_bias_sum[o_slot] = across_threads<Sum, 112, 128>(d_bias_sum_so_far[o_slot]);
+    d_bias_sum[o_slot] = across_threads<Sum, 120, 128>(d_bias_sum_so_far[o_slot]);
   }
-  if (ow_lane == 0) store<4>(d_bias_sum_parts_ptr + (program * 64 + o), &d_bias_sum[0]);
+  if (n_oh_ow_lane == 0) store<4>(d_bias_sum_parts_ptr + (part * 64 + o), &d_bias_sum[0]);
 }
 
 // Combines the partial results in a fixed order.
 // It combines the parts of d_bias_sum, in a fixed order.
-__global__ void __launch_bounds__(128) conv2d_backward_res56_d_bias_sum_finish(
+__global__ void __launch_bounds__(64) conv2d_backward_res56_d_bias_sum_finish(
     float* __restrict__ d_bias_ptr,
     const float* __restrict__ d_bias_sum_parts_ptr,
     bool d_bias_present,
@@ -675,7 +676,7 @@ __global__ void __launch_bounds__(128) conv2d_backward_res56_d_bias_sum_finish(
   const int thread = threadIdx.x;
   const int o = program * 4;
   float sum_so_far[4] = {};
-  for (int part_start = 0; part_start < d_bias_sum_parts; part_start += 128) {
+  for (int part_start = 0; part_start < d_bias_sum_parts; part_start += 64) {
     const int part = part_start + thread;
     float d_bias_sum_parts2[4];
     load<4>(&d_bias_sum_parts2[0], d_bias_sum_parts_ptr + (part * 64 + o), part < d_bias_sum_parts);
@@ -684,7 +685,7 @@ __global__ void __launch_bounds__(128) conv2d_backward_res56_d_bias_sum_finish(
   }
   float sum[4];
   #pragma unroll
-  for (int o_slot = 0; o_slot < 4; ++o_slot) sum[o_slot] = across_threads<Sum, 127, 128>(sum_so_far[o_slot]);
+  for (int o_slot = 0; o_slot < 4; ++o_slot) sum[o_slot] = across_threads<Sum, 63, 64>(sum_so_far[o_slot]);
   if (d_bias_present && thread == 0) store<4>(d_bias_ptr + o, &sum[0]);
 }
 
@@ -739,11 +740,11 @@ __global__ void __launch_bounds__(128) conv2d_backward_general_d_x_sum(
   const long long n = program / w_tiles / H / C;
   const long long c2 = program / w_tiles / H % C;
   const long long h = program / w_tiles % H;
-  const long long c2_index = c2 % CG;
+  const long long c2_index = floor_modulo(c2, CG);
   const bool c2_test = c2_index < CG;
   const bool w_inside = w < W;
   real d_x_sum_so_far = real(0.0);
-  const long long c2_index3 = c2 / CG * OG;
+  const long long c2_index3 = floor_divide(c2, CG) * OG;
   const long long h_index = h + padding_0;
   const long long w_index = w + padding_1;
   for (long long o = 0; o < OG; ++o) {
@@ -1487,7 +1488,7 @@ struct Call {
         d_y.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
         (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647)) {
       const int64_t d_weight_sum_parts = most(least(N * 196, 52), 1);
-      const int64_t d_bias_sum_parts = most(least(N * 224, 1056), 1);
+      const int64_t d_bias_sum_parts = most(least(N * 98, 528), 1);
       void* const d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
       void* const d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 64, CODEGEN_FLOAT32);
       if (d_x.present)
@@ -1500,10 +1501,10 @@ struct Call {
         launch(plan, conv2d_backward_res56_d_weight_sum_finish, int64_t(5) * 64, 128, d_weight.view.data,
                d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
       if (d_bias.present)
-        launch(plan, conv2d_backward_res56_d_bias_sum, d_bias_sum_parts, 128, d_y.view.data, d_bias_sum_parts2, N,
+        launch(plan, conv2d_backward_res56_d_bias_sum, 2 * d_bias_sum_parts, 128, d_y.view.data, d_bias_sum_parts2, N,
                d_bias_sum_parts);
       if (d_bias.present)
-        launch(plan, conv2d_backward_res56_d_bias_sum_finish, 16, 128, d_bias.view.data, d_bias_sum_parts2,
+        launch(plan, conv2d_backward_res56_d_bias_sum_finish, 16, 64, d_bias.view.data, d_bias_sum_parts2,
                d_bias.present, d_bias_sum_parts);
       return;
     }

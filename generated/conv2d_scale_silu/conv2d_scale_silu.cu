@@ -566,27 +566,26 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_features
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int i1_lane = thread / 16;
-  const int i3_lane = thread % 16;
-  const int i0 = program / 56 / 2;
-  const int i2 = program % 56;
-  const int i1 = program / 56 % 2 * 32 + i1_lane * 4;
-  const int i3 = i3_lane * 4;
+  const int i2_i3_lane = thread % 16;
+  const int i0 = program / 49 / 2;
+  const int i1 = program / 49 % 2 * 32 + i1_lane * 4;
+  const int i2_i3 = program % 49 * 64 + i2_i3_lane * 4;
   float features_sum[4][4];
   #pragma unroll
   for (int i1_slot = 0; i1_slot < 4; ++i1_slot) {
-    load<4>(&features_sum[i1_slot][0], features_sum_ptr + (i0 * 200704 + (i1 + i1_slot) * 3136 + i2 * 56 + i3), i3 < 56);
+    load<4>(&features_sum[i1_slot][0], features_sum_ptr + (i0 * 200704 + (i1 + i1_slot) * 3136 + i2_i3));
   }
   float features_sum_packed_out[4][4];
   #pragma unroll
-  for (int i3_slot = 0; i3_slot < 4; ++i3_slot) {
+  for (int i2_i3_slot = 0; i2_i3_slot < 4; ++i2_i3_slot) {
     #pragma unroll
     for (int i1_slot = 0; i1_slot < 4; ++i1_slot) {
-      features_sum_packed_out[i3_slot][i1_slot] = features_sum[i1_slot][i3_slot];
+      features_sum_packed_out[i2_i3_slot][i1_slot] = features_sum[i1_slot][i2_i3_slot];
     }
   }
   #pragma unroll
-  for (int i3_slot = 0; i3_slot < 4; ++i3_slot) {
-    if (i3 < 56) store<4>(features_sum_packed_ptr + (i0 * 200704 + i2 * 3584 + (i3 + i3_slot) * 64 + i1), &features_sum_packed_out[i3_slot][0]);
+  for (int i2_i3_slot = 0; i2_i3_slot < 4; ++i2_i3_slot) {
+    store<4>(features_sum_packed_ptr + (i0 * 200704 + (i2_i3 + i2_i3_slot) * 64 + i1), &features_sum_packed_out[i2_i3_slot][0]);
   }
 }
 
@@ -688,7 +687,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
           const float total3 = d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient));
           test8[m_left_slot][k_left_slot] = total3 != 0.0f;
           product6[m_left_slot][k_left_slot] = total3 * scale[k_left_slot];
-          test10[m_left_slot][k_left_slot] = index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56 && (test8[m_left_slot][k_left_slot] ? product6[m_left_slot][k_left_slot] : 0.0f) != 0.0f;
+          test10[m_left_slot][k_left_slot] = (index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & ((test8[m_left_slot][k_left_slot] ? product6[m_left_slot][k_left_slot] : 0.0f) != 0.0f);
         }
       }
       #pragma unroll
@@ -720,11 +719,10 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
     Half* __restrict__ factor_packed_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int ow_lane = thread / 64;
+  const int oh_ow_lane = thread / 64;
   const int o_lane = thread % 64;
-  const int n = program / 7 / 56;
-  const int oh = program / 7 % 56;
-  const int ow = program % 7 * 8 + ow_lane;
+  const int n = program / 392;
+  const int oh_ow = program % 392 * 8 + oh_ow_lane;
   const int o = o_lane;
   float scale;
   load_halves<1>(&scale, scale_ptr + o);
@@ -732,28 +730,28 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
   load_halves<1>(&shift, shift_ptr + o);
   float d_y[4];
   #pragma unroll
-  for (int ow_slot = 0; ow_slot < 4; ++ow_slot) {
-    load_halves<1>(&d_y[ow_slot], d_y_ptr + (n * 200704 + o + oh * 3584 + (ow + ow_slot * 2) * 64));
+  for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
+    load_halves<1>(&d_y[oh_ow_slot], d_y_ptr + (n * 200704 + o + (oh_ow + oh_ow_slot * 2) * 64));
   }
   float features_sum[4];
   #pragma unroll
-  for (int ow_slot = 0; ow_slot < 4; ++ow_slot) {
-    load<1>(&features_sum[ow_slot], features_sum_ptr + (n * 200704 + o * 3136 + oh * 56 + (ow + ow_slot * 2)));
+  for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
+    load<1>(&features_sum[oh_ow_slot], features_sum_ptr + (n * 200704 + o * 3136 + (oh_ow + oh_ow_slot * 2)));
   }
   float d_features_sum[4];
   #pragma unroll
-  for (int ow_slot = 0; ow_slot < 4; ++ow_slot) {
-    const float z = features_sum[ow_slot] * scale + shift;
+  for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
+    const float z = features_sum[oh_ow_slot] * scale + shift;
     const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-z));
-    const float d_z = d_y[ow_slot] * quotient + d_y[ow_slot] * z * (quotient * (1.0f - quotient));
+    const float d_z = d_y[oh_ow_slot] * quotient + d_y[oh_ow_slot] * z * (quotient * (1.0f - quotient));
     const bool test = d_z != 0.0f;
     const float product6 = d_z * scale;
     const float d_features = test ? product6 : 0.0f;
-    d_features_sum[ow_slot] = d_features != 0.0f && test ? product6 : 0.0f;
+    d_features_sum[oh_ow_slot] = d_features != 0.0f && test ? product6 : 0.0f;
   }
   #pragma unroll
-  for (int ow_slot = 0; ow_slot < 4; ++ow_slot) {
-    factor_packed_ptr[n * 200704 + oh * 3584 + (ow + ow_slot * 2) * 64 + o] = convert<Half>(d_features_sum[ow_slot]);
+  for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
+    factor_packed_ptr[n * 200704 + (oh_ow + oh_ow_slot * 2) * 64 + o] = convert<Half>(d_features_sum[oh_ow_slot]);
   }
 }
 
@@ -897,45 +895,45 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_
     int d_scale_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int ow_lane = thread / 64;
-  const int o_lane = thread % 64;
-  const int o = o_lane;
+  const int oh_ow_lane = thread / 16;
+  const int o_lane = thread % 16;
+  const int o = program / d_scale_sum_parts * 16 + o_lane;
+  const int part = program % d_scale_sum_parts;
   float d_scale_sum_so_far = 0.0f;
   float d_shift_sum_so_far = 0.0f;
   float scale;
   load_halves<1>(&scale, scale_ptr + o);
   float shift;
   load_halves<1>(&shift, shift_ptr + o);
-  for (int tile = program; tile < N * 56 * 4; tile += d_scale_sum_parts) {
-    const int n = tile / 4 / 56;
-    const int oh = tile / 4 % 56;
-    const int ow = tile % 4 * 16 + ow_lane;
+  for (int tile = part; tile < N * 49; tile += d_scale_sum_parts) {
+    const int n = tile / 49;
+    const int oh_ow = tile % 49 * 64 + oh_ow_lane;
     float d_y[8];
     #pragma unroll
-    for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-      load_halves<1>(&d_y[ow_slot], d_y_ptr + (n * 200704 + o + oh * 3584 + (ow + ow_slot * 2) * 64), ow + ow_slot * 2 < 56);
+    for (int oh_ow_slot = 0; oh_ow_slot < 8; ++oh_ow_slot) {
+      load_halves<1>(&d_y[oh_ow_slot], d_y_ptr + (n * 200704 + o + (oh_ow + oh_ow_slot * 8) * 64));
     }
     float features_sum[8];
     #pragma unroll
-    for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-      load<1>(&features_sum[ow_slot], features_sum_ptr + (n * 200704 + o * 3136 + oh * 56 + (ow + ow_slot * 2)), ow + ow_slot * 2 < 56);
+    for (int oh_ow_slot = 0; oh_ow_slot < 8; ++oh_ow_slot) {
+      load<1>(&features_sum[oh_ow_slot], features_sum_ptr + (n * 200704 + o * 3136 + (oh_ow + oh_ow_slot * 8)));
     }
     #pragma unroll
-    for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-      const float z = features_sum[ow_slot] * scale + shift;
+    for (int oh_ow_slot = 0; oh_ow_slot < 8; ++oh_ow_slot) {
+      const float z = features_sum[oh_ow_slot] * scale + shift;
       const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-z));
-      const float d_z = d_y[ow_slot] * quotient + d_y[ow_slot] * z * (quotient * (1.0f - quotient));
-      const bool mask = ow + ow_slot * 2 < 56 && d_z != 0.0f;
-      d_scale_sum_so_far = mask ? d_scale_sum_so_far + d_z * features_sum[ow_slot] : d_scale_sum_so_far;
-      d_shift_sum_so_far = mask ? d_shift_sum_so_far + d_z : d_shift_sum_so_far;
+      const float d_z = d_y[oh_ow_slot] * quotient + d_y[oh_ow_slot] * z * (quotient * (1.0f - quotient));
+      const bool test = d_z != 0.0f;
+      d_scale_sum_so_far = test ? d_scale_sum_so_far + d_z * features_sum[oh_ow_slot] : d_scale_sum_so_far;
+      d_shift_sum_so_far = test ? d_shift_sum_so_far + d_z : d_shift_sum_so_far;
     }
   }
   float d_scale_sum;
-  d_scale_sum = across_threads<Sum, 64, 128>(d_scale_sum_so_far);
+  d_scale_sum = across_threads<Sum, 112, 128>(d_scale_sum_so_far);
   float d_shift_sum;
-  d_shift_sum = across_threads<Sum, 64, 128>(d_shift_sum_so_far);
-  if (ow_lane == 0) d_scale_sum_parts_ptr[program * 64 + o] = d_scale_sum;
-  if (ow_lane == 0) d_shift_sum_parts_ptr[program * 64 + o] = d_shift_sum;
+  d_shift_sum = across_threads<Sum, 112, 128>(d_shift_sum_so_far);
+  if (oh_ow_lane == 0) d_scale_sum_parts_ptr[part * 64 + o] = d_scale_sum;
+  if (oh_ow_lane == 0) d_shift_sum_parts_ptr[part * 64 + o] = d_shift_sum;
 }
 
 // Combines the partial results in a fixed order.
@@ -1043,12 +1041,12 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_x_su
   const long long n = program / w_tiles / H / C;
   const long long c2 = program / w_tiles / H % C;
   const long long h = program / w_tiles % H;
-  const long long c2_index = c2 % CG;
+  const long long c2_index = floor_modulo(c2, CG);
   const bool c2_test = c2_index < CG;
   const bool w_inside = w < W;
   real d_x_sum_so_far = real(0.0);
   const long long h_index = h + padding_0;
-  const long long c2_index3 = c2 / CG * OG;
+  const long long c2_index3 = floor_divide(c2, CG) * OG;
   const long long w_index = w + padding_1;
   for (long long o = 0; o < OG; ++o) {
     const long long index5 = c2_index3 + o;
@@ -1096,7 +1094,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_x_su
           const bool test9 = chosen != real(0.0);
           const real product6 = chosen * scale;
           const real d_features_sum = (test9 ? product6 : real(0.0)) != real(0.0) && test9 ? product6 : real(0.0);
-          const bool mask4 = test4 && test12 && test5 && test7 && kw + kw_slot * 2 < KW && floor_modulo(w_index - (kw + kw_slot * 2), stride_1) == 0 && floor_divide(w_index - (kw + kw_slot * 2), stride_1) >= 0 && floor_divide(w_index - (kw + kw_slot * 2), stride_1) < OW2 && d_features_sum != real(0.0);
+          const bool mask4 = (test4 && test12 && test5 && test7 && kw + kw_slot * 2 < KW && floor_modulo(w_index - (kw + kw_slot * 2), stride_1) == 0 && floor_divide(w_index - (kw + kw_slot * 2), stride_1) >= 0 && floor_divide(w_index - (kw + kw_slot * 2), stride_1) < OW2) & (d_features_sum != real(0.0));
           d_x_sum_so_far = mask4 ? d_x_sum_so_far + d_features_sum * weight[kw_slot] : d_x_sum_so_far;
         }
       }
@@ -1220,7 +1218,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_weig
           const real product6 = d_z * scale;
           const real d_features = test2 ? product6 : real(0.0);
           const real d_features_sum = d_features != real(0.0) && test2 ? product6 : real(0.0);
-          d_weight_sum_so_far = ow + ow_slot * 2 < OW2 && d_features_sum != real(0.0) ? d_weight_sum_so_far + d_features_sum * x[ow_slot] : d_weight_sum_so_far;
+          d_weight_sum_so_far = (ow + ow_slot * 2 < OW2) & (d_features_sum != real(0.0)) ? d_weight_sum_so_far + d_features_sum * x[ow_slot] : d_weight_sum_so_far;
         }
       }
     }
@@ -1296,7 +1294,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_general_d_scal
           const real z = features_sum[ow_slot] * scale + shift;
           const real quotient = real(1.0) / (real(1.0) + exp(-z));
           const real d_z = oh_test && ow + ow_slot * 256 < OW ? d_y[ow_slot] * quotient + d_y[ow_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
-          const bool mask2 = ow + ow_slot * 256 < OW2 && d_z != real(0.0);
+          const bool mask2 = (ow + ow_slot * 256 < OW2) & (d_z != real(0.0));
           d_scale_sum_so_far = mask2 ? d_scale_sum_so_far + d_z * features_sum[ow_slot] : d_scale_sum_so_far;
           d_shift_sum_so_far = mask2 ? d_shift_sum_so_far + d_z : d_shift_sum_so_far;
         }
@@ -1926,21 +1924,21 @@ struct Call {
         (!d_weight.present || d_weight.span < 2147483647) && (!d_scale.present || d_scale.span < 2147483647) &&
         (!d_shift.present || d_shift.span < 2147483647)) {
       const int64_t d_weight_sum_parts = most(least(N * 98, 52), 1);
-      const int64_t d_scale_sum_parts = most(least(N * 224, 1056), 1);
+      const int64_t d_scale_sum_parts = most(least(N * 49, 264), 1);
       void* const features_sum_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
       void* const factor_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
       void* const d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
       void* const d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
       void* const d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
       if (d_x.present)
-        launch(plan, conv2d_scale_silu_backward_res56_features_sum_packed<__nv_bfloat16>, N * 56 * 2, 128,
+        launch(plan, conv2d_scale_silu_backward_res56_features_sum_packed<__nv_bfloat16>, N * 49 * 2, 128,
                features_sum.view.data, features_sum_packed);
       if (d_x.present)
         launch(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128,
                weight.view.data, scale.view.data, shift.view.data, d_y.view.data, d_x.view.data, features_sum_packed,
                d_x.present, N);
       if (d_weight.present)
-        launch(plan, conv2d_scale_silu_backward_res56_factor_packed<__nv_bfloat16>, N * 56 * 7, 128, scale.view.data,
+        launch(plan, conv2d_scale_silu_backward_res56_factor_packed<__nv_bfloat16>, N * 392, 128, scale.view.data,
                shift.view.data, d_y.view.data, features_sum.view.data, factor_packed);
       if (d_weight.present)
         launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128,
@@ -1949,7 +1947,7 @@ struct Call {
         launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum_finish<__nv_bfloat16>, int64_t(5) * 64, 128,
                d_weight.view.data, d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
       if (d_scale.present || d_shift.present)
-        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum<__nv_bfloat16>, d_scale_sum_parts, 128,
+        launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum<__nv_bfloat16>, 4 * d_scale_sum_parts, 128,
                scale.view.data, shift.view.data, d_y.view.data, features_sum.view.data, d_scale_sum_parts2,
                d_shift_sum_parts, N, d_scale_sum_parts);
       if (d_scale.present || d_shift.present)

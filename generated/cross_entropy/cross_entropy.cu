@@ -135,6 +135,12 @@ __device__ __forceinline__ float maximum(float a, float b) {
 }
 #endif
 
+// Both values are computed first, so there is no branch.
+template <typename A, typename B>
+__device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {
+  return condition ? a : b;
+}
+
 struct Sum {
   template <typename T> __device__ static T of(T a, T b) { return a + b; }
 };
@@ -491,7 +497,7 @@ __global__ void __launch_bounds__(128) cross_entropy_forward_general(
     }
     #pragma unroll
     for (int v_slot = 0; v_slot < 8; ++v_slot) {
-      total_so_far = v2 + v_slot * 2 < V ? total_so_far + exp(logits2[v_slot] - top_max) : total_so_far;
+      total_so_far = choose(v2 + v_slot * 2 < V, total_so_far + exp(logits2[v_slot] - top_max), total_so_far);
     }
   }
   real total;
@@ -544,11 +550,11 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense(
   }
   const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
   const bool b_test5 = d_surprise != 0.0f;
-  const float d_total = b_test5 ? d_surprise / total : 0.0f;
+  const float d_total = choose(b_test5, d_surprise / total, 0.0f);
   float d_logits[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + (v_slot / 4 * 512 + v_slot % 4)) ? -d_surprise : 0.0f) + (d_total != 0.0f ? d_total * expf(logits[v_slot] - top_max) : 0.0f);
+    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + (v_slot / 4 * 512 + v_slot % 4)) ? -d_surprise : 0.0f) + choose(d_total != 0.0f, d_total * expf(logits[v_slot] - top_max), 0.0f);
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; v_slot += 4) {
@@ -592,11 +598,11 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense_half(
   }
   const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
   const bool b_test5 = d_surprise != 0.0f;
-  const float d_total = b_test5 ? d_surprise / total : 0.0f;
+  const float d_total = choose(b_test5, d_surprise / total, 0.0f);
   float d_logits[16];
   #pragma unroll
   for (int v_slot = 0; v_slot < 16; ++v_slot) {
-    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + (v_slot / 8 * 1024 + v_slot % 8)) ? -d_surprise : 0.0f) + (d_total != 0.0f ? d_total * rough_exp(logits[v_slot] - top_max) : 0.0f);
+    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + (v_slot / 8 * 1024 + v_slot % 8)) ? -d_surprise : 0.0f) + choose(d_total != 0.0f, d_total * rough_exp(logits[v_slot] - top_max), 0.0f);
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 16; v_slot += 8) {
@@ -639,11 +645,11 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_odd_rows(
   }
   const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
   const bool b_test5 = d_surprise != 0.0f;
-  const float d_total = b_test5 ? d_surprise / total : 0.0f;
+  const float d_total = choose(b_test5, d_surprise / total, 0.0f);
   float d_logits[4];
   #pragma unroll
   for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + v_slot * 128) ? -d_surprise : 0.0f) + (d_total != 0.0f ? d_total * expf(logits[v_slot] - top_max) : 0.0f);
+    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + v_slot * 128) ? -d_surprise : 0.0f) + choose(d_total != 0.0f, d_total * expf(logits[v_slot] - top_max), 0.0f);
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 4; ++v_slot) {
@@ -687,11 +693,11 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_odd_rows_half(
   }
   const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
   const bool b_test5 = d_surprise != 0.0f;
-  const float d_total = b_test5 ? d_surprise / total : 0.0f;
+  const float d_total = choose(b_test5, d_surprise / total, 0.0f);
   float d_logits[4];
   #pragma unroll
   for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + v_slot * 128) ? -d_surprise : 0.0f) + (d_total != 0.0f ? d_total * rough_exp(logits[v_slot] - top_max) : 0.0f);
+    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + v_slot * 128) ? -d_surprise : 0.0f) + choose(d_total != 0.0f, d_total * rough_exp(logits[v_slot] - top_max), 0.0f);
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 4; ++v_slot) {
@@ -749,11 +755,11 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_general(
   }
   const real d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < V ? real(1.0) : real(not_a_number())) : real(0.0);
   const bool b_test5 = d_surprise != real(0.0);
-  const real d_total = b_test5 ? d_surprise / total : real(0.0);
+  const real d_total = choose(b_test5, d_surprise / total, real(0.0));
   real d_logits[4];
   #pragma unroll
   for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    d_logits[v_slot] = (b_test5 && label == v + v_slot ? -d_surprise : real(0.0)) + (d_total != real(0.0) ? d_total * exp(logits[v_slot] - top_max) : real(0.0));
+    d_logits[v_slot] = (b_test5 && label == v + v_slot ? -d_surprise : real(0.0)) + choose(d_total != real(0.0), d_total * exp(logits[v_slot] - top_max), real(0.0));
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 4; ++v_slot) {
@@ -1062,15 +1068,15 @@ inline void take_saved(Plan& plan, Tensor& tensor) {
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
-// Sorts a group's axes by stride, and merges neighbours wherever every tensor allows.
-inline void merge(Size& group, List<Tensor*> tensors) {
+// Sorts a group's axes by stride, if it may, and merges neighbours wherever every tensor allows.
+inline void merge(Size& group, List<Tensor*> tensors, bool sort = true) {
   if (failed()) return;
   const auto strides = [](const Tensor* tensor) { return tensor->view.strides + tensor->group_axis; };
   Order order;
   for (int axis = 0; axis < group.axes && group.value; ++axis)
     if (group.shape[axis] != 1) order.at[order.count++] = axis;
   for (const Tensor* tensor : tensors) {
-    bool leads = tensor->present;
+    bool leads = sort && tensor->present;
     for (int at = 0; at < order.count; ++at) leads = leads && strides(tensor)[order.at[at]];
     if (!leads) continue;
     sort_axes(order, strides(tensor));
@@ -1217,9 +1223,9 @@ struct Call {
     take_input(plan, logits, call.logits, kFloats, {B, V});
     need(call.label, "the input label");
     take_input(plan, label, call.label, kInts, {B});
-    lay_out(top_max, plan.wide, {B});
+    lay_out(top_max, plan.wide, {B}, {&label});
+    lay_out(total, plan.wide, {B}, {&label});
     take_saved(plan, top_max);
-    lay_out(total, plan.wide, {B});
     take_saved(plan, total);
   }
 

@@ -120,6 +120,12 @@ __device__ __forceinline__ float minimum(float a, float b) {
 }
 #endif
 
+// Both values are computed first, so there is no branch.
+template <typename A, typename B>
+__device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {
+  return condition ? a : b;
+}
+
 struct Sum {
   template <typename T> __device__ static T of(T a, T b) { return a + b; }
 };
@@ -192,64 +198,58 @@ __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 4;
-  const int g_lane = thread % 4;
+  const int g_lane = thread / 64;
+  const int p_lane = thread % 64;
   const int g_tiles = (G + 3) >> 2;
   const int p = p_lane;
   const int g = program % g_tiles * 4 + g_lane;
   const int b = program / g_tiles;
+  const bool p_inside = p < P;
   float claim_best[2];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) claim_best[p_slot] = -infinity();
-  int claim_at[2];
+  for (int g_slot = 0; g_slot < 2; ++g_slot) claim_best[g_slot] = -infinity();
+  int claim_at[2] = {};
+  float boxes[4];
+  load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+  float truth[2][4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) claim_at[p_slot] = P;
-  float boxes[2][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4), p + p_slot * 32 < P);
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot * 2) * 4));
   }
-  float truth[4];
-  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4));
-  float a_high[2];
-  float a_low[2];
-  float a_high2[2];
-  float a_low2[2];
-  float a_area[2];
+  const float a_high = maximum(boxes[0], boxes[2]);
+  const float a_low = minimum(boxes[0], boxes[2]);
+  const float a_high2 = maximum(boxes[1], boxes[3]);
+  const float a_low2 = minimum(boxes[1], boxes[3]);
+  const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    a_high[p_slot] = maximum(boxes[p_slot][0], boxes[p_slot][2]);
-    a_low[p_slot] = minimum(boxes[p_slot][0], boxes[p_slot][2]);
-    a_high2[p_slot] = maximum(boxes[p_slot][1], boxes[p_slot][3]);
-    a_low2[p_slot] = minimum(boxes[p_slot][1], boxes[p_slot][3]);
-    a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
-  }
-  const float b_high = maximum(truth[0], truth[2]);
-  const float b_low = minimum(truth[0], truth[2]);
-  const float b_high2 = maximum(truth[1], truth[3]);
-  const float b_low2 = minimum(truth[1], truth[3]);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high) - maximum(a_low[p_slot], b_low), 0.0f), maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low2[p_slot], b_low2), 0.0f));
-    const float union_ = a_area[p_slot] + b_area - shared;
-    const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    const float b_high = maximum(truth[g_slot][0], truth[g_slot][2]);
+    const float b_low = minimum(truth[g_slot][0], truth[g_slot][2]);
+    const float b_high2 = maximum(truth[g_slot][1], truth[g_slot][3]);
+    const float b_low2 = minimum(truth[g_slot][1], truth[g_slot][3]);
+    const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
+    const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
+    const float union_ = a_area + b_area - shared;
+    const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
     const float chosen = overlap != overlap ? -1.0f : overlap;
-    const bool wins = p + p_slot * 32 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
-    claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
-    claim_at[p_slot] = wins ? p + p_slot * 32 : claim_at[p_slot];
+    const bool wins = p_inside & (chosen > claim_best[g_slot]);
+    claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+    claim_at[g_slot] = wins ? p : claim_at[g_slot];
   }
-  float claim_top = -infinity();
+  float claim_top[2];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
-  claim_top = across_threads<Maximum, 124, 128>(claim_top);
-  int claim = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 63, 128>(claim_best[g_slot]);
   }
-  claim = across_threads<Minimum, 124, 128>(claim);
-  if (p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
+  int claim[2];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 63, 128>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    if (p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 2)] = claim[g_slot];
+  }
 }
 
 // Each program leaves a partial result, which a later kernel combines.
@@ -301,7 +301,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     int owner = (-2147483647 - 1);
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      owner = maximum(owner, g + g_slot * 16 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 16 : -1);
+      owner = maximum(owner, (g + g_slot * 16 < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 16 : -1);
     }
     owner = across_threads<Maximum, 240, 256>(owner);
     if (p_inside && g_lane == 0) owner_ptr[b * P + p] = owner;
@@ -310,14 +310,14 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     const bool test3 = owner >= 0;
     const float chosen = test3 ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-    objectness_sum_part_so_far = p_inside ? objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)) : objectness_sum_part_so_far;
+    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)), objectness_sum_part_so_far);
     const bool mask3 = p_inside && test3;
     float boxes[4];
     load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
     float truth[4];
     load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
     const float total3 = fabsf(boxes[0] - truth[0]) * chosen + fabsf(boxes[1] - truth[1]) * chosen + fabsf(boxes[2] - truth[2]) * chosen;
-    error_part_so_far = p_inside ? error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen) : error_part_so_far;
+    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen), error_part_so_far);
     count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
   }
   float objectness_sum_part;
@@ -383,7 +383,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_objectness_s
   error = across_threads<Sum, 255, 256>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float loss = lambda_box * (count > 0.0f ? error / count : 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
+  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
   if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = loss;
 }
@@ -412,9 +412,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim(
   float claim_best[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) claim_best[p_slot] = -infinity();
-  int claim_at[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) claim_at[p_slot] = P;
+  int claim_at[4] = {};
   float truth[4];
   load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4));
   const float b_high = maximum(truth[0], truth[2]);
@@ -439,9 +437,9 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim(
       const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
       const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
       const float union_ = a_area + b_area - shared;
-      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
+      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
       const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p + p_slot * 128 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
+      const bool wins = (p + p_slot * 128 < P) & (chosen > claim_best[p_slot]);
       claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
       claim_at[p_slot] = wins ? p + p_slot * 128 : claim_at[p_slot];
     }
@@ -453,7 +451,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim(
   int claim = 2147483647;
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
+    claim = minimum(claim, claim_best[p_slot] == claim_top ? claim_at[p_slot] : P);
   }
   claim = across_threads<Minimum, 127, 128>(claim);
   if (thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
@@ -510,7 +508,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
       for (int g_slot = 0; g_slot < 32; ++g_slot) {
         #pragma unroll
         for (int p_slot = 0; p_slot < 2; ++p_slot) {
-          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g + g_slot < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot : -1);
+          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g + g_slot < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot : -1);
         }
       }
     }
@@ -527,7 +525,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
       const bool test3 = owner[p_slot] >= 0;
       chosen[p_slot] = test3 ? 1.0f : 0.0f;
       const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-      objectness_sum_part_so_far = p < P ? objectness_sum_part_so_far + -(chosen[p_slot] * logf(min_value) + (1.0f - chosen[p_slot]) * log1pf(-min_value)) : objectness_sum_part_so_far;
+      objectness_sum_part_so_far = choose(p < P, objectness_sum_part_so_far + -(chosen[p_slot] * logf(min_value) + (1.0f - chosen[p_slot]) * log1pf(-min_value)), objectness_sum_part_so_far);
       mask3[p_slot] = p < P && test3;
     }
     float boxes[2][4];
@@ -543,7 +541,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
       const float total3 = fabsf(boxes[p_slot][0] - truth[p_slot][0]) * chosen[p_slot] + fabsf(boxes[p_slot][1] - truth[p_slot][1]) * chosen[p_slot] + fabsf(boxes[p_slot][2] - truth[p_slot][2]) * chosen[p_slot];
-      error_part_so_far = p < P ? error_part_so_far + (total3 + fabsf(boxes[p_slot][3] - truth[p_slot][3]) * chosen[p_slot]) : error_part_so_far;
+      error_part_so_far = choose(p < P, error_part_so_far + (total3 + fabsf(boxes[p_slot][3] - truth[p_slot][3]) * chosen[p_slot]), error_part_so_far);
       count_part_so_far = p < P ? count_part_so_far + chosen[p_slot] : count_part_so_far;
     }
   }
@@ -611,7 +609,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
   error = across_threads<Sum, 255, 256>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float loss = lambda_box * (count > 0.0f ? error / count : 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
+  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
   if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = loss;
 }
@@ -627,7 +625,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(128) detection_loss_forward_dense_claim2(
+__global__ void __launch_bounds__(256) detection_loss_forward_dense_claim2(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ truth_ptr,
     long long* __restrict__ claim_ptr,
@@ -635,59 +633,66 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim2(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane;
+  const int g_tiles = (G + 3) >> 2;
+  const int g = program % g_tiles * 4;
   const int b = program / g_tiles;
-  const bool g_inside = g < G;
-  float claim_best[8];
+  float claim_best[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = -infinity();
-  int claim_at[8];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
+  int claim_at[4] = {};
+  float truth[4][4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth[4];
-  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  const float b_high = maximum(truth[0], truth[2]);
-  const float b_low = minimum(truth[0], truth[2]);
-  const float b_high2 = maximum(truth[1], truth[3]);
-  const float b_low2 = minimum(truth[1], truth[3]);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float boxes[8][4];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
+  }
+  float b_high[4];
+  float b_low[4];
+  float b_high2[4];
+  float b_low2[4];
+  float b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
+    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
+    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
+    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (int p_start = 0; p_start < P; p_start += 256) {
+    const int p = p_start + thread;
+    const bool p_inside = p < P;
+    float boxes[4];
+    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    const float a_high = maximum(boxes[0], boxes[2]);
+    const float a_low = minimum(boxes[0], boxes[2]);
+    const float a_high2 = maximum(boxes[1], boxes[3]);
+    const float a_low2 = minimum(boxes[1], boxes[3]);
+    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
+      const float union_ = a_area + b_area[g_slot] - shared;
+      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
       const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p + p_slot * 2 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
-      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
-      claim_at[p_slot] = wins ? p + p_slot * 2 : claim_at[p_slot];
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
     }
   }
-  float claim_top = -infinity();
+  float claim_top[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
-  claim_top = across_threads<Maximum, 64, 128>(claim_top);
-  int claim = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
   }
-  claim = across_threads<Minimum, 64, 128>(claim);
-  if (g_inside && p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
+  int claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; g_slot += 2) {
+    if (thread == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), &claim[g_slot]);
+  }
 }
 
 // Each program leaves a partial result, which a later kernel combines.
@@ -740,7 +745,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
       }
       #pragma unroll
       for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        owner_so_far = maximum(owner_so_far, g + g_slot * 2 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 2 : -1);
+        owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 2 : -1);
       }
     }
     int owner;
@@ -751,14 +756,14 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
     const bool test3 = owner >= 0;
     const float chosen = test3 ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-    objectness_sum_part_so_far = p_inside ? objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)) : objectness_sum_part_so_far;
+    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)), objectness_sum_part_so_far);
     const bool mask3 = p_inside && test3;
     float boxes[4];
     load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
     float truth[4];
     load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
     const float total3 = fabsf(boxes[0] - truth[0]) * chosen + fabsf(boxes[1] - truth[1]) * chosen + fabsf(boxes[2] - truth[2]) * chosen;
-    error_part_so_far = p_inside ? error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen) : error_part_so_far;
+    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen), error_part_so_far);
     count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
   }
   float objectness_sum_part;
@@ -824,7 +829,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
   error = across_threads<Sum, 255, 256>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float loss = lambda_box * (count > 0.0f ? error / count : 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
+  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
   if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = loss;
 }
@@ -841,7 +846,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 template <typename Half>
-__global__ void __launch_bounds__(128) detection_loss_forward_dense_half_claim(
+__global__ void __launch_bounds__(256) detection_loss_forward_dense_half_claim(
     const Half* __restrict__ boxes_ptr,
     const Half* __restrict__ truth_ptr,
     long long* __restrict__ claim_ptr,
@@ -849,59 +854,66 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_half_claim(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane;
+  const int g_tiles = (G + 3) >> 2;
+  const int g = program % g_tiles * 4;
   const int b = program / g_tiles;
-  const bool g_inside = g < G;
-  float claim_best[8];
+  float claim_best[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = -infinity();
-  int claim_at[8];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
+  int claim_at[4] = {};
+  float truth[4][4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth[4];
-  load_halves<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  const float b_high = maximum(truth[0], truth[2]);
-  const float b_low = minimum(truth[0], truth[2]);
-  const float b_high2 = maximum(truth[1], truth[3]);
-  const float b_low2 = minimum(truth[1], truth[3]);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float boxes[8][4];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_halves<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
+  }
+  float b_high[4];
+  float b_low[4];
+  float b_high2[4];
+  float b_low2[4];
+  float b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
+    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
+    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
+    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (int p_start = 0; p_start < P; p_start += 256) {
+    const int p = p_start + thread;
+    const bool p_inside = p < P;
+    float boxes[4];
+    load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    const float a_high = maximum(boxes[0], boxes[2]);
+    const float a_low = minimum(boxes[0], boxes[2]);
+    const float a_high2 = maximum(boxes[1], boxes[3]);
+    const float a_low2 = minimum(boxes[1], boxes[3]);
+    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
+      const float union_ = a_area + b_area[g_slot] - shared;
+      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
       const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p + p_slot * 2 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
-      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
-      claim_at[p_slot] = wins ? p + p_slot * 2 : claim_at[p_slot];
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
     }
   }
-  float claim_top = -infinity();
+  float claim_top[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
-  claim_top = across_threads<Maximum, 64, 128>(claim_top);
-  int claim = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
   }
-  claim = across_threads<Minimum, 64, 128>(claim);
-  if (g_inside && p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
+  int claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; g_slot += 2) {
+    if (thread == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), &claim[g_slot]);
+  }
 }
 
 // Each program leaves a partial result, which a later kernel combines.
@@ -955,7 +967,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
       }
       #pragma unroll
       for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        owner_so_far = maximum(owner_so_far, g + g_slot * 2 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 2 : -1);
+        owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 2 : -1);
       }
     }
     int owner;
@@ -966,14 +978,14 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
     const bool test3 = owner >= 0;
     const float chosen = test3 ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-    objectness_sum_part_so_far = p_inside ? objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)) : objectness_sum_part_so_far;
+    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)), objectness_sum_part_so_far);
     const bool mask3 = p_inside && test3;
     float boxes[4];
     load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
     float truth[4];
     load_halves<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
     const float total3 = fabsf(boxes[0] - truth[0]) * chosen + fabsf(boxes[1] - truth[1]) * chosen + fabsf(boxes[2] - truth[2]) * chosen;
-    error_part_so_far = p_inside ? error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen) : error_part_so_far;
+    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen), error_part_so_far);
     count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
   }
   float objectness_sum_part;
@@ -1040,7 +1052,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_half_objectn
   error = across_threads<Sum, 255, 256>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float loss = lambda_box * (count > 0.0f ? error / count : 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
+  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
   if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = convert<Half>(loss);
 }
@@ -1056,8 +1068,171 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_half_objectn
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+__global__ void __launch_bounds__(256) detection_loss_forward_odd_rows_claim(
+    const float* __restrict__ boxes_ptr,
+    const float* __restrict__ truth_ptr,
+    long long* __restrict__ claim_ptr,
+    int G,
+    int P) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int g_tiles = (G + 3) >> 2;
+  const int g = program % g_tiles * 4;
+  const int b = program / g_tiles;
+  float claim_best[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
+  int claim_at[4] = {};
+  float truth[4][4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
+  }
+  float b_high[4];
+  float b_low[4];
+  float b_high2[4];
+  float b_low2[4];
+  float b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
+    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
+    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
+    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (int p_start = 0; p_start < P; p_start += 256) {
+    const int p = p_start + thread;
+    const bool p_inside = p < P;
+    float boxes[4];
+    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    const float a_high = maximum(boxes[0], boxes[2]);
+    const float a_low = minimum(boxes[0], boxes[2]);
+    const float a_high2 = maximum(boxes[1], boxes[3]);
+    const float a_low2 = minimum(boxes[1], boxes[3]);
+    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
+      const float union_ = a_area + b_area[g_slot] - shared;
+      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
+      const float chosen = overlap != overlap ? -1.0f : overlap;
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
+    }
+  }
+  float claim_top[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
+  }
+  int claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = claim[g_slot];
+  }
+}
+
+// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
+// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
+// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
+// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
+// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
+// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
+// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
+//     in 2)
+// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
+// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
+// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+template <typename Half>
+__global__ void __launch_bounds__(256) detection_loss_forward_odd_rows_half_claim(
+    const Half* __restrict__ boxes_ptr,
+    const Half* __restrict__ truth_ptr,
+    long long* __restrict__ claim_ptr,
+    int G,
+    int P) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int g_tiles = (G + 3) >> 2;
+  const int g = program % g_tiles * 4;
+  const int b = program / g_tiles;
+  float claim_best[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
+  int claim_at[4] = {};
+  float truth[4][4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_halves<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
+  }
+  float b_high[4];
+  float b_low[4];
+  float b_high2[4];
+  float b_low2[4];
+  float b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
+    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
+    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
+    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (int p_start = 0; p_start < P; p_start += 256) {
+    const int p = p_start + thread;
+    const bool p_inside = p < P;
+    float boxes[4];
+    load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    const float a_high = maximum(boxes[0], boxes[2]);
+    const float a_low = minimum(boxes[0], boxes[2]);
+    const float a_high2 = maximum(boxes[1], boxes[3]);
+    const float a_low2 = minimum(boxes[1], boxes[3]);
+    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
+      const float union_ = a_area + b_area[g_slot] - shared;
+      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
+      const float chosen = overlap != overlap ? -1.0f : overlap;
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
+    }
+  }
+  float claim_top[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
+  }
+  int claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = claim[g_slot];
+  }
+}
+
+// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
+// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
+// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
+// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
+// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
+// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
+// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
+//     in 2)
+// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
+// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
+// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 template <typename real>
-__global__ void __launch_bounds__(128) detection_loss_forward_general_claim(
+__global__ void __launch_bounds__(256) detection_loss_forward_general_claim(
     Data boxes_ptr,
     Data truth_ptr,
     long long* __restrict__ claim_ptr,
@@ -1071,80 +1246,87 @@ __global__ void __launch_bounds__(128) detection_loss_forward_general_claim(
     long long truth_stride_2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const long long g_tiles = (G + 63) >> 6;
-  const long long g = program % g_tiles * 64 + g_lane;
+  const long long g_tiles = (G + 3) >> 2;
+  const long long g = program % g_tiles * 4;
   const long long b = program / g_tiles;
-  const bool g_inside = g < G;
-  real claim_best[8];
+  real claim_best[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = real(-infinity());
-  long long claim_at[8];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = real(-infinity());
+  long long claim_at[4] = {};
+  real truth_0[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  real truth_0;
-  truth_0 = g_inside ? read_float<real>(truth_ptr, b * truth_stride_0 + g * truth_stride_1) : 0;
-  real truth_2;
-  truth_2 = g_inside ? read_float<real>(truth_ptr, b * truth_stride_0 + g * truth_stride_1 + static_cast<long long>(2) * truth_stride_2) : 0;
-  real truth_1;
-  truth_1 = g_inside ? read_float<real>(truth_ptr, b * truth_stride_0 + g * truth_stride_1 + static_cast<long long>(1) * truth_stride_2) : 0;
-  real truth_3;
-  truth_3 = g_inside ? read_float<real>(truth_ptr, b * truth_stride_0 + g * truth_stride_1 + static_cast<long long>(3) * truth_stride_2) : 0;
-  const real b_high = maximum(truth_0, truth_2);
-  const real b_low = minimum(truth_0, truth_2);
-  const real b_high2 = maximum(truth_1, truth_3);
-  const real b_low2 = minimum(truth_1, truth_3);
-  const real b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  for (long long p_start = 0; p_start < P; p_start += 16) {
-    const long long p = p_start + p_lane;
-    real boxes_0[8];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    truth_0[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1) : 0;
+  }
+  real truth_2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    truth_2[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(2) * truth_stride_2) : 0;
+  }
+  real truth_1[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    truth_1[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(1) * truth_stride_2) : 0;
+  }
+  real truth_3[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    truth_3[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(3) * truth_stride_2) : 0;
+  }
+  real b_high[4];
+  real b_low[4];
+  real b_high2[4];
+  real b_low2[4];
+  real b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
+    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
+    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
+    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (long long p_start = 0; p_start < P; p_start += 256) {
+    const long long p = p_start + thread;
+    const bool p_inside = p < P;
+    real boxes_0;
+    boxes_0 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1) : 0;
+    real boxes_2;
+    boxes_2 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(2) * boxes_stride_2) : 0;
+    real boxes_1;
+    boxes_1 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(1) * boxes_stride_2) : 0;
+    real boxes_3;
+    boxes_3 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(3) * boxes_stride_2) : 0;
+    const real a_high = maximum(boxes_0, boxes_2);
+    const real a_low = minimum(boxes_0, boxes_2);
+    const real a_high2 = maximum(boxes_1, boxes_3);
+    const real a_low2 = minimum(boxes_1, boxes_3);
+    const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      boxes_0[p_slot] = p + p_slot * 2 < P ? read_float<real>(boxes_ptr, b * boxes_stride_0 + (p + p_slot * 2) * boxes_stride_1) : 0;
-    }
-    real boxes_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      boxes_2[p_slot] = p + p_slot * 2 < P ? read_float<real>(boxes_ptr, b * boxes_stride_0 + (p + p_slot * 2) * boxes_stride_1 + static_cast<long long>(2) * boxes_stride_2) : 0;
-    }
-    real boxes_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      boxes_1[p_slot] = p + p_slot * 2 < P ? read_float<real>(boxes_ptr, b * boxes_stride_0 + (p + p_slot * 2) * boxes_stride_1 + static_cast<long long>(1) * boxes_stride_2) : 0;
-    }
-    real boxes_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      boxes_3[p_slot] = p + p_slot * 2 < P ? read_float<real>(boxes_ptr, b * boxes_stride_0 + (p + p_slot * 2) * boxes_stride_1 + static_cast<long long>(3) * boxes_stride_2) : 0;
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const real a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      const real a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      const real a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      const real a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
-      const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const real shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
-      const real union_ = a_area + b_area - shared;
-      const real overlap = union_ <= real(0.0) ? real(0.0) : shared / union_;
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
+      const real union_ = a_area + b_area[g_slot] - shared;
+      const real overlap = choose(union_ <= real(0.0), real(0.0), shared / union_);
       const real chosen = overlap != overlap ? real(-1.0) : overlap;
-      const bool wins = p + p_slot * 2 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
-      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
-      claim_at[p_slot] = wins ? p + p_slot * 2 : claim_at[p_slot];
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
     }
   }
-  real claim_top = real(-infinity());
+  real claim_top[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
-  claim_top = across_threads<Maximum, 64, 128>(claim_top);
-  long long claim = 9223372036854775807LL;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
   }
-  claim = across_threads<Minimum, 64, 128>(claim);
-  if (g_inside && p_lane == 0) claim_ptr[b * G + g] = claim;
+  long long claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (g + g_slot < G && thread == 0) claim_ptr[b * G + (g + g_slot)] = claim[g_slot];
+  }
 }
 
 // Each program leaves a partial result, which a later kernel combines.
@@ -1210,7 +1392,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_general_owner(
       }
       #pragma unroll
       for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        owner_so_far = maximum(owner_so_far, g + g_slot * 2 < G && mask[g_slot] >= real(0.5) && claim[g_slot] == p ? g + g_slot * 2 : -1);
+        owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= real(0.5)) && claim[g_slot] == p ? g + g_slot * 2 : -1);
       }
     }
     long long owner;
@@ -1221,7 +1403,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_general_owner(
     const bool test3 = owner >= 0;
     const real chosen = test3 ? real(1.0) : real(0.0);
     const real min_value = minimum(maximum(scores, real(1e-06)), real(0.999999));
-    objectness_sum_part_so_far = p_inside ? objectness_sum_part_so_far + -(chosen * log(min_value) + (real(1.0) - chosen) * log1p(-min_value)) : objectness_sum_part_so_far;
+    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(chosen * log(min_value) + (real(1.0) - chosen) * log1p(-min_value)), objectness_sum_part_so_far);
     const bool mask3 = p_inside && test3;
     real boxes_0;
     boxes_0 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1) : 0;
@@ -1240,7 +1422,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_general_owner(
     real truth_3;
     truth_3 = mask3 ? read_float<real>(truth_ptr, b * truth_stride_0 + owner * truth_stride_1 + static_cast<long long>(3) * truth_stride_2) : 0;
     const real total3 = fabs(boxes_0 - truth_0) * chosen + fabs(boxes_1 - truth_1) * chosen + fabs(boxes_2 - truth_2) * chosen;
-    error_part_so_far = p_inside ? error_part_so_far + (total3 + fabs(boxes_3 - truth_3) * chosen) : error_part_so_far;
+    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabs(boxes_3 - truth_3) * chosen), error_part_so_far);
     count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
   }
   real objectness_sum_part;
@@ -1307,7 +1489,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_general_objectness
   error = across_threads<Sum, 255, 256>(error_so_far);
   real objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const real loss = real(lambda_box) * (count > real(0.0) ? error / count : real(0.0)) + real(lambda_obj) * (objectness_sum / real(B * P));
+  const real loss = real(lambda_box) * choose(count > real(0.0), error / count, real(0.0)) + real(lambda_obj) * (objectness_sum / real(B * P));
   if (thread == 0) write_float(count_ptr, 0, count);
   if (thread == 0) write_float(loss_ptr, 0, loss);
 }
@@ -1362,17 +1544,17 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small(
   const bool test3 = owner >= 0;
   float truth[4];
   load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), b_inside && p_inside && test3 && owner < static_cast<long long>(G));
-  const float d_error = count2 > 0.0f ? d_loss * lambda_box / count2 : 0.0f;
+  const float d_error = choose(count2 > 0.0f, d_loss * lambda_box / count2, 0.0f);
   const float d_objectness = d_loss * lambda_obj;
   const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
   const float matched = test3 ? 1.0f : 0.0f;
   const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-  const float d_scores = !(scores < 1e-06f) && !(scores > 0.999999f) ? d_objectness_sum * (1.0f - matched) / (1.0f - min_value) - d_objectness_sum * matched / min_value : 0.0f;
+  const float d_scores = choose(!(scores < 1e-06f) & !(scores > 0.999999f), d_objectness_sum * (1.0f - matched) / (1.0f - min_value) - d_objectness_sum * matched / min_value, 0.0f);
   float d_boxes[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
     const float difference = boxes[k_slot] - truth[k_slot];
-    d_boxes[k_slot] = d_error != 0.0f ? d_error * matched * (difference > 0.0f ? 1.0f : difference < 0.0f ? -1.0f : difference) : 0.0f;
+    d_boxes[k_slot] = choose(d_error != 0.0f, d_error * matched * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
   }
   if (d_boxes_present && b_inside && p_inside) store<4>(d_boxes_ptr + (b * (P * 4) + p * 4), &d_boxes[0]);
   if (d_scores_present && b_inside && p_inside) d_scores_ptr[b * P + p] = d_scores;
@@ -1421,7 +1603,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
   load<1>(&owner, owner_ptr + (b * P + p), p_inside);
   float scores;
   load<1>(&scores, scores_ptr + (b * P + p), p_inside);
-  const float d_error = count2 > 0.0f ? d_loss * lambda_box / count2 : 0.0f;
+  const float d_error = choose(count2 > 0.0f, d_loss * lambda_box / count2, 0.0f);
   const bool test2 = d_error != 0.0f;
   const float d_objectness = d_loss * lambda_obj;
   const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
@@ -1430,7 +1612,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
   const float product2 = d_error * matched;
   const bool test4 = owner < static_cast<long long>(G);
   const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-  const float d_scores = !(scores < 1e-06f) && !(scores > 0.999999f) ? d_objectness_sum * (1.0f - matched) / (1.0f - min_value) - d_objectness_sum * matched / min_value : 0.0f;
+  const float d_scores = choose(!(scores < 1e-06f) & !(scores > 0.999999f), d_objectness_sum * (1.0f - matched) / (1.0f - min_value) - d_objectness_sum * matched / min_value, 0.0f);
   const bool mask3 = d_scores_present && p_inside;
   for (int tile = program % d_boxes_parts; tile < 1; tile += d_boxes_parts) {
     float boxes[4];
@@ -1441,7 +1623,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
       const float difference = boxes[k_slot] - truth[k_slot];
-      d_boxes[k_slot] = test2 ? product2 * (difference > 0.0f ? 1.0f : difference < 0.0f ? -1.0f : difference) : 0.0f;
+      d_boxes[k_slot] = choose(test2, product2 * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
     }
     if (d_boxes_present && p_inside) store<4>(d_boxes_ptr + (b * (P * 4) + p * 4), &d_boxes[0]);
     if (mask3) d_scores_ptr[b * P + p] = d_scores;
@@ -1507,7 +1689,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense2(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test3[p_slot] && owner[p_slot] < static_cast<long long>(G));
   }
-  const float d_error = count2 > 0.0f ? d_loss * lambda_box / count2 : 0.0f;
+  const float d_error = choose(count2 > 0.0f, d_loss * lambda_box / count2, 0.0f);
   const float d_objectness = d_loss * lambda_obj;
   const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
   float matched[2];
@@ -1516,7 +1698,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense2(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     matched[p_slot] = test3[p_slot] ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-    d_scores[p_slot] = !(scores[p_slot] < 1e-06f) && !(scores[p_slot] > 0.999999f) ? d_objectness_sum * (1.0f - matched[p_slot]) / (1.0f - min_value) - d_objectness_sum * matched[p_slot] / min_value : 0.0f;
+    d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), d_objectness_sum * (1.0f - matched[p_slot]) / (1.0f - min_value) - d_objectness_sum * matched[p_slot] / min_value, 0.0f);
   }
   float d_boxes[2][4];
   #pragma unroll
@@ -1524,7 +1706,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense2(
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
       const float difference = boxes[p_slot][k_slot] - truth[p_slot][k_slot];
-      d_boxes[p_slot][k_slot] = d_error != 0.0f ? d_error * matched[p_slot] * (difference > 0.0f ? 1.0f : difference < 0.0f ? -1.0f : difference) : 0.0f;
+      d_boxes[p_slot][k_slot] = choose(d_error != 0.0f, d_error * matched[p_slot] * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
     }
   }
   #pragma unroll
@@ -1597,7 +1779,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense_half(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     load_halves<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test3[p_slot] && owner[p_slot] < static_cast<long long>(G));
   }
-  const float d_error = count2 > 0.0f ? d_loss * lambda_box / count2 : 0.0f;
+  const float d_error = choose(count2 > 0.0f, d_loss * lambda_box / count2, 0.0f);
   const float d_objectness = d_loss * lambda_obj;
   const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
   float matched[2];
@@ -1606,7 +1788,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense_half(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     matched[p_slot] = test3[p_slot] ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-    d_scores[p_slot] = !(scores[p_slot] < 1e-06f) && !(scores[p_slot] > 0.999999f) ? d_objectness_sum * (1.0f - matched[p_slot]) / (1.0f - min_value) - d_objectness_sum * matched[p_slot] / min_value : 0.0f;
+    d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), d_objectness_sum * (1.0f - matched[p_slot]) / (1.0f - min_value) - d_objectness_sum * matched[p_slot] / min_value, 0.0f);
   }
   float d_boxes[2][4];
   #pragma unroll
@@ -1614,7 +1796,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense_half(
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
       const float difference = boxes[p_slot][k_slot] - truth[p_slot][k_slot];
-      d_boxes[p_slot][k_slot] = d_error != 0.0f ? d_error * matched[p_slot] * (difference > 0.0f ? 1.0f : difference < 0.0f ? -1.0f : difference) : 0.0f;
+      d_boxes[p_slot][k_slot] = choose(d_error != 0.0f, d_error * matched[p_slot] * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
     }
   }
   #pragma unroll
@@ -1692,14 +1874,14 @@ __global__ void __launch_bounds__(128) detection_loss_backward_general(
   const bool test3 = owner >= 0;
   real truth;
   truth = p_inside && test3 && owner < G ? read_float<real>(truth_ptr, b * truth_stride_0 + owner * truth_stride_1 + static_cast<long long>(k) * truth_stride_2) : 0;
-  const real d_error = count2 > real(0.0) ? d_loss * real(lambda_box) / count2 : real(0.0);
+  const real d_error = choose(count2 > real(0.0), d_loss * real(lambda_box) / count2, real(0.0));
   const real d_objectness = d_loss * real(lambda_obj);
   const real d_objectness_sum = d_objectness / real(B * P);
   const real matched = test3 ? real(1.0) : real(0.0);
   const real min_value = minimum(maximum(scores, real(1e-06)), real(0.999999));
-  const real d_scores = !(scores < real(1e-06)) && !(scores > real(0.999999)) ? d_objectness_sum * (real(1.0) - matched) / (real(1.0) - min_value) - d_objectness_sum * matched / min_value : real(0.0);
+  const real d_scores = choose(!(scores < real(1e-06)) & !(scores > real(0.999999)), d_objectness_sum * (real(1.0) - matched) / (real(1.0) - min_value) - d_objectness_sum * matched / min_value, real(0.0));
   const real difference = boxes - truth;
-  const real d_boxes = d_error != real(0.0) ? d_error * matched * (difference > real(0.0) ? real(1.0) : difference < real(0.0) ? real(-1.0) : difference) : real(0.0);
+  const real d_boxes = choose(d_error != real(0.0), d_error * matched * choose(difference > real(0.0), real(1.0), difference < real(0.0) ? real(-1.0) : difference), real(0.0));
   if (d_boxes_present && p_inside) write_float(d_boxes_ptr, b * d_boxes_stride_0 + p * d_boxes_stride_1 + static_cast<long long>(k) * d_boxes_stride_2, d_boxes);
   if (d_scores_present && p_inside && k_lane == 0) write_float(d_scores_ptr, b * d_scores_stride_0 + p * d_scores_stride_1, d_scores);
 }
@@ -2149,8 +2331,8 @@ struct Call {
     take_input(plan, mask, call.mask, kFloats, {B, G});
     require(P >= 1, "greedy_match.yaml:15: `argmax` has no value over the empty axis `P`", {{"P", double(P)}});
     lay_out(owner, CODEGEN_INT64, {B, P});
-    take_saved(plan, owner);
     lay_out(count, plan.wide, {});
+    take_saved(plan, owner);
     take_saved(plan, count);
   }
 
@@ -2173,7 +2355,7 @@ struct Call {
 
     // small
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && G % 4 == 0 && P % 4 == 0 &&
-        P <= 64 && G <= 64 && P <= 733 && P >= 16 && G >= 16) {
+        P <= 64 && G <= 64 && P <= 733 && G >= 16 && P >= 16) {
       const int64_t owner_parts = most(least((P + 15) / 16 * B, 1056), 1);
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
@@ -2213,8 +2395,8 @@ struct Call {
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_dense_claim2, B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data,
-             claim, G, P);
+      launch(plan, detection_loss_forward_dense_claim2, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim,
+             G, P);
       launch(plan, detection_loss_forward_dense_owner2, owner_parts, 128, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
@@ -2234,7 +2416,7 @@ struct Call {
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
                     detection_loss_forward_dense_half_claim<__half>,
-                    detection_loss_forward_dense_half_claim<__nv_bfloat16>, B * ((G + 63) / 64), 128, boxes.view.data,
+                    detection_loss_forward_dense_half_claim<__nv_bfloat16>, B * ((G + 3) / 4), 256, boxes.view.data,
                     truth.view.data, claim, G, P);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
                     detection_loss_forward_dense_half_owner<__half>,
@@ -2256,7 +2438,7 @@ struct Call {
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_dense_claim2, B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data,
+      launch(plan, detection_loss_forward_odd_rows_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data,
              claim, G, P);
       launch(plan, detection_loss_forward_dense_owner2, owner_parts, 128, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
@@ -2275,8 +2457,8 @@ struct Call {
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
-                    detection_loss_forward_dense_half_claim<__half>,
-                    detection_loss_forward_dense_half_claim<__nv_bfloat16>, B * ((G + 63) / 64), 128, boxes.view.data,
+                    detection_loss_forward_odd_rows_half_claim<__half>,
+                    detection_loss_forward_odd_rows_half_claim<__nv_bfloat16>, B * ((G + 3) / 4), 256, boxes.view.data,
                     truth.view.data, claim, G, P);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
                     detection_loss_forward_dense_half_owner<__half>,
@@ -2298,7 +2480,7 @@ struct Call {
     void* const error_parts = plan.workspace.take(owner_parts, plan.wide);
     void* const count_parts = plan.workspace.take(owner_parts, plan.wide);
     launch_either(plan, plan.wide == CODEGEN_FLOAT64, detection_loss_forward_general_claim<double>,
-                  detection_loss_forward_general_claim<float>, B * ((G + 63) / 64), 128,
+                  detection_loss_forward_general_claim<float>, B * ((G + 3) / 4), 256,
                   Data{boxes.view.data, boxes.view.dtype}, Data{truth.view.data, truth.view.dtype}, claim, G, P,
                   boxes.stride[0], boxes.stride[1], boxes.stride[2], truth.stride[0], truth.stride[1],
                   truth.stride[2]);

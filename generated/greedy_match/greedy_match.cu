@@ -120,6 +120,12 @@ __device__ __forceinline__ float minimum(float a, float b) {
 }
 #endif
 
+// Both values are computed first, so there is no branch.
+template <typename A, typename B>
+__device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {
+  return condition ? a : b;
+}
+
 struct Maximum {
   template <typename T> __device__ static T of(T a, T b) { return maximum(a, b); }
 };
@@ -188,59 +194,99 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_claim(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 4;
-  const int g_lane = thread % 4;
   const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4 + g_lane;
+  const int g = program % g_tiles * 4;
   const int b = program / g_tiles;
-  float claim_best[8];
+  float claim_best[4][2];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = -infinity();
-  int claim_at[8];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 2; ++p_slot) claim_best[g_slot][p_slot] = -infinity();
+  }
+  int claim_at[4][2] = {};
+  float truth[4][4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth[4];
-  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4));
-  const float b_high = maximum(truth[0], truth[2]);
-  const float b_low = minimum(truth[0], truth[2]);
-  const float b_high2 = maximum(truth[1], truth[3]);
-  const float b_low2 = minimum(truth[1], truth[3]);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
+  }
+  float b_high[4];
+  float b_low[4];
+  float b_high2[4];
+  float b_low2[4];
+  float b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
+    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
+    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
+    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
   #pragma unroll 2
   for (int p_start = 0; p_start < P; p_start += 256) {
-    const int p = p_start + p_lane;
-    float boxes[8][4];
+    const int p = p_start + thread;
+    float boxes[2][4];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 32) * 4), p + p_slot * 32 < P);
+    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), p + p_slot * 128 < P);
+    }
+    float a_high[2];
+    float a_low[2];
+    float a_high2[2];
+    float a_low2[2];
+    float a_area[2];
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      a_high[p_slot] = maximum(boxes[p_slot][0], boxes[p_slot][2]);
+      a_low[p_slot] = minimum(boxes[p_slot][0], boxes[p_slot][2]);
+      a_high2[p_slot] = maximum(boxes[p_slot][1], boxes[p_slot][3]);
+      a_low2[p_slot] = minimum(boxes[p_slot][1], boxes[p_slot][3]);
+      a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
     }
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
-      const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p + p_slot * 32 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
-      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
-      claim_at[p_slot] = wins ? p + p_slot * 32 : claim_at[p_slot];
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      #pragma unroll
+      for (int p_slot = 0; p_slot < 2; ++p_slot) {
+        const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
+        const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
+        const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
+        const float chosen = overlap != overlap ? -1.0f : overlap;
+        const bool wins = (p + p_slot * 128 < P) & (chosen > claim_best[g_slot][p_slot]);
+        claim_best[g_slot][p_slot] = wins ? chosen : claim_best[g_slot][p_slot];
+        claim_at[g_slot][p_slot] = wins ? p + p_slot * 128 : claim_at[g_slot][p_slot];
+      }
     }
   }
-  float claim_top = -infinity();
+  float claim_top[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
-  claim_top = across_threads<Maximum, 124, 128>(claim_top);
-  int claim = 2147483647;
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_top[g_slot] = -infinity();
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      claim_top[g_slot] = maximum(claim_top[g_slot], claim_best[g_slot][p_slot]);
+    }
   }
-  claim = across_threads<Minimum, 124, 128>(claim);
-  if (p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 127, 128>(claim_top[g_slot]);
+  }
+  int claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim[g_slot] = 2147483647;
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      claim[g_slot] = minimum(claim[g_slot], claim_best[g_slot][p_slot] == claim_top[g_slot] ? claim_at[g_slot][p_slot] : P);
+    }
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim[g_slot] = across_threads<Minimum, 127, 128>(claim[g_slot]);
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = claim[g_slot];
+  }
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
@@ -254,47 +300,42 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_owner(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 32;
-  const int p_lane = thread % 32;
+  const int p_lane = thread / 16;
+  const int g_lane = thread % 16;
   const int p_tiles = (P + 127) >> 7;
   const int p = program % p_tiles * 128 + p_lane * 4;
   const int b = program / p_tiles;
-  int owner_so_far[4];
+  int owner_so_far[16];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
+  for (int p_slot = 0; p_slot < 16; ++p_slot) owner_so_far[p_slot] = -1;
   for (int g_start = 0; g_start < G; g_start += 16) {
     const int g = g_start + g_lane;
-    float mask[4];
+    const bool g_inside = g < G;
+    float mask;
+    load<1>(&mask, mask_ptr + (b * G + g), g_inside);
+    long long claim;
+    load<1>(&claim, claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g_inside);
     #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 4)), g + g_slot * 4 < G);
-    }
-    long long claim[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 4)), g + g_slot * 4 < G);
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      #pragma unroll
-      for (int p_slot = 0; p_slot < 4; ++p_slot) {
-        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g + g_slot * 4 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot * 4 : -1);
-      }
+    for (int p_slot = 0; p_slot < 16; ++p_slot) {
+      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == static_cast<long long>(p + (p_slot / 4 * 32 + p_slot % 4)) ? g : -1);
     }
   }
-  int owner[4];
+  int owner[16];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    owner[p_slot] = across_threads<Maximum, 96, 128>(owner_so_far[p_slot]);
+  for (int p_slot = 0; p_slot < 16; ++p_slot) {
+    owner[p_slot] = across_threads<Maximum, 15, 128>(owner_so_far[p_slot]);
   }
-  float obj_targets[4];
+  float obj_targets[16];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
+  for (int p_slot = 0; p_slot < 16; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; p_slot += 2) {
-    if (p < P && g_lane == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)), &owner[p_slot]);
+  for (int p_slot = 0; p_slot < 16; p_slot += 2) {
+    if (p + p_slot / 4 * 32 < P && g_lane == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + (p_slot / 4 * 32 + p_slot % 4))), &owner[p_slot]);
   }
-  if (p < P && g_lane == 0) store<4>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 16; p_slot += 4) {
+    if (p + p_slot / 4 * 32 < P && g_lane == 0) store<4>(obj_targets_ptr + (b * P + (p + (p_slot / 4 * 32 + p_slot % 4))), &obj_targets[p_slot]);
+  }
 }
 
 // box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
@@ -354,7 +395,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_box_targets(
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(128) greedy_match_forward_dense_claim(
+__global__ void __launch_bounds__(256) greedy_match_forward_dense_claim(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ truth_ptr,
     long long* __restrict__ claim_ptr,
@@ -362,64 +403,71 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_claim(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane;
+  const int g_tiles = (G + 3) >> 2;
+  const int g = program % g_tiles * 4;
   const int b = program / g_tiles;
-  const bool g_inside = g < G;
-  float claim_best[8];
+  float claim_best[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = -infinity();
-  int claim_at[8];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
+  int claim_at[4] = {};
+  float truth[4][4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth[4];
-  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  const float b_high = maximum(truth[0], truth[2]);
-  const float b_low = minimum(truth[0], truth[2]);
-  const float b_high2 = maximum(truth[1], truth[3]);
-  const float b_low2 = minimum(truth[1], truth[3]);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float boxes[8][4];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
+  }
+  float b_high[4];
+  float b_low[4];
+  float b_high2[4];
+  float b_low2[4];
+  float b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
+    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
+    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
+    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (int p_start = 0; p_start < P; p_start += 256) {
+    const int p = p_start + thread;
+    const bool p_inside = p < P;
+    float boxes[4];
+    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    const float a_high = maximum(boxes[0], boxes[2]);
+    const float a_low = minimum(boxes[0], boxes[2]);
+    const float a_high2 = maximum(boxes[1], boxes[3]);
+    const float a_low2 = minimum(boxes[1], boxes[3]);
+    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
+      const float union_ = a_area + b_area[g_slot] - shared;
+      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
       const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p + p_slot * 2 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
-      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
-      claim_at[p_slot] = wins ? p + p_slot * 2 : claim_at[p_slot];
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
     }
   }
-  float claim_top = -infinity();
+  float claim_top[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
-  claim_top = across_threads<Maximum, 64, 128>(claim_top);
-  int claim = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
   }
-  claim = across_threads<Minimum, 64, 128>(claim);
-  if (g_inside && p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
+  int claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; g_slot += 2) {
+    if (thread == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), &claim[g_slot]);
+  }
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
 // obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-__global__ void __launch_bounds__(128) greedy_match_forward_dense_owner(
+__global__ void __launch_bounds__(256) greedy_match_forward_dense_owner(
     const float* __restrict__ mask_ptr,
     float* __restrict__ obj_targets_ptr,
     const long long* __restrict__ claim_ptr,
@@ -428,44 +476,39 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_owner(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 32;
-  const int p_lane = thread % 32;
-  const int p_tiles = (P + 63) >> 6;
-  const int p = program % p_tiles * 64 + p_lane * 2;
+  const int p_tiles = (P + 3) >> 2;
+  const int p = program % p_tiles * 4;
   const int b = program / p_tiles;
-  int owner_so_far[2];
+  int owner_so_far[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) owner_so_far[p_slot] = -1;
-  for (int g_start = 0; g_start < G; g_start += 16) {
-    const int g = g_start + g_lane;
-    float mask[4];
+  for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
+  for (int g_start = 0; g_start < G; g_start += 512) {
+    const int g = g_start + thread * 2;
+    float mask[2];
+    load<2>(&mask[0], mask_ptr + (b * G + g), g < G);
+    long long claim[2];
+    load<2>(&claim[0], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g < G);
     #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 4)), g + g_slot * 4 < G);
-    }
-    long long claim[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 4)), g + g_slot * 4 < G);
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
       #pragma unroll
-      for (int p_slot = 0; p_slot < 2; ++p_slot) {
-        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g + g_slot * 4 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot * 4 : -1);
+      for (int g_slot = 0; g_slot < 2; ++g_slot) {
+        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot : -1);
       }
     }
   }
-  int owner[2];
+  int owner[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    owner[p_slot] = across_threads<Maximum, 96, 128>(owner_so_far[p_slot]);
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    owner[p_slot] = across_threads<Maximum, 255, 256>(owner_so_far[p_slot]);
   }
-  float obj_targets[2];
+  float obj_targets[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
-  if (p < P && g_lane == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p)), &owner[0]);
-  if (p < P && g_lane == 0) store<2>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
+  for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; p_slot += 2) {
+    if (thread == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)), &owner[p_slot]);
+  }
+  if (thread == 0) store<4>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
 }
 
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
@@ -480,7 +523,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_owner(
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 template <typename Half>
-__global__ void __launch_bounds__(128) greedy_match_forward_dense_half_claim(
+__global__ void __launch_bounds__(256) greedy_match_forward_dense_half_claim(
     const Half* __restrict__ boxes_ptr,
     const Half* __restrict__ truth_ptr,
     long long* __restrict__ claim_ptr,
@@ -488,65 +531,72 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_half_claim(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane;
+  const int g_tiles = (G + 3) >> 2;
+  const int g = program % g_tiles * 4;
   const int b = program / g_tiles;
-  const bool g_inside = g < G;
-  float claim_best[8];
+  float claim_best[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = -infinity();
-  int claim_at[8];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
+  int claim_at[4] = {};
+  float truth[4][4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  float truth[4];
-  load_halves<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4), g_inside);
-  const float b_high = maximum(truth[0], truth[2]);
-  const float b_low = minimum(truth[0], truth[2]);
-  const float b_high2 = maximum(truth[1], truth[3]);
-  const float b_low2 = minimum(truth[1], truth[3]);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float boxes[8][4];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_halves<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
+  }
+  float b_high[4];
+  float b_low[4];
+  float b_high2[4];
+  float b_low2[4];
+  float b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
+    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
+    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
+    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (int p_start = 0; p_start < P; p_start += 256) {
+    const int p = p_start + thread;
+    const bool p_inside = p < P;
+    float boxes[4];
+    load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    const float a_high = maximum(boxes[0], boxes[2]);
+    const float a_low = minimum(boxes[0], boxes[2]);
+    const float a_high2 = maximum(boxes[1], boxes[3]);
+    const float a_low2 = minimum(boxes[1], boxes[3]);
+    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float overlap = union_ <= 0.0f ? 0.0f : sparse_divide(shared, union_);
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
+      const float union_ = a_area + b_area[g_slot] - shared;
+      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
       const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p + p_slot * 2 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
-      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
-      claim_at[p_slot] = wins ? p + p_slot * 2 : claim_at[p_slot];
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
     }
   }
-  float claim_top = -infinity();
+  float claim_top[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
-  claim_top = across_threads<Maximum, 64, 128>(claim_top);
-  int claim = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
   }
-  claim = across_threads<Minimum, 64, 128>(claim);
-  if (g_inside && p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
+  int claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; g_slot += 2) {
+    if (thread == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), &claim[g_slot]);
+  }
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
 // obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
 template <typename Half>
-__global__ void __launch_bounds__(128) greedy_match_forward_dense_half_owner(
+__global__ void __launch_bounds__(256) greedy_match_forward_dense_half_owner(
     const Half* __restrict__ mask_ptr,
     Half* __restrict__ obj_targets_ptr,
     const long long* __restrict__ claim_ptr,
@@ -555,44 +605,39 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_half_owner(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 32;
-  const int p_lane = thread % 32;
-  const int p_tiles = (P + 63) >> 6;
-  const int p = program % p_tiles * 64 + p_lane * 2;
+  const int p_tiles = (P + 3) >> 2;
+  const int p = program % p_tiles * 4;
   const int b = program / p_tiles;
-  int owner_so_far[2];
+  int owner_so_far[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) owner_so_far[p_slot] = -1;
-  for (int g_start = 0; g_start < G; g_start += 16) {
-    const int g = g_start + g_lane;
-    float mask[4];
+  for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
+  for (int g_start = 0; g_start < G; g_start += 512) {
+    const int g = g_start + thread * 2;
+    float mask[2];
+    load_halves<2>(&mask[0], mask_ptr + (b * G + g), g < G);
+    long long claim[2];
+    load<2>(&claim[0], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g < G);
     #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load_halves<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 4)), g + g_slot * 4 < G);
-    }
-    long long claim[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 4)), g + g_slot * 4 < G);
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
       #pragma unroll
-      for (int p_slot = 0; p_slot < 2; ++p_slot) {
-        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g + g_slot * 4 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot * 4 : -1);
+      for (int g_slot = 0; g_slot < 2; ++g_slot) {
+        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot : -1);
       }
     }
   }
-  int owner[2];
+  int owner[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    owner[p_slot] = across_threads<Maximum, 96, 128>(owner_so_far[p_slot]);
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    owner[p_slot] = across_threads<Maximum, 255, 256>(owner_so_far[p_slot]);
   }
-  float obj_targets[2];
+  float obj_targets[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
-  if (p < P && g_lane == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p)), &owner[0]);
-  if (p < P && g_lane == 0) store<2>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
+  for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; p_slot += 2) {
+    if (thread == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)), &owner[p_slot]);
+  }
+  if (thread == 0) store<4>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
 }
 
 // box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
@@ -642,9 +687,90 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_half_box_targe
   }
 }
 
+// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
+// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
+// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
+// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
+// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
+// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
+// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
+//     in 2)
+// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
+// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
+// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+__global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_claim(
+    const float* __restrict__ boxes_ptr,
+    const float* __restrict__ truth_ptr,
+    long long* __restrict__ claim_ptr,
+    int G,
+    int P) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int g_tiles = (G + 3) >> 2;
+  const int g = program % g_tiles * 4;
+  const int b = program / g_tiles;
+  float claim_best[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
+  int claim_at[4] = {};
+  float truth[4][4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
+  }
+  float b_high[4];
+  float b_low[4];
+  float b_high2[4];
+  float b_low2[4];
+  float b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
+    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
+    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
+    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (int p_start = 0; p_start < P; p_start += 256) {
+    const int p = p_start + thread;
+    const bool p_inside = p < P;
+    float boxes[4];
+    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    const float a_high = maximum(boxes[0], boxes[2]);
+    const float a_low = minimum(boxes[0], boxes[2]);
+    const float a_high2 = maximum(boxes[1], boxes[3]);
+    const float a_low2 = minimum(boxes[1], boxes[3]);
+    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
+      const float union_ = a_area + b_area[g_slot] - shared;
+      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
+      const float chosen = overlap != overlap ? -1.0f : overlap;
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
+    }
+  }
+  float claim_top[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
+  }
+  int claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = claim[g_slot];
+  }
+}
+
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
 // obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-__global__ void __launch_bounds__(128) greedy_match_forward_odd_rows_owner(
+__global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_owner(
     const float* __restrict__ mask_ptr,
     float* __restrict__ obj_targets_ptr,
     const long long* __restrict__ claim_ptr,
@@ -653,41 +779,128 @@ __global__ void __launch_bounds__(128) greedy_match_forward_odd_rows_owner(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 64;
-  const int p_lane = thread % 64;
-  const int p_tiles = (P + 63) >> 6;
-  const int p = program % p_tiles * 64 + p_lane;
+  const int p_tiles = (P + 3) >> 2;
+  const int p = program % p_tiles * 4;
   const int b = program / p_tiles;
-  const bool p_inside = p < P;
-  int owner_so_far = -1;
-  for (int g_start = 0; g_start < G; g_start += 16) {
-    const int g = g_start + g_lane;
-    float mask[8];
+  int owner_so_far[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
+  for (int g_start = 0; g_start < G; g_start += 256) {
+    const int g = g_start + thread;
+    const bool g_inside = g < G;
+    float mask;
+    load<1>(&mask, mask_ptr + (b * G + g), g_inside);
+    long long claim;
+    load<1>(&claim, claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g_inside);
     #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 2)), g + g_slot * 2 < G);
-    }
-    long long claim[8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 2)), g + g_slot * 2 < G);
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      owner_so_far = maximum(owner_so_far, g + g_slot * 2 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 2 : -1);
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
+      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == static_cast<long long>(p + p_slot) ? g : -1);
     }
   }
-  int owner;
-  owner = across_threads<Maximum, 64, 128>(owner_so_far);
-  const float obj_targets = owner >= 0 ? 1.0f : 0.0f;
-  if (p_inside && g_lane == 0) owner_ptr[static_cast<long long>(b) * P + static_cast<long long>(p)] = owner;
-  if (p_inside && g_lane == 0) obj_targets_ptr[b * P + p] = obj_targets;
+  int owner[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    owner[p_slot] = across_threads<Maximum, 255, 256>(owner_so_far[p_slot]);
+  }
+  float obj_targets[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    if (p + p_slot < P && thread == 0) owner_ptr[static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)] = owner[p_slot];
+  }
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    if (p + p_slot < P && thread == 0) obj_targets_ptr[b * P + (p + p_slot)] = obj_targets[p_slot];
+  }
+}
+
+// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
+// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
+// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
+// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
+// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
+// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
+// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
+//     in 2)
+// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
+// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
+// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+template <typename Half>
+__global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_half_claim(
+    const Half* __restrict__ boxes_ptr,
+    const Half* __restrict__ truth_ptr,
+    long long* __restrict__ claim_ptr,
+    int G,
+    int P) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int g_tiles = (G + 3) >> 2;
+  const int g = program % g_tiles * 4;
+  const int b = program / g_tiles;
+  float claim_best[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
+  int claim_at[4] = {};
+  float truth[4][4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_halves<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
+  }
+  float b_high[4];
+  float b_low[4];
+  float b_high2[4];
+  float b_low2[4];
+  float b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
+    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
+    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
+    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (int p_start = 0; p_start < P; p_start += 256) {
+    const int p = p_start + thread;
+    const bool p_inside = p < P;
+    float boxes[4];
+    load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    const float a_high = maximum(boxes[0], boxes[2]);
+    const float a_low = minimum(boxes[0], boxes[2]);
+    const float a_high2 = maximum(boxes[1], boxes[3]);
+    const float a_low2 = minimum(boxes[1], boxes[3]);
+    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
+      const float union_ = a_area + b_area[g_slot] - shared;
+      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
+      const float chosen = overlap != overlap ? -1.0f : overlap;
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
+    }
+  }
+  float claim_top[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
+  }
+  int claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = claim[g_slot];
+  }
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
 // obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
 template <typename Half>
-__global__ void __launch_bounds__(128) greedy_match_forward_odd_rows_half_owner(
+__global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_half_owner(
     const Half* __restrict__ mask_ptr,
     Half* __restrict__ obj_targets_ptr,
     const long long* __restrict__ claim_ptr,
@@ -696,35 +909,40 @@ __global__ void __launch_bounds__(128) greedy_match_forward_odd_rows_half_owner(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 64;
-  const int p_lane = thread % 64;
-  const int p_tiles = (P + 63) >> 6;
-  const int p = program % p_tiles * 64 + p_lane;
+  const int p_tiles = (P + 3) >> 2;
+  const int p = program % p_tiles * 4;
   const int b = program / p_tiles;
-  const bool p_inside = p < P;
-  int owner_so_far = -1;
-  for (int g_start = 0; g_start < G; g_start += 16) {
-    const int g = g_start + g_lane;
-    float mask[8];
+  int owner_so_far[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
+  for (int g_start = 0; g_start < G; g_start += 256) {
+    const int g = g_start + thread;
+    const bool g_inside = g < G;
+    float mask;
+    load_halves<1>(&mask, mask_ptr + (b * G + g), g_inside);
+    long long claim;
+    load<1>(&claim, claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g_inside);
     #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load_halves<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 2)), g + g_slot * 2 < G);
-    }
-    long long claim[8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 2)), g + g_slot * 2 < G);
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      owner_so_far = maximum(owner_so_far, g + g_slot * 2 < G && mask[g_slot] >= 0.5f && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 2 : -1);
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
+      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == static_cast<long long>(p + p_slot) ? g : -1);
     }
   }
-  int owner;
-  owner = across_threads<Maximum, 64, 128>(owner_so_far);
-  const float obj_targets = owner >= 0 ? 1.0f : 0.0f;
-  if (p_inside && g_lane == 0) owner_ptr[static_cast<long long>(b) * P + static_cast<long long>(p)] = owner;
-  if (p_inside && g_lane == 0) obj_targets_ptr[b * P + p] = convert<Half>(obj_targets);
+  int owner[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    owner[p_slot] = across_threads<Maximum, 255, 256>(owner_so_far[p_slot]);
+  }
+  float obj_targets[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    if (p + p_slot < P && thread == 0) owner_ptr[static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)] = owner[p_slot];
+  }
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    if (p + p_slot < P && thread == 0) obj_targets_ptr[b * P + (p + p_slot)] = convert<Half>(obj_targets[p_slot]);
+  }
 }
 
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
@@ -739,7 +957,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_odd_rows_half_owner(
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 template <typename real>
-__global__ void __launch_bounds__(128) greedy_match_forward_general_claim(
+__global__ void __launch_bounds__(256) greedy_match_forward_general_claim(
     Data boxes_ptr,
     Data truth_ptr,
     long long* __restrict__ claim_ptr,
@@ -753,80 +971,87 @@ __global__ void __launch_bounds__(128) greedy_match_forward_general_claim(
     long long truth_stride_2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const long long g_tiles = (G + 63) >> 6;
-  const long long g = program % g_tiles * 64 + g_lane;
+  const long long g_tiles = (G + 3) >> 2;
+  const long long g = program % g_tiles * 4;
   const long long b = program / g_tiles;
-  const bool g_inside = g < G;
-  real claim_best[8];
+  real claim_best[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_best[p_slot] = real(-infinity());
-  long long claim_at[8];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = real(-infinity());
+  long long claim_at[4] = {};
+  real truth_0[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_at[p_slot] = P;
-  real truth_0;
-  truth_0 = g_inside ? read_float<real>(truth_ptr, b * truth_stride_0 + g * truth_stride_1) : 0;
-  real truth_2;
-  truth_2 = g_inside ? read_float<real>(truth_ptr, b * truth_stride_0 + g * truth_stride_1 + static_cast<long long>(2) * truth_stride_2) : 0;
-  real truth_1;
-  truth_1 = g_inside ? read_float<real>(truth_ptr, b * truth_stride_0 + g * truth_stride_1 + static_cast<long long>(1) * truth_stride_2) : 0;
-  real truth_3;
-  truth_3 = g_inside ? read_float<real>(truth_ptr, b * truth_stride_0 + g * truth_stride_1 + static_cast<long long>(3) * truth_stride_2) : 0;
-  const real b_high = maximum(truth_0, truth_2);
-  const real b_low = minimum(truth_0, truth_2);
-  const real b_high2 = maximum(truth_1, truth_3);
-  const real b_low2 = minimum(truth_1, truth_3);
-  const real b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  for (long long p_start = 0; p_start < P; p_start += 16) {
-    const long long p = p_start + p_lane;
-    real boxes_0[8];
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    truth_0[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1) : 0;
+  }
+  real truth_2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    truth_2[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(2) * truth_stride_2) : 0;
+  }
+  real truth_1[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    truth_1[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(1) * truth_stride_2) : 0;
+  }
+  real truth_3[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    truth_3[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(3) * truth_stride_2) : 0;
+  }
+  real b_high[4];
+  real b_low[4];
+  real b_high2[4];
+  real b_low2[4];
+  real b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
+    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
+    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
+    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (long long p_start = 0; p_start < P; p_start += 256) {
+    const long long p = p_start + thread;
+    const bool p_inside = p < P;
+    real boxes_0;
+    boxes_0 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1) : 0;
+    real boxes_2;
+    boxes_2 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(2) * boxes_stride_2) : 0;
+    real boxes_1;
+    boxes_1 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(1) * boxes_stride_2) : 0;
+    real boxes_3;
+    boxes_3 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(3) * boxes_stride_2) : 0;
+    const real a_high = maximum(boxes_0, boxes_2);
+    const real a_low = minimum(boxes_0, boxes_2);
+    const real a_high2 = maximum(boxes_1, boxes_3);
+    const real a_low2 = minimum(boxes_1, boxes_3);
+    const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      boxes_0[p_slot] = p + p_slot * 2 < P ? read_float<real>(boxes_ptr, b * boxes_stride_0 + (p + p_slot * 2) * boxes_stride_1) : 0;
-    }
-    real boxes_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      boxes_2[p_slot] = p + p_slot * 2 < P ? read_float<real>(boxes_ptr, b * boxes_stride_0 + (p + p_slot * 2) * boxes_stride_1 + static_cast<long long>(2) * boxes_stride_2) : 0;
-    }
-    real boxes_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      boxes_1[p_slot] = p + p_slot * 2 < P ? read_float<real>(boxes_ptr, b * boxes_stride_0 + (p + p_slot * 2) * boxes_stride_1 + static_cast<long long>(1) * boxes_stride_2) : 0;
-    }
-    real boxes_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      boxes_3[p_slot] = p + p_slot * 2 < P ? read_float<real>(boxes_ptr, b * boxes_stride_0 + (p + p_slot * 2) * boxes_stride_1 + static_cast<long long>(3) * boxes_stride_2) : 0;
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const real a_high = maximum(boxes_0[p_slot], boxes_2[p_slot]);
-      const real a_low = minimum(boxes_0[p_slot], boxes_2[p_slot]);
-      const real a_high2 = maximum(boxes_1[p_slot], boxes_3[p_slot]);
-      const real a_low2 = minimum(boxes_1[p_slot], boxes_3[p_slot]);
-      const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const real shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
-      const real union_ = a_area + b_area - shared;
-      const real overlap = union_ <= real(0.0) ? real(0.0) : shared / union_;
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
+      const real union_ = a_area + b_area[g_slot] - shared;
+      const real overlap = choose(union_ <= real(0.0), real(0.0), shared / union_);
       const real chosen = overlap != overlap ? real(-1.0) : overlap;
-      const bool wins = p + p_slot * 2 < P && ((!(chosen <= claim_best[p_slot]) && claim_best[p_slot] == claim_best[p_slot]) || claim_at[p_slot] == P);
-      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
-      claim_at[p_slot] = wins ? p + p_slot * 2 : claim_at[p_slot];
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
     }
   }
-  real claim_top = real(-infinity());
+  real claim_top[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
-  claim_top = across_threads<Maximum, 64, 128>(claim_top);
-  long long claim = 9223372036854775807LL;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top || claim_best[p_slot] != claim_best[p_slot] ? claim_at[p_slot] : P);
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
   }
-  claim = across_threads<Minimum, 64, 128>(claim);
-  if (g_inside && p_lane == 0) claim_ptr[b * G + g] = claim;
+  long long claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (g + g_slot < G && thread == 0) claim_ptr[b * G + (g + g_slot)] = claim[g_slot];
+  }
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
@@ -866,7 +1091,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_general_owner(
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      owner_so_far = maximum(owner_so_far, g + g_slot * 2 < G && mask[g_slot] >= real(0.5) && claim[g_slot] == p ? g + g_slot * 2 : -1);
+      owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= real(0.5)) && claim[g_slot] == p ? g + g_slot * 2 : -1);
     }
   }
   long long owner;
@@ -1378,7 +1603,7 @@ struct Call {
 
     // batch32
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}) &&
-        G % 4 == 0 && P % 4 == 0 && P >= 64 && G >= 4) {
+        G % 4 == 0 && P % 4 == 0 && G >= 4 && P >= 64) {
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
       launch(plan, greedy_match_forward_batch32_claim, B * ((G + 3) / 4), 128, boxes.view.data, truth.view.data, claim,
@@ -1395,9 +1620,9 @@ struct Call {
         G % 4 == 0 && P % 4 == 0) {
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
-      launch(plan, greedy_match_forward_dense_claim, B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data, claim,
-             G, P);
-      launch(plan, greedy_match_forward_dense_owner, B * ((P + 63) / 64), 128, mask.view.data, obj_targets.view.data,
+      launch(plan, greedy_match_forward_dense_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim, G,
+             P);
+      launch(plan, greedy_match_forward_dense_owner, B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data,
              claim, owner, G, P);
       launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth.view.data,
              box_targets.view.data, box_weights.view.data, owner, G, P);
@@ -1412,10 +1637,10 @@ struct Call {
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_dense_half_claim<__half>, greedy_match_forward_dense_half_claim<__nv_bfloat16>,
-                    B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data, claim, G, P);
+                    B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim, G, P);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_dense_half_owner<__half>, greedy_match_forward_dense_half_owner<__nv_bfloat16>,
-                    B * ((P + 63) / 64), 128, mask.view.data, obj_targets.view.data, claim, owner, G, P);
+                    B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data, claim, owner, G, P);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_dense_half_box_targets<__half>,
                     greedy_match_forward_dense_half_box_targets<__nv_bfloat16>, B * ((P + 255) / 256), 128,
@@ -1427,9 +1652,9 @@ struct Call {
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights})) {
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
-      launch(plan, greedy_match_forward_dense_claim, B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data, claim,
+      launch(plan, greedy_match_forward_odd_rows_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim,
              G, P);
-      launch(plan, greedy_match_forward_odd_rows_owner, B * ((P + 63) / 64), 128, mask.view.data, obj_targets.view.data,
+      launch(plan, greedy_match_forward_odd_rows_owner, B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data,
              claim, owner, G, P);
       launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth.view.data,
              box_targets.view.data, box_weights.view.data, owner, G, P);
@@ -1442,11 +1667,12 @@ struct Call {
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
-                    greedy_match_forward_dense_half_claim<__half>, greedy_match_forward_dense_half_claim<__nv_bfloat16>,
-                    B * ((G + 63) / 64), 128, boxes.view.data, truth.view.data, claim, G, P);
+                    greedy_match_forward_odd_rows_half_claim<__half>,
+                    greedy_match_forward_odd_rows_half_claim<__nv_bfloat16>, B * ((G + 3) / 4), 256, boxes.view.data,
+                    truth.view.data, claim, G, P);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_odd_rows_half_owner<__half>,
-                    greedy_match_forward_odd_rows_half_owner<__nv_bfloat16>, B * ((P + 63) / 64), 128, mask.view.data,
+                    greedy_match_forward_odd_rows_half_owner<__nv_bfloat16>, B * ((P + 3) / 4), 256, mask.view.data,
                     obj_targets.view.data, claim, owner, G, P);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_dense_half_box_targets<__half>,
@@ -1459,7 +1685,7 @@ struct Call {
     void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
     void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
     launch_either(plan, plan.wide == CODEGEN_FLOAT64, greedy_match_forward_general_claim<double>,
-                  greedy_match_forward_general_claim<float>, B * ((G + 63) / 64), 128,
+                  greedy_match_forward_general_claim<float>, B * ((G + 3) / 4), 256,
                   Data{boxes.view.data, boxes.view.dtype}, Data{truth.view.data, truth.view.dtype}, claim, G, P,
                   boxes.stride[0], boxes.stride[1], boxes.stride[2], truth.stride[0], truth.stride[1],
                   truth.stride[2]);

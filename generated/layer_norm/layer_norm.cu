@@ -1913,15 +1913,15 @@ inline void take_saved(Plan& plan, Tensor& tensor) {
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
-// Sorts a group's axes by stride, and merges neighbours wherever every tensor allows.
-inline void merge(Size& group, List<Tensor*> tensors) {
+// Sorts a group's axes by stride, if it may, and merges neighbours wherever every tensor allows.
+inline void merge(Size& group, List<Tensor*> tensors, bool sort = true) {
   if (failed()) return;
   const auto strides = [](const Tensor* tensor) { return tensor->view.strides + tensor->group_axis; };
   Order order;
   for (int axis = 0; axis < group.axes && group.value; ++axis)
     if (group.shape[axis] != 1) order.at[order.count++] = axis;
   for (const Tensor* tensor : tensors) {
-    bool leads = tensor->present;
+    bool leads = sort && tensor->present;
     for (int at = 0; at < order.count; ++at) leads = leads && strides(tensor)[order.at[at]];
     if (!leads) continue;
     sort_axes(order, strides(tensor));
@@ -2072,8 +2072,8 @@ struct Call {
     take_input(plan, weight, call.weight, kFloats, {D});
     take_input(plan, bias, call.bias, kFloats, {D});
     lay_out(centre_sum, plan.wide, {B});
-    take_saved(plan, centre_sum);
     lay_out(scale_sum, plan.wide, {B});
+    take_saved(plan, centre_sum);
     take_saved(plan, scale_sum);
   }
 

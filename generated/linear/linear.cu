@@ -1325,32 +1325,32 @@ __global__ void __launch_bounds__(256) linear_none_backward_general_d_weight_sum
     Axes x_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long n = program / K * 4;
-  const long long k = program % K;
+  const long long k = program / N * 4;
+  const long long n = program % N;
   real d_weight_sum_so_far[4] = {};
   for (long long b_start = 0; b_start < B; b_start += 256) {
     const long long b = b_start + thread;
     const bool b_inside = b < B;
-    real x;
-    x = b_inside ? read_float<real>(x_ptr, locate(b, B_size, x_stride) + k * x_stride_1) : 0;
-    real d_y[4];
+    real d_y;
+    d_y = b_inside ? read_float<real>(d_y_ptr, locate(b, B_size, d_y_stride) + n * d_y_stride_1) : 0;
+    real x[4];
     #pragma unroll
-    for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      d_y[n_slot] = n + n_slot < N && b_inside ? read_float<real>(d_y_ptr, locate(b, B_size, d_y_stride) + (n + n_slot) * d_y_stride_1) : 0;
+    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+      x[k_slot] = k + k_slot < K && b_inside ? read_float<real>(x_ptr, locate(b, B_size, x_stride) + (k + k_slot) * x_stride_1) : 0;
     }
     #pragma unroll
-    for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      d_weight_sum_so_far[n_slot] = b_inside ? d_weight_sum_so_far[n_slot] + d_y[n_slot] * x : d_weight_sum_so_far[n_slot];
+    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+      d_weight_sum_so_far[k_slot] = b_inside ? d_weight_sum_so_far[k_slot] + d_y * x[k_slot] : d_weight_sum_so_far[k_slot];
     }
   }
   real d_weight_sum[4];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_weight_sum[n_slot] = across_threads<Sum, 255, 256>(d_weight_sum_so_far[n_slot]);
+  for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    d_weight_sum[k_slot] = across_threads<Sum, 255, 256>(d_weight_sum_so_far[k_slot]);
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (d_weight_present && n + n_slot < N && thread == 0) write_float(d_weight_ptr, (n + n_slot) * d_weight_stride_0 + k * d_weight_stride_1, d_weight_sum[n_slot]);
+  for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    if (d_weight_present && k + k_slot < K && thread == 0) write_float(d_weight_ptr, n * d_weight_stride_0 + (k + k_slot) * d_weight_stride_1, d_weight_sum[k_slot]);
   }
 }
 
@@ -1793,28 +1793,34 @@ __global__ void __launch_bounds__(128) linear_relu_backward_square_factor_packed
     const float* __restrict__ d_y_ptr,
     const bool* __restrict__ y_sum_test_ptr,
     float* __restrict__ factor_packed_ptr,
+    int B,
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 1023) >> 10;
-  const int b = program / n_tiles;
-  const int n = program % n_tiles * 1024 + thread * 4;
+  const long long b_n = static_cast<long long>(program) * 1024 + thread * 4;
+  bool b_n_inside[8];
+  #pragma unroll
+  for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
+    b_n_inside[b_n_slot] = b_n + b_n_slot / 4 * 512 < static_cast<long long>(B) * static_cast<long long>(N);
+  }
   bool y_sum_test[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&y_sum_test[n_slot], y_sum_test_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
+  for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
+    load<4>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)), b_n_inside[b_n_slot]);
   }
   float d_y[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
+  for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
+    load<4>(&d_y[b_n_slot], d_y_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)), b_n_inside[b_n_slot]);
   }
   float d_y_sum[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) d_y_sum[n_slot] = y_sum_test[n_slot] ? 0.0f : d_y[n_slot];
+  for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
+    d_y_sum[b_n_slot] = y_sum_test[b_n_slot] ? 0.0f : d_y[b_n_slot];
+  }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + n_slot / 4 * 512 < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 4 * 512 + n_slot % 4))), &d_y_sum[n_slot]);
+  for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
+    if (b_n_inside[b_n_slot]) store<4>(factor_packed_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)), &d_y_sum[b_n_slot]);
   }
 }
 
@@ -2045,28 +2051,34 @@ __global__ void __launch_bounds__(128) linear_relu_backward_dense_half_factor_pa
     const Half* __restrict__ d_y_ptr,
     const bool* __restrict__ y_sum_test_ptr,
     Half* __restrict__ factor_packed_ptr,
+    int B,
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 2047) >> 11;
-  const int b = program / n_tiles;
-  const int n = program % n_tiles * 2048 + thread * 8;
+  const long long b_n = static_cast<long long>(program) * 2048 + thread * 8;
+  bool b_n_inside[16];
+  #pragma unroll
+  for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
+    b_n_inside[b_n_slot] = b_n + b_n_slot / 8 * 1024 < static_cast<long long>(B) * static_cast<long long>(N);
+  }
   bool y_sum_test[16];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    load<8>(&y_sum_test[n_slot], y_sum_test_ptr + (b * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), n + n_slot / 8 * 1024 < N);
+  for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
+    load<8>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)), b_n_inside[b_n_slot]);
   }
   float d_y[16];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    load_halves<8>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), n + n_slot / 8 * 1024 < N);
+  for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
+    load_halves<8>(&d_y[b_n_slot], d_y_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)), b_n_inside[b_n_slot]);
   }
   float d_y_sum[16];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 16; ++n_slot) d_y_sum[n_slot] = y_sum_test[n_slot] ? 0.0f : d_y[n_slot];
+  for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
+    d_y_sum[b_n_slot] = y_sum_test[b_n_slot] ? 0.0f : d_y[b_n_slot];
+  }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    if (n + n_slot / 8 * 1024 < N) store<8>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 8 * 1024 + n_slot % 8))), &d_y_sum[n_slot]);
+  for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
+    if (b_n_inside[b_n_slot]) store<8>(factor_packed_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)), &d_y_sum[b_n_slot]);
   }
 }
 
@@ -2227,28 +2239,54 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_factor_pack
     const float* __restrict__ d_y_ptr,
     const bool* __restrict__ y_sum_test_ptr,
     float* __restrict__ factor_packed_ptr,
-    int N) {
+    int B_tail,
+    int N_tail) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 511) >> 9;
-  const int b = program / n_tiles;
-  const int n = program % n_tiles * 512 + thread;
-  bool y_sum_test[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&y_sum_test[n_slot], y_sum_test_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float d_y[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_y[n_slot], d_y_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float d_y_sum[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) d_y_sum[n_slot] = y_sum_test[n_slot] ? 0.0f : d_y[n_slot];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot * 128 < N) factor_packed_ptr[static_cast<long long>(b) * N + static_cast<long long>(n + n_slot * 128)] = d_y_sum[n_slot];
+  const long long b_n_start = static_cast<long long>(program) * 1024;
+  const long long count_tail = static_cast<long long>(B_tail) * static_cast<long long>(N_tail);
+  if (b_n_start + 1024 <= count_tail) {
+    const long long b_n = b_n_start + thread * 4;
+    bool y_sum_test[8];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
+      load<4>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)));
+    }
+    float d_y[8];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
+      load<4>(&d_y[b_n_slot], d_y_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)));
+    }
+    float d_y_sum[8];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
+      d_y_sum[b_n_slot] = y_sum_test[b_n_slot] ? 0.0f : d_y[b_n_slot];
+    }
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
+      store<4>(factor_packed_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)), &d_y_sum[b_n_slot]);
+    }
+  } else {
+    const long long b_n_tail = b_n_start + thread * 4;
+    bool y_sum_test_tail[8];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
+      load<1>(&y_sum_test_tail[b_n_slot], y_sum_test_ptr + (b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4)), b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4) < count_tail);
+    }
+    float d_y_tail[8];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
+      load<1>(&d_y_tail[b_n_slot], d_y_ptr + (b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4)), b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4) < count_tail);
+    }
+    float d_y_sum_tail[8];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
+      d_y_sum_tail[b_n_slot] = y_sum_test_tail[b_n_slot] ? 0.0f : d_y_tail[b_n_slot];
+    }
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
+      if (b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4) < count_tail) factor_packed_ptr[b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4)] = d_y_sum_tail[b_n_slot];
+    }
   }
 }
 
@@ -2425,28 +2463,54 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_factor
     const Half* __restrict__ d_y_ptr,
     const bool* __restrict__ y_sum_test_ptr,
     Half* __restrict__ factor_packed_ptr,
-    int N) {
+    int B_tail,
+    int N_tail) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 511) >> 9;
-  const int b = program / n_tiles;
-  const int n = program % n_tiles * 512 + thread;
-  bool y_sum_test[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&y_sum_test[n_slot], y_sum_test_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float d_y[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_halves<1>(&d_y[n_slot], d_y_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float d_y_sum[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) d_y_sum[n_slot] = y_sum_test[n_slot] ? 0.0f : d_y[n_slot];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot * 128 < N) factor_packed_ptr[static_cast<long long>(b) * N + static_cast<long long>(n + n_slot * 128)] = convert<Half>(d_y_sum[n_slot]);
+  const long long b_n_start = static_cast<long long>(program) * 2048;
+  const long long count_tail = static_cast<long long>(B_tail) * static_cast<long long>(N_tail);
+  if (b_n_start + 2048 <= count_tail) {
+    const long long b_n = b_n_start + thread * 8;
+    bool y_sum_test[16];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
+      load<8>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)));
+    }
+    float d_y[16];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
+      load_halves<8>(&d_y[b_n_slot], d_y_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)));
+    }
+    float d_y_sum[16];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
+      d_y_sum[b_n_slot] = y_sum_test[b_n_slot] ? 0.0f : d_y[b_n_slot];
+    }
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
+      store<8>(factor_packed_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)), &d_y_sum[b_n_slot]);
+    }
+  } else {
+    const long long b_n_tail = b_n_start + thread * 8;
+    bool y_sum_test_tail[16];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
+      load<1>(&y_sum_test_tail[b_n_slot], y_sum_test_ptr + (b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8)), b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8) < count_tail);
+    }
+    float d_y_tail[16];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
+      load_halves<1>(&d_y_tail[b_n_slot], d_y_ptr + (b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8)), b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8) < count_tail);
+    }
+    float d_y_sum_tail[16];
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
+      d_y_sum_tail[b_n_slot] = y_sum_test_tail[b_n_slot] ? 0.0f : d_y_tail[b_n_slot];
+    }
+    #pragma unroll
+    for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
+      if (b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8) < count_tail) factor_packed_ptr[b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8)] = convert<Half>(d_y_sum_tail[b_n_slot]);
+    }
   }
 }
 
@@ -2672,7 +2736,7 @@ __global__ void __launch_bounds__(128) linear_relu_backward_general_d_x_sum(
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
       const real d_y_sum = y_sum_test[n_slot] ? real(0.0) : d_y[n_slot];
-      d_x_sum_so_far = n + n_slot * 2 < N && d_y_sum != real(0.0) ? d_x_sum_so_far + d_y_sum * weight[n_slot] : d_x_sum_so_far;
+      d_x_sum_so_far = (n + n_slot * 2 < N) & (d_y_sum != real(0.0)) ? d_x_sum_so_far + d_y_sum * weight[n_slot] : d_x_sum_so_far;
     }
   }
   real d_x_sum;
@@ -2692,6 +2756,7 @@ __global__ void __launch_bounds__(256) linear_relu_backward_general_d_weight_sum
     bool d_weight_present,
     long long B,
     long long K,
+    long long N,
     long long d_weight_stride_0,
     long long d_weight_stride_1,
     long long d_y_stride_1,
@@ -2703,9 +2768,8 @@ __global__ void __launch_bounds__(256) linear_relu_backward_general_d_weight_sum
     Axes y_sum_test_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long k_tiles = (K + 3) >> 2;
-  const long long k = program % k_tiles * 4;
-  const long long n = program / k_tiles;
+  const long long k = program / N * 4;
+  const long long n = program % N;
   real d_weight_sum_so_far[4] = {};
   for (long long b_start = 0; b_start < B; b_start += 256) {
     const long long b = b_start + thread;
@@ -2722,7 +2786,7 @@ __global__ void __launch_bounds__(256) linear_relu_backward_general_d_weight_sum
     const real d_y_sum = y_sum_test ? real(0.0) : d_y;
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      d_weight_sum_so_far[k_slot] = b_inside && d_y_sum != real(0.0) ? d_weight_sum_so_far[k_slot] + d_y_sum * x[k_slot] : d_weight_sum_so_far[k_slot];
+      d_weight_sum_so_far[k_slot] = b_inside & (d_y_sum != real(0.0)) ? d_weight_sum_so_far[k_slot] + d_y_sum * x[k_slot] : d_weight_sum_so_far[k_slot];
     }
   }
   real d_weight_sum[4];
@@ -4084,6 +4148,7 @@ __global__ void __launch_bounds__(256) linear_sigmoid_backward_general_d_weight_
     bool d_weight_present,
     long long B,
     long long K,
+    long long N,
     long long bias_stride_0,
     long long d_weight_stride_0,
     long long d_weight_stride_1,
@@ -4096,9 +4161,8 @@ __global__ void __launch_bounds__(256) linear_sigmoid_backward_general_d_weight_
     Axes y_sum_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long k_tiles = (K + 3) >> 2;
-  const long long k = program % k_tiles * 4;
-  const long long n = program / k_tiles;
+  const long long k = program / N * 4;
+  const long long n = program % N;
   real d_weight_sum_so_far[4] = {};
   real bias;
   bias = bias_present ? read_float<real>(bias_ptr, n * bias_stride_0) : 0;
@@ -4485,15 +4549,15 @@ inline void take_saved(Plan& plan, Tensor& tensor) {
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
-// Sorts a group's axes by stride, and merges neighbours wherever every tensor allows.
-inline void merge(Size& group, List<Tensor*> tensors) {
+// Sorts a group's axes by stride, if it may, and merges neighbours wherever every tensor allows.
+inline void merge(Size& group, List<Tensor*> tensors, bool sort = true) {
   if (failed()) return;
   const auto strides = [](const Tensor* tensor) { return tensor->view.strides + tensor->group_axis; };
   Order order;
   for (int axis = 0; axis < group.axes && group.value; ++axis)
     if (group.shape[axis] != 1) order.at[order.count++] = axis;
   for (const Tensor* tensor : tensors) {
-    bool leads = tensor->present;
+    bool leads = sort && tensor->present;
     for (int at = 0; at < order.count; ++at) leads = leads && strides(tensor)[order.at[at]];
     if (!leads) continue;
     sort_axes(order, strides(tensor));
@@ -4823,7 +4887,7 @@ struct CallNone {
                     d_y.group_stride.as<Axes>());
     if (d_weight.present)
       launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_none_backward_general_d_weight_sum<double>,
-                    linear_none_backward_general_d_weight_sum<float>, (N + 3) / 4 * K, 256,
+                    linear_none_backward_general_d_weight_sum<float>, N * ((K + 3) / 4), 256,
                     Data{x.view.data, x.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
                     Data{d_weight.view.data, d_weight.view.dtype}, d_weight.present, B, K, N, d_weight.stride[0],
                     d_weight.stride[1], d_y.stride[1], x.stride[1], B.size.as<Axes>(), d_y.group_stride.as<Axes>(),
@@ -4962,13 +5026,13 @@ struct CallRelu {
 
     // square
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && K % 4 == 0 &&
-        N % 4 == 0 && N >= 256 && B >= 32 && K >= 16) {
+        N % 4 == 0 && B * N >= 256 && B >= 32 && K >= 16 && N >= 32) {
       const int64_t d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(1056, most((N + 127) / 128, 1)), 1)), 1);
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
       void* const d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, CODEGEN_FLOAT32);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_square_factor_packed, B * ((N + 1023) / 1024), 128, d_y.view.data,
-               y_sum_test.view.data, factor_packed, N);
+        launch(plan, linear_relu_backward_square_factor_packed, (B * N + 1023) / 1024, 128, d_y.view.data,
+               y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
                d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -4989,8 +5053,8 @@ struct CallRelu {
         N % 4 == 0) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_square_factor_packed, B * ((N + 1023) / 1024), 128, d_y.view.data,
-               y_sum_test.view.data, factor_packed, N);
+        launch(plan, linear_relu_backward_square_factor_packed, (B * N + 1023) / 1024, 128, d_y.view.data,
+               y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
                d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5008,8 +5072,8 @@ struct CallRelu {
         N % 8 == 0) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT16);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_dense_half_factor_packed<__half>, B * ((N + 2047) / 2048), 128, d_y.view.data,
-               y_sum_test.view.data, factor_packed, N);
+        launch(plan, linear_relu_backward_dense_half_factor_packed<__half>, (B * N + 2047) / 2048, 128, d_y.view.data,
+               y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_dense_half_d_x_sum<__half>, (B + 127) / 128 * ((K + 127) / 128), 128,
                weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5027,8 +5091,8 @@ struct CallRelu {
         N % 8 == 0) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_dense_half_factor_packed<__nv_bfloat16>, B * ((N + 2047) / 2048), 128,
-               d_y.view.data, y_sum_test.view.data, factor_packed, N);
+        launch(plan, linear_relu_backward_dense_half_factor_packed<__nv_bfloat16>, (B * N + 2047) / 2048, 128,
+               d_y.view.data, y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_dense_half_d_x_sum<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128,
                weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5045,8 +5109,8 @@ struct CallRelu {
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_factor_packed, B * ((N + 511) / 512), 128, d_y.view.data,
-               y_sum_test.view.data, factor_packed, N);
+        launch(plan, linear_relu_backward_odd_rows_factor_packed, (B * N + 1023) / 1024, 128, d_y.view.data,
+               y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_odd_rows_d_x_sum, (B + 63) / 64 * ((K + 63) / 64), 128, weight.view.data,
                d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5063,8 +5127,8 @@ struct CallRelu {
     if (may_be_fast && all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT16);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_half_factor_packed<__half>, B * ((N + 511) / 512), 128,
-               d_y.view.data, y_sum_test.view.data, factor_packed, N);
+        launch(plan, linear_relu_backward_odd_rows_half_factor_packed<__half>, (B * N + 2047) / 2048, 128,
+               d_y.view.data, y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_odd_rows_half_d_x_sum<__half>, (B + 63) / 64 * ((K + 63) / 64), 128,
                weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5081,8 +5145,8 @@ struct CallRelu {
     if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
       if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_half_factor_packed<__nv_bfloat16>, B * ((N + 511) / 512), 128,
-               d_y.view.data, y_sum_test.view.data, factor_packed, N);
+        launch(plan, linear_relu_backward_odd_rows_half_factor_packed<__nv_bfloat16>, (B * N + 2047) / 2048, 128,
+               d_y.view.data, y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_odd_rows_half_d_x_sum<__nv_bfloat16>, (B + 63) / 64 * ((K + 63) / 64), 128,
                weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
@@ -5107,7 +5171,7 @@ struct CallRelu {
       launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_relu_backward_general_d_weight_sum<double>,
                     linear_relu_backward_general_d_weight_sum<float>, N * ((K + 3) / 4), 256,
                     Data{x.view.data, x.view.dtype}, Data{d_y.view.data, d_y.view.dtype}, y_sum_test.view.data,
-                    Data{d_weight.view.data, d_weight.view.dtype}, d_weight.present, B, K, d_weight.stride[0],
+                    Data{d_weight.view.data, d_weight.view.dtype}, d_weight.present, B, K, N, d_weight.stride[0],
                     d_weight.stride[1], d_y.stride[1], x.stride[1], y_sum_test.stride[1], B.size.as<Axes>(),
                     d_y.group_stride.as<Axes>(), x.group_stride.as<Axes>(), y_sum_test.group_stride.as<Axes>());
     if (d_bias.present)
@@ -5370,7 +5434,7 @@ struct CallSigmoid {
                     linear_sigmoid_backward_general_d_weight_sum<float>, N * ((K + 3) / 4), 256,
                     Data{x.view.data, x.view.dtype}, Data{bias.view.data, bias.view.dtype},
                     Data{d_y.view.data, d_y.view.dtype}, Data{y_sum.view.data, y_sum.view.dtype},
-                    Data{d_weight.view.data, d_weight.view.dtype}, bias.present, d_weight.present, B, K,
+                    Data{d_weight.view.data, d_weight.view.dtype}, bias.present, d_weight.present, B, K, N,
                     bias.stride[0], d_weight.stride[0], d_weight.stride[1], d_y.stride[1], x.stride[1],
                     y_sum.stride[1], B.size.as<Axes>(), d_y.group_stride.as<Axes>(), x.group_stride.as<Axes>(),
                     y_sum.group_stride.as<Axes>());

@@ -4,7 +4,6 @@
 # ruff: noqa: SIM300, RUF100  (sizes in capitals look like constants)
 """`linear` for PyTorch. After it come its kernels, the plans that launch them, and the support code."""
 
-import contextlib
 import functools
 import math
 import threading
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 import triton
 import triton.language as tl
+from torch.autograd import forward_ad
 from triton.language.extra import libdevice
 
 __all__ = ["linear"]
@@ -88,15 +88,15 @@ def linear_none_forward_dense(
     n_right = n_start + tl.arange(0, 64)[None, :]
     n = n_start + tl.arange(0, 64)[None, :]
     n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     b_left_inside = b_left < B
     n_right_inside = n_right < N
     y_sum_so_far = tl.zeros([128, 64], tl.float32)
     for k_start in range(0, K, 32):
         k_left = k_start + tl.arange(0, 32)[None, :]
         k_right = k_start + tl.arange(0, 32)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
+        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
         y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
     y = bias + y_sum_so_far
     tl.store(y_ptr + (b * N + n), y, mask=(b < B) & n_inside)
@@ -162,15 +162,15 @@ def linear_none_forward_odd_rows(
     n_right = n_start + tl.arange(0, 64)[None, :]
     n = n_start + tl.arange(0, 64)[None, :]
     n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     b_left_inside = b_left < B
     n_right_inside = n_right < N
     y_sum_so_far = tl.zeros([64, 64], tl.float32)
     for k_start in range(0, K, 16):
         k_left = k_start + tl.arange(0, 16)[None, :]
         k_right = k_start + tl.arange(0, 16)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
+        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
         y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
     y = bias + y_sum_so_far
     tl.store(y_ptr + (b * N + n), y, mask=(b < B) & n_inside)
@@ -280,8 +280,8 @@ def linear_none_backward_dense_d_x_sum(
     for n_start in range(0, N, 32):
         n_left = n_start + tl.arange(0, 32)[None, :]
         n_right = n_start + tl.arange(0, 32)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
+        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0).to(tl.float32)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
         d_x_sum_so_far = tl.dot(d_y, weight, d_x_sum_so_far, input_precision="bf16x6")
     tl.store(d_x_ptr + (b * K + k), d_x_sum_so_far, mask=d_x_present & (b < B) & (k < K))
 
@@ -314,8 +314,8 @@ def linear_none_backward_dense_d_weight_sum(
     for b_start in range(0, B, 32):
         b_left = b_start + tl.arange(0, 32)[None, :]
         b_right = b_start + tl.arange(0, 32)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
+        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0).to(tl.float32)
+        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
         d_weight_sum_so_far = tl.dot(d_y, x, d_weight_sum_so_far, input_precision="bf16x6")
     tl.store(d_weight_ptr + (n * K + k), d_weight_sum_so_far, mask=d_weight_present & (n < N) & (k < K))
 
@@ -331,7 +331,7 @@ def linear_none_backward_dense_d_bias_sum(d_y_ptr, d_bias_ptr, d_bias_present: t
     d_bias_sum_so_far = tl.zeros([8, 128], tl.float32)
     for b_start in range(0, B, 8):
         b = b_start + tl.arange(0, 8)[:, None]
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside & (b < B), other=0)
+        d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside & (b < B), other=0).to(tl.float32)
         d_bias_sum_so_far += d_y
     d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
     tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
@@ -448,8 +448,8 @@ def linear_none_backward_odd_rows_d_x_sum(
     for n_start in range(0, N, 16):
         n_left = n_start + tl.arange(0, 16)[None, :]
         n_right = n_start + tl.arange(0, 16)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
+        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0).to(tl.float32)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
         d_x_sum_so_far = tl.dot(d_y, weight, d_x_sum_so_far, input_precision="bf16x6")
     tl.store(d_x_ptr + (b * K + k), d_x_sum_so_far, mask=d_x_present & (b < B) & (k < K))
 
@@ -480,8 +480,8 @@ def linear_none_backward_odd_rows_d_weight_sum(
     for b_start in range(0, B, 16):
         b_left = b_start + tl.arange(0, 16)[None, :]
         b_right = b_start + tl.arange(0, 16)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
+        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0).to(tl.float32)
+        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
         d_weight_sum_so_far = tl.dot(d_y, x, d_weight_sum_so_far, input_precision="bf16x6")
     tl.store(d_weight_ptr + (n * K + k), d_weight_sum_so_far, mask=d_weight_present & (n < N) & (k < K))
 
@@ -496,7 +496,7 @@ def linear_none_backward_odd_rows_d_bias_sum(d_y_ptr, d_bias_ptr, d_bias_present
     d_bias_sum_so_far = tl.zeros([16, 64], tl.float32)
     for b_start in range(0, B, 16):
         b = b_start + tl.arange(0, 16)[:, None]
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside & (b < B), other=0)
+        d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside & (b < B), other=0).to(tl.float32)
         d_bias_sum_so_far += d_y
     d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
     tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
@@ -645,18 +645,18 @@ def linear_none_backward_general_d_weight_sum(
     # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
     # d_weight[n, k] = d_weight_sum[n, k]
     program = tl.program_id(0)
-    n = program // K * 4 + tl.arange(0, 4)[:, None]
-    k = program % K
-    n_inside = n < N
+    k = program // N * 4 + tl.arange(0, 4)[:, None]
+    n = program % N
+    k_inside = k < K
     d_weight_sum_so_far = tl.zeros([4, 256], real)
     for b_start in range(0, B, 256):
         b = b_start + tl.arange(0, 256)[None, :]
         b_inside = b < B
-        x = tl.load(x_ptr + (locate(b, B_size, x_stride) + k * x_stride_1), mask=b_inside, other=0).to(real)
-        d_y = tl.load(d_y_ptr + (locate(b, B_size, d_y_stride) + n * d_y_stride_1), mask=n_inside & b_inside, other=0).to(real)
+        d_y = tl.load(d_y_ptr + (locate(b, B_size, d_y_stride) + n * d_y_stride_1), mask=b_inside, other=0).to(real)
+        x = tl.load(x_ptr + (locate(b, B_size, x_stride) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
         d_weight_sum_so_far += tl.where(b_inside, d_y * x, tl.full((), 0.0, real))
     d_weight_sum = tl.sum(d_weight_sum_so_far, 1, keep_dims=True)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & n_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & k_inside)
 
 
 @triton.jit
@@ -710,15 +710,15 @@ def linear_relu_forward_dense(
     n_right = n_start + tl.arange(0, 64)[None, :]
     n = n_start + tl.arange(0, 64)[None, :]
     n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     b_left_inside = b_left < B
     n_right_inside = n_right < N
     y_sum_so_far = tl.zeros([128, 64], tl.float32)
     for k_start in range(0, K, 32):
         k_left = k_start + tl.arange(0, 32)[None, :]
         k_right = k_start + tl.arange(0, 32)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
+        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
         y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
     total = bias + y_sum_so_far
     y = maximum(total, 0.0)
@@ -796,15 +796,15 @@ def linear_relu_forward_odd_rows(
     n_right = n_start + tl.arange(0, 64)[None, :]
     n = n_start + tl.arange(0, 64)[None, :]
     n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     b_left_inside = b_left < B
     n_right_inside = n_right < N
     y_sum_so_far = tl.zeros([64, 64], tl.float32)
     for k_start in range(0, K, 16):
         k_left = k_start + tl.arange(0, 16)[None, :]
         k_right = k_start + tl.arange(0, 16)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
+        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
         y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
     total = bias + y_sum_so_far
     y = maximum(total, 0.0)
@@ -904,18 +904,16 @@ def linear_relu_forward_general(
 
 
 @triton.jit
-def linear_relu_backward_square_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, N: tl.int32):
+def linear_relu_backward_square_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, B: tl.int32, N: tl.int32):
     # A factor of a product is computed once, not once for each tile.
     N = N // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    n_tiles = (N + 1023) >> 10
-    b = program // n_tiles
-    n = program % n_tiles * 1024 + tl.arange(0, 1024)
-    n_inside = n < N
-    y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=n_inside, other=0).to(tl.int1)
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0)
+    b_n = tl.cast(program, tl.int64) * 1024 + tl.arange(0, 1024)
+    b_n_inside = b_n < tl.cast(B, tl.int64) * tl.cast(N, tl.int64)
+    y_sum_test = tl.load(y_sum_test_ptr + b_n, mask=b_n_inside, other=0).to(tl.int1)
+    d_y = tl.load(d_y_ptr + b_n, mask=b_n_inside, other=0).to(tl.float32)
     d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y_sum, mask=n_inside)
+    tl.store(factor_packed_ptr + b_n, d_y_sum, mask=b_n_inside)
 
 
 @triton.jit
@@ -948,7 +946,7 @@ def linear_relu_backward_square_d_x_sum(
         n_left = n_start + tl.arange(0, 32)[None, :]
         n_right = n_start + tl.arange(0, 32)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
         sum_so_far = tl.dot(factor_packed, weight, sum_so_far, input_precision="bf16x6")
     tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
 
@@ -983,7 +981,7 @@ def linear_relu_backward_square_d_weight_sum(
         b_left = b_start + tl.arange(0, 32)[None, :]
         b_right = b_start + tl.arange(0, 32)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
+        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
         sum_so_far = tl.dot(factor_packed, x, sum_so_far, input_precision="bf16x6")
     tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
 
@@ -1010,7 +1008,7 @@ def linear_relu_backward_square_d_bias_sum(
         b = tile * 8 + tl.arange(0, 8)[:, None]
         b_inside = b < B
         mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0)
+        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
         y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
         d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
     d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
@@ -1060,7 +1058,7 @@ def linear_relu_backward_dense_d_bias_sum(
         b = b_start + tl.arange(0, 8)[:, None]
         b_inside = b < B
         mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0)
+        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
         y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
         d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
     d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
@@ -1068,18 +1066,16 @@ def linear_relu_backward_dense_d_bias_sum(
 
 
 @triton.jit
-def linear_relu_backward_dense_half_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, N: tl.int32):
+def linear_relu_backward_dense_half_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, B: tl.int32, N: tl.int32):
     # A factor of a product is computed once, not once for each tile.
     N = N // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    n_tiles = (N + 2047) >> 11
-    b = program // n_tiles
-    n = program % n_tiles * 2048 + tl.arange(0, 2048)
-    n_inside = n < N
-    y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=n_inside, other=0).to(tl.int1)
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0).to(tl.float32)
+    b_n = tl.cast(program, tl.int64) * 2048 + tl.arange(0, 2048)
+    b_n_inside = b_n < tl.cast(B, tl.int64) * tl.cast(N, tl.int64)
+    y_sum_test = tl.load(y_sum_test_ptr + b_n, mask=b_n_inside, other=0).to(tl.int1)
+    d_y = tl.load(d_y_ptr + b_n, mask=b_n_inside, other=0).to(tl.float32)
     d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y_sum, mask=n_inside)
+    tl.store(factor_packed_ptr + b_n, d_y_sum, mask=b_n_inside)
 
 
 @triton.jit
@@ -1180,17 +1176,30 @@ def linear_relu_backward_dense_half_d_bias_sum(
 
 
 @triton.jit
-def linear_relu_backward_odd_rows_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, N: tl.int32):
+def linear_relu_backward_odd_rows_factor_packed(
+    d_y_ptr,
+    y_sum_test_ptr,
+    factor_packed_ptr,
+    B_tail: tl.int32,
+    N_tail: tl.int32,
+):
     # A factor of a product is computed once, not once for each tile.
     program = tl.program_id(0)
-    n_tiles = (N + 511) >> 9
-    b = program // n_tiles
-    n = program % n_tiles * 512 + tl.arange(0, 512)
-    n_inside = n < N
-    y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=n_inside, other=0).to(tl.int1)
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0)
-    d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y_sum, mask=n_inside)
+    b_n_start = tl.cast(program, tl.int64) * 1024
+    count_tail = tl.cast(B_tail, tl.int64) * tl.cast(N_tail, tl.int64)
+    if b_n_start + 1024 <= count_tail:
+        b_n = b_n_start + tl.arange(0, 1024)
+        y_sum_test = tl.load(y_sum_test_ptr + b_n).to(tl.int1)
+        d_y = tl.load(d_y_ptr + b_n).to(tl.float32)
+        d_y_sum = tl.where(y_sum_test, 0.0, d_y)
+        tl.store(factor_packed_ptr + b_n, d_y_sum)
+    else:
+        b_n_tail = b_n_start + tl.arange(0, 1024)
+        b_n_inside_tail = b_n_tail < count_tail
+        y_sum_test_tail = tl.load(y_sum_test_ptr + b_n_tail, mask=b_n_inside_tail, other=0).to(tl.int1)
+        d_y_tail = tl.load(d_y_ptr + b_n_tail, mask=b_n_inside_tail, other=0).to(tl.float32)
+        d_y_sum_tail = tl.where(y_sum_test_tail, 0.0, d_y_tail)
+        tl.store(factor_packed_ptr + b_n_tail, d_y_sum_tail, mask=b_n_inside_tail)
 
 
 @triton.jit
@@ -1221,7 +1230,7 @@ def linear_relu_backward_odd_rows_d_x_sum(
         n_left = n_start + tl.arange(0, 16)[None, :]
         n_right = n_start + tl.arange(0, 16)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
         sum_so_far = tl.dot(factor_packed, weight, sum_so_far, input_precision="bf16x6")
     tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
 
@@ -1254,7 +1263,7 @@ def linear_relu_backward_odd_rows_d_weight_sum(
         b_left = b_start + tl.arange(0, 16)[None, :]
         b_right = b_start + tl.arange(0, 16)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
+        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
         sum_so_far = tl.dot(factor_packed, x, sum_so_far, input_precision="bf16x6")
     tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
 
@@ -1278,7 +1287,7 @@ def linear_relu_backward_odd_rows_d_bias_sum(
         b = b_start + tl.arange(0, 16)[:, None]
         b_inside = b < B
         mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0)
+        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
         y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
         d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
     d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
@@ -1286,17 +1295,30 @@ def linear_relu_backward_odd_rows_d_bias_sum(
 
 
 @triton.jit
-def linear_relu_backward_odd_rows_half_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, N: tl.int32):
+def linear_relu_backward_odd_rows_half_factor_packed(
+    d_y_ptr,
+    y_sum_test_ptr,
+    factor_packed_ptr,
+    B_tail: tl.int32,
+    N_tail: tl.int32,
+):
     # A factor of a product is computed once, not once for each tile.
     program = tl.program_id(0)
-    n_tiles = (N + 511) >> 9
-    b = program // n_tiles
-    n = program % n_tiles * 512 + tl.arange(0, 512)
-    n_inside = n < N
-    y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=n_inside, other=0).to(tl.int1)
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0).to(tl.float32)
-    d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y_sum, mask=n_inside)
+    b_n_start = tl.cast(program, tl.int64) * 2048
+    count_tail = tl.cast(B_tail, tl.int64) * tl.cast(N_tail, tl.int64)
+    if b_n_start + 2048 <= count_tail:
+        b_n = b_n_start + tl.arange(0, 2048)
+        y_sum_test = tl.load(y_sum_test_ptr + b_n).to(tl.int1)
+        d_y = tl.load(d_y_ptr + b_n).to(tl.float32)
+        d_y_sum = tl.where(y_sum_test, 0.0, d_y)
+        tl.store(factor_packed_ptr + b_n, d_y_sum)
+    else:
+        b_n_tail = b_n_start + tl.arange(0, 2048)
+        b_n_inside_tail = b_n_tail < count_tail
+        y_sum_test_tail = tl.load(y_sum_test_ptr + b_n_tail, mask=b_n_inside_tail, other=0).to(tl.int1)
+        d_y_tail = tl.load(d_y_ptr + b_n_tail, mask=b_n_inside_tail, other=0).to(tl.float32)
+        d_y_sum_tail = tl.where(y_sum_test_tail, 0.0, d_y_tail)
+        tl.store(factor_packed_ptr + b_n_tail, d_y_sum_tail, mask=b_n_inside_tail)
 
 
 @triton.jit
@@ -1366,32 +1388,6 @@ def linear_relu_backward_odd_rows_half_d_weight_sum(
 
 
 @triton.jit
-def linear_relu_backward_odd_rows_half_d_bias_sum(
-    d_y_ptr,
-    y_sum_test_ptr,
-    d_bias_ptr,
-    d_bias_present: tl.int1,
-    B: tl.int32,
-    N: tl.int32,
-):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-    # d_bias[n] = d_bias_sum[n]
-    program = tl.program_id(0)
-    n = program * 64 + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([16, 64], tl.float32)
-    for b_start in range(0, B, 16):
-        b = b_start + tl.arange(0, 16)[:, None]
-        b_inside = b < B
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
-        y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
-        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
 def linear_relu_backward_general_d_x_sum(
     weight_ptr,
     d_y_ptr,
@@ -1444,6 +1440,7 @@ def linear_relu_backward_general_d_weight_sum(
     d_weight_present: tl.int1,
     B: tl.int64,
     K: tl.int64,
+    N: tl.int64,
     d_weight_stride_0: tl.int64,
     d_weight_stride_1: tl.int64,
     d_y_stride_1: tl.int64,
@@ -1459,9 +1456,8 @@ def linear_relu_backward_general_d_weight_sum(
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
     # d_weight[n, k] = d_weight_sum[n, k]
     program = tl.program_id(0)
-    k_tiles = (K + 3) >> 2
-    k = program % k_tiles * 4 + tl.arange(0, 4)[:, None]
-    n = program // k_tiles
+    k = program // N * 4 + tl.arange(0, 4)[:, None]
+    n = program % N
     k_inside = k < K
     d_weight_sum_so_far = tl.zeros([4, 256], real)
     for b_start in range(0, B, 256):
@@ -1537,10 +1533,10 @@ def linear_sigmoid_forward_dense(
     for k_start in range(0, K, 32):
         k_left = k_start + tl.arange(0, 32)[None, :]
         k_right = k_start + tl.arange(0, 32)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
+        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
         y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     y = tl.div_rn(1.0, 1.0 + libdevice.exp(-(bias + y_sum_so_far)))
     mask4 = (b < B) & n_inside
     tl.store(y_sum_ptr + (b * N + n), y_sum_so_far, mask=mask4)
@@ -1617,10 +1613,10 @@ def linear_sigmoid_forward_odd_rows(
     for k_start in range(0, K, 16):
         k_left = k_start + tl.arange(0, 16)[None, :]
         k_right = k_start + tl.arange(0, 16)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
+        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
         y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     y = tl.div_rn(1.0, 1.0 + libdevice.exp(-(bias + y_sum_so_far)))
     mask4 = (b < B) & n_inside
     tl.store(y_sum_ptr + (b * N + n), y_sum_so_far, mask=mask4)
@@ -1726,8 +1722,8 @@ def linear_sigmoid_backward_dense_factor_packed(
     b = program // n_tiles
     n = program % n_tiles * 1024 + tl.arange(0, 1024)
     n_inside = n < N
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
+    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0).to(tl.float32)
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     y_sum = tl.load(y_sum_ptr + (b * N + n), mask=n_inside, other=0)
     y = 1.0 / (1.0 + libdevice.exp(-(bias + y_sum)))
     tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y * y * (1.0 - y), mask=n_inside)
@@ -1764,7 +1760,7 @@ def linear_sigmoid_backward_dense_d_x_sum(
         n_left = n_start + tl.arange(0, 32)[None, :]
         n_right = n_start + tl.arange(0, 32)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
         sum_so_far = tl.dot(factor_packed, weight, sum_so_far, input_precision="bf16x6")
     tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
 
@@ -1800,7 +1796,7 @@ def linear_sigmoid_backward_dense_d_weight_sum(
         b_left = b_start + tl.arange(0, 32)[None, :]
         b_right = b_start + tl.arange(0, 32)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
+        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
         sum_so_far = tl.dot(factor_packed, x, sum_so_far, input_precision="bf16x6")
     tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
 
@@ -1824,12 +1820,12 @@ def linear_sigmoid_backward_dense_d_bias_sum(
     n = program * 128 + tl.arange(0, 128)[None, :]
     n_inside = n < N
     d_bias_sum_so_far = tl.zeros([8, 128], tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     for b_start in range(0, B, 8):
         b = b_start + tl.arange(0, 8)[:, None]
         b_inside = b < B
         mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0)
+        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
         y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask, other=0)
         y = 1.0 / (1.0 + libdevice.exp(-(bias + y_sum)))
         d_bias_sum_so_far += tl.where(b_inside, d_y * y * (1.0 - y), 0.0)
@@ -1979,8 +1975,8 @@ def linear_sigmoid_backward_odd_rows_factor_packed(
     b = program // n_tiles
     n = program % n_tiles * 512 + tl.arange(0, 512)
     n_inside = n < N
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
+    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0).to(tl.float32)
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     y_sum = tl.load(y_sum_ptr + (b * N + n), mask=n_inside, other=0)
     y = 1.0 / (1.0 + libdevice.exp(-(bias + y_sum)))
     tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y * y * (1.0 - y), mask=n_inside)
@@ -2015,7 +2011,7 @@ def linear_sigmoid_backward_odd_rows_d_x_sum(
         n_left = n_start + tl.arange(0, 16)[None, :]
         n_right = n_start + tl.arange(0, 16)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
+        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
         sum_so_far = tl.dot(factor_packed, weight, sum_so_far, input_precision="bf16x6")
     tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
 
@@ -2049,7 +2045,7 @@ def linear_sigmoid_backward_odd_rows_d_weight_sum(
         b_left = b_start + tl.arange(0, 16)[None, :]
         b_right = b_start + tl.arange(0, 16)[:, None]
         factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
+        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
         sum_so_far = tl.dot(factor_packed, x, sum_so_far, input_precision="bf16x6")
     tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
 
@@ -2072,12 +2068,12 @@ def linear_sigmoid_backward_odd_rows_d_bias_sum(
     n = program * 64 + tl.arange(0, 64)[None, :]
     n_inside = n < N
     d_bias_sum_so_far = tl.zeros([16, 64], tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0)
+    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
     for b_start in range(0, B, 16):
         b = b_start + tl.arange(0, 16)[:, None]
         b_inside = b < B
         mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0)
+        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
         y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask, other=0)
         y = 1.0 / (1.0 + libdevice.exp(-(bias + y_sum)))
         d_bias_sum_so_far += tl.where(b_inside, d_y * y * (1.0 - y), 0.0)
@@ -2267,6 +2263,7 @@ def linear_sigmoid_backward_general_d_weight_sum(
     d_weight_present: tl.int1,
     B: tl.int64,
     K: tl.int64,
+    N: tl.int64,
     bias_stride_0: tl.int64,
     d_weight_stride_0: tl.int64,
     d_weight_stride_1: tl.int64,
@@ -2284,9 +2281,8 @@ def linear_sigmoid_backward_general_d_weight_sum(
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
     # d_weight[n, k] = d_weight_sum[n, k]
     program = tl.program_id(0)
-    k_tiles = (K + 3) >> 2
-    k = program % k_tiles * 4 + tl.arange(0, 4)[:, None]
-    n = program // k_tiles
+    k = program // N * 4 + tl.arange(0, 4)[:, None]
+    n = program % N
     k_inside = k < K
     d_weight_sum_so_far = tl.zeros([4, 256], real)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present, other=0).to(real)
@@ -2350,7 +2346,8 @@ def check_params(params):
 def plan_forward_none(facts, wide):
     B, x, K, weight, N, bias, y = pick(facts, "B x K weight N bias y")
     if (
-        B.rank == 1 and all(each.address % 16 == 0 for each in (x, weight, bias, y) if each.present)
+        wide == "float32" and B.rank == 1
+        and all(each.address % 16 == 0 for each in (x, weight, bias, y) if each.present)
         and (x.group_stride[0] == K or B <= 1)
         and all(each.stride[1] == 1 or K <= 1 for each in (x, weight) if each.present)
         and (weight.stride[0] == K or N <= 1) and (not bias.present or (bias.stride[0] == 1 or N <= 1))
@@ -2358,28 +2355,12 @@ def plan_forward_none(facts, wide):
         and K <= 1073741824 and N <= 1073741824
         and all(each.span < 2147483647 for each in (x, weight, bias, y) if each.present)
     ):
-        # dense
-        if all_are("float32", x, weight, bias, y) and K % 4 == 0 and N % 4 == 0:
-            return [
-                Launch(
-                    linear_none_forward_dense, (B + 127) // 128 * ((N + 63) // 64), x, weight, bias, y, bias.present, B,
-                    K, N, num_warps=8, num_stages=3, enable_fp_fusion=True,
-                ),
-            ]
         # dense_half
         if all_are("float16 or bfloat16", x, weight, bias, y) and K % 8 == 0 and N % 8 == 0:
             return [
                 Launch(
                     linear_none_forward_dense_half, (B + 127) // 128 * ((N + 127) // 128), x, weight, bias, y,
-                    bias.present, B, K, N, num_warps=8, num_stages=3, enable_fp_fusion=True,
-                ),
-            ]
-        # odd_rows
-        if all_are("float32", x, weight, bias, y):
-            return [
-                Launch(
-                    linear_none_forward_odd_rows, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, bias.present,
-                    B, K, N, num_warps=4, num_stages=3, enable_fp_fusion=True,
+                    bias.present, B, K, N, num_warps=8, num_stages=3,
                 ),
             ]
         # odd_rows_half
@@ -2387,15 +2368,30 @@ def plan_forward_none(facts, wide):
             return [
                 Launch(
                     linear_none_forward_odd_rows_half, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y,
-                    bias.present, B, K, N, num_warps=4, num_stages=3, enable_fp_fusion=True,
+                    bias.present, B, K, N, num_warps=4, num_stages=3,
                 ),
             ]
+        # dense
+        if K % 4 == 0 and N % 4 == 0:
+            return [
+                Launch(
+                    linear_none_forward_dense, (B + 127) // 128 * ((N + 63) // 64), x, weight, bias, y, bias.present, B,
+                    K, N, num_warps=8, num_stages=3,
+                ),
+            ]
+        # odd_rows
+        return [
+            Launch(
+                linear_none_forward_odd_rows, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, bias.present,
+                B, K, N, num_warps=4, num_stages=3,
+            ),
+        ]
     # any call
     return [
         Launch(
             linear_none_forward_general, (B + 63) // 64 * N, x, weight, bias, y, bias.present, B, K,
             bias.stride[0], weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], B.size,
-            x.group_stride, y.group_stride, getattr(tl, wide), num_warps=4, num_stages=1, enable_fp_fusion=True,
+            x.group_stride, y.group_stride, getattr(tl, wide), num_warps=4,
         ),
     ]
 
@@ -2403,7 +2399,7 @@ def plan_forward_none(facts, wide):
 def plan_backward_none(facts, wide):
     B, x, K, weight, N, bias, d_y, d_x, d_weight, d_bias = pick(facts, "B x K weight N bias d_y d_x d_weight d_bias")
     if (
-        B.rank == 1
+        wide == "float32" and B.rank == 1
         and all(each.address % 16 == 0 for each in (x, weight, bias, d_y, d_x, d_weight, d_bias) if each.present)
         and all(each.group_stride[0] == K or B <= 1 for each in (x, d_x) if each.present)
         and all(each.stride[1] == 1 or K <= 1 for each in (x, weight, d_x, d_weight) if each.present)
@@ -2413,55 +2409,20 @@ def plan_backward_none(facts, wide):
         and K <= 1073741824 and N <= 1073741824
         and all(each.span < 2147483647 for each in (x, weight, bias, d_y, d_x, d_weight, d_bias) if each.present)
     ):
-        # dense
-        if all_are("float32", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 4 == 0 and N % 4 == 0:
-            return [
-                Launch(
-                    linear_none_backward_dense_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_y, d_x,
-                    d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3, enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_none_backward_dense_d_weight_sum, (N + 127) // 128 * ((K + 63) // 64), x, d_y, d_weight,
-                    d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_none_backward_dense_d_bias_sum, (N + 127) // 128, d_y, d_bias, d_bias.present, B, N,
-                    needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-            ]
         # dense_half
         if all_are("float16 or bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 8 == 0 and N % 8 == 0:
             return [
                 Launch(
                     linear_none_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_y, d_x,
-                    d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3, enable_fp_fusion=True,
+                    d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
                 ),
                 Launch(
                     linear_none_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_y,
                     d_weight, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_none_backward_dense_half_d_bias_sum, (N + 255) // 256, d_y, d_bias, d_bias.present, B, N,
-                    needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-            ]
-        # odd_rows
-        if all_are("float32", x, weight, bias, d_y, d_x, d_weight, d_bias):
-            return [
-                Launch(
-                    linear_none_backward_odd_rows_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_y, d_x,
-                    d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3, enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_none_backward_odd_rows_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_y, d_weight,
-                    d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_none_backward_odd_rows_d_bias_sum, (N + 63) // 64, d_y, d_bias, d_bias.present, B, N,
-                    needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                    needed=d_bias.present, num_warps=4,
                 ),
             ]
         # odd_rows_half
@@ -2469,36 +2430,63 @@ def plan_backward_none(facts, wide):
             return [
                 Launch(
                     linear_none_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_y, d_x,
-                    d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3, enable_fp_fusion=True,
+                    d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
                 ),
                 Launch(
                     linear_none_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_y,
                     d_weight, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_none_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, d_y, d_bias, d_bias.present, B, N,
-                    needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                    needed=d_bias.present, num_warps=4,
                 ),
             ]
+        # dense
+        if K % 4 == 0 and N % 4 == 0:
+            return [
+                Launch(
+                    linear_none_backward_dense_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_y, d_x,
+                    d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
+                ),
+                Launch(
+                    linear_none_backward_dense_d_weight_sum, (N + 127) // 128 * ((K + 63) // 64), x, d_y, d_weight,
+                    d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
+                ),
+                Launch(
+                    linear_none_backward_dense_d_bias_sum, (N + 127) // 128, d_y, d_bias, d_bias.present, B, N,
+                    needed=d_bias.present, num_warps=4,
+                ),
+            ]
+        # odd_rows
+        return [
+            Launch(
+                linear_none_backward_odd_rows_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_y, d_x,
+                d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
+            ),
+            Launch(
+                linear_none_backward_odd_rows_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_y, d_weight,
+                d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
+            ),
+            Launch(
+                linear_none_backward_odd_rows_d_bias_sum, (N + 63) // 64, d_y, d_bias, d_bias.present, B, N,
+                needed=d_bias.present, num_warps=4,
+            ),
+        ]
     # any call
     return [
         Launch(
             linear_none_backward_general_d_x_sum, (B + 63) // 64 * K, weight, d_y, d_x, d_x.present, B, N,
             d_x.stride[1], d_y.stride[1], weight.stride[0], weight.stride[1], B.size, d_x.group_stride,
-            d_y.group_stride, getattr(tl, wide), needed=d_x.present, num_warps=4, num_stages=1,
-            enable_fp_fusion=True,
+            d_y.group_stride, getattr(tl, wide), needed=d_x.present, num_warps=4,
         ),
         Launch(
-            linear_none_backward_general_d_weight_sum, (N + 3) // 4 * K, x, d_y, d_weight, d_weight.present, B,
-            K, N, d_weight.stride[0], d_weight.stride[1], d_y.stride[1], x.stride[1], B.size, d_y.group_stride,
-            x.group_stride, getattr(tl, wide), needed=d_weight.present, num_warps=8, num_stages=1,
-            enable_fp_fusion=True,
+            linear_none_backward_general_d_weight_sum, N * ((K + 3) // 4), x, d_y, d_weight, d_weight.present,
+            B, K, N, d_weight.stride[0], d_weight.stride[1], d_y.stride[1], x.stride[1], B.size,
+            d_y.group_stride, x.group_stride, getattr(tl, wide), needed=d_weight.present, num_warps=8,
         ),
         Launch(
             linear_none_backward_general_d_bias_sum, N, d_y, d_bias, d_bias.present, B, d_bias.stride[0],
             d_y.stride[1], B.size, d_y.group_stride, getattr(tl, wide), needed=d_bias.present, num_warps=8,
-            num_stages=1, enable_fp_fusion=True,
         ),
     ]
 
@@ -2506,7 +2494,8 @@ def plan_backward_none(facts, wide):
 def plan_forward_relu(facts, wide):
     B, x, K, weight, N, bias, y, y_sum_test = pick(facts, "B x K weight N bias y y_sum_test")
     if (
-        B.rank == 1 and all(each.address % 16 == 0 for each in (x, weight, bias, y, y_sum_test) if each.present)
+        wide == "float32" and B.rank == 1
+        and all(each.address % 16 == 0 for each in (x, weight, bias, y, y_sum_test) if each.present)
         and (x.group_stride[0] == K or B <= 1)
         and all(each.stride[1] == 1 or K <= 1 for each in (x, weight) if each.present)
         and (weight.stride[0] == K or N <= 1) and (not bias.present or (bias.stride[0] == 1 or N <= 1))
@@ -2515,28 +2504,12 @@ def plan_forward_relu(facts, wide):
         and K <= 1073741824 and N <= 1073741824
         and all(each.span < 2147483647 for each in (x, weight, bias, y, y_sum_test) if each.present)
     ):
-        # dense
-        if all_are("float32", x, weight, bias, y) and K % 4 == 0 and N % 4 == 0:
-            return [
-                Launch(
-                    linear_relu_forward_dense, (B + 127) // 128 * ((N + 63) // 64), x, weight, bias, y, y_sum_test,
-                    bias.present, B, K, N, num_warps=8, num_stages=3, enable_fp_fusion=True,
-                ),
-            ]
         # dense_half
         if all_are("float16 or bfloat16", x, weight, bias, y) and K % 8 == 0 and N % 8 == 0:
             return [
                 Launch(
                     linear_relu_forward_dense_half, (B + 127) // 128 * ((N + 127) // 128), x, weight, bias, y,
-                    y_sum_test, bias.present, B, K, N, num_warps=8, num_stages=3, enable_fp_fusion=True,
-                ),
-            ]
-        # odd_rows
-        if all_are("float32", x, weight, bias, y):
-            return [
-                Launch(
-                    linear_relu_forward_odd_rows, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, y_sum_test,
-                    bias.present, B, K, N, num_warps=4, num_stages=3, enable_fp_fusion=True,
+                    y_sum_test, bias.present, B, K, N, num_warps=8, num_stages=3,
                 ),
             ]
         # odd_rows_half
@@ -2544,16 +2517,30 @@ def plan_forward_relu(facts, wide):
             return [
                 Launch(
                     linear_relu_forward_odd_rows_half, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y,
-                    y_sum_test, bias.present, B, K, N, num_warps=4, num_stages=3, enable_fp_fusion=True,
+                    y_sum_test, bias.present, B, K, N, num_warps=4, num_stages=3,
                 ),
             ]
+        # dense
+        if K % 4 == 0 and N % 4 == 0:
+            return [
+                Launch(
+                    linear_relu_forward_dense, (B + 127) // 128 * ((N + 63) // 64), x, weight, bias, y, y_sum_test,
+                    bias.present, B, K, N, num_warps=8, num_stages=3,
+                ),
+            ]
+        # odd_rows
+        return [
+            Launch(
+                linear_relu_forward_odd_rows, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, y_sum_test,
+                bias.present, B, K, N, num_warps=4, num_stages=3,
+            ),
+        ]
     # any call
     return [
         Launch(
             linear_relu_forward_general, (B + 63) // 64 * N, x, weight, bias, y, y_sum_test, bias.present, B, K,
             bias.stride[0], weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], y_sum_test.stride[1],
             B.size, x.group_stride, y.group_stride, y_sum_test.group_stride, getattr(tl, wide), num_warps=4,
-            num_stages=1, enable_fp_fusion=True,
         ),
     ]
 
@@ -2563,7 +2550,7 @@ def plan_backward_relu(facts, wide):
         facts, "B x K weight N bias d_y y_sum_test d_x d_weight d_bias",
     )
     if (
-        B.rank == 1
+        wide == "float32" and B.rank == 1
         and all(each.address % 16 == 0 for each in (x, weight, bias, d_y, y_sum_test, d_x, d_weight, d_bias) if each.present)
         and all(each.group_stride[0] == K or B <= 1 for each in (x, d_x) if each.present)
         and all(each.stride[1] == 1 or K <= 1 for each in (x, weight, d_x, d_weight) if each.present)
@@ -2574,85 +2561,25 @@ def plan_backward_relu(facts, wide):
         and K <= 1073741824 and N <= 1073741824
         and all(each.span < 2147483647 for each in (x, weight, bias, d_y, y_sum_test, d_x, d_weight, d_bias) if each.present)
     ):
-        # square
-        if (
-            all_are("float32", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 4 == 0 and N % 4 == 0 and N >= 256
-            and B >= 32 and K >= 16
-        ):
-            d_bias_sum_parts = max(min((B + 7) // 8, max(floordiv(1056, max((N + 127) // 128, 1)), 1)), 1)
-            factor_packed = Buffer("factor_packed", "float32", B * N)
-            d_bias_sum_parts2 = Buffer("d_bias_sum_parts", "float32", d_bias_sum_parts * N)
-            return [
-                Launch(
-                    linear_relu_backward_square_factor_packed, B * ((N + 1023) // 1024), d_y, y_sum_test, factor_packed,
-                    N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_weight_sum, (N + 127) // 128 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_bias_sum, (N + 127) // 128 * d_bias_sum_parts, d_y, y_sum_test,
-                    d_bias_sum_parts2, B, N, d_bias_sum_parts, needed=d_bias.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_bias_sum_finish, (N + 7) // 8, d_bias, d_bias_sum_parts2,
-                    d_bias.present, N, d_bias_sum_parts, needed=d_bias.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
-        # dense
-        if all_are("float32", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 4 == 0 and N % 4 == 0:
-            factor_packed = Buffer("factor_packed", "float32", B * N)
-            return [
-                Launch(
-                    linear_relu_backward_square_factor_packed, B * ((N + 1023) // 1024), d_y, y_sum_test, factor_packed,
-                    N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_weight_sum, (N + 127) // 128 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_dense_d_bias_sum, (N + 127) // 128, d_y, y_sum_test, d_bias, d_bias.present, B,
-                    N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-            ]
         # dense_half
         if all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 8 == 0 and N % 8 == 0:
             factor_packed = Buffer("factor_packed", "float16", B * N)
             return [
                 Launch(
-                    linear_relu_backward_dense_half_factor_packed, B * ((N + 2047) // 2048), d_y, y_sum_test,
-                    factor_packed, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
+                    linear_relu_backward_dense_half_factor_packed, (B * N + 2047) // 2048, d_y, y_sum_test,
+                    factor_packed, B, N, needed=d_weight.present or d_x.present, num_warps=4,
                 ),
                 Launch(
                     linear_relu_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
                     factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_relu_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
                     factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_relu_backward_dense_half_d_bias_sum, (N + 255) // 256, d_y, y_sum_test, d_bias,
-                    d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                    d_bias.present, B, N, needed=d_bias.present, num_warps=4,
                 ),
             ]
         # dense_half
@@ -2660,46 +2587,20 @@ def plan_backward_relu(facts, wide):
             factor_packed = Buffer("factor_packed", "bfloat16", B * N)
             return [
                 Launch(
-                    linear_relu_backward_dense_half_factor_packed, B * ((N + 2047) // 2048), d_y, y_sum_test,
-                    factor_packed, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
+                    linear_relu_backward_dense_half_factor_packed, (B * N + 2047) // 2048, d_y, y_sum_test,
+                    factor_packed, B, N, needed=d_weight.present or d_x.present, num_warps=4,
                 ),
                 Launch(
                     linear_relu_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
                     factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_relu_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
                     factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_relu_backward_dense_half_d_bias_sum, (N + 255) // 256, d_y, y_sum_test, d_bias,
-                    d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-            ]
-        # odd_rows
-        if all_are("float32", x, weight, bias, d_y, d_x, d_weight, d_bias):
-            factor_packed = Buffer("factor_packed", "float32", B * N)
-            return [
-                Launch(
-                    linear_relu_backward_odd_rows_factor_packed, B * ((N + 511) // 512), d_y, y_sum_test, factor_packed,
-                    N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias, d_bias.present,
-                    B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                    d_bias.present, B, N, needed=d_bias.present, num_warps=4,
                 ),
             ]
         # odd_rows_half
@@ -2707,23 +2608,20 @@ def plan_backward_relu(facts, wide):
             factor_packed = Buffer("factor_packed", "float16", B * N)
             return [
                 Launch(
-                    linear_relu_backward_odd_rows_half_factor_packed, B * ((N + 511) // 512), d_y, y_sum_test,
-                    factor_packed, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
+                    linear_relu_backward_odd_rows_half_factor_packed, (B * N + 2047) // 2048, d_y, y_sum_test,
+                    factor_packed, B, N, needed=d_weight.present or d_x.present, num_warps=4,
                 ),
                 Launch(
                     linear_relu_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
                     factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_relu_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
                     factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
-                    linear_relu_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias,
-                    d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                    linear_relu_backward_odd_rows_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias, d_bias.present,
+                    B, N, needed=d_bias.present, num_warps=4,
                 ),
             ]
         # odd_rows_half
@@ -2731,44 +2629,108 @@ def plan_backward_relu(facts, wide):
             factor_packed = Buffer("factor_packed", "bfloat16", B * N)
             return [
                 Launch(
-                    linear_relu_backward_odd_rows_half_factor_packed, B * ((N + 511) // 512), d_y, y_sum_test,
-                    factor_packed, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
+                    linear_relu_backward_odd_rows_half_factor_packed, (B * N + 2047) // 2048, d_y, y_sum_test,
+                    factor_packed, B, N, needed=d_weight.present or d_x.present, num_warps=4,
                 ),
                 Launch(
                     linear_relu_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
                     factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_relu_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
                     factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
-                    linear_relu_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias,
-                    d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+                    linear_relu_backward_odd_rows_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias, d_bias.present,
+                    B, N, needed=d_bias.present, num_warps=4,
                 ),
             ]
+        # square
+        if K % 4 == 0 and N % 4 == 0 and B * N >= 256 and B >= 32 and K >= 16 and N >= 32:
+            d_bias_sum_parts = max(min((B + 7) // 8, max(floordiv(1056, max((N + 127) // 128, 1)), 1)), 1)
+            factor_packed = Buffer("factor_packed", "float32", B * N)
+            d_bias_sum_parts2 = Buffer("d_bias_sum_parts", "float32", d_bias_sum_parts * N)
+            return [
+                Launch(
+                    linear_relu_backward_square_factor_packed, (B * N + 1023) // 1024, d_y, y_sum_test, factor_packed,
+                    B, N, needed=d_weight.present or d_x.present, num_warps=4,
+                ),
+                Launch(
+                    linear_relu_backward_square_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_x,
+                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
+                ),
+                Launch(
+                    linear_relu_backward_square_d_weight_sum, (N + 127) // 128 * ((K + 63) // 64), x, d_weight,
+                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
+                ),
+                Launch(
+                    linear_relu_backward_square_d_bias_sum, (N + 127) // 128 * d_bias_sum_parts, d_y, y_sum_test,
+                    d_bias_sum_parts2, B, N, d_bias_sum_parts, needed=d_bias.present, num_warps=4,
+                ),
+                Launch(
+                    linear_relu_backward_square_d_bias_sum_finish, (N + 7) // 8, d_bias, d_bias_sum_parts2,
+                    d_bias.present, N, d_bias_sum_parts, needed=d_bias.present, num_warps=4,
+                ),
+            ]
+        # dense
+        if K % 4 == 0 and N % 4 == 0:
+            factor_packed = Buffer("factor_packed", "float32", B * N)
+            return [
+                Launch(
+                    linear_relu_backward_square_factor_packed, (B * N + 1023) // 1024, d_y, y_sum_test, factor_packed,
+                    B, N, needed=d_weight.present or d_x.present, num_warps=4,
+                ),
+                Launch(
+                    linear_relu_backward_square_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_x,
+                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
+                ),
+                Launch(
+                    linear_relu_backward_square_d_weight_sum, (N + 127) // 128 * ((K + 63) // 64), x, d_weight,
+                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
+                ),
+                Launch(
+                    linear_relu_backward_dense_d_bias_sum, (N + 127) // 128, d_y, y_sum_test, d_bias, d_bias.present, B,
+                    N, needed=d_bias.present, num_warps=4,
+                ),
+            ]
+        # odd_rows
+        factor_packed = Buffer("factor_packed", "float32", B * N)
+        return [
+            Launch(
+                linear_relu_backward_odd_rows_factor_packed, (B * N + 1023) // 1024, d_y, y_sum_test, factor_packed,
+                B, N, needed=d_weight.present or d_x.present, num_warps=4,
+            ),
+            Launch(
+                linear_relu_backward_odd_rows_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
+                factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
+            ),
+            Launch(
+                linear_relu_backward_odd_rows_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
+                factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
+            ),
+            Launch(
+                linear_relu_backward_odd_rows_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias, d_bias.present,
+                B, N, needed=d_bias.present, num_warps=4,
+            ),
+        ]
     # any call
     return [
         Launch(
             linear_relu_backward_general_d_x_sum, (B + 63) // 64 * K, weight, d_y, y_sum_test, d_x, d_x.present,
             B, N, d_x.stride[1], d_y.stride[1], weight.stride[0], weight.stride[1], y_sum_test.stride[1],
             B.size, d_x.group_stride, d_y.group_stride, y_sum_test.group_stride, getattr(tl, wide),
-            needed=d_x.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+            needed=d_x.present, num_warps=4,
         ),
         Launch(
             linear_relu_backward_general_d_weight_sum, N * ((K + 3) // 4), x, d_y, y_sum_test, d_weight,
-            d_weight.present, B, K, d_weight.stride[0], d_weight.stride[1], d_y.stride[1], x.stride[1],
+            d_weight.present, B, K, N, d_weight.stride[0], d_weight.stride[1], d_y.stride[1], x.stride[1],
             y_sum_test.stride[1], B.size, d_y.group_stride, x.group_stride, y_sum_test.group_stride,
-            getattr(tl, wide), needed=d_weight.present, num_warps=8, num_stages=1, enable_fp_fusion=True,
+            getattr(tl, wide), needed=d_weight.present, num_warps=8,
         ),
         Launch(
             linear_relu_backward_general_d_bias_sum, N, d_y, y_sum_test, d_bias, d_bias.present, B,
             d_bias.stride[0], d_y.stride[1], y_sum_test.stride[1], B.size, d_y.group_stride,
-            y_sum_test.group_stride, getattr(tl, wide), needed=d_bias.present, num_warps=8, num_stages=1,
-            enable_fp_fusion=True,
+            y_sum_test.group_stride, getattr(tl, wide), needed=d_bias.present, num_warps=8,
         ),
     ]
 
@@ -2776,7 +2738,8 @@ def plan_backward_relu(facts, wide):
 def plan_forward_sigmoid(facts, wide):
     B, x, K, weight, N, bias, y, y_sum = pick(facts, "B x K weight N bias y y_sum")
     if (
-        B.rank == 1 and all(each.address % 16 == 0 for each in (x, weight, bias, y, y_sum) if each.present)
+        wide == "float32" and B.rank == 1
+        and all(each.address % 16 == 0 for each in (x, weight, bias, y, y_sum) if each.present)
         and (x.group_stride[0] == K or B <= 1)
         and all(each.stride[1] == 1 or K <= 1 for each in (x, weight) if each.present)
         and (weight.stride[0] == K or N <= 1) and (not bias.present or (bias.stride[0] == 1 or N <= 1))
@@ -2785,48 +2748,43 @@ def plan_forward_sigmoid(facts, wide):
         and K <= 1073741824 and N <= 1073741824
         and all(each.span < 2147483647 for each in (x, weight, bias, y, y_sum) if each.present)
     ):
-        # dense
-        if all_are("float32", x, weight, bias, y, y_sum) and K % 4 == 0 and N % 4 == 0:
-            return [
-                Launch(
-                    linear_sigmoid_forward_dense, (B + 127) // 128 * ((N + 63) // 64), x, weight, bias, y, y_sum,
-                    bias.present, B, K, N, num_warps=8, num_stages=3, enable_fp_fusion=True,
-                ),
-            ]
         # dense_half
-        if (
-            all_are("float16 or bfloat16", x, weight, bias, y) and all_are("float32", y_sum) and K % 8 == 0
-            and N % 8 == 0
-        ):
+        if all_are("float16 or bfloat16", x, weight, bias, y) and K % 8 == 0 and N % 8 == 0:
             return [
                 Launch(
                     linear_sigmoid_forward_dense_half, (B + 127) // 128 * ((N + 127) // 128), x, weight, bias, y, y_sum,
-                    bias.present, B, K, N, num_warps=8, num_stages=3, enable_fp_fusion=True,
-                ),
-            ]
-        # odd_rows
-        if all_are("float32", x, weight, bias, y, y_sum):
-            return [
-                Launch(
-                    linear_sigmoid_forward_odd_rows, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, y_sum,
-                    bias.present, B, K, N, num_warps=4, num_stages=3, enable_fp_fusion=True,
+                    bias.present, B, K, N, num_warps=8, num_stages=3,
                 ),
             ]
         # odd_rows_half
-        if all_are("float16 or bfloat16", x, weight, bias, y) and all_are("float32", y_sum):
+        if all_are("float16 or bfloat16", x, weight, bias, y):
             return [
                 Launch(
                     linear_sigmoid_forward_odd_rows_half, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, y_sum,
-                    bias.present, B, K, N, num_warps=4, num_stages=3, enable_fp_fusion=True,
+                    bias.present, B, K, N, num_warps=4, num_stages=3,
                 ),
             ]
+        # dense
+        if K % 4 == 0 and N % 4 == 0:
+            return [
+                Launch(
+                    linear_sigmoid_forward_dense, (B + 127) // 128 * ((N + 63) // 64), x, weight, bias, y, y_sum,
+                    bias.present, B, K, N, num_warps=8, num_stages=3,
+                ),
+            ]
+        # odd_rows
+        return [
+            Launch(
+                linear_sigmoid_forward_odd_rows, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, y_sum,
+                bias.present, B, K, N, num_warps=4, num_stages=3,
+            ),
+        ]
     # any call
     return [
         Launch(
             linear_sigmoid_forward_general, (B + 63) // 64 * N, x, weight, bias, y, y_sum, bias.present, B, K,
             bias.stride[0], weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], y_sum.stride[1],
             B.size, x.group_stride, y.group_stride, y_sum.group_stride, getattr(tl, wide), num_warps=4,
-            num_stages=1, enable_fp_fusion=True,
         ),
     ]
 
@@ -2836,7 +2794,7 @@ def plan_backward_sigmoid(facts, wide):
         facts, "B x K weight N bias d_y y_sum d_x d_weight d_bias",
     )
     if (
-        B.rank == 1
+        wide == "float32" and B.rank == 1
         and all(each.address % 16 == 0 for each in (x, weight, bias, d_y, y_sum, d_x, d_weight, d_bias) if each.present)
         and all(each.group_stride[0] == K or B <= 1 for each in (x, d_x) if each.present)
         and all(each.stride[1] == 1 or K <= 1 for each in (x, weight, d_x, d_weight) if each.present)
@@ -2847,180 +2805,149 @@ def plan_backward_sigmoid(facts, wide):
         and K <= 1073741824 and N <= 1073741824
         and all(each.span < 2147483647 for each in (x, weight, bias, d_y, y_sum, d_x, d_weight, d_bias) if each.present)
     ):
+        # dense_half
+        if all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 8 == 0 and N % 8 == 0:
+            factor_packed = Buffer("factor_packed", "float16", B * N)
+            return [
+                Launch(
+                    linear_sigmoid_backward_dense_half_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
+                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
+                ),
+                Launch(
+                    linear_sigmoid_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
+                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
+                ),
+                Launch(
+                    linear_sigmoid_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
+                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
+                ),
+                Launch(
+                    linear_sigmoid_backward_dense_half_d_bias_sum, (N + 127) // 128, bias, d_y, y_sum, d_bias,
+                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4,
+                ),
+            ]
+        # dense_half
+        if all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 8 == 0 and N % 8 == 0:
+            factor_packed = Buffer("factor_packed", "bfloat16", B * N)
+            return [
+                Launch(
+                    linear_sigmoid_backward_dense_half_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
+                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
+                ),
+                Launch(
+                    linear_sigmoid_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
+                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
+                ),
+                Launch(
+                    linear_sigmoid_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
+                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
+                ),
+                Launch(
+                    linear_sigmoid_backward_dense_half_d_bias_sum, (N + 127) // 128, bias, d_y, y_sum, d_bias,
+                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4,
+                ),
+            ]
+        # odd_rows_half
+        if all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias):
+            factor_packed = Buffer("factor_packed", "float16", B * N)
+            return [
+                Launch(
+                    linear_sigmoid_backward_odd_rows_half_factor_packed, B * ((N + 511) // 512), bias, d_y, y_sum,
+                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
+                ),
+                Launch(
+                    linear_sigmoid_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
+                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
+                ),
+                Launch(
+                    linear_sigmoid_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
+                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
+                ),
+                Launch(
+                    linear_sigmoid_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias,
+                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4,
+                ),
+            ]
+        # odd_rows_half
+        if all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias):
+            factor_packed = Buffer("factor_packed", "bfloat16", B * N)
+            return [
+                Launch(
+                    linear_sigmoid_backward_odd_rows_half_factor_packed, B * ((N + 511) // 512), bias, d_y, y_sum,
+                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
+                ),
+                Launch(
+                    linear_sigmoid_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
+                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
+                ),
+                Launch(
+                    linear_sigmoid_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
+                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
+                ),
+                Launch(
+                    linear_sigmoid_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias,
+                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4,
+                ),
+            ]
         # dense
-        if all_are("float32", x, weight, bias, d_y, y_sum, d_x, d_weight, d_bias) and K % 4 == 0 and N % 4 == 0:
+        if K % 4 == 0 and N % 4 == 0:
             factor_packed = Buffer("factor_packed", "float32", B * N)
             return [
                 Launch(
                     linear_sigmoid_backward_dense_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
+                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
                 ),
                 Launch(
                     linear_sigmoid_backward_dense_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_x,
                     factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_sigmoid_backward_dense_d_weight_sum, (N + 127) // 128 * ((K + 63) // 64), x, d_weight,
                     factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
                 ),
                 Launch(
                     linear_sigmoid_backward_dense_d_bias_sum, (N + 127) // 128, bias, d_y, y_sum, d_bias, bias.present,
-                    d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-            ]
-        # dense_half
-        if (
-            all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias) and all_are("float32", y_sum) and K % 8 == 0
-            and N % 8 == 0
-        ):
-            factor_packed = Buffer("factor_packed", "float16", B * N)
-            return [
-                Launch(
-                    linear_sigmoid_backward_dense_half_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_bias_sum, (N + 127) // 128, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
-        # dense_half
-        if (
-            all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias) and all_are("float32", y_sum)
-            and K % 8 == 0 and N % 8 == 0
-        ):
-            factor_packed = Buffer("factor_packed", "bfloat16", B * N)
-            return [
-                Launch(
-                    linear_sigmoid_backward_dense_half_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_bias_sum, (N + 127) // 128, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
+                    d_bias.present, B, N, needed=d_bias.present, num_warps=4,
                 ),
             ]
         # odd_rows
-        if all_are("float32", x, weight, bias, d_y, y_sum, d_x, d_weight, d_bias):
-            factor_packed = Buffer("factor_packed", "float32", B * N)
-            return [
-                Launch(
-                    linear_sigmoid_backward_odd_rows_factor_packed, B * ((N + 511) // 512), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias, bias.present,
-                    d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias) and all_are("float32", y_sum):
-            factor_packed = Buffer("factor_packed", "float16", B * N)
-            return [
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_factor_packed, B * ((N + 511) // 512), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias) and all_are("float32", y_sum):
-            factor_packed = Buffer("factor_packed", "bfloat16", B * N)
-            return [
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_factor_packed, B * ((N + 511) // 512), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                    enable_fp_fusion=True,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
+        factor_packed = Buffer("factor_packed", "float32", B * N)
+        return [
+            Launch(
+                linear_sigmoid_backward_odd_rows_factor_packed, B * ((N + 511) // 512), bias, d_y, y_sum,
+                factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
+            ),
+            Launch(
+                linear_sigmoid_backward_odd_rows_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
+                factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
+            ),
+            Launch(
+                linear_sigmoid_backward_odd_rows_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
+                factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
+            ),
+            Launch(
+                linear_sigmoid_backward_odd_rows_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias, bias.present,
+                d_bias.present, B, N, needed=d_bias.present, num_warps=4,
+            ),
+        ]
     # any call
     return [
         Launch(
             linear_sigmoid_backward_general_d_x_sum, (B + 63) // 64 * K, weight, bias, d_y, y_sum, d_x,
             bias.present, d_x.present, B, N, bias.stride[0], d_x.stride[1], d_y.stride[1], weight.stride[0],
             weight.stride[1], y_sum.stride[1], B.size, d_x.group_stride, d_y.group_stride, y_sum.group_stride,
-            getattr(tl, wide), needed=d_x.present, num_warps=4, num_stages=1, enable_fp_fusion=True,
+            getattr(tl, wide), needed=d_x.present, num_warps=4,
         ),
         Launch(
             linear_sigmoid_backward_general_d_weight_sum, N * ((K + 3) // 4), x, bias, d_y, y_sum, d_weight,
-            bias.present, d_weight.present, B, K, bias.stride[0], d_weight.stride[0], d_weight.stride[1],
+            bias.present, d_weight.present, B, K, N, bias.stride[0], d_weight.stride[0], d_weight.stride[1],
             d_y.stride[1], x.stride[1], y_sum.stride[1], B.size, d_y.group_stride, x.group_stride,
-            y_sum.group_stride, getattr(tl, wide), needed=d_weight.present, num_warps=8, num_stages=1,
-            enable_fp_fusion=True,
+            y_sum.group_stride, getattr(tl, wide), needed=d_weight.present, num_warps=8,
         ),
         Launch(
             linear_sigmoid_backward_general_d_bias_sum, N, bias, d_y, y_sum, d_bias, bias.present,
             d_bias.present, B, bias.stride[0], d_bias.stride[0], d_y.stride[1], y_sum.stride[1], B.size,
             d_y.group_stride, y_sum.group_stride, getattr(tl, wide), needed=d_bias.present, num_warps=8,
-            num_stages=1, enable_fp_fusion=True,
         ),
     ]
 
@@ -3074,18 +3001,18 @@ def choose(params, tensors):
     return Choice(signature, plan_forward_sigmoid, plan_backward_sigmoid)
 
 
-# ---- Support, the same for every op
+# ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
 
 
 class CallError(ValueError):
     """A mistake in the arguments of a call."""
 
 
-def floordiv(a: int, b: int) -> int:
+def floordiv(a, b):
     return a // b if b != 0 else 0
 
 
-def choice_param(name: str, value: object, options: Sequence[str]) -> str:
+def choice_param(name, value, options):
     if not isinstance(value, str) or value not in options:
         raise CallError(f"{name} must be one of {', '.join(options)}, not {value!r}")
     return value
@@ -3100,7 +3027,7 @@ class View(NamedTuple):
     address: int = 0
 
 
-def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+def dense_strides(shape, order=None):
     """`order` lists the axes from the outermost. Left out, it is row-major."""
     strides, reach = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
@@ -3109,30 +3036,25 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     return tuple(strides)
 
 
-def axis_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+def axis_order(shape, strides):
     """The axes from the outermost. One that is broadcast, or has a single element, stays where it is."""
     moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis] != 0]
     ranked = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
     return [next(ranked) if axis in moving else axis for axis in range(len(shape))]
 
 
-def has_order(view: View, order: Sequence[int]) -> bool:
-    steps = [abs(view.strides[axis]) for axis in order if view.shape[axis] > 1 and view.strides[axis] != 0]
-    return steps == sorted(steps, reverse=True)
-
-
-def span_of(view: View) -> int:
+def span_of(view):
     """How many elements lie between the lowest address and the highest."""
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
 
 
-def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:
+def merge_axes(shape, strides, sort=True):
     """The sizes of a group's parts, outermost first, and then each tensor's strides over those parts."""
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     if 0 in shape or not axes:
         return [(0 if axes else 1,), *[(0,)] * len(strides)]
-    leader = next((each for each in strides if all(each[axis] for axis in axes)), [0] * len(shape))
-    parts: list[tuple[int, ...]] = []
+    leader = next((each for each in strides if sort and all(each[axis] for axis in axes)), [0] * len(shape))
+    parts = []
     for axis in sorted(axes, key=lambda axis: -abs(leader[axis])):
         size, steps = shape[axis], tuple(each[axis] for each in strides)
         if parts and parts[-1][1:] == tuple(step * size for step in steps):
@@ -3151,6 +3073,9 @@ FAMILIES = {
 MOST_PARTS = 8
 
 
+Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
+
+
 class Declared(NamedTuple):
     """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
 
@@ -3159,16 +3084,17 @@ class Declared(NamedTuple):
     axes: tuple[str, ...]
     optional: bool = False
     like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
+    twin: str = ""  # the output whose named layouts a saved value has too
 
-    def spread(self, rank: int) -> list[range]:
+    def spread(self, rank):
         """Where each declared axis lies in a tensor of that rank."""
-        places: list[range] = []
+        places = []
         for axis in self.axes:
             start = places[-1].stop if places else 0
             places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
         return places
 
-    def order(self, layout: Sequence[int], rank: int) -> list[int]:
+    def order(self, layout, rank):
         return [place for axis in layout for place in self.spread(rank)[axis]]
 
 
@@ -3177,8 +3103,9 @@ class Signature(NamedTuple):
     outputs: tuple[Declared, ...]
     # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
     derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layouts: tuple[Mapping[str, Sequence[int]], ...] = ()
+    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
     inplace: tuple[tuple[str, str], ...] = ()  # output and input
+    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
     saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
     gradients: tuple[Declared, ...] = ()
 
@@ -3203,16 +3130,16 @@ class Group(int):
 
 
 class Sizes(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name):
         raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
 
 
 class Binding:
     """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
 
-    def __init__(self, signature: Signature, inputs: Mapping[str, View], params: Mapping[str, Any]) -> None:
+    def __init__(self, signature, inputs, params):
         self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins: dict[str, str] = {}
+        self.origins = {}
         for declared in signature.inputs:
             if declared.name not in inputs and not declared.optional:
                 raise CallError(f"the input {declared.name} is missing")
@@ -3228,10 +3155,10 @@ class Binding:
             self._match(declared, lambda axis: True)
         for axis in (axis for declared in signature.inputs for axis in declared.axes):
             self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = next((layout for layout in signature.layouts if self._follows(layout)), {})
+        self.layout = signature.layout(self) if signature.layout else {}
         self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
 
-    def _check_dtype(self, declared: Declared) -> None:
+    def _check_dtype(self, declared):
         found, wanted = self.inputs[declared.name].dtype, declared.dtype
         while wanted.startswith("dtype("):
             source = wanted[6:-1]
@@ -3241,7 +3168,7 @@ class Binding:
         if found not in FAMILIES.get(wanted, (wanted,)):
             raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
 
-    def _match(self, declared: Declared, chosen: Callable[[str], bool]) -> None:
+    def _match(self, declared, chosen):
         """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
         name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
         form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
@@ -3249,7 +3176,7 @@ class Binding:
             rank = f"at least {len(axes) - 1}" if grouped else len(axes)
             raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
         for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found: Any = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
+            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
             if axis not in self.sizes and not axis.isdigit():
                 self.sizes[axis], self.origins[axis] = found, name
                 if axis[0] == "*":
@@ -3261,24 +3188,10 @@ class Binding:
                 value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
                 raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
 
-    def _extent(self, axis: str) -> Any:
+    def _extent(self, axis):
         return int(axis) if axis.isdigit() else self.sizes[axis]
 
-    def _follows(self, layout: Mapping[str, Sequence[int]]) -> bool:
-        named = [(self.inputs[each.name], each) for each in self.passed if each.name in layout]
-        orders = [(view, each.order(layout[each.name], len(view.shape))) for view, each in named]
-        moved = [(view, order) for view, order in orders if order != sorted(order)]
-        # Axes of one element let a tensor have both orders. Then their strides say which was meant.
-        return all(has_order(view, order) for view, order in orders) and not (
-            moved
-            and all(
-                has_order(view, sorted(order))
-                and (view.strides != dense_strides(view.shape, order) or view.strides == dense_strides(view.shape))
-                for view, order in moved
-            )
-        )
-
-    def dtype_of(self, dtype: str) -> str:
+    def dtype_of(self, dtype):
         """What a result of this declared type is."""
         if dtype.startswith("dtype("):
             source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
@@ -3289,31 +3202,29 @@ class Binding:
             return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
         return FAMILIES.get(dtype, (dtype,))[0]
 
-    def result(self, declared: Declared) -> View:
+    def result(self, declared):
         """An output, a saved value or a gradient, as it is to be allocated."""
         if source := dict(self.signature.inplace).get(declared.name):
             return self.inputs[source]
-        shape = tuple(
-            n for axis in declared.axes for n in (self.sizes[axis] if axis[0] == "*" else [self._extent(axis)])
-        )
+        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
         if any(size < 0 for size in shape):
             raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if declared.name in self.layout:
-            order = declared.order(self.layout[declared.name], len(shape))
+        if named := self.layout.get(declared.twin or declared.name):
+            order = declared.order(named, len(shape))
         else:
             models = [self.inputs[name] for name in declared.like if name in self.inputs]
             order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
         return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
 
-    def facts(self, tensors: Sequence[Declared], views: Mapping[str, View]) -> dict[str, Any]:
+    def facts(self, tensors, views):
         """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
         found = dict(self.sizes)
-        group_strides: dict[str, tuple[int, ...]] = {}
+        group_strides = {}
         for group in [axis for axis in self.sizes if axis[0] == "*"]:
             shape = self.sizes[group]
             starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
             strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()))
+            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
             if len(sizes) > MOST_PARTS:
                 raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
             group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
@@ -3335,20 +3246,14 @@ Value = TypeVar("Value")
 class Cache(dict[Any, Value]):
     """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
 
-    def __init__(self, limit: int = 2048) -> None:
+    def __init__(self, limit=2048):
         self.limit, self.lock = limit, threading.Lock()
 
-    def keep(self, key: Any, value: Value) -> Value:
+    def keep(self, key, value):
         with self.lock:
             if len(self) >= self.limit:
                 del self[next(iter(self))]
             return self.setdefault(key, value)
-
-
-Tensors = Sequence[torch.Tensor | None]
-
-
-Results = tuple[tuple[str, ...], list[torch.Tensor]]  # the names, and the tensors with any workspace after them
 
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -3362,13 +3267,13 @@ class Step(NamedTuple):
     atomic: bool = False
 
 
-def view_of(name: str, tensor: torch.Tensor) -> View:
+def view_of(name, tensor):
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         raise CallError(f"{name} must be a plain strided tensor, not a sparse, nested or lazily negated one")
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
+def allocator(view, device):
     dtype = getattr(torch, view.dtype)
     if device.type == "cuda" and torch.cuda.device_count() == 1:
         # Inductor's own allocation skips the dispatcher, and can only use the current device.
@@ -3377,7 +3282,7 @@ def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
     return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
 
 
-def device_of(tensors: Mapping[str, torch.Tensor]) -> torch.device:
+def device_of(tensors):
     first = next(iter(tensors), None)
     for name, tensor in tensors.items():
         if first and tensor.device != tensors[first].device:
@@ -3385,7 +3290,7 @@ def device_of(tensors: Mapping[str, torch.Tensor]) -> torch.device:
     return tensors[first].device if first else torch.get_default_device()
 
 
-def by_name(names: Sequence[str], tensors: Tensors) -> dict[str, torch.Tensor]:
+def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
 
@@ -3394,39 +3299,31 @@ class TorchOp:
     the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
     """
 
-    def __init__(
-        self,
-        name: str,  # to PyTorch, so it must change whenever the op does
-        planner: Any,
-        inputs: tuple[str, ...],
-        outputs: tuple[str, ...],
-        params: Mapping[str, str],  # their types in an operator's schema
-        differentiable: tuple[str, ...] = (),
-        inplace: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None):
         self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
         self.differentiable = [inputs.index(each) for each in differentiable]
         self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.pack: Any = namedtuple("Outputs", outputs, rename=True)
-        self.prepared: Cache[Any] = Cache()
+        self.repeats = repeats or {}
+        self.pack = namedtuple("Outputs", outputs, rename=True)
+        self.prepared = Cache()
         if not hasattr(torch.ops.codegen, name):
             self._register()
         self.operator = getattr(torch.ops.codegen, name).default
         self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
 
-    def _register(self) -> None:
+    def _register(self):
         """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
         tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
         params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
 
-        def named(values: Sequence[Any]) -> dict[str, Any]:
+        def named(values):
             return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
 
-        def call(*args: Any) -> list[torch.Tensor]:
+        def call(*args):
             results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
             return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
 
-        def launch(stage: str, names: str, read: list[Any], written: list[Any], *values: Any) -> None:
+        def launch(stage, names, read, written, *values):
             self.run(stage, tuple(names.split()), read + written, named(values))
 
         name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
@@ -3436,40 +3333,30 @@ class TorchOp:
         torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
         torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
 
-    def __call__(self, tensors: Tensors, params: Mapping[str, Any]) -> Any:
+    def __call__(self, tensors, params):
         results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
         return results[0] if len(results) == 1 else self.pack(*results)
 
-    def _dispatch(self, tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
+    def _dispatch(self, tensors, params):
         for name, tensor in by_name(self.inputs, tensors).items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
         return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
 
-    def apply(self, run: Callable[..., Any], tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
-        if torch.is_grad_enabled():
-            for at in self.differentiable:
-                # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-                if (each := tensors[at]) is not None and (
-                    each.requires_grad or torch.autograd.forward_ad._current_level >= 0
-                ):
-                    return Forward.apply(self, run, params, *tensors)
+    def apply(self, run, tensors, params):
+        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
+        for at in self.differentiable if torch.is_grad_enabled() else ():
+            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
+                return Forward.apply(self, run, params, *tensors)
         return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
 
-    def collect(self, tensors: Tensors, fresh: list[torch.Tensor]) -> list[Any]:
+    def collect(self, tensors, fresh):
         """The outputs, which come first among a forward's results."""
         return fresh[: len(self.outputs)]
 
-    def run(
-        self,
-        stage: str,
-        names: tuple[str, ...],
-        tensors: Tensors,
-        params: Mapping[str, Any],
-        wanted: tuple[str, ...] = (),
-    ) -> Results:
+    def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
-        key: list[Any] = [stage, names, wanted, repr(params) if params else ""]
+        key = [stage, names, wanted, repr(params) if params else ""]
         present = []
         try:
             for t in tensors:
@@ -3482,23 +3369,21 @@ class TorchOp:
             for name, tensor in by_name(names, tensors).items():
                 view_of(name, tensor)
             raise
-        results, allocators, launch, atomic = self.prepared.get(signature := tuple(key)) or self.prepared.keep(
-            signature, self._prepare(stage, by_name(names, tensors), params, wanted)
-        )
+        if not (prepared := self.prepared.get(signature := tuple(key))):
+            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
+        results, allocators, launch, atomic = prepared
         if atomic and torch.are_deterministic_algorithms_enabled():
-            message = (
-                f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics, so it is not deterministic"
-            )
+            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
             if not torch.is_deterministic_algorithms_warn_only_enabled():
                 raise RuntimeError(message)
             warnings.warn(message, stacklevel=2)
-        fresh = [allocate() for allocate in allocators]
-        launch(present + fresh)
-        return results, fresh
+        given = len(present)
+        for allocate in allocators:
+            present.append(allocate())
+        launch(present)
+        return results, present[given:]
 
-    def _prepare(
-        self, stage: str, given: dict[str, torch.Tensor], params: Mapping[str, Any], wanted: tuple[str, ...]
-    ) -> Any:
+    def _prepare(self, stage, given, params, wanted):
         views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
         device = device_of(given)
         results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
@@ -3506,17 +3391,10 @@ class TorchOp:
         allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
         return tuple(results), allocators, step.launch, step.atomic
 
-    def guard(self, stage: str, views: Mapping[str, View], step: Step) -> Step:
+    def guard(self, stage, views, step):
         return step
 
-    def trace(
-        self,
-        stage: str,
-        names: tuple[str, ...],
-        tensors: Tensors,
-        params: Mapping[str, Any],
-        wanted: tuple[str, ...] = (),
-    ) -> Results:
+    def trace(self, stage, names, tensors, params, wanted=()):
         """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
         read = by_name(names, tensors)
         views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
@@ -3527,13 +3405,12 @@ class TorchOp:
         }
         sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
         written = {name: read.pop(name) for name in sources} | results
-        self.launch_operator(
-            stage, " ".join([*read, *written]), [*read.values()], [*written.values()], *params.values()
-        )
+        order = " ".join([*read, *written])
+        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
         return tuple(results), list(results.values())
 
 
-def is_eager(tensors: Tensors) -> bool:
+def is_eager(tensors):
     """Whether the tensors hold data, and no tracer is watching."""
     if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
         return False
@@ -3543,9 +3420,28 @@ def is_eager(tensors: Tensors) -> bool:
     return not torch._C._is_tracing()
 
 
+class AutocastOp(TorchOp):
+    """An op with a matrix product. As in PyTorch's own, float64 stays as it is."""
+
+    def __init__(self, *arguments, autocast, **named):
+        super().__init__(*arguments, **named)
+        self.autocast = [self.inputs.index(each) for each in autocast]
+
+    def apply(self, run, tensors, params):
+        if torch._C._is_any_autocast_enabled():
+            tensors = [as_autocast(t) if at in self.autocast and t is not None else t for at, t in enumerate(tensors)]
+        return super().apply(run, tensors, params)
+
+
+def as_autocast(tensor):
+    kind = tensor.device.type
+    is_cast = tensor.dtype in (torch.float32, torch.float16, torch.bfloat16) and torch.amp.is_autocast_available(kind)
+    return tensor.to(torch.get_autocast_dtype(kind)) if is_cast and torch.is_autocast_enabled(kind) else tensor
+
+
 class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, op: TorchOp, run: Callable[..., Any], params: Mapping[str, Any], *tensors: Any) -> Any:
+    def forward(ctx, op, run, params, *tensors):
         dirty = op.overwritten.values()
         before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
         names, fresh = run("training", op.inputs, tensors, params)
@@ -3558,15 +3454,19 @@ class Forward(torch.autograd.Function):
         return tuple(op.collect(tensors, fresh))
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
+    def backward(ctx, *upstream):
         op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        wanted = tuple(f"d_{op.inputs[at]}" for at in op.differentiable if ctx.needs_input_grad[3 + at])
+        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
+        given = by_name(op.outputs, upstream)
+        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
+        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
+        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
 
-        def gradients() -> tuple[Any, ...]:
-            found = {}
-            if any(each is not None for each in upstream):
-                found = dict(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{name}") for name in op.inputs)
+        def gradients():
+            found = {f"d_{name}": tensor for name, tensor in given.items()}
+            if given and wanted:
+                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
+            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
 
         found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
         return None, None, None, *found
@@ -3576,11 +3476,11 @@ class Backward(torch.autograd.Function):
     """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
 
     @staticmethod
-    def forward(ctx: Any, gradients: Callable[[], Any], *tensors: Any) -> Any:
+    def forward(ctx, gradients, *tensors):
         return gradients()
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
+    def backward(ctx, *upstream):
         raise RuntimeError("a generated op has no second derivative")
 
 
@@ -3593,11 +3493,22 @@ class Buffer(NamedTuple):
 
 
 class Launch:
-    def __init__(
-        self, kernel: Any, programs: int, *arguments: Any, needed: bool = True, atomic: bool = False, **options: Any
-    ) -> None:
-        self.kernel, self.programs, self.atomic, self.options = kernel, int(programs) if needed else 0, atomic, options
+    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
+        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
+        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
         self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
+        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
+        self.compiled = None
+
+    def __call__(self, tensors):
+        """Later tensors have the first ones' dtypes and alignment, so Triton need not look its kernel up again."""
+        arguments = self.arguments.copy()
+        for at, pointer in self.pointers.items():
+            arguments[at] = tensors[pointer.name]
+        if self.compiled is None:
+            self.compiled = self.kernel[self.programs, 1, 1](*arguments, **self.options)
+        else:
+            self.compiled[self.programs, 1, 1](*arguments)
 
 
 class Choice(NamedTuple):
@@ -3608,11 +3519,11 @@ class Choice(NamedTuple):
     backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
 
 
-def pick(values: Mapping[str, Any], names: str) -> list[Any]:
+def pick(values, names):
     return [values[name] for name in names.split()]
 
 
-def all_are(dtypes: str, *tensors: Facts) -> bool:
+def all_are(dtypes, *tensors):
     return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
 
 
@@ -3620,9 +3531,7 @@ class TritonPlanner(NamedTuple):
     settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
     choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
 
-    def plan(
-        self, stage: str, given: Mapping[str, View], params: Mapping[str, Any], wanted: tuple[str, ...]
-    ) -> tuple[dict[str, View], Callable[[torch.device], Step]]:
+    def plan(self, stage, given, params, wanted):
         signature, forward, backward = self.choose(params, given)
         binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
         if stage == "backward" and backward:
@@ -3634,41 +3543,46 @@ class TritonPlanner(NamedTuple):
             tensors, plan = [*signature.inputs, *made], forward
         results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
 
-        def step_on(device: torch.device) -> Step:
+        def step_on(device):
             if device.type != "cuda" and not triton.knobs.runtime.interpret:
                 raise CallError(f"the tensors must be on a GPU, not on {device}")
-            views = {**given, **results}
+            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
+            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
+            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
+            views = {**given, **results, **spread}
             facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
             facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
             launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), device)
+            return step_of(launches, list(views), spread, device)
 
         return results, step_on
 
 
-def step_of(launches: list[Launch], names: list[str], device: torch.device) -> Step:
-    pointers = [each for launch in launches for each in launch.arguments if isinstance(each, Facts | Buffer)]
-    workspace = {
-        each.name: View((int(each.length),), (1,), each.dtype) for each in pointers if isinstance(each, Buffer)
-    }
+def step_of(launches, names, spread, device):
+    pointers = [each for launch in launches for each in launch.pointers.values()]
+    buffers = [each for each in pointers if isinstance(each, Buffer)]
+    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
     absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
     stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
+    order, number = [*names, *workspace], device.index if device.type == "cuda" else -1
 
-    def launch_all(tensors: list[torch.Tensor]) -> None:
-        known = dict(zip([*names, *workspace], tensors, strict=True)) | stand_ins
-        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+    def launch_all(tensors):
+        known = dict(zip(order, tensors, strict=True), **stand_ins)
+        for name in spread:
+            known[name].copy_(tensors[names.index(name)])
+        with torch.cuda.device(number):
             for launch in launches:
-                arguments = [known[a.name] if isinstance(a, Facts | Buffer) else a for a in launch.arguments]
-                launch.kernel[(launch.programs,)](*arguments, **launch.options)
+                launch(known)
 
     return Step(workspace, launch_all, any(launch.atomic for launch in launches))
 
 
-OP = TorchOp(
-    "linear_1f4d19e1fae9",
+OP = AutocastOp(
+    "linear_04f9c009c64b",
     TritonPlanner(check_params, choose),
     inputs=("x", "weight", "bias"),
     outputs=("y",),
     params={"activation": "str"},
     differentiable=("x", "weight", "bias"),
+    autocast=("x", "weight", "bias"),
 )

@@ -1653,15 +1653,15 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
   take_result(plan, tensor, given);
 }
 
-// Sorts a group's axes by stride, and merges neighbours wherever every tensor allows.
-inline void merge(Size& group, List<Tensor*> tensors) {
+// Sorts a group's axes by stride, if it may, and merges neighbours wherever every tensor allows.
+inline void merge(Size& group, List<Tensor*> tensors, bool sort = true) {
   if (failed()) return;
   const auto strides = [](const Tensor* tensor) { return tensor->view.strides + tensor->group_axis; };
   Order order;
   for (int axis = 0; axis < group.axes && group.value; ++axis)
     if (group.shape[axis] != 1) order.at[order.count++] = axis;
   for (const Tensor* tensor : tensors) {
-    bool leads = tensor->present;
+    bool leads = sort && tensor->present;
     for (int at = 0; at < order.count; ++at) leads = leads && strides(tensor)[order.at[at]];
     if (!leads) continue;
     sort_axes(order, strides(tensor));

@@ -125,6 +125,12 @@ __device__ __forceinline__ float maximum(float a, float b) {
 }
 #endif
 
+// Both values are computed first, so there is no branch.
+template <typename A, typename B>
+__device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {
+  return condition ? a : b;
+}
+
 struct Sum {
   template <typename T> __device__ static T of(T a, T b) { return a + b; }
 };
@@ -564,7 +570,7 @@ __global__ void __launch_bounds__(128) softmax_forward_general(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      total_so_far = d2 + d_slot * 2 < D ? total_so_far + exp(x2[d_slot] - top_max) : total_so_far;
+      total_so_far = choose(d2 + d_slot * 2 < D, total_so_far + exp(x2[d_slot] - top_max), total_so_far);
     }
   }
   real total;
@@ -637,7 +643,7 @@ __global__ void __launch_bounds__(256) softmax_backward_short_rows(
   float d_x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    const float product4 = (D > 0 ? -(1.0f / total * d_total_sum) : 0.0f) * exp_value[d_slot];
+    const float product4 = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f) * exp_value[d_slot];
     d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value[d_slot] + product4;
   }
   #pragma unroll
@@ -686,7 +692,7 @@ __global__ void __launch_bounds__(1024) softmax_backward_long_rows(
   }
   float d_total_sum;
   d_total_sum = across_threads<Sum, 1023, 1024>(d_total_sum_so_far);
-  const float chosen = D > 0 ? -(1.0f / total * d_total_sum) : 0.0f;
+  const float chosen = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
   #pragma unroll 2
   for (int d_start = 0; d_start < D; d_start += 8192) {
     const int d = d_start + thread * 4;
@@ -746,7 +752,7 @@ __global__ void __launch_bounds__(256) softmax_backward_dense(
   }
   float d_total_sum;
   d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float chosen = D > 0 ? -(1.0f / total * d_total_sum) : 0.0f;
+  const float chosen = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread * 4;
     float d_y[4];
@@ -797,7 +803,7 @@ __global__ void __launch_bounds__(256) softmax_backward_dense_half(
   }
   float d_total_sum;
   d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float chosen = D > 0 ? -(1.0f / total * d_total_sum) : 0.0f;
+  const float chosen = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float d_y[8];
@@ -853,7 +859,7 @@ __global__ void __launch_bounds__(256) softmax_backward_odd_rows(
   }
   float d_total_sum;
   d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float chosen = D > 0 ? -(1.0f / total * d_total_sum) : 0.0f;
+  const float chosen = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float d_y[4];
@@ -919,7 +925,7 @@ __global__ void __launch_bounds__(256) softmax_backward_odd_rows_half(
   }
   float d_total_sum;
   d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float chosen = D > 0 ? -(1.0f / total * d_total_sum) : 0.0f;
+  const float chosen = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float d_y[4];
@@ -1001,7 +1007,7 @@ __global__ void __launch_bounds__(128) softmax_backward_general(
   }
   real d_total_sum;
   d_total_sum = across_threads<Sum, 64, 128>(d_total_sum_so_far);
-  const real chosen = D > 0 ? -(real(1.0) / total * d_total_sum) : real(0.0);
+  const real chosen = choose(D > 0, -(real(1.0) / total * d_total_sum), real(0.0));
   const long long b_index5 = locate(b, B_size, d_x_stride);
   for (long long d_start = 0; d_start < D; d_start += 16) {
     const long long d = d_start + d_lane;
@@ -1324,15 +1330,15 @@ inline void take_saved(Plan& plan, Tensor& tensor) {
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
-// Sorts a group's axes by stride, and merges neighbours wherever every tensor allows.
-inline void merge(Size& group, List<Tensor*> tensors) {
+// Sorts a group's axes by stride, if it may, and merges neighbours wherever every tensor allows.
+inline void merge(Size& group, List<Tensor*> tensors, bool sort = true) {
   if (failed()) return;
   const auto strides = [](const Tensor* tensor) { return tensor->view.strides + tensor->group_axis; };
   Order order;
   for (int axis = 0; axis < group.axes && group.value; ++axis)
     if (group.shape[axis] != 1) order.at[order.count++] = axis;
   for (const Tensor* tensor : tensors) {
-    bool leads = tensor->present;
+    bool leads = sort && tensor->present;
     for (int at = 0; at < order.count; ++at) leads = leads && strides(tensor)[order.at[at]];
     if (!leads) continue;
     sort_axes(order, strides(tensor));
@@ -1476,8 +1482,8 @@ struct Call {
     need(call.x, "the input x");
     take_input(plan, x, call.x, kFloats, {B, D});
     lay_out(top_max, plan.wide, {B});
-    take_saved(plan, top_max);
     lay_out(total, plan.wide, {B});
+    take_saved(plan, top_max);
     take_saved(plan, total);
   }
 

@@ -4,7 +4,6 @@
 # ruff: noqa: SIM300, RUF100  (sizes in capitals look like constants)
 """`softmax` for PyTorch. After it come its kernels, the plans that launch them, and the support code."""
 
-import contextlib
 import functools
 import math
 import threading
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 import triton
 import triton.language as tl
+from torch.autograd import forward_ad
 from triton.language.extra import libdevice
 
 __all__ = ["softmax"]
@@ -69,7 +69,7 @@ def softmax_forward_short_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32
     program = tl.program_id(0)
     d = tl.arange(0, 4096)
     d_inside = d < D
-    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0)
+    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
     top_max = tl.reduce(tl.where(d_inside, x, float("-inf")), None, maximum)
     exp_value = libdevice.exp(x - top_max)
     total = tl.sum(tl.where(d_inside, exp_value, 0.0))
@@ -89,7 +89,7 @@ def softmax_forward_long_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32)
     program = tl.program_id(0)
     d = tl.arange(0, 32768)
     d_inside = d < D
-    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0)
+    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
     top_max = tl.reduce(tl.where(d_inside, x, float("-inf")), None, maximum)
     exp_value = libdevice.exp(x - top_max)
     total = tl.sum(tl.where(d_inside, exp_value, 0.0))
@@ -112,7 +112,7 @@ def softmax_forward_dense(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last")
+        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         element = tl.where(d_inside, x, float("-inf"))
         smaller = libdevice.exp(-tl.abs(element - total_top))
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
@@ -126,7 +126,7 @@ def softmax_forward_dense(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first")
+        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         y = libdevice.exp(x2 - top_max) / total2
         tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
 
@@ -175,7 +175,7 @@ def softmax_forward_odd_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last")
+        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         element = tl.where(d_inside, x, float("-inf"))
         smaller = libdevice.exp(-tl.abs(element - total_top))
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
@@ -189,7 +189,7 @@ def softmax_forward_odd_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first")
+        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         y = libdevice.exp(x2 - top_max) / total2
         tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
 
@@ -288,8 +288,8 @@ def softmax_backward_short_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr,
     d_inside = d < D
     total = tl.load(total_ptr + program)
     top_max = tl.load(top_max_ptr + program)
-    d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0)
-    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0)
+    d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
+    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
     exp_value = libdevice.exp(x - top_max)
     y = exp_value / total
     d_total_sum = tl.sum(tl.where(d_inside, d_y * y, 0.0))
@@ -313,8 +313,8 @@ def softmax_backward_long_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, 
     for d_start2 in range(0, D, 4096):
         d2 = d_start2 + tl.arange(0, 4096)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last")
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last")
+        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         y = libdevice.exp(x2 - top_max) / total
         d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
     d_total_sum = tl.sum(d_total_sum_so_far)
@@ -322,8 +322,8 @@ def softmax_backward_long_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, 
     for d_start in range(0, D, 4096):
         d = d_start + tl.arange(0, 4096)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first")
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first")
+        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         exp_value = libdevice.exp(x - top_max)
         d_x = d_y / total * exp_value + chosen * exp_value
         tl.store(d_x_ptr + (program * D + d), d_x, mask=d_inside)
@@ -344,8 +344,8 @@ def softmax_backward_dense(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D: t
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last")
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last")
+        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         y = libdevice.exp(x2 - top_max) / total
         d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
     d_total_sum = tl.sum(d_total_sum_so_far)
@@ -353,8 +353,8 @@ def softmax_backward_dense(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D: t
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first")
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first")
+        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         exp_value = libdevice.exp(x - top_max)
         d_x = d_y / total * exp_value + chosen * exp_value
         tl.store(d_x_ptr + (program * D + d), d_x, mask=d_inside)
@@ -405,8 +405,8 @@ def softmax_backward_odd_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last")
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last")
+        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         y = libdevice.exp(x2 - top_max) / total
         d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
     d_total_sum = tl.sum(d_total_sum_so_far)
@@ -414,8 +414,8 @@ def softmax_backward_odd_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first")
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first")
+        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         exp_value = libdevice.exp(x - top_max)
         d_x = d_y / total * exp_value + chosen * exp_value
         tl.store(d_x_ptr + (program * D + d), d_x, mask=d_inside)
@@ -515,66 +515,37 @@ def check_params(params):
 def plan_forward(facts, wide):
     B, x, D, y, top_max, total = pick(facts, "B x D y top_max total")
     if (
-        B.rank == 1 and all(each.address % 16 == 0 for each in (x, y, top_max, total) if each.present)
+        wide == "float32" and B.rank == 1
+        and all(each.address % 16 == 0 for each in (x, y, top_max, total) if each.present)
         and all(each.group_stride[0] == D or B <= 1 for each in (x, y) if each.present)
         and all(each.stride[1] == 1 or D <= 1 for each in (x, y) if each.present)
         and all(each.group_stride[0] == 1 or B <= 1 for each in (top_max, total) if each.present)
         and B <= 1073741824 and D <= 1073741824
         and all(each.span < 2147483647 for each in (x, y, top_max, total) if each.present)
     ):
-        # short_rows
-        if all_are("float32", x, y, top_max, total) and D % 4 == 0 and D <= 4096 and D <= 11585 and D >= 1024:
-            return [
-                Launch(
-                    softmax_forward_short_rows, B, x, y, top_max, total, D, num_warps=8, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
-        # long_rows
-        if all_are("float32", x, y, top_max, total) and D % 4 == 0 and D <= 32768 and D >= 8192:
-            return [
-                Launch(
-                    softmax_forward_long_rows, B, x, y, top_max, total, D, num_warps=32, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
-        # dense
-        if all_are("float32", x, y, top_max, total) and D % 4 == 0:
-            return [
-                Launch(
-                    softmax_forward_dense, B, x, y, top_max, total, D, num_warps=8, num_stages=1, enable_fp_fusion=True,
-                ),
-            ]
         # dense_half
-        if all_are("float16 or bfloat16", x, y) and all_are("float32", top_max, total) and D % 8 == 0:
-            return [
-                Launch(
-                    softmax_forward_dense_half, B, x, y, top_max, total, D, num_warps=8, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
-        # odd_rows
-        if all_are("float32", x, y, top_max, total):
-            return [
-                Launch(
-                    softmax_forward_odd_rows, B, x, y, top_max, total, D, num_warps=8, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
+        if all_are("float16 or bfloat16", x, y) and D % 8 == 0:
+            return [Launch(softmax_forward_dense_half, B, x, y, top_max, total, D, num_warps=8)]
         # odd_rows_half
-        if all_are("float16 or bfloat16", x, y) and all_are("float32", top_max, total):
-            return [
-                Launch(
-                    softmax_forward_odd_rows_half, B, x, y, top_max, total, D, num_warps=8, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
+        if all_are("float16 or bfloat16", x, y):
+            return [Launch(softmax_forward_odd_rows_half, B, x, y, top_max, total, D, num_warps=8)]
+        # short_rows
+        if D % 4 == 0 and D <= 4096 and D <= 11585 and D >= 1024:
+            return [Launch(softmax_forward_short_rows, B, x, y, top_max, total, D, num_warps=8)]
+        # long_rows
+        if D % 4 == 0 and D <= 32768 and D >= 8192:
+            return [Launch(softmax_forward_long_rows, B, x, y, top_max, total, D, num_warps=32)]
+        # dense
+        if D % 4 == 0:
+            return [Launch(softmax_forward_dense, B, x, y, top_max, total, D, num_warps=8)]
+        # odd_rows
+        return [Launch(softmax_forward_odd_rows, B, x, y, top_max, total, D, num_warps=8)]
     # any call
     return [
         Launch(
             softmax_forward_general, (B + 63) // 64, x, y, top_max, total, B, D, x.stride[1], y.stride[1],
             B.size, top_max.group_stride, total.group_stride, x.group_stride, y.group_stride, getattr(tl, wide),
-            num_warps=4, num_stages=1, enable_fp_fusion=True,
+            num_warps=4,
         ),
     ]
 
@@ -582,68 +553,37 @@ def plan_forward(facts, wide):
 def plan_backward(facts, wide):
     B, x, D, d_y, top_max, total, d_x = pick(facts, "B x D d_y top_max total d_x")
     if (
-        B.rank == 1 and all(each.address % 16 == 0 for each in (x, d_y, top_max, total, d_x) if each.present)
+        wide == "float32" and B.rank == 1
+        and all(each.address % 16 == 0 for each in (x, d_y, top_max, total, d_x) if each.present)
         and all(each.group_stride[0] == D or B <= 1 for each in (x, d_y, d_x) if each.present)
         and all(each.stride[1] == 1 or D <= 1 for each in (x, d_y, d_x) if each.present)
         and all(each.group_stride[0] == 1 or B <= 1 for each in (top_max, total) if each.present)
         and B <= 1073741824 and D <= 1073741824
         and all(each.span < 2147483647 for each in (x, d_y, top_max, total, d_x) if each.present)
     ):
-        # short_rows
-        if all_are("float32", x, d_y, top_max, total, d_x) and D % 4 == 0 and D <= 4096 and D <= 11585 and D >= 1024:
-            return [
-                Launch(
-                    softmax_backward_short_rows, B, x, d_y, top_max, total, d_x, D, num_warps=8, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
-        # long_rows
-        if all_are("float32", x, d_y, top_max, total, d_x) and D % 4 == 0 and D >= 1024:
-            return [
-                Launch(
-                    softmax_backward_long_rows, B, x, d_y, top_max, total, d_x, D, num_warps=32, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
-        # dense
-        if all_are("float32", x, d_y, top_max, total, d_x) and D % 4 == 0:
-            return [
-                Launch(
-                    softmax_backward_dense, B, x, d_y, top_max, total, d_x, D, num_warps=8, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
         # dense_half
-        if all_are("float16 or bfloat16", x, d_y, d_x) and all_are("float32", top_max, total) and D % 8 == 0:
-            return [
-                Launch(
-                    softmax_backward_dense_half, B, x, d_y, top_max, total, d_x, D, num_warps=8, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
-        # odd_rows
-        if all_are("float32", x, d_y, top_max, total, d_x):
-            return [
-                Launch(
-                    softmax_backward_odd_rows, B, x, d_y, top_max, total, d_x, D, num_warps=8, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
+        if all_are("float16 or bfloat16", x, d_y, d_x) and D % 8 == 0:
+            return [Launch(softmax_backward_dense_half, B, x, d_y, top_max, total, d_x, D, num_warps=8)]
         # odd_rows_half
-        if all_are("float16 or bfloat16", x, d_y, d_x) and all_are("float32", top_max, total):
-            return [
-                Launch(
-                    softmax_backward_odd_rows_half, B, x, d_y, top_max, total, d_x, D, num_warps=8, num_stages=1,
-                    enable_fp_fusion=True,
-                ),
-            ]
+        if all_are("float16 or bfloat16", x, d_y, d_x):
+            return [Launch(softmax_backward_odd_rows_half, B, x, d_y, top_max, total, d_x, D, num_warps=8)]
+        # short_rows
+        if D % 4 == 0 and D <= 4096 and D <= 11585 and D >= 1024:
+            return [Launch(softmax_backward_short_rows, B, x, d_y, top_max, total, d_x, D, num_warps=8)]
+        # long_rows
+        if D % 4 == 0 and D >= 1024:
+            return [Launch(softmax_backward_long_rows, B, x, d_y, top_max, total, d_x, D, num_warps=32)]
+        # dense
+        if D % 4 == 0:
+            return [Launch(softmax_backward_dense, B, x, d_y, top_max, total, d_x, D, num_warps=8)]
+        # odd_rows
+        return [Launch(softmax_backward_odd_rows, B, x, d_y, top_max, total, d_x, D, num_warps=8)]
     # any call
     return [
         Launch(
             softmax_backward_general, (B + 63) // 64, x, d_y, top_max, total, d_x, B, D, d_x.stride[1],
             d_y.stride[1], x.stride[1], B.size, d_x.group_stride, d_y.group_stride, top_max.group_stride,
-            total.group_stride, x.group_stride, getattr(tl, wide), num_warps=4, num_stages=1,
-            enable_fp_fusion=True,
+            total.group_stride, x.group_stride, getattr(tl, wide), num_warps=4,
         ),
     ]
 
@@ -661,7 +601,7 @@ def choose(params, tensors):
     return Choice(signature, plan_forward, plan_backward)
 
 
-# ---- Support, the same for every op
+# ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
 
 
 class CallError(ValueError):
@@ -677,7 +617,7 @@ class View(NamedTuple):
     address: int = 0
 
 
-def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+def dense_strides(shape, order=None):
     """`order` lists the axes from the outermost. Left out, it is row-major."""
     strides, reach = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
@@ -686,30 +626,25 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     return tuple(strides)
 
 
-def axis_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+def axis_order(shape, strides):
     """The axes from the outermost. One that is broadcast, or has a single element, stays where it is."""
     moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis] != 0]
     ranked = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
     return [next(ranked) if axis in moving else axis for axis in range(len(shape))]
 
 
-def has_order(view: View, order: Sequence[int]) -> bool:
-    steps = [abs(view.strides[axis]) for axis in order if view.shape[axis] > 1 and view.strides[axis] != 0]
-    return steps == sorted(steps, reverse=True)
-
-
-def span_of(view: View) -> int:
+def span_of(view):
     """How many elements lie between the lowest address and the highest."""
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
 
 
-def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:
+def merge_axes(shape, strides, sort=True):
     """The sizes of a group's parts, outermost first, and then each tensor's strides over those parts."""
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     if 0 in shape or not axes:
         return [(0 if axes else 1,), *[(0,)] * len(strides)]
-    leader = next((each for each in strides if all(each[axis] for axis in axes)), [0] * len(shape))
-    parts: list[tuple[int, ...]] = []
+    leader = next((each for each in strides if sort and all(each[axis] for axis in axes)), [0] * len(shape))
+    parts = []
     for axis in sorted(axes, key=lambda axis: -abs(leader[axis])):
         size, steps = shape[axis], tuple(each[axis] for each in strides)
         if parts and parts[-1][1:] == tuple(step * size for step in steps):
@@ -728,6 +663,9 @@ FAMILIES = {
 MOST_PARTS = 8
 
 
+Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
+
+
 class Declared(NamedTuple):
     """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
 
@@ -736,16 +674,17 @@ class Declared(NamedTuple):
     axes: tuple[str, ...]
     optional: bool = False
     like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
+    twin: str = ""  # the output whose named layouts a saved value has too
 
-    def spread(self, rank: int) -> list[range]:
+    def spread(self, rank):
         """Where each declared axis lies in a tensor of that rank."""
-        places: list[range] = []
+        places = []
         for axis in self.axes:
             start = places[-1].stop if places else 0
             places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
         return places
 
-    def order(self, layout: Sequence[int], rank: int) -> list[int]:
+    def order(self, layout, rank):
         return [place for axis in layout for place in self.spread(rank)[axis]]
 
 
@@ -754,8 +693,9 @@ class Signature(NamedTuple):
     outputs: tuple[Declared, ...]
     # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
     derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layouts: tuple[Mapping[str, Sequence[int]], ...] = ()
+    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
     inplace: tuple[tuple[str, str], ...] = ()  # output and input
+    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
     saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
     gradients: tuple[Declared, ...] = ()
 
@@ -780,16 +720,16 @@ class Group(int):
 
 
 class Sizes(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name):
         raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
 
 
 class Binding:
     """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
 
-    def __init__(self, signature: Signature, inputs: Mapping[str, View], params: Mapping[str, Any]) -> None:
+    def __init__(self, signature, inputs, params):
         self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins: dict[str, str] = {}
+        self.origins = {}
         for declared in signature.inputs:
             if declared.name not in inputs and not declared.optional:
                 raise CallError(f"the input {declared.name} is missing")
@@ -805,10 +745,10 @@ class Binding:
             self._match(declared, lambda axis: True)
         for axis in (axis for declared in signature.inputs for axis in declared.axes):
             self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = next((layout for layout in signature.layouts if self._follows(layout)), {})
+        self.layout = signature.layout(self) if signature.layout else {}
         self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
 
-    def _check_dtype(self, declared: Declared) -> None:
+    def _check_dtype(self, declared):
         found, wanted = self.inputs[declared.name].dtype, declared.dtype
         while wanted.startswith("dtype("):
             source = wanted[6:-1]
@@ -818,7 +758,7 @@ class Binding:
         if found not in FAMILIES.get(wanted, (wanted,)):
             raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
 
-    def _match(self, declared: Declared, chosen: Callable[[str], bool]) -> None:
+    def _match(self, declared, chosen):
         """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
         name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
         form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
@@ -826,7 +766,7 @@ class Binding:
             rank = f"at least {len(axes) - 1}" if grouped else len(axes)
             raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
         for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found: Any = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
+            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
             if axis not in self.sizes and not axis.isdigit():
                 self.sizes[axis], self.origins[axis] = found, name
                 if axis[0] == "*":
@@ -838,24 +778,10 @@ class Binding:
                 value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
                 raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
 
-    def _extent(self, axis: str) -> Any:
+    def _extent(self, axis):
         return int(axis) if axis.isdigit() else self.sizes[axis]
 
-    def _follows(self, layout: Mapping[str, Sequence[int]]) -> bool:
-        named = [(self.inputs[each.name], each) for each in self.passed if each.name in layout]
-        orders = [(view, each.order(layout[each.name], len(view.shape))) for view, each in named]
-        moved = [(view, order) for view, order in orders if order != sorted(order)]
-        # Axes of one element let a tensor have both orders. Then their strides say which was meant.
-        return all(has_order(view, order) for view, order in orders) and not (
-            moved
-            and all(
-                has_order(view, sorted(order))
-                and (view.strides != dense_strides(view.shape, order) or view.strides == dense_strides(view.shape))
-                for view, order in moved
-            )
-        )
-
-    def dtype_of(self, dtype: str) -> str:
+    def dtype_of(self, dtype):
         """What a result of this declared type is."""
         if dtype.startswith("dtype("):
             source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
@@ -866,31 +792,29 @@ class Binding:
             return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
         return FAMILIES.get(dtype, (dtype,))[0]
 
-    def result(self, declared: Declared) -> View:
+    def result(self, declared):
         """An output, a saved value or a gradient, as it is to be allocated."""
         if source := dict(self.signature.inplace).get(declared.name):
             return self.inputs[source]
-        shape = tuple(
-            n for axis in declared.axes for n in (self.sizes[axis] if axis[0] == "*" else [self._extent(axis)])
-        )
+        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
         if any(size < 0 for size in shape):
             raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if declared.name in self.layout:
-            order = declared.order(self.layout[declared.name], len(shape))
+        if named := self.layout.get(declared.twin or declared.name):
+            order = declared.order(named, len(shape))
         else:
             models = [self.inputs[name] for name in declared.like if name in self.inputs]
             order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
         return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
 
-    def facts(self, tensors: Sequence[Declared], views: Mapping[str, View]) -> dict[str, Any]:
+    def facts(self, tensors, views):
         """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
         found = dict(self.sizes)
-        group_strides: dict[str, tuple[int, ...]] = {}
+        group_strides = {}
         for group in [axis for axis in self.sizes if axis[0] == "*"]:
             shape = self.sizes[group]
             starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
             strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()))
+            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
             if len(sizes) > MOST_PARTS:
                 raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
             group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
@@ -912,20 +836,14 @@ Value = TypeVar("Value")
 class Cache(dict[Any, Value]):
     """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
 
-    def __init__(self, limit: int = 2048) -> None:
+    def __init__(self, limit=2048):
         self.limit, self.lock = limit, threading.Lock()
 
-    def keep(self, key: Any, value: Value) -> Value:
+    def keep(self, key, value):
         with self.lock:
             if len(self) >= self.limit:
                 del self[next(iter(self))]
             return self.setdefault(key, value)
-
-
-Tensors = Sequence[torch.Tensor | None]
-
-
-Results = tuple[tuple[str, ...], list[torch.Tensor]]  # the names, and the tensors with any workspace after them
 
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -939,13 +857,13 @@ class Step(NamedTuple):
     atomic: bool = False
 
 
-def view_of(name: str, tensor: torch.Tensor) -> View:
+def view_of(name, tensor):
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         raise CallError(f"{name} must be a plain strided tensor, not a sparse, nested or lazily negated one")
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
+def allocator(view, device):
     dtype = getattr(torch, view.dtype)
     if device.type == "cuda" and torch.cuda.device_count() == 1:
         # Inductor's own allocation skips the dispatcher, and can only use the current device.
@@ -954,7 +872,7 @@ def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
     return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
 
 
-def device_of(tensors: Mapping[str, torch.Tensor]) -> torch.device:
+def device_of(tensors):
     first = next(iter(tensors), None)
     for name, tensor in tensors.items():
         if first and tensor.device != tensors[first].device:
@@ -962,7 +880,7 @@ def device_of(tensors: Mapping[str, torch.Tensor]) -> torch.device:
     return tensors[first].device if first else torch.get_default_device()
 
 
-def by_name(names: Sequence[str], tensors: Tensors) -> dict[str, torch.Tensor]:
+def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
 
@@ -971,39 +889,31 @@ class TorchOp:
     the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
     """
 
-    def __init__(
-        self,
-        name: str,  # to PyTorch, so it must change whenever the op does
-        planner: Any,
-        inputs: tuple[str, ...],
-        outputs: tuple[str, ...],
-        params: Mapping[str, str],  # their types in an operator's schema
-        differentiable: tuple[str, ...] = (),
-        inplace: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None):
         self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
         self.differentiable = [inputs.index(each) for each in differentiable]
         self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.pack: Any = namedtuple("Outputs", outputs, rename=True)
-        self.prepared: Cache[Any] = Cache()
+        self.repeats = repeats or {}
+        self.pack = namedtuple("Outputs", outputs, rename=True)
+        self.prepared = Cache()
         if not hasattr(torch.ops.codegen, name):
             self._register()
         self.operator = getattr(torch.ops.codegen, name).default
         self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
 
-    def _register(self) -> None:
+    def _register(self):
         """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
         tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
         params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
 
-        def named(values: Sequence[Any]) -> dict[str, Any]:
+        def named(values):
             return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
 
-        def call(*args: Any) -> list[torch.Tensor]:
+        def call(*args):
             results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
             return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
 
-        def launch(stage: str, names: str, read: list[Any], written: list[Any], *values: Any) -> None:
+        def launch(stage, names, read, written, *values):
             self.run(stage, tuple(names.split()), read + written, named(values))
 
         name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
@@ -1013,40 +923,30 @@ class TorchOp:
         torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
         torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
 
-    def __call__(self, tensors: Tensors, params: Mapping[str, Any]) -> Any:
+    def __call__(self, tensors, params):
         results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
         return results[0] if len(results) == 1 else self.pack(*results)
 
-    def _dispatch(self, tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
+    def _dispatch(self, tensors, params):
         for name, tensor in by_name(self.inputs, tensors).items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
         return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
 
-    def apply(self, run: Callable[..., Any], tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
-        if torch.is_grad_enabled():
-            for at in self.differentiable:
-                # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-                if (each := tensors[at]) is not None and (
-                    each.requires_grad or torch.autograd.forward_ad._current_level >= 0
-                ):
-                    return Forward.apply(self, run, params, *tensors)
+    def apply(self, run, tensors, params):
+        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
+        for at in self.differentiable if torch.is_grad_enabled() else ():
+            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
+                return Forward.apply(self, run, params, *tensors)
         return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
 
-    def collect(self, tensors: Tensors, fresh: list[torch.Tensor]) -> list[Any]:
+    def collect(self, tensors, fresh):
         """The outputs, which come first among a forward's results."""
         return fresh[: len(self.outputs)]
 
-    def run(
-        self,
-        stage: str,
-        names: tuple[str, ...],
-        tensors: Tensors,
-        params: Mapping[str, Any],
-        wanted: tuple[str, ...] = (),
-    ) -> Results:
+    def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
-        key: list[Any] = [stage, names, wanted, repr(params) if params else ""]
+        key = [stage, names, wanted, repr(params) if params else ""]
         present = []
         try:
             for t in tensors:
@@ -1059,23 +959,21 @@ class TorchOp:
             for name, tensor in by_name(names, tensors).items():
                 view_of(name, tensor)
             raise
-        results, allocators, launch, atomic = self.prepared.get(signature := tuple(key)) or self.prepared.keep(
-            signature, self._prepare(stage, by_name(names, tensors), params, wanted)
-        )
+        if not (prepared := self.prepared.get(signature := tuple(key))):
+            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
+        results, allocators, launch, atomic = prepared
         if atomic and torch.are_deterministic_algorithms_enabled():
-            message = (
-                f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics, so it is not deterministic"
-            )
+            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
             if not torch.is_deterministic_algorithms_warn_only_enabled():
                 raise RuntimeError(message)
             warnings.warn(message, stacklevel=2)
-        fresh = [allocate() for allocate in allocators]
-        launch(present + fresh)
-        return results, fresh
+        given = len(present)
+        for allocate in allocators:
+            present.append(allocate())
+        launch(present)
+        return results, present[given:]
 
-    def _prepare(
-        self, stage: str, given: dict[str, torch.Tensor], params: Mapping[str, Any], wanted: tuple[str, ...]
-    ) -> Any:
+    def _prepare(self, stage, given, params, wanted):
         views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
         device = device_of(given)
         results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
@@ -1083,17 +981,10 @@ class TorchOp:
         allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
         return tuple(results), allocators, step.launch, step.atomic
 
-    def guard(self, stage: str, views: Mapping[str, View], step: Step) -> Step:
+    def guard(self, stage, views, step):
         return step
 
-    def trace(
-        self,
-        stage: str,
-        names: tuple[str, ...],
-        tensors: Tensors,
-        params: Mapping[str, Any],
-        wanted: tuple[str, ...] = (),
-    ) -> Results:
+    def trace(self, stage, names, tensors, params, wanted=()):
         """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
         read = by_name(names, tensors)
         views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
@@ -1104,13 +995,12 @@ class TorchOp:
         }
         sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
         written = {name: read.pop(name) for name in sources} | results
-        self.launch_operator(
-            stage, " ".join([*read, *written]), [*read.values()], [*written.values()], *params.values()
-        )
+        order = " ".join([*read, *written])
+        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
         return tuple(results), list(results.values())
 
 
-def is_eager(tensors: Tensors) -> bool:
+def is_eager(tensors):
     """Whether the tensors hold data, and no tracer is watching."""
     if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
         return False
@@ -1122,7 +1012,7 @@ def is_eager(tensors: Tensors) -> bool:
 
 class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, op: TorchOp, run: Callable[..., Any], params: Mapping[str, Any], *tensors: Any) -> Any:
+    def forward(ctx, op, run, params, *tensors):
         dirty = op.overwritten.values()
         before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
         names, fresh = run("training", op.inputs, tensors, params)
@@ -1135,15 +1025,19 @@ class Forward(torch.autograd.Function):
         return tuple(op.collect(tensors, fresh))
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
+    def backward(ctx, *upstream):
         op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        wanted = tuple(f"d_{op.inputs[at]}" for at in op.differentiable if ctx.needs_input_grad[3 + at])
+        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
+        given = by_name(op.outputs, upstream)
+        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
+        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
+        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
 
-        def gradients() -> tuple[Any, ...]:
-            found = {}
-            if any(each is not None for each in upstream):
-                found = dict(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{name}") for name in op.inputs)
+        def gradients():
+            found = {f"d_{name}": tensor for name, tensor in given.items()}
+            if given and wanted:
+                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
+            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
 
         found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
         return None, None, None, *found
@@ -1153,11 +1047,11 @@ class Backward(torch.autograd.Function):
     """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
 
     @staticmethod
-    def forward(ctx: Any, gradients: Callable[[], Any], *tensors: Any) -> Any:
+    def forward(ctx, gradients, *tensors):
         return gradients()
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
+    def backward(ctx, *upstream):
         raise RuntimeError("a generated op has no second derivative")
 
 
@@ -1170,11 +1064,22 @@ class Buffer(NamedTuple):
 
 
 class Launch:
-    def __init__(
-        self, kernel: Any, programs: int, *arguments: Any, needed: bool = True, atomic: bool = False, **options: Any
-    ) -> None:
-        self.kernel, self.programs, self.atomic, self.options = kernel, int(programs) if needed else 0, atomic, options
+    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
+        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
+        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
         self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
+        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
+        self.compiled = None
+
+    def __call__(self, tensors):
+        """Later tensors have the first ones' dtypes and alignment, so Triton need not look its kernel up again."""
+        arguments = self.arguments.copy()
+        for at, pointer in self.pointers.items():
+            arguments[at] = tensors[pointer.name]
+        if self.compiled is None:
+            self.compiled = self.kernel[self.programs, 1, 1](*arguments, **self.options)
+        else:
+            self.compiled[self.programs, 1, 1](*arguments)
 
 
 class Choice(NamedTuple):
@@ -1185,11 +1090,11 @@ class Choice(NamedTuple):
     backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
 
 
-def pick(values: Mapping[str, Any], names: str) -> list[Any]:
+def pick(values, names):
     return [values[name] for name in names.split()]
 
 
-def all_are(dtypes: str, *tensors: Facts) -> bool:
+def all_are(dtypes, *tensors):
     return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
 
 
@@ -1197,9 +1102,7 @@ class TritonPlanner(NamedTuple):
     settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
     choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
 
-    def plan(
-        self, stage: str, given: Mapping[str, View], params: Mapping[str, Any], wanted: tuple[str, ...]
-    ) -> tuple[dict[str, View], Callable[[torch.device], Step]]:
+    def plan(self, stage, given, params, wanted):
         signature, forward, backward = self.choose(params, given)
         binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
         if stage == "backward" and backward:
@@ -1211,38 +1114,42 @@ class TritonPlanner(NamedTuple):
             tensors, plan = [*signature.inputs, *made], forward
         results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
 
-        def step_on(device: torch.device) -> Step:
+        def step_on(device):
             if device.type != "cuda" and not triton.knobs.runtime.interpret:
                 raise CallError(f"the tensors must be on a GPU, not on {device}")
-            views = {**given, **results}
+            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
+            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
+            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
+            views = {**given, **results, **spread}
             facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
             facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
             launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), device)
+            return step_of(launches, list(views), spread, device)
 
         return results, step_on
 
 
-def step_of(launches: list[Launch], names: list[str], device: torch.device) -> Step:
-    pointers = [each for launch in launches for each in launch.arguments if isinstance(each, Facts | Buffer)]
-    workspace = {
-        each.name: View((int(each.length),), (1,), each.dtype) for each in pointers if isinstance(each, Buffer)
-    }
+def step_of(launches, names, spread, device):
+    pointers = [each for launch in launches for each in launch.pointers.values()]
+    buffers = [each for each in pointers if isinstance(each, Buffer)]
+    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
     absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
     stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
+    order, number = [*names, *workspace], device.index if device.type == "cuda" else -1
 
-    def launch_all(tensors: list[torch.Tensor]) -> None:
-        known = dict(zip([*names, *workspace], tensors, strict=True)) | stand_ins
-        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+    def launch_all(tensors):
+        known = dict(zip(order, tensors, strict=True), **stand_ins)
+        for name in spread:
+            known[name].copy_(tensors[names.index(name)])
+        with torch.cuda.device(number):
             for launch in launches:
-                arguments = [known[a.name] if isinstance(a, Facts | Buffer) else a for a in launch.arguments]
-                launch.kernel[(launch.programs,)](*arguments, **launch.options)
+                launch(known)
 
     return Step(workspace, launch_all, any(launch.atomic for launch in launches))
 
 
 OP = TorchOp(
-    "softmax_47fd0ead79ca",
+    "softmax_5a31b7e1ae10",
     TritonPlanner(check_params, choose),
     inputs=("x",),
     outputs=("y",),

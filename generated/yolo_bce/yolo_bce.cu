@@ -108,6 +108,12 @@ __device__ __forceinline__ float maximum(float a, float b) {
 }
 #endif
 
+// Both values are computed first, so there is no branch.
+template <typename A, typename B>
+__device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {
+  return condition ? a : b;
+}
+
 struct Sum {
   template <typename T> __device__ static T of(T a, T b) { return a + b; }
 };
@@ -204,7 +210,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_one_image(
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 2; ++n_slot) {
-      loss_sum[n_slot] = c + c_slot * 16 < C ? loss_sum[n_slot] + (maximum(pred[c_slot][n_slot], 0.0f) - pred[c_slot][n_slot] * target[c_slot][n_slot] + log1p_unit(expf(-fabsf(pred[c_slot][n_slot])))) : loss_sum[n_slot];
+      loss_sum[n_slot] = choose(c + c_slot * 16 < C, loss_sum[n_slot] + (maximum(pred[c_slot][n_slot], 0.0f) - pred[c_slot][n_slot] * target[c_slot][n_slot] + log1p_unit(expf(-fabsf(pred[c_slot][n_slot])))), loss_sum[n_slot]);
     }
   }
   #pragma unroll
@@ -242,7 +248,7 @@ __global__ void __launch_bounds__(32) yolo_bce_forward_batch16(
     for (int c_slot = 0; c_slot < 2; ++c_slot) {
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        loss_sum_so_far[n_slot] = c + c_slot * 4 < C ? loss_sum_so_far[n_slot] + (maximum(pred[c_slot][n_slot], 0.0f) - pred[c_slot][n_slot] * target[c_slot][n_slot] + log1p_unit(expf(-fabsf(pred[c_slot][n_slot])))) : loss_sum_so_far[n_slot];
+        loss_sum_so_far[n_slot] = choose(c + c_slot * 4 < C, loss_sum_so_far[n_slot] + (maximum(pred[c_slot][n_slot], 0.0f) - pred[c_slot][n_slot] * target[c_slot][n_slot] + log1p_unit(expf(-fabsf(pred[c_slot][n_slot])))), loss_sum_so_far[n_slot]);
       }
     }
   }
@@ -277,7 +283,7 @@ __global__ void __launch_bounds__(128) yolo_bce_forward_batch64(
     load<4>(&target[0], target_ptr + (c * N + n), n < N && c_inside);
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      loss_sum_so_far[n_slot] = c_inside ? loss_sum_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + log1p_unit(expf(-fabsf(pred[n_slot])))) : loss_sum_so_far[n_slot];
+      loss_sum_so_far[n_slot] = choose(c_inside, loss_sum_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + log1p_unit(expf(-fabsf(pred[n_slot])))), loss_sum_so_far[n_slot]);
     }
   }
   float loss_sum[4];
@@ -311,7 +317,7 @@ __global__ void __launch_bounds__(128) yolo_bce_forward_dense(
     load<4>(&target[0], target_ptr + (c * N + n), n < N && c_inside);
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      loss_sum_so_far[n_slot] = c_inside ? loss_sum_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + log1p_unit(expf(-fabsf(pred[n_slot])))) : loss_sum_so_far[n_slot];
+      loss_sum_so_far[n_slot] = choose(c_inside, loss_sum_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + log1p_unit(expf(-fabsf(pred[n_slot])))), loss_sum_so_far[n_slot]);
     }
   }
   float loss_sum[4];
@@ -346,7 +352,7 @@ __global__ void __launch_bounds__(64) yolo_bce_forward_dense_half(
     load_halves<8>(&target[0], target_ptr + (c * N + n), n < N && c_inside);
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      loss_sum_so_far[n_slot] = c_inside ? loss_sum_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + rough_log1p_unit(rough_exp(-fabsf(pred[n_slot])))) : loss_sum_so_far[n_slot];
+      loss_sum_so_far[n_slot] = choose(c_inside, loss_sum_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + rough_log1p_unit(rough_exp(-fabsf(pred[n_slot])))), loss_sum_so_far[n_slot]);
     }
   }
   float loss_sum[8];
@@ -386,7 +392,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_odd_rows(
     }
     #pragma unroll
     for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      loss_sum_so_far = c + c_slot * 8 < C ? loss_sum_so_far + (maximum(pred[c_slot], 0.0f) - pred[c_slot] * target[c_slot] + log1p_unit(expf(-fabsf(pred[c_slot])))) : loss_sum_so_far;
+      loss_sum_so_far = choose(c + c_slot * 8 < C, loss_sum_so_far + (maximum(pred[c_slot], 0.0f) - pred[c_slot] * target[c_slot] + log1p_unit(expf(-fabsf(pred[c_slot])))), loss_sum_so_far);
     }
   }
   float loss_sum;
@@ -424,7 +430,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_odd_rows_half(
     }
     #pragma unroll
     for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      loss_sum_so_far = c + c_slot * 8 < C ? loss_sum_so_far + (maximum(pred[c_slot], 0.0f) - pred[c_slot] * target[c_slot] + rough_log1p_unit(rough_exp(-fabsf(pred[c_slot])))) : loss_sum_so_far;
+      loss_sum_so_far = choose(c + c_slot * 8 < C, loss_sum_so_far + (maximum(pred[c_slot], 0.0f) - pred[c_slot] * target[c_slot] + rough_log1p_unit(rough_exp(-fabsf(pred[c_slot])))), loss_sum_so_far);
     }
   }
   float loss_sum;
@@ -467,7 +473,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_general(
     }
     #pragma unroll
     for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      loss_sum_so_far = c + c_slot * 8 < C ? loss_sum_so_far + (maximum(pred[c_slot], real(0.0)) - pred[c_slot] * target[c_slot] + log1p(exp(-fabs(pred[c_slot])))) : loss_sum_so_far;
+      loss_sum_so_far = choose(c + c_slot * 8 < C, loss_sum_so_far + (maximum(pred[c_slot], real(0.0)) - pred[c_slot] * target[c_slot] + log1p(exp(-fabs(pred[c_slot])))), loss_sum_so_far);
     }
   }
   real loss_sum;

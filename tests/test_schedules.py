@@ -1,0 +1,104 @@
+"""How formulas of the kinds that users write are cut into kernels. Nothing here is compiled."""
+
+import pytest
+from running import SPECS, spec_of
+
+import codegen
+from codegen.frontend import read_spec
+from codegen.host.workloads import bind_workload
+from codegen.ir.spec import Workload
+from codegen.runtime import planner
+from codegen.runtime.arrays import TORCH
+from codegen.runtime.passes import pass_of
+from codegen.schedule.fusion import fuse
+from codegen.schedule.split import split_reductions
+from codegen.tiles.kernel import Var
+from codegen.tiles.kernel import statements as all_statements
+
+IMAGE = "float[N, C, H, W]"
+CHANNELS_LAST = "layouts:\n  last:\n    x: [0, 2, 3, 1]\n    y: [0, 2, 3, 1]\n"
+
+
+def staged(spec, stage="forward", layout=None, **sizes):
+    workload = Workload("sample", sizes, layout=layout) if sizes else next(iter(spec.workloads.values()))
+    return pass_of(bind_workload(spec, workload), stage)
+
+
+def kernels(one):
+    schedule = one.schedule("cuda")
+    return split_reductions(fuse(one.op, one.variant, schedule.fusion), schedule).clusters
+
+
+def shipped(name, stage):
+    return staged(read_spec(SPECS / f"{name}.yaml"), stage)
+
+
+def test_axes_that_are_one_run_of_memory_merge_and_take_the_product_of_their_blocks(tmp_path):
+    formula, more = "y[n, c, h, w] = x[n, c, h, w] * scale[c]", "blocks: {forward: {h: 4, w: 16}}\n" + CHANNELS_LAST
+    spec = spec_of(tmp_path, f"x: {IMAGE}; scale: float[C]", f"y: {IMAGE}", formula, more)
+    for layout, names in ((None, {"n", "c", "h*w"}), ("last", {"n*h*w", "c"})):
+        ((_, tiling),) = staged(spec, layout=layout, N=8, C=32, H=7, W=7).schedule("cuda").tilings
+        assert {name: block for name, block in tiling.blocks if "*" in name} == {max(names, key=len): 64}
+        assert dict(tiling.blocks).keys() == names
+
+
+@pytest.mark.parametrize("name", ["swiglu", "rope"])
+def test_one_thread_computes_its_element_of_both_halves_of_a_row(name):
+    (kernel,) = kernels(shipped(name, "backward"))
+    assert [store.target.tensor for store in kernel.stores] == ["d_x", "d_x"]
+
+
+def test_a_bias_gradient_shares_the_pass_that_writes_the_other_gradients():
+    first, finish = kernels(shipped("dropout_add", "backward"))
+    assert {"d_x", "d_residual"} < {store.target.tensor for store in first.stores}
+    assert not first.rows and [load.tensor for load in finish.loads] == [first.stores[-1].target.tensor]
+
+
+def test_a_norm_over_groups_is_one_kernel():
+    assert len(kernels(shipped("group_norm_silu", "training"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("output", "formula"),
+    [
+        ("float[B, D]", "y[b, d] = x[b, d] / sum(x[b, k] for k in D)"),
+        ("float[]", "y = sum(sqrt(sum(x[b, d] for d in D)) for b in B)"),
+        ("int[B]", "y[b] = argmax(x[b, d] for d in D)"),
+    ],
+)
+def test_programs_share_a_long_row_if_there_are_few_rows(output, formula, tmp_path):
+    spec = spec_of(tmp_path, "x: float[B, D]", f"y: {output}", formula)
+    for rows, is_shared in ((2, True), (4096, False)):
+        first = kernels(staged(spec, B=rows, D=2**18))[0]
+        assert any(index.name != "b" for index in first.swept) == is_shared
+
+
+def test_the_backward_of_a_pool_reads_one_byte_for_each_maximum_in_the_layout_of_the_output():
+    spec = read_spec(SPECS / "max_pool2d.yaml")
+    one = staged(spec, "backward", "channels_last", N=2, C=8, H=6, W=6)
+    ((kernel,), (saved,)) = kernels(one), [tensor.name for tensor in one.op.inputs if tensor.saved]
+    assert {load.tensor for load in kernel.loads} == {"d_y", saved}
+    assert one.views[saved] == one.views["d_y"]._replace(dtype="uint8")
+
+
+def test_a_strided_window_has_no_wide_integers():
+    (launch,) = shipped("max_pool2d", "training").program("cuda").plan.launches
+    variables = [each.var for each in all_statements(launch.kernel.body) if isinstance(getattr(each, "var", 0), Var)]
+    assert variables and not any(var.wide for var in variables)
+
+
+def test_swapping_neighbours_needs_no_atomics(tmp_path):
+    spec = spec_of(tmp_path, "x: float[2 * D]", "y: float[2 * D]", "y[d] = x[d // 2 * 2 + 1 - d % 2]", "backward: [x]")
+    (kernel,) = kernels(staged(spec, "backward", D=64))
+    assert not any(store.atomic for store in kernel.stores)
+
+
+def test_a_scatter_adds_straight_into_a_wide_output():
+    assert kernels(shipped("confusion_matrix", "forward"))[-1].stores[0].atomic
+
+
+@pytest.mark.parametrize(("name", "target"), [("softmax", "cuda"), ("linear", "triton")])
+def test_untuned_products_go_to_triton_and_the_rest_to_cuda(name, target, monkeypatch):
+    monkeypatch.setattr(planner, "_can_run", lambda target: True)
+    op = codegen.load(name, tuned=False)
+    assert op._planner._choose(staged(op.spec), TORCH, 0)[0] == target
