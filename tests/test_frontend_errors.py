@@ -208,6 +208,7 @@ FORMS = [
     *(f"{name}({{}})" for name in ("floor", "round", "int", "exp", "size", "sign", "not ", "-", "h")),
     *(f"{kind}({{}} for j in {{}})" for kind in ("sum", "max", "argmax", "any", "mean")),
     *("({} if {} else {})", "({}, {})", "{}[{}]", "n[{}]", "pad(n, {})[{}]", "clamp({}, {}, {})"),
+    *("random({}, {})", "cast({}, dtype({}))", "cast({}, int8)"),
     "min(({} for i in range({}, {}) if {}), default={})",
 ]
 EXPRESSIONS = st.recursive(

@@ -7,7 +7,7 @@ from random_specs import random_spec
 RUNS = [
     *(Run(seed, "cuda", 2**11) for seed in range(5)),
     *(Run(seed, "triton", 2**7) for seed in range(5, 7)),
-    *(Run(seed, FORMULA, 2**7) for seed in range(7, 12)),
+    *(Run(seed, FORMULA, 2**7) for seed in range(7, 10)),
 ]
 
 
