@@ -23,6 +23,8 @@ from codegen.runtime.arrays import CUPY, Kind, numpy_dtype
 from codegen.runtime.executors import driver, support
 from codegen.runtime.passes import Pass, Run, pass_of
 from codegen.schedule.fusion import fuse
+from codegen.schedule.memory import Memory
+from codegen.schedule.profile import profile
 from codegen.schedule.targets import TARGETS
 from codegen.schedule.tiling import Fusion
 from codegen.schedule.tuned import Tuned, problem_of
@@ -89,13 +91,17 @@ class Planner:
 
 
 def _likely_faster(found: Pass, kind: Kind, device: int | None) -> str:
-    """Untuned, Triton has the better matrix products, and CUDA the better or equal kernels of every other shape."""
+    """Untuned, Triton has the better matrix products and transposes, and CUDA the better kernels of other shapes."""
     if kind is CUPY:
         return "cuda"
     if device is None or not _can_run("cuda"):
         return "triton"
-    has_product = any(cluster.product for cluster in fuse(found.op, found.variant, Fusion()).clusters)
-    return "triton" if has_product and _can_run("triton") else "cuda"
+    fused = fuse(found.op, found.variant, Fusion())
+    memory = Memory(found.op, found.variant, fused.buffers)
+    turns_tiles = any(
+        each.product or (not each.rows and profile(each, memory).crossing is not None) for each in fused.clusters
+    )
+    return "triton" if turns_tiles and _can_run("triton") else "cuda"
 
 
 @functools.cache

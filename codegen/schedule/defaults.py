@@ -109,7 +109,7 @@ class _Chooser:
 
     def has_tiles_to_spare(self, elements: int) -> bool:
         """If each tile had so many of the parallel elements."""
-        return self.values is not None and math.prod(map(self.size, self.parallel)) >= 8 * MULTIPROCESSORS * elements
+        return self.values is not None and math.prod(map(self.size, self.parallel)) >= 4 * MULTIPROCESSORS * elements
 
     def block_for(self, index: Index, most: int, odd: bool) -> int:
         """The largest block up to `most` that leaves few lanes idle."""
@@ -163,7 +163,10 @@ class _Chooser:
         """A tile that is long in both unit-stride axes, of which a thread turns a small square."""
         unit, side = self.profile.axes[-1], min(max(self.vector, 4), 8)
         self.runs = {unit: self.vector, crossing: side}
-        self.blocks[crossing] = self.block_for(crossing, 8 * side, odd=False)
+        # Short runs of memory cost a write more than a read, and only Triton makes both long, through shared memory.
+        self.blocks[crossing] = self.block_for(
+            crossing, (32 if self.places_threads and self.vector > 1 else 8) * side, odd=False
+        )
         self.fill(
             [index for index in self.profile.axes if index is not crossing],
             self.warps * WARP * self.vector * side // self.blocks[crossing],

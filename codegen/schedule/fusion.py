@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 
-from codegen.ir.nodes import Expr, Index, Load, Reduce, eq, ne
+from codegen.ir.nodes import Expr, Index, Load, Reduce, Type, eq, ne
 from codegen.ir.op import Definition, Op
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
@@ -153,12 +153,13 @@ class _Fuser:
         self.shapes[stage.name] = stage.shape
         needs = sorted(tensors_read(*stage.expressions) & set(self.ready), key=lambda name: (self.ready[name], name))
         first = self.ready[needs[-1]] if needs else 0
-        for join in () if stage.scatters else (self._join, self._join_split):
+        is_checkpoint = stage.name in self.stages.checkpoints
+        for join in () if stage.scatters or is_checkpoint else (self._join, self._join_split):
             if any(join(position, stage) for position in range(first, len(self.drafts))):
                 return
         reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
         reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
-        self.drafts.append(_Draft(stage.name, stage.indices, _rows_of(stage), reason))
+        self.drafts.append(_Draft(stage.name, stage.indices, _rows_of(stage), reason, closed=is_checkpoint))
         self.drafts[-1].add(stage)
         self.ready[stage.name] = len(self.drafts) - 1
         for written in stage.scatters:
@@ -255,7 +256,19 @@ class _Fuser:
                     Cluster(draft.name, draft.parallel, draft.rows, stores, members, draft.reason, swept, part)
                 )
                 needed |= tensors_read(*clusters[-1].expressions)
-        buffers = {name: Temporary(shape) for name, shape in self.shapes.items() if name in needed - outputs}
+        # An integer that fits 32 bits is stored so, and its readers then compute in 32 bits too.
+        scattered = {store.target.tensor for draft in self.drafts for store in draft.extra}
+        narrow = {
+            each.name: "int32"
+            for draft in self.drafts
+            for each in draft.members.values()
+            if each.value.type == Type.INT
+            and each.name not in scattered
+            and interval(each.value).within(-(2**31), 2**31 - 1)
+        }
+        buffers = {
+            name: Temporary(shape, narrow.get(name)) for name, shape in self.shapes.items() if name in needed - outputs
+        }
         results = {outline(each.value): each.name for draft in self.drafts for each in reversed(draft.members.values())}
         results |= {
             outline(s.value): s.target.tensor.removesuffix("s") for d in self.drafts for s in d.extra if not s.atomic

@@ -106,7 +106,7 @@ def stride_ranks(elements: Sequence[Load], memory: Memory) -> dict[Index, float]
 
 def _skips(load: Load, axes: tuple[Index, ...], cluster: Cluster) -> bool:
     *_, before, last = (None, None, *(index for index in axes if index in cluster.parallel))
-    if last is None or is_plain(load):
+    if last is None:
         return False
     is_short = isinstance(last.extent, Const) and last.extent.value <= 4 and before is not None
     targets = [subscript for store in cluster.stores for subscript in store.target.subscripts]

@@ -24,6 +24,7 @@ from codegen.schedule.tiling import MULTIPROCESSORS, Fusion, Schedule, Tiling
 from codegen.schedule.variant import Values, Variant
 
 _MOST_PER_THREAD = {True: 4096, False: 256}  # elements; a window shares most of its registers
+_MOST_STAGES = 5
 _MOST_AXES = 8
 _ENOUGH_PROGRAMS = 96  # to keep most of the card busy
 _LONGEST_UNSHARED = 2**17  # elements for one of fewer programs; beyond it, sharing them makes up for more launches
@@ -149,11 +150,14 @@ class _Space:
         pinned = {name: options[0] for name, options in self.listed.items()}
         if self.profile.axes and not pinned.keys().isdisjoint([*dict(default.blocks), "warps", "stages"]):
             blocks = {name: self._rounded(pinned[name]) if name in pinned else block for name, block in default.blocks}
-            # Small calls spread the pinned tile over more threads.
-            unit, share = self.profile.axes[-1].name, 2 if is_small(self.profile, self.values) else self.profile.vector
+            unit, share, stages = self.profile.axes[-1].name, self.profile.vector, default.stages
+            # A small call waits for latency: it spreads the tile over more threads, or has all its turns in flight.
+            if is_small(self.profile, self.values):
+                turns = math.prod(-(-self._size(row) // blocks[row.name]) for row in self.cluster.rows)
+                share, stages = (2, stages) if self.places_threads or turns <= 1 else (4, min(turns, _MOST_STAGES))
             warps = pinned.get("warps", min(next_power_of_two(math.prod(blocks.values()) // (WARP * share)), 8))
             runs = tuple((name, min(run, share) if name == unit else run) for name, run in default.runs)
-            stages = pinned.get("stages", default.stages)
+            stages = pinned.get("stages", stages)
             wishes.append(self._settle(Tiling(tuple(blocks.items()), warps, stages, default.programs, (), runs)))
         return next((tiling for tiling in wishes if self._is_legal(tiling)), default)
 
@@ -182,7 +186,10 @@ class _Space:
         for warps in self.listed.get("warps") or (tiling.warps * 2, max(tiling.warps // 2, 1)):
             yield changed({}, warps=warps)
         if tiling.programs or len(tiling.whole) < len(self.cluster.rows):
-            for stages in self.listed.get("stages") or (max(tiling.stages - 1, 1), min(tiling.stages + 1, 5)):
+            for stages in self.listed.get("stages") or (
+                max(tiling.stages - 1, 1),
+                min(tiling.stages + 1, _MOST_STAGES),
+            ):
                 yield replace(tiling, stages=stages)
         for programs in (
             (tiling.programs * 2, tiling.programs // 2, 0)

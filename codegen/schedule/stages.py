@@ -14,6 +14,8 @@ from codegen.ir.simplify import simplify
 from codegen.ir.walk import per_node, reductions_in, rewrite, substitute, tensors_read
 from codegen.schedule.variant import Variant
 
+_MOST_RESULTS_READ = 16
+
 
 @dataclass(frozen=True)
 class Stages:
@@ -21,6 +23,7 @@ class Stages:
     sources: dict[str, Definition]  # as the formula has them, for comments
     labels: dict[int, str]  # the formula's names for inlined values, by `outline`
     taken: frozenset[str]
+    checkpoints: frozenset[str]  # stored by a kernel of their own, so that no reader computes them again
 
 
 @per_node
@@ -80,10 +83,14 @@ def stages_of(op: Op, variant: Variant) -> Stages:
     def specialise(expr: Expr) -> Expr:
         return simplify(rewrite(simplify(variant.assume(rewrite(expr, _written_out))), expand))
 
-    kept = []
+    kept, checkpoints = [], set()
     for source in lifter.definitions:
         definition = source.map(specialise)
         costly = bool(source.scatters) or bool(reductions_in(definition.value))
+        # Inlining every step of a long iteration into the next would make the work quadratic.
+        if len(tensors_read(definition.value) - inputs.keys()) > _MOST_RESULTS_READ and definition.name not in outputs:
+            checkpoints.add(definition.name)
+            costly = True
         if not costly:
             inlined[definition.name] = definition
         if costly or definition.name in outputs:
@@ -92,4 +99,10 @@ def stages_of(op: Op, variant: Variant) -> Stages:
     ordered = sorted(
         needed_for(outputs, kept), key=lambda d: (d.name in inlined, -len(d.indices) * (d.name in inlined))
     )
-    return Stages(tuple(ordered), {each.name: each for each in lifter.definitions}, labels, frozenset(lifter.taken))
+    return Stages(
+        tuple(ordered),
+        {each.name: each for each in lifter.definitions},
+        labels,
+        frozenset(lifter.taken),
+        frozenset(checkpoints),
+    )
