@@ -14,10 +14,10 @@ import codegen
 from benchmarks import peers
 from benchmarks.rows import COMPILED, Row
 from codegen.runtime.executors import cache
+from codegen.runtime.workers import describe
 from codegen.tuner.card import Card
 from codegen.tuner.contest import Contest, Function, Tensors
 from codegen.tuner.lab import Lab
-from codegen.tuner.workers import describe
 
 
 def prepare(lab: Lab) -> None:

@@ -20,9 +20,9 @@ from codegen.cli.reporting import table
 from codegen.cli.tune import open_lab
 from codegen.errors import UnavailableError
 from codegen.host.cores import usable_cores
+from codegen.runtime.workers import START_SECONDS, Worker, WorkerError
 from codegen.tuner.lab import Lab
 from codegen.tuner.stations import LocalStation
-from codegen.tuner.workers import START_SECONDS, Worker, WorkerError
 
 NETWORKS = ("resnet18", "mobilenet_v2")
 STEP_SECONDS = 120.0

@@ -14,8 +14,8 @@ from typing import Any
 from benchmarks import cells
 from benchmarks.rows import COMPILED, OURS, Row
 from benchmarks.targets import judge
+from codegen.runtime.workers import START_SECONDS, Worker, WorkerError
 from codegen.tuner.lab import Lab
-from codegen.tuner.workers import START_SECONDS, Worker, WorkerError
 
 WARMING_SHARE = 0.6  # of the time; nothing new starts compiling after that
 GRACE_SHARE = 0.1  # for what is compiling then

@@ -17,6 +17,7 @@ from typing import Any
 
 from benchmarks.rows import Row
 from codegen.cli.reporting import table
+from codegen.runtime.workers import START_SECONDS
 from codegen.schedule.split import FINISH
 from codegen.schedule.tiling import Schedule
 from codegen.tuner import building
@@ -25,7 +26,6 @@ from codegen.tuner.search import Trial
 from codegen.tuner.stations import Station
 from codegen.tuner.trials import FINALISTS, STEP_SECONDS, Outcome, Site, Trials
 from codegen.tuner.tuning import Settings, tune
-from codegen.tuner.workers import START_SECONDS
 
 NEAR = 0.03
 ROUNDS = 5

@@ -21,12 +21,12 @@ from random_specs import random_spec
 from trials import at_random, by_default, verdict
 
 from codegen.autodiff.adjoint import gradient
+from codegen.checker.batches import Lost, run_batches
 from codegen.checker.cases import Case
 from codegen.checker.expected import Verdict
 from codegen.checker.gradients import finite_differences
 from codegen.checker.inputs import draw_inputs, upstream_views
 from codegen.checker.sizes import make_legal, work
-from codegen.checker.workers import Lost, run_batches
 from codegen.errors import CallError
 from codegen.frontend import read_spec
 from codegen.host.call import bind

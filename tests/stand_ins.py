@@ -7,8 +7,8 @@ import pickle
 import threading
 from dataclasses import dataclass, replace
 
+from codegen.runtime.workers import WorkerError, describe
 from codegen.tuner.lab import Lab
-from codegen.tuner.workers import WorkerError, describe
 
 
 class CpuCard:

@@ -153,7 +153,7 @@ def test_the_check_of_a_product_allows_only_what_the_language_does(dtype, fault,
 
 def test_the_libraries_run_without_tf32():
     from benchmarks import cells
-    from codegen.tuner.workers import Worker
+    from codegen.runtime.workers import Worker
 
     flags = "[(b := __import__('torch').backends).cudnn.allow_tf32, b.cuda.matmul.allow_tf32, b.cudnn.benchmark]"
     with closing(Worker({}, functools.partial(cells.prepare, Lab(cpu_card)))) as worker:

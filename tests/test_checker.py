@@ -10,11 +10,11 @@ from running import SPECS, derived_yolo_bce, on_kernel_targets, spec_of
 
 from codegen.autodiff.adjoint import gradient
 from codegen.checker import Options, check, draw_inputs, expect, routes
+from codegen.checker.batches import Lost, run_batches
 from codegen.checker.cases import made_up_cases
 from codegen.checker.gradients import finite_differences
 from codegen.checker.inputs import round_to
 from codegen.checker.memory import Guarded
-from codegen.checker.workers import Lost, run_batches
 from codegen.errors import CallError, UnavailableError
 from codegen.frontend import read_spec
 from codegen.host.views import View
@@ -238,12 +238,12 @@ def misbehave(job):
 
 def test_a_crash_costs_one_job():
     answers = dict(run_batches(misbehave, [["a", "b", "crash", "c"]], 1, 600, lambda answer: False))
-    assert answers["crash"] == Lost("the process died with status 3")
+    assert answers["crash"] == Lost("the worker process died")
     assert answers["a"] == answers["b"] != answers["c"] > 0
 
 
 def test_a_hang_is_given_up_on():
-    assert [*run_batches(misbehave, [["hang"]], 1, 1, lambda answer: False)] == [("hang", Lost("no answer within 1 s"))]
+    assert [*run_batches(misbehave, [["hang"]], 1, 1, lambda answer: False)] == [("hang", Lost("no answer in 1 s"))]
 
 
 def test_fields_read_as_one_vector_keep_apart_from_single_reads():

@@ -18,6 +18,7 @@ from codegen.checker.sizes import work
 from codegen.frontend import find_spec, read_spec
 from codegen.ir.spec import Workload
 from codegen.runtime.passes import pass_of
+from codegen.runtime.workers import Worker
 from codegen.schedule.tiling import Schedule, Tiling
 from codegen.schedule.tuned import read_tuned
 from codegen.tuner import building
@@ -27,7 +28,6 @@ from codegen.tuner.search import Trial, search
 from codegen.tuner.shrinking import MOST_POINTS, shrink
 from codegen.tuner.stations import LocalStation, local_stations, ray_stations
 from codegen.tuner.tuning import Settings, tune
-from codegen.tuner.workers import Worker
 
 torch = pytest.importorskip("torch", reason="timing needs PyTorch")
 
@@ -226,7 +226,7 @@ def test_a_graph_is_made_long_enough_to_hide_its_start(sets):
 
 
 def test_a_hung_worker_ends_when_its_parent_is_killed():
-    script = "import os, time; from codegen.tuner.workers import Worker; w = Worker({})\n"
+    script = "import os, time; from codegen.runtime.workers import Worker; w = Worker({})\n"
     script += "print(w.call(60, os.getpid), flush=True); w.call(600, time.sleep, 600)"
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
         assert int(parent.stdout.readline()) != parent.pid

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 
 from codegen.checker.against import load_function
+from codegen.checker.batches import Lost, run_batches
 from codegen.checker.cases import Case, made_up_cases, workload_case
 from codegen.checker.expected import Verdict
 from codegen.checker.jobs import Job, Outcome, Subject, run_job
 from codegen.checker.report import Options, Report, Result
-from codegen.checker.workers import Lost, run_batches
 from codegen.errors import CallError
 from codegen.host.cores import usable_cores
 from codegen.ir.dtypes import FLOATS

@@ -18,9 +18,9 @@ from codegen.cli.selecting import Selection, against_option, takes_specs, target
 from codegen.errors import CallError, UnavailableError
 from codegen.host.call import default_of
 from codegen.ir.spec import Spec
+from codegen.runtime.workers import describe
 from codegen.tuner.card import Card
 from codegen.tuner.jobs import Job
-from codegen.tuner.workers import describe
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 

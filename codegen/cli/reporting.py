@@ -16,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from codegen.build.writer import BuildError
 from codegen.errors import CallError, SpecError, UnavailableError
 from codegen.runtime.executors import KernelFault
-from codegen.tuner.workers import WorkerError
+from codegen.runtime.workers import WorkerError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 

@@ -136,7 +136,9 @@ def _select(node: Apply, condition: Expr, a: Expr, b: Expr) -> Expr | None:
     if (inner := args_of(b, "select")) and inner[0] is condition:
         return simplify(select(condition, a, inner[2]))
     if a.type == Type.BOOL:
-        return simplify((condition & a) | (~condition & b))
+        return simplify(
+            ~condition | a if b is TRUE else condition | b if a is TRUE else (condition & a) | (~condition & b)
+        )
     return None
 
 

@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from itertools import permutations
 
 from codegen.ir.nodes import Const, Index
-from codegen.ir.polynomial import polynomial
 from codegen.schedule.cluster import peak_of
 from codegen.schedule.placement import WARP, next_power_of_two
 from codegen.schedule.product_tiles import default_product_tiling
@@ -13,11 +11,10 @@ from codegen.schedule.profile import Profile, estimate
 from codegen.schedule.split import can_split, reuse_axes
 from codegen.schedule.tiling import MULTIPROCESSORS, Tiling
 from codegen.schedule.variant import Values
+from codegen.schedule.windows import sliding_axes, window_taps
 
 LONGEST_WHOLE_ROW = 32768
 LONGEST_COLUMN_SUM = 8192  # each of its elements costs an accumulator
-_LONGEST_TAP = 8
-_MOST_TAPS = 256
 _MOST_SUMS = 100  # accumulators in one thread
 _SMALL = 2**20  # elements; below that a kernel waits for latency, so each thread should do little
 
@@ -30,7 +27,7 @@ def default_tiling(profile: Profile, values: Values | None, places_threads: bool
     if product := profile.cluster.product:
         return default_product_tiling(profile.cluster, product, values, places_threads)
     chooser = _Chooser(profile, values, places_threads)
-    if taps := _window_taps(profile):
+    if taps := window_taps(profile):
         chooser.window(taps)
     elif not chooser.rows and profile.crossing is not None:
         chooser.transposing(profile.crossing)
@@ -45,34 +42,6 @@ def default_tiling(profile: Profile, values: Values | None, places_threads: bool
 
 def is_small(profile: Profile, values: Values | None) -> bool:
     return values is not None and math.prod(estimate(index.extent, values) for index in profile.axes) < _SMALL
-
-
-def _is_short(index: Index) -> bool:
-    return isinstance(index.extent, Const) and 0 < index.extent.value <= _LONGEST_TAP
-
-
-def _sliding(profile: Profile) -> set[Index]:
-    """The axes of the subscripts `position * stride + tap` in which neighbouring windows overlap."""
-    found: set[Index] = set()
-    for subscript in (each for load in profile.cluster.loads for each in load.subscripts):
-        slopes = {i: abs(polynomial(subscript).around(i)[0].constant or 0) for i in subscript.free if i in profile.axes}
-        for position, tap in permutations(slopes, 2):
-            if (
-                _is_short(tap)
-                and 0 < slopes[position] < slopes[tap] * estimate(tap.extent)
-                and slopes[tap] < slopes[position] * estimate(position.extent)
-            ):
-                found |= {position, tap}
-    return found
-
-
-def _window_taps(profile: Profile) -> list[Index]:
-    """If a read slides, as in a convolution, or pools: the small axes, all of which one thread should own."""
-    cluster, sliding = profile.cluster, _sliding(profile)
-    taps = [i for i in profile.axes if _is_short(i) and i in (*sliding, *profile.reused, *cluster.rows)]
-    fits = len(taps) < len(profile.axes) and math.prod(estimate(tap.extent) for tap in taps) <= _MOST_TAPS
-    is_pooled = profile.gathers and set(cluster.rows) <= set(taps) and math.prod(estimate(t.extent) for t in taps) <= 16
-    return taps if cluster.rows and not cluster.needs_whole_rows and (sliding or is_pooled) and fits else []
 
 
 def _round_down(number: int) -> int:
@@ -194,9 +163,8 @@ class _Chooser:
             elif self.cluster.needs_whole_rows and width == 4096:
                 self.warps, self.stages = 16, 4
             others = [*self.parallel, *self.rows[:-1]]
-            self.fill(
-                others, self.warps * WARP * (max(self.vector, 2) if self.is_small else 2 * max(self.vector, 4)) // width
-            )
+            share = max(self.vector, 2) if self.is_small else 2 * max(self.vector, 4) if self.warps == 4 else 8
+            self.fill(others, self.warps * WARP * share // width)
             if self.profile.reused and not self.is_small and self.cluster.part is None:
                 self.share(self.profile.reused[-1] if sharing is None else sharing, 4)
         elif rereads and self.is_known(row):
@@ -251,7 +219,7 @@ class _Chooser:
             first = [index for index in self.parallel[-1:] if index in taps and self.cluster.part is None]
             self.fill([*(tap for tap in taps if tap not in first), *others, *first], self.warps * WARP * share)
             return
-        sliding = _sliding(self.profile)
+        sliding = sliding_axes(self.profile)
         if not sliding:
             self.runs[unit] = self.vector if unit is self.profile.axes[-1] else 1
         patch = [index for index in others if index is not unit and index in sliding][-2:]

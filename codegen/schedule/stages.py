@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from codegen.autodiff.adjoint import needed_for
 from codegen.ir import facts
-from codegen.ir.nodes import ZERO, Apply, Expr, Index, Load, Reduce, convert, select
+from codegen.ir.nodes import ZERO, Apply, Expr, Index, Load, Reduce, args_of, convert, select
 from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.primitives import for_kernels
 from codegen.ir.reductions import Lifter, names_in, unroll_tiny
@@ -66,6 +66,8 @@ def stages_of(op: Op, variant: Variant) -> Stages:
     inputs = {tensor.name: tensor for tensor in op.inputs}
 
     def expand(node: Expr) -> Expr:
+        if variant.real == "float32" and args_of(node, "to_float32"):
+            return node.children[0]
         if not isinstance(node, Load):
             return node
         if known := inlined.get(node.tensor):

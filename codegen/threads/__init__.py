@@ -1,1 +1,10 @@
 """Tiles placed on threads: the per-thread IR that C-like targets print."""
+
+from codegen.threads.code import ThreadCode
+from codegen.threads.lower import Threads
+from codegen.threads.products import ProductThreads
+from codegen.tiles.kernel import Kernel
+
+
+def to_threads(kernel: Kernel) -> ThreadCode:
+    return (ProductThreads(kernel, kernel.matrices) if kernel.matrices else Threads(kernel)).code()

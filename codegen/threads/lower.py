@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type, args_of, convert, eq, maximum, select
 from codegen.ir.ranges import Interval
 from codegen.ir.walk import all_of, find, postorder, rewrite
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.memory import remainder
-from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, Pipelined, ThreadCode, element
+from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, ThreadCode, element
 from codegen.threads.layout import Layout, scaled, total
 from codegen.threads.patterns import Patterns, Window
 from codegen.tiles.integers import is_wide
@@ -20,7 +19,6 @@ from codegen.tiles.kernel import (
     Branch,
     Collapse,
     Declare,
-    Dot,
     Kernel,
     Lanes,
     Let,
@@ -33,13 +31,8 @@ from codegen.tiles.kernel import (
     statements,
     variables_read,
 )
-from codegen.tiles.products import plain_factors
 
 _CHEAP = 4  # nodes; an index or a mask this small is written out where it is used, and needs no array
-
-
-def to_threads(kernel: Kernel) -> ThreadCode:
-    return _Threads(kernel).code()
 
 
 def _without_zero(node: Expr) -> Expr:
@@ -55,15 +48,12 @@ def _update(target: Expr, value: Expr) -> Instruction:
     return Assign(target, value)
 
 
-class _Threads:
+class Threads:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.layout = layout = Layout(kernel)
         self.placed, self.lanes, self.slots, self._dims = layout.placed, layout.lanes, layout.slots, layout.dims
         self.patterns = Patterns(kernel, self.placed)
-        self.copied = (
-            {var for var, read in plain_factors(kernel).items() if self._can_copy(read)} if kernel.matrices else set()
-        )
         self.uses = Counter(var for statement in statements(kernel.body) for var in variables_read(statement))
         self.meaning: dict[Var, Expr] = {}  # of a tile variable, in the slots
         self.records: dict[Var, list[Read]] = {}  # the reads that arrive in one vector with this one
@@ -104,12 +94,20 @@ class _Threads:
             nested = [For(self.slots[axis], ZERO, Const(self.placed[axis].registers), Const(step), tuple(nested), 0)]
         return nested
 
+    def _dims_for(self, axes: frozenset[Index], vector: tuple[Index, int] | None) -> list[Index]:
+        """With the vector's axis last."""
+        return sorted(self._dims(axes), key=lambda axis: vector is not None and axis is vector[0])
+
     def _looped(self, dims: Sequence[Index], vector: tuple[Index, int] | None) -> list[Index]:
         return [axis for axis in dims if (axis, self.placed[axis].registers) != vector]
 
     def _move(self, kind: str, register: Expr, access: Access, mask: Expr, vector: tuple[Index, int] | None) -> Move:
-        """A vector that fills its axis needs no loop, and starts at slot 0."""
-        first = {self.slots[vector[0]]: ZERO} if vector and not self._looped([vector[0]], vector) else {}
+        """A vector that fills its axis needs no loop, and starts at slot 0. One that fills a run starts with it."""
+        first: dict[Expr, Expr] = {}
+        if vector and not self._looped([vector[0]], vector):
+            first[self.slots[vector[0]]] = ZERO
+        elif vector and vector[1] == self.placed[vector[0]].run:
+            first[remainder(self.slots[vector[0]], Const(vector[1]))] = ZERO
 
         def settled(expr: Expr) -> Expr:
             return rewrite(replace_nodes(expr, first), _without_zero)
@@ -121,7 +119,7 @@ class _Threads:
         def shared_loop(statement: Statement) -> object:
             return self._dims(statement.var.axes) if isinstance(statement, Let | Update) else id(statement)
 
-        for record in [] if self.kernel.matrices else self.patterns.records(body):
+        for record in self._records(body):
             self.records.update(dict.fromkeys((read.var for read in record), record))
         code: list[Instruction] = []
         for _, run in groupby(body, shared_loop):
@@ -178,12 +176,6 @@ class _Threads:
                 return self._filled(var, self.held[var], self._value(value))
             case Collapse():
                 return self._collapse(statement)
-            case Dot():
-                return [
-                    each
-                    for value, side in ((statement.left, "left"), (statement.right, "right"))
-                    for each in self._stage(value, side)
-                ]
             case Loop():
                 return self._loop(statement)
         assert isinstance(statement, Branch)
@@ -206,17 +198,8 @@ class _Threads:
 
     def _read(self, read: Read) -> list[Instruction]:
         var, access, vector = read.var, read.access, self.patterns.vector(read.access)
-        dims = sorted(self._dims(var.axes), key=lambda axis: vector is not None and axis is vector[0])
-        if var in self.copied:
-            place = self._place_in(
-                "left" if self.kernel.matrices and var.axes == set(self.kernel.matrices.left) else "right"
-            )
-            return self._nest(dims, [self._move("copy", place, access, self._value(access.mask), vector)], vector)
-        windows = (
-            []
-            if self.kernel.matrices
-            else self.patterns.windows(access, [axis for axis in dims if vector is None or axis is not vector[0]])
-        )
+        dims = self._dims_for(var.axes, vector)
+        windows = self._windows(access, [axis for axis in dims if vector is None or axis is not vector[0]])
         merged = {window.position: self._window(window) for window in windows}
         kept = [axis for axis in dims if all(axis is not window.tap for window in windows)]
         layout = [merged.get(axis) or (self.placed[axis].registers, self.slots[axis], TRUE) for axis in kept]
@@ -235,20 +218,15 @@ class _Threads:
         shape = (*(self.placed[axis].registers for axis in dims), len(reads))
         return [Define(array, shape, constant=False), *self._nest(dims, [replace(move, width=len(reads))])]
 
-    def _can_copy(self, read: Read) -> bool:
-        """Straight to shared memory, which takes 4 bytes or more."""
-        vector = self.patterns.vector(read.access)
-        return vector is not None and vector[1] * ITEM_SIZES[str(read.access.pointer.dtype)] >= 4
+    def _records(self, body: Sequence[Statement]) -> list[list[Read]]:
+        return self.patterns.records(body)
 
-    def _place_in(self, side: str) -> Expr:
-        """The slot's element in the factor's shared tile."""
-        return Apply(
-            side, tuple(total(*self.layout.offsets(axis)) for axis in getattr(self.kernel.matrices, side)), Type.FLOAT
-        )
+    def _windows(self, access: Access, axes: list[Index]) -> list[Window]:
+        return self.patterns.windows(access, axes)
 
-    def _stage(self, factor: Expr, side: str) -> list[Instruction]:
-        dims = self._dims(frozenset(getattr(self.kernel.matrices, side)))
-        return [] if factor in self.copied else self._nest(dims, [Assign(self._place_in(side), self._value(factor))])
+    def _is_first_to_hold(self, axes: frozenset[Index]) -> Expr:
+        """Threads along the other axes hold the same value, and one of them is enough to write it."""
+        return all_of(eq(lane, 0) for axis, lane in self.lanes.items() if axis not in axes)
 
     def _window(self, window: Window) -> tuple[int, Expr, Expr]:
         """The window's length, the place in it, and whether no earlier position has read that place."""
@@ -265,18 +243,8 @@ class _Threads:
     def _write(self, write: Write) -> list[Instruction]:
         access, value = write.access, self._value(write.value)
         vector = None if write.atomic else self.patterns.vector(access)
-        dims = sorted(self._dims(write.axes), key=lambda axis: vector is not None and axis is vector[0])
-        # Threads along the other axes hold the same value, and one of them is enough.
-        mask = all_of(
-            [
-                self._value(access.mask),
-                *(
-                    eq(lane, 0)
-                    for axis, lane in self.lanes.items()
-                    if axis not in write.axes and not self.kernel.matrices
-                ),
-            ]
-        )
+        dims = self._dims_for(write.axes, vector)
+        mask = all_of([self._value(access.mask), self._is_first_to_hold(write.axes)])
         code: list[Instruction] = []
         if vector and not (
             isinstance(value, Apply) and value.function == "element" and value.args[-1] is self.slots[vector[0]]
@@ -316,9 +284,6 @@ class _Threads:
             code = [*self._filled(longest, [], ZERO), *self._nest(dims, [Assign(longest, maximum(longest, stop))])]
             stop = longest
         inner = list(statements(loop.body))
-        if inner and isinstance(dot := loop.body[-1], Dot):
-            turns = For(loop.var, self._value(loop.start), stop, self._value(loop.step), self._block(loop.body))
-            return [Pipelined(turns, dot.var)]
         ahead, unroll = [], None
         if self.kernel.stages > 1 and any(isinstance(each, Collapse) for each in inner):
             ahead = self._prefetch(loop)

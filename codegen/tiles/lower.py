@@ -162,12 +162,14 @@ class _Lowering:
 
     def _position(self, wish: str, index: Index, value: Expr, scope: Scope) -> Expr:
         """A variable for a value that is known to lie in the index's range."""
-        if not value.children:
+        is_the_program = isinstance(value, Var) and value.name == "program"
+        if not value.children and not is_the_program:
             return value
         var = replace(
             self.values.variable(wish, value, wide=not fits_32_bits(index.extent + 2**20)), bounds=interval(index)
         )
         scope.body.append(Let(var, value))
+        self.values.spec_names |= {var} if is_the_program else set()
         return var
 
     def _bind(self, index: Index, start: Expr, scope: Scope, masked: bool = True) -> None:

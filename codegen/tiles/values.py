@@ -12,7 +12,7 @@ from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce,
 from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import Names, all_of, conjuncts, postorder, product, rewrite
+from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product, rewrite
 from codegen.schedule.memory import Memory
 from codegen.schedule.merging import is_merged, range_tests
 from codegen.schedule.stages import outline
@@ -196,6 +196,8 @@ def _describe(node: Apply) -> str:
         return f"{first.name}_float"
     if node.type != Type.FLOAT:
         names = sorted(index.name for index in node.free)
+        if not names and node.type == Type.INT and len(sizes := find(Symbol, node)) == 1 and not find(Load, node):
+            return f"{sizes[0].name}_count"
         kind = "test" if node.type == Type.BOOL else "index" if names else "count"
         return f"{names[0]}_{kind}" if len(names) == 1 else kind
     nouns = {

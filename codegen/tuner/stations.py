@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 from codegen.errors import UnavailableError
 from codegen.host.cores import usable_cores
-from codegen.tuner.workers import ClosedError, Worker, WorkerError
+from codegen.runtime.workers import ClosedError, Worker, WorkerError
 
 T = TypeVar("T")
 

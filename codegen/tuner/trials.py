@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from codegen.runtime.workers import WorkerError
 from codegen.schedule.tiling import Schedule
 from codegen.schedule.tuned import Entry, Tuned
 from codegen.tuner import building
@@ -20,7 +21,6 @@ from codegen.tuner.journal import Journal, append_trial
 from codegen.tuner.lab import Lab
 from codegen.tuner.search import NOISE, PLATEAU, Resources, Trial, search
 from codegen.tuner.stations import Station
-from codegen.tuner.workers import WorkerError
 
 T = TypeVar("T")
 

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codegen.errors import UnavailableError
+from codegen.runtime.workers import START_SECONDS, ClosedError, WorkerError
 from codegen.schedule.tuned import Tuned, read_tuned, save_tuned
 from codegen.tuner.jobs import Job, Task
 from codegen.tuner.journal import Journal
 from codegen.tuner.lab import Lab
 from codegen.tuner.stations import Station
 from codegen.tuner.trials import Outcome, Site, Trials
-from codegen.tuner.workers import START_SECONDS, ClosedError, WorkerError
 
 SECONDS_PER_JOB = 20.0
 CORES_PER_LANE = 5  # a lane tunes one job at a time; several share a GPU, so that one's waits are another's turn

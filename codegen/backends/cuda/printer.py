@@ -12,8 +12,8 @@ from codegen.ir.dtypes import HALVES
 from codegen.ir.nodes import TRUE, ZERO, Apply, Const, Expr, Type
 from codegen.ir.simplify import simplify
 from codegen.schedule.placement import warp_grid
+from codegen.threads import to_threads
 from codegen.threads.code import Define, Exchange, For, If, Instruction, Move, Pipelined
-from codegen.threads.lower import to_threads
 from codegen.tiles.integers import widen
 from codegen.tiles.kernel import Kernel, Pointer, Scalar, Var
 

@@ -15,8 +15,8 @@ from codegen.backends.spelling import Form, indent
 from codegen.ir.dtypes import ITEM_SIZES, type_of
 from codegen.ir.nodes import ZERO, Apply, Const, Expr, Type
 from codegen.ir.ranges import Interval
+from codegen.threads import to_threads
 from codegen.threads.code import Assign, Define, Exchange, For, Instruction
-from codegen.threads.lower import to_threads
 from codegen.tiles.kernel import Kernel, Read, Scalar, Var, Write, statements
 
 _OWN_NAMES = ("args", "Args", "main", "zero", "programs", *(f"Buffer{binding}" for binding in range(10)))

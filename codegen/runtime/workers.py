@@ -1,6 +1,7 @@
 """Long-lived worker processes, which may crash or hang without taking the caller along."""
 
 import contextlib
+import math
 import os
 import pickle
 import signal
@@ -61,6 +62,11 @@ class Worker:
             self._closed = True
         self._kill()
 
+    def discard_process(self) -> None:
+        """Between calls. The next one starts a new process."""
+        self._kill()
+        self._pipe.close()
+
     def _start(self) -> None:
         with self._starting:
             if self._closed:
@@ -81,14 +87,14 @@ class Worker:
     def _exchange(self, seconds: float, function: Callable[..., Any], arguments: object, fragile: bool) -> Any:
         try:
             self._pipe.send((function, arguments))
-            status, value = self._pipe.recv() if self._pipe.poll(seconds) else ("hung", f"no answer in {seconds:.3g} s")
+            is_ready = self._pipe.poll(seconds if math.isfinite(seconds) else None)
+            status, value = self._pipe.recv() if is_ready else ("hung", f"no answer in {seconds:.3g} s")
         except (EOFError, OSError):
             status, value = "crashed", "the worker process died"
         if status == "ok":
             return value
         if status != "failed" or fragile:
-            self._kill()
-            self._pipe.close()
+            self.discard_process()
         raise ClosedError if self._closed else WorkerError(status, value)
 
     def _kill(self) -> None:
