@@ -91,7 +91,8 @@ def run(rows: list[Row], contenders: str, out: Path, deadline: float, workers: i
 
 @main.command()
 @click.option("--results", "files", type=FILE, multiple=True, default=["benchmarks/results.json"], show_default=True)
-def tables(files: tuple[Path, ...]) -> None:
+@click.option("--into", "page", type=FILE, help="Rewrites this page's tables, and draws its chart as a PNG beside it.")
+def tables(files: tuple[Path, ...], page: Path | None) -> None:
     """Prints the Markdown tables. Of several files from one kind of card, the last that has a row gives it."""
     merged: dict[str, Any] = {"rows": {}}
     for file in files:
@@ -102,7 +103,13 @@ def tables(files: tuple[Path, ...]) -> None:
             merged = {**document, "rows": merged["rows"] | document["rows"]}
         except (ValueError, LookupError, TypeError) as error:
             raise click.UsageError(f"{file} is not what `run` writes: {error}") from error
-    click.echo(rendering.markdown(merged), nl=False)
+    if page is None:
+        click.echo(rendering.markdown(merged), nl=False)
+        return
+    from benchmarks import chart
+
+    chart.draw(merged["rows"], merged["card"], page.with_suffix(".png"))
+    page.write_text(rendering.with_new_tables(page.read_text(encoding="utf-8"), merged["rows"]), encoding="utf-8")
 
 
 @main.command()

@@ -1,6 +1,7 @@
 """A run's JSON as tables: Markdown for the docs, and a short text for the terminal."""
 
 import math
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -100,17 +101,29 @@ def _heading(document: Mapping[str, Any]) -> str:
     return f"{document['card']} ({versions}). A streaming kernel reaches {limit:.2f} TB/s. Times are in microseconds."
 
 
-def markdown(document: Mapping[str, Any]) -> str:
-    results = document["rows"]
+def _markdown_tables(results: Results) -> dict[str, str]:
     tables = {title: _family_table(results, family) for family, title in TITLES.items()}
-    tables["Soft margin loss on the published shapes: mean (and least) speed-up over eager"] = _published_table(results)
-    tables["Targets"] = _target_table(judge(results))
-    parts = [_heading(document) + " `a + b` is forward and backward, and MB is the peak memory beyond the inputs."]
+    tables["Published shapes"] = _published_table(results)
+    # Those of the published shapes are many, and their own table shows them.
+    goals = [goal for goal in judge(results) if goal["status"] != "met" or not goal["target"].startswith("published")]
+    tables["Targets"] = _target_table(goals)
+    found = {}
     for title, table in tables.items():
         if lines := _lines(table):
             lines.insert(1, ["---"] * len(lines[0]))
-            parts.append(f"### {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines))
-    return "\n\n".join(parts) + "\n"
+            found[title] = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return found
+
+
+def markdown(document: Mapping[str, Any]) -> str:
+    heading = _heading(document) + " `a + b` is forward and backward, and MB is the peak memory beyond the inputs.\n"
+    return "\n".join([heading, *(f"### {title}\n\n{t}" for title, t in _markdown_tables(document["rows"]).items())])
+
+
+def with_new_tables(page: str, results: Results) -> str:
+    """Each table under a comment `<!-- its title -->` is replaced, if the run has its rows."""
+    tables = _markdown_tables(results)
+    return re.sub(r"(?m)^(<!-- (.+) -->\n)((?:\|.*\n)*)", lambda old: old[1] + tables.get(old[2], old[3]), page)
 
 
 def text(document: Mapping[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from contextlib import closing, nullcontext
 from dataclasses import replace
 
@@ -84,6 +85,14 @@ def test_a_run_goes_on_past_a_failing_contender(tiny, tmp_path):
     assert "2 cells failed" in tables.text(document)
     result = CliRunner().invoke(main, ["tables", "--results", str(tmp_path / "out.json")], catch_exceptions=False)
     assert "| yolo_bce 80x8400 f32 |" in result.output
+    (page := tmp_path / "page.md").write_text("a\n<!-- Streaming ops -->\n| old |\n\nb\n<!-- Resize -->\n| kept |\n")
+    CliRunner().invoke(
+        main, ["tables", "--results", str(tmp_path / "out.json"), "--into", str(page)], catch_exceptions=False
+    )
+    assert re.fullmatch(
+        r"a\n<!-- Streaming ops -->\n\| Workload.*\n(\|.*\n)+\nb\n<!-- Resize -->\n\| kept \|\n", page.read_text()
+    )
+    assert page.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
 
 
 def results(family, ours, peer, peers=PEERS, correct=True):
