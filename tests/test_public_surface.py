@@ -57,6 +57,8 @@ def test_outputs_and_gradients_go_by_the_specs_names():
     op, x = codegen.load(SPEC), np.array([3.0, 4.0])
     assert op(x)._fields == ("y", "total")
     gradients = op.backward(x, d_total=np.float64(1), wrt=["x"])
+    outputs, same = op.value_and_grad(x, d_total=np.float64(1), wrt=["x"])
+    assert outputs.total == op(x).total and np.array_equal(same["x"], gradients["x"])
     assert {name: each.tolist() for name, each in gradients.items()} == {"x": [6, 8]}
 
 

@@ -75,10 +75,15 @@ def tensors_read(*roots: Expr) -> set[str]:
 
 def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Applies `rule` to every node, after its children."""
+    return rewritten(root, rule)[root]
+
+
+def rewritten(root: Expr, rule: Callable[[Expr], Expr]) -> dict[Expr, Expr]:
+    """What `rewrite` makes of each node."""
     done: dict[Expr, Expr] = {}
     for node in postorder(root):
         done[node] = rule(_rebuilt(node, done))
-    return done[root]
+    return done
 
 
 def _rebuilt(node: Expr, done: Mapping[Expr, Expr]) -> Expr:

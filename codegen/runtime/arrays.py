@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -93,11 +92,9 @@ class TorchKind:
         return array.shape, array.stride(), array.dtype, array.device, array.is_neg()
 
     def allow_atomics(self, what: str) -> None:
-        torch, message = sys.modules["torch"], f"{what} adds with atomics: not deterministic"
-        if torch.are_deterministic_algorithms_enabled():
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=5)
+        from codegen.host.torch_glue import allow_atomics
+
+        allow_atomics(what)
 
     def allocator(self, view: View, device: int | None) -> Callable[[], Any]:
         from codegen.host.torch_glue import allocator

@@ -10,7 +10,7 @@ from codegen.ir.nodes import Expr, Index, Load, Reduce, Type, eq, ne
 from codegen.ir.op import Definition, Op
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import fresh, loads_in, product, reductions_in, rewrite, row_major, substitute, tensors_read
+from codegen.ir.walk import fresh, loads_in, product, reductions_in, rewritten, row_major, substitute, tensors_read
 from codegen.schedule.cluster import Cluster, Fused, Store, part_index, takes_one_pass
 from codegen.schedule.contraction import factors_of
 from codegen.schedule.memory import Memory, Temporary
@@ -100,7 +100,8 @@ class _Draft:
         related = shared or same_parts or any(load.tensor in self.members for load in loads)
         return found if related and len(found) == len(own) else None
 
-    def translate(self, stage: Definition, axes: dict[Index, Index]) -> Definition:
+    def translate(self, stage: Definition, axes: dict[Index, Index], labels: dict[int, str]) -> Definition:
+        """In the kernel's indices and on its registers. Values that change on the way keep their labels."""
         value = stage.value
         if rows := _rows_of(stage):
             assert isinstance(value, Reduce)
@@ -115,7 +116,9 @@ class _Draft:
             return self.members[node.tensor].value if isinstance(node, Load) and node.tensor in self.members else node
 
         if not tensors_read(value).isdisjoint(self.members):
-            value = rewrite(value, in_registers)
+            changed = rewritten(value, in_registers)
+            labels |= {outline(new): label for old, new in changed.items() if (label := labels.get(outline(old)))}
+            value = changed[value]
         return Definition(stage.name, tuple(axes[index] for index in stage.indices), simplify(value))
 
 
@@ -124,7 +127,7 @@ class _Fuser:
         self.op, self.stages, self.fusion = op, stages, fusion
         self.drafts: list[_Draft] = []
         self.ready: dict[str, int] = {}  # the first kernel that may read each stage
-        self.taken = set(stages.taken)
+        self.taken, self.labels = set(stages.taken), dict(stages.labels)
         self.shapes: dict[str, tuple[Expr, ...]] = {}
 
     def run(self, stages: Sequence[Definition]) -> Fused:
@@ -208,7 +211,7 @@ class _Fuser:
         surplus = interval(product(index.extent for index in draft.parallel if index not in kept))
         if not surplus.within(1, _MOST_SURPLUS) or (reduced and (reduced != rows or not kept <= parallel)):
             return False
-        draft.add(draft.translate(stage, axes))
+        draft.add(draft.translate(stage, axes, self.labels))
         self.ready[stage.name] = position
         return True
 
@@ -233,7 +236,11 @@ class _Fuser:
         assert isinstance(root, Reduce)
         if root.kind == "argmax":
             return False
-        part, name, own = part_index(draft.name), self._name(f"{stage.name}_parts"), draft.translate(stage, axes)
+        part, name, own = (
+            part_index(draft.name),
+            self._name(f"{stage.name}_parts"),
+            draft.translate(stage, axes, self.labels),
+        )
         draft.extra.append(Store(Load(name, (part, *own.indices), root.type), own.indices, own.value))
         self.shapes[name], self.ready[name] = (part.extent, *stage.shape), position + 1
         total = Reduce(root.kind, (part,), Load(name, (part, *stage.indices), root.type), default=root.default)
@@ -273,4 +280,4 @@ class _Fuser:
         results |= {
             outline(s.value): s.target.tensor.removesuffix("s") for d in self.drafts for s in d.extra if not s.atomic
         }
-        return Fused(tuple(reversed(clusters)), buffers, self.stages.sources, {**self.stages.labels, **results})
+        return Fused(tuple(reversed(clusters)), buffers, self.stages.sources, {**self.labels, **results})

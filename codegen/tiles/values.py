@@ -192,6 +192,8 @@ def _element_name(element: Load, shape: tuple[Expr, ...]) -> str:
 
 def _describe(node: Apply) -> str:
     first = node.args[0]
+    if node.function == "select" and isinstance(first, Symbol) and isinstance(read := node.args[1], Load):
+        return f"{read.tensor}_or_default"
     if node.function == "float" and isinstance(first, Symbol | Index):
         return f"{first.name}_float"
     if node.type != Type.FLOAT:

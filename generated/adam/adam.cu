@@ -168,24 +168,16 @@ __global__ void __launch_bounds__(128) adam_forward_dense(
     const int i = i_start + thread * 4;
     float m[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&m[i_slot], m_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&m[i_slot], m_ptr + (i + i_slot / 4 * 512));
     float grad[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&grad[i_slot], grad_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&grad[i_slot], grad_ptr + (i + i_slot / 4 * 512));
     float v[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&v[i_slot], v_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&v[i_slot], v_ptr + (i + i_slot / 4 * 512));
     float weight[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&weight[i_slot], weight_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&weight[i_slot], weight_ptr + (i + i_slot / 4 * 512));
     float new_m[8];
     float new_v[8];
     float new_weight[8];
@@ -197,16 +189,12 @@ __global__ void __launch_bounds__(128) adam_forward_dense(
       new_weight[i_slot] = weight[i_slot] + quotient3;
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      store<4>(new_m_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &new_m[i_slot]);
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(new_m_ptr + (i + i_slot / 4 * 512), &new_m[i_slot]);
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(new_v_ptr + (i + i_slot / 4 * 512), &new_v[i_slot]);
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      store<4>(new_v_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &new_v[i_slot]);
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      store<4>(new_weight_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &new_weight[i_slot]);
+      store<4>(new_weight_ptr + (i + i_slot / 4 * 512), &new_weight[i_slot]);
     }
   } else {
     const int i_tail = i_start + thread * 4;
@@ -291,23 +279,19 @@ __global__ void __launch_bounds__(128) adam_forward_dense_half(
     const int i = i_start + thread * 4;
     float m[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&m[i_slot], m_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&m[i_slot], m_ptr + (i + i_slot / 4 * 512));
     float grad[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load_halves<4>(&grad[i_slot], grad_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
+      load_halves<4>(&grad[i_slot], grad_ptr + (i + i_slot / 4 * 512));
     }
     float v[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&v[i_slot], v_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&v[i_slot], v_ptr + (i + i_slot / 4 * 512));
     float weight[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load_halves<4>(&weight[i_slot], weight_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
+      load_halves<4>(&weight[i_slot], weight_ptr + (i + i_slot / 4 * 512));
     }
     float new_m[8];
     float new_v[8];
@@ -320,16 +304,12 @@ __global__ void __launch_bounds__(128) adam_forward_dense_half(
       new_weight[i_slot] = weight[i_slot] + quotient3;
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      store<4>(new_m_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &new_m[i_slot]);
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(new_m_ptr + (i + i_slot / 4 * 512), &new_m[i_slot]);
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(new_v_ptr + (i + i_slot / 4 * 512), &new_v[i_slot]);
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      store<4>(new_v_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &new_v[i_slot]);
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      store<4>(new_weight_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &new_weight[i_slot]);
+      store<4>(new_weight_ptr + (i + i_slot / 4 * 512), &new_weight[i_slot]);
     }
   } else {
     const int i_tail = i_start + thread * 4;

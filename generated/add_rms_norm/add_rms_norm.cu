@@ -180,44 +180,46 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_llm(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   const int d = thread * 4;
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+    load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
   }
   float residual[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&residual[d_slot], residual_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+    load<4>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
   }
   float stream[16];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) stream[d_slot] = rounded_to<float>(x[d_slot] + residual[d_slot]);
+  for (int d_slot = 0; d_slot < 16; ++d_slot) stream[d_slot] = x[d_slot] + residual[d_slot];
   float scale_sum = 0.0f;
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
     scale_sum = d + d_slot / 4 * 1024 < D ? scale_sum + stream[d_slot] * stream[d_slot] : scale_sum;
   }
   scale_sum = across_threads<Sum, 255, 256>(scale_sum);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
   float weight[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + d_slot / 4 * 1024 < D);
+    load<4>(&weight[d_slot], weight_ptr + (d + d_slot / 4 * 1024), weight_present && d + d_slot / 4 * 1024 < D);
   }
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   float y[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    y[d_slot] = stream[d_slot] * rsqrtf(scale_sum / float(D) + eps) * (weight_present ? weight[d_slot] : 1.0f);
+    y[d_slot] = stream[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(stream_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &stream[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(stream_ptr + (b * D + (d + d_slot / 4 * 1024)), &stream[d_slot]);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &y[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(y_ptr + (b * D + (d + d_slot / 4 * 1024)), &y[d_slot]);
   }
 }
 
@@ -237,40 +239,41 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_dense(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread * 4;
     float x[4];
-    load<4>(&x[0], x_ptr + (program * D + d), d < D);
+    load<4>(&x[0], x_ptr + (b * D + d), d < D);
     float residual[4];
-    load<4>(&residual[0], residual_ptr + (program * D + d), d < D);
+    load<4>(&residual[0], residual_ptr + (b * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = rounded_to<float>(x[d_slot] + residual[d_slot]);
+      const float stream = x[d_slot] + residual[d_slot];
       scale_sum_so_far = d < D ? scale_sum_so_far + stream * stream : scale_sum_so_far;
     }
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / float(D) + eps);
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread * 4;
     float x2[4];
-    load<4>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load<4>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     float residual2[4];
-    load<4>(&residual2[0], residual_ptr + (program * D + d2), d2 < D);
+    load<4>(&residual2[0], residual_ptr + (b * D + d2), d2 < D);
     float weight[4];
     load<4>(&weight[0], weight_ptr + d2, weight_present && d2 < D);
     float stream2[4];
     float y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      stream2[d_slot] = rounded_to<float>(x2[d_slot] + residual2[d_slot]);
-      y[d_slot] = stream2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f);
+      stream2[d_slot] = x2[d_slot] + residual2[d_slot];
+      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
     }
-    if (d2 < D) store<4>(stream_ptr + (program * D + d2), &stream2[0]);
-    if (d2 < D) store<4>(y_ptr + (program * D + d2), &y[0]);
+    if (d2 < D) store<4>(stream_ptr + (b * D + d2), &stream2[0]);
+    if (d2 < D) store<4>(y_ptr + (b * D + d2), &y[0]);
   }
 }
 
@@ -291,13 +294,14 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_dense_half(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float x[8];
-    load_halves<8>(&x[0], x_ptr + (program * D + d), d < D);
+    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
     float residual[8];
-    load_halves<8>(&residual[0], residual_ptr + (program * D + d), d < D);
+    load_halves<8>(&residual[0], residual_ptr + (b * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float stream = rounded_to<__half>(x[d_slot] + residual[d_slot]);
@@ -306,14 +310,14 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_dense_half(
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / float(D) + eps);
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     float residual2[8];
-    load_halves<8>(&residual2[0], residual_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&residual2[0], residual_ptr + (b * D + d2), d2 < D);
     float weight[8];
     load_halves<8>(&weight[0], weight_ptr + d2, weight_present && d2 < D);
     float stream2[8];
@@ -321,10 +325,10 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_dense_half(
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       stream2[d_slot] = rounded_to<__half>(x2[d_slot] + residual2[d_slot]);
-      y[d_slot] = stream2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f);
+      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
     }
-    if (d2 < D) store<8>(stream_ptr + (program * D + d2), &stream2[0]);
-    if (d2 < D) store<8>(y_ptr + (program * D + d2), &y[0]);
+    if (d2 < D) store<8>(stream_ptr + (b * D + d2), &stream2[0]);
+    if (d2 < D) store<8>(y_ptr + (b * D + d2), &y[0]);
   }
 }
 
@@ -345,13 +349,14 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_dense_half2(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float x[8];
-    load_halves<8>(&x[0], x_ptr + (program * D + d), d < D);
+    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
     float residual[8];
-    load_halves<8>(&residual[0], residual_ptr + (program * D + d), d < D);
+    load_halves<8>(&residual[0], residual_ptr + (b * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float stream = rounded_to<__nv_bfloat16>(x[d_slot] + residual[d_slot]);
@@ -360,14 +365,14 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_dense_half2(
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / float(D) + eps);
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     float residual2[8];
-    load_halves<8>(&residual2[0], residual_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&residual2[0], residual_ptr + (b * D + d2), d2 < D);
     float weight[8];
     load_halves<8>(&weight[0], weight_ptr + d2, weight_present && d2 < D);
     float stream2[8];
@@ -375,10 +380,10 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_dense_half2(
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       stream2[d_slot] = rounded_to<__nv_bfloat16>(x2[d_slot] + residual2[d_slot]);
-      y[d_slot] = stream2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f);
+      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
     }
-    if (d2 < D) store<8>(stream_ptr + (program * D + d2), &stream2[0]);
-    if (d2 < D) store<8>(y_ptr + (program * D + d2), &y[0]);
+    if (d2 < D) store<8>(stream_ptr + (b * D + d2), &stream2[0]);
+    if (d2 < D) store<8>(y_ptr + (b * D + d2), &y[0]);
   }
 }
 
@@ -398,40 +403,41 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_odd_rows(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float residual[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&residual[d_slot], residual_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = rounded_to<float>(x[d_slot] + residual[d_slot]);
+      const float stream = x[d_slot] + residual[d_slot];
       scale_sum_so_far = d + d_slot * 256 < D ? scale_sum_so_far + stream * stream : scale_sum_so_far;
     }
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / float(D) + eps);
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float residual2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&residual2[d_slot], residual_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&residual2[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -442,16 +448,16 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_odd_rows(
     float y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      stream2[d_slot] = rounded_to<float>(x2[d_slot] + residual2[d_slot]);
-      y[d_slot] = stream2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f);
+      stream2[d_slot] = x2[d_slot] + residual2[d_slot];
+      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) stream_ptr[program * D + (d2 + d_slot * 256)] = stream2[d_slot];
+      if (d2 + d_slot * 256 < D) stream_ptr[b * D + (d2 + d_slot * 256)] = stream2[d_slot];
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[program * D + (d2 + d_slot * 256)] = y[d_slot];
+      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = y[d_slot];
     }
   }
 }
@@ -473,18 +479,19 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_odd_rows_half(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float residual[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual[d_slot], residual_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -494,19 +501,19 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_odd_rows_half(
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / float(D) + eps);
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float residual2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual2[d_slot], residual_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&residual2[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -518,15 +525,15 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_odd_rows_half(
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       stream2[d_slot] = rounded_to<__half>(x2[d_slot] + residual2[d_slot]);
-      y[d_slot] = stream2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f);
+      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) stream_ptr[program * D + (d2 + d_slot * 256)] = convert<Half>(stream2[d_slot]);
+      if (d2 + d_slot * 256 < D) stream_ptr[b * D + (d2 + d_slot * 256)] = convert<Half>(stream2[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[program * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
+      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
     }
   }
 }
@@ -548,18 +555,19 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_odd_rows_half2(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float residual[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual[d_slot], residual_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -569,19 +577,19 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_odd_rows_half2(
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / float(D) + eps);
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float residual2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual2[d_slot], residual_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&residual2[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -593,15 +601,15 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_odd_rows_half2(
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       stream2[d_slot] = rounded_to<__nv_bfloat16>(x2[d_slot] + residual2[d_slot]);
-      y[d_slot] = stream2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f);
+      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) stream_ptr[program * D + (d2 + d_slot * 256)] = convert<Half>(stream2[d_slot]);
+      if (d2 + d_slot * 256 < D) stream_ptr[b * D + (d2 + d_slot * 256)] = convert<Half>(stream2[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[program * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
+      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
     }
   }
 }
@@ -668,7 +676,7 @@ __global__ void __launch_bounds__(128) add_rms_norm_forward_general(
   real scale_sum;
   scale_sum = across_threads<Sum, 64, 128>(scale_sum_so_far);
   if (b_inside && d_lane == 0) write_float(scale_sum_ptr, locate(b, B_size, scale_sum_stride), scale_sum);
-  const real rsqrt_value = rsqrt(scale_sum / real(D) + real(eps));
+  const real scale = rsqrt(scale_sum / real(D) + real(eps));
   const long long b_index4 = locate(b, B_size, stream_stride);
   const long long b_index5 = locate(b, B_size, y_stride);
   for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
@@ -694,7 +702,7 @@ __global__ void __launch_bounds__(128) add_rms_norm_forward_general(
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const real total2 = x2[d_slot] + residual2[d_slot];
       stream2[d_slot] = choose(test, rounded_to<__nv_bfloat16>(total2), choose(test2, rounded_to<__half>(total2), choose(test3, rounded_to<float>(total2), total2)));
-      y[d_slot] = stream2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : real(1.0));
+      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : real(1.0));
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -744,29 +752,31 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
   float weight[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + d_slot / 4 * 1024 < D);
+    load<4>(&weight[d_slot], weight_ptr + (d + d_slot / 4 * 1024), weight_present && d + d_slot / 4 * 1024 < D);
   }
   const float D_float = float(D);
-  float chosen[16];
+  float weight_or_default[16];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) chosen[d_slot] = weight_present ? weight[d_slot] : 1.0f;
+  for (int d_slot = 0; d_slot < 16; ++d_slot) {
+    weight_or_default[d_slot] = weight_present ? weight[d_slot] : 1.0f;
+  }
   for (int b = program; b < B; b += d_scale_parts) {
     if (b + d_scale_parts < B) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d_stream_present && d + d_slot / 4 * 1024 < D) prefetch(d_stream_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d_stream_present && d + d_slot / 4 * 1024 < D) prefetch(d_stream_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d_y_present && d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d_y_present && d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + d_slot / 4 * 1024 < D) prefetch(residual_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d + d_slot / 4 * 1024 < D) prefetch(residual_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
       }
     }
     float scale_sum;
@@ -774,22 +784,22 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
     float d_stream[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&d_stream[d_slot], d_stream_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d_stream_present && d + d_slot / 4 * 1024 < D);
+      load<4>(&d_stream[d_slot], d_stream_ptr + (b * D + (d + d_slot / 4 * 1024)), d_stream_present && d + d_slot / 4 * 1024 < D);
     }
     float d_y[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d_y_present && d + d_slot / 4 * 1024 < D);
+      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 4 * 1024)), d_y_present && d + d_slot / 4 * 1024 < D);
     }
     float x[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&x[d_slot], x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+      load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
     }
     float residual[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&residual[d_slot], residual_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+      load<4>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
     }
     const float scale = rsqrtf(scale_sum / D_float + eps);
     bool test[16];
@@ -798,8 +808,8 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
       test[d_slot] = d_y[d_slot] != 0.0f;
-      product[d_slot] = d_y[d_slot] * chosen[d_slot];
-      stream[d_slot] = rounded_to<float>(x[d_slot] + residual[d_slot]);
+      product[d_slot] = d_y[d_slot] * weight_or_default[d_slot];
+      stream[d_slot] = x[d_slot] + residual[d_slot];
     }
     float d_scale = 0.0f;
     #pragma unroll
@@ -807,20 +817,20 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
       d_scale = d + d_slot / 4 * 1024 < D && test[d_slot] ? d_scale + product[d_slot] * stream[d_slot] : d_scale;
     }
     d_scale = across_threads<Sum, 255, 256>(d_scale);
-    const float chosen3 = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
+    const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
     float d_x[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      const float total4 = d_stream[d_slot] + (test[d_slot] ? product[d_slot] * scale : 0.0f) + (chosen3 != 0.0f ? chosen3 * (2.0f * stream[d_slot]) : 0.0f);
-      d_x[d_slot] = total4 != 0.0f ? total4 : 0.0f;
+      const float d_stream2 = d_stream[d_slot] + (test[d_slot] ? product[d_slot] * scale : 0.0f) + (d_scale_sum != 0.0f ? d_scale_sum * (2.0f * stream[d_slot]) : 0.0f);
+      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      if (d_x_present && d + d_slot / 4 * 1024 < D) store<4>(d_x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &d_x[d_slot]);
+      if (d_x_present && d + d_slot / 4 * 1024 < D) store<4>(d_x_ptr + (b * D + (d + d_slot / 4 * 1024)), &d_x[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      if (d_residual_present && d + d_slot / 4 * 1024 < D) store<4>(d_residual_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &d_x[d_slot]);
+      if (d_residual_present && d + d_slot / 4 * 1024 < D) store<4>(d_residual_ptr + (b * D + (d + d_slot / 4 * 1024)), &d_x[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
@@ -829,7 +839,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + (d_slot / 4 * 1024 + d_slot % 4))), &d_weight_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + d_slot / 4 * 1024)), &d_weight_sum_part_so_far[d_slot]);
   }
 }
 
@@ -890,53 +900,54 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_dense_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread * 4;
     float d_y2[4];
-    load<4>(&d_y2[0], d_y_ptr + (program * D + d2), d_y_present && d2 < D);
+    load<4>(&d_y2[0], d_y_ptr + (b * D + d2), d_y_present && d2 < D);
     float weight2[4];
     load<4>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
     float x[4];
-    load<4>(&x[0], x_ptr + (program * D + d2), d2 < D);
+    load<4>(&x[0], x_ptr + (b * D + d2), d2 < D);
     float residual[4];
-    load<4>(&residual[0], residual_ptr + (program * D + d2), d2 < D);
+    load<4>(&residual[0], residual_ptr + (b * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = rounded_to<float>(x[d_slot] + residual[d_slot]);
+      const float stream = x[d_slot] + residual[d_slot];
       d_scale_so_far = (d2 < D) & (d_y2[d_slot] != 0.0f) ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * stream : d_scale_so_far;
     }
   }
   float d_scale;
   d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float chosen4 = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = chosen4 != 0.0f;
+  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
+  const bool b_test2 = d_scale_sum != 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread * 4;
     float d_stream[4];
-    load<4>(&d_stream[0], d_stream_ptr + (program * D + d), d_stream_present && d < D);
+    load<4>(&d_stream[0], d_stream_ptr + (b * D + d), d_stream_present && d < D);
     float d_y[4];
-    load<4>(&d_y[0], d_y_ptr + (program * D + d), d_y_present && d < D);
+    load<4>(&d_y[0], d_y_ptr + (b * D + d), d_y_present && d < D);
     float weight[4];
     load<4>(&weight[0], weight_ptr + d, weight_present && d < D);
     float x2[4];
-    load<4>(&x2[0], x_ptr + (program * D + d), d < D);
+    load<4>(&x2[0], x_ptr + (b * D + d), d < D);
     float residual2[4];
-    load<4>(&residual2[0], residual_ptr + (program * D + d), d < D);
+    load<4>(&residual2[0], residual_ptr + (b * D + d), d < D);
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
-      const float stream2 = rounded_to<float>(x2[d_slot] + residual2[d_slot]);
-      const float total5 = total2 + (b_test2 ? chosen4 * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = total5 != 0.0f ? total5 : 0.0f;
+      const float stream2 = x2[d_slot] + residual2[d_slot];
+      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
+      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
     }
-    if (d_x_present && d < D) store<4>(d_x_ptr + (program * D + d), &d_x[0]);
-    if (d_residual_present && d < D) store<4>(d_residual_ptr + (program * D + d), &d_x[0]);
+    if (d_x_present && d < D) store<4>(d_x_ptr + (b * D + d), &d_x[0]);
+    if (d_residual_present && d < D) store<4>(d_residual_ptr + (b * D + d), &d_x[0]);
   }
 }
 
@@ -991,7 +1002,7 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_dense_d_weight_sum(
     for (int b_slot = 0; b_slot < 2; ++b_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 4; ++d_slot) {
-        const float stream = rounded_to<float>(x[b_slot][d_slot] + residual[b_slot][d_slot]);
+        const float stream = x[b_slot][d_slot] + residual[b_slot][d_slot];
         d_weight_sum_so_far[d_slot] = (b + b_slot * 4 < B) & (d_y[b_slot][d_slot] != 0.0f) ? d_weight_sum_so_far[d_slot] + d_y[b_slot][d_slot] * (stream * scale[b_slot]) : d_weight_sum_so_far[d_slot];
       }
     }
@@ -1032,21 +1043,22 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_dense_half_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float d_y2[8];
-    load_halves<8>(&d_y2[0], d_y_ptr + (program * D + d2), d_y_present && d2 < D);
+    load_halves<8>(&d_y2[0], d_y_ptr + (b * D + d2), d_y_present && d2 < D);
     float weight2[8];
     load_halves<8>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
     float x[8];
-    load_halves<8>(&x[0], x_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&x[0], x_ptr + (b * D + d2), d2 < D);
     float residual[8];
-    load_halves<8>(&residual[0], residual_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&residual[0], residual_ptr + (b * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float stream = rounded_to<__half>(x[d_slot] + residual[d_slot]);
@@ -1055,30 +1067,30 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_dense_half_d_scale(
   }
   float d_scale;
   d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float chosen4 = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = chosen4 != 0.0f;
+  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
+  const bool b_test2 = d_scale_sum != 0.0f;
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float d_stream[8];
-    load_halves<8>(&d_stream[0], d_stream_ptr + (program * D + d), d_stream_present && d < D);
+    load_halves<8>(&d_stream[0], d_stream_ptr + (b * D + d), d_stream_present && d < D);
     float d_y[8];
-    load_halves<8>(&d_y[0], d_y_ptr + (program * D + d), d_y_present && d < D);
+    load_halves<8>(&d_y[0], d_y_ptr + (b * D + d), d_y_present && d < D);
     float weight[8];
     load_halves<8>(&weight[0], weight_ptr + d, weight_present && d < D);
     float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (program * D + d), d < D);
+    load_halves<8>(&x2[0], x_ptr + (b * D + d), d < D);
     float residual2[8];
-    load_halves<8>(&residual2[0], residual_ptr + (program * D + d), d < D);
+    load_halves<8>(&residual2[0], residual_ptr + (b * D + d), d < D);
     float d_x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
       const float stream2 = rounded_to<__half>(x2[d_slot] + residual2[d_slot]);
-      const float total5 = total2 + (b_test2 ? chosen4 * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = total5 != 0.0f ? total5 : 0.0f;
+      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
+      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
     }
-    if (d_x_present && d < D) store<8>(d_x_ptr + (program * D + d), &d_x[0]);
-    if (d_residual_present && d < D) store<8>(d_residual_ptr + (program * D + d), &d_x[0]);
+    if (d_x_present && d < D) store<8>(d_x_ptr + (b * D + d), &d_x[0]);
+    if (d_residual_present && d < D) store<8>(d_residual_ptr + (b * D + d), &d_x[0]);
   }
 }
 
@@ -1175,21 +1187,22 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_dense_half_d_scale2
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float d_y2[8];
-    load_halves<8>(&d_y2[0], d_y_ptr + (program * D + d2), d_y_present && d2 < D);
+    load_halves<8>(&d_y2[0], d_y_ptr + (b * D + d2), d_y_present && d2 < D);
     float weight2[8];
     load_halves<8>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
     float x[8];
-    load_halves<8>(&x[0], x_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&x[0], x_ptr + (b * D + d2), d2 < D);
     float residual[8];
-    load_halves<8>(&residual[0], residual_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&residual[0], residual_ptr + (b * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float stream = rounded_to<__nv_bfloat16>(x[d_slot] + residual[d_slot]);
@@ -1198,30 +1211,30 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_dense_half_d_scale2
   }
   float d_scale;
   d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float chosen4 = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = chosen4 != 0.0f;
+  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
+  const bool b_test2 = d_scale_sum != 0.0f;
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float d_stream[8];
-    load_halves<8>(&d_stream[0], d_stream_ptr + (program * D + d), d_stream_present && d < D);
+    load_halves<8>(&d_stream[0], d_stream_ptr + (b * D + d), d_stream_present && d < D);
     float d_y[8];
-    load_halves<8>(&d_y[0], d_y_ptr + (program * D + d), d_y_present && d < D);
+    load_halves<8>(&d_y[0], d_y_ptr + (b * D + d), d_y_present && d < D);
     float weight[8];
     load_halves<8>(&weight[0], weight_ptr + d, weight_present && d < D);
     float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (program * D + d), d < D);
+    load_halves<8>(&x2[0], x_ptr + (b * D + d), d < D);
     float residual2[8];
-    load_halves<8>(&residual2[0], residual_ptr + (program * D + d), d < D);
+    load_halves<8>(&residual2[0], residual_ptr + (b * D + d), d < D);
     float d_x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
       const float stream2 = rounded_to<__nv_bfloat16>(x2[d_slot] + residual2[d_slot]);
-      const float total5 = total2 + (b_test2 ? chosen4 * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = total5 != 0.0f ? total5 : 0.0f;
+      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
+      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
     }
-    if (d_x_present && d < D) store<8>(d_x_ptr + (program * D + d), &d_x[0]);
-    if (d_residual_present && d < D) store<8>(d_residual_ptr + (program * D + d), &d_x[0]);
+    if (d_x_present && d < D) store<8>(d_x_ptr + (b * D + d), &d_x[0]);
+    if (d_residual_present && d < D) store<8>(d_residual_ptr + (b * D + d), &d_x[0]);
   }
 }
 
@@ -1317,8 +1330,9 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
@@ -1327,7 +1341,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_d_scale(
     float d_y2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + d_slot * 256)), d_y_present && d2 + d_slot * 256 < D);
+      load<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d_y_present && d2 + d_slot * 256 < D);
     }
     float weight2[4];
     #pragma unroll
@@ -1337,34 +1351,34 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_d_scale(
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float residual[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&residual[d_slot], residual_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&residual[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = rounded_to<float>(x[d_slot] + residual[d_slot]);
+      const float stream = x[d_slot] + residual[d_slot];
       d_scale_so_far = (d2 + d_slot * 256 < D) & (d_y2[d_slot] != 0.0f) ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * stream : d_scale_so_far;
     }
   }
   float d_scale;
   d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float chosen4 = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = chosen4 != 0.0f;
+  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
+  const bool b_test2 = d_scale_sum != 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float d_stream[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_stream[d_slot], d_stream_ptr + (program * D + (d + d_slot * 256)), d_stream_present && d + d_slot * 256 < D);
+      load<1>(&d_stream[d_slot], d_stream_ptr + (b * D + (d + d_slot * 256)), d_stream_present && d + d_slot * 256 < D);
     }
     float d_y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y[d_slot], d_y_ptr + (program * D + (d + d_slot * 256)), d_y_present && d + d_slot * 256 < D);
+      load<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d_y_present && d + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -1374,28 +1388,28 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_d_scale(
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float residual2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&residual2[d_slot], residual_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&residual2[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
-      const float stream2 = rounded_to<float>(x2[d_slot] + residual2[d_slot]);
-      const float total5 = total2 + (b_test2 ? chosen4 * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = total5 != 0.0f ? total5 : 0.0f;
+      const float stream2 = x2[d_slot] + residual2[d_slot];
+      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
+      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[program * D + (d + d_slot * 256)] = d_x[d_slot];
+      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = d_x[d_slot];
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_residual_present && d + d_slot * 256 < D) d_residual_ptr[program * D + (d + d_slot * 256)] = d_x[d_slot];
+      if (d_residual_present && d + d_slot * 256 < D) d_residual_ptr[b * D + (d + d_slot * 256)] = d_x[d_slot];
     }
   }
 }
@@ -1448,7 +1462,7 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_odd_rows_d_weight_s
     #pragma unroll
     for (int b_slot = 0; b_slot < 8; ++b_slot) {
       const float scale = rsqrtf(scale_sum[b_slot] / D_float + eps);
-      const float stream = rounded_to<float>(x[b_slot] + residual[b_slot]);
+      const float stream = x[b_slot] + residual[b_slot];
       d_weight_sum_so_far = (b + b_slot * 2 < B) & (d_y[b_slot] != 0.0f) ? d_weight_sum_so_far + d_y[b_slot] * (stream * scale) : d_weight_sum_so_far;
     }
   }
@@ -1485,8 +1499,9 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
@@ -1495,7 +1510,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
     float d_y2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + d_slot * 256)), d_y_present && d2 + d_slot * 256 < D);
+      load_halves<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d_y_present && d2 + d_slot * 256 < D);
     }
     float weight2[4];
     #pragma unroll
@@ -1505,12 +1520,12 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float residual[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual[d_slot], residual_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&residual[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -1520,19 +1535,19 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
   }
   float d_scale;
   d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float chosen4 = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = chosen4 != 0.0f;
+  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
+  const bool b_test2 = d_scale_sum != 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float d_stream[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_stream[d_slot], d_stream_ptr + (program * D + (d + d_slot * 256)), d_stream_present && d + d_slot * 256 < D);
+      load_halves<1>(&d_stream[d_slot], d_stream_ptr + (b * D + (d + d_slot * 256)), d_stream_present && d + d_slot * 256 < D);
     }
     float d_y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y[d_slot], d_y_ptr + (program * D + (d + d_slot * 256)), d_y_present && d + d_slot * 256 < D);
+      load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d_y_present && d + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -1542,28 +1557,28 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float residual2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual2[d_slot], residual_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&residual2[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
       const float stream2 = rounded_to<__half>(x2[d_slot] + residual2[d_slot]);
-      const float total5 = total2 + (b_test2 ? chosen4 * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = total5 != 0.0f ? total5 : 0.0f;
+      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
+      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[program * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
+      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_residual_present && d + d_slot * 256 < D) d_residual_ptr[program * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
+      if (d_residual_present && d + d_slot * 256 < D) d_residual_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
     }
   }
 }
@@ -1654,8 +1669,9 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
@@ -1664,7 +1680,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
     float d_y2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + d_slot * 256)), d_y_present && d2 + d_slot * 256 < D);
+      load_halves<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d_y_present && d2 + d_slot * 256 < D);
     }
     float weight2[4];
     #pragma unroll
@@ -1674,12 +1690,12 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float residual[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual[d_slot], residual_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&residual[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -1689,19 +1705,19 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
   }
   float d_scale;
   d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float chosen4 = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = chosen4 != 0.0f;
+  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
+  const bool b_test2 = d_scale_sum != 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float d_stream[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_stream[d_slot], d_stream_ptr + (program * D + (d + d_slot * 256)), d_stream_present && d + d_slot * 256 < D);
+      load_halves<1>(&d_stream[d_slot], d_stream_ptr + (b * D + (d + d_slot * 256)), d_stream_present && d + d_slot * 256 < D);
     }
     float d_y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y[d_slot], d_y_ptr + (program * D + (d + d_slot * 256)), d_y_present && d + d_slot * 256 < D);
+      load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d_y_present && d + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -1711,28 +1727,28 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float residual2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual2[d_slot], residual_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&residual2[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
       const float stream2 = rounded_to<__nv_bfloat16>(x2[d_slot] + residual2[d_slot]);
-      const float total5 = total2 + (b_test2 ? chosen4 * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = total5 != 0.0f ? total5 : 0.0f;
+      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
+      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[program * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
+      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_residual_present && d + d_slot * 256 < D) d_residual_ptr[program * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
+      if (d_residual_present && d + d_slot * 256 < D) d_residual_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
     }
   }
 }
@@ -1887,8 +1903,8 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_general_d_scale(
   }
   real d_scale;
   d_scale = across_threads<Sum, 64, 128>(d_scale_so_far);
-  const real chosen6 = choose(d_scale != real(0.0), real(-0.5) * d_scale * scale * scale * scale / D_float, real(0.0));
-  const bool b_test2 = chosen6 != real(0.0);
+  const real d_scale_sum = choose(d_scale != real(0.0), real(-0.5) * d_scale * scale * scale * scale / D_float, real(0.0));
+  const bool b_test2 = d_scale_sum != real(0.0);
   const long long b_index6 = locate(b, B_size, d_x_stride);
   const long long b_index7 = locate(b, B_size, d_residual_stride);
   for (long long d_start = 0; d_start < D; d_start += 16) {
@@ -1924,8 +1940,8 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_general_d_scale(
       const real total2 = d_stream[d_slot] + (d_y[d_slot] != real(0.0) ? d_y[d_slot] * (weight_present ? weight[d_slot] : real(1.0)) * scale : real(0.0));
       const real total4 = x2[d_slot] + residual2[d_slot];
       const real stream2 = choose(test2, rounded_to<__nv_bfloat16>(total4), choose(test3, rounded_to<__half>(total4), choose(test4, rounded_to<float>(total4), total4)));
-      const real total5 = total2 + (b_test2 ? chosen6 * (real(2.0) * stream2) : real(0.0));
-      d_x[d_slot] = total5 != real(0.0) ? total5 : real(0.0);
+      const real d_stream2 = total2 + (b_test2 ? d_scale_sum * (real(2.0) * stream2) : real(0.0));
+      d_x[d_slot] = d_stream2 != real(0.0) ? d_stream2 : real(0.0);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {

@@ -73,17 +73,19 @@ def add_rms_norm_forward_llm(
     # y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     d = tl.arange(0, 4096)
     d_inside = d < D
-    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
-    residual = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
-    stream_ = tl.cast(x + residual, tl.float32).to(tl.float32)
+    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
+    residual = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
+    stream_ = x + residual
     scale_sum = tl.sum(tl.where(d_inside, stream_ * stream_, 0.0))
-    tl.store(scale_sum_ptr + program, scale_sum)
+    tl.store(scale_sum_ptr + b, scale_sum)
     weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0).to(tl.float32)
-    y = stream_ * libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps) * tl.where(weight_present, weight, 1.0)
-    tl.store(stream_ptr + (program * D + d), stream_, mask=d_inside)
-    tl.store(y_ptr + (program * D + d), y, mask=d_inside)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
+    y = stream_ * scale * tl.where(weight_present, weight, 1.0)
+    tl.store(stream_ptr + (b * D + d), stream_, mask=d_inside)
+    tl.store(y_ptr + (b * D + d), y, mask=d_inside)
 
 
 @triton.jit
@@ -104,27 +106,28 @@ def add_rms_norm_forward_dense(
     # y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     scale_sum_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        stream_ = tl.cast(x + residual, tl.float32).to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        stream_ = x + residual
         scale_sum_so_far += tl.where(d_inside, stream_ * stream_, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0).to(tl.float32)
-        stream2 = tl.cast(x2 + residual2, tl.float32).to(tl.float32)
-        y = stream2 * rsqrt_value * tl.where(weight_present, weight, 1.0)
-        tl.store(stream_ptr + (program * D + d2), stream2, mask=d_inside2)
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        stream2 = x2 + residual2
+        y = stream2 * scale * tl.where(weight_present, weight, 1.0)
+        tl.store(stream_ptr + (b * D + d2), stream2, mask=d_inside2)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -145,27 +148,28 @@ def add_rms_norm_forward_dense_half(
     # y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     scale_sum_so_far = tl.zeros([2048], tl.float32)
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         stream_ = tl.cast(x + residual, tl.float16).to(tl.float32)
         scale_sum_so_far += tl.where(d_inside, stream_ * stream_, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0).to(tl.float32)
         stream2 = tl.cast(x2 + residual2, tl.float16).to(tl.float32)
-        y = stream2 * rsqrt_value * tl.where(weight_present, weight, 1.0)
-        tl.store(stream_ptr + (program * D + d2), stream2, mask=d_inside2)
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        y = stream2 * scale * tl.where(weight_present, weight, 1.0)
+        tl.store(stream_ptr + (b * D + d2), stream2, mask=d_inside2)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -186,27 +190,28 @@ def add_rms_norm_forward_dense_half2(
     # y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     scale_sum_so_far = tl.zeros([2048], tl.float32)
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         stream_ = tl.cast(x + residual, tl.bfloat16).to(tl.float32)
         scale_sum_so_far += tl.where(d_inside, stream_ * stream_, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0).to(tl.float32)
         stream2 = tl.cast(x2 + residual2, tl.bfloat16).to(tl.float32)
-        y = stream2 * rsqrt_value * tl.where(weight_present, weight, 1.0)
-        tl.store(stream_ptr + (program * D + d2), stream2, mask=d_inside2)
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        y = stream2 * scale * tl.where(weight_present, weight, 1.0)
+        tl.store(stream_ptr + (b * D + d2), stream2, mask=d_inside2)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -226,27 +231,28 @@ def add_rms_norm_forward_odd_rows(
     # scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
     # y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
     program = tl.program_id(0)
+    b = program
     scale_sum_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        stream_ = tl.cast(x + residual, tl.float32).to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        stream_ = x + residual
         scale_sum_so_far += tl.where(d_inside, stream_ * stream_, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0).to(tl.float32)
-        stream2 = tl.cast(x2 + residual2, tl.float32).to(tl.float32)
-        y = stream2 * rsqrt_value * tl.where(weight_present, weight, 1.0)
-        tl.store(stream_ptr + (program * D + d2), stream2, mask=d_inside2)
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        stream2 = x2 + residual2
+        y = stream2 * scale * tl.where(weight_present, weight, 1.0)
+        tl.store(stream_ptr + (b * D + d2), stream2, mask=d_inside2)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -266,27 +272,28 @@ def add_rms_norm_forward_odd_rows_half(
     # scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
     # y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
     program = tl.program_id(0)
+    b = program
     scale_sum_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         stream_ = tl.cast(x + residual, tl.float16).to(tl.float32)
         scale_sum_so_far += tl.where(d_inside, stream_ * stream_, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0).to(tl.float32)
         stream2 = tl.cast(x2 + residual2, tl.float16).to(tl.float32)
-        y = stream2 * rsqrt_value * tl.where(weight_present, weight, 1.0)
-        tl.store(stream_ptr + (program * D + d2), stream2, mask=d_inside2)
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        y = stream2 * scale * tl.where(weight_present, weight, 1.0)
+        tl.store(stream_ptr + (b * D + d2), stream2, mask=d_inside2)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -306,27 +313,28 @@ def add_rms_norm_forward_odd_rows_half2(
     # scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
     # y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
     program = tl.program_id(0)
+    b = program
     scale_sum_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         stream_ = tl.cast(x + residual, tl.bfloat16).to(tl.float32)
         scale_sum_so_far += tl.where(d_inside, stream_ * stream_, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0).to(tl.float32)
         stream2 = tl.cast(x2 + residual2, tl.bfloat16).to(tl.float32)
-        y = stream2 * rsqrt_value * tl.where(weight_present, weight, 1.0)
-        tl.store(stream_ptr + (program * D + d2), stream2, mask=d_inside2)
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        y = stream2 * scale * tl.where(weight_present, weight, 1.0)
+        tl.store(stream_ptr + (b * D + d2), stream2, mask=d_inside2)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -380,7 +388,7 @@ def add_rms_norm_forward_general(
         scale_sum_so_far += tl.where(d_inside, stream_ * stream_, tl.full((), 0.0, real))
     scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
     tl.store(scale_sum_ptr + locate(b, B_size, scale_sum_stride), scale_sum, mask=b_inside)
-    rsqrt_value = libdevice.rsqrt(divide(scale_sum, D.to(real)) + eps)
+    scale = libdevice.rsqrt(divide(scale_sum, D.to(real)) + eps)
     b_index4 = locate(b, B_size, stream_stride)
     b_index5 = locate(b, B_size, y_stride)
     for d_start2 in range(0, D, 16):
@@ -392,7 +400,7 @@ def add_rms_norm_forward_general(
         residual2 = tl.load(residual_ptr + (b_index2 + d2 * residual_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
         total2 = x2 + residual2
         stream2 = tl.where(test, tl.cast(total2, tl.bfloat16).to(real), tl.where(test2, tl.cast(total2, tl.float16).to(real), tl.where(test3, tl.cast(total2, tl.float32).to(real), total2)))
-        y = stream2 * rsqrt_value * tl.where(weight_present, weight, tl.full((), 1.0, real))
+        y = stream2 * scale * tl.where(weight_present, weight, tl.full((), 1.0, real))
         tl.store(stream_ptr + (b_index4 + d2 * stream_stride_1), stream2, mask=mask2)
         tl.store(y_ptr + (b_index5 + d2 * y_stride_1), y, mask=mask2)
 
@@ -436,7 +444,7 @@ def add_rms_norm_backward_llm_d_scale(
     d_weight_sum_part_so_far = tl.zeros([4096], tl.float32)
     weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0).to(tl.float32)
     D_float = D.to(tl.float32)
-    chosen = tl.where(weight_present, weight, 1.0)
+    weight_or_default = tl.where(weight_present, weight, 1.0)
     for b in tl.range(program, B, d_scale_parts, num_stages=4):
         scale_sum = tl.load(scale_sum_ptr + b)
         d_stream = tl.load(d_stream_ptr + (b * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
@@ -445,12 +453,12 @@ def add_rms_norm_backward_llm_d_scale(
         residual = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
         scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
         test = d_y != 0.0
-        product = d_y * chosen
-        stream_ = tl.cast(x + residual, tl.float32).to(tl.float32)
+        product = d_y * weight_or_default
+        stream_ = x + residual
         d_scale = tl.sum(tl.where(d_inside & test, product * stream_, 0.0))
-        chosen3 = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
-        total4 = d_stream + tl.where(test, product * scale, 0.0) + tl.where(chosen3 != 0.0, chosen3 * (2.0 * stream_), 0.0)
-        d_x = tl.where(total4 != 0.0, total4, 0.0)
+        d_scale_sum = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
+        d_stream2 = d_stream + tl.where(test, product * scale, 0.0) + tl.where(d_scale_sum != 0.0, d_scale_sum * (2.0 * stream_), 0.0)
+        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
         tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
         tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
         d_weight_sum_part_so_far += tl.where(test, d_y * (stream_ * scale), 0.0)
@@ -510,36 +518,37 @@ def add_rms_norm_backward_dense_d_scale(
     # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([1024], tl.float32)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        stream_ = tl.cast(x + residual, tl.float32).to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        stream_ = x + residual
         d_scale_so_far += tl.where(d_inside2 & (d_y2 != 0.0), d_y2 * tl.where(weight_present, weight2, 1.0) * stream_, 0.0)
     d_scale = tl.sum(d_scale_so_far)
-    chosen4 = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
-    b_test2 = chosen4 != 0.0
+    d_scale_sum = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
+    b_test2 = d_scale_sum != 0.0
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_stream = tl.load(d_stream_ptr + (program * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_stream = tl.load(d_stream_ptr + (b * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
-        stream2 = tl.cast(x2 + residual2, tl.float32).to(tl.float32)
-        total5 = total2 + tl.where(b_test2, chosen4 * (2.0 * stream2), 0.0)
-        d_x = tl.where(total5 != 0.0, total5, 0.0)
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
-        tl.store(d_residual_ptr + (program * D + d), d_x, mask=d_residual_present & d_inside)
+        stream2 = x2 + residual2
+        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
+        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
+        tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
 
 @triton.jit
@@ -574,7 +583,7 @@ def add_rms_norm_backward_dense_d_weight_sum(
         x = tl.load(x_ptr + (b * D + d), mask=mask2, other=0).to(tl.float32)
         residual = tl.load(residual_ptr + (b * D + d), mask=mask2, other=0).to(tl.float32)
         scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
-        stream_ = tl.cast(x + residual, tl.float32).to(tl.float32)
+        stream_ = x + residual
         d_weight_sum_so_far += tl.where(b_inside & (d_y != 0.0), d_y * (stream_ * scale), 0.0)
     d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
     tl.store(d_weight_ptr + d, d_weight_sum, mask=d_weight_present & d_inside)
@@ -609,36 +618,37 @@ def add_rms_norm_backward_dense_half_d_scale(
     # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([2048], tl.float32)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         stream_ = tl.cast(x + residual, tl.float16).to(tl.float32)
         d_scale_so_far += tl.where(d_inside2 & (d_y2 != 0.0), d_y2 * tl.where(weight_present, weight2, 1.0) * stream_, 0.0)
     d_scale = tl.sum(d_scale_so_far)
-    chosen4 = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
-    b_test2 = chosen4 != 0.0
+    d_scale_sum = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
+    b_test2 = d_scale_sum != 0.0
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
         d_inside = d < D
-        d_stream = tl.load(d_stream_ptr + (program * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_stream = tl.load(d_stream_ptr + (b * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
         stream2 = tl.cast(x2 + residual2, tl.float16).to(tl.float32)
-        total5 = total2 + tl.where(b_test2, chosen4 * (2.0 * stream2), 0.0)
-        d_x = tl.where(total5 != 0.0, total5, 0.0)
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
-        tl.store(d_residual_ptr + (program * D + d), d_x, mask=d_residual_present & d_inside)
+        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
+        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
+        tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
 
 @triton.jit
@@ -708,36 +718,37 @@ def add_rms_norm_backward_dense_half_d_scale2(
     # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([2048], tl.float32)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         stream_ = tl.cast(x + residual, tl.bfloat16).to(tl.float32)
         d_scale_so_far += tl.where(d_inside2 & (d_y2 != 0.0), d_y2 * tl.where(weight_present, weight2, 1.0) * stream_, 0.0)
     d_scale = tl.sum(d_scale_so_far)
-    chosen4 = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
-    b_test2 = chosen4 != 0.0
+    d_scale_sum = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
+    b_test2 = d_scale_sum != 0.0
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
         d_inside = d < D
-        d_stream = tl.load(d_stream_ptr + (program * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_stream = tl.load(d_stream_ptr + (b * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
         stream2 = tl.cast(x2 + residual2, tl.bfloat16).to(tl.float32)
-        total5 = total2 + tl.where(b_test2, chosen4 * (2.0 * stream2), 0.0)
-        d_x = tl.where(total5 != 0.0, total5, 0.0)
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
-        tl.store(d_residual_ptr + (program * D + d), d_x, mask=d_residual_present & d_inside)
+        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
+        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
+        tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
 
 @triton.jit
@@ -806,36 +817,37 @@ def add_rms_norm_backward_odd_rows_d_scale(
     # d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
     # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([1024], tl.float32)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        stream_ = tl.cast(x + residual, tl.float32).to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        stream_ = x + residual
         d_scale_so_far += tl.where(d_inside2 & (d_y2 != 0.0), d_y2 * tl.where(weight_present, weight2, 1.0) * stream_, 0.0)
     d_scale = tl.sum(d_scale_so_far)
-    chosen4 = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
-    b_test2 = chosen4 != 0.0
+    d_scale_sum = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
+    b_test2 = d_scale_sum != 0.0
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_stream = tl.load(d_stream_ptr + (program * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_stream = tl.load(d_stream_ptr + (b * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
-        stream2 = tl.cast(x2 + residual2, tl.float32).to(tl.float32)
-        total5 = total2 + tl.where(b_test2, chosen4 * (2.0 * stream2), 0.0)
-        d_x = tl.where(total5 != 0.0, total5, 0.0)
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
-        tl.store(d_residual_ptr + (program * D + d), d_x, mask=d_residual_present & d_inside)
+        stream2 = x2 + residual2
+        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
+        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
+        tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
 
 @triton.jit
@@ -869,7 +881,7 @@ def add_rms_norm_backward_odd_rows_d_weight_sum(
         x = tl.load(x_ptr + (b * D + d), mask=mask2, other=0).to(tl.float32)
         residual = tl.load(residual_ptr + (b * D + d), mask=mask2, other=0).to(tl.float32)
         scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
-        stream_ = tl.cast(x + residual, tl.float32).to(tl.float32)
+        stream_ = x + residual
         d_weight_sum_so_far += tl.where(b_inside & (d_y != 0.0), d_y * (stream_ * scale), 0.0)
     d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
     tl.store(d_weight_ptr + d, d_weight_sum, mask=d_weight_present & d_inside)
@@ -903,36 +915,37 @@ def add_rms_norm_backward_odd_rows_half_d_scale(
     # d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
     # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([1024], tl.float32)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         stream_ = tl.cast(x + residual, tl.float16).to(tl.float32)
         d_scale_so_far += tl.where(d_inside2 & (d_y2 != 0.0), d_y2 * tl.where(weight_present, weight2, 1.0) * stream_, 0.0)
     d_scale = tl.sum(d_scale_so_far)
-    chosen4 = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
-    b_test2 = chosen4 != 0.0
+    d_scale_sum = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
+    b_test2 = d_scale_sum != 0.0
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_stream = tl.load(d_stream_ptr + (program * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_stream = tl.load(d_stream_ptr + (b * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
         stream2 = tl.cast(x2 + residual2, tl.float16).to(tl.float32)
-        total5 = total2 + tl.where(b_test2, chosen4 * (2.0 * stream2), 0.0)
-        d_x = tl.where(total5 != 0.0, total5, 0.0)
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
-        tl.store(d_residual_ptr + (program * D + d), d_x, mask=d_residual_present & d_inside)
+        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
+        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
+        tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
 
 @triton.jit
@@ -1000,36 +1013,37 @@ def add_rms_norm_backward_odd_rows_half_d_scale2(
     # d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
     # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([1024], tl.float32)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_y_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        residual = tl.load(residual_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        residual = tl.load(residual_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         stream_ = tl.cast(x + residual, tl.bfloat16).to(tl.float32)
         d_scale_so_far += tl.where(d_inside2 & (d_y2 != 0.0), d_y2 * tl.where(weight_present, weight2, 1.0) * stream_, 0.0)
     d_scale = tl.sum(d_scale_so_far)
-    chosen4 = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
-    b_test2 = chosen4 != 0.0
+    d_scale_sum = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
+    b_test2 = d_scale_sum != 0.0
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_stream = tl.load(d_stream_ptr + (program * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_stream = tl.load(d_stream_ptr + (b * D + d), mask=d_stream_present & d_inside, other=0).to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_y_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        residual2 = tl.load(residual_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
         stream2 = tl.cast(x2 + residual2, tl.bfloat16).to(tl.float32)
-        total5 = total2 + tl.where(b_test2, chosen4 * (2.0 * stream2), 0.0)
-        d_x = tl.where(total5 != 0.0, total5, 0.0)
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
-        tl.store(d_residual_ptr + (program * D + d), d_x, mask=d_residual_present & d_inside)
+        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
+        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
+        tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
 
 @triton.jit
@@ -1141,8 +1155,8 @@ def add_rms_norm_backward_general_d_scale(
         stream_ = tl.where(test2, tl.cast(total3, tl.bfloat16).to(real), tl.where(test3, tl.cast(total3, tl.float16).to(real), tl.where(test4, tl.cast(total3, tl.float32).to(real), total3)))
         d_scale_so_far += tl.where(d_inside2 & (d_y2 != 0.0), d_y2 * tl.where(weight_present, weight2, tl.full((), 1.0, real)) * stream_, tl.full((), 0.0, real))
     d_scale = tl.sum(d_scale_so_far, 0, keep_dims=True)
-    chosen6 = tl.where(d_scale != 0.0, divide(-0.5 * d_scale * scale * scale * scale, D_float), tl.full((), 0.0, real))
-    b_test2 = chosen6 != 0.0
+    d_scale_sum = tl.where(d_scale != 0.0, divide(-0.5 * d_scale * scale * scale * scale, D_float), tl.full((), 0.0, real))
+    b_test2 = d_scale_sum != 0.0
     b_index6 = locate(b, B_size, d_x_stride)
     b_index7 = locate(b, B_size, d_residual_stride)
     for d_start in range(0, D, 16):
@@ -1157,8 +1171,8 @@ def add_rms_norm_backward_general_d_scale(
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, tl.full((), 1.0, real)) * scale, tl.full((), 0.0, real))
         total4 = x2 + residual2
         stream2 = tl.where(test2, tl.cast(total4, tl.bfloat16).to(real), tl.where(test3, tl.cast(total4, tl.float16).to(real), tl.where(test4, tl.cast(total4, tl.float32).to(real), total4)))
-        total5 = total2 + tl.where(b_test2, chosen6 * (2.0 * stream2), tl.full((), 0.0, real))
-        d_x = tl.where(total5 != 0.0, total5, tl.full((), 0.0, real))
+        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), tl.full((), 0.0, real))
+        d_x = tl.where(d_stream2 != 0.0, d_stream2, tl.full((), 0.0, real))
         tl.store(d_x_ptr + (b_index6 + d * d_x_stride_1), d_x, mask=d_x_present & b_inside & d_inside)
         tl.store(d_residual_ptr + (b_index7 + d * d_residual_stride_1), d_x, mask=d_residual_present & b_inside & d_inside)
 
@@ -1760,6 +1774,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -1842,11 +1864,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -2029,7 +2048,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "add_rms_norm_25a2d49934c2",
+    "add_rms_norm_d624612e07c1",
     TritonPlanner(check_params, choose),
     inputs=("x", "residual", "weight"),
     outputs=("y", "stream"),

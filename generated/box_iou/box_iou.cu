@@ -1495,7 +1495,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_d_a_area(
     float d_iou[8];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; g_slot += 4) {
-      load<4>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + (g_slot / 4 * 1024 + g_slot % 4))), g + g_slot / 4 * 1024 < G);
+      load<4>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + g_slot / 4 * 1024)), g + g_slot / 4 * 1024 < G);
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
@@ -2014,7 +2014,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_half_d_a_area(
     float d_iou[16];
     #pragma unroll
     for (int g_slot = 0; g_slot < 16; g_slot += 8) {
-      load_halves<8>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + (g_slot / 8 * 2048 + g_slot % 8))), g + g_slot / 8 * 2048 < G);
+      load_halves<8>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + g_slot / 8 * 2048)), g + g_slot / 8 * 2048 < G);
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 16; ++g_slot) {

@@ -195,7 +195,7 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // best[n, *s] = argmax(scores[n, c, *s] for c in C)
 __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_best(
     const float* __restrict__ scores_ptr,
-    long long* __restrict__ best_ptr,
+    int* __restrict__ best_ptr,
     int C,
     int S) {
   const int program = blockIdx.x;
@@ -255,10 +255,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_best(
   }
   #pragma unroll
   for (int s_slot = 0; s_slot < 4; ++s_slot) best[s_slot] = across_threads<Minimum, 96, 128>(best[s_slot]);
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; s_slot += 2) {
-    if (s < S && c_lane == 0) store<2>(best_ptr + (static_cast<long long>(n) * S + static_cast<long long>(s + s_slot)), &best[s_slot]);
-  }
+  if (s < S && c_lane == 0) store<4>(best_ptr + (static_cast<long long>(n) * S + static_cast<long long>(s)), &best[0]);
 }
 
 // counts[t: C, p: C] = 0
@@ -276,7 +273,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_counts(
   for (int t_p_slot = 0; t_p_slot < 4; ++t_p_slot) counts_out[t_p_slot] = 0;
   #pragma unroll
   for (int t_p_slot = 0; t_p_slot < 4; t_p_slot += 2) {
-    if (t_p + (t_p_slot / 2 * 256 + t_p_slot % 2) < static_cast<long long>(C) * static_cast<long long>(C)) store<2>(counts_ptr + (t_p + (t_p_slot / 2 * 256 + t_p_slot % 2)), &counts_out[t_p_slot]);
+    if (t_p + t_p_slot / 2 * 256 < static_cast<long long>(C) * static_cast<long long>(C)) store<2>(counts_ptr + (t_p + t_p_slot / 2 * 256), &counts_out[t_p_slot]);
   }
 }
 
@@ -287,7 +284,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_counts(
 __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_counts_scatter(
     const long long* __restrict__ label_ptr,
     long long* __restrict__ counts_ptr,
-    const long long* __restrict__ best_ptr,
+    const int* __restrict__ best_ptr,
     int C,
     int S) {
   const int program = blockIdx.x;
@@ -300,7 +297,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_counts_sca
   for (int s_slot = 0; s_slot < 4; ++s_slot) {
     load<1>(&label[s_slot], label_ptr + (n * S + (s + s_slot * 128)), s + s_slot * 128 < S);
   }
-  long long best[4];
+  int best[4];
   #pragma unroll
   for (int s_slot = 0; s_slot < 4; ++s_slot) {
     load<1>(&best[s_slot], best_ptr + (static_cast<long long>(n) * S + static_cast<long long>(s + s_slot * 128)), s + s_slot * 128 < S);
@@ -308,7 +305,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_counts_sca
   bool mask[4];
   #pragma unroll
   for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    mask[s_slot] = s + s_slot * 128 < S && label[s_slot] >= 0 && label[s_slot] < static_cast<long long>(C) && best[s_slot] >= 0 && best[s_slot] < static_cast<long long>(C);
+    mask[s_slot] = s + s_slot * 128 < S && label[s_slot] >= 0 && label[s_slot] < static_cast<long long>(C) && best[s_slot] >= 0 && best[s_slot] < C;
   }
   #pragma unroll
   for (int s_slot = 0; s_slot < 4; ++s_slot) {
@@ -320,7 +317,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_counts_sca
 template <typename Half>
 __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_half_best(
     const Half* __restrict__ scores_ptr,
-    long long* __restrict__ best_ptr,
+    int* __restrict__ best_ptr,
     int C,
     int S) {
   const int program = blockIdx.x;
@@ -381,15 +378,15 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_half_best(
   #pragma unroll
   for (int s_slot = 0; s_slot < 8; ++s_slot) best[s_slot] = across_threads<Minimum, 96, 128>(best[s_slot]);
   #pragma unroll
-  for (int s_slot = 0; s_slot < 8; s_slot += 2) {
-    if (s < S && c_lane == 0) store<2>(best_ptr + (static_cast<long long>(n) * S + static_cast<long long>(s + s_slot)), &best[s_slot]);
+  for (int s_slot = 0; s_slot < 8; s_slot += 4) {
+    if (s < S && c_lane == 0) store<4>(best_ptr + (static_cast<long long>(n) * S + static_cast<long long>(s + s_slot)), &best[s_slot]);
   }
 }
 
 // best[n, *s] = argmax(scores[n, c, *s] for c in C)
 __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_best(
     const float* __restrict__ scores_ptr,
-    long long* __restrict__ best_ptr,
+    int* __restrict__ best_ptr,
     int C,
     int S) {
   const int program = blockIdx.x;
@@ -441,10 +438,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_bes
       best[s_slot] = minimum(best[s_slot], (best_best[c_slot][s_slot] == best_top[s_slot]) | (best_best[c_slot][s_slot] != best_best[c_slot][s_slot]) ? best_at[c_slot][s_slot] : C);
     }
   }
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; s_slot += 2) {
-    if (s < S) store<2>(best_ptr + (static_cast<long long>(n) * S + static_cast<long long>(s + s_slot)), &best[s_slot]);
-  }
+  if (s < S) store<4>(best_ptr + (static_cast<long long>(n) * S + static_cast<long long>(s)), &best[0]);
 }
 
 // counts[t: C, p: C] = 0
@@ -457,8 +451,8 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_cou
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const long long t_p_start = static_cast<long long>(program) * 256;
-  const long long count_tail = static_cast<long long>(C_tail) * static_cast<long long>(C_tail);
-  if (t_p_start + 256 <= count_tail) {
+  const long long C_count_tail = static_cast<long long>(C_tail) * static_cast<long long>(C_tail);
+  if (t_p_start + 256 <= C_count_tail) {
     const long long t_p = t_p_start + thread * 2;
     int counts_out[2];
     #pragma unroll
@@ -468,7 +462,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_cou
     const long long t_p_tail = t_p_start + thread * 2;
     #pragma unroll
     for (int t_p_slot = 0; t_p_slot < 2; ++t_p_slot) {
-      if (t_p_tail + t_p_slot < count_tail) counts_ptr[t_p_tail + t_p_slot] = 0;
+      if (t_p_tail + t_p_slot < C_count_tail) counts_ptr[t_p_tail + t_p_slot] = 0;
     }
   }
 }
@@ -476,7 +470,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_cou
 // best[n, *s] = argmax(scores[n, c, *s] for c in C)
 __global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_best(
     const float* __restrict__ scores_ptr,
-    long long* __restrict__ best_ptr,
+    int* __restrict__ best_ptr,
     int C,
     int S) {
   const int program = blockIdx.x;
@@ -515,7 +509,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_best(
     best = minimum(best, (best_best[c_slot] == best_top) | (best_best[c_slot] != best_best[c_slot]) ? best_at[c_slot] : C);
   }
   best = across_threads<Minimum, 64, 128>(best);
-  if (s_inside && c_lane == 0) best_ptr[static_cast<long long>(n) * S + static_cast<long long>(s)] = best;
+  if (s_inside && c_lane == 0) best_ptr[static_cast<long long>(n) * S + static_cast<long long>(s)] = convert<int>(static_cast<long long>(best));
 }
 
 // counts[t: C, p: C] = 0
@@ -528,21 +522,21 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_counts(
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const long long t_p_start = static_cast<long long>(program) * 512;
-  const long long count_tail = static_cast<long long>(C_tail) * static_cast<long long>(C_tail);
-  if (t_p_start + 512 <= count_tail) {
+  const long long C_count_tail = static_cast<long long>(C_tail) * static_cast<long long>(C_tail);
+  if (t_p_start + 512 <= C_count_tail) {
     const long long t_p = t_p_start + thread * 2;
     int counts_out[4];
     #pragma unroll
     for (int t_p_slot = 0; t_p_slot < 4; ++t_p_slot) counts_out[t_p_slot] = 0;
     #pragma unroll
     for (int t_p_slot = 0; t_p_slot < 4; t_p_slot += 2) {
-      store<2>(counts_ptr + (t_p + (t_p_slot / 2 * 256 + t_p_slot % 2)), &counts_out[t_p_slot]);
+      store<2>(counts_ptr + (t_p + t_p_slot / 2 * 256), &counts_out[t_p_slot]);
     }
   } else {
     const long long t_p_tail = t_p_start + thread * 2;
     #pragma unroll
     for (int t_p_slot = 0; t_p_slot < 4; ++t_p_slot) {
-      if (t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2) < count_tail) counts_ptr[t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2)] = 0;
+      if (t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2) < C_count_tail) counts_ptr[t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2)] = 0;
     }
   }
 }
@@ -551,7 +545,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_counts(
 template <typename Half>
 __global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_half_best(
     const Half* __restrict__ scores_ptr,
-    long long* __restrict__ best_ptr,
+    int* __restrict__ best_ptr,
     int C,
     int S) {
   const int program = blockIdx.x;
@@ -590,7 +584,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_half_be
     best = minimum(best, (best_best[c_slot] == best_top) | (best_best[c_slot] != best_best[c_slot]) ? best_at[c_slot] : C);
   }
   best = across_threads<Minimum, 64, 128>(best);
-  if (s_inside && c_lane == 0) best_ptr[static_cast<long long>(n) * S + static_cast<long long>(s)] = best;
+  if (s_inside && c_lane == 0) best_ptr[static_cast<long long>(n) * S + static_cast<long long>(s)] = convert<int>(static_cast<long long>(best));
 }
 
 // best[n, *s] = argmax(scores[n, c, *s] for c in C)
@@ -655,21 +649,21 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_general_counts_t
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const long long t_p_start = static_cast<long long>(program) * 512;
-  const long long count_tail = C_tail * C_tail;
-  if (t_p_start + 512 <= count_tail) {
+  const long long C_count_tail = C_tail * C_tail;
+  if (t_p_start + 512 <= C_count_tail) {
     const long long t_p = t_p_start + thread * 2;
     int counts_total_out[4];
     #pragma unroll
     for (int t_p_slot = 0; t_p_slot < 4; ++t_p_slot) counts_total_out[t_p_slot] = 0;
     #pragma unroll
     for (int t_p_slot = 0; t_p_slot < 4; t_p_slot += 2) {
-      store<2>(counts_total_ptr + (t_p + (t_p_slot / 2 * 256 + t_p_slot % 2)), &counts_total_out[t_p_slot]);
+      store<2>(counts_total_ptr + (t_p + t_p_slot / 2 * 256), &counts_total_out[t_p_slot]);
     }
   } else {
     const long long t_p_tail = t_p_start + thread * 2;
     #pragma unroll
     for (int t_p_slot = 0; t_p_slot < 4; ++t_p_slot) {
-      if (t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2) < count_tail) counts_total_ptr[t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2)] = 0;
+      if (t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2) < C_count_tail) counts_total_ptr[t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2)] = 0;
     }
   }
 }
@@ -1205,7 +1199,7 @@ struct Call {
 
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores}) && C % 4 == 0 && S % 4 == 0) {
-      void* const best = plan.workspace.take(N * S, CODEGEN_INT64);
+      void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
       launch(plan, confusion_matrix_forward_dense_best, N * ((S + 127) / 128), 128, scores.view.data, best, C, S);
       launch(plan, confusion_matrix_forward_dense_counts, (C * C + 511) / 512, 128, counts.view.data, C);
       launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
@@ -1216,7 +1210,7 @@ struct Call {
     // dense_half
     if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&scores}) || all_are(CODEGEN_BFLOAT16, {&scores})) && C % 8 == 0 &&
         S % 8 == 0) {
-      void* const best = plan.workspace.take(N * S, CODEGEN_INT64);
+      void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores}) && all_are(CODEGEN_INT64, {&label, &counts}),
                     confusion_matrix_forward_dense_half_best<__half>,
                     confusion_matrix_forward_dense_half_best<__nv_bfloat16>, N * ((S + 255) / 256), 128,
@@ -1229,7 +1223,7 @@ struct Call {
 
     // segmentation
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores}) && S % 4 == 0) {
-      void* const best = plan.workspace.take(N * S, CODEGEN_INT64);
+      void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
       launch(plan, confusion_matrix_forward_segmentation_best, N * ((S + 511) / 512), 128, scores.view.data, best, C,
              S);
       launch(plan, confusion_matrix_forward_segmentation_counts, (C * C + 255) / 256, 128, counts.view.data, C);
@@ -1240,7 +1234,7 @@ struct Call {
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores})) {
-      void* const best = plan.workspace.take(N * S, CODEGEN_INT64);
+      void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
       launch(plan, confusion_matrix_forward_odd_rows_best, N * ((S + 63) / 64), 128, scores.view.data, best, C, S);
       launch(plan, confusion_matrix_forward_odd_rows_counts, (C * C + 511) / 512, 128, counts.view.data, C);
       launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
@@ -1250,7 +1244,7 @@ struct Call {
 
     // odd_rows_half
     if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&scores}) || all_are(CODEGEN_BFLOAT16, {&scores}))) {
-      void* const best = plan.workspace.take(N * S, CODEGEN_INT64);
+      void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores}) && all_are(CODEGEN_INT64, {&label, &counts}),
                     confusion_matrix_forward_odd_rows_half_best<__half>,
                     confusion_matrix_forward_odd_rows_half_best<__nv_bfloat16>, N * ((S + 63) / 64), 128,

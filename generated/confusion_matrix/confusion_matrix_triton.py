@@ -109,7 +109,7 @@ def confusion_matrix_forward_dense_counts_scatter(label_ptr, counts_ptr, best_pt
     s_inside = s < S
     label = tl.load(label_ptr + (n * S + s), mask=s_inside, other=0)
     best = tl.load(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), mask=s_inside, other=0)
-    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < tl.cast(C, tl.int64))
+    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < C)
     tl.atomic_add(counts_ptr + (label * C + best), 1, mask=mask, sem="relaxed")
 
 
@@ -163,7 +163,7 @@ def confusion_matrix_forward_dense_half_counts_scatter(label_ptr, counts_ptr, be
     s_inside = s < S
     label = tl.load(label_ptr + (n * S + s), mask=s_inside, other=0)
     best = tl.load(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), mask=s_inside, other=0)
-    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < tl.cast(C, tl.int64))
+    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < C)
     tl.atomic_add(counts_ptr + (label * C + best), 1, mask=mask, sem="relaxed")
 
 
@@ -198,13 +198,13 @@ def confusion_matrix_forward_segmentation_counts(counts_ptr, C_tail: tl.int32):
     #         counts[label[n, *s], best[n, *s]] += 1
     program = tl.program_id(0)
     t_p_start = tl.cast(program, tl.int64) * 256
-    count_tail = tl.cast(C_tail, tl.int64) * tl.cast(C_tail, tl.int64)
-    if t_p_start + 256 <= count_tail:
+    C_count_tail = tl.cast(C_tail, tl.int64) * tl.cast(C_tail, tl.int64)
+    if t_p_start + 256 <= C_count_tail:
         t_p = t_p_start + tl.arange(0, 256)
         tl.store(counts_ptr + t_p, 0)
     else:
         t_p_tail = t_p_start + tl.arange(0, 256)
-        tl.store(counts_ptr + t_p_tail, 0, mask=t_p_tail < count_tail)
+        tl.store(counts_ptr + t_p_tail, 0, mask=t_p_tail < C_count_tail)
 
 
 @triton.jit
@@ -221,7 +221,7 @@ def confusion_matrix_forward_segmentation_counts_scatter(label_ptr, counts_ptr, 
     s_inside = s < S
     label = tl.load(label_ptr + (n * S + s), mask=s_inside, other=0)
     best = tl.load(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), mask=s_inside, other=0)
-    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < tl.cast(C, tl.int64))
+    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < C)
     tl.atomic_add(counts_ptr + (label * C + best), 1, mask=mask, sem="relaxed")
 
 
@@ -255,13 +255,13 @@ def confusion_matrix_forward_odd_rows_counts(counts_ptr, C_tail: tl.int32):
     #         counts[label[n, *s], best[n, *s]] += 1
     program = tl.program_id(0)
     t_p_start = tl.cast(program, tl.int64) * 512
-    count_tail = tl.cast(C_tail, tl.int64) * tl.cast(C_tail, tl.int64)
-    if t_p_start + 512 <= count_tail:
+    C_count_tail = tl.cast(C_tail, tl.int64) * tl.cast(C_tail, tl.int64)
+    if t_p_start + 512 <= C_count_tail:
         t_p = t_p_start + tl.arange(0, 512)
         tl.store(counts_ptr + t_p, 0)
     else:
         t_p_tail = t_p_start + tl.arange(0, 512)
-        tl.store(counts_ptr + t_p_tail, 0, mask=t_p_tail < count_tail)
+        tl.store(counts_ptr + t_p_tail, 0, mask=t_p_tail < C_count_tail)
 
 
 @triton.jit
@@ -277,7 +277,7 @@ def confusion_matrix_forward_odd_rows_counts_scatter(label_ptr, counts_ptr, best
     s_inside = s < S
     label = tl.load(label_ptr + (n * S + s), mask=s_inside, other=0)
     best = tl.load(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), mask=s_inside, other=0)
-    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < tl.cast(C, tl.int64))
+    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < C)
     tl.atomic_add(counts_ptr + (label * C + best), 1, mask=mask, sem="relaxed")
 
 
@@ -322,13 +322,13 @@ def confusion_matrix_forward_general_counts_total(counts_total_ptr, C_tail: tl.i
     #         counts_total[label[n, *s], best[n, *s]] += 1
     program = tl.program_id(0)
     t_p_start = tl.cast(program, tl.int64) * 512
-    count_tail = C_tail * C_tail
-    if t_p_start + 512 <= count_tail:
+    C_count_tail = C_tail * C_tail
+    if t_p_start + 512 <= C_count_tail:
         t_p = t_p_start + tl.arange(0, 512)
         tl.store(counts_total_ptr + t_p, 0)
     else:
         t_p_tail = t_p_start + tl.arange(0, 512)
-        tl.store(counts_total_ptr + t_p_tail, 0, mask=t_p_tail < count_tail)
+        tl.store(counts_total_ptr + t_p_tail, 0, mask=t_p_tail < C_count_tail)
 
 
 @triton.jit
@@ -403,7 +403,7 @@ def plan_forward(facts, wide):
     ):
         # dense_half
         if all_are("float16 or bfloat16", scores) and all_are("int64", label, counts) and C % 8 == 0 and S % 8 == 0:
-            best = Buffer("best", "int64", N * S)
+            best = Buffer("best", "int32", N * S)
             return [
                 Launch(
                     confusion_matrix_forward_dense_half_best, N * ((S + 255) // 256), scores, best, C, S, num_warps=4,
@@ -416,7 +416,7 @@ def plan_forward(facts, wide):
             ]
         # odd_rows_half
         if all_are("float16 or bfloat16", scores) and all_are("int64", label, counts):
-            best = Buffer("best", "int64", N * S)
+            best = Buffer("best", "int32", N * S)
             return [
                 Launch(confusion_matrix_forward_odd_rows_best, N * ((S + 63) // 64), scores, best, C, S, num_warps=4),
                 Launch(confusion_matrix_forward_odd_rows_counts, (C * C + 511) // 512, counts, C, num_warps=4),
@@ -427,7 +427,7 @@ def plan_forward(facts, wide):
             ]
         # dense
         if all_are("int64", label, counts) and C % 4 == 0 and S % 4 == 0:
-            best = Buffer("best", "int64", N * S)
+            best = Buffer("best", "int32", N * S)
             return [
                 Launch(confusion_matrix_forward_dense_best, N * ((S + 127) // 128), scores, best, C, S, num_warps=4),
                 Launch(confusion_matrix_forward_dense_counts, (C * C + 511) // 512, counts, C, num_warps=4),
@@ -438,7 +438,7 @@ def plan_forward(facts, wide):
             ]
         # segmentation
         if all_are("int64", label, counts) and S % 4 == 0:
-            best = Buffer("best", "int64", N * S)
+            best = Buffer("best", "int32", N * S)
             return [
                 Launch(
                     confusion_matrix_forward_segmentation_best, N * ((S + 511) // 512), scores, best, C, S, num_warps=4,
@@ -451,7 +451,7 @@ def plan_forward(facts, wide):
             ]
         # odd_rows
         if all_are("int64", label, counts):
-            best = Buffer("best", "int64", N * S)
+            best = Buffer("best", "int32", N * S)
             return [
                 Launch(confusion_matrix_forward_odd_rows_best, N * ((S + 63) // 64), scores, best, C, S, num_warps=4),
                 Launch(confusion_matrix_forward_odd_rows_counts, (C * C + 511) // 512, counts, C, num_warps=4),
@@ -781,6 +781,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -863,11 +871,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -1050,7 +1055,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "confusion_matrix_8dc5aa5edb11",
+    "confusion_matrix_c138a23c4993",
     TritonPlanner(check_params, choose),
     inputs=("scores", "label"),
     outputs=("counts",),

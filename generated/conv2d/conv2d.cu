@@ -291,9 +291,9 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
   float bias[8];
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += 2) {
-    load<2>(&bias[o_slot], bias_ptr + (o + (o_slot / 2 * 16 + o_slot % 2)), bias_present);
+    load<2>(&bias[o_slot], bias_ptr + (o + o_slot / 2 * 16), bias_present);
   }
-  const int count = N * 3136;
+  const int N_count = N * 3136;
   float sum_so_far[8][8] = {};
   int m_left_index2[4];
   int m_left_index3[4];
@@ -318,7 +318,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
         for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
           index2[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 / 3 + m_left_index3[m_left_slot] - 1;
           index4[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 32) % 56 - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56 && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < 56;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56 && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < 56;
         }
       }
       #pragma unroll
@@ -342,7 +342,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; o_slot += 2) {
-      if (m + m_slot * 16 < count) store<2>(y_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (o + (o_slot / 2 * 16 + o_slot % 2)) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &y_out[m_slot][o_slot]);
+      if (m + m_slot * 16 < N_count) store<2>(y_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (o + o_slot / 2 * 16) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &y_out[m_slot][o_slot]);
     }
   }
 }
@@ -471,7 +471,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
   const int m = m_start + m_lane;
   const int c2_right = c2_right_lane * 4;
   const int c2 = c2_lane * 2;
-  const int count = N * 3136;
+  const int N_count = N * 3136;
   float sum_so_far[8][8] = {};
   int m_left_index2[4];
   int m_left_index4[4];
@@ -498,7 +498,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
         for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
           index[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
           index2[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
         }
       }
       #pragma unroll
@@ -516,7 +516,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int c2_slot = 0; c2_slot < 8; c2_slot += 2) {
-      if (d_x_present && m + m_slot * 16 < count) store<2>(d_x_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (c2 + (c2_slot / 2 * 16 + c2_slot % 2)) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &sum_so_far[m_slot][c2_slot]);
+      if (d_x_present && m + m_slot * 16 < N_count) store<2>(d_x_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (c2 + c2_slot / 2 * 16) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &sum_so_far[m_slot][c2_slot]);
     }
   }
 }

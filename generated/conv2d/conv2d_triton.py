@@ -66,8 +66,8 @@ def conv2d_forward_res56(x_ptr, weight_ptr, bias_ptr, y_ptr, bias_present: tl.in
     o_right = tl.arange(0, 64)[None, :]
     o = tl.arange(0, 64)[None, :]
     bias = tl.load(bias_ptr + o, mask=bias_present, other=0).to(tl.float32)
-    count = N * 3136
-    m_left_inside = m_left < count
+    N_count = N * 3136
+    m_left_inside = m_left < N_count
     sum_so_far = tl.zeros([128, 64], tl.float32)
     m_left_index = m_left // 56
     m_left_index2 = m_left_index // 56
@@ -85,7 +85,7 @@ def conv2d_forward_res56(x_ptr, weight_ptr, bias_ptr, y_ptr, bias_present: tl.in
         weight = tl.load(weight_ptr + (o_right * 576 + k_right % 64 + k_right_index2 // 3 * 192 + k_right_index2 % 3 * 64)).to(tl.float32)
         sum_so_far = tl.dot(x, weight, sum_so_far, input_precision="bf16x6")
     m_index = m // 56
-    tl.store(y_ptr + (m_index // 56 * 200704 + o + m_index % 56 * 3584 + m % 56 * 64), bias + sum_so_far, mask=m < count)
+    tl.store(y_ptr + (m_index // 56 * 200704 + o + m_index % 56 * 3584 + m % 56 * 64), bias + sum_so_far, mask=m < N_count)
 
 
 @triton.jit
@@ -180,8 +180,8 @@ def conv2d_backward_res56_d_x_sum(weight_ptr, d_y_ptr, d_x_ptr, d_x_present: tl.
     m = m_start + tl.arange(0, 128)[:, None]
     c2_right = tl.arange(0, 64)[None, :]
     c2 = tl.arange(0, 64)[None, :]
-    count = N * 3136
-    m_left_inside = m_left < count
+    N_count = N * 3136
+    m_left_inside = m_left < N_count
     sum_so_far = tl.zeros([128, 64], tl.float32)
     m_left_index = m_left // 56
     m_left_index2 = m_left_index // 56
@@ -199,7 +199,7 @@ def conv2d_backward_res56_d_x_sum(weight_ptr, d_y_ptr, d_x_ptr, d_x_present: tl.
         weight = tl.load(weight_ptr + (k_right % 64 * 576 + c2_right + k_right_index2 // 3 * 192 + k_right_index2 % 3 * 64)).to(tl.float32)
         sum_so_far = tl.dot(d_y, weight, sum_so_far, input_precision="bf16x6")
     m_index = m // 56
-    tl.store(d_x_ptr + (m_index // 56 * 200704 + c2 + m_index % 56 * 3584 + m % 56 * 64), sum_so_far, mask=d_x_present & (m < count))
+    tl.store(d_x_ptr + (m_index // 56 * 200704 + c2 + m_index % 56 * 3584 + m % 56 * 64), sum_so_far, mask=d_x_present & (m < N_count))
 
 
 @triton.jit
@@ -981,6 +981,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -1063,11 +1071,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -1265,7 +1270,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = AutocastOp(
-    "conv2d_1624228ec885",
+    "conv2d_6f788d429953",
     TritonPlanner(check_params, choose),
     inputs=("x", "weight", "bias"),
     outputs=("y",),

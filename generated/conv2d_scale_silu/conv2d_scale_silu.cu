@@ -338,7 +338,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   const int m = m_start + m_lane;
   const int o_right = o_right_lane;
   const int o = o_lane * 2;
-  const int count = N * 3136;
+  const int N_count = N * 3136;
   float sum_so_far[8][8] = {};
   int m_left_index2[4];
   int m_left_index3[4];
@@ -363,7 +363,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           index2[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 / 3 + m_left_index3[m_left_slot] - 1;
           index4[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 32) % 56 - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56 && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < 56;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56 && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < 56;
         }
       }
       #pragma unroll
@@ -380,12 +380,12 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   float scale[8];
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += 2) {
-    load_halves<2>(&scale[o_slot], scale_ptr + (o + (o_slot / 2 * 16 + o_slot % 2)));
+    load_halves<2>(&scale[o_slot], scale_ptr + (o + o_slot / 2 * 16));
   }
   float shift[8];
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += 2) {
-    load_halves<2>(&shift[o_slot], shift_ptr + (o + (o_slot / 2 * 16 + o_slot % 2)));
+    load_halves<2>(&shift[o_slot], shift_ptr + (o + o_slot / 2 * 16));
   }
   int m_index2[8];
   int m_index3[8];
@@ -407,7 +407,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; ++o_slot) {
-      if (m + m_slot * 16 < count) features_sum_ptr[m_index2[m_slot] * 200704 + (o + (o_slot / 2 * 16 + o_slot % 2)) * 3136 + m_index3[m_slot] * 56 + (m + m_slot * 16) % 56] = sum_so_far[m_slot][o_slot];
+      if (m + m_slot * 16 < N_count) features_sum_ptr[m_index2[m_slot] * 200704 + (o + (o_slot / 2 * 16 + o_slot % 2)) * 3136 + m_index3[m_slot] * 56 + (m + m_slot * 16) % 56] = sum_so_far[m_slot][o_slot];
     }
   }
   float y_out[8][8];
@@ -422,7 +422,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; o_slot += 2) {
-      if (m + m_slot * 16 < count) store<2>(y_ptr + (m_index2[m_slot] * 200704 + (o + (o_slot / 2 * 16 + o_slot % 2)) + m_index3[m_slot] * 3584 + (m + m_slot * 16) % 56 * 64), &y_out[m_slot][o_slot]);
+      if (m + m_slot * 16 < N_count) store<2>(y_ptr + (m_index2[m_slot] * 200704 + (o + o_slot / 2 * 16) + m_index3[m_slot] * 3584 + (m + m_slot * 16) % 56 * 64), &y_out[m_slot][o_slot]);
     }
   }
 }
@@ -565,11 +565,11 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_features
     Half* __restrict__ features_sum_packed_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int i1_lane = thread / 16;
-  const int i2_i3_lane = thread % 16;
-  const int i0 = program / 49 / 2;
-  const int i1 = program / 49 % 2 * 32 + i1_lane * 4;
-  const int i2_i3 = program % 49 * 64 + i2_i3_lane * 4;
+  const int i1_lane = thread / 8;
+  const int i2_i3_lane = thread % 8;
+  const int i0 = program / 98;
+  const int i1 = i1_lane * 4;
+  const int i2_i3 = program % 98 * 32 + i2_i3_lane * 4;
   float features_sum[4][4];
   #pragma unroll
   for (int i1_slot = 0; i1_slot < 4; ++i1_slot) {
@@ -627,7 +627,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
   const int m = m_start + m_lane;
   const int c2_right = c2_right_lane * 8;
   const int c2 = c2_lane * 2;
-  const int count = N * 3136;
+  const int N_count = N * 3136;
   float sum_so_far[8][8] = {};
   int m_left_index3[4];
   int m_left_index5[4];
@@ -654,7 +654,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           index[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
           index2[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
         }
       }
       float scale[8];
@@ -704,7 +704,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int c2_slot = 0; c2_slot < 8; c2_slot += 2) {
-      if (d_x_present && m + m_slot * 16 < count) store<2>(d_x_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (c2 + (c2_slot / 2 * 16 + c2_slot % 2)) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &sum_so_far[m_slot][c2_slot]);
+      if (d_x_present && m + m_slot * 16 < N_count) store<2>(d_x_ptr + ((m + m_slot * 16) / 56 / 56 * 200704 + (c2 + c2_slot / 2 * 16) + (m + m_slot * 16) / 56 % 56 * 3584 + (m + m_slot * 16) % 56 * 64), &sum_so_far[m_slot][c2_slot]);
     }
   }
 }
@@ -1931,7 +1931,7 @@ struct Call {
       void* const d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
       void* const d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
       if (d_x.present)
-        launch(plan, conv2d_scale_silu_backward_res56_features_sum_packed<__nv_bfloat16>, N * 49 * 2, 128,
+        launch(plan, conv2d_scale_silu_backward_res56_features_sum_packed<__nv_bfloat16>, N * 98, 128,
                features_sum.view.data, features_sum_packed);
       if (d_x.present)
         launch(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128,

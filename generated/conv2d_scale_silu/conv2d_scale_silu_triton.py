@@ -78,9 +78,9 @@ def conv2d_scale_silu_forward_res56(x_ptr, weight_ptr, scale_ptr, shift_ptr, y_p
     m = m_start + tl.arange(0, 128)[:, None]
     o_right = tl.arange(0, 64)[None, :]
     o = tl.arange(0, 64)[None, :]
-    count = N * 3136
-    m_left_inside = m_left < count
-    m_inside = m < count
+    N_count = N * 3136
+    m_left_inside = m_left < N_count
+    m_inside = m < N_count
     sum_so_far = tl.zeros([128, 64], tl.float32)
     m_left_index = m_left // 56
     m_left_index2 = m_left_index // 56
@@ -260,8 +260,8 @@ def conv2d_scale_silu_backward_res56_d_x_sum(
     m = m_start + tl.arange(0, 128)[:, None]
     c2_right = tl.arange(0, 64)[None, :]
     c2 = tl.arange(0, 64)[None, :]
-    count = N * 3136
-    m_left_inside = m_left < count
+    N_count = N * 3136
+    m_left_inside = m_left < N_count
     sum_so_far = tl.zeros([128, 64], tl.float32)
     m_left_index = m_left // 56
     m_left_index3 = m_left_index % 56 + 1
@@ -293,7 +293,7 @@ def conv2d_scale_silu_backward_res56_d_x_sum(
         test10 = test & test2 & test4 & test6 & (tl.where(test8, product6, 0.0) != 0.0)
         sum_so_far = tl.dot(tl.where(test10 & test8, product6, 0.0).to(weight_ptr.dtype.element_ty), weight, sum_so_far)
     m_index = m // 56
-    tl.store(d_x_ptr + (m_index // 56 * 200704 + c2 + m_index % 56 * 3584 + m % 56 * 64), sum_so_far, mask=d_x_present & (m < count))
+    tl.store(d_x_ptr + (m_index // 56 * 200704 + c2 + m_index % 56 * 3584 + m % 56 * 64), sum_so_far, mask=d_x_present & (m < N_count))
 
 
 @triton.jit
@@ -1275,6 +1275,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -1357,11 +1365,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -1563,7 +1568,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = AutocastOp(
-    "conv2d_scale_silu_598810c7e126",
+    "conv2d_scale_silu_396afa08e8cf",
     TritonPlanner(check_params, choose),
     inputs=("x", "weight", "scale", "shift"),
     outputs=("y",),

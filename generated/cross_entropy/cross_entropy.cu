@@ -210,6 +210,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense(
     long long ignore_index) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total_top[4];
   #pragma unroll
   for (int v_slot = 0; v_slot < 4; ++v_slot) total_top[v_slot] = -3.4028235e+38f;
@@ -217,7 +218,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense(
   for (int v_start = 0; v_start < V; v_start += 1024) {
     const int v = v_start + thread * 4;
     float logits[4];
-    load<4>(&logits[0], logits_ptr + (program * V + v), v < V);
+    load<4>(&logits[0], logits_ptr + (b * V + v), v < V);
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
       const float element = v < V ? logits[v_slot] : -infinity();
@@ -240,17 +241,17 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense(
   for (int v_slot = 0; v_slot < 4; ++v_slot) total += total_so_far[v_slot] * expf(tops[v_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   long long label;
-  load<1>(&label, label_ptr + program);
+  load<1>(&label, label_ptr + b);
   const bool b_test2 = label >= 0;
   const bool b_test3 = label < static_cast<long long>(V);
   float logits2;
-  load<1>(&logits2, logits_ptr + (program * V + label), b_test2 && b_test3);
+  load<1>(&logits2, logits_ptr + (b * V + label), b_test2 && b_test3);
   const float total2 = V > 0 ? total : 0.0f;
-  const float product = (logf(total2) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
-  const float loss = label == ignore_index ? 0.0f : product;
-  if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total2;
-  if (thread == 0) loss_ptr[program] = loss;
+  const float surprise = logf(total2) - (logits2 - top_max);
+  const float loss = label == ignore_index ? 0.0f : surprise * (b_test2 && b_test3 ? 1.0f : not_a_number());
+  if (thread == 0) top_max_ptr[b] = top_max;
+  if (thread == 0) total_ptr[b] = total2;
+  if (thread == 0) loss_ptr[b] = loss;
 }
 
 // top_max[*b] = max(logits[*b, v] for v in V)
@@ -271,6 +272,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense_half(
     long long ignore_index) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total_top[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) total_top[v_slot] = -3.4028235e+38f;
@@ -278,7 +280,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense_half(
   for (int v_start = 0; v_start < V; v_start += 2048) {
     const int v = v_start + thread * 8;
     float logits[8];
-    load_halves<8>(&logits[0], logits_ptr + (program * V + v), v < V);
+    load_halves<8>(&logits[0], logits_ptr + (b * V + v), v < V);
     #pragma unroll
     for (int v_slot = 0; v_slot < 8; ++v_slot) {
       const float element = v < V ? logits[v_slot] : -infinity();
@@ -301,17 +303,17 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense_half(
   for (int v_slot = 0; v_slot < 8; ++v_slot) total += total_so_far[v_slot] * rough_exp(tops[v_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   long long label;
-  load<1>(&label, label_ptr + program);
+  load<1>(&label, label_ptr + b);
   const bool b_test2 = label >= 0;
   const bool b_test3 = label < static_cast<long long>(V);
   float logits2;
-  load_halves<1>(&logits2, logits_ptr + (program * V + label), b_test2 && b_test3);
+  load_halves<1>(&logits2, logits_ptr + (b * V + label), b_test2 && b_test3);
   const float total2 = V > 0 ? total : 0.0f;
-  const float product = (logf(total2) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
-  const float loss = label == ignore_index ? 0.0f : product;
-  if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total2;
-  if (thread == 0) loss_ptr[program] = convert<Half>(loss);
+  const float surprise = logf(total2) - (logits2 - top_max);
+  const float loss = label == ignore_index ? 0.0f : surprise * (b_test2 && b_test3 ? 1.0f : not_a_number());
+  if (thread == 0) top_max_ptr[b] = top_max;
+  if (thread == 0) total_ptr[b] = total2;
+  if (thread == 0) loss_ptr[b] = convert<Half>(loss);
 }
 
 // top_max[*b] = max(logits[*b, v] for v in V)
@@ -331,6 +333,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows(
     long long ignore_index) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total_top[4];
   #pragma unroll
   for (int v_slot = 0; v_slot < 4; ++v_slot) total_top[v_slot] = -3.4028235e+38f;
@@ -340,7 +343,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows(
     float logits[4];
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
-      load<1>(&logits[v_slot], logits_ptr + (program * V + (v + v_slot * 256)), v + v_slot * 256 < V);
+      load<1>(&logits[v_slot], logits_ptr + (b * V + (v + v_slot * 256)), v + v_slot * 256 < V);
     }
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
@@ -364,17 +367,17 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows(
   for (int v_slot = 0; v_slot < 4; ++v_slot) total += total_so_far[v_slot] * expf(tops[v_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   long long label;
-  load<1>(&label, label_ptr + program);
+  load<1>(&label, label_ptr + b);
   const bool b_test2 = label >= 0;
   const bool b_test3 = label < static_cast<long long>(V);
   float logits2;
-  load<1>(&logits2, logits_ptr + (program * V + label), b_test2 && b_test3);
+  load<1>(&logits2, logits_ptr + (b * V + label), b_test2 && b_test3);
   const float total2 = V > 0 ? total : 0.0f;
-  const float product = (logf(total2) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
-  const float loss = label == ignore_index ? 0.0f : product;
-  if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total2;
-  if (thread == 0) loss_ptr[program] = loss;
+  const float surprise = logf(total2) - (logits2 - top_max);
+  const float loss = label == ignore_index ? 0.0f : surprise * (b_test2 && b_test3 ? 1.0f : not_a_number());
+  if (thread == 0) top_max_ptr[b] = top_max;
+  if (thread == 0) total_ptr[b] = total2;
+  if (thread == 0) loss_ptr[b] = loss;
 }
 
 // top_max[*b] = max(logits[*b, v] for v in V)
@@ -395,6 +398,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows_half(
     long long ignore_index) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total_top[4];
   #pragma unroll
   for (int v_slot = 0; v_slot < 4; ++v_slot) total_top[v_slot] = -3.4028235e+38f;
@@ -404,7 +408,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows_half(
     float logits[4];
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
-      load_halves<1>(&logits[v_slot], logits_ptr + (program * V + (v + v_slot * 256)), v + v_slot * 256 < V);
+      load_halves<1>(&logits[v_slot], logits_ptr + (b * V + (v + v_slot * 256)), v + v_slot * 256 < V);
     }
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
@@ -428,17 +432,17 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows_half(
   for (int v_slot = 0; v_slot < 4; ++v_slot) total += total_so_far[v_slot] * rough_exp(tops[v_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   long long label;
-  load<1>(&label, label_ptr + program);
+  load<1>(&label, label_ptr + b);
   const bool b_test2 = label >= 0;
   const bool b_test3 = label < static_cast<long long>(V);
   float logits2;
-  load_halves<1>(&logits2, logits_ptr + (program * V + label), b_test2 && b_test3);
+  load_halves<1>(&logits2, logits_ptr + (b * V + label), b_test2 && b_test3);
   const float total2 = V > 0 ? total : 0.0f;
-  const float product = (logf(total2) - (logits2 - top_max)) * (b_test2 && b_test3 ? 1.0f : not_a_number());
-  const float loss = label == ignore_index ? 0.0f : product;
-  if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total2;
-  if (thread == 0) loss_ptr[program] = convert<Half>(loss);
+  const float surprise = logf(total2) - (logits2 - top_max);
+  const float loss = label == ignore_index ? 0.0f : surprise * (b_test2 && b_test3 ? 1.0f : not_a_number());
+  if (thread == 0) top_max_ptr[b] = top_max;
+  if (thread == 0) total_ptr[b] = total2;
+  if (thread == 0) loss_ptr[b] = convert<Half>(loss);
 }
 
 // top_max[*b] = max(logits[*b, v] for v in V)
@@ -508,8 +512,8 @@ __global__ void __launch_bounds__(128) cross_entropy_forward_general(
   const bool b_test3 = label < V;
   real logits3;
   logits3 = b_inside && b_test2 && b_test3 ? read_float<real>(logits_ptr, b_index + label * logits_stride_1) : 0;
-  const real product = (log(total) - (logits3 - top_max)) * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
-  const real loss = label == ignore_index ? real(0.0) : product;
+  const real surprise = log(total) - (logits3 - top_max);
+  const real loss = label == ignore_index ? real(0.0) : surprise * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
   if (b_inside && v_lane == 0) write_float(top_max_ptr, locate(b, B_size, top_max_stride), top_max);
   if (b_inside && v_lane == 0) write_float(total_ptr, locate(b, B_size, total_stride), total);
   if (b_inside && v_lane == 0) write_float(loss_ptr, locate(b, B_size, loss_stride), loss);
@@ -546,7 +550,7 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense(
   float logits[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; v_slot += 4) {
-    load<4>(&logits[v_slot], logits_ptr + (b * V + (v + (v_slot / 4 * 512 + v_slot % 4))), v + v_slot / 4 * 512 < V);
+    load<4>(&logits[v_slot], logits_ptr + (b * V + (v + v_slot / 4 * 512)), v + v_slot / 4 * 512 < V);
   }
   const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
   const bool b_test5 = d_surprise != 0.0f;
@@ -558,7 +562,7 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense(
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; v_slot += 4) {
-    if (v + v_slot / 4 * 512 < V) store<4>(d_logits_ptr + (b * V + (v + (v_slot / 4 * 512 + v_slot % 4))), &d_logits[v_slot]);
+    if (v + v_slot / 4 * 512 < V) store<4>(d_logits_ptr + (b * V + (v + v_slot / 4 * 512)), &d_logits[v_slot]);
   }
 }
 
@@ -594,7 +598,7 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense_half(
   float logits[16];
   #pragma unroll
   for (int v_slot = 0; v_slot < 16; v_slot += 8) {
-    load_halves<8>(&logits[v_slot], logits_ptr + (b * V + (v + (v_slot / 8 * 1024 + v_slot % 8))), v + v_slot / 8 * 1024 < V);
+    load_halves<8>(&logits[v_slot], logits_ptr + (b * V + (v + v_slot / 8 * 1024)), v + v_slot / 8 * 1024 < V);
   }
   const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
   const bool b_test5 = d_surprise != 0.0f;
@@ -606,7 +610,7 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense_half(
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 16; v_slot += 8) {
-    if (v + v_slot / 8 * 1024 < V) store<8>(d_logits_ptr + (b * V + (v + (v_slot / 8 * 1024 + v_slot % 8))), &d_logits[v_slot]);
+    if (v + v_slot / 8 * 1024 < V) store<8>(d_logits_ptr + (b * V + (v + v_slot / 8 * 1024)), &d_logits[v_slot]);
   }
 }
 

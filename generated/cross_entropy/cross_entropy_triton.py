@@ -81,12 +81,13 @@ def cross_entropy_forward_dense(
     #     nan)
     V = V // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for v_start in range(0, V, 1024):
         v = v_start + tl.arange(0, 1024)
         v_inside = v < V
-        logits = tl.load(logits_ptr + (program * V + v), mask=v_inside, other=0).to(tl.float32)
+        logits = tl.load(logits_ptr + (b * V + v), mask=v_inside, other=0).to(tl.float32)
         element = tl.where(v_inside, logits, float("-inf"))
         smaller = libdevice.exp(-tl.abs(element - total_top))
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
@@ -94,16 +95,16 @@ def cross_entropy_forward_dense(
     tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
     top_max = tl.reduce(tops, None, maximum)
     total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
-    label = tl.load(label_ptr + program)
+    label = tl.load(label_ptr + b)
     b_test2 = label >= 0
     b_test3 = label < tl.cast(V, tl.int64)
-    logits2 = tl.load(logits_ptr + (program * V + label), mask=b_test2 & b_test3, other=0).to(tl.float32)
+    logits2 = tl.load(logits_ptr + (b * V + label), mask=b_test2 & b_test3, other=0).to(tl.float32)
     total2 = tl.where(V > 0, total, 0.0)
-    product = (libdevice.log(total2) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
-    loss = tl.where(label == ignore_index, 0.0, product)
-    tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total2)
-    tl.store(loss_ptr + program, loss)
+    surprise = libdevice.log(total2) - (logits2 - top_max)
+    loss = tl.where(label == ignore_index, 0.0, surprise * tl.where(b_test2 & b_test3, 1.0, float("nan")))
+    tl.store(top_max_ptr + b, top_max)
+    tl.store(total_ptr + b, total2)
+    tl.store(loss_ptr + b, loss)
 
 
 @triton.jit
@@ -125,12 +126,13 @@ def cross_entropy_forward_dense_half(
     #     nan)
     V = V // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     total_top = tl.full([2048], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([2048], tl.float32)
     for v_start in range(0, V, 2048):
         v = v_start + tl.arange(0, 2048)
         v_inside = v < V
-        logits = tl.load(logits_ptr + (program * V + v), mask=v_inside, other=0).to(tl.float32)
+        logits = tl.load(logits_ptr + (b * V + v), mask=v_inside, other=0).to(tl.float32)
         element = tl.where(v_inside, logits, float("-inf"))
         smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
@@ -138,16 +140,16 @@ def cross_entropy_forward_dense_half(
     tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
     top_max = tl.reduce(tops, None, maximum)
     total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
-    label = tl.load(label_ptr + program)
+    label = tl.load(label_ptr + b)
     b_test2 = label >= 0
     b_test3 = label < tl.cast(V, tl.int64)
-    logits2 = tl.load(logits_ptr + (program * V + label), mask=b_test2 & b_test3, other=0).to(tl.float32)
+    logits2 = tl.load(logits_ptr + (b * V + label), mask=b_test2 & b_test3, other=0).to(tl.float32)
     total2 = tl.where(V > 0, total, 0.0)
-    product = (libdevice.log(total2) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
-    loss = tl.where(label == ignore_index, 0.0, product)
-    tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total2)
-    tl.store(loss_ptr + program, loss)
+    surprise = libdevice.log(total2) - (logits2 - top_max)
+    loss = tl.where(label == ignore_index, 0.0, surprise * tl.where(b_test2 & b_test3, 1.0, float("nan")))
+    tl.store(top_max_ptr + b, top_max)
+    tl.store(total_ptr + b, total2)
+    tl.store(loss_ptr + b, loss)
 
 
 @triton.jit
@@ -168,12 +170,13 @@ def cross_entropy_forward_odd_rows(
     # loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
     #     nan)
     program = tl.program_id(0)
+    b = program
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for v_start in range(0, V, 1024):
         v = v_start + tl.arange(0, 1024)
         v_inside = v < V
-        logits = tl.load(logits_ptr + (program * V + v), mask=v_inside, other=0).to(tl.float32)
+        logits = tl.load(logits_ptr + (b * V + v), mask=v_inside, other=0).to(tl.float32)
         element = tl.where(v_inside, logits, float("-inf"))
         smaller = libdevice.exp(-tl.abs(element - total_top))
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
@@ -181,16 +184,16 @@ def cross_entropy_forward_odd_rows(
     tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
     top_max = tl.reduce(tops, None, maximum)
     total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
-    label = tl.load(label_ptr + program)
+    label = tl.load(label_ptr + b)
     b_test2 = label >= 0
     b_test3 = label < tl.cast(V, tl.int64)
-    logits2 = tl.load(logits_ptr + (program * V + label), mask=b_test2 & b_test3, other=0).to(tl.float32)
+    logits2 = tl.load(logits_ptr + (b * V + label), mask=b_test2 & b_test3, other=0).to(tl.float32)
     total2 = tl.where(V > 0, total, 0.0)
-    product = (libdevice.log(total2) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
-    loss = tl.where(label == ignore_index, 0.0, product)
-    tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total2)
-    tl.store(loss_ptr + program, loss)
+    surprise = libdevice.log(total2) - (logits2 - top_max)
+    loss = tl.where(label == ignore_index, 0.0, surprise * tl.where(b_test2 & b_test3, 1.0, float("nan")))
+    tl.store(top_max_ptr + b, top_max)
+    tl.store(total_ptr + b, total2)
+    tl.store(loss_ptr + b, loss)
 
 
 @triton.jit
@@ -211,12 +214,13 @@ def cross_entropy_forward_odd_rows_half(
     # loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
     #     nan)
     program = tl.program_id(0)
+    b = program
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for v_start in range(0, V, 1024):
         v = v_start + tl.arange(0, 1024)
         v_inside = v < V
-        logits = tl.load(logits_ptr + (program * V + v), mask=v_inside, other=0).to(tl.float32)
+        logits = tl.load(logits_ptr + (b * V + v), mask=v_inside, other=0).to(tl.float32)
         element = tl.where(v_inside, logits, float("-inf"))
         smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
@@ -224,16 +228,16 @@ def cross_entropy_forward_odd_rows_half(
     tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
     top_max = tl.reduce(tops, None, maximum)
     total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
-    label = tl.load(label_ptr + program)
+    label = tl.load(label_ptr + b)
     b_test2 = label >= 0
     b_test3 = label < tl.cast(V, tl.int64)
-    logits2 = tl.load(logits_ptr + (program * V + label), mask=b_test2 & b_test3, other=0).to(tl.float32)
+    logits2 = tl.load(logits_ptr + (b * V + label), mask=b_test2 & b_test3, other=0).to(tl.float32)
     total2 = tl.where(V > 0, total, 0.0)
-    product = (libdevice.log(total2) - (logits2 - top_max)) * tl.where(b_test2 & b_test3, 1.0, float("nan"))
-    loss = tl.where(label == ignore_index, 0.0, product)
-    tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total2)
-    tl.store(loss_ptr + program, loss)
+    surprise = libdevice.log(total2) - (logits2 - top_max)
+    loss = tl.where(label == ignore_index, 0.0, surprise * tl.where(b_test2 & b_test3, 1.0, float("nan")))
+    tl.store(top_max_ptr + b, top_max)
+    tl.store(total_ptr + b, total2)
+    tl.store(loss_ptr + b, loss)
 
 
 @triton.jit
@@ -284,8 +288,8 @@ def cross_entropy_forward_general(
     b_test2 = label >= 0
     b_test3 = label < V
     logits3 = tl.load(logits_ptr + (b_index + label * logits_stride_1), mask=b_inside & b_test2 & b_test3, other=0).to(real)
-    product = (libdevice.log(total) - (logits3 - top_max)) * tl.where(b_test2 & b_test3, tl.full((), 1.0, real), tl.full((), float("nan"), real))
-    loss = tl.where(label == ignore_index, tl.full((), 0.0, real), product)
+    surprise = libdevice.log(total) - (logits3 - top_max)
+    loss = tl.where(label == ignore_index, tl.full((), 0.0, real), surprise * tl.where(b_test2 & b_test3, tl.full((), 1.0, real), tl.full((), float("nan"), real)))
     tl.store(top_max_ptr + locate(b, B_size, top_max_stride), top_max, mask=b_inside)
     tl.store(total_ptr + locate(b, B_size, total_stride), total, mask=b_inside)
     tl.store(loss_ptr + locate(b, B_size, loss_stride), loss, mask=b_inside)
@@ -895,6 +899,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -977,11 +989,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -1164,7 +1173,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "cross_entropy_504655f74f0e",
+    "cross_entropy_3fbe0b35d392",
     TritonPlanner(check_params, choose),
     inputs=("logits", "label"),
     outputs=("loss",),

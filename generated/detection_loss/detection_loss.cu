@@ -193,7 +193,7 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
+    int* __restrict__ claim_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -248,7 +248,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if (p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 2)] = claim[g_slot];
+    if (p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 2)] = convert<int>(claim[g_slot]);
   }
 }
 
@@ -267,7 +267,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     const float* __restrict__ truth_ptr,
     const float* __restrict__ mask_ptr,
     long long* __restrict__ owner_ptr,
-    const long long* __restrict__ claim_ptr,
+    const int* __restrict__ claim_ptr,
     float* __restrict__ objectness_sum_parts_ptr,
     float* __restrict__ error_parts_ptr,
     float* __restrict__ count_parts_ptr,
@@ -283,16 +283,16 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
   float objectness_sum_part_so_far = 0.0f;
   float error_part_so_far = 0.0f;
   float count_part_so_far = 0.0f;
-  const int count2 = (P + 15) >> 4;
-  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(count2); tile += owner_parts) {
-    const int b = tile / count2;
-    const int p = tile % count2 * 16 + p_lane;
+  const int P_count2 = (P + 15) >> 4;
+  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(P_count2); tile += owner_parts) {
+    const int b = tile / P_count2;
+    const int p = tile % P_count2 * 16 + p_lane;
     float mask[4];
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
       load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 16)), g + g_slot * 16 < G);
     }
-    long long claim[4];
+    int claim[4];
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
       load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 16)), g + g_slot * 16 < G);
@@ -301,24 +301,24 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     int owner = (-2147483647 - 1);
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      owner = maximum(owner, (g + g_slot * 16 < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 16 : -1);
+      owner = maximum(owner, (g + g_slot * 16 < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p ? g + g_slot * 16 : -1);
     }
     owner = across_threads<Maximum, 240, 256>(owner);
     if (p_inside && g_lane == 0) owner_ptr[b * P + p] = owner;
     float scores;
     load<1>(&scores, scores_ptr + (b * P + p), p_inside);
     const bool test3 = owner >= 0;
-    const float chosen = test3 ? 1.0f : 0.0f;
+    const float matched = test3 ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)), objectness_sum_part_so_far);
+    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(matched * logf(min_value) + (1.0f - matched) * log1pf(-min_value)), objectness_sum_part_so_far);
     const bool mask3 = p_inside && test3;
     float boxes[4];
     load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
     float truth[4];
     load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
-    const float total3 = fabsf(boxes[0] - truth[0]) * chosen + fabsf(boxes[1] - truth[1]) * chosen + fabsf(boxes[2] - truth[2]) * chosen;
-    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen), error_part_so_far);
-    count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
+    const float total3 = fabsf(boxes[0] - truth[0]) * matched + fabsf(boxes[1] - truth[1]) * matched + fabsf(boxes[2] - truth[2]) * matched;
+    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * matched), error_part_so_far);
+    count_part_so_far = p_inside ? count_part_so_far + matched : count_part_so_far;
   }
   float objectness_sum_part;
   objectness_sum_part = across_threads<Sum, 15, 256>(objectness_sum_part_so_far);
@@ -383,7 +383,8 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_objectness_s
   error = across_threads<Sum, 255, 256>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
+  const float objectness = objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P));
+  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
   if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = loss;
 }
@@ -402,7 +403,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_objectness_s
 __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
+    int* __restrict__ claim_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -454,7 +455,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim(
     claim = minimum(claim, claim_best[p_slot] == claim_top ? claim_at[p_slot] : P);
   }
   claim = across_threads<Minimum, 127, 128>(claim);
-  if (thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = claim;
+  if (thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = convert<int>(static_cast<long long>(claim));
 }
 
 // Each program leaves a partial result, which a later kernel combines.
@@ -472,7 +473,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     const float* __restrict__ truth_ptr,
     const float* __restrict__ mask_ptr,
     long long* __restrict__ owner_ptr,
-    const long long* __restrict__ claim_ptr,
+    const int* __restrict__ claim_ptr,
     float* __restrict__ objectness_sum_parts_ptr,
     float* __restrict__ error_parts_ptr,
     float* __restrict__ count_parts_ptr,
@@ -485,10 +486,10 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
   float objectness_sum_part_so_far = 0.0f;
   float error_part_so_far = 0.0f;
   float count_part_so_far = 0.0f;
-  const int count2 = (P + 255) >> 8;
-  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(count2); tile += owner_parts) {
-    const int p = tile % count2 * 256 + thread * 2;
-    const int b = tile / count2;
+  const int P_count2 = (P + 255) >> 8;
+  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(P_count2); tile += owner_parts) {
+    const int p = tile % P_count2 * 256 + thread * 2;
+    const int b = tile / P_count2;
     int owner_so_far[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) owner_so_far[p_slot] = -1;
@@ -499,7 +500,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
       for (int g_slot = 0; g_slot < 32; g_slot += 2) {
         load<2>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot)), g + g_slot < G);
       }
-      long long claim[32];
+      int claim[32];
       #pragma unroll
       for (int g_slot = 0; g_slot < 32; g_slot += 2) {
         load<2>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), g + g_slot < G);
@@ -508,7 +509,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
       for (int g_slot = 0; g_slot < 32; ++g_slot) {
         #pragma unroll
         for (int p_slot = 0; p_slot < 2; ++p_slot) {
-          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g + g_slot < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot : -1);
+          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g + g_slot < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p + p_slot ? g + g_slot : -1);
         }
       }
     }
@@ -518,14 +519,14 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     if (p < P) store<2>(owner_ptr + (b * P + p), &owner[0]);
     float scores[2];
     load<2>(&scores[0], scores_ptr + (b * P + p), p < P);
-    float chosen[2];
+    float matched[2];
     bool mask3[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
       const bool test3 = owner[p_slot] >= 0;
-      chosen[p_slot] = test3 ? 1.0f : 0.0f;
+      matched[p_slot] = test3 ? 1.0f : 0.0f;
       const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-      objectness_sum_part_so_far = choose(p < P, objectness_sum_part_so_far + -(chosen[p_slot] * logf(min_value) + (1.0f - chosen[p_slot]) * log1pf(-min_value)), objectness_sum_part_so_far);
+      objectness_sum_part_so_far = choose(p < P, objectness_sum_part_so_far + -(matched[p_slot] * logf(min_value) + (1.0f - matched[p_slot]) * log1pf(-min_value)), objectness_sum_part_so_far);
       mask3[p_slot] = p < P && test3;
     }
     float boxes[2][4];
@@ -540,9 +541,9 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      const float total3 = fabsf(boxes[p_slot][0] - truth[p_slot][0]) * chosen[p_slot] + fabsf(boxes[p_slot][1] - truth[p_slot][1]) * chosen[p_slot] + fabsf(boxes[p_slot][2] - truth[p_slot][2]) * chosen[p_slot];
-      error_part_so_far = choose(p < P, error_part_so_far + (total3 + fabsf(boxes[p_slot][3] - truth[p_slot][3]) * chosen[p_slot]), error_part_so_far);
-      count_part_so_far = p < P ? count_part_so_far + chosen[p_slot] : count_part_so_far;
+      const float total3 = fabsf(boxes[p_slot][0] - truth[p_slot][0]) * matched[p_slot] + fabsf(boxes[p_slot][1] - truth[p_slot][1]) * matched[p_slot] + fabsf(boxes[p_slot][2] - truth[p_slot][2]) * matched[p_slot];
+      error_part_so_far = choose(p < P, error_part_so_far + (total3 + fabsf(boxes[p_slot][3] - truth[p_slot][3]) * matched[p_slot]), error_part_so_far);
+      count_part_so_far = p < P ? count_part_so_far + matched[p_slot] : count_part_so_far;
     }
   }
   float objectness_sum_part;
@@ -609,7 +610,8 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
   error = across_threads<Sum, 255, 256>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
+  const float objectness = objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P));
+  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
   if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = loss;
 }
@@ -628,7 +630,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
 __global__ void __launch_bounds__(256) detection_loss_forward_dense_claim2(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
+    int* __restrict__ claim_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -689,10 +691,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_claim2(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
   }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; g_slot += 2) {
-    if (thread == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), &claim[g_slot]);
-  }
+  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
 }
 
 // Each program leaves a partial result, which a later kernel combines.
@@ -710,7 +709,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
     const float* __restrict__ truth_ptr,
     const float* __restrict__ mask_ptr,
     long long* __restrict__ owner_ptr,
-    const long long* __restrict__ claim_ptr,
+    const int* __restrict__ claim_ptr,
     float* __restrict__ objectness_sum_parts_ptr,
     float* __restrict__ error_parts_ptr,
     float* __restrict__ count_parts_ptr,
@@ -725,10 +724,10 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
   float objectness_sum_part_so_far = 0.0f;
   float error_part_so_far = 0.0f;
   float count_part_so_far = 0.0f;
-  const int count2 = (P + 63) >> 6;
-  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(count2); tile += owner_parts) {
-    const int p = tile % count2 * 64 + p_lane;
-    const int b = tile / count2;
+  const int P_count2 = (P + 63) >> 6;
+  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(P_count2); tile += owner_parts) {
+    const int p = tile % P_count2 * 64 + p_lane;
+    const int b = tile / P_count2;
     const bool p_inside = p < P;
     int owner_so_far = -1;
     for (int g_start = 0; g_start < G; g_start += 16) {
@@ -738,14 +737,14 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
       for (int g_slot = 0; g_slot < 8; ++g_slot) {
         load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 2)), g + g_slot * 2 < G);
       }
-      long long claim[8];
+      int claim[8];
       #pragma unroll
       for (int g_slot = 0; g_slot < 8; ++g_slot) {
         load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 2)), g + g_slot * 2 < G);
       }
       #pragma unroll
       for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 2 : -1);
+        owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p ? g + g_slot * 2 : -1);
       }
     }
     int owner;
@@ -754,17 +753,17 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
     float scores;
     load<1>(&scores, scores_ptr + (b * P + p), p_inside);
     const bool test3 = owner >= 0;
-    const float chosen = test3 ? 1.0f : 0.0f;
+    const float matched = test3 ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)), objectness_sum_part_so_far);
+    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(matched * logf(min_value) + (1.0f - matched) * log1pf(-min_value)), objectness_sum_part_so_far);
     const bool mask3 = p_inside && test3;
     float boxes[4];
     load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
     float truth[4];
     load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
-    const float total3 = fabsf(boxes[0] - truth[0]) * chosen + fabsf(boxes[1] - truth[1]) * chosen + fabsf(boxes[2] - truth[2]) * chosen;
-    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen), error_part_so_far);
-    count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
+    const float total3 = fabsf(boxes[0] - truth[0]) * matched + fabsf(boxes[1] - truth[1]) * matched + fabsf(boxes[2] - truth[2]) * matched;
+    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * matched), error_part_so_far);
+    count_part_so_far = p_inside ? count_part_so_far + matched : count_part_so_far;
   }
   float objectness_sum_part;
   objectness_sum_part = across_threads<Sum, 63, 128>(objectness_sum_part_so_far);
@@ -829,7 +828,8 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
   error = across_threads<Sum, 255, 256>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
+  const float objectness = objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P));
+  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
   if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = loss;
 }
@@ -849,7 +849,7 @@ template <typename Half>
 __global__ void __launch_bounds__(256) detection_loss_forward_dense_half_claim(
     const Half* __restrict__ boxes_ptr,
     const Half* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
+    int* __restrict__ claim_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -910,10 +910,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_half_claim(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
   }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; g_slot += 2) {
-    if (thread == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), &claim[g_slot]);
-  }
+  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
 }
 
 // Each program leaves a partial result, which a later kernel combines.
@@ -932,7 +929,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
     const Half* __restrict__ truth_ptr,
     const Half* __restrict__ mask_ptr,
     long long* __restrict__ owner_ptr,
-    const long long* __restrict__ claim_ptr,
+    const int* __restrict__ claim_ptr,
     float* __restrict__ objectness_sum_parts_ptr,
     float* __restrict__ error_parts_ptr,
     float* __restrict__ count_parts_ptr,
@@ -947,10 +944,10 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
   float objectness_sum_part_so_far = 0.0f;
   float error_part_so_far = 0.0f;
   float count_part_so_far = 0.0f;
-  const int count2 = (P + 63) >> 6;
-  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(count2); tile += owner_parts) {
-    const int p = tile % count2 * 64 + p_lane;
-    const int b = tile / count2;
+  const int P_count2 = (P + 63) >> 6;
+  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(P_count2); tile += owner_parts) {
+    const int p = tile % P_count2 * 64 + p_lane;
+    const int b = tile / P_count2;
     const bool p_inside = p < P;
     int owner_so_far = -1;
     for (int g_start = 0; g_start < G; g_start += 16) {
@@ -960,14 +957,14 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
       for (int g_slot = 0; g_slot < 8; ++g_slot) {
         load_halves<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 2)), g + g_slot * 2 < G);
       }
-      long long claim[8];
+      int claim[8];
       #pragma unroll
       for (int g_slot = 0; g_slot < 8; ++g_slot) {
         load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 2)), g + g_slot * 2 < G);
       }
       #pragma unroll
       for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * 2 : -1);
+        owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p ? g + g_slot * 2 : -1);
       }
     }
     int owner;
@@ -976,17 +973,17 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
     float scores;
     load_halves<1>(&scores, scores_ptr + (b * P + p), p_inside);
     const bool test3 = owner >= 0;
-    const float chosen = test3 ? 1.0f : 0.0f;
+    const float matched = test3 ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(chosen * logf(min_value) + (1.0f - chosen) * log1pf(-min_value)), objectness_sum_part_so_far);
+    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(matched * logf(min_value) + (1.0f - matched) * log1pf(-min_value)), objectness_sum_part_so_far);
     const bool mask3 = p_inside && test3;
     float boxes[4];
     load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
     float truth[4];
     load_halves<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
-    const float total3 = fabsf(boxes[0] - truth[0]) * chosen + fabsf(boxes[1] - truth[1]) * chosen + fabsf(boxes[2] - truth[2]) * chosen;
-    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * chosen), error_part_so_far);
-    count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
+    const float total3 = fabsf(boxes[0] - truth[0]) * matched + fabsf(boxes[1] - truth[1]) * matched + fabsf(boxes[2] - truth[2]) * matched;
+    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * matched), error_part_so_far);
+    count_part_so_far = p_inside ? count_part_so_far + matched : count_part_so_far;
   }
   float objectness_sum_part;
   objectness_sum_part = across_threads<Sum, 63, 128>(objectness_sum_part_so_far);
@@ -1052,7 +1049,8 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_half_objectn
   error = across_threads<Sum, 255, 256>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * (objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P)));
+  const float objectness = objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P));
+  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
   if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = convert<Half>(loss);
 }
@@ -1071,7 +1069,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_half_objectn
 __global__ void __launch_bounds__(256) detection_loss_forward_odd_rows_claim(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
+    int* __restrict__ claim_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -1134,7 +1132,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_odd_rows_claim(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = claim[g_slot];
+    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = convert<int>(claim[g_slot]);
   }
 }
 
@@ -1153,7 +1151,7 @@ template <typename Half>
 __global__ void __launch_bounds__(256) detection_loss_forward_odd_rows_half_claim(
     const Half* __restrict__ boxes_ptr,
     const Half* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
+    int* __restrict__ claim_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -1216,7 +1214,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_odd_rows_half_clai
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = claim[g_slot];
+    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = convert<int>(claim[g_slot]);
   }
 }
 
@@ -1372,10 +1370,10 @@ __global__ void __launch_bounds__(128) detection_loss_forward_general_owner(
   real objectness_sum_part_so_far = real(0.0);
   real error_part_so_far = real(0.0);
   real count_part_so_far = real(0.0);
-  const long long count2 = (P + 63) >> 6;
-  for (long long tile = program; tile < B * count2; tile += owner_parts) {
-    const long long p = tile % count2 * 64 + p_lane;
-    const long long b = tile / count2;
+  const long long P_count2 = (P + 63) >> 6;
+  for (long long tile = program; tile < B * P_count2; tile += owner_parts) {
+    const long long p = tile % P_count2 * 64 + p_lane;
+    const long long b = tile / P_count2;
     const bool p_inside = p < P;
     long long owner_so_far = -1;
     for (long long g_start = 0; g_start < G; g_start += 16) {
@@ -1401,9 +1399,9 @@ __global__ void __launch_bounds__(128) detection_loss_forward_general_owner(
     real scores;
     scores = p_inside ? read_float<real>(scores_ptr, b * scores_stride_0 + p * scores_stride_1) : 0;
     const bool test3 = owner >= 0;
-    const real chosen = test3 ? real(1.0) : real(0.0);
+    const real matched = test3 ? real(1.0) : real(0.0);
     const real min_value = minimum(maximum(scores, real(1e-06)), real(0.999999));
-    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(chosen * log(min_value) + (real(1.0) - chosen) * log1p(-min_value)), objectness_sum_part_so_far);
+    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(matched * log(min_value) + (real(1.0) - matched) * log1p(-min_value)), objectness_sum_part_so_far);
     const bool mask3 = p_inside && test3;
     real boxes_0;
     boxes_0 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1) : 0;
@@ -1421,9 +1419,9 @@ __global__ void __launch_bounds__(128) detection_loss_forward_general_owner(
     boxes_3 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(3) * boxes_stride_2) : 0;
     real truth_3;
     truth_3 = mask3 ? read_float<real>(truth_ptr, b * truth_stride_0 + owner * truth_stride_1 + static_cast<long long>(3) * truth_stride_2) : 0;
-    const real total3 = fabs(boxes_0 - truth_0) * chosen + fabs(boxes_1 - truth_1) * chosen + fabs(boxes_2 - truth_2) * chosen;
-    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabs(boxes_3 - truth_3) * chosen), error_part_so_far);
-    count_part_so_far = p_inside ? count_part_so_far + chosen : count_part_so_far;
+    const real total3 = fabs(boxes_0 - truth_0) * matched + fabs(boxes_1 - truth_1) * matched + fabs(boxes_2 - truth_2) * matched;
+    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabs(boxes_3 - truth_3) * matched), error_part_so_far);
+    count_part_so_far = p_inside ? count_part_so_far + matched : count_part_so_far;
   }
   real objectness_sum_part;
   objectness_sum_part = across_threads<Sum, 63, 128>(objectness_sum_part_so_far);
@@ -1489,7 +1487,8 @@ __global__ void __launch_bounds__(256) detection_loss_forward_general_objectness
   error = across_threads<Sum, 255, 256>(error_so_far);
   real objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const real loss = real(lambda_box) * choose(count > real(0.0), error / count, real(0.0)) + real(lambda_obj) * (objectness_sum / real(B * P));
+  const real objectness = objectness_sum / real(B * P);
+  const real loss = real(lambda_box) * choose(count > real(0.0), error / count, real(0.0)) + real(lambda_obj) * objectness;
   if (thread == 0) write_float(count_ptr, 0, count);
   if (thread == 0) write_float(loss_ptr, 0, loss);
 }
@@ -1531,8 +1530,8 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small(
   const int p = program % p_tiles * 64 + p_lane;
   const bool p_inside = p < P;
   const bool mask = b_inside && p_inside;
-  float count2;
-  load<1>(&count2, count_ptr);
+  float count;
+  load<1>(&count, count_ptr);
   float d_loss;
   load<1>(&d_loss, d_loss_ptr);
   long long owner;
@@ -1544,7 +1543,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small(
   const bool test3 = owner >= 0;
   float truth[4];
   load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), b_inside && p_inside && test3 && owner < static_cast<long long>(G));
-  const float d_error = choose(count2 > 0.0f, d_loss * lambda_box / count2, 0.0f);
+  const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
   const float d_objectness = d_loss * lambda_obj;
   const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
   const float matched = test3 ? 1.0f : 0.0f;
@@ -1595,15 +1594,15 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
   const int b = cell / p_tiles;
   const int p = cell % p_tiles * 256 + thread;
   const bool p_inside = p < P;
-  float count2;
-  load<1>(&count2, count_ptr);
+  float count;
+  load<1>(&count, count_ptr);
   float d_loss;
   load<1>(&d_loss, d_loss_ptr);
   long long owner;
   load<1>(&owner, owner_ptr + (b * P + p), p_inside);
   float scores;
   load<1>(&scores, scores_ptr + (b * P + p), p_inside);
-  const float d_error = choose(count2 > 0.0f, d_loss * lambda_box / count2, 0.0f);
+  const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
   const bool test2 = d_error != 0.0f;
   const float d_objectness = d_loss * lambda_obj;
   const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
@@ -1662,8 +1661,8 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense2(
   const int p_tiles = (P + 255) >> 8;
   const int b = program / p_tiles;
   const int p = program % p_tiles * 256 + thread;
-  float count2;
-  load<1>(&count2, count_ptr);
+  float count;
+  load<1>(&count, count_ptr);
   float d_loss;
   load<1>(&d_loss, d_loss_ptr);
   long long owner[2];
@@ -1689,7 +1688,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense2(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test3[p_slot] && owner[p_slot] < static_cast<long long>(G));
   }
-  const float d_error = choose(count2 > 0.0f, d_loss * lambda_box / count2, 0.0f);
+  const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
   const float d_objectness = d_loss * lambda_obj;
   const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
   float matched[2];
@@ -1752,8 +1751,8 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense_half(
   const int p_tiles = (P + 255) >> 8;
   const int b = program / p_tiles;
   const int p = program % p_tiles * 256 + thread;
-  float count2;
-  load<1>(&count2, count_ptr);
+  float count;
+  load<1>(&count, count_ptr);
   float d_loss;
   load_halves<1>(&d_loss, d_loss_ptr);
   long long owner[2];
@@ -1779,7 +1778,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense_half(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     load_halves<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test3[p_slot] && owner[p_slot] < static_cast<long long>(G));
   }
-  const float d_error = choose(count2 > 0.0f, d_loss * lambda_box / count2, 0.0f);
+  const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
   const float d_objectness = d_loss * lambda_obj;
   const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
   float matched[2];
@@ -1861,8 +1860,8 @@ __global__ void __launch_bounds__(128) detection_loss_backward_general(
   const long long p = program % p_tiles * 32 + p_lane;
   const bool p_inside = p < P;
   const int k = k_lane;
-  real count2;
-  count2 = read_float<real>(count_ptr, 0);
+  real count;
+  count = read_float<real>(count_ptr, 0);
   real d_loss;
   d_loss = read_float<real>(d_loss_ptr, 0);
   long long owner;
@@ -1874,7 +1873,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_general(
   const bool test3 = owner >= 0;
   real truth;
   truth = p_inside && test3 && owner < G ? read_float<real>(truth_ptr, b * truth_stride_0 + owner * truth_stride_1 + static_cast<long long>(k) * truth_stride_2) : 0;
-  const real d_error = choose(count2 > real(0.0), d_loss * real(lambda_box) / count2, real(0.0));
+  const real d_error = choose(count > real(0.0), d_loss * real(lambda_box) / count, real(0.0));
   const real d_objectness = d_loss * real(lambda_obj);
   const real d_objectness_sum = d_objectness / real(B * P);
   const real matched = test3 ? real(1.0) : real(0.0);
@@ -2357,7 +2356,7 @@ struct Call {
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && G % 4 == 0 && P % 4 == 0 &&
         P <= 64 && G <= 64 && P <= 733 && G >= 16 && P >= 16) {
       const int64_t owner_parts = most(least((P + 15) / 16 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
@@ -2375,7 +2374,7 @@ struct Call {
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && G % 4 == 0 && P % 4 == 0 &&
         P >= 128 && G >= 8) {
       const int64_t owner_parts = most(least((P + 255) / 256 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
@@ -2391,7 +2390,7 @@ struct Call {
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && G % 4 == 0 && P % 4 == 0) {
       const int64_t owner_parts = most(least((P + 63) / 64 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
@@ -2410,7 +2409,7 @@ struct Call {
         (all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}) || all_are(CODEGEN_BFLOAT16, {&boxes, &scores, &truth, &mask, &loss})) &&
         G % 8 == 0 && P % 8 == 0) {
       const int64_t owner_parts = most(least((P + 63) / 64 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
@@ -2434,7 +2433,7 @@ struct Call {
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss})) {
       const int64_t owner_parts = most(least((P + 63) / 64 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
@@ -2452,7 +2451,7 @@ struct Call {
     if (may_be_fast &&
         (all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}) || all_are(CODEGEN_BFLOAT16, {&boxes, &scores, &truth, &mask, &loss}))) {
       const int64_t owner_parts = most(least((P + 63) / 64 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);

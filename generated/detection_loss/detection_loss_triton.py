@@ -157,24 +157,24 @@ def detection_loss_forward_small_owner(
     objectness_sum_part_so_far = tl.zeros([1, 4], tl.float32)
     error_part_so_far = tl.zeros([1, 4], tl.float32)
     count_part_so_far = tl.zeros([1, 4], tl.float32)
-    count2 = (P + 3) >> 2
-    for tile in range(program, tl.cast(B, tl.int64) * tl.cast(count2, tl.int64), owner_parts):
-        p = tile % count2 * 4 + tl.arange(0, 4)[None, :]
-        b = tile // count2
+    P_count2 = (P + 3) >> 2
+    for tile in range(program, tl.cast(B, tl.int64) * tl.cast(P_count2, tl.int64), owner_parts):
+        p = tile % P_count2 * 4 + tl.arange(0, 4)[None, :]
+        b = tile // P_count2
         owner_so_far = tl.full([32, 4], -1, tl.int32)
         for g_start in range(0, G, 32):
             g = g_start + tl.arange(0, 32)[:, None]
             g_inside = g < G
             mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
             claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-            owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1))
+            owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
         owner = tl.max(owner_so_far, 0, keep_dims=True)
         tl.store(owner_ptr + (b * P + p), owner)
         scores = tl.load(scores_ptr + (b * P + p)).to(tl.float32)
         test3 = owner >= 0
-        chosen = tl.where(test3, 1.0, 0.0)
+        matched = tl.where(test3, 1.0, 0.0)
         min_value = minimum(maximum(scores, 1e-06), 0.999999)
-        objectness_sum_part_so_far += -(chosen * libdevice.log(min_value) + (1.0 - chosen) * libdevice.log1p(-min_value))
+        objectness_sum_part_so_far += -(matched * libdevice.log(min_value) + (1.0 - matched) * libdevice.log1p(-min_value))
         boxes_0 = tl.load(boxes_ptr + (b * (P * 4) + p * 4)).to(tl.float32)
         truth_0 = tl.load(truth_ptr + (b * (G * 4) + owner * 4), mask=test3, other=0).to(tl.float32)
         boxes_1 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 1)).to(tl.float32)
@@ -183,9 +183,9 @@ def detection_loss_forward_small_owner(
         truth_2 = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + 2), mask=test3, other=0).to(tl.float32)
         boxes_3 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 3)).to(tl.float32)
         truth_3 = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + 3), mask=test3, other=0).to(tl.float32)
-        total3 = tl.abs(boxes_0 - truth_0) * chosen + tl.abs(boxes_1 - truth_1) * chosen + tl.abs(boxes_2 - truth_2) * chosen
-        error_part_so_far += total3 + tl.abs(boxes_3 - truth_3) * chosen
-        count_part_so_far += chosen
+        total3 = tl.abs(boxes_0 - truth_0) * matched + tl.abs(boxes_1 - truth_1) * matched + tl.abs(boxes_2 - truth_2) * matched
+        error_part_so_far += total3 + tl.abs(boxes_3 - truth_3) * matched
+        count_part_so_far += matched
     objectness_sum_part = tl.sum(objectness_sum_part_so_far)
     error_part = tl.sum(error_part_so_far)
     count_part = tl.sum(count_part_so_far)
@@ -228,7 +228,8 @@ def detection_loss_forward_small_objectness_sum(
         objectness_sum_parts = tl.load(objectness_sum_parts_ptr + part, mask=part_inside, other=0)
         objectness_sum_so_far += objectness_sum_parts
     count, error, objectness_sum = tl.reduce((count_so_far, error_so_far, objectness_sum_so_far), 0, add_3)
-    loss = lambda_box * tl.where(count > 0.0, tl.div_rn(error, count), 0.0) + lambda_obj * tl.div_rn(objectness_sum, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
+    objectness = tl.div_rn(objectness_sum, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
+    loss = lambda_box * tl.where(count > 0.0, tl.div_rn(error, count), 0.0) + lambda_obj * objectness
     tl.store(count_ptr, count)
     tl.store(loss_ptr, loss)
 
@@ -319,10 +320,10 @@ def detection_loss_forward_dense_owner(
     objectness_sum_part_so_far = tl.zeros([1, 64], tl.float32)
     error_part_so_far = tl.zeros([1, 64], tl.float32)
     count_part_so_far = tl.zeros([1, 64], tl.float32)
-    count2 = (P + 63) >> 6
-    for tile in range(program, tl.cast(B, tl.int64) * tl.cast(count2, tl.int64), owner_parts):
-        p = tile % count2 * 64 + tl.arange(0, 64)[None, :]
-        b = tile // count2
+    P_count2 = (P + 63) >> 6
+    for tile in range(program, tl.cast(B, tl.int64) * tl.cast(P_count2, tl.int64), owner_parts):
+        p = tile % P_count2 * 64 + tl.arange(0, 64)[None, :]
+        b = tile // P_count2
         p_inside = p < P
         owner_so_far = tl.full([16, 64], -1, tl.int32)
         for g_start in range(0, G, 16):
@@ -330,14 +331,14 @@ def detection_loss_forward_dense_owner(
             g_inside = g < G
             mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
             claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-            owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1))
+            owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
         owner = tl.max(owner_so_far, 0, keep_dims=True)
         tl.store(owner_ptr + (b * P + p), owner, mask=p_inside)
         scores = tl.load(scores_ptr + (b * P + p), mask=p_inside, other=0).to(tl.float32)
         test3 = owner >= 0
-        chosen = tl.where(test3, 1.0, 0.0)
+        matched = tl.where(test3, 1.0, 0.0)
         min_value = minimum(maximum(scores, 1e-06), 0.999999)
-        objectness_sum_part_so_far += tl.where(p_inside, -(chosen * libdevice.log(min_value) + (1.0 - chosen) * libdevice.log1p(-min_value)), 0.0)
+        objectness_sum_part_so_far += tl.where(p_inside, -(matched * libdevice.log(min_value) + (1.0 - matched) * libdevice.log1p(-min_value)), 0.0)
         mask3 = p_inside & test3
         boxes_0 = tl.load(boxes_ptr + (b * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
         truth_0 = tl.load(truth_ptr + (b * (G * 4) + owner * 4), mask=mask3, other=0).to(tl.float32)
@@ -347,9 +348,9 @@ def detection_loss_forward_dense_owner(
         truth_2 = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + 2), mask=mask3, other=0).to(tl.float32)
         boxes_3 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
         truth_3 = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + 3), mask=mask3, other=0).to(tl.float32)
-        total3 = tl.abs(boxes_0 - truth_0) * chosen + tl.abs(boxes_1 - truth_1) * chosen + tl.abs(boxes_2 - truth_2) * chosen
-        error_part_so_far += tl.where(p_inside, total3 + tl.abs(boxes_3 - truth_3) * chosen, 0.0)
-        count_part_so_far += tl.where(p_inside, chosen, 0.0)
+        total3 = tl.abs(boxes_0 - truth_0) * matched + tl.abs(boxes_1 - truth_1) * matched + tl.abs(boxes_2 - truth_2) * matched
+        error_part_so_far += tl.where(p_inside, total3 + tl.abs(boxes_3 - truth_3) * matched, 0.0)
+        count_part_so_far += tl.where(p_inside, matched, 0.0)
     objectness_sum_part = tl.sum(objectness_sum_part_so_far)
     error_part = tl.sum(error_part_so_far)
     count_part = tl.sum(count_part_so_far)
@@ -392,7 +393,8 @@ def detection_loss_forward_dense_objectness_sum(
         objectness_sum_parts = tl.load(objectness_sum_parts_ptr + part, mask=part_inside, other=0)
         objectness_sum_so_far += objectness_sum_parts
     count, error, objectness_sum = tl.reduce((count_so_far, error_so_far, objectness_sum_so_far), 0, add_3)
-    loss = lambda_box * tl.where(count > 0.0, tl.div_rn(error, count), 0.0) + lambda_obj * tl.div_rn(objectness_sum, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
+    objectness = tl.div_rn(objectness_sum, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
+    loss = lambda_box * tl.where(count > 0.0, tl.div_rn(error, count), 0.0) + lambda_obj * objectness
     tl.store(count_ptr, count)
     tl.store(loss_ptr, loss)
 
@@ -536,10 +538,10 @@ def detection_loss_forward_dense_half_owner(
     objectness_sum_part_so_far = tl.zeros([1, 64], tl.float32)
     error_part_so_far = tl.zeros([1, 64], tl.float32)
     count_part_so_far = tl.zeros([1, 64], tl.float32)
-    count2 = (P + 63) >> 6
-    for tile in range(program, tl.cast(B, tl.int64) * tl.cast(count2, tl.int64), owner_parts):
-        p = tile % count2 * 64 + tl.arange(0, 64)[None, :]
-        b = tile // count2
+    P_count2 = (P + 63) >> 6
+    for tile in range(program, tl.cast(B, tl.int64) * tl.cast(P_count2, tl.int64), owner_parts):
+        p = tile % P_count2 * 64 + tl.arange(0, 64)[None, :]
+        b = tile // P_count2
         p_inside = p < P
         owner_so_far = tl.full([16, 64], -1, tl.int32)
         for g_start in range(0, G, 16):
@@ -547,14 +549,14 @@ def detection_loss_forward_dense_half_owner(
             g_inside = g < G
             mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
             claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-            owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1))
+            owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
         owner = tl.max(owner_so_far, 0, keep_dims=True)
         tl.store(owner_ptr + (b * P + p), owner, mask=p_inside)
         scores = tl.load(scores_ptr + (b * P + p), mask=p_inside, other=0).to(tl.float32)
         test3 = owner >= 0
-        chosen = tl.where(test3, 1.0, 0.0)
+        matched = tl.where(test3, 1.0, 0.0)
         min_value = minimum(maximum(scores, 1e-06), 0.999999)
-        objectness_sum_part_so_far += tl.where(p_inside, -(chosen * libdevice.log(min_value) + (1.0 - chosen) * libdevice.log1p(-min_value)), 0.0)
+        objectness_sum_part_so_far += tl.where(p_inside, -(matched * libdevice.log(min_value) + (1.0 - matched) * libdevice.log1p(-min_value)), 0.0)
         mask3 = p_inside & test3
         boxes_0 = tl.load(boxes_ptr + (b * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
         truth_0 = tl.load(truth_ptr + (b * (G * 4) + owner * 4), mask=mask3, other=0).to(tl.float32)
@@ -564,9 +566,9 @@ def detection_loss_forward_dense_half_owner(
         truth_2 = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + 2), mask=mask3, other=0).to(tl.float32)
         boxes_3 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
         truth_3 = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + 3), mask=mask3, other=0).to(tl.float32)
-        total3 = tl.abs(boxes_0 - truth_0) * chosen + tl.abs(boxes_1 - truth_1) * chosen + tl.abs(boxes_2 - truth_2) * chosen
-        error_part_so_far += tl.where(p_inside, total3 + tl.abs(boxes_3 - truth_3) * chosen, 0.0)
-        count_part_so_far += tl.where(p_inside, chosen, 0.0)
+        total3 = tl.abs(boxes_0 - truth_0) * matched + tl.abs(boxes_1 - truth_1) * matched + tl.abs(boxes_2 - truth_2) * matched
+        error_part_so_far += tl.where(p_inside, total3 + tl.abs(boxes_3 - truth_3) * matched, 0.0)
+        count_part_so_far += tl.where(p_inside, matched, 0.0)
     objectness_sum_part = tl.sum(objectness_sum_part_so_far)
     error_part = tl.sum(error_part_so_far)
     count_part = tl.sum(count_part_so_far)
@@ -609,7 +611,8 @@ def detection_loss_forward_dense_half_objectness_sum(
         objectness_sum_parts = tl.load(objectness_sum_parts_ptr + part, mask=part_inside, other=0)
         objectness_sum_so_far += objectness_sum_parts
     count, error, objectness_sum = tl.reduce((count_so_far, error_so_far, objectness_sum_so_far), 0, add_3)
-    loss = lambda_box * tl.where(count > 0.0, tl.div_rn(error, count), 0.0) + lambda_obj * tl.div_rn(objectness_sum, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
+    objectness = tl.div_rn(objectness_sum, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
+    loss = lambda_box * tl.where(count > 0.0, tl.div_rn(error, count), 0.0) + lambda_obj * objectness
     tl.store(count_ptr, count)
     tl.store(loss_ptr, loss)
 
@@ -696,10 +699,10 @@ def detection_loss_forward_odd_rows_owner(
     objectness_sum_part_so_far = tl.zeros([1, 64], tl.float32)
     error_part_so_far = tl.zeros([1, 64], tl.float32)
     count_part_so_far = tl.zeros([1, 64], tl.float32)
-    count2 = (P + 63) >> 6
-    for tile in range(program, tl.cast(B, tl.int64) * tl.cast(count2, tl.int64), owner_parts):
-        p = tile % count2 * 64 + tl.arange(0, 64)[None, :]
-        b = tile // count2
+    P_count2 = (P + 63) >> 6
+    for tile in range(program, tl.cast(B, tl.int64) * tl.cast(P_count2, tl.int64), owner_parts):
+        p = tile % P_count2 * 64 + tl.arange(0, 64)[None, :]
+        b = tile // P_count2
         p_inside = p < P
         owner_so_far = tl.full([16, 64], -1, tl.int32)
         for g_start in range(0, G, 16):
@@ -707,14 +710,14 @@ def detection_loss_forward_odd_rows_owner(
             g_inside = g < G
             mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
             claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-            owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1))
+            owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
         owner = tl.max(owner_so_far, 0, keep_dims=True)
         tl.store(owner_ptr + (b * P + p), owner, mask=p_inside)
         scores = tl.load(scores_ptr + (b * P + p), mask=p_inside, other=0).to(tl.float32)
         test3 = owner >= 0
-        chosen = tl.where(test3, 1.0, 0.0)
+        matched = tl.where(test3, 1.0, 0.0)
         min_value = minimum(maximum(scores, 1e-06), 0.999999)
-        objectness_sum_part_so_far += tl.where(p_inside, -(chosen * libdevice.log(min_value) + (1.0 - chosen) * libdevice.log1p(-min_value)), 0.0)
+        objectness_sum_part_so_far += tl.where(p_inside, -(matched * libdevice.log(min_value) + (1.0 - matched) * libdevice.log1p(-min_value)), 0.0)
         mask3 = p_inside & test3
         boxes_0 = tl.load(boxes_ptr + (b * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
         truth_0 = tl.load(truth_ptr + (b * (G * 4) + owner * 4), mask=mask3, other=0).to(tl.float32)
@@ -724,9 +727,9 @@ def detection_loss_forward_odd_rows_owner(
         truth_2 = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + 2), mask=mask3, other=0).to(tl.float32)
         boxes_3 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
         truth_3 = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + 3), mask=mask3, other=0).to(tl.float32)
-        total3 = tl.abs(boxes_0 - truth_0) * chosen + tl.abs(boxes_1 - truth_1) * chosen + tl.abs(boxes_2 - truth_2) * chosen
-        error_part_so_far += tl.where(p_inside, total3 + tl.abs(boxes_3 - truth_3) * chosen, 0.0)
-        count_part_so_far += tl.where(p_inside, chosen, 0.0)
+        total3 = tl.abs(boxes_0 - truth_0) * matched + tl.abs(boxes_1 - truth_1) * matched + tl.abs(boxes_2 - truth_2) * matched
+        error_part_so_far += tl.where(p_inside, total3 + tl.abs(boxes_3 - truth_3) * matched, 0.0)
+        count_part_so_far += tl.where(p_inside, matched, 0.0)
     objectness_sum_part = tl.sum(objectness_sum_part_so_far)
     error_part = tl.sum(error_part_so_far)
     count_part = tl.sum(count_part_so_far)
@@ -768,7 +771,8 @@ def detection_loss_forward_odd_rows_objectness_sum(
         objectness_sum_parts = tl.load(objectness_sum_parts_ptr + part, mask=part_inside, other=0)
         objectness_sum_so_far += objectness_sum_parts
     count, error, objectness_sum = tl.reduce((count_so_far, error_so_far, objectness_sum_so_far), 0, add_3)
-    loss = lambda_box * tl.where(count > 0.0, tl.div_rn(error, count), 0.0) + lambda_obj * tl.div_rn(objectness_sum, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
+    objectness = tl.div_rn(objectness_sum, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
+    loss = lambda_box * tl.where(count > 0.0, tl.div_rn(error, count), 0.0) + lambda_obj * objectness
     tl.store(count_ptr, count)
     tl.store(loss_ptr, loss)
 
@@ -881,10 +885,10 @@ def detection_loss_forward_general_owner(
     objectness_sum_part_so_far = tl.zeros([1, 64], real)
     error_part_so_far = tl.zeros([1, 64], real)
     count_part_so_far = tl.zeros([1, 64], real)
-    count2 = (P + 63) >> 6
-    for tile in range(program, B * count2, owner_parts):
-        p = tile % count2 * 64 + tl.arange(0, 64)[None, :]
-        b = tile // count2
+    P_count2 = (P + 63) >> 6
+    for tile in range(program, B * P_count2, owner_parts):
+        p = tile % P_count2 * 64 + tl.arange(0, 64)[None, :]
+        b = tile // P_count2
         p_inside = p < P
         owner_so_far = tl.full([16, 64], -1, tl.int64)
         for g_start in range(0, G, 16):
@@ -897,9 +901,9 @@ def detection_loss_forward_general_owner(
         tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=p_inside)
         scores = tl.load(scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask=p_inside, other=0).to(real)
         test3 = owner >= 0
-        chosen = tl.where(test3, tl.full((), 1.0, real), tl.full((), 0.0, real))
+        matched = tl.where(test3, tl.full((), 1.0, real), tl.full((), 0.0, real))
         min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
-        objectness_sum_part_so_far += tl.where(p_inside, -(chosen * libdevice.log(min_value) + (1.0 - chosen) * libdevice.log1p(-min_value)), tl.full((), 0.0, real))
+        objectness_sum_part_so_far += tl.where(p_inside, -(matched * libdevice.log(min_value) + (1.0 - matched) * libdevice.log1p(-min_value)), tl.full((), 0.0, real))
         mask3 = p_inside & test3
         boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=p_inside, other=0).to(real)
         truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask3, other=0).to(real)
@@ -909,9 +913,9 @@ def detection_loss_forward_general_owner(
         truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + tl.cast(2, tl.int64) * truth_stride_2), mask=mask3, other=0).to(real)
         boxes_3 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + tl.cast(3, tl.int64) * boxes_stride_2), mask=p_inside, other=0).to(real)
         truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + tl.cast(3, tl.int64) * truth_stride_2), mask=mask3, other=0).to(real)
-        total3 = tl.abs(boxes_0 - truth_0) * chosen + tl.abs(boxes_1 - truth_1) * chosen + tl.abs(boxes_2 - truth_2) * chosen
-        error_part_so_far += tl.where(p_inside, total3 + tl.abs(boxes_3 - truth_3) * chosen, tl.full((), 0.0, real))
-        count_part_so_far += tl.where(p_inside, chosen, tl.full((), 0.0, real))
+        total3 = tl.abs(boxes_0 - truth_0) * matched + tl.abs(boxes_1 - truth_1) * matched + tl.abs(boxes_2 - truth_2) * matched
+        error_part_so_far += tl.where(p_inside, total3 + tl.abs(boxes_3 - truth_3) * matched, tl.full((), 0.0, real))
+        count_part_so_far += tl.where(p_inside, matched, tl.full((), 0.0, real))
     objectness_sum_part = tl.sum(objectness_sum_part_so_far)
     error_part = tl.sum(error_part_so_far)
     count_part = tl.sum(count_part_so_far)
@@ -956,7 +960,8 @@ def detection_loss_forward_general_objectness_sum(
         objectness_sum_parts = tl.load(objectness_sum_parts_ptr + part, mask=part_inside, other=0).to(real)
         objectness_sum_so_far += objectness_sum_parts
     count, error, objectness_sum = tl.reduce((count_so_far, error_so_far, objectness_sum_so_far), 0, add_3)
-    loss = lambda_box * tl.where(count > 0.0, divide(error, count), tl.full((), 0.0, real)) + lambda_obj * divide(objectness_sum, (B * P).to(real))
+    objectness = divide(objectness_sum, (B * P).to(real))
+    loss = lambda_box * tl.where(count > 0.0, divide(error, count), tl.full((), 0.0, real)) + lambda_obj * objectness
     tl.store(count_ptr, count)
     tl.store(loss_ptr, loss)
 
@@ -1000,14 +1005,14 @@ def detection_loss_backward_small(
     p_inside = p < P
     k = tl.arange(0, 4)[None, None, :]
     mask = b_inside & p_inside
-    count2 = tl.load(count_ptr)
+    count = tl.load(count_ptr)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     owner = tl.load(owner_ptr + (b * P + p), mask=mask, other=0)
     scores = tl.load(scores_ptr + (b * P + p), mask=mask, other=0).to(tl.float32)
     boxes = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + k), mask=mask, other=0).to(tl.float32)
     test3 = owner >= 0
     truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=b_inside & p_inside & test3 & (owner < tl.cast(G, tl.int64)), other=0).to(tl.float32)
-    d_error = tl.where(count2 > 0.0, tl.div_rn(d_loss * lambda_box, count2), 0.0)
+    d_error = tl.where(count > 0.0, tl.div_rn(d_loss * lambda_box, count), 0.0)
     d_objectness = d_loss * lambda_obj
     d_objectness_sum = tl.div_rn(d_objectness, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
     matched = tl.where(test3, 1.0, 0.0)
@@ -1056,14 +1061,14 @@ def detection_loss_backward_dense(
     p = program % p_tiles * 256 + tl.arange(0, 256)[:, None]
     p_inside = p < P
     k = tl.arange(0, 4)[None, :]
-    count2 = tl.load(count_ptr)
+    count = tl.load(count_ptr)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     owner = tl.load(owner_ptr + (b * P + p), mask=p_inside, other=0)
     scores = tl.load(scores_ptr + (b * P + p), mask=p_inside, other=0).to(tl.float32)
     boxes = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
     test3 = owner >= 0
     truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test3 & (owner < tl.cast(G, tl.int64)), other=0).to(tl.float32)
-    d_error = tl.where(count2 > 0.0, tl.div_rn(d_loss * lambda_box, count2), 0.0)
+    d_error = tl.where(count > 0.0, tl.div_rn(d_loss * lambda_box, count), 0.0)
     d_objectness = d_loss * lambda_obj
     d_objectness_sum = tl.div_rn(d_objectness, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
     matched = tl.where(test3, 1.0, 0.0)
@@ -1112,14 +1117,14 @@ def detection_loss_backward_dense_half(
     p = program % p_tiles * 256 + tl.arange(0, 256)[:, None]
     p_inside = p < P
     k = tl.arange(0, 4)[None, :]
-    count2 = tl.load(count_ptr)
+    count = tl.load(count_ptr)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     owner = tl.load(owner_ptr + (b * P + p), mask=p_inside, other=0)
     scores = tl.load(scores_ptr + (b * P + p), mask=p_inside, other=0).to(tl.float32)
     boxes = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
     test3 = owner >= 0
     truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test3 & (owner < tl.cast(G, tl.int64)), other=0).to(tl.float32)
-    d_error = tl.where(count2 > 0.0, tl.div_rn(d_loss * lambda_box, count2), 0.0)
+    d_error = tl.where(count > 0.0, tl.div_rn(d_loss * lambda_box, count), 0.0)
     d_objectness = d_loss * lambda_obj
     d_objectness_sum = tl.div_rn(d_objectness, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
     matched = tl.where(test3, 1.0, 0.0)
@@ -1166,14 +1171,14 @@ def detection_loss_backward_odd_rows(
     p = program % p_tiles * 256 + tl.arange(0, 256)[:, None]
     p_inside = p < P
     k = tl.arange(0, 4)[None, :]
-    count2 = tl.load(count_ptr)
+    count = tl.load(count_ptr)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     owner = tl.load(owner_ptr + (b * P + p), mask=p_inside, other=0)
     scores = tl.load(scores_ptr + (b * P + p), mask=p_inside, other=0).to(tl.float32)
     boxes = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
     test3 = owner >= 0
     truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test3 & (owner < tl.cast(G, tl.int64)), other=0).to(tl.float32)
-    d_error = tl.where(count2 > 0.0, tl.div_rn(d_loss * lambda_box, count2), 0.0)
+    d_error = tl.where(count > 0.0, tl.div_rn(d_loss * lambda_box, count), 0.0)
     d_objectness = d_loss * lambda_obj
     d_objectness_sum = tl.div_rn(d_objectness, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
     matched = tl.where(test3, 1.0, 0.0)
@@ -1238,14 +1243,14 @@ def detection_loss_backward_general(
     p = program % p_tiles * 32 + tl.arange(0, 32)[:, None]
     p_inside = p < P
     k = tl.arange(0, 4)[None, :]
-    count2 = tl.load(count_ptr).to(real)
+    count = tl.load(count_ptr).to(real)
     d_loss = tl.load(d_loss_ptr).to(real)
     owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=p_inside, other=0)
     scores = tl.load(scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask=p_inside, other=0).to(real)
     boxes = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + tl.cast(k, tl.int64) * boxes_stride_2), mask=p_inside, other=0).to(real)
     test3 = owner >= 0
     truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + tl.cast(k, tl.int64) * truth_stride_2), mask=p_inside & test3 & (owner < G), other=0).to(real)
-    d_error = tl.where(count2 > 0.0, divide(d_loss * lambda_box, count2), tl.full((), 0.0, real))
+    d_error = tl.where(count > 0.0, divide(d_loss * lambda_box, count), tl.full((), 0.0, real))
     d_objectness = d_loss * lambda_obj
     d_objectness_sum = divide(d_objectness, (B * P).to(real))
     matched = tl.where(test3, tl.full((), 1.0, real), tl.full((), 0.0, real))
@@ -1291,7 +1296,7 @@ def plan_forward(facts, wide):
         # dense_half
         if all_are("float16 or bfloat16", boxes, scores, truth, mask, loss) and G % 8 == 0 and P % 8 == 0:
             owner_parts = max(min((P + 63) // 64 * B, 1056), 1)
-            claim = Buffer("claim", "int64", B * G)
+            claim = Buffer("claim", "int32", B * G)
             objectness_sum_parts = Buffer("objectness_sum_parts", "float32", owner_parts)
             error_parts = Buffer("error_parts", "float32", owner_parts)
             count_parts = Buffer("count_parts", "float32", owner_parts)
@@ -1312,7 +1317,7 @@ def plan_forward(facts, wide):
         # odd_rows_half
         if all_are("float16 or bfloat16", boxes, scores, truth, mask, loss):
             owner_parts = max(min((P + 63) // 64 * B, 1056), 1)
-            claim = Buffer("claim", "int64", B * G)
+            claim = Buffer("claim", "int32", B * G)
             objectness_sum_parts = Buffer("objectness_sum_parts", "float32", owner_parts)
             error_parts = Buffer("error_parts", "float32", owner_parts)
             count_parts = Buffer("count_parts", "float32", owner_parts)
@@ -1333,7 +1338,7 @@ def plan_forward(facts, wide):
         # small
         if G % 4 == 0 and P % 4 == 0 and P <= 64 and P <= 733 and G >= 8 and P >= 16:
             owner_parts = max(min((P + 3) // 4 * B, 1056), 1)
-            claim = Buffer("claim", "int64", B * G)
+            claim = Buffer("claim", "int32", B * G)
             objectness_sum_parts = Buffer("objectness_sum_parts", "float32", owner_parts)
             error_parts = Buffer("error_parts", "float32", owner_parts)
             count_parts = Buffer("count_parts", "float32", owner_parts)
@@ -1354,7 +1359,7 @@ def plan_forward(facts, wide):
         # dense
         if G % 4 == 0 and P % 4 == 0 and G >= 4 and P >= 64:
             owner_parts = max(min((P + 63) // 64 * B, 1056), 1)
-            claim = Buffer("claim", "int64", B * G)
+            claim = Buffer("claim", "int32", B * G)
             objectness_sum_parts = Buffer("objectness_sum_parts", "float32", owner_parts)
             error_parts = Buffer("error_parts", "float32", owner_parts)
             count_parts = Buffer("count_parts", "float32", owner_parts)
@@ -1375,7 +1380,7 @@ def plan_forward(facts, wide):
         # dense
         if G % 4 == 0 and P % 4 == 0:
             owner_parts = max(min((P + 63) // 64 * B, 1056), 1)
-            claim = Buffer("claim", "int64", B * G)
+            claim = Buffer("claim", "int32", B * G)
             objectness_sum_parts = Buffer("objectness_sum_parts", "float32", owner_parts)
             error_parts = Buffer("error_parts", "float32", owner_parts)
             count_parts = Buffer("count_parts", "float32", owner_parts)
@@ -1395,7 +1400,7 @@ def plan_forward(facts, wide):
             ]
         # odd_rows
         owner_parts = max(min((P + 63) // 64 * B, 1056), 1)
-        claim = Buffer("claim", "int64", B * G)
+        claim = Buffer("claim", "int32", B * G)
         objectness_sum_parts = Buffer("objectness_sum_parts", "float32", owner_parts)
         error_parts = Buffer("error_parts", "float32", owner_parts)
         count_parts = Buffer("count_parts", "float32", owner_parts)
@@ -1832,6 +1837,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -1914,11 +1927,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -2101,7 +2111,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "detection_loss_185e84f1e976",
+    "detection_loss_a4e19099eca4",
     TritonPlanner(check_params, choose),
     inputs=("boxes", "scores", "truth", "mask"),
     outputs=("loss",),

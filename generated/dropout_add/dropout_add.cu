@@ -202,17 +202,17 @@ __global__ void __launch_bounds__(128) dropout_add_forward_dense(
   float residual[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    load<4>(&residual[d_slot], residual_ptr + (b * D + (d + (d_slot / 4 * 512 + d_slot % 4))), d + d_slot / 4 * 512 < D);
+    load<4>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot / 4 * 512)), d + d_slot / 4 * 512 < D);
   }
   float x[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (b * D + (d + (d_slot / 4 * 512 + d_slot % 4))), d + d_slot / 4 * 512 < D);
+    load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 512)), d + d_slot / 4 * 512 < D);
   }
   float bias[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    load<4>(&bias[d_slot], bias_ptr + (d + (d_slot / 4 * 512 + d_slot % 4)), bias_present && d + d_slot / 4 * 512 < D);
+    load<4>(&bias[d_slot], bias_ptr + (d + d_slot / 4 * 512), bias_present && d + d_slot / 4 * 512 < D);
   }
   float y[8];
   #pragma unroll
@@ -222,7 +222,7 @@ __global__ void __launch_bounds__(128) dropout_add_forward_dense(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    if (d + d_slot / 4 * 512 < D) store<4>(y_ptr + (b * D + (d + (d_slot / 4 * 512 + d_slot % 4))), &y[d_slot]);
+    if (d + d_slot / 4 * 512 < D) store<4>(y_ptr + (b * D + (d + d_slot / 4 * 512)), &y[d_slot]);
   }
 }
 
@@ -249,17 +249,17 @@ __global__ void __launch_bounds__(128) dropout_add_forward_dense_half(
   float residual[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&residual[d_slot], residual_ptr + (b * D + (d + (d_slot / 8 * 1024 + d_slot % 8))), d + d_slot / 8 * 1024 < D);
+    load_halves<8>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot / 8 * 1024)), d + d_slot / 8 * 1024 < D);
   }
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&x[d_slot], x_ptr + (b * D + (d + (d_slot / 8 * 1024 + d_slot % 8))), d + d_slot / 8 * 1024 < D);
+    load_halves<8>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 8 * 1024)), d + d_slot / 8 * 1024 < D);
   }
   float bias[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&bias[d_slot], bias_ptr + (d + (d_slot / 8 * 1024 + d_slot % 8)), bias_present && d + d_slot / 8 * 1024 < D);
+    load_halves<8>(&bias[d_slot], bias_ptr + (d + d_slot / 8 * 1024), bias_present && d + d_slot / 8 * 1024 < D);
   }
   float y[16];
   #pragma unroll
@@ -269,7 +269,7 @@ __global__ void __launch_bounds__(128) dropout_add_forward_dense_half(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    if (d + d_slot / 8 * 1024 < D) store<8>(y_ptr + (b * D + (d + (d_slot / 8 * 1024 + d_slot % 8))), &y[d_slot]);
+    if (d + d_slot / 8 * 1024 < D) store<8>(y_ptr + (b * D + (d + d_slot / 8 * 1024)), &y[d_slot]);
   }
 }
 

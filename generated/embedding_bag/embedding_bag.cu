@@ -489,7 +489,7 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_tabl
   for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) d_table_out[v_d_slot] = 0.0f;
   #pragma unroll
   for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-    if (d_table_present && v_d + (v_d_slot / 4 * 512 + v_d_slot % 4) < static_cast<long long>(D) * static_cast<long long>(V)) store<4>(d_table_ptr + (v_d + (v_d_slot / 4 * 512 + v_d_slot % 4)), &d_table_out[v_d_slot]);
+    if (d_table_present && v_d + v_d_slot / 4 * 512 < static_cast<long long>(D) * static_cast<long long>(V)) store<4>(d_table_ptr + (v_d + v_d_slot / 4 * 512), &d_table_out[v_d_slot]);
   }
 }
 
@@ -651,12 +651,12 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_dense_d_weight_sum
     float d_y[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
     }
     float table[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&table[d_slot], table_ptr + (ids * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), test && test2 && d + d_slot / 4 * 1024 < D);
+      load<4>(&table[d_slot], table_ptr + (ids * D + (d + d_slot / 4 * 1024)), test && test2 && d + d_slot / 4 * 1024 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -686,7 +686,7 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_dense_half_d_table
   for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) d_table_total_out[v_d_slot] = 0.0f;
   #pragma unroll
   for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-    if (v_d + (v_d_slot / 4 * 512 + v_d_slot % 4) < static_cast<long long>(D) * static_cast<long long>(V)) store<4>(d_table_total_ptr + (v_d + (v_d_slot / 4 * 512 + v_d_slot % 4)), &d_table_total_out[v_d_slot]);
+    if (v_d + v_d_slot / 4 * 512 < static_cast<long long>(D) * static_cast<long long>(V)) store<4>(d_table_total_ptr + (v_d + v_d_slot / 4 * 512), &d_table_total_out[v_d_slot]);
   }
 }
 
@@ -754,12 +754,12 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_dense_half_d_weigh
     float d_y[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-      load_halves<8>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 8 * 2048 + d_slot % 8))), d + d_slot / 8 * 2048 < D);
+      load_halves<8>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 8 * 2048)), d + d_slot / 8 * 2048 < D);
     }
     float table[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-      load_halves<8>(&table[d_slot], table_ptr + (ids * D + (d + (d_slot / 8 * 2048 + d_slot % 8))), test && test2 && d + d_slot / 8 * 2048 < D);
+      load_halves<8>(&table[d_slot], table_ptr + (ids * D + (d + d_slot / 8 * 2048)), test && test2 && d + d_slot / 8 * 2048 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
@@ -790,11 +790,11 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_dense_half_d_table
   float d_table_total[8];
   #pragma unroll
   for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-    load<4>(&d_table_total[v_d_slot], d_table_total_ptr + (v_d + (v_d_slot / 4 * 512 + v_d_slot % 4)), v_d_inside[v_d_slot]);
+    load<4>(&d_table_total[v_d_slot], d_table_total_ptr + (v_d + v_d_slot / 4 * 512), v_d_inside[v_d_slot]);
   }
   #pragma unroll
   for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-    if (d_table_present && v_d_inside[v_d_slot]) store<4>(d_table_ptr + (v_d + (v_d_slot / 4 * 512 + v_d_slot % 4)), &d_table_total[v_d_slot]);
+    if (d_table_present && v_d_inside[v_d_slot]) store<4>(d_table_ptr + (v_d + v_d_slot / 4 * 512), &d_table_total[v_d_slot]);
   }
 }
 
@@ -819,7 +819,7 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_odd_rows_d_table(
     for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) d_table_out[v_d_slot] = 0.0f;
     #pragma unroll
     for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-      if (d_table_present) store<4>(d_table_ptr + (v_d + (v_d_slot / 4 * 512 + v_d_slot % 4)), &d_table_out[v_d_slot]);
+      if (d_table_present) store<4>(d_table_ptr + (v_d + v_d_slot / 4 * 512), &d_table_out[v_d_slot]);
     }
   } else {
     const long long v_d_tail = v_d_start + thread * 4;
@@ -930,7 +930,7 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_odd_rows_half_d_ta
     for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) d_table_total_out[v_d_slot] = 0.0f;
     #pragma unroll
     for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-      store<4>(d_table_total_ptr + (v_d + (v_d_slot / 4 * 512 + v_d_slot % 4)), &d_table_total_out[v_d_slot]);
+      store<4>(d_table_total_ptr + (v_d + v_d_slot / 4 * 512), &d_table_total_out[v_d_slot]);
     }
   } else {
     const long long v_d_tail = v_d_start + thread * 4;
@@ -1039,11 +1039,11 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_odd_rows_half_d_ta
     float d_table_total[8];
     #pragma unroll
     for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-      load<4>(&d_table_total[v_d_slot], d_table_total_ptr + (v_d + (v_d_slot / 4 * 512 + v_d_slot % 4)));
+      load<4>(&d_table_total[v_d_slot], d_table_total_ptr + (v_d + v_d_slot / 4 * 512));
     }
     #pragma unroll
     for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-      if (d_table_present) store<4>(d_table_ptr + (v_d + (v_d_slot / 4 * 512 + v_d_slot % 4)), &d_table_total[v_d_slot]);
+      if (d_table_present) store<4>(d_table_ptr + (v_d + v_d_slot / 4 * 512), &d_table_total[v_d_slot]);
     }
   } else {
     const long long v_d_tail = v_d_start + thread * 4;

@@ -189,7 +189,7 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 __global__ void __launch_bounds__(128) greedy_match_forward_batch32_claim(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
+    int* __restrict__ claim_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -285,7 +285,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_claim(
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim[g_slot] = across_threads<Minimum, 127, 128>(claim[g_slot]);
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = claim[g_slot];
+    if (thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = convert<int>(claim[g_slot]);
   }
 }
 
@@ -294,8 +294,8 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_claim(
 __global__ void __launch_bounds__(128) greedy_match_forward_batch32_owner(
     const float* __restrict__ mask_ptr,
     float* __restrict__ obj_targets_ptr,
-    const long long* __restrict__ claim_ptr,
-    long long* __restrict__ owner_ptr,
+    const int* __restrict__ claim_ptr,
+    int* __restrict__ owner_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -313,11 +313,11 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_owner(
     const bool g_inside = g < G;
     float mask;
     load<1>(&mask, mask_ptr + (b * G + g), g_inside);
-    long long claim;
+    int claim;
     load<1>(&claim, claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g_inside);
     #pragma unroll
     for (int p_slot = 0; p_slot < 16; ++p_slot) {
-      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == static_cast<long long>(p + (p_slot / 4 * 32 + p_slot % 4)) ? g : -1);
+      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == p + (p_slot / 4 * 32 + p_slot % 4) ? g : -1);
     }
   }
   int owner[16];
@@ -329,12 +329,12 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_owner(
   #pragma unroll
   for (int p_slot = 0; p_slot < 16; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
   #pragma unroll
-  for (int p_slot = 0; p_slot < 16; p_slot += 2) {
-    if (p + p_slot / 4 * 32 < P && g_lane == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + (p_slot / 4 * 32 + p_slot % 4))), &owner[p_slot]);
+  for (int p_slot = 0; p_slot < 16; p_slot += 4) {
+    if (p + p_slot / 4 * 32 < P && g_lane == 0) store<4>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot / 4 * 32)), &owner[p_slot]);
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 16; p_slot += 4) {
-    if (p + p_slot / 4 * 32 < P && g_lane == 0) store<4>(obj_targets_ptr + (b * P + (p + (p_slot / 4 * 32 + p_slot % 4))), &obj_targets[p_slot]);
+    if (p + p_slot / 4 * 32 < P && g_lane == 0) store<4>(obj_targets_ptr + (b * P + (p + p_slot / 4 * 32)), &obj_targets[p_slot]);
   }
 }
 
@@ -344,7 +344,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_box_targets(
     const float* __restrict__ truth_ptr,
     float* __restrict__ box_targets_ptr,
     float* __restrict__ box_weights_ptr,
-    const long long* __restrict__ owner_ptr,
+    const int* __restrict__ owner_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -352,7 +352,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_box_targets(
   const int p_tiles = (P + 255) >> 8;
   const int b = program / p_tiles;
   const int p = program % p_tiles * 256 + thread;
-  long long owner[2];
+  int owner[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     load<1>(&owner[p_slot], owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot * 128)), p + p_slot * 128 < P);
@@ -363,7 +363,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_box_targets(
   float truth[2][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test[p_slot] && owner[p_slot] < static_cast<long long>(G));
+    load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test[p_slot] && owner[p_slot] < G);
   }
   float box_weights[2];
   #pragma unroll
@@ -398,7 +398,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_box_targets(
 __global__ void __launch_bounds__(256) greedy_match_forward_dense_claim(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
+    int* __restrict__ claim_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -459,10 +459,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_dense_claim(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
   }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; g_slot += 2) {
-    if (thread == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), &claim[g_slot]);
-  }
+  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
@@ -470,8 +467,8 @@ __global__ void __launch_bounds__(256) greedy_match_forward_dense_claim(
 __global__ void __launch_bounds__(256) greedy_match_forward_dense_owner(
     const float* __restrict__ mask_ptr,
     float* __restrict__ obj_targets_ptr,
-    const long long* __restrict__ claim_ptr,
-    long long* __restrict__ owner_ptr,
+    const int* __restrict__ claim_ptr,
+    int* __restrict__ owner_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -482,17 +479,17 @@ __global__ void __launch_bounds__(256) greedy_match_forward_dense_owner(
   int owner_so_far[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
-  for (int g_start = 0; g_start < G; g_start += 512) {
-    const int g = g_start + thread * 2;
-    float mask[2];
-    load<2>(&mask[0], mask_ptr + (b * G + g), g < G);
-    long long claim[2];
-    load<2>(&claim[0], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g < G);
+  for (int g_start = 0; g_start < G; g_start += 1024) {
+    const int g = g_start + thread * 4;
+    float mask[4];
+    load<4>(&mask[0], mask_ptr + (b * G + g), g < G);
+    int claim[4];
+    load<4>(&claim[0], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g < G);
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
       #pragma unroll
-      for (int g_slot = 0; g_slot < 2; ++g_slot) {
-        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot : -1);
+      for (int g_slot = 0; g_slot < 4; ++g_slot) {
+        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p + p_slot ? g + g_slot : -1);
       }
     }
   }
@@ -504,10 +501,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_dense_owner(
   float obj_targets[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; p_slot += 2) {
-    if (thread == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)), &owner[p_slot]);
-  }
+  if (thread == 0) store<4>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p)), &owner[0]);
   if (thread == 0) store<4>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
 }
 
@@ -526,7 +520,7 @@ template <typename Half>
 __global__ void __launch_bounds__(256) greedy_match_forward_dense_half_claim(
     const Half* __restrict__ boxes_ptr,
     const Half* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
+    int* __restrict__ claim_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -587,10 +581,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_dense_half_claim(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
   }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; g_slot += 2) {
-    if (thread == 0) store<2>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), &claim[g_slot]);
-  }
+  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
@@ -599,8 +590,8 @@ template <typename Half>
 __global__ void __launch_bounds__(256) greedy_match_forward_dense_half_owner(
     const Half* __restrict__ mask_ptr,
     Half* __restrict__ obj_targets_ptr,
-    const long long* __restrict__ claim_ptr,
-    long long* __restrict__ owner_ptr,
+    const int* __restrict__ claim_ptr,
+    int* __restrict__ owner_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -611,17 +602,17 @@ __global__ void __launch_bounds__(256) greedy_match_forward_dense_half_owner(
   int owner_so_far[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
-  for (int g_start = 0; g_start < G; g_start += 512) {
-    const int g = g_start + thread * 2;
-    float mask[2];
-    load_halves<2>(&mask[0], mask_ptr + (b * G + g), g < G);
-    long long claim[2];
-    load<2>(&claim[0], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g < G);
+  for (int g_start = 0; g_start < G; g_start += 1024) {
+    const int g = g_start + thread * 4;
+    float mask[4];
+    load_halves<4>(&mask[0], mask_ptr + (b * G + g), g < G);
+    int claim[4];
+    load<4>(&claim[0], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g < G);
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
       #pragma unroll
-      for (int g_slot = 0; g_slot < 2; ++g_slot) {
-        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == static_cast<long long>(p + p_slot) ? g + g_slot : -1);
+      for (int g_slot = 0; g_slot < 4; ++g_slot) {
+        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p + p_slot ? g + g_slot : -1);
       }
     }
   }
@@ -633,10 +624,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_dense_half_owner(
   float obj_targets[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; p_slot += 2) {
-    if (thread == 0) store<2>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)), &owner[p_slot]);
-  }
+  if (thread == 0) store<4>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p)), &owner[0]);
   if (thread == 0) store<4>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
 }
 
@@ -647,7 +635,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_half_box_targe
     const Half* __restrict__ truth_ptr,
     Half* __restrict__ box_targets_ptr,
     Half* __restrict__ box_weights_ptr,
-    const long long* __restrict__ owner_ptr,
+    const int* __restrict__ owner_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -655,7 +643,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_half_box_targe
   const int p_tiles = (P + 255) >> 8;
   const int b = program / p_tiles;
   const int p = program % p_tiles * 256 + thread;
-  long long owner[2];
+  int owner[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     load<1>(&owner[p_slot], owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot * 128)), p + p_slot * 128 < P);
@@ -666,7 +654,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_half_box_targe
   float truth[2][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test[p_slot] && owner[p_slot] < static_cast<long long>(G));
+    load_halves<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test[p_slot] && owner[p_slot] < G);
   }
   float box_weights[2];
   #pragma unroll
@@ -701,7 +689,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_half_box_targe
 __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_claim(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
+    int* __restrict__ claim_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -764,7 +752,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_claim(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = claim[g_slot];
+    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = convert<int>(claim[g_slot]);
   }
 }
 
@@ -773,8 +761,8 @@ __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_claim(
 __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_owner(
     const float* __restrict__ mask_ptr,
     float* __restrict__ obj_targets_ptr,
-    const long long* __restrict__ claim_ptr,
-    long long* __restrict__ owner_ptr,
+    const int* __restrict__ claim_ptr,
+    int* __restrict__ owner_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -790,11 +778,11 @@ __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_owner(
     const bool g_inside = g < G;
     float mask;
     load<1>(&mask, mask_ptr + (b * G + g), g_inside);
-    long long claim;
+    int claim;
     load<1>(&claim, claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g_inside);
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == static_cast<long long>(p + p_slot) ? g : -1);
+      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == p + p_slot ? g : -1);
     }
   }
   int owner[4];
@@ -807,7 +795,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_owner(
   for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot < P && thread == 0) owner_ptr[static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)] = owner[p_slot];
+    if (p + p_slot < P && thread == 0) owner_ptr[static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)] = convert<int>(owner[p_slot]);
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
@@ -830,7 +818,7 @@ template <typename Half>
 __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_half_claim(
     const Half* __restrict__ boxes_ptr,
     const Half* __restrict__ truth_ptr,
-    long long* __restrict__ claim_ptr,
+    int* __restrict__ claim_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -893,7 +881,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_half_claim(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = claim[g_slot];
+    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = convert<int>(claim[g_slot]);
   }
 }
 
@@ -903,8 +891,8 @@ template <typename Half>
 __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_half_owner(
     const Half* __restrict__ mask_ptr,
     Half* __restrict__ obj_targets_ptr,
-    const long long* __restrict__ claim_ptr,
-    long long* __restrict__ owner_ptr,
+    const int* __restrict__ claim_ptr,
+    int* __restrict__ owner_ptr,
     int G,
     int P) {
   const int program = blockIdx.x;
@@ -920,11 +908,11 @@ __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_half_owner(
     const bool g_inside = g < G;
     float mask;
     load_halves<1>(&mask, mask_ptr + (b * G + g), g_inside);
-    long long claim;
+    int claim;
     load<1>(&claim, claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g_inside);
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == static_cast<long long>(p + p_slot) ? g : -1);
+      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == p + p_slot ? g : -1);
     }
   }
   int owner[4];
@@ -937,7 +925,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_half_owner(
   for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot < P && thread == 0) owner_ptr[static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)] = owner[p_slot];
+    if (p + p_slot < P && thread == 0) owner_ptr[static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)] = convert<int>(owner[p_slot]);
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
@@ -1604,8 +1592,8 @@ struct Call {
     // batch32
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}) &&
         G % 4 == 0 && P % 4 == 0 && G >= 4 && P >= 64) {
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
-      void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
+      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
+      void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
       launch(plan, greedy_match_forward_batch32_claim, B * ((G + 3) / 4), 128, boxes.view.data, truth.view.data, claim,
              G, P);
       launch(plan, greedy_match_forward_batch32_owner, B * ((P + 127) / 128), 128, mask.view.data,
@@ -1618,8 +1606,8 @@ struct Call {
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}) &&
         G % 4 == 0 && P % 4 == 0) {
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
-      void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
+      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
+      void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
       launch(plan, greedy_match_forward_dense_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim, G,
              P);
       launch(plan, greedy_match_forward_dense_owner, B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data,
@@ -1633,8 +1621,8 @@ struct Call {
     if (may_be_fast &&
         (all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}) || all_are(CODEGEN_BFLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights})) &&
         G % 8 == 0 && P % 8 == 0) {
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
-      void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
+      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
+      void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_dense_half_claim<__half>, greedy_match_forward_dense_half_claim<__nv_bfloat16>,
                     B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim, G, P);
@@ -1650,8 +1638,8 @@ struct Call {
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights})) {
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
-      void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
+      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
+      void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
       launch(plan, greedy_match_forward_odd_rows_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim,
              G, P);
       launch(plan, greedy_match_forward_odd_rows_owner, B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data,
@@ -1664,8 +1652,8 @@ struct Call {
     // odd_rows_half
     if (may_be_fast &&
         (all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}) || all_are(CODEGEN_BFLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}))) {
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
-      void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
+      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
+      void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_odd_rows_half_claim<__half>,
                     greedy_match_forward_odd_rows_half_claim<__nv_bfloat16>, B * ((G + 3) / 4), 256, boxes.view.data,

@@ -135,7 +135,7 @@ def greedy_match_forward_batch32_owner(mask_ptr, obj_targets_ptr, claim_ptr, own
         g_inside = g < G
         mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
         claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1))
+        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
     owner = tl.max(owner_so_far, 1, keep_dims=True)
     obj_targets = tl.where(owner >= 0, 1.0, 0.0)
     tl.store(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), owner, mask=p_inside)
@@ -163,7 +163,7 @@ def greedy_match_forward_batch32_box_targets(
     k = tl.arange(0, 4)[None, :]
     owner = tl.load(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), mask=p_inside, other=0)
     test = owner >= 0
-    truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test & (owner < tl.cast(G, tl.int64)), other=0).to(tl.float32)
+    truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test & (owner < G), other=0).to(tl.float32)
     box_weights = tl.where(test, 1.0, 0.0)
     tl.store(box_targets_ptr + (b * (P * 4) + p * 4 + k), truth, mask=p_inside)
     tl.store(box_weights_ptr + (b * (P * 4) + p * 4 + k), box_weights, mask=p_inside)
@@ -233,13 +233,13 @@ def greedy_match_forward_dense_owner(mask_ptr, obj_targets_ptr, claim_ptr, owner
     p_tiles = (P + 3) >> 2
     p = program % p_tiles * 4 + tl.arange(0, 4)[:, None]
     b = program // p_tiles
-    owner_so_far = tl.full([4, 512], -1, tl.int32)
-    for g_start in range(0, G, 512):
-        g = g_start + tl.arange(0, 512)[None, :]
+    owner_so_far = tl.full([4, 1024], -1, tl.int32)
+    for g_start in range(0, G, 1024):
+        g = g_start + tl.arange(0, 1024)[None, :]
         g_inside = g < G
         mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
         claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1))
+        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
     owner = tl.max(owner_so_far, 1, keep_dims=True)
     obj_targets = tl.where(owner >= 0, 1.0, 0.0)
     tl.store(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), owner)
@@ -310,13 +310,13 @@ def greedy_match_forward_dense_half_owner(mask_ptr, obj_targets_ptr, claim_ptr, 
     p_tiles = (P + 3) >> 2
     p = program % p_tiles * 4 + tl.arange(0, 4)[:, None]
     b = program // p_tiles
-    owner_so_far = tl.full([4, 512], -1, tl.int32)
-    for g_start in range(0, G, 512):
-        g = g_start + tl.arange(0, 512)[None, :]
+    owner_so_far = tl.full([4, 1024], -1, tl.int32)
+    for g_start in range(0, G, 1024):
+        g = g_start + tl.arange(0, 1024)[None, :]
         g_inside = g < G
         mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
         claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1))
+        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
     owner = tl.max(owner_so_far, 1, keep_dims=True)
     obj_targets = tl.where(owner >= 0, 1.0, 0.0)
     tl.store(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), owner)
@@ -344,7 +344,7 @@ def greedy_match_forward_dense_half_box_targets(
     k = tl.arange(0, 4)[None, :]
     owner = tl.load(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), mask=p_inside, other=0)
     test = owner >= 0
-    truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test & (owner < tl.cast(G, tl.int64)), other=0).to(tl.float32)
+    truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test & (owner < G), other=0).to(tl.float32)
     box_weights = tl.where(test, 1.0, 0.0)
     tl.store(box_targets_ptr + (b * (P * 4) + p * 4 + k), truth, mask=p_inside)
     tl.store(box_weights_ptr + (b * (P * 4) + p * 4 + k), box_weights, mask=p_inside)
@@ -418,7 +418,7 @@ def greedy_match_forward_odd_rows_owner(mask_ptr, obj_targets_ptr, claim_ptr, ow
         g_inside = g < G
         mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
         claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1))
+        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
     owner = tl.max(owner_so_far, 1, keep_dims=True)
     obj_targets = tl.where(owner >= 0, 1.0, 0.0)
     tl.store(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), owner, mask=p_inside)
@@ -444,7 +444,7 @@ def greedy_match_forward_odd_rows_box_targets(
     k = tl.arange(0, 4)[None, :]
     owner = tl.load(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), mask=p_inside, other=0)
     test = owner >= 0
-    truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test & (owner < tl.cast(G, tl.int64)), other=0).to(tl.float32)
+    truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test & (owner < G), other=0).to(tl.float32)
     box_weights = tl.where(test, 1.0, 0.0)
     tl.store(box_targets_ptr + (b * (P * 4) + p * 4 + k), truth, mask=p_inside)
     tl.store(box_weights_ptr + (b * (P * 4) + p * 4 + k), box_weights, mask=p_inside)
@@ -619,8 +619,8 @@ def plan_forward(facts, wide):
             all_are("float16 or bfloat16", boxes, truth, mask, obj_targets, box_targets, box_weights) and G % 8 == 0
             and P % 8 == 0
         ):
-            claim = Buffer("claim", "int64", B * G)
-            owner = Buffer("owner", "int64", B * P)
+            claim = Buffer("claim", "int32", B * G)
+            owner = Buffer("owner", "int32", B * P)
             return [
                 Launch(
                     greedy_match_forward_dense_half_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=8,
@@ -637,8 +637,8 @@ def plan_forward(facts, wide):
             ]
         # odd_rows_half
         if all_are("float16 or bfloat16", boxes, truth, mask, obj_targets, box_targets, box_weights):
-            claim = Buffer("claim", "int64", B * G)
-            owner = Buffer("owner", "int64", B * P)
+            claim = Buffer("claim", "int32", B * G)
+            owner = Buffer("owner", "int32", B * P)
             return [
                 Launch(
                     greedy_match_forward_odd_rows_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=8,
@@ -655,8 +655,8 @@ def plan_forward(facts, wide):
             ]
         # batch32
         if G % 4 == 0 and P % 4 == 0 and G >= 4 and P >= 64:
-            claim = Buffer("claim", "int64", B * G)
-            owner = Buffer("owner", "int64", B * P)
+            claim = Buffer("claim", "int32", B * G)
+            owner = Buffer("owner", "int32", B * P)
             return [
                 Launch(
                     greedy_match_forward_batch32_claim, B * ((G + 7) // 8), boxes, truth, claim, G, P, num_warps=8,
@@ -673,8 +673,8 @@ def plan_forward(facts, wide):
             ]
         # dense
         if G % 4 == 0 and P % 4 == 0:
-            claim = Buffer("claim", "int64", B * G)
-            owner = Buffer("owner", "int64", B * P)
+            claim = Buffer("claim", "int32", B * G)
+            owner = Buffer("owner", "int32", B * P)
             return [
                 Launch(
                     greedy_match_forward_dense_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=8,
@@ -690,8 +690,8 @@ def plan_forward(facts, wide):
                 ),
             ]
         # odd_rows
-        claim = Buffer("claim", "int64", B * G)
-        owner = Buffer("owner", "int64", B * P)
+        claim = Buffer("claim", "int32", B * G)
+        owner = Buffer("owner", "int32", B * P)
         return [
             Launch(
                 greedy_match_forward_odd_rows_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=8,
@@ -1031,6 +1031,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -1113,11 +1121,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -1300,7 +1305,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "greedy_match_50784e2ed156",
+    "greedy_match_654e2feb9417",
     TritonPlanner(check_params, choose),
     inputs=("boxes", "truth", "mask"),
     outputs=("obj_targets", "box_targets", "box_weights"),

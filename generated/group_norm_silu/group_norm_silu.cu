@@ -172,14 +172,14 @@ __global__ void __launch_bounds__(1024) group_norm_silu_forward_unet(
   centre_sum = across_threads<Sum, 1023, 1024>(centre_sum_so_far);
   float scale_sum_so_far = 0.0f;
   const float float_value = float(static_cast<long long>(S) * 10);
-  const float quotient = centre_sum / float_value;
+  const float centre = centre_sum / float_value;
   #pragma unroll 2
   for (int j2 = 0; j2 < 10; ++j2) {
     float x2[4];
     load<4>(&x2[0], x_ptr + (n * (S * 320) + (g_index + j2) * S + s), s < S);
     #pragma unroll
     for (int s_slot = 0; s_slot < 4; ++s_slot) {
-      const float difference = x2[s_slot] - quotient;
+      const float difference = x2[s_slot] - centre;
       scale_sum_so_far = s < S ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
@@ -200,7 +200,7 @@ __global__ void __launch_bounds__(1024) group_norm_silu_forward_unet(
     float y[4];
     #pragma unroll
     for (int s_slot = 0; s_slot < 4; ++s_slot) {
-      const float total2 = (x3[s_slot] - quotient) * rsqrt_value * (weight_present ? weight : 1.0f) + bias;
+      const float total2 = (x3[s_slot] - centre) * rsqrt_value * (weight_present ? weight : 1.0f) + bias;
       y[s_slot] = total2 * fast_divide(1.0f, 1.0f + expf(-total2));
     }
     if (s < S) store<4>(y_ptr + (n * (S * 320) + index3 * S + s), &y[0]);
@@ -423,26 +423,26 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_scale(
     load<1>(&weight, weight_ptr + index, weight_present);
     float bias;
     load<1>(&bias, bias_ptr + index, bias_present);
-    const float chosen = weight_present ? weight : 1.0f;
+    const float weight_or_default = weight_present ? weight : 1.0f;
     for (int s_start = 0; s_start < S; s_start += 2048) {
       const int s = s_start + thread * 4;
       float d_y[8];
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; s_slot += 4) {
-        load<4>(&d_y[s_slot], d_y_ptr + (n * (S * 320) + index * S + (s + (s_slot / 4 * 1024 + s_slot % 4))), s + s_slot / 4 * 1024 < S);
+        load<4>(&d_y[s_slot], d_y_ptr + (n * (S * 320) + index * S + (s + s_slot / 4 * 1024)), s + s_slot / 4 * 1024 < S);
       }
       float x[8];
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; s_slot += 4) {
-        load<4>(&x[s_slot], x_ptr + (n * (S * 320) + index * S + (s + (s_slot / 4 * 1024 + s_slot % 4))), s + s_slot / 4 * 1024 < S);
+        load<4>(&x[s_slot], x_ptr + (n * (S * 320) + index * S + (s + s_slot / 4 * 1024)), s + s_slot / 4 * 1024 < S);
       }
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; ++s_slot) {
         const float difference = x[s_slot] - centre;
-        const float total2 = difference * scale * chosen + bias;
+        const float total2 = difference * scale * weight_or_default + bias;
         const float quotient2 = fast_divide(1.0f, 1.0f + expf(-total2));
         const float d_z = d_y[s_slot] * quotient2 + d_y[s_slot] * total2 * (quotient2 * (1.0f - quotient2));
-        const float product7 = d_z * chosen;
+        const float product7 = d_z * weight_or_default;
         d_scale_so_far = s + s_slot / 4 * 1024 < S ? d_scale_so_far + product7 * difference : d_scale_so_far;
         d_centre_sum2_so_far = s + s_slot / 4 * 1024 < S ? d_centre_sum2_so_far + -(product7 * scale) : d_centre_sum2_so_far;
         d_centre_sum3_so_far = s + s_slot / 4 * 1024 < S ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
@@ -512,13 +512,13 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_su
   load<1>(&weight, weight_ptr + index, weight_present);
   float bias;
   load<1>(&bias, bias_ptr + index, bias_present);
-  const int count2 = (S + 2047) >> 11;
+  const int S_count2 = (S + 2047) >> 11;
   const float float_value = float(static_cast<long long>(S) * 10);
-  const float chosen = weight_present ? weight : 1.0f;
+  const float weight_or_default = weight_present ? weight : 1.0f;
   const bool test3 = S > 0;
-  for (long long tile = part; tile < static_cast<long long>(N) * static_cast<long long>(count2); tile += d_weight_sum_parts) {
-    const int n = tile / count2;
-    const int s = tile % count2 * 2048 + thread * 4;
+  for (long long tile = part; tile < static_cast<long long>(N) * static_cast<long long>(S_count2); tile += d_weight_sum_parts) {
+    const int n = tile / S_count2;
+    const int s = tile % S_count2 * 2048 + thread * 4;
     float centre_sum;
     load<1>(&centre_sum, centre_sum_ptr + (n * 32 + c_outer));
     float scale_sum;
@@ -532,12 +532,12 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_su
     float d_y[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += 4) {
-      load<4>(&d_y[s_slot], d_y_ptr + (n * (S * 320) + index * S + (s + (s_slot / 4 * 1024 + s_slot % 4))), s + s_slot / 4 * 1024 < S);
+      load<4>(&d_y[s_slot], d_y_ptr + (n * (S * 320) + index * S + (s + s_slot / 4 * 1024)), s + s_slot / 4 * 1024 < S);
     }
     float x[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += 4) {
-      load<4>(&x[s_slot], x_ptr + (n * (S * 320) + index * S + (s + (s_slot / 4 * 1024 + s_slot % 4))), s + s_slot / 4 * 1024 < S);
+      load<4>(&x[s_slot], x_ptr + (n * (S * 320) + index * S + (s + s_slot / 4 * 1024)), s + s_slot / 4 * 1024 < S);
     }
     const float centre = centre_sum / float_value;
     const float scale = rsqrtf(scale_sum / float_value + eps);
@@ -552,10 +552,10 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_su
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
       difference[s_slot] = x[s_slot] - centre;
-      const float total2 = difference[s_slot] * scale * chosen + bias;
+      const float total2 = difference[s_slot] * scale * weight_or_default + bias;
       const float quotient2 = fast_divide(1.0f, 1.0f + expf(-total2));
       d_z[s_slot] = d_y[s_slot] * quotient2 + d_y[s_slot] * total2 * (quotient2 * (1.0f - quotient2));
-      total4[s_slot] = d_z[s_slot] * chosen * scale + (test2 ? d_scale_sum * (2.0f * difference[s_slot]) : 0.0f);
+      total4[s_slot] = d_z[s_slot] * weight_or_default * scale + (test2 ? d_scale_sum * (2.0f * difference[s_slot]) : 0.0f);
     }
     float d_x_out[8];
     #pragma unroll
@@ -564,7 +564,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_su
     }
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += 4) {
-      if (d_x_present && s + s_slot / 4 * 1024 < S) store<4>(d_x_ptr + (n * (S * 320) + index * S + (s + (s_slot / 4 * 1024 + s_slot % 4))), &d_x_out[s_slot]);
+      if (d_x_present && s + s_slot / 4 * 1024 < S) store<4>(d_x_ptr + (n * (S * 320) + index * S + (s + s_slot / 4 * 1024)), &d_x_out[s_slot]);
     }
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
@@ -684,7 +684,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_general_d_scale(
     weight = weight_present && test ? read_float<real>(weight_ptr, index * weight_stride_0) : 0;
     real bias;
     bias = bias_present && test ? read_float<real>(bias_ptr, index * bias_stride_0) : 0;
-    const real chosen = weight_present ? weight : real(1.0);
+    const real weight_or_default = weight_present ? weight : real(1.0);
     for (long long s_start = 0; s_start < S; s_start += 1024) {
       const long long s = s_start + thread;
       real d_y[4];
@@ -700,10 +700,10 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_general_d_scale(
       #pragma unroll
       for (int s_slot = 0; s_slot < 4; ++s_slot) {
         const real difference = x[s_slot] - centre;
-        const real total2 = difference * scale * chosen + bias;
+        const real total2 = difference * scale * weight_or_default + bias;
         const real quotient2 = real(1.0) / (real(1.0) + exp(-total2));
         const real d_z = d_y[s_slot] * quotient2 + d_y[s_slot] * total2 * (quotient2 * (real(1.0) - quotient2));
-        const real product7 = d_z * chosen;
+        const real product7 = d_z * weight_or_default;
         d_scale_so_far = test && s + s_slot * 256 < S ? d_scale_so_far + product7 * difference : d_scale_so_far;
         d_centre_sum2_so_far = test && s + s_slot * 256 < S ? d_centre_sum2_so_far + -(product7 * scale) : d_centre_sum2_so_far;
         d_centre_sum3_so_far = s + s_slot * 256 < S ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
@@ -790,17 +790,17 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_general_d_weight
   weight = weight_present ? read_float<real>(weight_ptr, c * weight_stride_0) : 0;
   real bias;
   bias = bias_present ? read_float<real>(bias_ptr, c * bias_stride_0) : 0;
-  const long long count2 = (S + 1023) >> 10;
+  const long long S_count2 = (S + 1023) >> 10;
   const long long c_index = c / CG;
   const bool c_test = c_index < groups;
   const real float_value = real(CG * S);
-  const real chosen = weight_present ? weight : real(1.0);
+  const real weight_or_default = weight_present ? weight : real(1.0);
   const long long c_index4 = c_index * CG + c % CG;
   const bool c_test2 = c_index4 < C;
   const bool test4 = S > 0;
-  for (long long tile = part; tile < N * count2; tile += d_weight_sum_parts) {
-    const long long n = tile / count2;
-    const long long s = tile % count2 * 1024 + thread;
+  for (long long tile = part; tile < N * S_count2; tile += d_weight_sum_parts) {
+    const long long n = tile / S_count2;
+    const long long s = tile % S_count2 * 1024 + thread;
     real centre_sum;
     centre_sum = c_test ? read_float<real>(centre_sum_ptr, n * centre_sum_stride_0 + c_index * centre_sum_stride_1) : 0;
     real scale_sum;
@@ -840,10 +840,10 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_general_d_weight
     #pragma unroll
     for (int s_slot = 0; s_slot < 4; ++s_slot) {
       difference[s_slot] = x[s_slot] - centre;
-      const real z = difference[s_slot] * scale * chosen + bias;
+      const real z = difference[s_slot] * scale * weight_or_default + bias;
       const real quotient2 = real(1.0) / (real(1.0) + exp(-z));
       d_z[s_slot] = d_y[s_slot] * quotient2 + d_y[s_slot] * z * (quotient2 * (real(1.0) - quotient2));
-      const real total3 = d_z[s_slot] * chosen * scale + (c_test && test2 ? d_scale_sum * (real(2.0) * (x2[s_slot] - centre)) : real(0.0));
+      const real total3 = d_z[s_slot] * weight_or_default * scale + (c_test && test2 ? d_scale_sum * (real(2.0) * (x2[s_slot] - centre)) : real(0.0));
       d_x[s_slot] = total3 + (c_test & (d_centre_sum != real(0.0)) && test6 ? quotient4 : real(0.0));
     }
     #pragma unroll

@@ -99,10 +99,10 @@ def group_norm_silu_forward_unet(
     centre_sum = tl.sum(centre_sum_so_far)
     scale_sum_so_far = tl.zeros([4096], tl.float32)
     float_value = (tl.cast(S, tl.int64) * 10).to(tl.float32)
-    quotient = tl.div_rn(centre_sum, float_value)
+    centre = tl.div_rn(centre_sum, float_value)
     for j2 in range(0, 10):
         x2 = tl.load(x_ptr + (n * (S * 320) + (g_index + j2) * S + s), mask=s_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        difference = x2 - quotient
+        difference = x2 - centre
         scale_sum_so_far += tl.where(s_inside, difference * difference, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
     tl.store(centre_sum_ptr + (n * 32 + g), centre_sum)
@@ -113,7 +113,7 @@ def group_norm_silu_forward_unet(
         weight = tl.load(weight_ptr + index3, mask=weight_present, other=0).to(tl.float32)
         bias = tl.load(bias_ptr + index3, mask=bias_present, other=0).to(tl.float32)
         x3 = tl.load(x_ptr + (n * (S * 320) + index3 * S + s), mask=s_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        total2 = (x3 - quotient) * rsqrt_value * tl.where(weight_present, weight, 1.0) + bias
+        total2 = (x3 - centre) * rsqrt_value * tl.where(weight_present, weight, 1.0) + bias
         y = total2 * (1.0 / (1.0 + libdevice.exp(-total2)))
         tl.store(y_ptr + (n * (S * 320) + index3 * S + s), y, mask=s_inside)
 
@@ -293,17 +293,17 @@ def group_norm_silu_backward_unet_d_scale(
         index = g_index + c
         weight = tl.load(weight_ptr + index, mask=weight_present, other=0).to(tl.float32)
         bias = tl.load(bias_ptr + index, mask=bias_present, other=0).to(tl.float32)
-        chosen = tl.where(weight_present, weight, 1.0)
+        weight_or_default = tl.where(weight_present, weight, 1.0)
         for s_start in range(0, S, 2048):
             s = s_start + tl.arange(0, 2048)
             s_inside = s < S
             d_y = tl.load(d_y_ptr + (n * (S * 320) + index * S + s), mask=s_inside, other=0).to(tl.float32)
             x = tl.load(x_ptr + (n * (S * 320) + index * S + s), mask=s_inside, other=0).to(tl.float32)
             difference = x - centre
-            total2 = difference * scale * chosen + bias
+            total2 = difference * scale * weight_or_default + bias
             quotient2 = 1.0 / (1.0 + libdevice.exp(-total2))
             d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
-            product7 = d_z * chosen
+            product7 = d_z * weight_or_default
             d_scale_so_far += tl.where(s_inside, product7 * difference, 0.0)
             d_centre_sum2_so_far += tl.where(s_inside, -(product7 * scale), 0.0)
             d_centre_sum3_so_far += tl.where(s_inside, difference, 0.0)
@@ -365,13 +365,13 @@ def group_norm_silu_backward_unet_d_weight_sum(
     index = c_outer * 10 + c_inner
     weight = tl.load(weight_ptr + index, mask=weight_present, other=0).to(tl.float32)
     bias = tl.load(bias_ptr + index, mask=bias_present, other=0).to(tl.float32)
-    count2 = (S + 2047) >> 11
+    S_count2 = (S + 2047) >> 11
     float_value = (tl.cast(S, tl.int64) * 10).to(tl.float32)
-    chosen = tl.where(weight_present, weight, 1.0)
+    weight_or_default = tl.where(weight_present, weight, 1.0)
     test3 = S > 0
-    for tile in range(part, tl.cast(N, tl.int64) * tl.cast(count2, tl.int64), d_weight_sum_parts):
-        n = tile // count2
-        s = tile % count2 * 2048 + tl.arange(0, 2048)
+    for tile in range(part, tl.cast(N, tl.int64) * tl.cast(S_count2, tl.int64), d_weight_sum_parts):
+        n = tile // S_count2
+        s = tile % S_count2 * 2048 + tl.arange(0, 2048)
         s_inside = s < S
         centre_sum = tl.load(centre_sum_ptr + (n * 32 + c_outer))
         scale_sum = tl.load(scale_sum_ptr + (n * 32 + c_outer))
@@ -388,10 +388,10 @@ def group_norm_silu_backward_unet_d_weight_sum(
         test5 = d_centre != 0.0
         quotient4 = tl.div_rn(d_centre, float_value)
         difference = x - centre
-        total2 = difference * scale * chosen + bias
+        total2 = difference * scale * weight_or_default + bias
         quotient2 = 1.0 / (1.0 + libdevice.exp(-total2))
         d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
-        total4 = d_z * chosen * scale + tl.where(test2, d_scale_sum * (2.0 * difference), 0.0)
+        total4 = d_z * weight_or_default * scale + tl.where(test2, d_scale_sum * (2.0 * difference), 0.0)
         tl.store(d_x_ptr + (n * (S * 320) + index * S + s), total4 + tl.where((tl.where(test5, quotient4, 0.0) != 0.0) & test5, quotient4, 0.0), mask=d_x_present & s_inside)
         sum_so_far += tl.where(s_inside, d_z * difference * scale, 0.0)
         sum_so_far2 += tl.where(s_inside, d_z, 0.0)
@@ -489,7 +489,7 @@ def group_norm_silu_backward_general_d_scale(
         test = index < C
         weight = tl.load(weight_ptr + index * weight_stride_0, mask=weight_present & test, other=0).to(real)
         bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & test, other=0).to(real)
-        chosen = tl.where(weight_present, weight, tl.full((), 1.0, real))
+        weight_or_default = tl.where(weight_present, weight, tl.full((), 1.0, real))
         for s_start in range(0, S, 1024):
             s = s_start + tl.arange(0, 1024)
             s_inside = s < S
@@ -497,10 +497,10 @@ def group_norm_silu_backward_general_d_scale(
             d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + locate(s, S_size, d_y_stride)), mask=mask, other=0).to(real)
             x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_size, x_stride)), mask=mask, other=0).to(real)
             difference = x - centre
-            total2 = difference * scale * chosen + bias
+            total2 = difference * scale * weight_or_default + bias
             quotient2 = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-total2))
             d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
-            product7 = d_z * chosen
+            product7 = d_z * weight_or_default
             d_scale_so_far += tl.where(mask, product7 * difference, tl.full((), 0.0, real))
             d_centre_sum2_so_far += tl.where(mask, -(product7 * scale), tl.full((), 0.0, real))
             d_centre_sum3_so_far += tl.where(s_inside, difference, tl.full((), 0.0, real))
@@ -579,17 +579,17 @@ def group_norm_silu_backward_general_d_weight_sum(
     d_bias_sum_so_far = tl.zeros([1024], real)
     weight = tl.load(weight_ptr + c * weight_stride_0, mask=weight_present, other=0).to(real)
     bias = tl.load(bias_ptr + c * bias_stride_0, mask=bias_present, other=0).to(real)
-    count2 = (S + 1023) >> 10
+    S_count2 = (S + 1023) >> 10
     c_index = c // CG
     c_test = c_index < groups
     float_value = (CG * S).to(real)
-    chosen = tl.where(weight_present, weight, tl.full((), 1.0, real))
+    weight_or_default = tl.where(weight_present, weight, tl.full((), 1.0, real))
     c_index4 = c_index * CG + c % CG
     c_test2 = c_index4 < C
     test4 = S > 0
-    for tile in range(part, N * count2, d_weight_sum_parts):
-        n = tile // count2
-        s = tile % count2 * 1024 + tl.arange(0, 1024)
+    for tile in range(part, N * S_count2, d_weight_sum_parts):
+        n = tile // S_count2
+        s = tile % S_count2 * 1024 + tl.arange(0, 1024)
         s_inside = s < S
         s_index2 = locate(s, S_size, x_stride)
         centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + c_index * centre_sum_stride_1), mask=c_test, other=0).to(real)
@@ -609,10 +609,10 @@ def group_norm_silu_backward_general_d_weight_sum(
         quotient4 = divide(total4, float_value)
         d_centre_sum = tl.where(test6, quotient4, tl.full((), 0.0, real))
         difference = x - centre
-        z = difference * scale * chosen + bias
+        z = difference * scale * weight_or_default + bias
         quotient2 = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-z))
         d_z = d_y * quotient2 + d_y * z * (quotient2 * (1.0 - quotient2))
-        total3 = d_z * chosen * scale + tl.where(c_test & test2, d_scale_sum * (2.0 * (x2 - centre)), tl.full((), 0.0, real))
+        total3 = d_z * weight_or_default * scale + tl.where(c_test & test2, d_scale_sum * (2.0 * (x2 - centre)), tl.full((), 0.0, real))
         d_x = total3 + tl.where(c_test & (d_centre_sum != 0.0) & test6, quotient4, tl.full((), 0.0, real))
         tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + locate(s, S_size, d_x_stride)), d_x, mask=d_x_present & s_inside)
         d_weight_sum_so_far += tl.where(s_inside, d_z * difference * scale, tl.full((), 0.0, real))
@@ -1143,6 +1143,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -1225,11 +1233,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -1408,7 +1413,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "group_norm_silu_a1fc4796ec64",
+    "group_norm_silu_737f0d70d580",
     TritonPlanner(check_params, choose),
     inputs=("x", "weight", "bias"),
     outputs=("y",),

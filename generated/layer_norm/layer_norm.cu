@@ -171,47 +171,49 @@ __global__ void __launch_bounds__(256) layer_norm_forward_llm(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   const int d = thread * 4;
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+    load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
   }
   float centre_sum = 0.0f;
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) centre_sum += x[d_slot];
   centre_sum = across_threads<Sum, 255, 256>(centre_sum);
   const float D_float = float(D);
+  const float centre = centre_sum / D_float;
   float difference[16];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) difference[d_slot] = x[d_slot] - centre_sum / D_float;
+  for (int d_slot = 0; d_slot < 16; ++d_slot) difference[d_slot] = x[d_slot] - centre;
   float scale_sum = 0.0f;
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
     scale_sum = d + d_slot / 4 * 1024 < D ? scale_sum + difference[d_slot] * difference[d_slot] : scale_sum;
   }
   scale_sum = across_threads<Sum, 255, 256>(scale_sum);
-  if (thread == 0) centre_sum_ptr[program] = centre_sum;
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
+  if (thread == 0) centre_sum_ptr[b] = centre_sum;
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
   float weight[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + d_slot / 4 * 1024 < D);
+    load<4>(&weight[d_slot], weight_ptr + (d + d_slot / 4 * 1024), weight_present && d + d_slot / 4 * 1024 < D);
   }
   float bias[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&bias[d_slot], bias_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), bias_present && d + d_slot / 4 * 1024 < D);
+    load<4>(&bias[d_slot], bias_ptr + (d + d_slot / 4 * 1024), bias_present && d + d_slot / 4 * 1024 < D);
   }
+  const float scale = rsqrtf(scale_sum / D_float + eps);
   float y[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    const float product3 = difference[d_slot] * rsqrtf(scale_sum / D_float + eps) * (weight_present ? weight[d_slot] : 1.0f);
-    y[d_slot] = product3 + bias[d_slot];
+    y[d_slot] = difference[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &y[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(y_ptr + (b * D + (d + d_slot / 4 * 1024)), &y[d_slot]);
   }
 }
 
@@ -233,11 +235,12 @@ __global__ void __launch_bounds__(256) layer_norm_forward_dense(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float centre_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread * 4;
     float x[4];
-    load<4>(&x[0], x_ptr + (program * D + d), d < D);
+    load<4>(&x[0], x_ptr + (b * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) centre_sum_so_far += x[d_slot];
   }
@@ -245,26 +248,26 @@ __global__ void __launch_bounds__(256) layer_norm_forward_dense(
   centre_sum = across_threads<Sum, 255, 256>(centre_sum_so_far);
   float scale_sum_so_far = 0.0f;
   const float D_float = float(D);
-  const float quotient = centre_sum / D_float;
+  const float centre = centre_sum / D_float;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread * 4;
     float x2[4];
-    load<4>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load<4>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float difference = x2[d_slot] - quotient;
+      const float difference = x2[d_slot] - centre;
       scale_sum_so_far = d2 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) centre_sum_ptr[program] = centre_sum;
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / D_float + eps);
+  if (thread == 0) centre_sum_ptr[b] = centre_sum;
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / D_float + eps);
   for (int d_start3 = 0; d_start3 < D; d_start3 += 1024) {
     const int d3 = d_start3 + thread * 4;
     float x3[4];
-    load<4>(&x3[0], x_ptr + (program * D + d3), d3 < D);
+    load<4>(&x3[0], x_ptr + (b * D + d3), d3 < D);
     float weight[4];
     load<4>(&weight[0], weight_ptr + d3, weight_present && d3 < D);
     float bias[4];
@@ -272,9 +275,9 @@ __global__ void __launch_bounds__(256) layer_norm_forward_dense(
     float y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      y[d_slot] = (x3[d_slot] - quotient) * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
+      y[d_slot] = (x3[d_slot] - centre) * scale * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
     }
-    if (d3 < D) store<4>(y_ptr + (program * D + d3), &y[0]);
+    if (d3 < D) store<4>(y_ptr + (b * D + d3), &y[0]);
   }
 }
 
@@ -297,11 +300,12 @@ __global__ void __launch_bounds__(256) layer_norm_forward_dense_half(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float centre_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float x[8];
-    load_halves<8>(&x[0], x_ptr + (program * D + d), d < D);
+    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) centre_sum_so_far += x[d_slot];
   }
@@ -309,26 +313,26 @@ __global__ void __launch_bounds__(256) layer_norm_forward_dense_half(
   centre_sum = across_threads<Sum, 255, 256>(centre_sum_so_far);
   float scale_sum_so_far = 0.0f;
   const float D_float = float(D);
-  const float quotient = centre_sum / D_float;
+  const float centre = centre_sum / D_float;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float difference = x2[d_slot] - quotient;
+      const float difference = x2[d_slot] - centre;
       scale_sum_so_far = d2 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) centre_sum_ptr[program] = centre_sum;
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / D_float + eps);
+  if (thread == 0) centre_sum_ptr[b] = centre_sum;
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / D_float + eps);
   for (int d_start3 = 0; d_start3 < D; d_start3 += 2048) {
     const int d3 = d_start3 + thread * 8;
     float x3[8];
-    load_halves<8>(&x3[0], x_ptr + (program * D + d3), d3 < D);
+    load_halves<8>(&x3[0], x_ptr + (b * D + d3), d3 < D);
     float weight[8];
     load_halves<8>(&weight[0], weight_ptr + d3, weight_present && d3 < D);
     float bias[8];
@@ -336,9 +340,9 @@ __global__ void __launch_bounds__(256) layer_norm_forward_dense_half(
     float y[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      y[d_slot] = (x3[d_slot] - quotient) * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
+      y[d_slot] = (x3[d_slot] - centre) * scale * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
     }
-    if (d3 < D) store<8>(y_ptr + (program * D + d3), &y[0]);
+    if (d3 < D) store<8>(y_ptr + (b * D + d3), &y[0]);
   }
 }
 
@@ -360,13 +364,14 @@ __global__ void __launch_bounds__(256) layer_norm_forward_odd_rows(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float centre_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) centre_sum_so_far += x[d_slot];
@@ -375,31 +380,31 @@ __global__ void __launch_bounds__(256) layer_norm_forward_odd_rows(
   centre_sum = across_threads<Sum, 255, 256>(centre_sum_so_far);
   float scale_sum_so_far = 0.0f;
   const float D_float = float(D);
-  const float quotient = centre_sum / D_float;
+  const float centre = centre_sum / D_float;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float difference = x2[d_slot] - quotient;
+      const float difference = x2[d_slot] - centre;
       scale_sum_so_far = d2 + d_slot * 256 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) centre_sum_ptr[program] = centre_sum;
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / D_float + eps);
+  if (thread == 0) centre_sum_ptr[b] = centre_sum;
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / D_float + eps);
   for (int d_start3 = 0; d_start3 < D; d_start3 += 1024) {
     const int d3 = d_start3 + thread;
     float x3[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x3[d_slot], x_ptr + (program * D + (d3 + d_slot * 256)), d3 + d_slot * 256 < D);
+      load<1>(&x3[d_slot], x_ptr + (b * D + (d3 + d_slot * 256)), d3 + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -414,11 +419,11 @@ __global__ void __launch_bounds__(256) layer_norm_forward_odd_rows(
     float y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      y[d_slot] = (x3[d_slot] - quotient) * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
+      y[d_slot] = (x3[d_slot] - centre) * scale * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d3 + d_slot * 256 < D) y_ptr[program * D + (d3 + d_slot * 256)] = y[d_slot];
+      if (d3 + d_slot * 256 < D) y_ptr[b * D + (d3 + d_slot * 256)] = y[d_slot];
     }
   }
 }
@@ -442,13 +447,14 @@ __global__ void __launch_bounds__(256) layer_norm_forward_odd_rows_half(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float centre_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) centre_sum_so_far += x[d_slot];
@@ -457,31 +463,31 @@ __global__ void __launch_bounds__(256) layer_norm_forward_odd_rows_half(
   centre_sum = across_threads<Sum, 255, 256>(centre_sum_so_far);
   float scale_sum_so_far = 0.0f;
   const float D_float = float(D);
-  const float quotient = centre_sum / D_float;
+  const float centre = centre_sum / D_float;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float difference = x2[d_slot] - quotient;
+      const float difference = x2[d_slot] - centre;
       scale_sum_so_far = d2 + d_slot * 256 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) centre_sum_ptr[program] = centre_sum;
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / D_float + eps);
+  if (thread == 0) centre_sum_ptr[b] = centre_sum;
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / D_float + eps);
   for (int d_start3 = 0; d_start3 < D; d_start3 += 1024) {
     const int d3 = d_start3 + thread;
     float x3[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x3[d_slot], x_ptr + (program * D + (d3 + d_slot * 256)), d3 + d_slot * 256 < D);
+      load_halves<1>(&x3[d_slot], x_ptr + (b * D + (d3 + d_slot * 256)), d3 + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -496,11 +502,11 @@ __global__ void __launch_bounds__(256) layer_norm_forward_odd_rows_half(
     float y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      y[d_slot] = (x3[d_slot] - quotient) * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
+      y[d_slot] = (x3[d_slot] - centre) * scale * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d3 + d_slot * 256 < D) y_ptr[program * D + (d3 + d_slot * 256)] = convert<Half>(y[d_slot]);
+      if (d3 + d_slot * 256 < D) y_ptr[b * D + (d3 + d_slot * 256)] = convert<Half>(y[d_slot]);
     }
   }
 }
@@ -554,7 +560,7 @@ __global__ void __launch_bounds__(128) layer_norm_forward_general(
   centre_sum = across_threads<Sum, 64, 128>(centre_sum_so_far);
   real scale_sum_so_far = real(0.0);
   const real D_float = real(D);
-  const real quotient = centre_sum / D_float;
+  const real centre = centre_sum / D_float;
   for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
     const long long d2 = d_start2 + d_lane;
     real x2[8];
@@ -564,7 +570,7 @@ __global__ void __launch_bounds__(128) layer_norm_forward_general(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const real difference = x2[d_slot] - quotient;
+      const real difference = x2[d_slot] - centre;
       scale_sum_so_far = d2 + d_slot * 2 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
@@ -572,7 +578,7 @@ __global__ void __launch_bounds__(128) layer_norm_forward_general(
   scale_sum = across_threads<Sum, 64, 128>(scale_sum_so_far);
   if (b_inside && d_lane == 0) write_float(centre_sum_ptr, locate(b, B_size, centre_sum_stride), centre_sum);
   if (b_inside && d_lane == 0) write_float(scale_sum_ptr, locate(b, B_size, scale_sum_stride), scale_sum);
-  const real rsqrt_value = rsqrt(scale_sum / D_float + real(eps));
+  const real scale = rsqrt(scale_sum / D_float + real(eps));
   const long long b_index4 = locate(b, B_size, y_stride);
   for (long long d_start3 = 0; d_start3 < D; d_start3 += 16) {
     const long long d3 = d_start3 + d_lane;
@@ -594,7 +600,7 @@ __global__ void __launch_bounds__(128) layer_norm_forward_general(
     real y[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      y[d_slot] = (x3[d_slot] - quotient) * rsqrt_value * (weight_present ? weight[d_slot] : real(1.0)) + bias[d_slot];
+      y[d_slot] = (x3[d_slot] - centre) * scale * (weight_present ? weight[d_slot] : real(1.0)) + bias[d_slot];
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -640,22 +646,24 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
   float weight[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + d_slot / 4 * 1024 < D);
+    load<4>(&weight[d_slot], weight_ptr + (d + d_slot / 4 * 1024), weight_present && d + d_slot / 4 * 1024 < D);
   }
   const float D_float = float(D);
   const bool test = D > 0;
-  float chosen[16];
+  float weight_or_default[16];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) chosen[d_slot] = weight_present ? weight[d_slot] : 1.0f;
+  for (int d_slot = 0; d_slot < 16; ++d_slot) {
+    weight_or_default[d_slot] = weight_present ? weight[d_slot] : 1.0f;
+  }
   for (int b = program; b < B; b += d_scale_parts) {
     if (b + d_scale_parts < B) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
       }
     }
     float scale_sum;
@@ -665,12 +673,12 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
     float d_y[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
     }
     float x[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&x[d_slot], x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+      load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
     }
     const float scale = rsqrtf(scale_sum / D_float + eps);
     const float centre = centre_sum / D_float;
@@ -678,7 +686,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
     float difference[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      product[d_slot] = d_y[d_slot] * chosen[d_slot];
+      product[d_slot] = d_y[d_slot] * weight_or_default[d_slot];
       difference[d_slot] = x[d_slot] - centre;
     }
     float d_scale = 0.0f;
@@ -699,16 +707,17 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
       d_centre_sum3 = d + d_slot / 4 * 1024 < D ? d_centre_sum3 + difference[d_slot] : d_centre_sum3;
     }
     d_centre_sum3 = across_threads<Sum, 255, 256>(d_centre_sum3);
-    const float quotient2 = -0.5f * d_scale * scale * scale * scale / D_float;
-    const float total3 = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(quotient2 * 2.0f * d_centre_sum3) : 0.0f);
+    const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
+    const float d_centre = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
+    const float d_centre_sum = d_centre / D_float;
     float d_x[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_x[d_slot] = product[d_slot] * scale + quotient2 * (2.0f * difference[d_slot]) + total3 / D_float;
+      d_x[d_slot] = product[d_slot] * scale + d_scale_sum * (2.0f * difference[d_slot]) + d_centre_sum;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      if (d_x_present && d + d_slot / 4 * 1024 < D) store<4>(d_x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &d_x[d_slot]);
+      if (d_x_present && d + d_slot / 4 * 1024 < D) store<4>(d_x_ptr + (b * D + (d + d_slot / 4 * 1024)), &d_x[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
@@ -718,11 +727,11 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + (d_slot / 4 * 1024 + d_slot % 4))), &d_weight_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + d_slot / 4 * 1024)), &d_weight_sum_part_so_far[d_slot]);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(d_bias_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + (d_slot / 4 * 1024 + d_slot % 4))), &d_bias_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_bias_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + d_slot / 4 * 1024)), &d_bias_sum_part_so_far[d_slot]);
   }
 }
 
@@ -799,24 +808,25 @@ __global__ void __launch_bounds__(256) layer_norm_backward_dense_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
   float d_centre_sum2_so_far = 0.0f;
   float d_centre_sum3_so_far = 0.0f;
   float centre_sum;
-  load<1>(&centre_sum, centre_sum_ptr + program);
+  load<1>(&centre_sum, centre_sum_ptr + b);
   const float centre = centre_sum / D_float;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread * 4;
     float d_y2[4];
-    load<4>(&d_y2[0], d_y_ptr + (program * D + d2), d2 < D);
+    load<4>(&d_y2[0], d_y_ptr + (b * D + d2), d2 < D);
     float weight2[4];
     load<4>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
     float x[4];
-    load<4>(&x[0], x_ptr + (program * D + d2), d2 < D);
+    load<4>(&x[0], x_ptr + (b * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float product3 = d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f);
@@ -832,25 +842,25 @@ __global__ void __launch_bounds__(256) layer_norm_backward_dense_d_scale(
   d_centre_sum2 = across_threads<Sum, 255, 256>(d_centre_sum2_so_far);
   float d_centre_sum3;
   d_centre_sum3 = across_threads<Sum, 255, 256>(d_centre_sum3_so_far);
-  const float quotient2 = -0.5f * d_scale * scale * scale * scale / D_float;
+  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
   const bool test = D > 0;
-  const float total3 = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(quotient2 * 2.0f * d_centre_sum3) : 0.0f);
-  const float quotient3 = total3 / D_float;
+  const float d_centre = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
+  const float d_centre_sum = d_centre / D_float;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread * 4;
     float d_y[4];
-    load<4>(&d_y[0], d_y_ptr + (program * D + d), d < D);
+    load<4>(&d_y[0], d_y_ptr + (b * D + d), d < D);
     float weight[4];
     load<4>(&weight[0], weight_ptr + d, weight_present && d < D);
     float x2[4];
-    load<4>(&x2[0], x_ptr + (program * D + d), d < D);
+    load<4>(&x2[0], x_ptr + (b * D + d), d < D);
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + quotient2 * (2.0f * (x2[d_slot] - centre));
-      d_x[d_slot] = total2 + quotient3;
+      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * (x2[d_slot] - centre));
+      d_x[d_slot] = total2 + d_centre_sum;
     }
-    if (d_x_present && d < D) store<4>(d_x_ptr + (program * D + d), &d_x[0]);
+    if (d_x_present && d < D) store<4>(d_x_ptr + (b * D + d), &d_x[0]);
   }
 }
 
@@ -957,24 +967,25 @@ __global__ void __launch_bounds__(256) layer_norm_backward_dense_half_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
   float d_centre_sum2_so_far = 0.0f;
   float d_centre_sum3_so_far = 0.0f;
   float centre_sum;
-  load<1>(&centre_sum, centre_sum_ptr + program);
+  load<1>(&centre_sum, centre_sum_ptr + b);
   const float centre = centre_sum / D_float;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float d_y2[8];
-    load_halves<8>(&d_y2[0], d_y_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&d_y2[0], d_y_ptr + (b * D + d2), d2 < D);
     float weight2[8];
     load_halves<8>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
     float x[8];
-    load_halves<8>(&x[0], x_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&x[0], x_ptr + (b * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float product3 = d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f);
@@ -990,25 +1001,25 @@ __global__ void __launch_bounds__(256) layer_norm_backward_dense_half_d_scale(
   d_centre_sum2 = across_threads<Sum, 255, 256>(d_centre_sum2_so_far);
   float d_centre_sum3;
   d_centre_sum3 = across_threads<Sum, 255, 256>(d_centre_sum3_so_far);
-  const float quotient2 = -0.5f * d_scale * scale * scale * scale / D_float;
+  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
   const bool test = D > 0;
-  const float total3 = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(quotient2 * 2.0f * d_centre_sum3) : 0.0f);
-  const float quotient3 = total3 / D_float;
+  const float d_centre = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
+  const float d_centre_sum = d_centre / D_float;
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float d_y[8];
-    load_halves<8>(&d_y[0], d_y_ptr + (program * D + d), d < D);
+    load_halves<8>(&d_y[0], d_y_ptr + (b * D + d), d < D);
     float weight[8];
     load_halves<8>(&weight[0], weight_ptr + d, weight_present && d < D);
     float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (program * D + d), d < D);
+    load_halves<8>(&x2[0], x_ptr + (b * D + d), d < D);
     float d_x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + quotient2 * (2.0f * (x2[d_slot] - centre));
-      d_x[d_slot] = total2 + quotient3;
+      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * (x2[d_slot] - centre));
+      d_x[d_slot] = total2 + d_centre_sum;
     }
-    if (d_x_present && d < D) store<8>(d_x_ptr + (program * D + d), &d_x[0]);
+    if (d_x_present && d < D) store<8>(d_x_ptr + (b * D + d), &d_x[0]);
   }
 }
 
@@ -1115,22 +1126,23 @@ __global__ void __launch_bounds__(256) layer_norm_backward_odd_rows_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
   float d_centre_sum2_so_far = 0.0f;
   float d_centre_sum3_so_far = 0.0f;
   float centre_sum;
-  load<1>(&centre_sum, centre_sum_ptr + program);
+  load<1>(&centre_sum, centre_sum_ptr + b);
   const float centre = centre_sum / D_float;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float d_y2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float weight2[4];
     #pragma unroll
@@ -1140,7 +1152,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_odd_rows_d_scale(
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -1157,16 +1169,16 @@ __global__ void __launch_bounds__(256) layer_norm_backward_odd_rows_d_scale(
   d_centre_sum2 = across_threads<Sum, 255, 256>(d_centre_sum2_so_far);
   float d_centre_sum3;
   d_centre_sum3 = across_threads<Sum, 255, 256>(d_centre_sum3_so_far);
-  const float quotient2 = -0.5f * d_scale * scale * scale * scale / D_float;
+  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
   const bool test = D > 0;
-  const float total3 = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(quotient2 * 2.0f * d_centre_sum3) : 0.0f);
-  const float quotient3 = total3 / D_float;
+  const float d_centre = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
+  const float d_centre_sum = d_centre / D_float;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float d_y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y[d_slot], d_y_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -1176,17 +1188,17 @@ __global__ void __launch_bounds__(256) layer_norm_backward_odd_rows_d_scale(
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + quotient2 * (2.0f * (x2[d_slot] - centre));
-      d_x[d_slot] = total2 + quotient3;
+      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * (x2[d_slot] - centre));
+      d_x[d_slot] = total2 + d_centre_sum;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[program * D + (d + d_slot * 256)] = d_x[d_slot];
+      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = d_x[d_slot];
     }
   }
 }
@@ -1281,22 +1293,23 @@ __global__ void __launch_bounds__(256) layer_norm_backward_odd_rows_half_d_scale
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
   float d_centre_sum2_so_far = 0.0f;
   float d_centre_sum3_so_far = 0.0f;
   float centre_sum;
-  load<1>(&centre_sum, centre_sum_ptr + program);
+  load<1>(&centre_sum, centre_sum_ptr + b);
   const float centre = centre_sum / D_float;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float d_y2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float weight2[4];
     #pragma unroll
@@ -1306,7 +1319,7 @@ __global__ void __launch_bounds__(256) layer_norm_backward_odd_rows_half_d_scale
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -1323,16 +1336,16 @@ __global__ void __launch_bounds__(256) layer_norm_backward_odd_rows_half_d_scale
   d_centre_sum2 = across_threads<Sum, 255, 256>(d_centre_sum2_so_far);
   float d_centre_sum3;
   d_centre_sum3 = across_threads<Sum, 255, 256>(d_centre_sum3_so_far);
-  const float quotient2 = -0.5f * d_scale * scale * scale * scale / D_float;
+  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
   const bool test = D > 0;
-  const float total3 = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(quotient2 * 2.0f * d_centre_sum3) : 0.0f);
-  const float quotient3 = total3 / D_float;
+  const float d_centre = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
+  const float d_centre_sum = d_centre / D_float;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float d_y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y[d_slot], d_y_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -1342,17 +1355,17 @@ __global__ void __launch_bounds__(256) layer_norm_backward_odd_rows_half_d_scale
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + quotient2 * (2.0f * (x2[d_slot] - centre));
-      d_x[d_slot] = total2 + quotient3;
+      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * (x2[d_slot] - centre));
+      d_x[d_slot] = total2 + d_centre_sum;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[program * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
+      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
     }
   }
 }
@@ -1508,9 +1521,9 @@ __global__ void __launch_bounds__(128) layer_norm_backward_general_d_scale(
   real d_centre_sum3;
   d_centre_sum3 = across_threads<Sum, 64, 128>(d_centre_sum3_so_far);
   const bool test = D > 0;
-  const real quotient2 = real(-0.5) * d_scale * scale * scale * scale / D_float;
-  const real total3 = (test ? -(scale * d_centre_sum2) : real(0.0)) + (test ? -(quotient2 * real(2.0) * d_centre_sum3) : real(0.0));
-  const real quotient3 = total3 / D_float;
+  const real d_scale_sum = real(-0.5) * d_scale * scale * scale * scale / D_float;
+  const real d_centre = (test ? -(scale * d_centre_sum2) : real(0.0)) + (test ? -(d_scale_sum * real(2.0) * d_centre_sum3) : real(0.0));
+  const real d_centre_sum = d_centre / D_float;
   const long long b_index5 = locate(b, B_size, d_x_stride);
   for (long long d_start = 0; d_start < D; d_start += 16) {
     const long long d = d_start + d_lane;
@@ -1532,8 +1545,8 @@ __global__ void __launch_bounds__(128) layer_norm_backward_general_d_scale(
     real d_x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const real total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : real(1.0)) * scale + quotient2 * (real(2.0) * (x2[d_slot] - centre));
-      d_x[d_slot] = total2 + quotient3;
+      const real total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : real(1.0)) * scale + d_scale_sum * (real(2.0) * (x2[d_slot] - centre));
+      d_x[d_slot] = total2 + d_centre_sum;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {

@@ -85,20 +85,22 @@ def layer_norm_forward_llm(
     # y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     d = tl.arange(0, 4096)
     d_inside = d < D
-    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
+    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
     centre_sum = tl.sum(x)
     D_float = D.to(tl.float32)
-    difference = x - tl.div_rn(centre_sum, D_float)
+    centre = tl.div_rn(centre_sum, D_float)
+    difference = x - centre
     scale_sum = tl.sum(tl.where(d_inside, difference * difference, 0.0))
-    tl.store(centre_sum_ptr + program, centre_sum)
-    tl.store(scale_sum_ptr + program, scale_sum)
+    tl.store(centre_sum_ptr + b, centre_sum)
+    tl.store(scale_sum_ptr + b, scale_sum)
     weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0).to(tl.float32)
     bias = tl.load(bias_ptr + d, mask=bias_present & d_inside, other=0).to(tl.float32)
-    product3 = difference * libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps) * tl.where(weight_present, weight, 1.0)
-    y = product3 + bias
-    tl.store(y_ptr + (program * D + d), y, mask=d_inside)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
+    y = difference * scale * tl.where(weight_present, weight, 1.0) + bias
+    tl.store(y_ptr + (b * D + d), y, mask=d_inside)
 
 
 @triton.jit
@@ -121,33 +123,34 @@ def layer_norm_forward_dense(
     # y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     centre_sum_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
-        x = tl.load(x_ptr + (program * D + d), mask=d < D, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d < D, other=0, eviction_policy="evict_last").to(tl.float32)
         centre_sum_so_far += x
     centre_sum = tl.sum(centre_sum_so_far)
     scale_sum_so_far = tl.zeros([1024], tl.float32)
     D_float = D.to(tl.float32)
-    quotient = tl.div_rn(centre_sum, D_float)
+    centre = tl.div_rn(centre_sum, D_float)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        difference = x2 - quotient
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        difference = x2 - centre
         scale_sum_so_far += tl.where(d_inside2, difference * difference, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(centre_sum_ptr + program, centre_sum)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
+    tl.store(centre_sum_ptr + b, centre_sum)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     for d_start3 in range(0, D, 1024):
         d3 = d_start3 + tl.arange(0, 1024)
         d_inside3 = d3 < D
-        x3 = tl.load(x_ptr + (program * D + d3), mask=d_inside3, other=0, eviction_policy="evict_first").to(tl.float32)
+        x3 = tl.load(x_ptr + (b * D + d3), mask=d_inside3, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d3, mask=weight_present & d_inside3, other=0).to(tl.float32)
         bias = tl.load(bias_ptr + d3, mask=bias_present & d_inside3, other=0).to(tl.float32)
-        y = (x3 - quotient) * rsqrt_value * tl.where(weight_present, weight, 1.0) + bias
-        tl.store(y_ptr + (program * D + d3), y, mask=d_inside3)
+        y = (x3 - centre) * scale * tl.where(weight_present, weight, 1.0) + bias
+        tl.store(y_ptr + (b * D + d3), y, mask=d_inside3)
 
 
 @triton.jit
@@ -170,33 +173,34 @@ def layer_norm_forward_dense_half(
     # y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     centre_sum_so_far = tl.zeros([2048], tl.float32)
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
-        x = tl.load(x_ptr + (program * D + d), mask=d < D, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d < D, other=0, eviction_policy="evict_last").to(tl.float32)
         centre_sum_so_far += x
     centre_sum = tl.sum(centre_sum_so_far)
     scale_sum_so_far = tl.zeros([2048], tl.float32)
     D_float = D.to(tl.float32)
-    quotient = tl.div_rn(centre_sum, D_float)
+    centre = tl.div_rn(centre_sum, D_float)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        difference = x2 - quotient
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        difference = x2 - centre
         scale_sum_so_far += tl.where(d_inside2, difference * difference, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(centre_sum_ptr + program, centre_sum)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
+    tl.store(centre_sum_ptr + b, centre_sum)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     for d_start3 in range(0, D, 2048):
         d3 = d_start3 + tl.arange(0, 2048)
         d_inside3 = d3 < D
-        x3 = tl.load(x_ptr + (program * D + d3), mask=d_inside3, other=0, eviction_policy="evict_first").to(tl.float32)
+        x3 = tl.load(x_ptr + (b * D + d3), mask=d_inside3, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d3, mask=weight_present & d_inside3, other=0).to(tl.float32)
         bias = tl.load(bias_ptr + d3, mask=bias_present & d_inside3, other=0).to(tl.float32)
-        y = (x3 - quotient) * rsqrt_value * tl.where(weight_present, weight, 1.0) + bias
-        tl.store(y_ptr + (program * D + d3), y, mask=d_inside3)
+        y = (x3 - centre) * scale * tl.where(weight_present, weight, 1.0) + bias
+        tl.store(y_ptr + (b * D + d3), y, mask=d_inside3)
 
 
 @triton.jit
@@ -218,33 +222,34 @@ def layer_norm_forward_odd_rows(
     # scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
     # y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
     program = tl.program_id(0)
+    b = program
     centre_sum_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
-        x = tl.load(x_ptr + (program * D + d), mask=d < D, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d < D, other=0, eviction_policy="evict_last").to(tl.float32)
         centre_sum_so_far += x
     centre_sum = tl.sum(centre_sum_so_far)
     scale_sum_so_far = tl.zeros([1024], tl.float32)
     D_float = D.to(tl.float32)
-    quotient = tl.div_rn(centre_sum, D_float)
+    centre = tl.div_rn(centre_sum, D_float)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        difference = x2 - quotient
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        difference = x2 - centre
         scale_sum_so_far += tl.where(d_inside2, difference * difference, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(centre_sum_ptr + program, centre_sum)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
+    tl.store(centre_sum_ptr + b, centre_sum)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     for d_start3 in range(0, D, 1024):
         d3 = d_start3 + tl.arange(0, 1024)
         d_inside3 = d3 < D
-        x3 = tl.load(x_ptr + (program * D + d3), mask=d_inside3, other=0, eviction_policy="evict_first").to(tl.float32)
+        x3 = tl.load(x_ptr + (b * D + d3), mask=d_inside3, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d3, mask=weight_present & d_inside3, other=0).to(tl.float32)
         bias = tl.load(bias_ptr + d3, mask=bias_present & d_inside3, other=0).to(tl.float32)
-        y = (x3 - quotient) * rsqrt_value * tl.where(weight_present, weight, 1.0) + bias
-        tl.store(y_ptr + (program * D + d3), y, mask=d_inside3)
+        y = (x3 - centre) * scale * tl.where(weight_present, weight, 1.0) + bias
+        tl.store(y_ptr + (b * D + d3), y, mask=d_inside3)
 
 
 @triton.jit
@@ -289,17 +294,17 @@ def layer_norm_forward_general(
     centre_sum = tl.sum(centre_sum_so_far, 0, keep_dims=True)
     scale_sum_so_far = tl.zeros([16, 64], real)
     D_float = D.to(real)
-    quotient = divide(centre_sum, D_float)
+    centre = divide(centre_sum, D_float)
     for d_start2 in range(0, D, 16):
         d2 = d_start2 + tl.arange(0, 16)[:, None]
         d_inside2 = d2 < D
         x2 = tl.load(x_ptr + (b_index + d2 * x_stride_1), mask=b_inside & d_inside2, other=0, eviction_policy="evict_last").to(real)
-        difference = x2 - quotient
+        difference = x2 - centre
         scale_sum_so_far += tl.where(d_inside2, difference * difference, tl.full((), 0.0, real))
     scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
     tl.store(centre_sum_ptr + locate(b, B_size, centre_sum_stride), centre_sum, mask=b_inside)
     tl.store(scale_sum_ptr + locate(b, B_size, scale_sum_stride), scale_sum, mask=b_inside)
-    rsqrt_value = libdevice.rsqrt(divide(scale_sum, D_float) + eps)
+    scale = libdevice.rsqrt(divide(scale_sum, D_float) + eps)
     b_index4 = locate(b, B_size, y_stride)
     for d_start3 in range(0, D, 16):
         d3 = d_start3 + tl.arange(0, 16)[:, None]
@@ -308,7 +313,7 @@ def layer_norm_forward_general(
         weight = tl.load(weight_ptr + d3 * weight_stride_0, mask=weight_present & d_inside3, other=0).to(real)
         bias = tl.load(bias_ptr + d3 * bias_stride_0, mask=bias_present & d_inside3, other=0).to(real)
         x3 = tl.load(x_ptr + (b_index + d3 * x_stride_1), mask=mask3, other=0, eviction_policy="evict_first").to(real)
-        y = (x3 - quotient) * rsqrt_value * tl.where(weight_present, weight, tl.full((), 1.0, real)) + bias
+        y = (x3 - centre) * scale * tl.where(weight_present, weight, tl.full((), 1.0, real)) + bias
         tl.store(y_ptr + (b_index4 + d3 * y_stride_1), y, mask=mask3)
 
 
@@ -352,7 +357,7 @@ def layer_norm_backward_llm_d_scale(
     weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0).to(tl.float32)
     D_float = D.to(tl.float32)
     test = D > 0
-    chosen = tl.where(weight_present, weight, 1.0)
+    weight_or_default = tl.where(weight_present, weight, 1.0)
     for b in tl.range(program, B, d_scale_parts, num_stages=4):
         scale_sum = tl.load(scale_sum_ptr + b)
         centre_sum = tl.load(centre_sum_ptr + b)
@@ -360,12 +365,13 @@ def layer_norm_backward_llm_d_scale(
         x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
         scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
         centre = tl.div_rn(centre_sum, D_float)
-        product = d_y * chosen
+        product = d_y * weight_or_default
         difference = x - centre
         d_scale, d_centre_sum2, d_centre_sum3 = tl.reduce((tl.where(d_inside, product * difference, 0.0), tl.where(d_inside, product, 0.0), tl.where(d_inside, difference, 0.0)), 0, add_3)
-        quotient2 = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
-        total3 = tl.where(test, -(scale * d_centre_sum2), 0.0) + tl.where(test, -(quotient2 * 2.0 * d_centre_sum3), 0.0)
-        d_x = product * scale + quotient2 * (2.0 * difference) + tl.div_rn(total3, D_float)
+        d_scale_sum = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
+        d_centre = tl.where(test, -(scale * d_centre_sum2), 0.0) + tl.where(test, -(d_scale_sum * 2.0 * d_centre_sum3), 0.0)
+        d_centre_sum = tl.div_rn(d_centre, D_float)
+        d_x = product * scale + d_scale_sum * (2.0 * difference) + d_centre_sum
         tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
         d_weight_sum_part_so_far += d_y * difference * scale
         d_bias_sum_part_so_far += d_y
@@ -433,39 +439,40 @@ def layer_norm_backward_dense_d_scale(
     #     d_centre_sum[*b]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([1024], tl.float32)
     d_centre_sum2_so_far = tl.zeros([1024], tl.float32)
     d_centre_sum3_so_far = tl.zeros([1024], tl.float32)
-    centre_sum = tl.load(centre_sum_ptr + program)
+    centre_sum = tl.load(centre_sum_ptr + b)
     centre = tl.div_rn(centre_sum, D_float)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         product3 = d_y2 * tl.where(weight_present, weight2, 1.0)
         difference = x - centre
         d_scale_so_far += tl.where(d_inside2, product3 * difference, 0.0)
         d_centre_sum2_so_far += tl.where(d_inside2, product3, 0.0)
         d_centre_sum3_so_far += tl.where(d_inside2, difference, 0.0)
     d_scale, d_centre_sum2, d_centre_sum3 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 0, add_3)
-    quotient2 = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
+    d_scale_sum = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
     test = D > 0
-    total3 = tl.where(test, -(scale * d_centre_sum2), 0.0) + tl.where(test, -(quotient2 * 2.0 * d_centre_sum3), 0.0)
-    quotient3 = tl.div_rn(total3, D_float)
+    d_centre = tl.where(test, -(scale * d_centre_sum2), 0.0) + tl.where(test, -(d_scale_sum * 2.0 * d_centre_sum3), 0.0)
+    d_centre_sum = tl.div_rn(d_centre, D_float)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        total2 = d_y * tl.where(weight_present, weight, 1.0) * scale + quotient2 * (2.0 * (x2 - centre))
-        d_x = total2 + quotient3
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        total2 = d_y * tl.where(weight_present, weight, 1.0) * scale + d_scale_sum * (2.0 * (x2 - centre))
+        d_x = total2 + d_centre_sum
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
 
 
 @triton.jit
@@ -538,39 +545,40 @@ def layer_norm_backward_dense_half_d_scale(
     #     d_centre_sum[*b]
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([2048], tl.float32)
     d_centre_sum2_so_far = tl.zeros([2048], tl.float32)
     d_centre_sum3_so_far = tl.zeros([2048], tl.float32)
-    centre_sum = tl.load(centre_sum_ptr + program)
+    centre_sum = tl.load(centre_sum_ptr + b)
     centre = tl.div_rn(centre_sum, D_float)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         product3 = d_y2 * tl.where(weight_present, weight2, 1.0)
         difference = x - centre
         d_scale_so_far += tl.where(d_inside2, product3 * difference, 0.0)
         d_centre_sum2_so_far += tl.where(d_inside2, product3, 0.0)
         d_centre_sum3_so_far += tl.where(d_inside2, difference, 0.0)
     d_scale, d_centre_sum2, d_centre_sum3 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 0, add_3)
-    quotient2 = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
+    d_scale_sum = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
     test = D > 0
-    total3 = tl.where(test, -(scale * d_centre_sum2), 0.0) + tl.where(test, -(quotient2 * 2.0 * d_centre_sum3), 0.0)
-    quotient3 = tl.div_rn(total3, D_float)
+    d_centre = tl.where(test, -(scale * d_centre_sum2), 0.0) + tl.where(test, -(d_scale_sum * 2.0 * d_centre_sum3), 0.0)
+    d_centre_sum = tl.div_rn(d_centre, D_float)
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        total2 = d_y * tl.where(weight_present, weight, 1.0) * scale + quotient2 * (2.0 * (x2 - centre))
-        d_x = total2 + quotient3
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        total2 = d_y * tl.where(weight_present, weight, 1.0) * scale + d_scale_sum * (2.0 * (x2 - centre))
+        d_x = total2 + d_centre_sum
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
 
 
 @triton.jit
@@ -642,39 +650,40 @@ def layer_norm_backward_odd_rows_d_scale(
     # d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * (x[*b, d] - centre[*b])) +
     #     d_centre_sum[*b]
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([1024], tl.float32)
     d_centre_sum2_so_far = tl.zeros([1024], tl.float32)
     d_centre_sum3_so_far = tl.zeros([1024], tl.float32)
-    centre_sum = tl.load(centre_sum_ptr + program)
+    centre_sum = tl.load(centre_sum_ptr + b)
     centre = tl.div_rn(centre_sum, D_float)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         product3 = d_y2 * tl.where(weight_present, weight2, 1.0)
         difference = x - centre
         d_scale_so_far += tl.where(d_inside2, product3 * difference, 0.0)
         d_centre_sum2_so_far += tl.where(d_inside2, product3, 0.0)
         d_centre_sum3_so_far += tl.where(d_inside2, difference, 0.0)
     d_scale, d_centre_sum2, d_centre_sum3 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 0, add_3)
-    quotient2 = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
+    d_scale_sum = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
     test = D > 0
-    total3 = tl.where(test, -(scale * d_centre_sum2), 0.0) + tl.where(test, -(quotient2 * 2.0 * d_centre_sum3), 0.0)
-    quotient3 = tl.div_rn(total3, D_float)
+    d_centre = tl.where(test, -(scale * d_centre_sum2), 0.0) + tl.where(test, -(d_scale_sum * 2.0 * d_centre_sum3), 0.0)
+    d_centre_sum = tl.div_rn(d_centre, D_float)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        total2 = d_y * tl.where(weight_present, weight, 1.0) * scale + quotient2 * (2.0 * (x2 - centre))
-        d_x = total2 + quotient3
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        total2 = d_y * tl.where(weight_present, weight, 1.0) * scale + d_scale_sum * (2.0 * (x2 - centre))
+        d_x = total2 + d_centre_sum
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
 
 
 @triton.jit
@@ -784,9 +793,9 @@ def layer_norm_backward_general_d_scale(
         d_centre_sum3_so_far += tl.where(d_inside2, difference, tl.full((), 0.0, real))
     d_scale, d_centre_sum2, d_centre_sum3 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 0, add_3, keep_dims=True)
     test = D > 0
-    quotient2 = divide(-0.5 * d_scale * scale * scale * scale, D_float)
-    total3 = tl.where(test, -(scale * d_centre_sum2), tl.full((), 0.0, real)) + tl.where(test, -(quotient2 * 2.0 * d_centre_sum3), tl.full((), 0.0, real))
-    quotient3 = divide(total3, D_float)
+    d_scale_sum = divide(-0.5 * d_scale * scale * scale * scale, D_float)
+    d_centre = tl.where(test, -(scale * d_centre_sum2), tl.full((), 0.0, real)) + tl.where(test, -(d_scale_sum * 2.0 * d_centre_sum3), tl.full((), 0.0, real))
+    d_centre_sum = divide(d_centre, D_float)
     b_index5 = locate(b, B_size, d_x_stride)
     for d_start in range(0, D, 16):
         d = d_start + tl.arange(0, 16)[:, None]
@@ -795,8 +804,8 @@ def layer_norm_backward_general_d_scale(
         weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(real)
         d_y = tl.load(d_y_ptr + (b_index + d * d_y_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
         x2 = tl.load(x_ptr + (b_index3 + d * x_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
-        total2 = d_y * tl.where(weight_present, weight, tl.full((), 1.0, real)) * scale + quotient2 * (2.0 * (x2 - centre))
-        d_x = total2 + quotient3
+        total2 = d_y * tl.where(weight_present, weight, tl.full((), 1.0, real)) * scale + d_scale_sum * (2.0 * (x2 - centre))
+        d_x = total2 + d_centre_sum
         tl.store(d_x_ptr + (b_index5 + d * d_x_stride_1), d_x, mask=d_x_present & b_inside & d_inside)
 
 
@@ -1330,6 +1339,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -1412,11 +1429,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -1599,7 +1613,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "layer_norm_551c66f09b20",
+    "layer_norm_0bcc1034afa7",
     TritonPlanner(check_params, choose),
     inputs=("x", "weight", "bias"),
     outputs=("y",),

@@ -355,7 +355,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense(
   float bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-    load<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
+    load<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
   }
   float y_sum_so_far[8][8] = {};
   Pipeline<float, 128, 64, 16, true, true, 2, 2, 3> tiles;
@@ -385,7 +385,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (b + b_slot * 16 < B && n + n_slot / 2 * 16 < N) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
+      if (b + b_slot * 16 < B && n + n_slot / 2 * 16 < N) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
     }
   }
 }
@@ -420,7 +420,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense_half(
   float bias[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-    load_halves<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
+    load_halves<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
   }
   float y_sum_so_far[8][16] = {};
   Pipeline<Half, 128, 128, 32, true, true, 2, 2, 3> tiles;
@@ -450,7 +450,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense_half(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (b + b_slot * 16 < B && n + n_slot / 2 * 16 < N) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
+      if (b + b_slot * 16 < B && n + n_slot / 2 * 16 < N) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
     }
   }
 }
@@ -705,7 +705,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_d_x_sum(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &d_x_sum_so_far[b_slot][k_slot]);
+      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &d_x_sum_so_far[b_slot][k_slot]);
     }
   }
 }
@@ -757,7 +757,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_d_weight_su
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &d_weight_sum_so_far[n_slot][k_slot]);
+      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &d_weight_sum_so_far[n_slot][k_slot]);
     }
   }
 }
@@ -845,7 +845,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_half_d_x_su
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &d_x_sum_so_far[b_slot][k_slot]);
+      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &d_x_sum_so_far[b_slot][k_slot]);
     }
   }
 }
@@ -898,7 +898,7 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_half_d_weig
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &d_weight_sum_so_far[n_slot][k_slot]);
+      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &d_weight_sum_so_far[n_slot][k_slot]);
     }
   }
 }
@@ -1416,7 +1416,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
   float bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-    load<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
+    load<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
   }
   float y_sum_so_far[8][8] = {};
   Pipeline<float, 128, 64, 16, true, true, 2, 2, 3> tiles;
@@ -1453,14 +1453,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
+      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_sum_test_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y_sum_test[b_slot][n_slot]);
+      if (mask4[b_slot][n_slot]) store<2>(y_sum_test_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y_sum_test[b_slot][n_slot]);
     }
   }
 }
@@ -1497,7 +1497,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense_half(
   float bias[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-    load_halves<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
+    load_halves<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
   }
   float y_sum_so_far[8][16] = {};
   Pipeline<Half, 128, 128, 32, true, true, 2, 2, 3> tiles;
@@ -1534,14 +1534,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense_half(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
+      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_sum_test_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y_sum_test[b_slot][n_slot]);
+      if (mask4[b_slot][n_slot]) store<2>(y_sum_test_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y_sum_test[b_slot][n_slot]);
     }
   }
 }
@@ -1806,12 +1806,12 @@ __global__ void __launch_bounds__(128) linear_relu_backward_square_factor_packed
   bool y_sum_test[8];
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-    load<4>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)), b_n_inside[b_n_slot]);
+    load<4>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + b_n_slot / 4 * 512), b_n_inside[b_n_slot]);
   }
   float d_y[8];
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-    load<4>(&d_y[b_n_slot], d_y_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)), b_n_inside[b_n_slot]);
+    load<4>(&d_y[b_n_slot], d_y_ptr + (b_n + b_n_slot / 4 * 512), b_n_inside[b_n_slot]);
   }
   float d_y_sum[8];
   #pragma unroll
@@ -1820,7 +1820,7 @@ __global__ void __launch_bounds__(128) linear_relu_backward_square_factor_packed
   }
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-    if (b_n_inside[b_n_slot]) store<4>(factor_packed_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)), &d_y_sum[b_n_slot]);
+    if (b_n_inside[b_n_slot]) store<4>(factor_packed_ptr + (b_n + b_n_slot / 4 * 512), &d_y_sum[b_n_slot]);
   }
 }
 
@@ -1872,7 +1872,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &sum_so_far[b_slot][k_slot]);
+      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[b_slot][k_slot]);
     }
   }
 }
@@ -1925,7 +1925,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &sum_so_far[n_slot][k_slot]);
+      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[n_slot][k_slot]);
     }
   }
 }
@@ -2064,12 +2064,12 @@ __global__ void __launch_bounds__(128) linear_relu_backward_dense_half_factor_pa
   bool y_sum_test[16];
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-    load<8>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)), b_n_inside[b_n_slot]);
+    load<8>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + b_n_slot / 8 * 1024), b_n_inside[b_n_slot]);
   }
   float d_y[16];
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-    load_halves<8>(&d_y[b_n_slot], d_y_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)), b_n_inside[b_n_slot]);
+    load_halves<8>(&d_y[b_n_slot], d_y_ptr + (b_n + b_n_slot / 8 * 1024), b_n_inside[b_n_slot]);
   }
   float d_y_sum[16];
   #pragma unroll
@@ -2078,7 +2078,7 @@ __global__ void __launch_bounds__(128) linear_relu_backward_dense_half_factor_pa
   }
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-    if (b_n_inside[b_n_slot]) store<8>(factor_packed_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)), &d_y_sum[b_n_slot]);
+    if (b_n_inside[b_n_slot]) store<8>(factor_packed_ptr + (b_n + b_n_slot / 8 * 1024), &d_y_sum[b_n_slot]);
   }
 }
 
@@ -2131,7 +2131,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_dense_half_d_x_su
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &sum_so_far[b_slot][k_slot]);
+      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[b_slot][k_slot]);
     }
   }
 }
@@ -2185,7 +2185,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_dense_half_d_weig
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &sum_so_far[n_slot][k_slot]);
+      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[n_slot][k_slot]);
     }
   }
 }
@@ -2250,12 +2250,12 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_factor_pack
     bool y_sum_test[8];
     #pragma unroll
     for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-      load<4>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)));
+      load<4>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + b_n_slot / 4 * 512));
     }
     float d_y[8];
     #pragma unroll
     for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-      load<4>(&d_y[b_n_slot], d_y_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)));
+      load<4>(&d_y[b_n_slot], d_y_ptr + (b_n + b_n_slot / 4 * 512));
     }
     float d_y_sum[8];
     #pragma unroll
@@ -2264,7 +2264,7 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_factor_pack
     }
     #pragma unroll
     for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-      store<4>(factor_packed_ptr + (b_n + (b_n_slot / 4 * 512 + b_n_slot % 4)), &d_y_sum[b_n_slot]);
+      store<4>(factor_packed_ptr + (b_n + b_n_slot / 4 * 512), &d_y_sum[b_n_slot]);
     }
   } else {
     const long long b_n_tail = b_n_start + thread * 4;
@@ -2474,12 +2474,12 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_factor
     bool y_sum_test[16];
     #pragma unroll
     for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-      load<8>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)));
+      load<8>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + b_n_slot / 8 * 1024));
     }
     float d_y[16];
     #pragma unroll
     for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-      load_halves<8>(&d_y[b_n_slot], d_y_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)));
+      load_halves<8>(&d_y[b_n_slot], d_y_ptr + (b_n + b_n_slot / 8 * 1024));
     }
     float d_y_sum[16];
     #pragma unroll
@@ -2488,7 +2488,7 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_factor
     }
     #pragma unroll
     for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-      store<8>(factor_packed_ptr + (b_n + (b_n_slot / 8 * 1024 + b_n_slot % 8)), &d_y_sum[b_n_slot]);
+      store<8>(factor_packed_ptr + (b_n + b_n_slot / 8 * 1024), &d_y_sum[b_n_slot]);
     }
   } else {
     const long long b_n_tail = b_n_start + thread * 8;
@@ -2889,7 +2889,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense(
   float bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-    load<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
+    load<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
   }
   float y[8][8];
   bool mask4[8][8];
@@ -2905,14 +2905,14 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_sum_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y_sum_so_far[b_slot][n_slot]);
+      if (mask4[b_slot][n_slot]) store<2>(y_sum_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y_sum_so_far[b_slot][n_slot]);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
+      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
     }
   }
 }
@@ -2966,7 +2966,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense_half(
   float bias[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-    load_halves<2>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + n_slot / 2 * 16 < N);
+    load_halves<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
   }
   float y[8][16];
   bool mask4[8][16];
@@ -2982,14 +2982,14 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense_half(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_sum_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y_sum_so_far[b_slot][n_slot]);
+      if (mask4[b_slot][n_slot]) store<2>(y_sum_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y_sum_so_far[b_slot][n_slot]);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))), &y[b_slot][n_slot]);
+      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
     }
   }
 }
@@ -3241,17 +3241,17 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_factor_pack
   float d_y[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
+    load<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
   }
   float bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&bias[n_slot], bias_ptr + (n + (n_slot / 4 * 512 + n_slot % 4)), bias_present && n + n_slot / 4 * 512 < N);
+    load<4>(&bias[n_slot], bias_ptr + (n + n_slot / 4 * 512), bias_present && n + n_slot / 4 * 512 < N);
   }
   float y_sum[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
+    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
   }
   float y[8];
   #pragma unroll
@@ -3265,7 +3265,7 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_factor_pack
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + n_slot / 4 * 512 < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 4 * 512 + n_slot % 4))), &factor_packed_out[n_slot]);
+    if (n + n_slot / 4 * 512 < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + n_slot / 4 * 512)), &factor_packed_out[n_slot]);
   }
 }
 
@@ -3318,7 +3318,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_d_x_sum(
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &sum_so_far[b_slot][k_slot]);
+      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[b_slot][k_slot]);
     }
   }
 }
@@ -3372,7 +3372,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_d_weight
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &sum_so_far[n_slot][k_slot]);
+      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[n_slot][k_slot]);
     }
   }
 }
@@ -3443,17 +3443,17 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_half_factor
   float d_y[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load_halves<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
+    load_halves<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
   }
   float bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load_halves<4>(&bias[n_slot], bias_ptr + (n + (n_slot / 4 * 512 + n_slot % 4)), bias_present && n + n_slot / 4 * 512 < N);
+    load_halves<4>(&bias[n_slot], bias_ptr + (n + n_slot / 4 * 512), bias_present && n + n_slot / 4 * 512 < N);
   }
   float y_sum[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
+    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
   }
   float y[8];
   #pragma unroll
@@ -3467,7 +3467,7 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_half_factor
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + n_slot / 4 * 512 < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + (n_slot / 4 * 512 + n_slot % 4))), &factor_packed_out[n_slot]);
+    if (n + n_slot / 4 * 512 < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + n_slot / 4 * 512)), &factor_packed_out[n_slot]);
   }
 }
 
@@ -3521,7 +3521,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_half_d_x
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &sum_so_far[b_slot][k_slot]);
+      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[b_slot][k_slot]);
     }
   }
 }
@@ -3576,7 +3576,7 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_half_d_w
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))), &sum_so_far[n_slot][k_slot]);
+      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[n_slot][k_slot]);
     }
   }
 }

@@ -204,7 +204,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_dense(
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread * 4;
     bool visible[4];
@@ -213,7 +213,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_dense(
     load<4>(&scores[0], scores_ptr + (n * (H * K * Q) + h_q * K + k), k < K);
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (visible_present && visible[k_slot]) || test2;
+      const bool sees = test || visible[k_slot];
       const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
       const float element = k < K ? z : -infinity();
       const float smaller = expf(-fabsf(element - total_top[k_slot]));
@@ -246,7 +246,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_dense(
     float weights[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (visible_present && visible2[k_slot]) || test2;
+      const bool sees2 = test || visible2[k_slot];
       const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
       weights[k_slot] = choose(sees2, fast_divide(expf(z2 - top_max), total2), 0.0f);
     }
@@ -281,7 +281,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_dense_ha
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
   float total_so_far[8] = {};
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   for (long long k_start = 0; k_start < K; k_start += 2048) {
     const long long k = k_start + thread * 8;
     bool visible[8];
@@ -290,7 +290,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_dense_ha
     load_halves<8>(&scores[0], scores_ptr + (n * (H * K * Q) + h_q * K + k), k < K);
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees = (visible_present && visible[k_slot]) || test2;
+      const bool sees = test || visible[k_slot];
       const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
       const float element = k < K ? z : -infinity();
       const float smaller = rough_exp(-fabsf(element - total_top[k_slot]));
@@ -323,7 +323,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_dense_ha
     float weights[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees2 = (visible_present && visible2[k_slot]) || test2;
+      const bool sees2 = test || visible2[k_slot];
       const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
       weights[k_slot] = choose(sees2, fast_divide(rough_exp(z2 - top_max), total2), 0.0f);
     }
@@ -357,7 +357,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_odd_rows
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
     bool visible[4];
@@ -372,7 +372,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_odd_rows
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (visible_present && visible[k_slot]) || test2;
+      const bool sees = test || visible[k_slot];
       const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
       const float element = k + k_slot * 256 < K ? z : -infinity();
       const float smaller = expf(-fabsf(element - total_top[k_slot]));
@@ -411,7 +411,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_odd_rows
     float weights[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (visible_present && visible2[k_slot]) || test2;
+      const bool sees2 = test || visible2[k_slot];
       const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
       weights[k_slot] = choose(sees2, fast_divide(expf(z2 - top_max), total2), 0.0f);
     }
@@ -449,7 +449,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_odd_rows
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
     bool visible[4];
@@ -464,7 +464,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_odd_rows
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (visible_present && visible[k_slot]) || test2;
+      const bool sees = test || visible[k_slot];
       const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
       const float element = k + k_slot * 256 < K ? z : -infinity();
       const float smaller = rough_exp(-fabsf(element - total_top[k_slot]));
@@ -503,7 +503,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_odd_rows
     float weights[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (visible_present && visible2[k_slot]) || test2;
+      const bool sees2 = test || visible2[k_slot];
       const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
       weights[k_slot] = choose(sees2, fast_divide(rough_exp(z2 - top_max), total2), 0.0f);
     }
@@ -554,7 +554,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_general(
   const long long h = program / Q % H;
   const long long q = program % Q;
   real top_max_so_far = real(-infinity());
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
     bool visible[4];
@@ -569,7 +569,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_general(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (visible_present && visible[k_slot]) || test2;
+      const bool sees = test || visible[k_slot];
       const real z = choose(sees, exact_product(scores[k_slot], real(scale)), real(-infinity()));
       top_max_so_far = maximum(top_max_so_far, k + k_slot * 256 < K ? z : real(-infinity()));
     }
@@ -591,7 +591,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_general(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (visible_present && visible2[k_slot]) || test2;
+      const bool sees2 = test || visible2[k_slot];
       const real z2 = choose(sees2, exact_product(scores2[k_slot], real(scale)), real(-infinity()));
       total_so_far = choose(k2 + k_slot * 256 < K, total_so_far + exp(z2 - top_max), total_so_far);
     }
@@ -615,7 +615,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_general(
     real weights[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees3 = (visible_present && visible3[k_slot]) || test2;
+      const bool sees3 = test || visible3[k_slot];
       const real z3 = choose(sees3, exact_product(scores3[k_slot], real(scale)), real(-infinity()));
       weights[k_slot] = choose(sees3, exp(z3 - top_max) / total, real(0.0));
     }
@@ -655,7 +655,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_dense(
   load<1>(&total, total_ptr + (n * (H * Q) + h_q));
   float top_max;
   load<1>(&top_max, top_max_ptr + (n * (H * Q) + h_q));
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   float d_total_so_far = 0.0f;
   for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
     const long long k2 = k_start2 + thread * 4;
@@ -667,14 +667,14 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_dense(
     load<4>(&scores2[0], scores_ptr + (n * (H * K * Q) + h_q * K + k2), k2 < K);
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (visible_present && visible2[k_slot]) || test2;
+      const bool sees2 = test || visible2[k_slot];
       const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
       d_total_so_far = choose(k2 < K && sees2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(expf(z2 - top_max), total), total), d_total_so_far);
     }
   }
   float d_total;
   d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test4 = d_total != 0.0f;
+  const bool test2 = d_total != 0.0f;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread * 4;
     bool visible[4];
@@ -686,11 +686,11 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_dense(
     float d_scores[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (visible_present && visible[k_slot]) || test2;
+      const bool sees = test || visible[k_slot];
       const float z = sees ? scores[k_slot] * scale : -infinity();
       const float exp_value = expf(z - top_max);
-      const float total2 = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test4 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = total2 != 0.0f && sees ? total2 * scale : 0.0f;
+      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test2 ? d_total * exp_value : 0.0f);
+      d_scores[k_slot] = d_z != 0.0f && sees ? d_z * scale : 0.0f;
     }
     if (k < K) store<4>(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), &d_scores[0]);
   }
@@ -726,7 +726,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_dense_h
   load<1>(&total, total_ptr + (n * (H * Q) + h_q));
   float top_max;
   load<1>(&top_max, top_max_ptr + (n * (H * Q) + h_q));
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   float d_total_so_far = 0.0f;
   for (long long k_start2 = 0; k_start2 < K; k_start2 += 2048) {
     const long long k2 = k_start2 + thread * 8;
@@ -738,14 +738,14 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_dense_h
     load_halves<8>(&scores2[0], scores_ptr + (n * (H * K * Q) + h_q * K + k2), k2 < K);
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees2 = (visible_present && visible2[k_slot]) || test2;
+      const bool sees2 = test || visible2[k_slot];
       const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
       d_total_so_far = choose(k2 < K && sees2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(rough_exp(z2 - top_max), total), total), d_total_so_far);
     }
   }
   float d_total;
   d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test4 = d_total != 0.0f;
+  const bool test2 = d_total != 0.0f;
   for (long long k_start = 0; k_start < K; k_start += 2048) {
     const long long k = k_start + thread * 8;
     bool visible[8];
@@ -757,11 +757,11 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_dense_h
     float d_scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees = (visible_present && visible[k_slot]) || test2;
+      const bool sees = test || visible[k_slot];
       const float z = sees ? scores[k_slot] * scale : -infinity();
       const float exp_value = rough_exp(z - top_max);
-      const float total2 = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test4 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = total2 != 0.0f && sees ? total2 * scale : 0.0f;
+      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test2 ? d_total * exp_value : 0.0f);
+      d_scores[k_slot] = d_z != 0.0f && sees ? d_z * scale : 0.0f;
     }
     if (k < K) store<8>(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), &d_scores[0]);
   }
@@ -796,7 +796,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_odd_row
   load<1>(&total, total_ptr + (n * (H * Q) + h_q));
   float top_max;
   load<1>(&top_max, top_max_ptr + (n * (H * Q) + h_q));
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   float d_total_so_far = 0.0f;
   for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
     const long long k2 = k_start2 + thread;
@@ -817,14 +817,14 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_odd_row
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (visible_present && visible2[k_slot]) || test2;
+      const bool sees2 = test || visible2[k_slot];
       const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
       d_total_so_far = choose(k2 + k_slot * 256 < K && sees2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(expf(z2 - top_max), total), total), d_total_so_far);
     }
   }
   float d_total;
   d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test4 = d_total != 0.0f;
+  const bool test2 = d_total != 0.0f;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
     bool visible[4];
@@ -845,11 +845,11 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_odd_row
     float d_scores[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (visible_present && visible[k_slot]) || test2;
+      const bool sees = test || visible[k_slot];
       const float z = sees ? scores[k_slot] * scale : -infinity();
       const float exp_value = expf(z - top_max);
-      const float total2 = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test4 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = total2 != 0.0f && sees ? total2 * scale : 0.0f;
+      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test2 ? d_total * exp_value : 0.0f);
+      d_scores[k_slot] = d_z != 0.0f && sees ? d_z * scale : 0.0f;
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
@@ -888,7 +888,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_odd_row
   load<1>(&total, total_ptr + (n * (H * Q) + h_q));
   float top_max;
   load<1>(&top_max, top_max_ptr + (n * (H * Q) + h_q));
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   float d_total_so_far = 0.0f;
   for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
     const long long k2 = k_start2 + thread;
@@ -909,14 +909,14 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_odd_row
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (visible_present && visible2[k_slot]) || test2;
+      const bool sees2 = test || visible2[k_slot];
       const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
       d_total_so_far = choose(k2 + k_slot * 256 < K && sees2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(rough_exp(z2 - top_max), total), total), d_total_so_far);
     }
   }
   float d_total;
   d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test4 = d_total != 0.0f;
+  const bool test2 = d_total != 0.0f;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
     bool visible[4];
@@ -937,11 +937,11 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_odd_row
     float d_scores[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (visible_present && visible[k_slot]) || test2;
+      const bool sees = test || visible[k_slot];
       const float z = sees ? scores[k_slot] * scale : -infinity();
       const float exp_value = rough_exp(z - top_max);
-      const float total2 = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test4 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = total2 != 0.0f && sees ? total2 * scale : 0.0f;
+      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test2 ? d_total * exp_value : 0.0f);
+      d_scores[k_slot] = d_z != 0.0f && sees ? d_z * scale : 0.0f;
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
@@ -1000,7 +1000,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_general
   total = read_float<real>(total_ptr, n * total_stride_0 + h * total_stride_1 + q * total_stride_2);
   real top_max;
   top_max = read_float<real>(top_max_ptr, n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2);
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   real d_total_so_far = real(0.0);
   for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
     const long long k2 = k_start2 + thread;
@@ -1021,14 +1021,14 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_general
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (visible_present && visible2[k_slot]) || test2;
+      const bool sees2 = test || visible2[k_slot];
       const real z2 = sees2 ? scores2[k_slot] * real(scale) : real(-infinity());
       d_total_so_far = choose(k2 + k_slot * 256 < K && sees2, d_total_so_far + -(d_weights2[k_slot] * (exp(z2 - top_max) / total) / total), d_total_so_far);
     }
   }
   real d_total;
   d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test4 = d_total != real(0.0);
+  const bool test2 = d_total != real(0.0);
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
     bool visible[4];
@@ -1049,11 +1049,11 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_general
     real d_scores[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (visible_present && visible[k_slot]) || test2;
+      const bool sees = test || visible[k_slot];
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
       const real exp_value = exp(z - top_max);
-      const real total2 = choose(sees, d_weights[k_slot] / total * exp_value, real(0.0)) + (test4 ? d_total * exp_value : real(0.0));
-      d_scores[k_slot] = total2 != real(0.0) && sees ? total2 * real(scale) : real(0.0);
+      const real d_z = choose(sees, d_weights[k_slot] / total * exp_value, real(0.0)) + (test2 ? d_total * exp_value : real(0.0));
+      d_scores[k_slot] = d_z != real(0.0) && sees ? d_z * real(scale) : real(0.0);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
@@ -1088,18 +1088,18 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
   bool visible[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
-    load<4>(&visible[k_slot], visible_ptr + (n * K + (k + (k_slot / 4 * 512 + k_slot % 4))), visible_present && k + k_slot / 4 * 512 < K);
+    load<4>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot / 4 * 512)), visible_present && k + k_slot / 4 * 512 < K);
   }
   float scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
-    load<4>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + (k_slot / 4 * 512 + k_slot % 4))), k + k_slot / 4 * 512 < K);
+    load<4>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot / 4 * 512)), k + k_slot / 4 * 512 < K);
   }
   bool sees[8];
   float z[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    sees[k_slot] = ((visible_present && visible[k_slot]) || !visible_present) && k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
+    sees[k_slot] = (!visible_present || visible[k_slot]) && k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
     z[k_slot] = choose(sees[k_slot], exact_product(scores[k_slot], scale), -infinity());
   }
   float top_max = -infinity();
@@ -1126,7 +1126,7 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
-    if (k + k_slot / 4 * 512 < K) store<4>(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + (k_slot / 4 * 512 + k_slot % 4))), &weights[k_slot]);
+    if (k + k_slot / 4 * 512 < K) store<4>(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot / 4 * 512)), &weights[k_slot]);
   }
 }
 
@@ -1156,7 +1156,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_dense(
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   const long long q_index2 = q + K - Q;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread * 4;
@@ -1166,7 +1166,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_dense(
     load<4>(&scores[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), k < K);
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = ((visible_present && visible[k_slot]) || test2) && k + k_slot <= q_index2;
+      const bool sees = (test || visible[k_slot]) && k + k_slot <= q_index2;
       const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
       const float element = k < K ? z : -infinity();
       const float smaller = expf(-fabsf(element - total_top[k_slot]));
@@ -1199,7 +1199,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_dense(
     float weights[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = ((visible_present && visible2[k_slot]) || test2) && k2 + k_slot <= q_index2;
+      const bool sees2 = (test || visible2[k_slot]) && k2 + k_slot <= q_index2;
       const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
       weights[k_slot] = choose(sees2, fast_divide(expf(z2 - top_max), total2), 0.0f);
     }
@@ -1234,7 +1234,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_dense_half(
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
   float total_so_far[8] = {};
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   const long long q_index2 = q + K - Q;
   for (long long k_start = 0; k_start < K; k_start += 2048) {
     const long long k = k_start + thread * 8;
@@ -1244,7 +1244,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_dense_half(
     load_halves<8>(&scores[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), k < K);
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees = ((visible_present && visible[k_slot]) || test2) && k + k_slot <= q_index2;
+      const bool sees = (test || visible[k_slot]) && k + k_slot <= q_index2;
       const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
       const float element = k < K ? z : -infinity();
       const float smaller = rough_exp(-fabsf(element - total_top[k_slot]));
@@ -1277,7 +1277,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_dense_half(
     float weights[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees2 = ((visible_present && visible2[k_slot]) || test2) && k2 + k_slot <= q_index2;
+      const bool sees2 = (test || visible2[k_slot]) && k2 + k_slot <= q_index2;
       const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
       weights[k_slot] = choose(sees2, fast_divide(rough_exp(z2 - top_max), total2), 0.0f);
     }
@@ -1311,7 +1311,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_odd_rows(
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   const long long q_index2 = q + K - Q;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
@@ -1327,7 +1327,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_odd_rows(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = ((visible_present && visible[k_slot]) || test2) && k + k_slot * 256 <= q_index2;
+      const bool sees = (test || visible[k_slot]) && k + k_slot * 256 <= q_index2;
       const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
       const float element = k + k_slot * 256 < K ? z : -infinity();
       const float smaller = expf(-fabsf(element - total_top[k_slot]));
@@ -1366,7 +1366,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_odd_rows(
     float weights[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = ((visible_present && visible2[k_slot]) || test2) && k2 + k_slot * 256 <= q_index2;
+      const bool sees2 = (test || visible2[k_slot]) && k2 + k_slot * 256 <= q_index2;
       const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
       weights[k_slot] = choose(sees2, fast_divide(expf(z2 - top_max), total2), 0.0f);
     }
@@ -1404,7 +1404,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_odd_rows_ha
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
   float total_so_far[4] = {};
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   const long long q_index2 = q + K - Q;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
@@ -1420,7 +1420,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_odd_rows_ha
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = ((visible_present && visible[k_slot]) || test2) && k + k_slot * 256 <= q_index2;
+      const bool sees = (test || visible[k_slot]) && k + k_slot * 256 <= q_index2;
       const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
       const float element = k + k_slot * 256 < K ? z : -infinity();
       const float smaller = rough_exp(-fabsf(element - total_top[k_slot]));
@@ -1459,7 +1459,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_odd_rows_ha
     float weights[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = ((visible_present && visible2[k_slot]) || test2) && k2 + k_slot * 256 <= q_index2;
+      const bool sees2 = (test || visible2[k_slot]) && k2 + k_slot * 256 <= q_index2;
       const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
       weights[k_slot] = choose(sees2, fast_divide(rough_exp(z2 - top_max), total2), 0.0f);
     }
@@ -1510,7 +1510,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_general(
   const long long h = program / Q % H;
   const long long q = program % Q;
   real top_max_so_far = real(-infinity());
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   const long long q_index2 = q + K - Q;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
@@ -1526,7 +1526,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_general(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = ((visible_present && visible[k_slot]) || test2) && k + k_slot * 256 <= q_index2;
+      const bool sees = (test || visible[k_slot]) && k + k_slot * 256 <= q_index2;
       const real z = choose(sees, exact_product(scores[k_slot], real(scale)), real(-infinity()));
       top_max_so_far = maximum(top_max_so_far, k + k_slot * 256 < K ? z : real(-infinity()));
     }
@@ -1548,7 +1548,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_general(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = ((visible_present && visible2[k_slot]) || test2) && k2 + k_slot * 256 <= q_index2;
+      const bool sees2 = (test || visible2[k_slot]) && k2 + k_slot * 256 <= q_index2;
       const real z2 = choose(sees2, exact_product(scores2[k_slot], real(scale)), real(-infinity()));
       total_so_far = choose(k2 + k_slot * 256 < K, total_so_far + exp(z2 - top_max), total_so_far);
     }
@@ -1572,7 +1572,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_general(
     real weights[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees3 = ((visible_present && visible3[k_slot]) || test2) && k3 + k_slot * 256 <= q_index2;
+      const bool sees3 = (test || visible3[k_slot]) && k3 + k_slot * 256 <= q_index2;
       const real z3 = choose(sees3, exact_product(scores3[k_slot], real(scale)), real(-infinity()));
       weights[k_slot] = choose(sees3, exp(z3 - top_max) / total, real(0.0));
     }
@@ -1616,43 +1616,43 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_backward_gpt(
   bool visible[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
-    load<4>(&visible[k_slot], visible_ptr + (n * K + (k + (k_slot / 4 * 512 + k_slot % 4))), visible_present && k + k_slot / 4 * 512 < K);
+    load<4>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot / 4 * 512)), visible_present && k + k_slot / 4 * 512 < K);
   }
   float d_weights[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
-    load<4>(&d_weights[k_slot], d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + (k_slot / 4 * 512 + k_slot % 4))), k + k_slot / 4 * 512 < K);
+    load<4>(&d_weights[k_slot], d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot / 4 * 512)), k + k_slot / 4 * 512 < K);
   }
   float scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
-    load<4>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + (k_slot / 4 * 512 + k_slot % 4))), k + k_slot / 4 * 512 < K);
+    load<4>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot / 4 * 512)), k + k_slot / 4 * 512 < K);
   }
+  bool test2[8];
   bool test3[8];
-  bool test4[8];
   float exp_value[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    test3[k_slot] = (visible_present && visible[k_slot]) || !visible_present;
-    test4[k_slot] = k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
-    const float z = test3[k_slot] && test4[k_slot] ? scores[k_slot] * scale : -infinity();
+    test2[k_slot] = !visible_present || visible[k_slot];
+    test3[k_slot] = k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
+    const float z = test2[k_slot] && test3[k_slot] ? scores[k_slot] * scale : -infinity();
     exp_value[k_slot] = expf(z - top_max);
   }
   float d_total = 0.0f;
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    d_total = choose(k + k_slot / 4 * 512 < K && test3[k_slot] && test4[k_slot], d_total + -fast_divide(d_weights[k_slot] * fast_divide(exp_value[k_slot], total), total), d_total);
+    d_total = choose(k + k_slot / 4 * 512 < K && test2[k_slot] && test3[k_slot], d_total + -fast_divide(d_weights[k_slot] * fast_divide(exp_value[k_slot], total), total), d_total);
   }
   d_total = across_threads<Sum, 127, 128>(d_total);
   float d_scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    const float total2 = choose(test3[k_slot] && test4[k_slot], fast_divide(d_weights[k_slot], total) * exp_value[k_slot], 0.0f) + (d_total != 0.0f ? d_total * exp_value[k_slot] : 0.0f);
-    d_scores[k_slot] = total2 != 0.0f && test3[k_slot] && test4[k_slot] ? total2 * scale : 0.0f;
+    const float d_z = choose(test2[k_slot] && test3[k_slot], fast_divide(d_weights[k_slot], total) * exp_value[k_slot], 0.0f) + (d_total != 0.0f ? d_total * exp_value[k_slot] : 0.0f);
+    d_scores[k_slot] = d_z != 0.0f && test2[k_slot] && test3[k_slot] ? d_z * scale : 0.0f;
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
-    if (k + k_slot / 4 * 512 < K) store<4>(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + (k_slot / 4 * 512 + k_slot % 4))), &d_scores[k_slot]);
+    if (k + k_slot / 4 * 512 < K) store<4>(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot / 4 * 512)), &d_scores[k_slot]);
   }
 }
 
@@ -1685,7 +1685,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_dense(
   load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
   float top_max;
   load<1>(&top_max, top_max_ptr + (n * (H * Q) + h * Q + q));
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   const long long q_index2 = q + K - Q;
   float d_total_so_far = 0.0f;
   for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
@@ -1698,16 +1698,16 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_dense(
     load<4>(&scores2[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), k2 < K);
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test6 = (visible_present && visible2[k_slot]) || test2;
-      const bool test7 = k2 + k_slot <= q_index2;
-      const bool sees2 = test6 && test7;
+      const bool test4 = test || visible2[k_slot];
+      const bool test5 = k2 + k_slot <= q_index2;
+      const bool sees2 = test4 && test5;
       const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 < K && test6 && test7, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(expf(z2 - top_max), total), total), d_total_so_far);
+      d_total_so_far = choose(k2 < K && test4 && test5, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(expf(z2 - top_max), total), total), d_total_so_far);
     }
   }
   float d_total;
   d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test8 = d_total != 0.0f;
+  const bool test6 = d_total != 0.0f;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread * 4;
     bool visible[4];
@@ -1719,13 +1719,13 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_dense(
     float d_scores[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test3 = (visible_present && visible[k_slot]) || test2;
-      const bool test4 = k + k_slot <= q_index2;
-      const bool sees = test3 && test4;
+      const bool test2 = test || visible[k_slot];
+      const bool test3 = k + k_slot <= q_index2;
+      const bool sees = test2 && test3;
       const float z = sees ? scores[k_slot] * scale : -infinity();
       const float exp_value = expf(z - top_max);
-      const float total2 = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test8 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = total2 != 0.0f && test3 && test4 ? total2 * scale : 0.0f;
+      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test6 ? d_total * exp_value : 0.0f);
+      d_scores[k_slot] = d_z != 0.0f && test2 && test3 ? d_z * scale : 0.0f;
     }
     if (k < K) store<4>(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), &d_scores[0]);
   }
@@ -1761,7 +1761,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_dense_half
   load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
   float top_max;
   load<1>(&top_max, top_max_ptr + (n * (H * Q) + h * Q + q));
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   const long long q_index2 = q + K - Q;
   float d_total_so_far = 0.0f;
   for (long long k_start2 = 0; k_start2 < K; k_start2 += 2048) {
@@ -1774,16 +1774,16 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_dense_half
     load_halves<8>(&scores2[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), k2 < K);
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test6 = (visible_present && visible2[k_slot]) || test2;
-      const bool test7 = k2 + k_slot <= q_index2;
-      const bool sees2 = test6 && test7;
+      const bool test4 = test || visible2[k_slot];
+      const bool test5 = k2 + k_slot <= q_index2;
+      const bool sees2 = test4 && test5;
       const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 < K && test6 && test7, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(rough_exp(z2 - top_max), total), total), d_total_so_far);
+      d_total_so_far = choose(k2 < K && test4 && test5, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(rough_exp(z2 - top_max), total), total), d_total_so_far);
     }
   }
   float d_total;
   d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test8 = d_total != 0.0f;
+  const bool test6 = d_total != 0.0f;
   for (long long k_start = 0; k_start < K; k_start += 2048) {
     const long long k = k_start + thread * 8;
     bool visible[8];
@@ -1795,13 +1795,13 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_dense_half
     float d_scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test3 = (visible_present && visible[k_slot]) || test2;
-      const bool test4 = k + k_slot <= q_index2;
-      const bool sees = test3 && test4;
+      const bool test2 = test || visible[k_slot];
+      const bool test3 = k + k_slot <= q_index2;
+      const bool sees = test2 && test3;
       const float z = sees ? scores[k_slot] * scale : -infinity();
       const float exp_value = rough_exp(z - top_max);
-      const float total2 = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test8 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = total2 != 0.0f && test3 && test4 ? total2 * scale : 0.0f;
+      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test6 ? d_total * exp_value : 0.0f);
+      d_scores[k_slot] = d_z != 0.0f && test2 && test3 ? d_z * scale : 0.0f;
     }
     if (k < K) store<8>(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), &d_scores[0]);
   }
@@ -1836,7 +1836,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_odd_rows(
   load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
   float top_max;
   load<1>(&top_max, top_max_ptr + (n * (H * Q) + h * Q + q));
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   const long long q_index2 = q + K - Q;
   float d_total_so_far = 0.0f;
   for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
@@ -1858,16 +1858,16 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_odd_rows(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test6 = (visible_present && visible2[k_slot]) || test2;
-      const bool test7 = k2 + k_slot * 256 <= q_index2;
-      const bool sees2 = test6 && test7;
+      const bool test4 = test || visible2[k_slot];
+      const bool test5 = k2 + k_slot * 256 <= q_index2;
+      const bool sees2 = test4 && test5;
       const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 + k_slot * 256 < K && test6 && test7, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(expf(z2 - top_max), total), total), d_total_so_far);
+      d_total_so_far = choose(k2 + k_slot * 256 < K && test4 && test5, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(expf(z2 - top_max), total), total), d_total_so_far);
     }
   }
   float d_total;
   d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test8 = d_total != 0.0f;
+  const bool test6 = d_total != 0.0f;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
     bool visible[4];
@@ -1888,13 +1888,13 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_odd_rows(
     float d_scores[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test3 = (visible_present && visible[k_slot]) || test2;
-      const bool test4 = k + k_slot * 256 <= q_index2;
-      const bool sees = test3 && test4;
+      const bool test2 = test || visible[k_slot];
+      const bool test3 = k + k_slot * 256 <= q_index2;
+      const bool sees = test2 && test3;
       const float z = sees ? scores[k_slot] * scale : -infinity();
       const float exp_value = expf(z - top_max);
-      const float total2 = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test8 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = total2 != 0.0f && test3 && test4 ? total2 * scale : 0.0f;
+      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test6 ? d_total * exp_value : 0.0f);
+      d_scores[k_slot] = d_z != 0.0f && test2 && test3 ? d_z * scale : 0.0f;
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
@@ -1933,7 +1933,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_odd_rows_h
   load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
   float top_max;
   load<1>(&top_max, top_max_ptr + (n * (H * Q) + h * Q + q));
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   const long long q_index2 = q + K - Q;
   float d_total_so_far = 0.0f;
   for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
@@ -1955,16 +1955,16 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_odd_rows_h
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test6 = (visible_present && visible2[k_slot]) || test2;
-      const bool test7 = k2 + k_slot * 256 <= q_index2;
-      const bool sees2 = test6 && test7;
+      const bool test4 = test || visible2[k_slot];
+      const bool test5 = k2 + k_slot * 256 <= q_index2;
+      const bool sees2 = test4 && test5;
       const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 + k_slot * 256 < K && test6 && test7, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(rough_exp(z2 - top_max), total), total), d_total_so_far);
+      d_total_so_far = choose(k2 + k_slot * 256 < K && test4 && test5, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(rough_exp(z2 - top_max), total), total), d_total_so_far);
     }
   }
   float d_total;
   d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test8 = d_total != 0.0f;
+  const bool test6 = d_total != 0.0f;
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
     bool visible[4];
@@ -1985,13 +1985,13 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_odd_rows_h
     float d_scores[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test3 = (visible_present && visible[k_slot]) || test2;
-      const bool test4 = k + k_slot * 256 <= q_index2;
-      const bool sees = test3 && test4;
+      const bool test2 = test || visible[k_slot];
+      const bool test3 = k + k_slot * 256 <= q_index2;
+      const bool sees = test2 && test3;
       const float z = sees ? scores[k_slot] * scale : -infinity();
       const float exp_value = rough_exp(z - top_max);
-      const float total2 = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test8 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = total2 != 0.0f && test3 && test4 ? total2 * scale : 0.0f;
+      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test6 ? d_total * exp_value : 0.0f);
+      d_scores[k_slot] = d_z != 0.0f && test2 && test3 ? d_z * scale : 0.0f;
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
@@ -2050,7 +2050,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_general(
   total = read_float<real>(total_ptr, n * total_stride_0 + h * total_stride_1 + q * total_stride_2);
   real top_max;
   top_max = read_float<real>(top_max_ptr, n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2);
-  const bool test2 = !visible_present;
+  const bool test = !visible_present;
   const long long q_index2 = q + K - Q;
   real d_total_so_far = real(0.0);
   for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
@@ -2072,16 +2072,16 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_general(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test6 = (visible_present && visible2[k_slot]) || test2;
-      const bool test7 = k2 + k_slot * 256 <= q_index2;
-      const bool sees2 = test6 && test7;
+      const bool test4 = test || visible2[k_slot];
+      const bool test5 = k2 + k_slot * 256 <= q_index2;
+      const bool sees2 = test4 && test5;
       const real z2 = sees2 ? scores2[k_slot] * real(scale) : real(-infinity());
-      d_total_so_far = choose(k2 + k_slot * 256 < K && test6 && test7, d_total_so_far + -(d_weights2[k_slot] * (exp(z2 - top_max) / total) / total), d_total_so_far);
+      d_total_so_far = choose(k2 + k_slot * 256 < K && test4 && test5, d_total_so_far + -(d_weights2[k_slot] * (exp(z2 - top_max) / total) / total), d_total_so_far);
     }
   }
   real d_total;
   d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test8 = d_total != real(0.0);
+  const bool test6 = d_total != real(0.0);
   for (long long k_start = 0; k_start < K; k_start += 1024) {
     const long long k = k_start + thread;
     bool visible[4];
@@ -2102,13 +2102,13 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_general(
     real d_scores[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test3 = (visible_present && visible[k_slot]) || test2;
-      const bool test4 = k + k_slot * 256 <= q_index2;
-      const bool sees = test3 && test4;
+      const bool test2 = test || visible[k_slot];
+      const bool test3 = k + k_slot * 256 <= q_index2;
+      const bool sees = test2 && test3;
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
       const real exp_value = exp(z - top_max);
-      const real total2 = choose(sees, d_weights[k_slot] / total * exp_value, real(0.0)) + (test8 ? d_total * exp_value : real(0.0));
-      d_scores[k_slot] = total2 != real(0.0) && test3 && test4 ? total2 * real(scale) : real(0.0);
+      const real d_z = choose(sees, d_weights[k_slot] / total * exp_value, real(0.0)) + (test6 ? d_total * exp_value : real(0.0));
+      d_scores[k_slot] = d_z != real(0.0) && test2 && test3 ? d_z * real(scale) : real(0.0);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {

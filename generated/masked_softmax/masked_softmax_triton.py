@@ -78,13 +78,13 @@ def masked_softmax_no_causal_forward_dense(
     h_q = program % h_q_tiles
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
-    test2 = ~visible_present
+    test = ~visible_present
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = (visible_present & visible) | test2
+        sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         element = tl.where(k_inside, z, float("-inf"))
         smaller = libdevice.exp(-tl.abs(element - total_top))
@@ -101,7 +101,7 @@ def masked_softmax_no_causal_forward_dense(
         k_inside2 = k2 < K
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = (visible_present & visible2) | test2
+        sees2 = test | visible2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         weights = tl.where(sees2, libdevice.exp(z2 - top_max) / total2, 0.0)
         tl.store(weights_ptr + (n * (H * K * Q) + h_q * K + k2), weights, mask=k_inside2)
@@ -134,13 +134,13 @@ def masked_softmax_no_causal_forward_dense_half(
     h_q = program % h_q_tiles
     total_top = tl.full([2048], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([2048], tl.float32)
-    test2 = ~visible_present
+    test = ~visible_present
     for k_start in range(0, K, 2048):
         k = k_start + tl.arange(0, 2048)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = (visible_present & visible) | test2
+        sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         element = tl.where(k_inside, z, float("-inf"))
         smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
@@ -157,7 +157,7 @@ def masked_softmax_no_causal_forward_dense_half(
         k_inside2 = k2 < K
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = (visible_present & visible2) | test2
+        sees2 = test | visible2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         weights = tl.where(sees2, tl.exp2((z2 - top_max) * 1.442695) / total2, 0.0)
         tl.store(weights_ptr + (n * (H * K * Q) + h_q * K + k2), weights, mask=k_inside2)
@@ -188,13 +188,13 @@ def masked_softmax_no_causal_forward_odd_rows(
     h_q = program % h_q_tiles
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
-    test2 = ~visible_present
+    test = ~visible_present
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = (visible_present & visible) | test2
+        sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         element = tl.where(k_inside, z, float("-inf"))
         smaller = libdevice.exp(-tl.abs(element - total_top))
@@ -211,7 +211,7 @@ def masked_softmax_no_causal_forward_odd_rows(
         k_inside2 = k2 < K
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = (visible_present & visible2) | test2
+        sees2 = test | visible2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         weights = tl.where(sees2, libdevice.exp(z2 - top_max) / total2, 0.0)
         tl.store(weights_ptr + (n * (H * K * Q) + h_q * K + k2), weights, mask=k_inside2)
@@ -242,13 +242,13 @@ def masked_softmax_no_causal_forward_odd_rows_half(
     h_q = program % h_q_tiles
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
-    test2 = ~visible_present
+    test = ~visible_present
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = (visible_present & visible) | test2
+        sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         element = tl.where(k_inside, z, float("-inf"))
         smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
@@ -265,7 +265,7 @@ def masked_softmax_no_causal_forward_odd_rows_half(
         k_inside2 = k2 < K
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = (visible_present & visible2) | test2
+        sees2 = test | visible2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         weights = tl.where(sees2, tl.exp2((z2 - top_max) * 1.442695) / total2, 0.0)
         tl.store(weights_ptr + (n * (H * K * Q) + h_q * K + k2), weights, mask=k_inside2)
@@ -313,13 +313,13 @@ def masked_softmax_no_causal_forward_general(
     h = program // Q % H
     q = program % Q
     top_max_so_far = tl.full([1024], float("-inf"), real)
-    test2 = ~visible_present
+    test = ~visible_present
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=k_inside, other=0, eviction_policy="evict_last").to(real)
-        sees = (visible_present & visible) | test2
+        sees = test | visible
         z = tl.where(sees, scores * scale, tl.full((), float("-inf"), real))
         top_max_so_far = maximum(top_max_so_far, tl.where(k_inside, z, tl.full((), float("-inf"), real)))
     top_max = tl.reduce(top_max_so_far, None, maximum)
@@ -329,7 +329,7 @@ def masked_softmax_no_causal_forward_general(
         k_inside2 = k2 < K
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
-        sees2 = (visible_present & visible2) | test2
+        sees2 = test | visible2
         z2 = tl.where(sees2, scores2 * scale, tl.full((), float("-inf"), real))
         total_so_far += tl.where(k_inside2, libdevice.exp(z2 - top_max), tl.full((), 0.0, real))
     total = tl.sum(total_so_far)
@@ -340,7 +340,7 @@ def masked_softmax_no_causal_forward_general(
         k_inside3 = k3 < K
         visible3 = tl.load(visible_ptr + (n * visible_stride_0 + k3 * visible_stride_1), mask=visible_present & k_inside3, other=0, eviction_policy="evict_first").to(tl.int1)
         scores3 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k3 * scores_stride_3), mask=k_inside3, other=0, eviction_policy="evict_first").to(real)
-        sees3 = (visible_present & visible3) | test2
+        sees3 = test | visible3
         z3 = tl.where(sees3, scores3 * scale, tl.full((), float("-inf"), real))
         weights = tl.where(sees3, divide(libdevice.exp(z3 - top_max), total), tl.full((), 0.0, real))
         tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k3 * weights_stride_3), weights, mask=k_inside3)
@@ -376,7 +376,7 @@ def masked_softmax_no_causal_backward_dense(
     h_q = program % h_q_tiles
     total = tl.load(total_ptr + (n * (H * Q) + h_q))
     top_max = tl.load(top_max_ptr + (n * (H * Q) + h_q))
-    test2 = ~visible_present
+    test = ~visible_present
     d_total_so_far = tl.zeros([1024], tl.float32)
     for k_start2 in range(0, K, 1024):
         k2 = k_start2 + tl.arange(0, 1024)
@@ -384,22 +384,22 @@ def masked_softmax_no_causal_backward_dense(
         d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees2 = (visible_present & visible2) | test2
+        sees2 = test | visible2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         d_total_so_far += tl.where(k_inside2 & sees2, -(d_weights2 * (libdevice.exp(z2 - top_max) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far)
-    test4 = d_total != 0.0
+    test2 = d_total != 0.0
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees = (visible_present & visible) | test2
+        sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = libdevice.exp(z - top_max)
-        total2 = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test4, d_total * exp_value, 0.0)
-        d_scores = tl.where((total2 != 0.0) & sees, total2 * scale, 0.0)
+        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test2, d_total * exp_value, 0.0)
+        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
         tl.store(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), d_scores, mask=k_inside)
 
 
@@ -433,7 +433,7 @@ def masked_softmax_no_causal_backward_dense_half(
     h_q = program % h_q_tiles
     total = tl.load(total_ptr + (n * (H * Q) + h_q))
     top_max = tl.load(top_max_ptr + (n * (H * Q) + h_q))
-    test2 = ~visible_present
+    test = ~visible_present
     d_total_so_far = tl.zeros([2048], tl.float32)
     for k_start2 in range(0, K, 2048):
         k2 = k_start2 + tl.arange(0, 2048)
@@ -441,22 +441,22 @@ def masked_softmax_no_causal_backward_dense_half(
         d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees2 = (visible_present & visible2) | test2
+        sees2 = test | visible2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         d_total_so_far += tl.where(k_inside2 & sees2, -(d_weights2 * (tl.exp2((z2 - top_max) * 1.442695) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far)
-    test4 = d_total != 0.0
+    test2 = d_total != 0.0
     for k_start in range(0, K, 2048):
         k = k_start + tl.arange(0, 2048)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees = (visible_present & visible) | test2
+        sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = tl.exp2((z - top_max) * 1.442695)
-        total2 = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test4, d_total * exp_value, 0.0)
-        d_scores = tl.where((total2 != 0.0) & sees, total2 * scale, 0.0)
+        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test2, d_total * exp_value, 0.0)
+        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
         tl.store(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), d_scores, mask=k_inside)
 
 
@@ -488,7 +488,7 @@ def masked_softmax_no_causal_backward_odd_rows(
     h_q = program % h_q_tiles
     total = tl.load(total_ptr + (n * (H * Q) + h_q))
     top_max = tl.load(top_max_ptr + (n * (H * Q) + h_q))
-    test2 = ~visible_present
+    test = ~visible_present
     d_total_so_far = tl.zeros([1024], tl.float32)
     for k_start2 in range(0, K, 1024):
         k2 = k_start2 + tl.arange(0, 1024)
@@ -496,22 +496,22 @@ def masked_softmax_no_causal_backward_odd_rows(
         d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees2 = (visible_present & visible2) | test2
+        sees2 = test | visible2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         d_total_so_far += tl.where(k_inside2 & sees2, -(d_weights2 * (libdevice.exp(z2 - top_max) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far)
-    test4 = d_total != 0.0
+    test2 = d_total != 0.0
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees = (visible_present & visible) | test2
+        sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = libdevice.exp(z - top_max)
-        total2 = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test4, d_total * exp_value, 0.0)
-        d_scores = tl.where((total2 != 0.0) & sees, total2 * scale, 0.0)
+        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test2, d_total * exp_value, 0.0)
+        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
         tl.store(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), d_scores, mask=k_inside)
 
 
@@ -543,7 +543,7 @@ def masked_softmax_no_causal_backward_odd_rows_half(
     h_q = program % h_q_tiles
     total = tl.load(total_ptr + (n * (H * Q) + h_q))
     top_max = tl.load(top_max_ptr + (n * (H * Q) + h_q))
-    test2 = ~visible_present
+    test = ~visible_present
     d_total_so_far = tl.zeros([1024], tl.float32)
     for k_start2 in range(0, K, 1024):
         k2 = k_start2 + tl.arange(0, 1024)
@@ -551,22 +551,22 @@ def masked_softmax_no_causal_backward_odd_rows_half(
         d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees2 = (visible_present & visible2) | test2
+        sees2 = test | visible2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         d_total_so_far += tl.where(k_inside2 & sees2, -(d_weights2 * (tl.exp2((z2 - top_max) * 1.442695) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far)
-    test4 = d_total != 0.0
+    test2 = d_total != 0.0
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees = (visible_present & visible) | test2
+        sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = tl.exp2((z - top_max) * 1.442695)
-        total2 = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test4, d_total * exp_value, 0.0)
-        d_scores = tl.where((total2 != 0.0) & sees, total2 * scale, 0.0)
+        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test2, d_total * exp_value, 0.0)
+        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
         tl.store(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), d_scores, mask=k_inside)
 
 
@@ -620,7 +620,7 @@ def masked_softmax_no_causal_backward_general(
     q = program % Q
     total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2)).to(real)
     top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2)).to(real)
-    test2 = ~visible_present
+    test = ~visible_present
     d_total_so_far = tl.zeros([1024], real)
     for k_start2 in range(0, K, 1024):
         k2 = k_start2 + tl.arange(0, 1024)
@@ -628,22 +628,22 @@ def masked_softmax_no_causal_backward_general(
         d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
-        sees2 = (visible_present & visible2) | test2
+        sees2 = test | visible2
         z2 = tl.where(sees2, scores2 * scale, tl.full((), float("-inf"), real))
         d_total_so_far += tl.where(k_inside2 & sees2, -divide(d_weights2 * divide(libdevice.exp(z2 - top_max), total), total), tl.full((), 0.0, real))
     d_total = tl.sum(d_total_so_far)
-    test4 = d_total != 0.0
+    test2 = d_total != 0.0
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=k_inside, other=0, eviction_policy="evict_first").to(real)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=k_inside, other=0, eviction_policy="evict_first").to(real)
-        sees = (visible_present & visible) | test2
+        sees = test | visible
         z = tl.where(sees, scores * scale, tl.full((), float("-inf"), real))
         exp_value = libdevice.exp(z - top_max)
-        total2 = tl.where(sees, divide(d_weights, total) * exp_value, tl.full((), 0.0, real)) + tl.where(test4, d_total * exp_value, tl.full((), 0.0, real))
-        d_scores = tl.where((total2 != 0.0) & sees, total2 * scale, tl.full((), 0.0, real))
+        d_z = tl.where(sees, divide(d_weights, total) * exp_value, tl.full((), 0.0, real)) + tl.where(test2, d_total * exp_value, tl.full((), 0.0, real))
+        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, tl.full((), 0.0, real))
         tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=k_inside)
 
 
@@ -676,7 +676,7 @@ def masked_softmax_causal_forward_gpt(
     k_inside = k < K
     visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0).to(tl.int1)
     scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0).to(tl.float32)
-    sees = ((visible_present & visible) | ~visible_present) & (k <= q + K - Q)
+    sees = (~visible_present | visible) & (k <= q + K - Q)
     z = tl.where(sees, scores * scale, float("-inf"))
     top_max = tl.reduce(tl.where(k_inside, z, float("-inf")), None, maximum)
     exp_value = libdevice.exp(z - top_max)
@@ -714,14 +714,14 @@ def masked_softmax_causal_forward_dense(
     q = program % Q
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
-    test2 = ~visible_present
+    test = ~visible_present
     q_index2 = q + K - Q
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = ((visible_present & visible) | test2) & (k <= q_index2)
+        sees = (test | visible) & (k <= q_index2)
         z = tl.where(sees, scores * scale, float("-inf"))
         element = tl.where(k_inside, z, float("-inf"))
         smaller = libdevice.exp(-tl.abs(element - total_top))
@@ -738,7 +738,7 @@ def masked_softmax_causal_forward_dense(
         k_inside2 = k2 < K
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = ((visible_present & visible2) | test2) & (k2 <= q_index2)
+        sees2 = (test | visible2) & (k2 <= q_index2)
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         weights = tl.where(sees2, libdevice.exp(z2 - top_max) / total2, 0.0)
         tl.store(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), weights, mask=k_inside2)
@@ -771,14 +771,14 @@ def masked_softmax_causal_forward_dense_half(
     q = program % Q
     total_top = tl.full([2048], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([2048], tl.float32)
-    test2 = ~visible_present
+    test = ~visible_present
     q_index2 = q + K - Q
     for k_start in range(0, K, 2048):
         k = k_start + tl.arange(0, 2048)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = ((visible_present & visible) | test2) & (k <= q_index2)
+        sees = (test | visible) & (k <= q_index2)
         z = tl.where(sees, scores * scale, float("-inf"))
         element = tl.where(k_inside, z, float("-inf"))
         smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
@@ -795,7 +795,7 @@ def masked_softmax_causal_forward_dense_half(
         k_inside2 = k2 < K
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = ((visible_present & visible2) | test2) & (k2 <= q_index2)
+        sees2 = (test | visible2) & (k2 <= q_index2)
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         weights = tl.where(sees2, tl.exp2((z2 - top_max) * 1.442695) / total2, 0.0)
         tl.store(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), weights, mask=k_inside2)
@@ -826,14 +826,14 @@ def masked_softmax_causal_forward_odd_rows(
     q = program % Q
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
-    test2 = ~visible_present
+    test = ~visible_present
     q_index2 = q + K - Q
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = ((visible_present & visible) | test2) & (k <= q_index2)
+        sees = (test | visible) & (k <= q_index2)
         z = tl.where(sees, scores * scale, float("-inf"))
         element = tl.where(k_inside, z, float("-inf"))
         smaller = libdevice.exp(-tl.abs(element - total_top))
@@ -850,7 +850,7 @@ def masked_softmax_causal_forward_odd_rows(
         k_inside2 = k2 < K
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = ((visible_present & visible2) | test2) & (k2 <= q_index2)
+        sees2 = (test | visible2) & (k2 <= q_index2)
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         weights = tl.where(sees2, libdevice.exp(z2 - top_max) / total2, 0.0)
         tl.store(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), weights, mask=k_inside2)
@@ -881,14 +881,14 @@ def masked_softmax_causal_forward_odd_rows_half(
     q = program % Q
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
-    test2 = ~visible_present
+    test = ~visible_present
     q_index2 = q + K - Q
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = ((visible_present & visible) | test2) & (k <= q_index2)
+        sees = (test | visible) & (k <= q_index2)
         z = tl.where(sees, scores * scale, float("-inf"))
         element = tl.where(k_inside, z, float("-inf"))
         smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
@@ -905,7 +905,7 @@ def masked_softmax_causal_forward_odd_rows_half(
         k_inside2 = k2 < K
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = ((visible_present & visible2) | test2) & (k2 <= q_index2)
+        sees2 = (test | visible2) & (k2 <= q_index2)
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         weights = tl.where(sees2, tl.exp2((z2 - top_max) * 1.442695) / total2, 0.0)
         tl.store(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), weights, mask=k_inside2)
@@ -953,14 +953,14 @@ def masked_softmax_causal_forward_general(
     h = program // Q % H
     q = program % Q
     top_max_so_far = tl.full([1024], float("-inf"), real)
-    test2 = ~visible_present
+    test = ~visible_present
     q_index2 = q + K - Q
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=k_inside, other=0, eviction_policy="evict_last").to(real)
-        sees = ((visible_present & visible) | test2) & (k <= q_index2)
+        sees = (test | visible) & (k <= q_index2)
         z = tl.where(sees, scores * scale, tl.full((), float("-inf"), real))
         top_max_so_far = maximum(top_max_so_far, tl.where(k_inside, z, tl.full((), float("-inf"), real)))
     top_max = tl.reduce(top_max_so_far, None, maximum)
@@ -970,7 +970,7 @@ def masked_softmax_causal_forward_general(
         k_inside2 = k2 < K
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
-        sees2 = ((visible_present & visible2) | test2) & (k2 <= q_index2)
+        sees2 = (test | visible2) & (k2 <= q_index2)
         z2 = tl.where(sees2, scores2 * scale, tl.full((), float("-inf"), real))
         total_so_far += tl.where(k_inside2, libdevice.exp(z2 - top_max), tl.full((), 0.0, real))
     total = tl.sum(total_so_far)
@@ -981,7 +981,7 @@ def masked_softmax_causal_forward_general(
         k_inside3 = k3 < K
         visible3 = tl.load(visible_ptr + (n * visible_stride_0 + k3 * visible_stride_1), mask=visible_present & k_inside3, other=0, eviction_policy="evict_first").to(tl.int1)
         scores3 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k3 * scores_stride_3), mask=k_inside3, other=0, eviction_policy="evict_first").to(real)
-        sees3 = ((visible_present & visible3) | test2) & (k3 <= q_index2)
+        sees3 = (test | visible3) & (k3 <= q_index2)
         z3 = tl.where(sees3, scores3 * scale, tl.full((), float("-inf"), real))
         weights = tl.where(sees3, divide(libdevice.exp(z3 - top_max), total), tl.full((), 0.0, real))
         tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k3 * weights_stride_3), weights, mask=k_inside3)
@@ -1022,14 +1022,14 @@ def masked_softmax_causal_backward_gpt(
     visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0).to(tl.int1)
     d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0).to(tl.float32)
     scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0).to(tl.float32)
-    test3 = (visible_present & visible) | ~visible_present
-    test4 = k <= q + K - Q
-    sees = test3 & test4
+    test2 = ~visible_present | visible
+    test3 = k <= q + K - Q
+    sees = test2 & test3
     z = tl.where(sees, scores * scale, float("-inf"))
     exp_value = libdevice.exp(z - top_max)
-    d_total = tl.sum(tl.where(k_inside & test3 & test4, -(d_weights * (exp_value / total) / total), 0.0))
-    total2 = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(d_total != 0.0, d_total * exp_value, 0.0)
-    d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, 0.0)
+    d_total = tl.sum(tl.where(k_inside & test2 & test3, -(d_weights * (exp_value / total) / total), 0.0))
+    d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(d_total != 0.0, d_total * exp_value, 0.0)
+    d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
     tl.store(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), d_scores, mask=k_inside)
 
 
@@ -1063,7 +1063,7 @@ def masked_softmax_causal_backward_dense(
     q = program % Q
     total = tl.load(total_ptr + (n * (H * Q) + h * Q + q))
     top_max = tl.load(top_max_ptr + (n * (H * Q) + h * Q + q))
-    test2 = ~visible_present
+    test = ~visible_present
     q_index2 = q + K - Q
     d_total_so_far = tl.zeros([1024], tl.float32)
     for k_start2 in range(0, K, 1024):
@@ -1072,26 +1072,26 @@ def masked_softmax_causal_backward_dense(
         d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        test6 = (visible_present & visible2) | test2
-        test7 = k2 <= q_index2
-        sees2 = test6 & test7
+        test4 = test | visible2
+        test5 = k2 <= q_index2
+        sees2 = test4 & test5
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & test6 & test7, -(d_weights2 * (libdevice.exp(z2 - top_max) / total) / total), 0.0)
+        d_total_so_far += tl.where(k_inside2 & test4 & test5, -(d_weights2 * (libdevice.exp(z2 - top_max) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far)
-    test8 = d_total != 0.0
+    test6 = d_total != 0.0
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        test3 = (visible_present & visible) | test2
-        test4 = k <= q_index2
-        sees = test3 & test4
+        test2 = test | visible
+        test3 = k <= q_index2
+        sees = test2 & test3
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = libdevice.exp(z - top_max)
-        total2 = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test8, d_total * exp_value, 0.0)
-        d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, 0.0)
+        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test6, d_total * exp_value, 0.0)
+        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
         tl.store(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), d_scores, mask=k_inside)
 
 
@@ -1125,7 +1125,7 @@ def masked_softmax_causal_backward_dense_half(
     q = program % Q
     total = tl.load(total_ptr + (n * (H * Q) + h * Q + q))
     top_max = tl.load(top_max_ptr + (n * (H * Q) + h * Q + q))
-    test2 = ~visible_present
+    test = ~visible_present
     q_index2 = q + K - Q
     d_total_so_far = tl.zeros([2048], tl.float32)
     for k_start2 in range(0, K, 2048):
@@ -1134,26 +1134,26 @@ def masked_softmax_causal_backward_dense_half(
         d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        test6 = (visible_present & visible2) | test2
-        test7 = k2 <= q_index2
-        sees2 = test6 & test7
+        test4 = test | visible2
+        test5 = k2 <= q_index2
+        sees2 = test4 & test5
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & test6 & test7, -(d_weights2 * (tl.exp2((z2 - top_max) * 1.442695) / total) / total), 0.0)
+        d_total_so_far += tl.where(k_inside2 & test4 & test5, -(d_weights2 * (tl.exp2((z2 - top_max) * 1.442695) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far)
-    test8 = d_total != 0.0
+    test6 = d_total != 0.0
     for k_start in range(0, K, 2048):
         k = k_start + tl.arange(0, 2048)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        test3 = (visible_present & visible) | test2
-        test4 = k <= q_index2
-        sees = test3 & test4
+        test2 = test | visible
+        test3 = k <= q_index2
+        sees = test2 & test3
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = tl.exp2((z - top_max) * 1.442695)
-        total2 = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test8, d_total * exp_value, 0.0)
-        d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, 0.0)
+        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test6, d_total * exp_value, 0.0)
+        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
         tl.store(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), d_scores, mask=k_inside)
 
 
@@ -1185,7 +1185,7 @@ def masked_softmax_causal_backward_odd_rows(
     q = program % Q
     total = tl.load(total_ptr + (n * (H * Q) + h * Q + q))
     top_max = tl.load(top_max_ptr + (n * (H * Q) + h * Q + q))
-    test2 = ~visible_present
+    test = ~visible_present
     q_index2 = q + K - Q
     d_total_so_far = tl.zeros([1024], tl.float32)
     for k_start2 in range(0, K, 1024):
@@ -1194,26 +1194,26 @@ def masked_softmax_causal_backward_odd_rows(
         d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        test6 = (visible_present & visible2) | test2
-        test7 = k2 <= q_index2
-        sees2 = test6 & test7
+        test4 = test | visible2
+        test5 = k2 <= q_index2
+        sees2 = test4 & test5
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & test6 & test7, -(d_weights2 * (libdevice.exp(z2 - top_max) / total) / total), 0.0)
+        d_total_so_far += tl.where(k_inside2 & test4 & test5, -(d_weights2 * (libdevice.exp(z2 - top_max) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far)
-    test8 = d_total != 0.0
+    test6 = d_total != 0.0
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        test3 = (visible_present & visible) | test2
-        test4 = k <= q_index2
-        sees = test3 & test4
+        test2 = test | visible
+        test3 = k <= q_index2
+        sees = test2 & test3
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = libdevice.exp(z - top_max)
-        total2 = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test8, d_total * exp_value, 0.0)
-        d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, 0.0)
+        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test6, d_total * exp_value, 0.0)
+        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
         tl.store(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), d_scores, mask=k_inside)
 
 
@@ -1245,7 +1245,7 @@ def masked_softmax_causal_backward_odd_rows_half(
     q = program % Q
     total = tl.load(total_ptr + (n * (H * Q) + h * Q + q))
     top_max = tl.load(top_max_ptr + (n * (H * Q) + h * Q + q))
-    test2 = ~visible_present
+    test = ~visible_present
     q_index2 = q + K - Q
     d_total_so_far = tl.zeros([1024], tl.float32)
     for k_start2 in range(0, K, 1024):
@@ -1254,26 +1254,26 @@ def masked_softmax_causal_backward_odd_rows_half(
         d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        test6 = (visible_present & visible2) | test2
-        test7 = k2 <= q_index2
-        sees2 = test6 & test7
+        test4 = test | visible2
+        test5 = k2 <= q_index2
+        sees2 = test4 & test5
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & test6 & test7, -(d_weights2 * (tl.exp2((z2 - top_max) * 1.442695) / total) / total), 0.0)
+        d_total_so_far += tl.where(k_inside2 & test4 & test5, -(d_weights2 * (tl.exp2((z2 - top_max) * 1.442695) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far)
-    test8 = d_total != 0.0
+    test6 = d_total != 0.0
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        test3 = (visible_present & visible) | test2
-        test4 = k <= q_index2
-        sees = test3 & test4
+        test2 = test | visible
+        test3 = k <= q_index2
+        sees = test2 & test3
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = tl.exp2((z - top_max) * 1.442695)
-        total2 = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test8, d_total * exp_value, 0.0)
-        d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, 0.0)
+        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test6, d_total * exp_value, 0.0)
+        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
         tl.store(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), d_scores, mask=k_inside)
 
 
@@ -1327,7 +1327,7 @@ def masked_softmax_causal_backward_general(
     q = program % Q
     total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2)).to(real)
     top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2)).to(real)
-    test2 = ~visible_present
+    test = ~visible_present
     q_index2 = q + K - Q
     d_total_so_far = tl.zeros([1024], real)
     for k_start2 in range(0, K, 1024):
@@ -1336,26 +1336,26 @@ def masked_softmax_causal_backward_general(
         d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
         scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
-        test6 = (visible_present & visible2) | test2
-        test7 = k2 <= q_index2
-        sees2 = test6 & test7
+        test4 = test | visible2
+        test5 = k2 <= q_index2
+        sees2 = test4 & test5
         z2 = tl.where(sees2, scores2 * scale, tl.full((), float("-inf"), real))
-        d_total_so_far += tl.where(k_inside2 & test6 & test7, -divide(d_weights2 * divide(libdevice.exp(z2 - top_max), total), total), tl.full((), 0.0, real))
+        d_total_so_far += tl.where(k_inside2 & test4 & test5, -divide(d_weights2 * divide(libdevice.exp(z2 - top_max), total), total), tl.full((), 0.0, real))
     d_total = tl.sum(d_total_so_far)
-    test8 = d_total != 0.0
+    test6 = d_total != 0.0
     for k_start in range(0, K, 1024):
         k = k_start + tl.arange(0, 1024)
         k_inside = k < K
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
         d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=k_inside, other=0, eviction_policy="evict_first").to(real)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=k_inside, other=0, eviction_policy="evict_first").to(real)
-        test3 = (visible_present & visible) | test2
-        test4 = k <= q_index2
-        sees = test3 & test4
+        test2 = test | visible
+        test3 = k <= q_index2
+        sees = test2 & test3
         z = tl.where(sees, scores * scale, tl.full((), float("-inf"), real))
         exp_value = libdevice.exp(z - top_max)
-        total2 = tl.where(sees, divide(d_weights, total) * exp_value, tl.full((), 0.0, real)) + tl.where(test8, d_total * exp_value, tl.full((), 0.0, real))
-        d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, tl.full((), 0.0, real))
+        d_z = tl.where(sees, divide(d_weights, total) * exp_value, tl.full((), 0.0, real)) + tl.where(test6, d_total * exp_value, tl.full((), 0.0, real))
+        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, tl.full((), 0.0, real))
         tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=k_inside)
 
 
@@ -1958,6 +1958,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -2040,11 +2048,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -2227,7 +2232,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "masked_softmax_c42c7f87b9a4",
+    "masked_softmax_0c19bcc74bdf",
     TritonPlanner(check_params, choose),
     inputs=("scores", "visible"),
     outputs=("weights",),

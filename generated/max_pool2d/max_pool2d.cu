@@ -406,15 +406,15 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
   const int thread = threadIdx.x;
   const int h_outer_lane = thread / 64;
   const int w_outer_lane = thread % 64;
-  const int count2 = (H + 1) >> 1;
-  const int h_outer_tiles = (count2 + 31) >> 5;
-  const int count5 = (W + 1) >> 1;
-  const int w_outer_tiles = (count5 + 63) >> 6;
+  const int H_count2 = (H + 1) >> 1;
+  const int h_outer_tiles = (H_count2 + 31) >> 5;
+  const int W_count2 = (W + 1) >> 1;
+  const int w_outer_tiles = (W_count2 + 63) >> 6;
   const int n = program / w_outer_tiles / h_outer_tiles / C;
   const int c = program / w_outer_tiles / h_outer_tiles % C;
   const int h_outer = program / w_outer_tiles % h_outer_tiles * 32 + h_outer_lane * 8;
   const int w_outer = program % w_outer_tiles * 64 + w_outer_lane;
-  const bool w_outer_inside = w_outer < count5;
+  const bool w_outer_inside = w_outer < W_count2;
   int index[8][2];
   #pragma unroll
   for (int h_outer_slot = 0; h_outer_slot < 8; ++h_outer_slot) {
@@ -431,7 +431,7 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
     for (int i_slot = 0; i_slot < 2; ++i_slot) {
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        mask[h_outer_slot][i_slot][j_slot] = h_outer + h_outer_slot < count2 && w_outer_inside && index[h_outer_slot][i_slot] < OH && index2[j_slot] < OW;
+        mask[h_outer_slot][i_slot][j_slot] = h_outer + h_outer_slot < H_count2 && w_outer_inside && index[h_outer_slot][i_slot] < OH && index2[j_slot] < OW;
       }
     }
   }
@@ -526,7 +526,7 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
   for (int h_outer_slot = 0; h_outer_slot < 8; ++h_outer_slot) {
     #pragma unroll
     for (int h_inner_slot = 0; h_inner_slot < 2; ++h_inner_slot) {
-      if (h_outer + h_outer_slot < count2 && w_outer_inside && index11[h_outer_slot][h_inner_slot] < H && index12[0] < W) store<2>(d_x_ptr + (n * (C * H * W) + c * (H * W) + index11[h_outer_slot][h_inner_slot] * W + index12[0]), &sum[h_outer_slot][h_inner_slot][0]);
+      if (h_outer + h_outer_slot < H_count2 && w_outer_inside && index11[h_outer_slot][h_inner_slot] < H && index12[0] < W) store<2>(d_x_ptr + (n * (C * H * W) + c * (H * W) + index11[h_outer_slot][h_inner_slot] * W + index12[0]), &sum[h_outer_slot][h_inner_slot][0]);
     }
   }
 }

@@ -251,18 +251,18 @@ def max_pool2d_backward_resnet(
     OW = OW // 4 * 4  # the same value, now known to allow vectors
     W = W // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    count2 = (H + 1) >> 1
-    h_outer_tiles = (count2 + 7) >> 3
-    count5 = (W + 1) >> 1
-    w_outer_tiles = (count5 + 63) >> 6
+    H_count2 = (H + 1) >> 1
+    h_outer_tiles = (H_count2 + 7) >> 3
+    W_count2 = (W + 1) >> 1
+    w_outer_tiles = (W_count2 + 63) >> 6
     h_outer = program // w_outer_tiles // 2 % h_outer_tiles * 8 + tl.arange(0, 8)[:, None, None]
     w_outer = program % w_outer_tiles * 64 + tl.arange(0, 64)[None, :, None]
     w_inner = tl.arange(0, 2)[None, None, :]
     n = program // w_outer_tiles // 2 // h_outer_tiles // C
     c = program // w_outer_tiles // 2 // h_outer_tiles % C
     h_inner = program // w_outer_tiles % 2
-    h_outer_inside = h_outer < count2
-    w_outer_inside = w_outer < count5
+    h_outer_inside = h_outer < H_count2
+    w_outer_inside = w_outer < W_count2
     sum_so_far = tl.zeros([8, 64, 2], tl.float32)
     h_inner_index = h_inner * 3
     h_outer_index = h_outer + 1
@@ -791,6 +791,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -873,11 +881,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -1056,7 +1061,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "max_pool2d_2b9bf2bbcbea",
+    "max_pool2d_83d9540e3d2b",
     TritonPlanner(check_params, choose),
     inputs=("x",),
     outputs=("y",),

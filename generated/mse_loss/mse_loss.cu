@@ -164,14 +164,10 @@ __global__ void __launch_bounds__(256) mse_loss_forward_dense_loss_sum(
       const int i = i_start + thread * 4;
       float x[8];
       #pragma unroll
-      for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-        load<4>(&x[i_slot], x_ptr + (i + (i_slot / 4 * 1024 + i_slot % 4)));
-      }
+      for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 1024));
       float target[8];
       #pragma unroll
-      for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-        load<4>(&target[i_slot], target_ptr + (i + (i_slot / 4 * 1024 + i_slot % 4)));
-      }
+      for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 1024));
       #pragma unroll
       for (int i_slot = 0; i_slot < 8; ++i_slot) {
         const float difference = x[i_slot] - target[i_slot];
@@ -244,13 +240,11 @@ __global__ void __launch_bounds__(256) mse_loss_forward_dense_half_loss_sum(
       const int i = i_start + thread * 8;
       float x[16];
       #pragma unroll
-      for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-        load_halves<8>(&x[i_slot], x_ptr + (i + (i_slot / 8 * 2048 + i_slot % 8)));
-      }
+      for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 2048));
       float target[16];
       #pragma unroll
       for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-        load_halves<8>(&target[i_slot], target_ptr + (i + (i_slot / 8 * 2048 + i_slot % 8)));
+        load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 2048));
       }
       #pragma unroll
       for (int i_slot = 0; i_slot < 16; ++i_slot) {
@@ -392,14 +386,10 @@ __global__ void __launch_bounds__(128) mse_loss_backward_dense(
     const int i = i_start + thread * 4;
     float x[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&x[i_slot], x_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 512));
     float target[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&target[i_slot], target_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 512));
     float d_x[8];
     float d_target[8];
     #pragma unroll
@@ -409,11 +399,11 @@ __global__ void __launch_bounds__(128) mse_loss_backward_dense(
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      if (d_x_present) store<4>(d_x_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &d_x[i_slot]);
+      if (d_x_present) store<4>(d_x_ptr + (i + i_slot / 4 * 512), &d_x[i_slot]);
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      if (d_target_present) store<4>(d_target_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &d_target[i_slot]);
+      if (d_target_present) store<4>(d_target_ptr + (i + i_slot / 4 * 512), &d_target[i_slot]);
     }
   } else {
     const int i_tail = i_start + thread * 4;
@@ -468,13 +458,11 @@ __global__ void __launch_bounds__(128) mse_loss_backward_dense_half(
     const int i = i_start + thread * 8;
     float x[16];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&x[i_slot], x_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)));
-    }
+    for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 1024));
     float target[16];
     #pragma unroll
     for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&target[i_slot], target_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)));
+      load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 1024));
     }
     float d_x[16];
     float d_target[16];
@@ -485,11 +473,11 @@ __global__ void __launch_bounds__(128) mse_loss_backward_dense_half(
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      if (d_x_present) store<8>(d_x_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)), &d_x[i_slot]);
+      if (d_x_present) store<8>(d_x_ptr + (i + i_slot / 8 * 1024), &d_x[i_slot]);
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      if (d_target_present) store<8>(d_target_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)), &d_target[i_slot]);
+      if (d_target_present) store<8>(d_target_ptr + (i + i_slot / 8 * 1024), &d_target[i_slot]);
     }
   } else {
     const int i_tail = i_start + thread * 8;

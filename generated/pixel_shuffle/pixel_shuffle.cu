@@ -190,8 +190,8 @@ __global__ void __launch_bounds__(128) pixel_shuffle_float_backward_upscale(
     int W) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int count2 = (C + 1) >> 1;
-  const int c_outer_tiles = (count2 + 3) >> 2;
+  const int C_count2 = (C + 1) >> 1;
+  const int c_outer_tiles = (C_count2 + 3) >> 2;
   const int w2_tiles = (W + 127) >> 7;
   const int n = program / w2_tiles / c_outer_tiles / H;
   const int h2 = program / w2_tiles / c_outer_tiles % H;
@@ -201,7 +201,7 @@ __global__ void __launch_bounds__(128) pixel_shuffle_float_backward_upscale(
   float d_y[4][2];
   #pragma unroll
   for (int c_outer_slot = 0; c_outer_slot < 4; ++c_outer_slot) {
-    load<2>(&d_y[c_outer_slot][0], d_y_ptr + (n * (H * O * W * 4) + ((c_outer + c_outer_slot) >> 1) * (H * W * 4) + (h2 * 2 + ((c_outer + c_outer_slot) & 1)) * (W * 2) + w2 * 2), c_outer + c_outer_slot < count2 && w2_inside && ((c_outer + c_outer_slot) >> 1) < O);
+    load<2>(&d_y[c_outer_slot][0], d_y_ptr + (n * (H * O * W * 4) + ((c_outer + c_outer_slot) >> 1) * (H * W * 4) + (h2 * 2 + ((c_outer + c_outer_slot) & 1)) * (W * 2) + w2 * 2), c_outer + c_outer_slot < C_count2 && w2_inside && ((c_outer + c_outer_slot) >> 1) < O);
   }
   int index3[4][2];
   #pragma unroll
@@ -215,7 +215,7 @@ __global__ void __launch_bounds__(128) pixel_shuffle_float_backward_upscale(
   for (int c_outer_slot = 0; c_outer_slot < 4; ++c_outer_slot) {
     #pragma unroll
     for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
-      if (c_outer + c_outer_slot < count2 && w2_inside && index3[c_outer_slot][c_inner_slot] < C) d_x_ptr[n * (C * H * W) + index3[c_outer_slot][c_inner_slot] * (H * W) + h2 * W + w2] = d_y[c_outer_slot][c_inner_slot];
+      if (c_outer + c_outer_slot < C_count2 && w2_inside && index3[c_outer_slot][c_inner_slot] < C) d_x_ptr[n * (C * H * W) + index3[c_outer_slot][c_inner_slot] * (H * W) + h2 * W + w2] = d_y[c_outer_slot][c_inner_slot];
     }
   }
 }

@@ -101,13 +101,13 @@ def pixel_shuffle_float_backward_upscale(d_y_ptr, d_x_ptr, C: tl.int32, H: tl.in
     #     % factor] if c // factor // factor < O else 0.0
     W = W // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    count2 = (C + 1) >> 1
-    c_outer_tiles = (count2 + 1) >> 1
+    C_count2 = (C + 1) >> 1
+    c_outer_tiles = (C_count2 + 1) >> 1
     w2_tiles = (W + 127) >> 7
     n = program // w2_tiles // c_outer_tiles // H
     h2 = program // w2_tiles // c_outer_tiles % H
     c_outer = program // w2_tiles % c_outer_tiles * 2 + tl.arange(0, 2)[:, None, None]
-    c_outer_inside = c_outer < count2
+    c_outer_inside = c_outer < C_count2
     w2 = program % w2_tiles * 128 + tl.arange(0, 128)[None, :, None]
     w2_inside = w2 < W
     c_inner = tl.arange(0, 2)[None, None, :]
@@ -663,6 +663,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -745,11 +753,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -928,7 +933,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "pixel_shuffle_9713492d0883",
+    "pixel_shuffle_3127e16f8882",
     TritonPlanner(check_params, choose),
     inputs=("x",),
     outputs=("y",),

@@ -199,11 +199,12 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_llm(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   const int d = thread * 4;
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+    load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
   }
   float scale_max = -infinity();
   #pragma unroll
@@ -212,15 +213,16 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_llm(
   }
   scale_max = across_threads<Maximum, 255, 256>(scale_max);
   const float scale = scale_max / 127.0f;
-  if (thread == 0) scale_ptr[program] = scale;
+  if (thread == 0) scale_ptr[b] = scale;
+  const float inverse = 1.0f / scale;
   int q[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x[d_slot], 1.0f / scale)), -128.0f), 127.0f));
+    q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x[d_slot], inverse)), -128.0f), 127.0f));
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(q_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &q[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(q_ptr + (b * D + (d + d_slot / 4 * 1024)), &q[d_slot]);
   }
 }
 
@@ -235,11 +237,12 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_dense(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_max_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread * 4;
     float x[4];
-    load<4>(&x[0], x_ptr + (program * D + d), d < D);
+    load<4>(&x[0], x_ptr + (b * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       scale_max_so_far = maximum(scale_max_so_far, choose(d < D, fabsf(x[d_slot]), 0.0f));
@@ -248,18 +251,18 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_dense(
   float scale_max;
   scale_max = across_threads<Maximum, 255, 256>(scale_max_so_far);
   const float scale = scale_max / 127.0f;
-  if (thread == 0) scale_ptr[program] = scale;
-  const float quotient = 1.0f / scale;
+  if (thread == 0) scale_ptr[b] = scale;
+  const float inverse = 1.0f / scale;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread * 4;
     float x2[4];
-    load<4>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load<4>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     int q[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], quotient)), -128.0f), 127.0f));
+      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], inverse)), -128.0f), 127.0f));
     }
-    if (d2 < D) store<4>(q_ptr + (program * D + d2), &q[0]);
+    if (d2 < D) store<4>(q_ptr + (b * D + d2), &q[0]);
   }
 }
 
@@ -275,11 +278,12 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_dense_half(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_max_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float x[8];
-    load_halves<8>(&x[0], x_ptr + (program * D + d), d < D);
+    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       scale_max_so_far = maximum(scale_max_so_far, choose(d < D, fabsf(x[d_slot]), 0.0f));
@@ -288,18 +292,18 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_dense_half(
   float scale_max;
   scale_max = across_threads<Maximum, 255, 256>(scale_max_so_far);
   const float scale = scale_max / 127.0f;
-  if (thread == 0) scale_ptr[program] = scale;
-  const float quotient = 1.0f / scale;
+  if (thread == 0) scale_ptr[b] = scale;
+  const float inverse = 1.0f / scale;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     int q[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], quotient)), -128.0f), 127.0f));
+      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], inverse)), -128.0f), 127.0f));
     }
-    if (d2 < D) store<8>(q_ptr + (program * D + d2), &q[0]);
+    if (d2 < D) store<8>(q_ptr + (b * D + d2), &q[0]);
   }
 }
 
@@ -314,13 +318,14 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_odd_rows(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_max_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -330,23 +335,23 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_odd_rows(
   float scale_max;
   scale_max = across_threads<Maximum, 255, 256>(scale_max_so_far);
   const float scale = scale_max / 127.0f;
-  if (thread == 0) scale_ptr[program] = scale;
-  const float quotient = 1.0f / scale;
+  if (thread == 0) scale_ptr[b] = scale;
+  const float inverse = 1.0f / scale;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     int q[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], quotient)), -128.0f), 127.0f));
+      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], inverse)), -128.0f), 127.0f));
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) q_ptr[program * D + (d2 + d_slot * 256)] = convert<signed char>(q[d_slot]);
+      if (d2 + d_slot * 256 < D) q_ptr[b * D + (d2 + d_slot * 256)] = convert<signed char>(q[d_slot]);
     }
   }
 }
@@ -363,13 +368,14 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_odd_rows_half(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_max_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -379,23 +385,23 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_odd_rows_half(
   float scale_max;
   scale_max = across_threads<Maximum, 255, 256>(scale_max_so_far);
   const float scale = scale_max / 127.0f;
-  if (thread == 0) scale_ptr[program] = scale;
-  const float quotient = 1.0f / scale;
+  if (thread == 0) scale_ptr[b] = scale;
+  const float inverse = 1.0f / scale;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     int q[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], quotient)), -128.0f), 127.0f));
+      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], inverse)), -128.0f), 127.0f));
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) q_ptr[program * D + (d2 + d_slot * 256)] = convert<signed char>(q[d_slot]);
+      if (d2 + d_slot * 256 < D) q_ptr[b * D + (d2 + d_slot * 256)] = convert<signed char>(q[d_slot]);
     }
   }
 }
@@ -441,7 +447,7 @@ __global__ void __launch_bounds__(128) quantize_rows_forward_general(
   scale_max = across_threads<Maximum, 64, 128>(scale_max_so_far);
   const real scale = scale_max / real(127.0);
   if (b_inside && d_lane == 0) write_float(scale_ptr, locate(b, B_size, scale_stride), scale);
-  const real quotient = real(1.0) / scale;
+  const real inverse = real(1.0) / scale;
   const long long b_index3 = locate(b, B_size, q_stride);
   for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
     const long long d2 = d_start2 + d_lane;
@@ -456,7 +462,7 @@ __global__ void __launch_bounds__(128) quantize_rows_forward_general(
     int q[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      q[d_slot] = to_small_integer(minimum(maximum(rint(exact_product(x2[d_slot], quotient)), real(-128.0)), real(127.0)));
+      q[d_slot] = to_small_integer(minimum(maximum(rint(exact_product(x2[d_slot], inverse)), real(-128.0)), real(127.0)));
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {

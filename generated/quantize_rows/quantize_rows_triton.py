@@ -78,14 +78,16 @@ def quantize_rows_forward_llm(x_ptr, q_ptr, scale_ptr, D: tl.int32):
     # q[*b, d] = cast(int(round(x[*b, d] * inverse[*b])), int8)
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     d = tl.arange(0, 4096)
     d_inside = d < D
-    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
+    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
     scale_max = tl.reduce(tl.where(d_inside, tl.abs(x), 0.0), None, maximum)
     scale = tl.div_rn(scale_max, 127.0)
-    tl.store(scale_ptr + program, scale)
-    q = truncate_small(minimum(maximum(libdevice.nearbyint(x * tl.div_rn(1.0, scale)), -128.0), 127.0))
-    tl.store(q_ptr + (program * D + d), q, mask=d_inside)
+    tl.store(scale_ptr + b, scale)
+    inverse = tl.div_rn(1.0, scale)
+    q = truncate_small(minimum(maximum(libdevice.nearbyint(x * inverse), -128.0), 127.0))
+    tl.store(q_ptr + (b * D + d), q, mask=d_inside)
 
 
 @triton.jit
@@ -96,22 +98,23 @@ def quantize_rows_forward_dense(x_ptr, q_ptr, scale_ptr, D: tl.int32):
     # q[*b, d] = cast(int(round(x[*b, d] * inverse[*b])), int8)
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     scale_max_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(d_inside, tl.abs(x), 0.0))
     scale_max = tl.reduce(scale_max_so_far, None, maximum)
     scale = tl.div_rn(scale_max, 127.0)
-    tl.store(scale_ptr + program, scale)
-    quotient = tl.div_rn(1.0, scale)
+    tl.store(scale_ptr + b, scale)
+    inverse = tl.div_rn(1.0, scale)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * quotient), -128.0), 127.0))
-        tl.store(q_ptr + (program * D + d2), q, mask=d_inside2)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * inverse), -128.0), 127.0))
+        tl.store(q_ptr + (b * D + d2), q, mask=d_inside2)
 
 
 @triton.jit
@@ -122,22 +125,23 @@ def quantize_rows_forward_dense_half(x_ptr, q_ptr, scale_ptr, D: tl.int32):
     # q[*b, d] = cast(int(round(x[*b, d] * inverse[*b])), int8)
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     scale_max_so_far = tl.zeros([2048], tl.float32)
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(d_inside, tl.abs(x), 0.0))
     scale_max = tl.reduce(scale_max_so_far, None, maximum)
     scale = tl.div_rn(scale_max, 127.0)
-    tl.store(scale_ptr + program, scale)
-    quotient = tl.div_rn(1.0, scale)
+    tl.store(scale_ptr + b, scale)
+    inverse = tl.div_rn(1.0, scale)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * quotient), -128.0), 127.0))
-        tl.store(q_ptr + (program * D + d2), q, mask=d_inside2)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * inverse), -128.0), 127.0))
+        tl.store(q_ptr + (b * D + d2), q, mask=d_inside2)
 
 
 @triton.jit
@@ -147,22 +151,23 @@ def quantize_rows_forward_odd_rows(x_ptr, q_ptr, scale_ptr, D: tl.int32):
     # inverse[*b] = 1.0 / scale[*b]
     # q[*b, d] = cast(int(round(x[*b, d] * inverse[*b])), int8)
     program = tl.program_id(0)
+    b = program
     scale_max_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         scale_max_so_far = maximum(scale_max_so_far, tl.where(d_inside, tl.abs(x), 0.0))
     scale_max = tl.reduce(scale_max_so_far, None, maximum)
     scale = tl.div_rn(scale_max, 127.0)
-    tl.store(scale_ptr + program, scale)
-    quotient = tl.div_rn(1.0, scale)
+    tl.store(scale_ptr + b, scale)
+    inverse = tl.div_rn(1.0, scale)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * quotient), -128.0), 127.0))
-        tl.store(q_ptr + (program * D + d2), q, mask=d_inside2)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * inverse), -128.0), 127.0))
+        tl.store(q_ptr + (b * D + d2), q, mask=d_inside2)
 
 
 @triton.jit
@@ -197,13 +202,13 @@ def quantize_rows_forward_general(
     scale_max = tl.reduce(scale_max_so_far, 0, maximum, keep_dims=True)
     scale = divide(scale_max, tl.full((), 127.0, real))
     tl.store(scale_ptr + locate(b, B_size, scale_stride), scale, mask=b_inside)
-    quotient = divide(tl.full((), 1.0, real), scale)
+    inverse = divide(tl.full((), 1.0, real), scale)
     b_index3 = locate(b, B_size, q_stride)
     for d_start2 in range(0, D, 16):
         d2 = d_start2 + tl.arange(0, 16)[:, None]
         mask2 = b_inside & (d2 < D)
         x2 = tl.load(x_ptr + (b_index + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
-        q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * quotient), tl.full((), -128.0, real)), tl.full((), 127.0, real)))
+        q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * inverse), tl.full((), -128.0, real)), tl.full((), 127.0, real)))
         tl.store(q_ptr + (b_index3 + d2 * q_stride_1), q, mask=mask2)
 
 
@@ -537,6 +542,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -619,11 +632,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -806,7 +816,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "quantize_rows_bff187b14e87",
+    "quantize_rows_ec5652b4c440",
     TritonPlanner(check_params, choose),
     inputs=("x",),
     outputs=("q", "scale"),

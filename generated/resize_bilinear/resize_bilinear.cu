@@ -138,11 +138,11 @@ __global__ void __launch_bounds__(128) resize_bilinear_half_pixel_forward_genera
   const long long oh = program / c_tiles / out_w % out_h;
   const long long ow = program / c_tiles % out_w;
   const long long oh_index5 = maximum(oh * H * 2 + H - out_h, 0);
-  const long long count2 = out_h * 2;
-  const long long oh_index6 = oh_index5 / count2;
+  const long long out_h_count = out_h * 2;
+  const long long oh_index6 = oh_index5 / out_h_count;
   const long long ow_index5 = maximum(ow * W * 2 + W - out_w, 0);
-  const long long count3 = out_w * 2;
-  const long long ow_index6 = ow_index5 / count3;
+  const long long out_w_count = out_w * 2;
+  const long long ow_index6 = ow_index5 / out_w_count;
   const long long ow_index13 = minimum(ow_index6 + 1, W - 1);
   const long long oh_index13 = minimum(oh_index6 + 1, H - 1);
   const long long n = program / c_tiles / out_w / out_h * 4;
@@ -171,11 +171,11 @@ __global__ void __launch_bounds__(128) resize_bilinear_half_pixel_forward_genera
     x4[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index13 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3) : 0;
   }
   const long long oh_index8 = oh_index6 * out_h * 2;
-  const real float_value2 = real(count2);
-  const real quotient = real(oh_index8 + count2 - oh_index5) / float_value2;
+  const real float_value2 = real(out_h_count);
+  const real quotient = real(oh_index8 + out_h_count - oh_index5) / float_value2;
   const long long ow_index8 = ow_index6 * out_w * 2;
-  const real float_value4 = real(count3);
-  const real quotient2 = real(ow_index8 + count3 - ow_index5) / float_value4;
+  const real float_value4 = real(out_w_count);
+  const real quotient2 = real(ow_index8 + out_w_count - ow_index5) / float_value4;
   const real quotient3 = real(ow_index5 - ow_index8) / float_value4;
   const real quotient4 = real(oh_index5 - oh_index8) / float_value2;
   real y[4];
@@ -228,25 +228,25 @@ __global__ void __launch_bounds__(128) resize_bilinear_half_pixel_backward_gener
   const bool c_inside = c < C;
   real d_x_sum_so_far[4] = {};
   const long long h_index2 = h * out_h * 2;
-  const long long count3 = H * 2;
-  const long long count4 = out_h * 2;
-  const long long h_index14 = h_index2 - count4 <= 0 ? 0 : maximum(floor_divide(h_index2 + H - out_h - 1, count3), 0);
-  const long long oh_count = minimum((h_index2 + out_h * 3 + H - 1) / count3, out_h) - h_index14;
+  const long long H_count = H * 2;
+  const long long out_h_count2 = out_h * 2;
+  const long long h_index14 = h_index2 - out_h_count2 <= 0 ? 0 : maximum(floor_divide(h_index2 + H - out_h - 1, H_count), 0);
+  const long long oh_count = minimum((h_index2 + out_h * 3 + H - 1) / H_count, out_h) - h_index14;
   const long long w_index2 = w * out_w * 2;
-  const long long count6 = W * 2;
-  const long long count7 = out_w * 2;
-  const long long w_index14 = w_index2 - count7 <= 0 ? 0 : maximum(floor_divide(w_index2 + W - out_w - 1, count6), 0);
-  const long long ow_count = minimum((w_index2 + out_w * 3 + W - 1) / count6, out_w) - w_index14;
+  const long long W_count = W * 2;
+  const long long out_w_count2 = out_w * 2;
+  const long long w_index14 = w_index2 - out_w_count2 <= 0 ? 0 : maximum(floor_divide(w_index2 + W - out_w - 1, W_count), 0);
+  const long long ow_count = minimum((w_index2 + out_w * 3 + W - 1) / W_count, out_w) - w_index14;
   const long long h_index16 = h_index14 * H * 2;
-  const long long count8 = H - 1;
+  const long long H_count2 = H - 1;
   const long long w_index16 = w_index14 * W * 2;
-  const long long count9 = W - 1;
+  const long long W_count2 = W - 1;
   for (long long oh = 0; oh < oh_count; ++oh) {
     const long long index4 = maximum(h_index16 + oh * H * 2 + H - out_h, 0);
-    const long long index5 = index4 / count4;
+    const long long index5 = index4 / out_h_count2;
     const long long index7 = index5 * out_h * 2;
-    const real chosen2 = minimum(index5 + 1, count8) == h ? real(index4 - index7) : real(0.0);
-    const real total = (index5 == h ? real(index7 + count4 - index4) : real(0.0)) + chosen2;
+    const real chosen2 = minimum(index5 + 1, H_count2) == h ? real(index4 - index7) : real(0.0);
+    const real total = (index5 == h ? real(index7 + out_h_count2 - index4) : real(0.0)) + chosen2;
     const real product = real(factor) * total;
     const long long index25 = h_index14 + oh;
     for (long long ow = 0; ow < ow_count; ++ow) {
@@ -256,10 +256,10 @@ __global__ void __launch_bounds__(128) resize_bilinear_half_pixel_backward_gener
         d_y[n_slot] = n + n_slot < N && c_inside ? read_float<real>(d_y_ptr, (n + n_slot) * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + c * d_y_stride_3) : 0;
       }
       const long long index16 = maximum(w_index16 + ow * W * 2 + W - out_w, 0);
-      const long long index17 = index16 / count7;
+      const long long index17 = index16 / out_w_count2;
       const long long index19 = index17 * out_w * 2;
-      const real chosen4 = minimum(index17 + 1, count9) == w ? real(index16 - index19) : real(0.0);
-      const real total2 = (index17 == w ? real(index19 + count7 - index16) : real(0.0)) + chosen4;
+      const real chosen4 = minimum(index17 + 1, W_count2) == w ? real(index16 - index19) : real(0.0);
+      const real total2 = (index17 == w ? real(index19 + out_w_count2 - index16) : real(0.0)) + chosen4;
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) d_x_sum_so_far[n_slot] += product * total2 * d_y[n_slot];
     }
@@ -396,17 +396,17 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_gen
   const long long oh = program / c_tiles / out_w % out_h;
   const long long ow = program / c_tiles % out_w;
   const long long oh_index = oh * H;
-  const long long count3 = maximum(out_h - 1, 1);
-  const long long oh_index3 = floor_divide(oh_index - oh, count3);
+  const long long out_h_count2 = maximum(out_h - 1, 1);
+  const long long oh_index3 = floor_divide(oh_index - oh, out_h_count2);
   const long long ow_index = ow * W;
-  const long long count5 = maximum(out_w - 1, 1);
-  const long long ow_index3 = floor_divide(ow_index - ow, count5);
-  const long long count6 = H - 1;
-  const long long oh_index8 = minimum(oh_index3, count6);
-  const long long count7 = W - 1;
-  const long long ow_index8 = minimum(ow_index3, count7);
-  const long long ow_index12 = minimum(ow_index3 + 1, count7);
-  const long long oh_index12 = minimum(oh_index3 + 1, count6);
+  const long long out_w_count2 = maximum(out_w - 1, 1);
+  const long long ow_index3 = floor_divide(ow_index - ow, out_w_count2);
+  const long long H_count = H - 1;
+  const long long oh_index8 = minimum(oh_index3, H_count);
+  const long long W_count = W - 1;
+  const long long ow_index8 = minimum(ow_index3, W_count);
+  const long long ow_index12 = minimum(ow_index3 + 1, W_count);
+  const long long oh_index12 = minimum(oh_index3 + 1, H_count);
   const long long n = program / c_tiles / out_w / out_h * 4;
   const long long c = program % c_tiles * 128 + thread;
   bool mask[4];
@@ -432,12 +432,12 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_gen
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     x4[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index12 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3) : 0;
   }
-  const long long oh_index4 = oh_index3 * count3;
-  const real float_value2 = real(count3);
-  const real quotient = real(oh_index4 + oh + count3 - oh_index) / float_value2;
-  const long long ow_index4 = ow_index3 * count5;
-  const real float_value4 = real(count5);
-  const real quotient2 = real(ow_index4 + ow + count5 - ow_index) / float_value4;
+  const long long oh_index4 = oh_index3 * out_h_count2;
+  const real float_value2 = real(out_h_count2);
+  const real quotient = real(oh_index4 + oh + out_h_count2 - oh_index) / float_value2;
+  const long long ow_index4 = ow_index3 * out_w_count2;
+  const real float_value4 = real(out_w_count2);
+  const real quotient2 = real(ow_index4 + ow + out_w_count2 - ow_index) / float_value4;
   const real quotient3 = real(ow_index - ow_index4 - ow) / float_value4;
   const real quotient4 = real(oh_index - oh_index4 - oh) / float_value2;
   real y[4];
@@ -557,32 +557,32 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_backward_ge
   const long long w = program / c_tiles % W;
   const bool c_inside = c < C;
   real d_x_sum_so_far[4] = {};
-  const long long count2 = H - 1;
-  const bool test = count2 == 0;
-  const long long count4 = maximum(out_h - 1, 1);
-  const long long h_index2 = h * count4;
-  const long long count5 = maximum(count2, 1);
-  const long long h_index9 = h + 1 <= count2 ? (test ? out_h : minimum((h_index2 + count4 - 1) / count5 + 1, out_h)) : out_h;
-  const long long h_index10 = h_index2 - count4;
-  const long long h_index16 = test ? (h_index10 <= 0 ? 0 : out_h) : maximum(floor_divide(h_index10 - 1, count5) + 1, 0);
-  const long long count6 = W - 1;
-  const bool test2 = count6 == 0;
-  const long long count8 = maximum(out_w - 1, 1);
-  const long long w_index2 = w * count8;
-  const long long count9 = maximum(count6, 1);
-  const long long w_index9 = w + 1 <= count6 ? (test2 ? out_w : minimum((w_index2 + count8 - 1) / count9 + 1, out_w)) : out_w;
-  const long long w_index10 = w_index2 - count8;
-  const long long w_index16 = test2 ? (w_index10 <= 0 ? 0 : out_w) : maximum(floor_divide(w_index10 - 1, count9) + 1, 0);
+  const long long H_count = H - 1;
+  const bool test = H_count == 0;
+  const long long out_h_count2 = maximum(out_h - 1, 1);
+  const long long h_index2 = h * out_h_count2;
+  const long long H_count2 = maximum(H_count, 1);
+  const long long h_index9 = h + 1 <= H_count ? (test ? out_h : minimum((h_index2 + out_h_count2 - 1) / H_count2 + 1, out_h)) : out_h;
+  const long long h_index10 = h_index2 - out_h_count2;
+  const long long h_index16 = test ? (h_index10 <= 0 ? 0 : out_h) : maximum(floor_divide(h_index10 - 1, H_count2) + 1, 0);
+  const long long W_count = W - 1;
+  const bool test2 = W_count == 0;
+  const long long out_w_count2 = maximum(out_w - 1, 1);
+  const long long w_index2 = w * out_w_count2;
+  const long long W_count2 = maximum(W_count, 1);
+  const long long w_index9 = w + 1 <= W_count ? (test2 ? out_w : minimum((w_index2 + out_w_count2 - 1) / W_count2 + 1, out_w)) : out_w;
+  const long long w_index10 = w_index2 - out_w_count2;
+  const long long w_index16 = test2 ? (w_index10 <= 0 ? 0 : out_w) : maximum(floor_divide(w_index10 - 1, W_count2) + 1, 0);
   const long long ow_count = w_index9 - w_index16;
   const long long h_index17 = h_index16 * H;
   const long long w_index17 = w_index16 * W;
   for (long long oh = 0; oh < h_index9 - h_index16; ++oh) {
     const long long oh_index = oh * H;
     const long long index = h_index17 + oh_index;
-    const long long index4 = floor_divide(index - h_index16 - oh, count4);
-    const long long index6 = index4 * count4;
-    const real chosen = minimum(index4, count2) == h ? real(index6 + h_index16 + oh + count4 - h_index17 - oh_index) : real(0.0);
-    const real chosen2 = minimum(index4 + 1, count2) == h ? real(index - index6 - h_index16 - oh) : real(0.0);
+    const long long index4 = floor_divide(index - h_index16 - oh, out_h_count2);
+    const long long index6 = index4 * out_h_count2;
+    const real chosen = minimum(index4, H_count) == h ? real(index6 + h_index16 + oh + out_h_count2 - h_index17 - oh_index) : real(0.0);
+    const real chosen2 = minimum(index4 + 1, H_count) == h ? real(index - index6 - h_index16 - oh) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
     const long long index33 = h_index16 + oh;
     for (long long ow = 0; ow < ow_count; ++ow) {
@@ -593,10 +593,10 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_backward_ge
       }
       const long long ow_index = ow * W;
       const long long index17 = w_index17 + ow_index;
-      const long long index20 = floor_divide(index17 - w_index16 - ow, count8);
-      const long long index22 = index20 * count8;
-      const real chosen3 = minimum(index20, count6) == w ? real(index22 + w_index16 + ow + count8 - w_index17 - ow_index) : real(0.0);
-      const real chosen4 = minimum(index20 + 1, count6) == w ? real(index17 - index22 - w_index16 - ow) : real(0.0);
+      const long long index20 = floor_divide(index17 - w_index16 - ow, out_w_count2);
+      const long long index22 = index20 * out_w_count2;
+      const real chosen3 = minimum(index20, W_count) == w ? real(index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index) : real(0.0);
+      const real chosen4 = minimum(index20 + 1, W_count) == w ? real(index17 - index22 - w_index16 - ow) : real(0.0);
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
         d_x_sum_so_far[n_slot] += product * (chosen3 + chosen4) * d_y[n_slot];
@@ -731,16 +731,16 @@ __global__ void __launch_bounds__(128) resize_bilinear_asymmetric_backward_gener
   const long long w_index10 = maximum(floor_divide(w_index - out_w - 1, W) + 1, 0);
   const long long ow_count = (w_index + out_w - 1) / W + 1 - w_index10;
   const long long h_index11 = h_index10 * H;
-  const long long count2 = H - 1;
+  const long long H_count = H - 1;
   const long long w_index11 = w_index10 * W;
-  const long long count3 = W - 1;
+  const long long W_count = W - 1;
   for (long long oh = 0; oh < (h_index + out_h - 1) / H + 1 - h_index10; ++oh) {
     const long long oh_index = oh * H;
     const long long index = h_index11 + oh_index;
     const long long index2 = index / out_h;
     const long long index3 = index2 * out_h;
     const real chosen = index2 == h ? real(index3 + out_h - h_index11 - oh_index) : real(0.0);
-    const real chosen2 = minimum(index2 + 1, count2) == h ? real(index - index3) : real(0.0);
+    const real chosen2 = minimum(index2 + 1, H_count) == h ? real(index - index3) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
     const long long index19 = h_index10 + oh;
     for (long long ow = 0; ow < ow_count; ++ow) {
@@ -754,7 +754,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_asymmetric_backward_gener
       const long long index11 = index10 / out_w;
       const long long index12 = index11 * out_w;
       const real chosen3 = index11 == w ? real(index12 + out_w - w_index11 - ow_index) : real(0.0);
-      const real chosen4 = minimum(index11 + 1, count3) == w ? real(index10 - index12) : real(0.0);
+      const real chosen4 = minimum(index11 + 1, W_count) == w ? real(index10 - index12) : real(0.0);
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
         d_x_sum_so_far[n_slot] += product * (chosen3 + chosen4) * d_y[n_slot];

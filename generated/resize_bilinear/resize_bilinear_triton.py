@@ -106,11 +106,11 @@ def resize_bilinear_half_pixel_forward_general(
     oh = program // c_tiles // out_w % out_h
     ow = program // c_tiles % out_w
     oh_index5 = tl.maximum(oh * H * 2 + H - out_h, 0)
-    count2 = out_h * 2
-    oh_index6 = oh_index5 // count2
+    out_h_count = out_h * 2
+    oh_index6 = oh_index5 // out_h_count
     ow_index5 = tl.maximum(ow * W * 2 + W - out_w, 0)
-    count3 = out_w * 2
-    ow_index6 = ow_index5 // count3
+    out_w_count = out_w * 2
+    ow_index6 = ow_index5 // out_w_count
     ow_index13 = tl.minimum(ow_index6 + 1, W - 1)
     oh_index13 = tl.minimum(oh_index6 + 1, H - 1)
     n = program // c_tiles // out_w // out_h * 4 + tl.arange(0, 4)[:, None]
@@ -121,11 +121,11 @@ def resize_bilinear_half_pixel_forward_general(
     x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     oh_index8 = oh_index6 * out_h * 2
-    float_value2 = count2.to(real)
-    quotient = divide((oh_index8 + count2 - oh_index5).to(real), float_value2)
+    float_value2 = out_h_count.to(real)
+    quotient = divide((oh_index8 + out_h_count - oh_index5).to(real), float_value2)
     ow_index8 = ow_index6 * out_w * 2
-    float_value4 = count3.to(real)
-    quotient2 = divide((ow_index8 + count3 - ow_index5).to(real), float_value4)
+    float_value4 = out_w_count.to(real)
+    quotient2 = divide((ow_index8 + out_w_count - ow_index5).to(real), float_value4)
     quotient3 = divide((ow_index5 - ow_index8).to(real), float_value4)
     quotient4 = divide((oh_index5 - oh_index8).to(real), float_value2)
     total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
@@ -174,34 +174,34 @@ def resize_bilinear_half_pixel_backward_general(
     c_inside = c < C
     d_x_sum_so_far = tl.zeros([4, 128], real)
     h_index2 = h * out_h * 2
-    count3 = H * 2
-    count4 = out_h * 2
-    h_index14 = tl.where(h_index2 - count4 <= 0, 0, tl.maximum(floor_divide(h_index2 + H - out_h - 1, count3), 0))
-    oh_count = tl.minimum((h_index2 + out_h * 3 + H - 1) // count3, out_h) - h_index14
+    H_count = H * 2
+    out_h_count2 = out_h * 2
+    h_index14 = tl.where(h_index2 - out_h_count2 <= 0, 0, tl.maximum(floor_divide(h_index2 + H - out_h - 1, H_count), 0))
+    oh_count = tl.minimum((h_index2 + out_h * 3 + H - 1) // H_count, out_h) - h_index14
     w_index2 = w * out_w * 2
-    count6 = W * 2
-    count7 = out_w * 2
-    w_index14 = tl.where(w_index2 - count7 <= 0, 0, tl.maximum(floor_divide(w_index2 + W - out_w - 1, count6), 0))
-    ow_count = tl.minimum((w_index2 + out_w * 3 + W - 1) // count6, out_w) - w_index14
+    W_count = W * 2
+    out_w_count2 = out_w * 2
+    w_index14 = tl.where(w_index2 - out_w_count2 <= 0, 0, tl.maximum(floor_divide(w_index2 + W - out_w - 1, W_count), 0))
+    ow_count = tl.minimum((w_index2 + out_w * 3 + W - 1) // W_count, out_w) - w_index14
     h_index16 = h_index14 * H * 2
-    count8 = H - 1
+    H_count2 = H - 1
     w_index16 = w_index14 * W * 2
-    count9 = W - 1
+    W_count2 = W - 1
     for oh in range(0, oh_count):
         index4 = tl.maximum(h_index16 + oh * H * 2 + H - out_h, 0)
-        index5 = index4 // count4
+        index5 = index4 // out_h_count2
         index7 = index5 * out_h * 2
-        chosen2 = tl.where(tl.minimum(index5 + 1, count8) == h, (index4 - index7).to(real), tl.full((), 0.0, real))
-        total = tl.where(index5 == h, (index7 + count4 - index4).to(real), tl.full((), 0.0, real)) + chosen2
+        chosen2 = tl.where(tl.minimum(index5 + 1, H_count2) == h, (index4 - index7).to(real), tl.full((), 0.0, real))
+        total = tl.where(index5 == h, (index7 + out_h_count2 - index4).to(real), tl.full((), 0.0, real)) + chosen2
         product = factor * total
         index25 = h_index14 + oh
         for ow in range(0, ow_count):
             d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & c_inside, other=0).to(real)
             index16 = tl.maximum(w_index16 + ow * W * 2 + W - out_w, 0)
-            index17 = index16 // count7
+            index17 = index16 // out_w_count2
             index19 = index17 * out_w * 2
-            chosen4 = tl.where(tl.minimum(index17 + 1, count9) == w, (index16 - index19).to(real), tl.full((), 0.0, real))
-            total2 = tl.where(index17 == w, (index19 + count7 - index16).to(real), tl.full((), 0.0, real)) + chosen4
+            chosen4 = tl.where(tl.minimum(index17 + 1, W_count2) == w, (index16 - index19).to(real), tl.full((), 0.0, real))
+            total2 = tl.where(index17 == w, (index19 + out_w_count2 - index16).to(real), tl.full((), 0.0, real)) + chosen4
             d_x_sum_so_far += product * total2 * d_y
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside)
 
@@ -271,17 +271,17 @@ def resize_bilinear_align_corners_forward_general(
     oh = program // c_tiles // out_w % out_h
     ow = program // c_tiles % out_w
     oh_index = oh * H
-    count3 = tl.maximum(out_h - 1, 1)
-    oh_index3 = floor_divide(oh_index - oh, count3)
+    out_h_count2 = tl.maximum(out_h - 1, 1)
+    oh_index3 = floor_divide(oh_index - oh, out_h_count2)
     ow_index = ow * W
-    count5 = tl.maximum(out_w - 1, 1)
-    ow_index3 = floor_divide(ow_index - ow, count5)
-    count6 = H - 1
-    oh_index8 = tl.minimum(oh_index3, count6)
-    count7 = W - 1
-    ow_index8 = tl.minimum(ow_index3, count7)
-    ow_index12 = tl.minimum(ow_index3 + 1, count7)
-    oh_index12 = tl.minimum(oh_index3 + 1, count6)
+    out_w_count2 = tl.maximum(out_w - 1, 1)
+    ow_index3 = floor_divide(ow_index - ow, out_w_count2)
+    H_count = H - 1
+    oh_index8 = tl.minimum(oh_index3, H_count)
+    W_count = W - 1
+    ow_index8 = tl.minimum(ow_index3, W_count)
+    ow_index12 = tl.minimum(ow_index3 + 1, W_count)
+    oh_index12 = tl.minimum(oh_index3 + 1, H_count)
     n = program // c_tiles // out_w // out_h * 4 + tl.arange(0, 4)[:, None]
     c = program % c_tiles * 128 + tl.arange(0, 128)[None, :]
     mask = (n < N) & (c < C)
@@ -289,12 +289,12 @@ def resize_bilinear_align_corners_forward_general(
     x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    oh_index4 = oh_index3 * count3
-    float_value2 = count3.to(real)
-    quotient = divide((oh_index4 + oh + count3 - oh_index).to(real), float_value2)
-    ow_index4 = ow_index3 * count5
-    float_value4 = count5.to(real)
-    quotient2 = divide((ow_index4 + ow + count5 - ow_index).to(real), float_value4)
+    oh_index4 = oh_index3 * out_h_count2
+    float_value2 = out_h_count2.to(real)
+    quotient = divide((oh_index4 + oh + out_h_count2 - oh_index).to(real), float_value2)
+    ow_index4 = ow_index3 * out_w_count2
+    float_value4 = out_w_count2.to(real)
+    quotient2 = divide((ow_index4 + ow + out_w_count2 - ow_index).to(real), float_value4)
     quotient3 = divide((ow_index - ow_index4 - ow).to(real), float_value4)
     quotient4 = divide((oh_index - oh_index4 - oh).to(real), float_value2)
     total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
@@ -396,42 +396,42 @@ def resize_bilinear_align_corners_backward_general(
     n_inside = n < N
     c_inside = c < C
     d_x_sum_so_far = tl.zeros([4, 128], real)
-    count2 = H - 1
-    test = count2 == 0
-    count4 = tl.maximum(out_h - 1, 1)
-    h_index2 = h * count4
-    count5 = tl.maximum(count2, 1)
-    h_index9 = tl.where(h + 1 <= count2, tl.where(test, out_h, tl.minimum((h_index2 + count4 - 1) // count5 + 1, out_h)), out_h)
-    h_index10 = h_index2 - count4
-    h_index16 = tl.where(test, tl.where(h_index10 <= 0, 0, out_h), tl.maximum(floor_divide(h_index10 - 1, count5) + 1, 0))
-    count6 = W - 1
-    test2 = count6 == 0
-    count8 = tl.maximum(out_w - 1, 1)
-    w_index2 = w * count8
-    count9 = tl.maximum(count6, 1)
-    w_index9 = tl.where(w + 1 <= count6, tl.where(test2, out_w, tl.minimum((w_index2 + count8 - 1) // count9 + 1, out_w)), out_w)
-    w_index10 = w_index2 - count8
-    w_index16 = tl.where(test2, tl.where(w_index10 <= 0, 0, out_w), tl.maximum(floor_divide(w_index10 - 1, count9) + 1, 0))
+    H_count = H - 1
+    test = H_count == 0
+    out_h_count2 = tl.maximum(out_h - 1, 1)
+    h_index2 = h * out_h_count2
+    H_count2 = tl.maximum(H_count, 1)
+    h_index9 = tl.where(h + 1 <= H_count, tl.where(test, out_h, tl.minimum((h_index2 + out_h_count2 - 1) // H_count2 + 1, out_h)), out_h)
+    h_index10 = h_index2 - out_h_count2
+    h_index16 = tl.where(test, tl.where(h_index10 <= 0, 0, out_h), tl.maximum(floor_divide(h_index10 - 1, H_count2) + 1, 0))
+    W_count = W - 1
+    test2 = W_count == 0
+    out_w_count2 = tl.maximum(out_w - 1, 1)
+    w_index2 = w * out_w_count2
+    W_count2 = tl.maximum(W_count, 1)
+    w_index9 = tl.where(w + 1 <= W_count, tl.where(test2, out_w, tl.minimum((w_index2 + out_w_count2 - 1) // W_count2 + 1, out_w)), out_w)
+    w_index10 = w_index2 - out_w_count2
+    w_index16 = tl.where(test2, tl.where(w_index10 <= 0, 0, out_w), tl.maximum(floor_divide(w_index10 - 1, W_count2) + 1, 0))
     ow_count = w_index9 - w_index16
     h_index17 = h_index16 * H
     w_index17 = w_index16 * W
     for oh in range(0, h_index9 - h_index16):
         oh_index = oh * H
         index = h_index17 + oh_index
-        index4 = floor_divide(index - h_index16 - oh, count4)
-        index6 = index4 * count4
-        chosen = tl.where(tl.minimum(index4, count2) == h, (index6 + h_index16 + oh + count4 - h_index17 - oh_index).to(real), tl.full((), 0.0, real))
-        chosen2 = tl.where(tl.minimum(index4 + 1, count2) == h, (index - index6 - h_index16 - oh).to(real), tl.full((), 0.0, real))
+        index4 = floor_divide(index - h_index16 - oh, out_h_count2)
+        index6 = index4 * out_h_count2
+        chosen = tl.where(tl.minimum(index4, H_count) == h, (index6 + h_index16 + oh + out_h_count2 - h_index17 - oh_index).to(real), tl.full((), 0.0, real))
+        chosen2 = tl.where(tl.minimum(index4 + 1, H_count) == h, (index - index6 - h_index16 - oh).to(real), tl.full((), 0.0, real))
         product = factor * (chosen + chosen2)
         index33 = h_index16 + oh
         for ow in range(0, ow_count):
             d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & c_inside, other=0).to(real)
             ow_index = ow * W
             index17 = w_index17 + ow_index
-            index20 = floor_divide(index17 - w_index16 - ow, count8)
-            index22 = index20 * count8
-            chosen3 = tl.where(tl.minimum(index20, count6) == w, (index22 + w_index16 + ow + count8 - w_index17 - ow_index).to(real), tl.full((), 0.0, real))
-            chosen4 = tl.where(tl.minimum(index20 + 1, count6) == w, (index17 - index22 - w_index16 - ow).to(real), tl.full((), 0.0, real))
+            index20 = floor_divide(index17 - w_index16 - ow, out_w_count2)
+            index22 = index20 * out_w_count2
+            chosen3 = tl.where(tl.minimum(index20, W_count) == w, (index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index).to(real), tl.full((), 0.0, real))
+            chosen4 = tl.where(tl.minimum(index20 + 1, W_count) == w, (index17 - index22 - w_index16 - ow).to(real), tl.full((), 0.0, real))
             d_x_sum_so_far += product * (chosen3 + chosen4) * d_y
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside)
 
@@ -537,16 +537,16 @@ def resize_bilinear_asymmetric_backward_general(
     w_index10 = tl.maximum(floor_divide(w_index - out_w - 1, W) + 1, 0)
     ow_count = (w_index + out_w - 1) // W + 1 - w_index10
     h_index11 = h_index10 * H
-    count2 = H - 1
+    H_count = H - 1
     w_index11 = w_index10 * W
-    count3 = W - 1
+    W_count = W - 1
     for oh in range(0, (h_index + out_h - 1) // H + 1 - h_index10):
         oh_index = oh * H
         index = h_index11 + oh_index
         index2 = index // out_h
         index3 = index2 * out_h
         chosen = tl.where(index2 == h, (index3 + out_h - h_index11 - oh_index).to(real), tl.full((), 0.0, real))
-        chosen2 = tl.where(tl.minimum(index2 + 1, count2) == h, (index - index3).to(real), tl.full((), 0.0, real))
+        chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3).to(real), tl.full((), 0.0, real))
         product = factor * (chosen + chosen2)
         index19 = h_index10 + oh
         for ow in range(0, ow_count):
@@ -556,7 +556,7 @@ def resize_bilinear_asymmetric_backward_general(
             index11 = index10 // out_w
             index12 = index11 * out_w
             chosen3 = tl.where(index11 == w, (index12 + out_w - w_index11 - ow_index).to(real), tl.full((), 0.0, real))
-            chosen4 = tl.where(tl.minimum(index11 + 1, count3) == w, (index10 - index12).to(real), tl.full((), 0.0, real))
+            chosen4 = tl.where(tl.minimum(index11 + 1, W_count) == w, (index10 - index12).to(real), tl.full((), 0.0, real))
             d_x_sum_so_far += product * (chosen3 + chosen4) * d_y
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside)
 
@@ -1037,6 +1037,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -1119,11 +1127,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -1302,7 +1307,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "resize_bilinear_d85f992b34e7",
+    "resize_bilinear_26c8bc2d13b4",
     TritonPlanner(check_params, choose),
     inputs=("x",),
     outputs=("y",),

@@ -166,11 +166,12 @@ __global__ void __launch_bounds__(256) rms_norm_forward_llm(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   const int d = thread * 4;
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+    load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
   }
   float scale_sum = 0.0f;
   #pragma unroll
@@ -178,20 +179,21 @@ __global__ void __launch_bounds__(256) rms_norm_forward_llm(
     scale_sum = d + d_slot / 4 * 1024 < D ? scale_sum + x[d_slot] * x[d_slot] : scale_sum;
   }
   scale_sum = across_threads<Sum, 255, 256>(scale_sum);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
   float weight[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + d_slot / 4 * 1024 < D);
+    load<4>(&weight[d_slot], weight_ptr + (d + d_slot / 4 * 1024), weight_present && d + d_slot / 4 * 1024 < D);
   }
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   float y[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    y[d_slot] = x[d_slot] * rsqrtf(scale_sum / float(D) + eps) * (weight_present ? weight[d_slot] : 1.0f);
+    y[d_slot] = x[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &y[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(y_ptr + (b * D + (d + d_slot / 4 * 1024)), &y[d_slot]);
   }
 }
 
@@ -208,11 +210,12 @@ __global__ void __launch_bounds__(256) rms_norm_forward_dense(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread * 4;
     float x[4];
-    load<4>(&x[0], x_ptr + (program * D + d), d < D);
+    load<4>(&x[0], x_ptr + (b * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       scale_sum_so_far = d < D ? scale_sum_so_far + x[d_slot] * x[d_slot] : scale_sum_so_far;
@@ -220,20 +223,20 @@ __global__ void __launch_bounds__(256) rms_norm_forward_dense(
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / float(D) + eps);
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread * 4;
     float x2[4];
-    load<4>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load<4>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     float weight[4];
     load<4>(&weight[0], weight_ptr + d2, weight_present && d2 < D);
     float y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      y[d_slot] = x2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f);
+      y[d_slot] = x2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
     }
-    if (d2 < D) store<4>(y_ptr + (program * D + d2), &y[0]);
+    if (d2 < D) store<4>(y_ptr + (b * D + d2), &y[0]);
   }
 }
 
@@ -251,11 +254,12 @@ __global__ void __launch_bounds__(256) rms_norm_forward_dense_half(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float x[8];
-    load_halves<8>(&x[0], x_ptr + (program * D + d), d < D);
+    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       scale_sum_so_far = d < D ? scale_sum_so_far + x[d_slot] * x[d_slot] : scale_sum_so_far;
@@ -263,20 +267,20 @@ __global__ void __launch_bounds__(256) rms_norm_forward_dense_half(
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / float(D) + eps);
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     float weight[8];
     load_halves<8>(&weight[0], weight_ptr + d2, weight_present && d2 < D);
     float y[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      y[d_slot] = x2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f);
+      y[d_slot] = x2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
     }
-    if (d2 < D) store<8>(y_ptr + (program * D + d2), &y[0]);
+    if (d2 < D) store<8>(y_ptr + (b * D + d2), &y[0]);
   }
 }
 
@@ -293,13 +297,14 @@ __global__ void __launch_bounds__(256) rms_norm_forward_odd_rows(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -308,14 +313,14 @@ __global__ void __launch_bounds__(256) rms_norm_forward_odd_rows(
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / float(D) + eps);
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -325,11 +330,11 @@ __global__ void __launch_bounds__(256) rms_norm_forward_odd_rows(
     float y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      y[d_slot] = x2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f);
+      y[d_slot] = x2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[program * D + (d2 + d_slot * 256)] = y[d_slot];
+      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = y[d_slot];
     }
   }
 }
@@ -348,13 +353,14 @@ __global__ void __launch_bounds__(256) rms_norm_forward_odd_rows_half(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum_so_far = 0.0f;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -363,14 +369,14 @@ __global__ void __launch_bounds__(256) rms_norm_forward_odd_rows_half(
   }
   float scale_sum;
   scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[program] = scale_sum;
-  const float rsqrt_value = rsqrtf(scale_sum / float(D) + eps);
+  if (thread == 0) scale_sum_ptr[b] = scale_sum;
+  const float scale = rsqrtf(scale_sum / float(D) + eps);
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -380,11 +386,11 @@ __global__ void __launch_bounds__(256) rms_norm_forward_odd_rows_half(
     float y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      y[d_slot] = x2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : 1.0f);
+      y[d_slot] = x2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[program * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
+      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
     }
   }
 }
@@ -432,7 +438,7 @@ __global__ void __launch_bounds__(128) rms_norm_forward_general(
   real scale_sum;
   scale_sum = across_threads<Sum, 64, 128>(scale_sum_so_far);
   if (b_inside && d_lane == 0) write_float(scale_sum_ptr, locate(b, B_size, scale_sum_stride), scale_sum);
-  const real rsqrt_value = rsqrt(scale_sum / real(D) + real(eps));
+  const real scale = rsqrt(scale_sum / real(D) + real(eps));
   const long long b_index3 = locate(b, B_size, y_stride);
   for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
     const long long d2 = d_start2 + d_lane;
@@ -449,7 +455,7 @@ __global__ void __launch_bounds__(128) rms_norm_forward_general(
     real y[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      y[d_slot] = x2[d_slot] * rsqrt_value * (weight_present ? weight[d_slot] : real(1.0));
+      y[d_slot] = x2[d_slot] * scale * (weight_present ? weight[d_slot] : real(1.0));
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -484,21 +490,23 @@ __global__ void __launch_bounds__(256) rms_norm_backward_llm_d_scale(
   float weight[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&weight[d_slot], weight_ptr + (d + (d_slot / 4 * 1024 + d_slot % 4)), weight_present && d + d_slot / 4 * 1024 < D);
+    load<4>(&weight[d_slot], weight_ptr + (d + d_slot / 4 * 1024), weight_present && d + d_slot / 4 * 1024 < D);
   }
   const float D_float = float(D);
-  float chosen[16];
+  float weight_or_default[16];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) chosen[d_slot] = weight_present ? weight[d_slot] : 1.0f;
+  for (int d_slot = 0; d_slot < 16; ++d_slot) {
+    weight_or_default[d_slot] = weight_present ? weight[d_slot] : 1.0f;
+  }
   for (int b = program; b < B; b += d_scale_parts) {
     if (b + d_scale_parts < B) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + (d_slot / 4 * 1024 + d_slot % 4))));
+        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
       }
     }
     float scale_sum;
@@ -506,32 +514,32 @@ __global__ void __launch_bounds__(256) rms_norm_backward_llm_d_scale(
     float d_y[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
     }
     float x[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      load<4>(&x[d_slot], x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+      load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
     }
     const float scale = rsqrtf(scale_sum / D_float + eps);
     float product[16];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 16; ++d_slot) product[d_slot] = d_y[d_slot] * chosen[d_slot];
+    for (int d_slot = 0; d_slot < 16; ++d_slot) product[d_slot] = d_y[d_slot] * weight_or_default[d_slot];
     float d_scale = 0.0f;
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
       d_scale = d + d_slot / 4 * 1024 < D ? d_scale + product[d_slot] * x[d_slot] : d_scale;
     }
     d_scale = across_threads<Sum, 255, 256>(d_scale);
+    const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
     float d_x[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      const float product9 = -0.5f * d_scale * scale * scale * scale / D_float * (2.0f * x[d_slot]);
-      d_x[d_slot] = product[d_slot] * scale + product9;
+      d_x[d_slot] = product[d_slot] * scale + d_scale_sum * (2.0f * x[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-      if (d_x_present && d + d_slot / 4 * 1024 < D) store<4>(d_x_ptr + (b * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &d_x[d_slot]);
+      if (d_x_present && d + d_slot / 4 * 1024 < D) store<4>(d_x_ptr + (b * D + (d + d_slot / 4 * 1024)), &d_x[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
@@ -540,7 +548,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_llm_d_scale(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + (d_slot / 4 * 1024 + d_slot % 4))), &d_weight_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + d_slot / 4 * 1024)), &d_weight_sum_part_so_far[d_slot]);
   }
 }
 
@@ -590,19 +598,20 @@ __global__ void __launch_bounds__(256) rms_norm_backward_dense_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread * 4;
     float d_y2[4];
-    load<4>(&d_y2[0], d_y_ptr + (program * D + d2), d2 < D);
+    load<4>(&d_y2[0], d_y_ptr + (b * D + d2), d2 < D);
     float weight2[4];
     load<4>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
     float x[4];
-    load<4>(&x[0], x_ptr + (program * D + d2), d2 < D);
+    load<4>(&x[0], x_ptr + (b * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       d_scale_so_far = d2 < D ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * x[d_slot] : d_scale_so_far;
@@ -610,21 +619,21 @@ __global__ void __launch_bounds__(256) rms_norm_backward_dense_d_scale(
   }
   float d_scale;
   d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float quotient2 = -0.5f * d_scale * scale * scale * scale / D_float;
+  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread * 4;
     float d_y[4];
-    load<4>(&d_y[0], d_y_ptr + (program * D + d), d < D);
+    load<4>(&d_y[0], d_y_ptr + (b * D + d), d < D);
     float weight[4];
     load<4>(&weight[0], weight_ptr + d, weight_present && d < D);
     float x2[4];
-    load<4>(&x2[0], x_ptr + (program * D + d), d < D);
+    load<4>(&x2[0], x_ptr + (b * D + d), d < D);
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      d_x[d_slot] = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + quotient2 * (2.0f * x2[d_slot]);
+      d_x[d_slot] = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * x2[d_slot]);
     }
-    if (d_x_present && d < D) store<4>(d_x_ptr + (program * D + d), &d_x[0]);
+    if (d_x_present && d < D) store<4>(d_x_ptr + (b * D + d), &d_x[0]);
   }
 }
 
@@ -700,19 +709,20 @@ __global__ void __launch_bounds__(256) rms_norm_backward_dense_half_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float d_y2[8];
-    load_halves<8>(&d_y2[0], d_y_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&d_y2[0], d_y_ptr + (b * D + d2), d2 < D);
     float weight2[8];
     load_halves<8>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
     float x[8];
-    load_halves<8>(&x[0], x_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&x[0], x_ptr + (b * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       d_scale_so_far = d2 < D ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * x[d_slot] : d_scale_so_far;
@@ -720,21 +730,21 @@ __global__ void __launch_bounds__(256) rms_norm_backward_dense_half_d_scale(
   }
   float d_scale;
   d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float quotient2 = -0.5f * d_scale * scale * scale * scale / D_float;
+  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float d_y[8];
-    load_halves<8>(&d_y[0], d_y_ptr + (program * D + d), d < D);
+    load_halves<8>(&d_y[0], d_y_ptr + (b * D + d), d < D);
     float weight[8];
     load_halves<8>(&weight[0], weight_ptr + d, weight_present && d < D);
     float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (program * D + d), d < D);
+    load_halves<8>(&x2[0], x_ptr + (b * D + d), d < D);
     float d_x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_x[d_slot] = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + quotient2 * (2.0f * x2[d_slot]);
+      d_x[d_slot] = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * x2[d_slot]);
     }
-    if (d_x_present && d < D) store<8>(d_x_ptr + (program * D + d), &d_x[0]);
+    if (d_x_present && d < D) store<8>(d_x_ptr + (b * D + d), &d_x[0]);
   }
 }
 
@@ -810,8 +820,9 @@ __global__ void __launch_bounds__(256) rms_norm_backward_odd_rows_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
@@ -820,7 +831,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_odd_rows_d_scale(
     float d_y2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float weight2[4];
     #pragma unroll
@@ -830,7 +841,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_odd_rows_d_scale(
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -839,13 +850,13 @@ __global__ void __launch_bounds__(256) rms_norm_backward_odd_rows_d_scale(
   }
   float d_scale;
   d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float quotient2 = -0.5f * d_scale * scale * scale * scale / D_float;
+  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float d_y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y[d_slot], d_y_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -855,16 +866,16 @@ __global__ void __launch_bounds__(256) rms_norm_backward_odd_rows_d_scale(
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      d_x[d_slot] = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + quotient2 * (2.0f * x2[d_slot]);
+      d_x[d_slot] = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * x2[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[program * D + (d + d_slot * 256)] = d_x[d_slot];
+      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = d_x[d_slot];
     }
   }
 }
@@ -934,8 +945,9 @@ __global__ void __launch_bounds__(256) rms_norm_backward_odd_rows_half_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + program);
+  load<1>(&scale_sum, scale_sum_ptr + b);
   const float D_float = float(D);
   const float scale = rsqrtf(scale_sum / D_float + eps);
   float d_scale_so_far = 0.0f;
@@ -944,7 +956,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_odd_rows_half_d_scale(
     float d_y2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float weight2[4];
     #pragma unroll
@@ -954,7 +966,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_odd_rows_half_d_scale(
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -963,13 +975,13 @@ __global__ void __launch_bounds__(256) rms_norm_backward_odd_rows_half_d_scale(
   }
   float d_scale;
   d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float quotient2 = -0.5f * d_scale * scale * scale * scale / D_float;
+  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float d_y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y[d_slot], d_y_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float weight[4];
     #pragma unroll
@@ -979,16 +991,16 @@ __global__ void __launch_bounds__(256) rms_norm_backward_odd_rows_half_d_scale(
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      d_x[d_slot] = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + quotient2 * (2.0f * x2[d_slot]);
+      d_x[d_slot] = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * x2[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[program * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
+      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
     }
   }
 }
@@ -1104,7 +1116,7 @@ __global__ void __launch_bounds__(128) rms_norm_backward_general_d_scale(
   }
   real d_scale;
   d_scale = across_threads<Sum, 64, 128>(d_scale_so_far);
-  const real quotient2 = real(-0.5) * d_scale * scale * scale * scale / D_float;
+  const real d_scale_sum = real(-0.5) * d_scale * scale * scale * scale / D_float;
   const long long b_index4 = locate(b, B_size, d_x_stride);
   for (long long d_start = 0; d_start < D; d_start += 16) {
     const long long d = d_start + d_lane;
@@ -1126,7 +1138,7 @@ __global__ void __launch_bounds__(128) rms_norm_backward_general_d_scale(
     real d_x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_x[d_slot] = d_y[d_slot] * (weight_present ? weight[d_slot] : real(1.0)) * scale + quotient2 * (real(2.0) * x2[d_slot]);
+      d_x[d_slot] = d_y[d_slot] * (weight_present ? weight[d_slot] : real(1.0)) * scale + d_scale_sum * (real(2.0) * x2[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {

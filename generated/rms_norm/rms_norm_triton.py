@@ -69,14 +69,16 @@ def rms_norm_forward_llm(
     # y[*b, d] = x[*b, d] * scale[*b] * weight[d]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     d = tl.arange(0, 4096)
     d_inside = d < D
-    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
+    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
     scale_sum = tl.sum(tl.where(d_inside, x * x, 0.0))
-    tl.store(scale_sum_ptr + program, scale_sum)
+    tl.store(scale_sum_ptr + b, scale_sum)
     weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0).to(tl.float32)
-    y = x * libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps) * tl.where(weight_present, weight, 1.0)
-    tl.store(y_ptr + (program * D + d), y, mask=d_inside)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
+    y = x * scale * tl.where(weight_present, weight, 1.0)
+    tl.store(y_ptr + (b * D + d), y, mask=d_inside)
 
 
 @triton.jit
@@ -94,22 +96,23 @@ def rms_norm_forward_dense(
     # y[*b, d] = x[*b, d] * scale[*b] * weight[d]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     scale_sum_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         scale_sum_so_far += tl.where(d_inside, x * x, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0).to(tl.float32)
-        y = x2 * rsqrt_value * tl.where(weight_present, weight, 1.0)
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        y = x2 * scale * tl.where(weight_present, weight, 1.0)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -127,22 +130,23 @@ def rms_norm_forward_dense_half(
     # y[*b, d] = x[*b, d] * scale[*b] * weight[d]
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     scale_sum_so_far = tl.zeros([2048], tl.float32)
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         scale_sum_so_far += tl.where(d_inside, x * x, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0).to(tl.float32)
-        y = x2 * rsqrt_value * tl.where(weight_present, weight, 1.0)
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        y = x2 * scale * tl.where(weight_present, weight, 1.0)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -159,22 +163,23 @@ def rms_norm_forward_odd_rows(
     # scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
     # y[*b, d] = x[*b, d] * scale[*b] * weight[d]
     program = tl.program_id(0)
+    b = program
     scale_sum_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         scale_sum_so_far += tl.where(d_inside, x * x, 0.0)
     scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(scale_sum_ptr + program, scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
+    tl.store(scale_sum_ptr + b, scale_sum)
+    scale = libdevice.rsqrt(tl.div_rn(scale_sum, D.to(tl.float32)) + eps)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0).to(tl.float32)
-        y = x2 * rsqrt_value * tl.where(weight_present, weight, 1.0)
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        y = x2 * scale * tl.where(weight_present, weight, 1.0)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -212,7 +217,7 @@ def rms_norm_forward_general(
         scale_sum_so_far += tl.where(d_inside, x * x, tl.full((), 0.0, real))
     scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
     tl.store(scale_sum_ptr + locate(b, B_size, scale_sum_stride), scale_sum, mask=b_inside)
-    rsqrt_value = libdevice.rsqrt(divide(scale_sum, D.to(real)) + eps)
+    scale = libdevice.rsqrt(divide(scale_sum, D.to(real)) + eps)
     b_index3 = locate(b, B_size, y_stride)
     for d_start2 in range(0, D, 16):
         d2 = d_start2 + tl.arange(0, 16)[:, None]
@@ -220,7 +225,7 @@ def rms_norm_forward_general(
         mask2 = b_inside & d_inside2
         weight = tl.load(weight_ptr + d2 * weight_stride_0, mask=weight_present & d_inside2, other=0).to(real)
         x2 = tl.load(x_ptr + (b_index + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
-        y = x2 * rsqrt_value * tl.where(weight_present, weight, tl.full((), 1.0, real))
+        y = x2 * scale * tl.where(weight_present, weight, tl.full((), 1.0, real))
         tl.store(y_ptr + (b_index3 + d2 * y_stride_1), y, mask=mask2)
 
 
@@ -252,16 +257,16 @@ def rms_norm_backward_llm_d_scale(
     d_weight_sum_part_so_far = tl.zeros([4096], tl.float32)
     weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0).to(tl.float32)
     D_float = D.to(tl.float32)
-    chosen = tl.where(weight_present, weight, 1.0)
+    weight_or_default = tl.where(weight_present, weight, 1.0)
     for b in tl.range(program, B, d_scale_parts, num_stages=4):
         scale_sum = tl.load(scale_sum_ptr + b)
         d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
         x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
         scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
-        product = d_y * chosen
+        product = d_y * weight_or_default
         d_scale = tl.sum(tl.where(d_inside, product * x, 0.0))
-        product9 = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float) * (2.0 * x)
-        d_x = product * scale + product9
+        d_scale_sum = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
+        d_x = product * scale + d_scale_sum * (2.0 * x)
         tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
         d_weight_sum_part_so_far += d_y * x * scale
     tl.store(d_weight_sum_parts_ptr + (tl.cast(program, tl.int64) * D + tl.cast(d, tl.int64)), d_weight_sum_part_so_far, mask=d_inside)
@@ -309,27 +314,28 @@ def rms_norm_backward_dense_d_scale(
     # d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * x[*b, d])
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([1024], tl.float32)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         d_scale_so_far += tl.where(d_inside2, d_y2 * tl.where(weight_present, weight2, 1.0) * x, 0.0)
     d_scale = tl.sum(d_scale_so_far)
-    quotient2 = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
+    d_scale_sum = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        d_x = d_y * tl.where(weight_present, weight, 1.0) * scale + quotient2 * (2.0 * x2)
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_x = d_y * tl.where(weight_present, weight, 1.0) * scale + d_scale_sum * (2.0 * x2)
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
 
 
 @triton.jit
@@ -383,27 +389,28 @@ def rms_norm_backward_dense_half_d_scale(
     # d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * x[*b, d])
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([2048], tl.float32)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         d_scale_so_far += tl.where(d_inside2, d_y2 * tl.where(weight_present, weight2, 1.0) * x, 0.0)
     d_scale = tl.sum(d_scale_so_far)
-    quotient2 = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
+    d_scale_sum = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        d_x = d_y * tl.where(weight_present, weight, 1.0) * scale + quotient2 * (2.0 * x2)
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_x = d_y * tl.where(weight_present, weight, 1.0) * scale + d_scale_sum * (2.0 * x2)
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
 
 
 @triton.jit
@@ -456,27 +463,28 @@ def rms_norm_backward_odd_rows_d_scale(
     # d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D)
     # d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * x[*b, d])
     program = tl.program_id(0)
-    scale_sum = tl.load(scale_sum_ptr + program)
+    b = program
+    scale_sum = tl.load(scale_sum_ptr + b)
     D_float = D.to(tl.float32)
     scale = libdevice.rsqrt(tl.div_rn(scale_sum, D_float) + eps)
     d_scale_so_far = tl.zeros([1024], tl.float32)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         weight2 = tl.load(weight_ptr + d2, mask=weight_present & d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         d_scale_so_far += tl.where(d_inside2, d_y2 * tl.where(weight_present, weight2, 1.0) * x, 0.0)
     d_scale = tl.sum(d_scale_so_far)
-    quotient2 = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
+    d_scale_sum = tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         weight = tl.load(weight_ptr + d, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        d_x = d_y * tl.where(weight_present, weight, 1.0) * scale + quotient2 * (2.0 * x2)
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_x_present & d_inside)
+        x2 = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_x = d_y * tl.where(weight_present, weight, 1.0) * scale + d_scale_sum * (2.0 * x2)
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
 
 
 @triton.jit
@@ -557,7 +565,7 @@ def rms_norm_backward_general_d_scale(
         x = tl.load(x_ptr + (b_index3 + d2 * x_stride_1), mask=mask3, other=0, eviction_policy="evict_last").to(real)
         d_scale_so_far += tl.where(d_inside2, d_y2 * tl.where(weight_present, weight2, tl.full((), 1.0, real)) * x, tl.full((), 0.0, real))
     d_scale = tl.sum(d_scale_so_far, 0, keep_dims=True)
-    quotient2 = divide(-0.5 * d_scale * scale * scale * scale, D_float)
+    d_scale_sum = divide(-0.5 * d_scale * scale * scale * scale, D_float)
     b_index4 = locate(b, B_size, d_x_stride)
     for d_start in range(0, D, 16):
         d = d_start + tl.arange(0, 16)[:, None]
@@ -566,7 +574,7 @@ def rms_norm_backward_general_d_scale(
         weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0, eviction_policy="evict_first").to(real)
         d_y = tl.load(d_y_ptr + (b_index + d * d_y_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
         x2 = tl.load(x_ptr + (b_index3 + d * x_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
-        d_x = d_y * tl.where(weight_present, weight, tl.full((), 1.0, real)) * scale + quotient2 * (2.0 * x2)
+        d_x = d_y * tl.where(weight_present, weight, tl.full((), 1.0, real)) * scale + d_scale_sum * (2.0 * x2)
         tl.store(d_x_ptr + (b_index4 + d * d_x_stride_1), d_x, mask=d_x_present & b_inside & d_inside)
 
 
@@ -1047,6 +1055,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -1129,11 +1145,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -1316,7 +1329,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "rms_norm_3d29a9711b88",
+    "rms_norm_d3e330d9e1e0",
     TritonPlanner(check_params, choose),
     inputs=("x", "weight"),
     outputs=("y",),

@@ -211,14 +211,10 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_dense_loss_
       const int i = i_start + thread * 4;
       float x[8];
       #pragma unroll
-      for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-        load<4>(&x[i_slot], x_ptr + (i + (i_slot / 4 * 1024 + i_slot % 4)));
-      }
+      for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 1024));
       float target[8];
       #pragma unroll
-      for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-        load<4>(&target[i_slot], target_ptr + (i + (i_slot / 4 * 1024 + i_slot % 4)));
-      }
+      for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 1024));
       #pragma unroll
       for (int i_slot = 0; i_slot < 8; ++i_slot) {
         const float product = x[i_slot] * target[i_slot];
@@ -294,13 +290,11 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_dense_half_
       const int i = i_start + thread * 8;
       float x[16];
       #pragma unroll
-      for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-        load_halves<8>(&x[i_slot], x_ptr + (i + (i_slot / 8 * 2048 + i_slot % 8)));
-      }
+      for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 2048));
       float target[16];
       #pragma unroll
       for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-        load_halves<8>(&target[i_slot], target_ptr + (i + (i_slot / 8 * 2048 + i_slot % 8)));
+        load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 2048));
       }
       #pragma unroll
       for (int i_slot = 0; i_slot < 16; ++i_slot) {
@@ -481,23 +475,17 @@ __global__ void __launch_bounds__(128) soft_margin_loss_mean_backward_dense(
     const int i = i_start + thread * 4;
     float x[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&x[i_slot], x_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 512));
     float target[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&target[i_slot], target_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 512));
     float d_x[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
       d_x[i_slot] = -(d_loss_sum * fast_divide(1.0f, 1.0f + expf(x[i_slot] * target[i_slot])) * target[i_slot]);
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      store<4>(d_x_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &d_x[i_slot]);
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(d_x_ptr + (i + i_slot / 4 * 512), &d_x[i_slot]);
   } else {
     const int i_tail = i_start + thread * 4;
     float x_tail[8];
@@ -541,13 +529,11 @@ __global__ void __launch_bounds__(128) soft_margin_loss_mean_backward_dense_half
     const int i = i_start + thread * 8;
     float x[16];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&x[i_slot], x_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)));
-    }
+    for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 1024));
     float target[16];
     #pragma unroll
     for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&target[i_slot], target_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)));
+      load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 1024));
     }
     float d_x[16];
     #pragma unroll
@@ -555,9 +541,7 @@ __global__ void __launch_bounds__(128) soft_margin_loss_mean_backward_dense_half
       d_x[i_slot] = -(d_loss_sum * fast_divide(1.0f, 1.0f + rough_exp(x[i_slot] * target[i_slot])) * target[i_slot]);
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      store<8>(d_x_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)), &d_x[i_slot]);
-    }
+    for (int i_slot = 0; i_slot < 16; i_slot += 8) store<8>(d_x_ptr + (i + i_slot / 8 * 1024), &d_x[i_slot]);
   } else {
     const int i_tail = i_start + thread * 8;
     float x_tail[16];
@@ -666,14 +650,10 @@ __global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_dense_loss_s
       const int i = i_start + thread * 4;
       float x[8];
       #pragma unroll
-      for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-        load<4>(&x[i_slot], x_ptr + (i + (i_slot / 4 * 1024 + i_slot % 4)));
-      }
+      for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 1024));
       float target[8];
       #pragma unroll
-      for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-        load<4>(&target[i_slot], target_ptr + (i + (i_slot / 4 * 1024 + i_slot % 4)));
-      }
+      for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 1024));
       #pragma unroll
       for (int i_slot = 0; i_slot < 8; ++i_slot) {
         const float product = x[i_slot] * target[i_slot];
@@ -748,13 +728,11 @@ __global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_dense_half_l
       const int i = i_start + thread * 8;
       float x[16];
       #pragma unroll
-      for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-        load_halves<8>(&x[i_slot], x_ptr + (i + (i_slot / 8 * 2048 + i_slot % 8)));
-      }
+      for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 2048));
       float target[16];
       #pragma unroll
       for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-        load_halves<8>(&target[i_slot], target_ptr + (i + (i_slot / 8 * 2048 + i_slot % 8)));
+        load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 2048));
       }
       #pragma unroll
       for (int i_slot = 0; i_slot < 16; ++i_slot) {
@@ -892,23 +870,17 @@ __global__ void __launch_bounds__(128) soft_margin_loss_sum_backward_dense(
     const int i = i_start + thread * 4;
     float x[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&x[i_slot], x_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 512));
     float target[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&target[i_slot], target_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 512));
     float d_x[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
       d_x[i_slot] = -(d_loss * fast_divide(1.0f, 1.0f + expf(x[i_slot] * target[i_slot])) * target[i_slot]);
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      store<4>(d_x_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &d_x[i_slot]);
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(d_x_ptr + (i + i_slot / 4 * 512), &d_x[i_slot]);
   } else {
     const int i_tail = i_start + thread * 4;
     float x_tail[8];
@@ -950,13 +922,11 @@ __global__ void __launch_bounds__(128) soft_margin_loss_sum_backward_dense_half(
     const int i = i_start + thread * 8;
     float x[16];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&x[i_slot], x_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)));
-    }
+    for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 1024));
     float target[16];
     #pragma unroll
     for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&target[i_slot], target_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)));
+      load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 1024));
     }
     float d_x[16];
     #pragma unroll
@@ -964,9 +934,7 @@ __global__ void __launch_bounds__(128) soft_margin_loss_sum_backward_dense_half(
       d_x[i_slot] = -(d_loss * fast_divide(1.0f, 1.0f + rough_exp(x[i_slot] * target[i_slot])) * target[i_slot]);
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      store<8>(d_x_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)), &d_x[i_slot]);
-    }
+    for (int i_slot = 0; i_slot < 16; i_slot += 8) store<8>(d_x_ptr + (i + i_slot / 8 * 1024), &d_x[i_slot]);
   } else {
     const int i_tail = i_start + thread * 8;
     float x_tail[16];
@@ -1043,14 +1011,10 @@ __global__ void __launch_bounds__(128) soft_margin_loss_none_forward_dense(
     const int i = i_start + thread * 4;
     float x[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&x[i_slot], x_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 512));
     float target[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&target[i_slot], target_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 512));
     float loss[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
@@ -1058,9 +1022,7 @@ __global__ void __launch_bounds__(128) soft_margin_loss_none_forward_dense(
       loss[i_slot] = maximum(-product, 0.0f) + log1p_unit(expf(-fabsf(product)));
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      store<4>(loss_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &loss[i_slot]);
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(loss_ptr + (i + i_slot / 4 * 512), &loss[i_slot]);
   } else {
     const int i_tail = i_start + thread * 4;
     float x_tail[8];
@@ -1101,13 +1063,11 @@ __global__ void __launch_bounds__(128) soft_margin_loss_none_forward_dense_half(
     const int i = i_start + thread * 8;
     float x[16];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&x[i_slot], x_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)));
-    }
+    for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 1024));
     float target[16];
     #pragma unroll
     for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&target[i_slot], target_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)));
+      load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 1024));
     }
     float loss[16];
     #pragma unroll
@@ -1116,9 +1076,7 @@ __global__ void __launch_bounds__(128) soft_margin_loss_none_forward_dense_half(
       loss[i_slot] = maximum(-product, 0.0f) + rough_log1p_unit(rough_exp(-fabsf(product)));
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      store<8>(loss_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)), &loss[i_slot]);
-    }
+    for (int i_slot = 0; i_slot < 16; i_slot += 8) store<8>(loss_ptr + (i + i_slot / 8 * 1024), &loss[i_slot]);
   } else {
     const int i_tail = i_start + thread * 8;
     float x_tail[16];
@@ -1195,28 +1153,20 @@ __global__ void __launch_bounds__(128) soft_margin_loss_none_backward_dense(
     const int i = i_start + thread * 4;
     float d_loss[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&d_loss[i_slot], d_loss_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&d_loss[i_slot], d_loss_ptr + (i + i_slot / 4 * 512));
     float x[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&x[i_slot], x_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 512));
     float target[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load<4>(&target[i_slot], target_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)));
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 512));
     float d_x[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
       d_x[i_slot] = -(d_loss[i_slot] * fast_divide(1.0f, 1.0f + expf(x[i_slot] * target[i_slot])) * target[i_slot]);
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      store<4>(d_x_ptr + (i + (i_slot / 4 * 512 + i_slot % 4)), &d_x[i_slot]);
-    }
+    for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(d_x_ptr + (i + i_slot / 4 * 512), &d_x[i_slot]);
   } else {
     const int i_tail = i_start + thread * 4;
     float d_loss_tail[8];
@@ -1262,17 +1212,15 @@ __global__ void __launch_bounds__(128) soft_margin_loss_none_backward_dense_half
     float d_loss[16];
     #pragma unroll
     for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&d_loss[i_slot], d_loss_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)));
+      load_halves<8>(&d_loss[i_slot], d_loss_ptr + (i + i_slot / 8 * 1024));
     }
     float x[16];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&x[i_slot], x_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)));
-    }
+    for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 1024));
     float target[16];
     #pragma unroll
     for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&target[i_slot], target_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)));
+      load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 1024));
     }
     float d_x[16];
     #pragma unroll
@@ -1280,9 +1228,7 @@ __global__ void __launch_bounds__(128) soft_margin_loss_none_backward_dense_half
       d_x[i_slot] = -(d_loss[i_slot] * fast_divide(1.0f, 1.0f + rough_exp(x[i_slot] * target[i_slot])) * target[i_slot]);
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      store<8>(d_x_ptr + (i + (i_slot / 8 * 1024 + i_slot % 8)), &d_x[i_slot]);
-    }
+    for (int i_slot = 0; i_slot < 16; i_slot += 8) store<8>(d_x_ptr + (i + i_slot / 8 * 1024), &d_x[i_slot]);
   } else {
     const int i_tail = i_start + thread * 8;
     float d_loss_tail[16];

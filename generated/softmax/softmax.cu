@@ -203,11 +203,12 @@ __global__ void __launch_bounds__(256) softmax_forward_short_rows(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   const int d = thread * 4;
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+    load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
   }
   float top_max = -infinity();
   #pragma unroll
@@ -224,14 +225,14 @@ __global__ void __launch_bounds__(256) softmax_forward_short_rows(
     total = d + d_slot / 4 * 1024 < D ? total + exp_value[d_slot] : total;
   }
   total = across_threads<Sum, 255, 256>(total);
-  if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total;
+  if (thread == 0) top_max_ptr[b] = top_max;
+  if (thread == 0) total_ptr[b] = total;
   float y[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) y[d_slot] = fast_divide(exp_value[d_slot], total);
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &y[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(y_ptr + (b * D + (d + d_slot / 4 * 1024)), &y[d_slot]);
   }
 }
 
@@ -247,11 +248,12 @@ __global__ void __launch_bounds__(1024) softmax_forward_long_rows(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   const int d = thread * 4;
   float x[32];
   #pragma unroll
   for (int d_slot = 0; d_slot < 32; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), d + d_slot / 4 * 4096 < D);
+    load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 4096)), d + d_slot / 4 * 4096 < D);
   }
   float top_max = -infinity();
   #pragma unroll
@@ -268,14 +270,14 @@ __global__ void __launch_bounds__(1024) softmax_forward_long_rows(
     total = d + d_slot / 4 * 4096 < D ? total + exp_value[d_slot] : total;
   }
   total = across_threads<Sum, 1023, 1024>(total);
-  if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total;
+  if (thread == 0) top_max_ptr[b] = top_max;
+  if (thread == 0) total_ptr[b] = total;
   float y[32];
   #pragma unroll
   for (int d_slot = 0; d_slot < 32; ++d_slot) y[d_slot] = fast_divide(exp_value[d_slot], total);
   #pragma unroll
   for (int d_slot = 0; d_slot < 32; d_slot += 4) {
-    if (d + d_slot / 4 * 4096 < D) store<4>(y_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), &y[d_slot]);
+    if (d + d_slot / 4 * 4096 < D) store<4>(y_ptr + (b * D + (d + d_slot / 4 * 4096)), &y[d_slot]);
   }
 }
 
@@ -291,6 +293,7 @@ __global__ void __launch_bounds__(256) softmax_forward_dense(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total_top[4];
   #pragma unroll
   for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
@@ -298,7 +301,7 @@ __global__ void __launch_bounds__(256) softmax_forward_dense(
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread * 4;
     float x[4];
-    load<4>(&x[0], x_ptr + (program * D + d), d < D);
+    load<4>(&x[0], x_ptr + (b * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float element = d < D ? x[d_slot] : -infinity();
@@ -321,16 +324,16 @@ __global__ void __launch_bounds__(256) softmax_forward_dense(
   for (int d_slot = 0; d_slot < 4; ++d_slot) total += total_so_far[d_slot] * expf(tops[d_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   const float total2 = D > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total2;
+  if (thread == 0) top_max_ptr[b] = top_max;
+  if (thread == 0) total_ptr[b] = total2;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread * 4;
     float x2[4];
-    load<4>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load<4>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     float y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(expf(x2[d_slot] - top_max), total2);
-    if (d2 < D) store<4>(y_ptr + (program * D + d2), &y[0]);
+    if (d2 < D) store<4>(y_ptr + (b * D + d2), &y[0]);
   }
 }
 
@@ -347,6 +350,7 @@ __global__ void __launch_bounds__(256) softmax_forward_dense_half(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total_top[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
@@ -354,7 +358,7 @@ __global__ void __launch_bounds__(256) softmax_forward_dense_half(
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float x[8];
-    load_halves<8>(&x[0], x_ptr + (program * D + d), d < D);
+    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float element = d < D ? x[d_slot] : -infinity();
@@ -377,16 +381,16 @@ __global__ void __launch_bounds__(256) softmax_forward_dense_half(
   for (int d_slot = 0; d_slot < 8; ++d_slot) total += total_so_far[d_slot] * rough_exp(tops[d_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   const float total2 = D > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total2;
+  if (thread == 0) top_max_ptr[b] = top_max;
+  if (thread == 0) total_ptr[b] = total2;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     float y[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) y[d_slot] = fast_divide(rough_exp(x2[d_slot] - top_max), total2);
-    if (d2 < D) store<8>(y_ptr + (program * D + d2), &y[0]);
+    if (d2 < D) store<8>(y_ptr + (b * D + d2), &y[0]);
   }
 }
 
@@ -402,6 +406,7 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total_top[4];
   #pragma unroll
   for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
@@ -411,7 +416,7 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows(
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -435,21 +440,21 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows(
   for (int d_slot = 0; d_slot < 4; ++d_slot) total += total_so_far[d_slot] * expf(tops[d_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   const float total2 = D > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total2;
+  if (thread == 0) top_max_ptr[b] = top_max;
+  if (thread == 0) total_ptr[b] = total2;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(expf(x2[d_slot] - top_max), total2);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[program * D + (d2 + d_slot * 256)] = y[d_slot];
+      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = y[d_slot];
     }
   }
 }
@@ -467,6 +472,7 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows_half(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total_top[4];
   #pragma unroll
   for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
@@ -476,7 +482,7 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows_half(
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -500,21 +506,21 @@ __global__ void __launch_bounds__(256) softmax_forward_odd_rows_half(
   for (int d_slot = 0; d_slot < 4; ++d_slot) total += total_so_far[d_slot] * rough_exp(tops[d_slot] - top_max);
   total = across_threads<Sum, 255, 256>(total);
   const float total2 = D > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[program] = top_max;
-  if (thread == 0) total_ptr[program] = total2;
+  if (thread == 0) top_max_ptr[b] = top_max;
+  if (thread == 0) total_ptr[b] = total2;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(rough_exp(x2[d_slot] - top_max), total2);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[program * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
+      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
     }
   }
 }
@@ -612,20 +618,21 @@ __global__ void __launch_bounds__(256) softmax_backward_short_rows(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   const int d = thread * 4;
   float total;
-  load<1>(&total, total_ptr + program);
+  load<1>(&total, total_ptr + b);
   float top_max;
-  load<1>(&top_max, top_max_ptr + program);
+  load<1>(&top_max, top_max_ptr + b);
   float d_y[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&d_y[d_slot], d_y_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+    load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
   }
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), d + d_slot / 4 * 1024 < D);
+    load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
   }
   float exp_value[16];
   float y[16];
@@ -640,15 +647,15 @@ __global__ void __launch_bounds__(256) softmax_backward_short_rows(
     d_total_sum = d + d_slot / 4 * 1024 < D ? d_total_sum + d_y[d_slot] * y[d_slot] : d_total_sum;
   }
   d_total_sum = across_threads<Sum, 255, 256>(d_total_sum);
+  const float d_total = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
   float d_x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    const float product4 = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f) * exp_value[d_slot];
-    d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value[d_slot] + product4;
+    d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value[d_slot] + d_total * exp_value[d_slot];
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(d_x_ptr + (program * D + (d + (d_slot / 4 * 1024 + d_slot % 4))), &d_x[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_x_ptr + (b * D + (d + d_slot / 4 * 1024)), &d_x[d_slot]);
   }
 }
 
@@ -666,10 +673,11 @@ __global__ void __launch_bounds__(1024) softmax_backward_long_rows(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total;
-  load<1>(&total, total_ptr + program);
+  load<1>(&total, total_ptr + b);
   float top_max;
-  load<1>(&top_max, top_max_ptr + program);
+  load<1>(&top_max, top_max_ptr + b);
   float d_total_sum_so_far = 0.0f;
   #pragma unroll 2
   for (int d_start2 = 0; d_start2 < D; d_start2 += 8192) {
@@ -677,12 +685,12 @@ __global__ void __launch_bounds__(1024) softmax_backward_long_rows(
     float d_y2[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + (d_slot / 4 * 4096 + d_slot % 4))), d2 + d_slot / 4 * 4096 < D);
+      load<4>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot / 4 * 4096)), d2 + d_slot / 4 * 4096 < D);
     }
     float x2[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&x2[d_slot], x_ptr + (program * D + (d2 + (d_slot / 4 * 4096 + d_slot % 4))), d2 + d_slot / 4 * 4096 < D);
+      load<4>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot / 4 * 4096)), d2 + d_slot / 4 * 4096 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -692,29 +700,29 @@ __global__ void __launch_bounds__(1024) softmax_backward_long_rows(
   }
   float d_total_sum;
   d_total_sum = across_threads<Sum, 1023, 1024>(d_total_sum_so_far);
-  const float chosen = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
+  const float d_total = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
   #pragma unroll 2
   for (int d_start = 0; d_start < D; d_start += 8192) {
     const int d = d_start + thread * 4;
     float d_y[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&d_y[d_slot], d_y_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), d + d_slot / 4 * 4096 < D);
+      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 4 * 4096)), d + d_slot / 4 * 4096 < D);
     }
     float x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&x[d_slot], x_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), d + d_slot / 4 * 4096 < D);
+      load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 4096)), d + d_slot / 4 * 4096 < D);
     }
     float d_x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float exp_value = expf(x[d_slot] - top_max);
-      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + chosen * exp_value;
+      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + d_total * exp_value;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      if (d + d_slot / 4 * 4096 < D) store<4>(d_x_ptr + (program * D + (d + (d_slot / 4 * 4096 + d_slot % 4))), &d_x[d_slot]);
+      if (d + d_slot / 4 * 4096 < D) store<4>(d_x_ptr + (b * D + (d + d_slot / 4 * 4096)), &d_x[d_slot]);
     }
   }
 }
@@ -733,17 +741,18 @@ __global__ void __launch_bounds__(256) softmax_backward_dense(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total;
-  load<1>(&total, total_ptr + program);
+  load<1>(&total, total_ptr + b);
   float top_max;
-  load<1>(&top_max, top_max_ptr + program);
+  load<1>(&top_max, top_max_ptr + b);
   float d_total_sum_so_far = 0.0f;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread * 4;
     float d_y2[4];
-    load<4>(&d_y2[0], d_y_ptr + (program * D + d2), d2 < D);
+    load<4>(&d_y2[0], d_y_ptr + (b * D + d2), d2 < D);
     float x2[4];
-    load<4>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load<4>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float y = fast_divide(expf(x2[d_slot] - top_max), total);
@@ -752,20 +761,20 @@ __global__ void __launch_bounds__(256) softmax_backward_dense(
   }
   float d_total_sum;
   d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float chosen = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
+  const float d_total = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread * 4;
     float d_y[4];
-    load<4>(&d_y[0], d_y_ptr + (program * D + d), d < D);
+    load<4>(&d_y[0], d_y_ptr + (b * D + d), d < D);
     float x[4];
-    load<4>(&x[0], x_ptr + (program * D + d), d < D);
+    load<4>(&x[0], x_ptr + (b * D + d), d < D);
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float exp_value = expf(x[d_slot] - top_max);
-      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + chosen * exp_value;
+      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + d_total * exp_value;
     }
-    if (d < D) store<4>(d_x_ptr + (program * D + d), &d_x[0]);
+    if (d < D) store<4>(d_x_ptr + (b * D + d), &d_x[0]);
   }
 }
 
@@ -784,17 +793,18 @@ __global__ void __launch_bounds__(256) softmax_backward_dense_half(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total;
-  load<1>(&total, total_ptr + program);
+  load<1>(&total, total_ptr + b);
   float top_max;
-  load<1>(&top_max, top_max_ptr + program);
+  load<1>(&top_max, top_max_ptr + b);
   float d_total_sum_so_far = 0.0f;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
     const int d2 = d_start2 + thread * 8;
     float d_y2[8];
-    load_halves<8>(&d_y2[0], d_y_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&d_y2[0], d_y_ptr + (b * D + d2), d2 < D);
     float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (program * D + d2), d2 < D);
+    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float y = fast_divide(rough_exp(x2[d_slot] - top_max), total);
@@ -803,20 +813,20 @@ __global__ void __launch_bounds__(256) softmax_backward_dense_half(
   }
   float d_total_sum;
   d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float chosen = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
+  const float d_total = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
   for (int d_start = 0; d_start < D; d_start += 2048) {
     const int d = d_start + thread * 8;
     float d_y[8];
-    load_halves<8>(&d_y[0], d_y_ptr + (program * D + d), d < D);
+    load_halves<8>(&d_y[0], d_y_ptr + (b * D + d), d < D);
     float x[8];
-    load_halves<8>(&x[0], x_ptr + (program * D + d), d < D);
+    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
     float d_x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float exp_value = rough_exp(x[d_slot] - top_max);
-      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + chosen * exp_value;
+      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + d_total * exp_value;
     }
-    if (d < D) store<8>(d_x_ptr + (program * D + d), &d_x[0]);
+    if (d < D) store<8>(d_x_ptr + (b * D + d), &d_x[0]);
   }
 }
 
@@ -834,22 +844,23 @@ __global__ void __launch_bounds__(256) softmax_backward_odd_rows(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total;
-  load<1>(&total, total_ptr + program);
+  load<1>(&total, total_ptr + b);
   float top_max;
-  load<1>(&top_max, top_max_ptr + program);
+  load<1>(&top_max, top_max_ptr + b);
   float d_total_sum_so_far = 0.0f;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float d_y2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -859,28 +870,28 @@ __global__ void __launch_bounds__(256) softmax_backward_odd_rows(
   }
   float d_total_sum;
   d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float chosen = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
+  const float d_total = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float d_y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y[d_slot], d_y_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float exp_value = expf(x[d_slot] - top_max);
-      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + chosen * exp_value;
+      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + d_total * exp_value;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d + d_slot * 256 < D) d_x_ptr[program * D + (d + d_slot * 256)] = d_x[d_slot];
+      if (d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = d_x[d_slot];
     }
   }
 }
@@ -900,22 +911,23 @@ __global__ void __launch_bounds__(256) softmax_backward_odd_rows_half(
     int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int b = program;
   float total;
-  load<1>(&total, total_ptr + program);
+  load<1>(&total, total_ptr + b);
   float top_max;
-  load<1>(&top_max, top_max_ptr + program);
+  load<1>(&top_max, top_max_ptr + b);
   float d_total_sum_so_far = 0.0f;
   for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
     const int d2 = d_start2 + thread;
     float d_y2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y2[d_slot], d_y_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     float x2[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (program * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
+      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -925,28 +937,28 @@ __global__ void __launch_bounds__(256) softmax_backward_odd_rows_half(
   }
   float d_total_sum;
   d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float chosen = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
+  const float d_total = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
   for (int d_start = 0; d_start < D; d_start += 1024) {
     const int d = d_start + thread;
     float d_y[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y[d_slot], d_y_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (program * D + (d + d_slot * 256)), d + d_slot * 256 < D);
+      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
     }
     float d_x[4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float exp_value = rough_exp(x[d_slot] - top_max);
-      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + chosen * exp_value;
+      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + d_total * exp_value;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d + d_slot * 256 < D) d_x_ptr[program * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
+      if (d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
     }
   }
 }
@@ -1007,7 +1019,7 @@ __global__ void __launch_bounds__(128) softmax_backward_general(
   }
   real d_total_sum;
   d_total_sum = across_threads<Sum, 64, 128>(d_total_sum_so_far);
-  const real chosen = choose(D > 0, -(real(1.0) / total * d_total_sum), real(0.0));
+  const real d_total = choose(D > 0, -(real(1.0) / total * d_total_sum), real(0.0));
   const long long b_index5 = locate(b, B_size, d_x_stride);
   for (long long d_start = 0; d_start < D; d_start += 16) {
     const long long d = d_start + d_lane;
@@ -1028,7 +1040,7 @@ __global__ void __launch_bounds__(128) softmax_backward_general(
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const real exp_value = exp(x[d_slot] - top_max);
-      d_x[d_slot] = d_y[d_slot] / total * exp_value + chosen * exp_value;
+      d_x[d_slot] = d_y[d_slot] / total * exp_value + d_total * exp_value;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {

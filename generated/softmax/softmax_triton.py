@@ -67,16 +67,17 @@ def softmax_forward_short_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     d = tl.arange(0, 4096)
     d_inside = d < D
-    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
+    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
     top_max = tl.reduce(tl.where(d_inside, x, float("-inf")), None, maximum)
     exp_value = libdevice.exp(x - top_max)
     total = tl.sum(tl.where(d_inside, exp_value, 0.0))
-    tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total)
+    tl.store(top_max_ptr + b, top_max)
+    tl.store(total_ptr + b, total)
     y = exp_value / total
-    tl.store(y_ptr + (program * D + d), y, mask=d_inside)
+    tl.store(y_ptr + (b * D + d), y, mask=d_inside)
 
 
 @triton.jit
@@ -87,16 +88,17 @@ def softmax_forward_long_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32)
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     d = tl.arange(0, 32768)
     d_inside = d < D
-    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
+    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
     top_max = tl.reduce(tl.where(d_inside, x, float("-inf")), None, maximum)
     exp_value = libdevice.exp(x - top_max)
     total = tl.sum(tl.where(d_inside, exp_value, 0.0))
-    tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total)
+    tl.store(top_max_ptr + b, top_max)
+    tl.store(total_ptr + b, total)
     y = exp_value / total
-    tl.store(y_ptr + (program * D + d), y, mask=d_inside)
+    tl.store(y_ptr + (b * D + d), y, mask=d_inside)
 
 
 @triton.jit
@@ -107,12 +109,13 @@ def softmax_forward_dense(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         element = tl.where(d_inside, x, float("-inf"))
         smaller = libdevice.exp(-tl.abs(element - total_top))
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
@@ -121,14 +124,14 @@ def softmax_forward_dense(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
     top_max = tl.reduce(tops, None, maximum)
     total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
     total2 = tl.where(D > 0, total, 0.0)
-    tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total2)
+    tl.store(top_max_ptr + b, top_max)
+    tl.store(total_ptr + b, total2)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         y = libdevice.exp(x2 - top_max) / total2
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -139,12 +142,13 @@ def softmax_forward_dense_half(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     total_top = tl.full([2048], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([2048], tl.float32)
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         element = tl.where(d_inside, x, float("-inf"))
         smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
@@ -153,14 +157,14 @@ def softmax_forward_dense_half(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32
     top_max = tl.reduce(tops, None, maximum)
     total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
     total2 = tl.where(D > 0, total, 0.0)
-    tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total2)
+    tl.store(top_max_ptr + b, top_max)
+    tl.store(total_ptr + b, total2)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         y = tl.exp2((x2 - top_max) * 1.442695) / total2
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -170,12 +174,13 @@ def softmax_forward_odd_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
     # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     program = tl.program_id(0)
+    b = program
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         element = tl.where(d_inside, x, float("-inf"))
         smaller = libdevice.exp(-tl.abs(element - total_top))
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
@@ -184,14 +189,14 @@ def softmax_forward_odd_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
     top_max = tl.reduce(tops, None, maximum)
     total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
     total2 = tl.where(D > 0, total, 0.0)
-    tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total2)
+    tl.store(top_max_ptr + b, top_max)
+    tl.store(total_ptr + b, total2)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         y = libdevice.exp(x2 - top_max) / total2
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -201,12 +206,13 @@ def softmax_forward_odd_rows_half(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.in
     # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     program = tl.program_id(0)
+    b = program
     total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
     total_so_far = tl.zeros([1024], tl.float32)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
         element = tl.where(d_inside, x, float("-inf"))
         smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
@@ -215,14 +221,14 @@ def softmax_forward_odd_rows_half(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.in
     top_max = tl.reduce(tops, None, maximum)
     total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
     total2 = tl.where(D > 0, total, 0.0)
-    tl.store(top_max_ptr + program, top_max)
-    tl.store(total_ptr + program, total2)
+    tl.store(top_max_ptr + b, top_max)
+    tl.store(total_ptr + b, total2)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
         y = tl.exp2((x2 - top_max) * 1.442695) / total2
-        tl.store(y_ptr + (program * D + d2), y, mask=d_inside2)
+        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
 
 
 @triton.jit
@@ -284,18 +290,19 @@ def softmax_backward_short_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr,
     # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
+    b = program
     d = tl.arange(0, 4096)
     d_inside = d < D
-    total = tl.load(total_ptr + program)
-    top_max = tl.load(top_max_ptr + program)
-    d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
-    x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0).to(tl.float32)
+    total = tl.load(total_ptr + b)
+    top_max = tl.load(top_max_ptr + b)
+    d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
+    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
     exp_value = libdevice.exp(x - top_max)
     y = exp_value / total
     d_total_sum = tl.sum(tl.where(d_inside, d_y * y, 0.0))
-    product4 = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0) * exp_value
-    d_x = d_y / total * exp_value + product4
-    tl.store(d_x_ptr + (program * D + d), d_x, mask=d_inside)
+    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
+    d_x = d_y / total * exp_value + d_total * exp_value
+    tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
 
 
 @triton.jit
@@ -307,26 +314,27 @@ def softmax_backward_long_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, 
     # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    total = tl.load(total_ptr + program)
-    top_max = tl.load(top_max_ptr + program)
+    b = program
+    total = tl.load(total_ptr + b)
+    top_max = tl.load(top_max_ptr + b)
     d_total_sum_so_far = tl.zeros([4096], tl.float32)
     for d_start2 in range(0, D, 4096):
         d2 = d_start2 + tl.arange(0, 4096)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         y = libdevice.exp(x2 - top_max) / total
         d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
     d_total_sum = tl.sum(d_total_sum_so_far)
-    chosen = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
+    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
     for d_start in range(0, D, 4096):
         d = d_start + tl.arange(0, 4096)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         exp_value = libdevice.exp(x - top_max)
-        d_x = d_y / total * exp_value + chosen * exp_value
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_inside)
+        d_x = d_y / total * exp_value + d_total * exp_value
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
 
 
 @triton.jit
@@ -338,26 +346,27 @@ def softmax_backward_dense(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D: t
     # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    total = tl.load(total_ptr + program)
-    top_max = tl.load(top_max_ptr + program)
+    b = program
+    total = tl.load(total_ptr + b)
+    top_max = tl.load(top_max_ptr + b)
     d_total_sum_so_far = tl.zeros([1024], tl.float32)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         y = libdevice.exp(x2 - top_max) / total
         d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
     d_total_sum = tl.sum(d_total_sum_so_far)
-    chosen = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
+    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         exp_value = libdevice.exp(x - top_max)
-        d_x = d_y / total * exp_value + chosen * exp_value
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_inside)
+        d_x = d_y / total * exp_value + d_total * exp_value
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
 
 
 @triton.jit
@@ -369,26 +378,27 @@ def softmax_backward_dense_half(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr,
     # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    total = tl.load(total_ptr + program)
-    top_max = tl.load(top_max_ptr + program)
+    b = program
+    total = tl.load(total_ptr + b)
+    top_max = tl.load(top_max_ptr + b)
     d_total_sum_so_far = tl.zeros([2048], tl.float32)
     for d_start2 in range(0, D, 2048):
         d2 = d_start2 + tl.arange(0, 2048)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         y = tl.exp2((x2 - top_max) * 1.442695) / total
         d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
     d_total_sum = tl.sum(d_total_sum_so_far)
-    chosen = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
+    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
     for d_start in range(0, D, 2048):
         d = d_start + tl.arange(0, 2048)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         exp_value = tl.exp2((x - top_max) * 1.442695)
-        d_x = d_y / total * exp_value + chosen * exp_value
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_inside)
+        d_x = d_y / total * exp_value + d_total * exp_value
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
 
 
 @triton.jit
@@ -399,26 +409,27 @@ def softmax_backward_odd_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D
     # d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
     # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
     program = tl.program_id(0)
-    total = tl.load(total_ptr + program)
-    top_max = tl.load(top_max_ptr + program)
+    b = program
+    total = tl.load(total_ptr + b)
+    top_max = tl.load(top_max_ptr + b)
     d_total_sum_so_far = tl.zeros([1024], tl.float32)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         y = libdevice.exp(x2 - top_max) / total
         d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
     d_total_sum = tl.sum(d_total_sum_so_far)
-    chosen = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
+    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         exp_value = libdevice.exp(x - top_max)
-        d_x = d_y / total * exp_value + chosen * exp_value
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_inside)
+        d_x = d_y / total * exp_value + d_total * exp_value
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
 
 
 @triton.jit
@@ -429,26 +440,27 @@ def softmax_backward_odd_rows_half(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_p
     # d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
     # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
     program = tl.program_id(0)
-    total = tl.load(total_ptr + program)
-    top_max = tl.load(top_max_ptr + program)
+    b = program
+    total = tl.load(total_ptr + b)
+    top_max = tl.load(top_max_ptr + b)
     d_total_sum_so_far = tl.zeros([1024], tl.float32)
     for d_start2 in range(0, D, 1024):
         d2 = d_start2 + tl.arange(0, 1024)
         d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x2 = tl.load(x_ptr + (program * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
+        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
         y = tl.exp2((x2 - top_max) * 1.442695) / total
         d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
     d_total_sum = tl.sum(d_total_sum_so_far)
-    chosen = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
+    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
     for d_start in range(0, D, 1024):
         d = d_start + tl.arange(0, 1024)
         d_inside = d < D
-        d_y = tl.load(d_y_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x = tl.load(x_ptr + (program * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
+        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         exp_value = tl.exp2((x - top_max) * 1.442695)
-        d_x = d_y / total * exp_value + chosen * exp_value
-        tl.store(d_x_ptr + (program * D + d), d_x, mask=d_inside)
+        d_x = d_y / total * exp_value + d_total * exp_value
+        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
 
 
 @triton.jit
@@ -493,7 +505,7 @@ def softmax_backward_general(
         y = divide(libdevice.exp(x2 - top_max), total)
         d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, tl.full((), 0.0, real))
     d_total_sum = tl.sum(d_total_sum_so_far, 0, keep_dims=True)
-    chosen = tl.where(D > 0, -(divide(tl.full((), 1.0, real), total) * d_total_sum), tl.full((), 0.0, real))
+    d_total = tl.where(D > 0, -(divide(tl.full((), 1.0, real), total) * d_total_sum), tl.full((), 0.0, real))
     b_index5 = locate(b, B_size, d_x_stride)
     for d_start in range(0, D, 16):
         d = d_start + tl.arange(0, 16)[:, None]
@@ -501,7 +513,7 @@ def softmax_backward_general(
         d_y = tl.load(d_y_ptr + (b_index + d * d_y_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
         x = tl.load(x_ptr + (b_index3 + d * x_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
         exp_value = libdevice.exp(x - top_max)
-        d_x = divide(d_y, total) * exp_value + chosen * exp_value
+        d_x = divide(d_y, total) * exp_value + d_total * exp_value
         tl.store(d_x_ptr + (b_index5 + d * d_x_stride_1), d_x, mask=mask)
 
 
@@ -880,6 +892,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -962,11 +982,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
@@ -1149,7 +1166,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "softmax_5a31b7e1ae10",
+    "softmax_143f9b6d919c",
     TritonPlanner(check_params, choose),
     inputs=("x",),
     outputs=("y",),

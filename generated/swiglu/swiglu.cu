@@ -147,12 +147,12 @@ __global__ void __launch_bounds__(128) swiglu_forward_dense(
   float x[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 4 * 512 + d_slot % 4))), d + d_slot / 4 * 512 < D);
+    load<4>(&x[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 4 * 512)), d + d_slot / 4 * 512 < D);
   }
   float x2[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    load<4>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 4 * 512 + d_slot % 4) + D)), d + d_slot / 4 * 512 < D);
+    load<4>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 4 * 512 + D)), d + d_slot / 4 * 512 < D);
   }
   float y[8];
   #pragma unroll
@@ -161,7 +161,7 @@ __global__ void __launch_bounds__(128) swiglu_forward_dense(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    if (d + d_slot / 4 * 512 < D) store<4>(y_ptr + (b * D + (d + (d_slot / 4 * 512 + d_slot % 4))), &y[d_slot]);
+    if (d + d_slot / 4 * 512 < D) store<4>(y_ptr + (b * D + (d + d_slot / 4 * 512)), &y[d_slot]);
   }
 }
 
@@ -179,12 +179,12 @@ __global__ void __launch_bounds__(128) swiglu_forward_dense_half(
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&x[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 8 * 1024 + d_slot % 8))), d + d_slot / 8 * 1024 < D);
+    load_halves<8>(&x[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024)), d + d_slot / 8 * 1024 < D);
   }
   float x2[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 8 * 1024 + d_slot % 8) + D)), d + d_slot / 8 * 1024 < D);
+    load_halves<8>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024 + D)), d + d_slot / 8 * 1024 < D);
   }
   float y[16];
   #pragma unroll
@@ -193,7 +193,7 @@ __global__ void __launch_bounds__(128) swiglu_forward_dense_half(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    if (d + d_slot / 8 * 1024 < D) store<8>(y_ptr + (b * D + (d + (d_slot / 8 * 1024 + d_slot % 8))), &y[d_slot]);
+    if (d + d_slot / 8 * 1024 < D) store<8>(y_ptr + (b * D + (d + d_slot / 8 * 1024)), &y[d_slot]);
   }
 }
 
@@ -314,17 +314,17 @@ __global__ void __launch_bounds__(128) swiglu_backward_dense(
   float d_y[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 4 * 512 + d_slot % 4))), d + d_slot / 4 * 512 < D);
+    load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 4 * 512)), d + d_slot / 4 * 512 < D);
   }
   float x[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    load<4>(&x[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 4 * 512 + d_slot % 4) + D)), d + d_slot / 4 * 512 < D);
+    load<4>(&x[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 4 * 512 + D)), d + d_slot / 4 * 512 < D);
   }
   float x2[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    load<4>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 4 * 512 + d_slot % 4))), d + d_slot / 4 * 512 < D);
+    load<4>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 4 * 512)), d + d_slot / 4 * 512 < D);
   }
   float product[8];
   float quotient[8];
@@ -340,14 +340,14 @@ __global__ void __launch_bounds__(128) swiglu_backward_dense(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    if (d + d_slot / 4 * 512 < D) store<4>(d_x_ptr + (b * (D * 2) + (d + (d_slot / 4 * 512 + d_slot % 4))), &d_x_out[d_slot]);
+    if (d + d_slot / 4 * 512 < D) store<4>(d_x_ptr + (b * (D * 2) + (d + d_slot / 4 * 512)), &d_x_out[d_slot]);
   }
   float d_x_out2[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) d_x_out2[d_slot] = d_y[d_slot] * (x2[d_slot] * quotient[d_slot]);
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    if (d + d_slot / 4 * 512 < D) store<4>(d_x_ptr + (b * (D * 2) + (d + (d_slot / 4 * 512 + d_slot % 4) + D)), &d_x_out2[d_slot]);
+    if (d + d_slot / 4 * 512 < D) store<4>(d_x_ptr + (b * (D * 2) + (d + d_slot / 4 * 512 + D)), &d_x_out2[d_slot]);
   }
 }
 
@@ -368,17 +368,17 @@ __global__ void __launch_bounds__(128) swiglu_backward_dense_half(
   float d_y[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 8 * 1024 + d_slot % 8))), d + d_slot / 8 * 1024 < D);
+    load_halves<8>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 8 * 1024)), d + d_slot / 8 * 1024 < D);
   }
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&x[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 8 * 1024 + d_slot % 8) + D)), d + d_slot / 8 * 1024 < D);
+    load_halves<8>(&x[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024 + D)), d + d_slot / 8 * 1024 < D);
   }
   float x2[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 8 * 1024 + d_slot % 8))), d + d_slot / 8 * 1024 < D);
+    load_halves<8>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024)), d + d_slot / 8 * 1024 < D);
   }
   float product[16];
   float quotient[16];
@@ -394,14 +394,14 @@ __global__ void __launch_bounds__(128) swiglu_backward_dense_half(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    if (d + d_slot / 8 * 1024 < D) store<8>(d_x_ptr + (b * (D * 2) + (d + (d_slot / 8 * 1024 + d_slot % 8))), &d_x_out[d_slot]);
+    if (d + d_slot / 8 * 1024 < D) store<8>(d_x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024)), &d_x_out[d_slot]);
   }
   float d_x_out2[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) d_x_out2[d_slot] = d_y[d_slot] * (x2[d_slot] * quotient[d_slot]);
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    if (d + d_slot / 8 * 1024 < D) store<8>(d_x_ptr + (b * (D * 2) + (d + (d_slot / 8 * 1024 + d_slot % 8) + D)), &d_x_out2[d_slot]);
+    if (d + d_slot / 8 * 1024 < D) store<8>(d_x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024 + D)), &d_x_out2[d_slot]);
   }
 }
 

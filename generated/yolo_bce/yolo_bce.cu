@@ -560,17 +560,17 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_dense(
   float d_loss[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&d_loss[n_slot], d_loss_ptr + (n + (n_slot / 4 * 512 + n_slot % 4)), n + n_slot / 4 * 512 < N);
+    load<4>(&d_loss[n_slot], d_loss_ptr + (n + n_slot / 4 * 512), n + n_slot / 4 * 512 < N);
   }
   float pred[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&pred[n_slot], pred_ptr + (c * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
+    load<4>(&pred[n_slot], pred_ptr + (c * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
   }
   float target[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&target[n_slot], target_ptr + (c * N + (n + (n_slot / 4 * 512 + n_slot % 4))), n + n_slot / 4 * 512 < N);
+    load<4>(&target[n_slot], target_ptr + (c * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
   }
   float d_pred[8];
   #pragma unroll
@@ -579,7 +579,7 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_dense(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + n_slot / 4 * 512 < N) store<4>(d_pred_ptr + (c * N + (n + (n_slot / 4 * 512 + n_slot % 4))), &d_pred[n_slot]);
+    if (n + n_slot / 4 * 512 < N) store<4>(d_pred_ptr + (c * N + (n + n_slot / 4 * 512)), &d_pred[n_slot]);
   }
 }
 
@@ -599,17 +599,17 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_dense_half(
   float d_loss[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    load_halves<8>(&d_loss[n_slot], d_loss_ptr + (n + (n_slot / 8 * 1024 + n_slot % 8)), n + n_slot / 8 * 1024 < N);
+    load_halves<8>(&d_loss[n_slot], d_loss_ptr + (n + n_slot / 8 * 1024), n + n_slot / 8 * 1024 < N);
   }
   float pred[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    load_halves<8>(&pred[n_slot], pred_ptr + (c * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), n + n_slot / 8 * 1024 < N);
+    load_halves<8>(&pred[n_slot], pred_ptr + (c * N + (n + n_slot / 8 * 1024)), n + n_slot / 8 * 1024 < N);
   }
   float target[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    load_halves<8>(&target[n_slot], target_ptr + (c * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), n + n_slot / 8 * 1024 < N);
+    load_halves<8>(&target[n_slot], target_ptr + (c * N + (n + n_slot / 8 * 1024)), n + n_slot / 8 * 1024 < N);
   }
   float d_pred[16];
   #pragma unroll
@@ -618,7 +618,7 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_dense_half(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    if (n + n_slot / 8 * 1024 < N) store<8>(d_pred_ptr + (c * N + (n + (n_slot / 8 * 1024 + n_slot % 8))), &d_pred[n_slot]);
+    if (n + n_slot / 8 * 1024 < N) store<8>(d_pred_ptr + (c * N + (n + n_slot / 8 * 1024)), &d_pred[n_slot]);
   }
 }
 

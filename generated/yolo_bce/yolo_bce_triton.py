@@ -716,6 +716,14 @@ def device_of(tensors):
     return tensors[first].device if first else torch.get_default_device()
 
 
+def allow_atomics(what):
+    if torch.are_deterministic_algorithms_enabled():
+        message = f"{what} adds with atomics: not deterministic"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=3)
+
+
 def by_name(names, tensors):
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
@@ -798,11 +806,8 @@ class TorchOp:
         if not (prepared := self.prepared.get(signature := tuple(key))):
             prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
         results, allocators, launch, atomic = prepared
-        if atomic and torch.are_deterministic_algorithms_enabled():
-            message = f"the {stage} pass of {self.name.rpartition('_')[0]} adds with atomics: not deterministic"
-            if not torch.is_deterministic_algorithms_warn_only_enabled():
-                raise RuntimeError(message)
-            warnings.warn(message, stacklevel=2)
+        if atomic:
+            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
         given = len(present)
         for allocate in allocators:
             present.append(allocate())
