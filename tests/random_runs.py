@@ -161,4 +161,6 @@ def main(seconds, first, seeds, targets, budget, workers):
 
 
 if __name__ == "__main__":
-    main()
+    import random_runs  # workers find a function by the name of its module
+
+    random_runs.main()

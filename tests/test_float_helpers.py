@@ -44,3 +44,22 @@ def test_a_whole_number_over_a_literal_is_correctly_rounded(target, tmp_path):
     k = np.concatenate([np.arange(-2000, 2000), np.random.default_rng(0).integers(-(2**24), 2**24, 4000)])
     for n, found in zip(divisors, op(k).values(), strict=True):
         np.testing.assert_array_equal(found, k.astype(np.float32) / np.float32(n))
+
+
+@on_kernel_targets
+def test_division_over_the_whole_range(target, tmp_path):
+    formula = "y[i, j] = a[i, j] / b[i, j]\nrounded[i, j] = floor(a[i, j] / row[i])"
+    op = Runner(
+        write_spec(
+            tmp_path, formula, "a: float[M, N]; b: float[M, N]; row: float[M]", "y: float[M, N]; rounded: float[M, N]"
+        ),
+        target,
+    )
+    ends = np.array([0, 1e-42, 3e-38, 5e-38, 1e-20, 1, 3, 1e20, 1e38, 3e38, np.inf, np.nan], np.float32)
+    tops = np.delete(ends, [1, 2])  # a numerator under 2^-124 may lose two bits
+    a, b = (each.copy() for each in np.meshgrid(np.r_[tops, -tops], ends))
+    row = np.array([0, 7, 3e-38, 0.1, 1e-20, 1, 3, 1e20, 49, 1e30, np.inf, np.nan], np.float32)
+    with np.errstate(all="ignore"):
+        found = op(a, b, row)
+        np.testing.assert_allclose(found["y"], a / b, rtol=2**-21, atol=2**-126)
+        np.testing.assert_array_equal(found["rounded"], np.floor(a / row[:, None]))

@@ -134,6 +134,8 @@ class _Space:
     @cached_property
     def _default(self) -> Tiling:
         tiling = default_tiling(self.profile, self.values, self.places_threads)
+        if not self.cluster.product and not self._is_regular(tiling):
+            tiling = replace(tiling, blocks=tuple((name, next_power_of_two(block)) for name, block in tiling.blocks))
         if (surplus := tiling.warps // self.target.most_warps) > 1:
             longest = max(tiling.blocks, key=lambda block: block[1])[0]
             blocks = tuple((name, block // surplus if name == longest else block) for name, block in tiling.blocks)
@@ -220,22 +222,25 @@ class _Space:
         stages = tiling.stages if self.target.has_registers_to_spare else 1
         return replace(tiling, whole=whole, warps=warps, stages=stages)
 
+    def _is_regular(self, tiling: Tiling) -> bool:
+        """Threads meet by the bits of their numbers, so where they do, they have to count a power of two."""
+        if not self.places_threads:
+            return all(is_power_of_two(block) for _, block in tiling.blocks)
+        placed = place(dict(tiling.blocks), dict(tiling.runs), tiling.warps)
+        meet = any(placed[index.name].threads > 1 for index in (*self.cluster.rows, *self.cluster.swept))
+        return not meet or is_power_of_two(thread_count(placed))
+
     def _is_legal(self, tiling: Tiling) -> bool:
         cluster, blocks = self.cluster, dict(tiling.blocks)
         if cluster.product:
             return tiling.programs <= 2**16 and is_legal_product(cluster.product, tiling, self.places_threads)
         placed = place(blocks, dict(tiling.runs), tiling.warps)
-        reduced = [placed[index.name] for index in (*cluster.rows, *cluster.swept)]
-        if not self.places_threads:
-            regular = all(map(is_power_of_two, blocks.values()))
-        else:
-            regular = all(each.threads == 1 for each in reduced) or is_power_of_two(thread_count(placed))
         per_thread = math.prod(blocks.values()) // thread_count(placed)
         shared = cluster.part is not None
         return (
-            regular
+            self._is_regular(tiling)
             and tiling.warps <= self.target.most_warps
-            and per_thread <= _MOST_PER_THREAD[self.places_threads and self.profile.gathers]
+            and per_thread <= _MOST_PER_THREAD[self.places_threads and self.profile.gathers and bool(cluster.rows)]
             and (
                 tiling.programs > 0
                 if shared

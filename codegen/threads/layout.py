@@ -7,7 +7,7 @@ from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import ZERO, Const, Expr, Index, Type
 from codegen.ir.ranges import Interval
 from codegen.schedule.memory import digits, quotient, remainder
-from codegen.schedule.placement import WARP, Placement, place, thread_count, warp_grid
+from codegen.schedule.placement import WARP, Placement, is_power_of_two, place, thread_count, warp_grid
 from codegen.schedule.variant import VECTOR_BYTES
 from codegen.threads.patterns import Patterns
 from codegen.tiles.kernel import Kernel, Matrices, Read, Var, statements
@@ -63,6 +63,7 @@ class Layout:
         for axis, placement in reversed(self.placed.items()):
             bits |= (placement.threads - 1) * stride if axis in axes else 0
             stride *= placement.threads
+        assert not bits or is_power_of_two(stride), "threads that meet have to count a power of two"
         return bits
 
     def _add(self, placed: dict[Index, Placement]) -> None:
