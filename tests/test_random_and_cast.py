@@ -86,3 +86,11 @@ def test_both_are_printed_as_they_are_written(tmp_path):
 def test_mistakes(value, message, tmp_path):
     with pytest.raises(SpecError, match=message):
         spec_of(tmp_path, "x: float[N]", "y: float[N]", f"y[i] = {value}")
+
+
+def test_a_new_seed_is_not_scheduled_anew(tmp_path):
+    spec = spec_of(tmp_path, "x: float[N]", "y: float[N]", "y[i] = x[i] + random(seed, i)", "params: {seed: int}")
+    op = Runner(spec.path, "cuda")
+    for seed in (100, 101, 2**40):
+        np.testing.assert_array_equal(op(floats([0, 0]), seed=seed), philox.uniform(seed, np.arange(2)))
+    assert len(op.op._planner._programs) == 2

@@ -16,7 +16,10 @@ from codegen.host.cache import Cache
 from codegen.host.call import bind_settled
 from codegen.host.views import View, byte_range, item_size
 from codegen.ir.dtypes import integer_range
+from codegen.ir.nodes import Index, Load, Symbol
+from codegen.ir.op import Op, expressions_of
 from codegen.ir.spec import Setting, Spec
+from codegen.ir.walk import find
 from codegen.pipeline import Program, passes
 from codegen.reference import run_op
 from codegen.runtime.arrays import CUPY, Kind, numpy_dtype
@@ -72,8 +75,7 @@ class Planner:
         if device is not None and (self.emulate or is_shader or self.target == "numpy"):
             how = "emulate=True" if self.emulate else f"the {self.target} target"
             raise CallError(f"{how} needs arrays on the CPU, but these are on GPU {device}")
-        # Float params change at every step of a training run, and no program depends on them.
-        key = (found.op, kind, device, *[item for item in found.values.items() if not isinstance(item[1], float)])
+        key = (found.op, kind, device, *_what_programs_depend_on(found).items())
         target, program = self._programs.get(key) or self._programs.keep(key, self._choose(found, kind, device))
         staged = found.staged(program)
         run = staged.load(target, 0 if is_shader and not self.emulate else device, [*order, *staged.workspace])
@@ -88,6 +90,22 @@ class Planner:
                 target = faster
             tuned = self.tuned.schedule(problem, target, card)
         return target, found.program(target, found.schedule(target, tuned))
+
+
+def _what_programs_depend_on(found: Pass) -> dict[str, Any]:
+    """A float param or a seed may change at every step of a training run. Of a seed, only its width can matter."""
+    values = {name: value for name, value in found.values.items() if not isinstance(value, float)}
+    free = _outside_shapes(found.op).intersection(found.call.params, values)
+    return values | {name: (values[name] < 0, (abs(values[name]) - 1).bit_length()) for name in free}
+
+
+@functools.lru_cache(maxsize=256)
+def _outside_shapes(op: Op) -> frozenset[str]:
+    """The symbols of the formula that are not static, and in no extent and no subscript."""
+    roots = expressions_of(op.definitions)
+    shapes = [extent for tensor in op.tensors.values() for extent in tensor.shape]
+    placing = find(Symbol, *shapes, *find(Index, *roots), *find(Load, *roots))
+    return frozenset(each.name for each in find(Symbol, *roots)) - {each.name for each in placing} - op.static
 
 
 def _likely_faster(found: Pass, kind: Kind, device: int | None) -> str:
