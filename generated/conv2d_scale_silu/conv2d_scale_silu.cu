@@ -129,14 +129,17 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
-// To 2 units in the last place over the whole range, and without a branch.
+// To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
+// a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
 __device__ __forceinline__ float fast_divide(float a, float b) {
+  const float scale = fmaf(__saturatef(fabsf(b) * 0x1p124f), 0.25f - 0x1p22f, 0x1p22f);
+  float inverse = b * scale;
 #ifdef __CUDA_ARCH__
-  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(inverse));
 #else
-  return a / b;
+  inverse = 1.0f / inverse;
 #endif
+  return a * scale * inverse;
 }
 
 // Enough for a 16-bit result.

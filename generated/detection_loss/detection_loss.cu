@@ -400,7 +400,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_objectness_s
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(128) detection_loss_forward_dense_claim(
+__global__ void __launch_bounds__(256) detection_loss_forward_dense_claim(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
@@ -408,54 +408,64 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_claim(
     int P) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program / G;
-  const int g = program % G;
+  const int g_tiles = (G + 3) >> 2;
+  const int g = program % g_tiles * 4;
+  const int b = program / g_tiles;
   float claim_best[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) claim_best[p_slot] = -infinity();
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
   int claim_at[4] = {};
-  float truth[4];
-  load<4>(&truth[0], truth_ptr + (b * (G * 4) + g * 4));
-  const float b_high = maximum(truth[0], truth[2]);
-  const float b_low = minimum(truth[0], truth[2]);
-  const float b_high2 = maximum(truth[1], truth[3]);
-  const float b_low2 = minimum(truth[1], truth[3]);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  #pragma unroll 2
-  for (int p_start = 0; p_start < P; p_start += 512) {
+  float truth[4][4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
+  }
+  float b_high[4];
+  float b_low[4];
+  float b_high2[4];
+  float b_low2[4];
+  float b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
+    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
+    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
+    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  #pragma unroll 3
+  for (int p_start = 0; p_start < P; p_start += 256) {
     const int p = p_start + thread;
-    float boxes[4][4];
+    const bool p_inside = p < P;
+    float boxes[4];
+    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    const float a_high = maximum(boxes[0], boxes[2]);
+    const float a_low = minimum(boxes[0], boxes[2]);
+    const float a_high2 = maximum(boxes[1], boxes[3]);
+    const float a_low2 = minimum(boxes[1], boxes[3]);
+    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), p + p_slot * 128 < P);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      const float a_high = maximum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_low = minimum(boxes[p_slot][0], boxes[p_slot][2]);
-      const float a_high2 = maximum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_low2 = minimum(boxes[p_slot][1], boxes[p_slot][3]);
-      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
+      const float union_ = a_area + b_area[g_slot] - shared;
       const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
       const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = (p + p_slot * 128 < P) & (chosen > claim_best[p_slot]);
-      claim_best[p_slot] = wins ? chosen : claim_best[p_slot];
-      claim_at[p_slot] = wins ? p + p_slot * 128 : claim_at[p_slot];
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
     }
   }
-  float claim_top = -infinity();
+  float claim_top[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) claim_top = maximum(claim_top, claim_best[p_slot]);
-  claim_top = across_threads<Maximum, 127, 128>(claim_top);
-  int claim = 2147483647;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    claim = minimum(claim, claim_best[p_slot] == claim_top ? claim_at[p_slot] : P);
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
   }
-  claim = across_threads<Minimum, 127, 128>(claim);
-  if (thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g)] = convert<int>(static_cast<long long>(claim));
+  int claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+  }
+  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
 }
 
 // Each program leaves a partial result, which a later kernel combines.
@@ -488,37 +498,42 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
   float count_part_so_far = 0.0f;
   const int P_count2 = (P + 255) >> 8;
   for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(P_count2); tile += owner_parts) {
-    const int p = tile % P_count2 * 256 + thread * 2;
+    const int p = tile % P_count2 * 256 + thread;
     const int b = tile / P_count2;
     int owner_so_far[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) owner_so_far[p_slot] = -1;
-    for (int g_start = 0; g_start < G; g_start += 32) {
+    #pragma unroll 2
+    for (int g_start = 0; g_start < G; g_start += 4) {
       const int g = g_start;
-      float mask[32];
+      float mask[4];
       #pragma unroll
-      for (int g_slot = 0; g_slot < 32; g_slot += 2) {
-        load<2>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot)), g + g_slot < G);
-      }
-      int claim[32];
+      for (int g_slot = 0; g_slot < 4; ++g_slot) load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot)));
+      int claim[4];
       #pragma unroll
-      for (int g_slot = 0; g_slot < 32; g_slot += 2) {
-        load<2>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)), g + g_slot < G);
+      for (int g_slot = 0; g_slot < 4; ++g_slot) {
+        load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)));
       }
       #pragma unroll
-      for (int g_slot = 0; g_slot < 32; ++g_slot) {
+      for (int g_slot = 0; g_slot < 4; ++g_slot) {
         #pragma unroll
         for (int p_slot = 0; p_slot < 2; ++p_slot) {
-          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g + g_slot < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p + p_slot ? g + g_slot : -1);
+          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], mask[g_slot] >= 0.5f && claim[g_slot] == p + p_slot * 128 ? g + g_slot : -1);
         }
       }
     }
     int owner[2];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) owner[p_slot] = owner_so_far[p_slot];
-    if (p < P) store<2>(owner_ptr + (b * P + p), &owner[0]);
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      if (p + p_slot * 128 < P) owner_ptr[b * P + (p + p_slot * 128)] = owner[p_slot];
+    }
     float scores[2];
-    load<2>(&scores[0], scores_ptr + (b * P + p), p < P);
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      load<1>(&scores[p_slot], scores_ptr + (b * P + (p + p_slot * 128)), p + p_slot * 128 < P);
+    }
     float matched[2];
     bool mask3[2];
     #pragma unroll
@@ -526,13 +541,13 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
       const bool test3 = owner[p_slot] >= 0;
       matched[p_slot] = test3 ? 1.0f : 0.0f;
       const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-      objectness_sum_part_so_far = choose(p < P, objectness_sum_part_so_far + -(matched[p_slot] * logf(min_value) + (1.0f - matched[p_slot]) * log1pf(-min_value)), objectness_sum_part_so_far);
-      mask3[p_slot] = p < P && test3;
+      objectness_sum_part_so_far = choose(p + p_slot * 128 < P, objectness_sum_part_so_far + -(matched[p_slot] * logf(min_value) + (1.0f - matched[p_slot]) * log1pf(-min_value)), objectness_sum_part_so_far);
+      mask3[p_slot] = p + p_slot * 128 < P && test3;
     }
     float boxes[2][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot) * 4), p < P);
+      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), p + p_slot * 128 < P);
     }
     float truth[2][4];
     #pragma unroll
@@ -542,8 +557,8 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
       const float total3 = fabsf(boxes[p_slot][0] - truth[p_slot][0]) * matched[p_slot] + fabsf(boxes[p_slot][1] - truth[p_slot][1]) * matched[p_slot] + fabsf(boxes[p_slot][2] - truth[p_slot][2]) * matched[p_slot];
-      error_part_so_far = choose(p < P, error_part_so_far + (total3 + fabsf(boxes[p_slot][3] - truth[p_slot][3]) * matched[p_slot]), error_part_so_far);
-      count_part_so_far = p < P ? count_part_so_far + matched[p_slot] : count_part_so_far;
+      error_part_so_far = choose(p + p_slot * 128 < P, error_part_so_far + (total3 + fabsf(boxes[p_slot][3] - truth[p_slot][3]) * matched[p_slot]), error_part_so_far);
+      count_part_so_far = p + p_slot * 128 < P ? count_part_so_far + matched[p_slot] : count_part_so_far;
     }
   }
   float objectness_sum_part;
@@ -579,30 +594,29 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
   float count_so_far = 0.0f;
   float error_so_far = 0.0f;
   float objectness_sum_so_far = 0.0f;
-  #pragma unroll 2
-  for (int part_start = 0; part_start < owner_parts; part_start += 2048) {
+  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
     const int part = part_start + thread * 4;
-    float count_parts[8];
+    float count_parts[4];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) {
-      load<1>(&count_parts[part_slot], count_parts_ptr + (part + (part_slot / 4 * 1024 + part_slot % 4)), part + (part_slot / 4 * 1024 + part_slot % 4) < owner_parts);
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) count_so_far += count_parts[part_slot];
-    float error_parts[8];
+    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
+    float error_parts[4];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) {
-      load<1>(&error_parts[part_slot], error_parts_ptr + (part + (part_slot / 4 * 1024 + part_slot % 4)), part + (part_slot / 4 * 1024 + part_slot % 4) < owner_parts);
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) error_so_far += error_parts[part_slot];
-    float objectness_sum_parts[8];
+    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
+    float objectness_sum_parts[4];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) {
-      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + (part_slot / 4 * 1024 + part_slot % 4)), part + (part_slot / 4 * 1024 + part_slot % 4) < owner_parts);
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
+    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
   }
   float count;
   count = across_threads<Sum, 255, 256>(count_so_far);
@@ -774,64 +788,6 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
   if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
   if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
   if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
-}
-
-// Combines the partial results in a fixed order.
-// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
-//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// objectness = objectness_sum / float(B * P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
-// count = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
-__global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_sum2(
-    float* __restrict__ loss_ptr,
-    float* __restrict__ count_ptr,
-    const float* __restrict__ objectness_sum_parts_ptr,
-    const float* __restrict__ error_parts_ptr,
-    const float* __restrict__ count_parts_ptr,
-    int B,
-    int P,
-    int owner_parts,
-    float lambda_box,
-    float lambda_obj) {
-  const int thread = threadIdx.x;
-  float count_so_far = 0.0f;
-  float error_so_far = 0.0f;
-  float objectness_sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float count_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
-    float error_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
-    float objectness_sum_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
-  }
-  float count;
-  count = across_threads<Sum, 255, 256>(count_so_far);
-  float error;
-  error = across_threads<Sum, 255, 256>(error_so_far);
-  float objectness_sum;
-  objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float objectness = objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P));
-  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
-  if (thread == 0) count_ptr[0] = count;
-  if (thread == 0) loss_ptr[0] = loss;
 }
 
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
@@ -2372,13 +2328,14 @@ struct Call {
 
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && G % 4 == 0 && P % 4 == 0 &&
-        P >= 128 && G >= 8) {
+        P >= 64) {
       const int64_t owner_parts = most(least((P + 255) / 256 * B, 1056), 1);
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
       void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_dense_claim, B * G, 128, boxes.view.data, truth.view.data, claim, G, P);
+      launch(plan, detection_loss_forward_dense_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim,
+             G, P);
       launch(plan, detection_loss_forward_dense_owner, owner_parts, 128, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
@@ -2399,7 +2356,7 @@ struct Call {
       launch(plan, detection_loss_forward_dense_owner2, owner_parts, 128, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
-      launch(plan, detection_loss_forward_dense_objectness_sum2, 1, 256, loss.view.data, count.view.data,
+      launch(plan, detection_loss_forward_dense_objectness_sum, 1, 256, loss.view.data, count.view.data,
              objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
       return;
     }
@@ -2442,7 +2399,7 @@ struct Call {
       launch(plan, detection_loss_forward_dense_owner2, owner_parts, 128, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
-      launch(plan, detection_loss_forward_dense_objectness_sum2, 1, 256, loss.view.data, count.view.data,
+      launch(plan, detection_loss_forward_dense_objectness_sum, 1, 256, loss.view.data, count.view.data,
              objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
       return;
     }

@@ -250,16 +250,15 @@ def detection_loss_forward_dense_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.in
     G = G // 4 * 4  # the same value, now known to allow vectors
     P = P // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    g_tiles = (G + 7) >> 3
-    g = program % g_tiles * 8 + tl.arange(0, 8)[:, None]
+    g_tiles = (G + 3) >> 2
+    g = program % g_tiles * 4 + tl.arange(0, 4)[:, None]
     b = program // g_tiles
-    g_inside = g < G
-    claim_best = tl.full([8, 256], float("-inf"), tl.float32)
-    claim_at = tl.zeros([8, 256], tl.int32)
-    truth_0 = tl.load(truth_ptr + (b * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    truth_2 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    truth_1 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    truth_3 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
+    claim_best = tl.full([4, 256], float("-inf"), tl.float32)
+    claim_at = tl.zeros([4, 256], tl.int32)
+    truth_0 = tl.load(truth_ptr + (b * (G * 4) + g * 4)).to(tl.float32)
+    truth_2 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 2)).to(tl.float32)
+    truth_1 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 1)).to(tl.float32)
+    truth_3 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 3)).to(tl.float32)
     b_high = maximum(truth_0, truth_2)
     b_low = minimum(truth_0, truth_2)
     b_high2 = maximum(truth_1, truth_3)
@@ -286,7 +285,7 @@ def detection_loss_forward_dense_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.in
         claim_at = tl.where(wins, p, claim_at)
     claim_top = tl.reduce(claim_best, 1, maximum, keep_dims=True)
     claim = tl.min(tl.where(claim_best == claim_top, claim_at, P), 1, keep_dims=True)
-    tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim, mask=g_inside)
+    tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim)
 
 
 @triton.jit
@@ -317,21 +316,20 @@ def detection_loss_forward_dense_owner(
     G = G // 4 * 4  # the same value, now known to allow vectors
     P = P // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    objectness_sum_part_so_far = tl.zeros([1, 64], tl.float32)
-    error_part_so_far = tl.zeros([1, 64], tl.float32)
-    count_part_so_far = tl.zeros([1, 64], tl.float32)
-    P_count2 = (P + 63) >> 6
+    objectness_sum_part_so_far = tl.zeros([1, 256], tl.float32)
+    error_part_so_far = tl.zeros([1, 256], tl.float32)
+    count_part_so_far = tl.zeros([1, 256], tl.float32)
+    P_count2 = (P + 255) >> 8
     for tile in range(program, tl.cast(B, tl.int64) * tl.cast(P_count2, tl.int64), owner_parts):
-        p = tile % P_count2 * 64 + tl.arange(0, 64)[None, :]
+        p = tile % P_count2 * 256 + tl.arange(0, 256)[None, :]
         b = tile // P_count2
         p_inside = p < P
-        owner_so_far = tl.full([16, 64], -1, tl.int32)
-        for g_start in range(0, G, 16):
-            g = g_start + tl.arange(0, 16)[:, None]
-            g_inside = g < G
-            mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
-            claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-            owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
+        owner_so_far = tl.full([4, 256], -1, tl.int32)
+        for g_start in range(0, G, 4):
+            g = g_start + tl.arange(0, 4)[:, None]
+            mask = tl.load(mask_ptr + (b * G + g)).to(tl.float32)
+            claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)))
+            owner_so_far = tl.maximum(owner_so_far, tl.where((mask >= 0.5) & (claim == p), g, -1))
         owner = tl.max(owner_so_far, 0, keep_dims=True)
         tl.store(owner_ptr + (b * P + p), owner, mask=p_inside)
         scores = tl.load(scores_ptr + (b * P + p), mask=p_inside, other=0).to(tl.float32)
@@ -400,57 +398,73 @@ def detection_loss_forward_dense_objectness_sum(
 
 
 @triton.jit
-def detection_loss_forward_dense_claim2(boxes_ptr, truth_ptr, claim_ptr, G: tl.int32, P: tl.int32):
-    # a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-    # a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-    # b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-    # b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-    # a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-    # b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-    # shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-    #     in 2)
-    # union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-    # overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-    # claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+def detection_loss_forward_dense_owner2(
+    boxes_ptr,
+    scores_ptr,
+    truth_ptr,
+    mask_ptr,
+    owner_ptr,
+    claim_ptr,
+    objectness_sum_parts_ptr,
+    error_parts_ptr,
+    count_parts_ptr,
+    B: tl.int32,
+    G: tl.int32,
+    P: tl.int32,
+    owner_parts: tl.int32,
+):
+    # Each program leaves a partial result, which a later kernel combines.
+    # owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
+    # matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
+    # target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+    # weight[b, p, k: 4] = matched[b, p]
+    # objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
+    #     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
+    # error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
+    # count = sum(matched[b, p] for b in B for p in P)
     G = G // 4 * 4  # the same value, now known to allow vectors
     P = P // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    g_tiles = (G + 3) >> 2
-    g = program % g_tiles * 4 + tl.arange(0, 4)[:, None]
-    b = program // g_tiles
-    claim_best = tl.full([4, 256], float("-inf"), tl.float32)
-    claim_at = tl.zeros([4, 256], tl.int32)
-    truth_0 = tl.load(truth_ptr + (b * (G * 4) + g * 4)).to(tl.float32)
-    truth_2 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 2)).to(tl.float32)
-    truth_1 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 1)).to(tl.float32)
-    truth_3 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 3)).to(tl.float32)
-    b_high = maximum(truth_0, truth_2)
-    b_low = minimum(truth_0, truth_2)
-    b_high2 = maximum(truth_1, truth_3)
-    b_low2 = minimum(truth_1, truth_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for p_start in range(0, P, 256):
-        p = p_start + tl.arange(0, 256)[None, :]
+    objectness_sum_part_so_far = tl.zeros([1, 64], tl.float32)
+    error_part_so_far = tl.zeros([1, 64], tl.float32)
+    count_part_so_far = tl.zeros([1, 64], tl.float32)
+    P_count2 = (P + 63) >> 6
+    for tile in range(program, tl.cast(B, tl.int64) * tl.cast(P_count2, tl.int64), owner_parts):
+        p = tile % P_count2 * 64 + tl.arange(0, 64)[None, :]
+        b = tile // P_count2
         p_inside = p < P
+        owner_so_far = tl.full([16, 64], -1, tl.int32)
+        for g_start in range(0, G, 16):
+            g = g_start + tl.arange(0, 16)[:, None]
+            g_inside = g < G
+            mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
+            claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
+            owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
+        owner = tl.max(owner_so_far, 0, keep_dims=True)
+        tl.store(owner_ptr + (b * P + p), owner, mask=p_inside)
+        scores = tl.load(scores_ptr + (b * P + p), mask=p_inside, other=0).to(tl.float32)
+        test3 = owner >= 0
+        matched = tl.where(test3, 1.0, 0.0)
+        min_value = minimum(maximum(scores, 1e-06), 0.999999)
+        objectness_sum_part_so_far += tl.where(p_inside, -(matched * libdevice.log(min_value) + (1.0 - matched) * libdevice.log1p(-min_value)), 0.0)
+        mask3 = p_inside & test3
         boxes_0 = tl.load(boxes_ptr + (b * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        boxes_2 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
+        truth_0 = tl.load(truth_ptr + (b * (G * 4) + owner * 4), mask=mask3, other=0).to(tl.float32)
         boxes_1 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
+        truth_1 = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + 1), mask=mask3, other=0).to(tl.float32)
+        boxes_2 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
+        truth_2 = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + 2), mask=mask3, other=0).to(tl.float32)
         boxes_3 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        a_high = maximum(boxes_0, boxes_2)
-        a_low = minimum(boxes_0, boxes_2)
-        a_high2 = maximum(boxes_1, boxes_3)
-        a_low2 = minimum(boxes_1, boxes_3)
-        a_area = (a_high - a_low) * (a_high2 - a_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        overlap = tl.where(union <= 0.0, 0.0, sparse_divide(shared, union))
-        chosen = tl.where(overlap != overlap, -1.0, overlap)
-        wins = p_inside & (chosen > claim_best)
-        claim_best = tl.where(wins, chosen, claim_best)
-        claim_at = tl.where(wins, p, claim_at)
-    claim_top = tl.reduce(claim_best, 1, maximum, keep_dims=True)
-    claim = tl.min(tl.where(claim_best == claim_top, claim_at, P), 1, keep_dims=True)
-    tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim)
+        truth_3 = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + 3), mask=mask3, other=0).to(tl.float32)
+        total3 = tl.abs(boxes_0 - truth_0) * matched + tl.abs(boxes_1 - truth_1) * matched + tl.abs(boxes_2 - truth_2) * matched
+        error_part_so_far += tl.where(p_inside, total3 + tl.abs(boxes_3 - truth_3) * matched, 0.0)
+        count_part_so_far += tl.where(p_inside, matched, 0.0)
+    objectness_sum_part = tl.sum(objectness_sum_part_so_far)
+    error_part = tl.sum(error_part_so_far)
+    count_part = tl.sum(count_part_so_far)
+    tl.store(objectness_sum_parts_ptr + program, objectness_sum_part)
+    tl.store(error_parts_ptr + program, error_part)
+    tl.store(count_parts_ptr + program, count_part)
 
 
 @triton.jit
@@ -1357,24 +1371,24 @@ def plan_forward(facts, wide):
                 ),
             ]
         # dense
-        if G % 4 == 0 and P % 4 == 0 and G >= 4 and P >= 64:
-            owner_parts = max(min((P + 63) // 64 * B, 1056), 1)
+        if G % 4 == 0 and P % 4 == 0 and P >= 64:
+            owner_parts = max(min((P + 255) // 256 * B, 1056), 1)
             claim = Buffer("claim", "int32", B * G)
             objectness_sum_parts = Buffer("objectness_sum_parts", "float32", owner_parts)
             error_parts = Buffer("error_parts", "float32", owner_parts)
             count_parts = Buffer("count_parts", "float32", owner_parts)
             return [
                 Launch(
-                    detection_loss_forward_dense_claim, B * ((G + 7) // 8), boxes, truth, claim, G, P, num_warps=8,
+                    detection_loss_forward_dense_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=8,
                     enable_fp_fusion=False,
                 ),
                 Launch(
                     detection_loss_forward_dense_owner, owner_parts, boxes, scores, truth, mask, owner, claim,
-                    objectness_sum_parts, error_parts, count_parts, B, G, P, owner_parts, num_warps=4,
+                    objectness_sum_parts, error_parts, count_parts, B, G, P, owner_parts, num_warps=2,
                 ),
                 Launch(
                     detection_loss_forward_dense_objectness_sum, 1, loss, count, objectness_sum_parts, error_parts,
-                    count_parts, B, P, owner_parts, lambda_box, lambda_obj, num_warps=16,
+                    count_parts, B, P, owner_parts, lambda_box, lambda_obj, num_warps=8,
                 ),
             ]
         # dense
@@ -1386,11 +1400,11 @@ def plan_forward(facts, wide):
             count_parts = Buffer("count_parts", "float32", owner_parts)
             return [
                 Launch(
-                    detection_loss_forward_dense_claim2, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=8,
+                    detection_loss_forward_dense_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=8,
                     enable_fp_fusion=False,
                 ),
                 Launch(
-                    detection_loss_forward_dense_owner, owner_parts, boxes, scores, truth, mask, owner, claim,
+                    detection_loss_forward_dense_owner2, owner_parts, boxes, scores, truth, mask, owner, claim,
                     objectness_sum_parts, error_parts, count_parts, B, G, P, owner_parts, num_warps=4,
                 ),
                 Launch(
@@ -2111,7 +2125,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "detection_loss_a4e19099eca4",
+    "detection_loss_06656a72c891",
     TritonPlanner(check_params, choose),
     inputs=("boxes", "scores", "truth", "mask"),
     outputs=("loss",),

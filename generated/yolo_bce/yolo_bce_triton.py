@@ -73,7 +73,7 @@ def yolo_bce_forward_one_image(pred_ptr, target_ptr, loss_ptr, C: tl.int32, N: t
     n = program * 32 + tl.arange(0, 32)[None, :]
     n_inside = n < N
     loss_sum_so_far = tl.zeros([16, 32], tl.float32)
-    for c_start in range(0, C, 16):
+    for c_start in tl.range(0, C, 16, num_stages=5):
         c = c_start + tl.arange(0, 16)[:, None]
         c_inside = c < C
         mask = n_inside & c_inside
@@ -115,6 +115,26 @@ def yolo_bce_forward_batch64(pred_ptr, target_ptr, loss_ptr, C: tl.int32, N: tl.
     loss_sum_so_far = tl.zeros([8, 256], tl.float32)
     for c_start in range(0, C, 8):
         c = c_start + tl.arange(0, 8)[:, None]
+        c_inside = c < C
+        mask = n_inside & c_inside
+        pred = tl.load(pred_ptr + (c * N + n), mask=mask, other=0).to(tl.float32)
+        target = tl.load(target_ptr + (c * N + n), mask=mask, other=0).to(tl.float32)
+        loss_sum_so_far += tl.where(c_inside, maximum(pred, 0.0) - pred * target + log1p_unit(libdevice.exp(-tl.abs(pred))), 0.0)
+    loss_sum = tl.sum(loss_sum_so_far, 0, keep_dims=True)
+    tl.store(loss_ptr + n, loss_sum, mask=n_inside)
+
+
+@triton.jit
+def yolo_bce_forward_dense(pred_ptr, target_ptr, loss_ptr, C: tl.int32, N: tl.int32):
+    # loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
+    # loss[n] = loss_sum[n]
+    N = N // 4 * 4  # the same value, now known to allow vectors
+    program = tl.program_id(0)
+    n = program * 32 + tl.arange(0, 32)[None, :]
+    n_inside = n < N
+    loss_sum_so_far = tl.zeros([16, 32], tl.float32)
+    for c_start in range(0, C, 16):
+        c = c_start + tl.arange(0, 16)[:, None]
         c_inside = c < C
         mask = n_inside & c_inside
         pred = tl.load(pred_ptr + (c * N + n), mask=mask, other=0).to(tl.float32)
@@ -344,7 +364,7 @@ def plan_forward(facts, wide):
             return [Launch(yolo_bce_forward_odd_rows_half, (N + 31) // 32, pred, target, loss, C, N, num_warps=8)]
         # one_image
         if N % 4 == 0 and N <= 33600 and N <= 67200 and C >= 4 and N >= 8:
-            return [Launch(yolo_bce_forward_one_image, (N + 31) // 32, pred, target, loss, C, N, num_warps=16)]
+            return [Launch(yolo_bce_forward_one_image, (N + 31) // 32, pred, target, loss, C, N, num_warps=4)]
         # batch16
         if N % 4 == 0 and N <= 268800 and C >= 2 and N >= 8:
             return [Launch(yolo_bce_forward_batch16, (N + 31) // 32, pred, target, loss, C, N, num_warps=1)]
@@ -353,7 +373,7 @@ def plan_forward(facts, wide):
             return [Launch(yolo_bce_forward_batch64, (N + 255) // 256, pred, target, loss, C, N, num_warps=2)]
         # dense
         if N % 4 == 0:
-            return [Launch(yolo_bce_forward_one_image, (N + 31) // 32, pred, target, loss, C, N, num_warps=4)]
+            return [Launch(yolo_bce_forward_dense, (N + 31) // 32, pred, target, loss, C, N, num_warps=4)]
         # odd_rows
         return [Launch(yolo_bce_forward_odd_rows, (N + 31) // 32, pred, target, loss, C, N, num_warps=8)]
     # any call
@@ -990,7 +1010,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "yolo_bce_53d42bf39213",
+    "yolo_bce_4f49978bdb7c",
     TritonPlanner(check_params, choose),
     inputs=("pred", "target"),
     outputs=("loss",),
