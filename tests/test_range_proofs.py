@@ -40,3 +40,8 @@ def test_the_proof_is_exact_though_nothing_requires_a_positive_param(length, sub
         except CallError:
             accepted = False
         assert accepted == inside, (size, p)
+
+
+def test_a_remainder_of_a_reductions_own_index_is_not_split_into_cases(tmp_path):
+    formula = "at = argmax((k[n % 2] for n in range(clamp(k[0], 0, N))), default=-1)\ny = x[at] if at >= 0 else 0"
+    assert spec_of(tmp_path, "x: float[N]; k: int[2]", "y: float[]", formula).op({}).definitions

@@ -46,7 +46,7 @@ class _System:
         self.equations = [(subscript, index) for (subscript, _), index in zip(self.equations, target, strict=True)]
         # A padded read tests its own subscript, which the target index is about to equal.
         equal = {s: index for s, index in self.equations if s.free and not isinstance(s, Index)}
-        self.where = simplify(replace(self.where, equal))
+        self.where = simplify(replace(self.where, equal | {index: index for index in self.unknowns}))
 
     def attempt(self, rule: Callable[[Expr, Expr], bool]) -> bool:
         for position, (subscript, target) in enumerate(self.equations):

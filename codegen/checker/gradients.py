@@ -11,6 +11,7 @@ from codegen.checker.inputs import round_to
 from codegen.host.call import Call
 from codegen.ir.nodes import Expr, Load, Type, args_of
 from codegen.ir.op import Op
+from codegen.ir.walk import replace as replace_nodes
 from codegen.ir.walk import rewrite
 from codegen.reference import MARGIN, Array, Value, estimate_op, run_op
 
@@ -27,10 +28,15 @@ def freeze(op: Op) -> Op:
     def to_copy(node: Expr) -> Expr:
         return replace(node, tensor=_FROZEN + node.tensor.removeprefix(_FROZEN)) if isinstance(node, Load) else node
 
+    def frozen(root: Expr) -> Expr:
+        """A free index stays the one that is bound outside, even if its extent reads a tensor."""
+        own = {rewrite(index, to_copy): index for index in root.free}
+        return replace_nodes(rewrite(root, to_copy), own)
+
     def under_detach(node: Expr) -> Expr:
         if args_of(node, "cast") and node.type == Type.FLOAT:  # it has slope 1, so its rounding is a constant
-            return node.children[1] + rewrite(node - node.children[1], to_copy)
-        return rewrite(node, to_copy) if args_of(node, "detach") else node
+            return node.children[1] + frozen(node - node.children[1])
+        return frozen(node) if args_of(node, "detach") else node
 
     copies = [replace(each.map(lambda e: rewrite(e, to_copy)), name=_FROZEN + each.name) for each in op.definitions]
     live = [each.map(lambda e: rewrite(e, under_detach)) for each in op.definitions]

@@ -120,9 +120,10 @@ def _when_inside(subscript: Expr, extent: Expr, context: Expr, splits: int) -> E
 
 def _by_remainder(*exprs: Expr) -> list[Case]:
     """With `i % 2` in them, the even and the odd values of `i`."""
+    bound = {index for node in find(Reduce, *exprs) for index in node.indices}
     for node in find(Apply, *exprs):
         match args_of(node, "mod"):
-            case (Index() as index, Const(value=int(period))) if 1 < period <= _LONGEST_PERIOD:
+            case (Index() as index, Const(value=int(period))) if 1 < period <= _LONGEST_PERIOD and index not in bound:
                 turns = [Index(f"{index.name}'", simplify(ceildiv(index.extent - n, period))) for n in range(period)]
                 return [(turn.extent > 0, {index: turn * period + n}) for n, turn in enumerate(turns)]
     return []

@@ -129,6 +129,8 @@ def _or(node: Apply, *args: Expr) -> Expr:
 def _select(node: Apply, condition: Expr, a: Expr, b: Expr) -> Expr | None:
     if isinstance(condition, Const) or a is b:
         return b if condition is FALSE else a
+    if args_of(condition, "ne") == (a, b) and _is(b, 0):
+        return a
     if inner := args_of(condition, "not"):
         return simplify(select(inner[0], b, a))
     if (inner := args_of(a, "select")) and (inner[0] is condition or inner[2] is b):

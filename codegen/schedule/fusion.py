@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from codegen.ir.nodes import Expr, Index, Load, Reduce, Type, eq, ne
 from codegen.ir.op import Definition, Op
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import fresh, loads_in, product, reductions_in, rewritten, row_major, substitute, tensors_read
+from codegen.ir.walk import (
+    fresh,
+    loads_in,
+    product,
+    reductions_in,
+    rewrite,
+    rewritten,
+    row_major,
+    substitute,
+    tensors_read,
+)
 from codegen.schedule.cluster import Cluster, Fused, Store, part_index, takes_one_pass
 from codegen.schedule.contraction import factors_of
 from codegen.schedule.memory import Memory, Temporary
@@ -52,6 +62,26 @@ def _rows_of(stage: Definition) -> tuple[Index, ...]:
     """The reduced axes that can be tiled. A range that varies is walked by each lane on its own."""
     root = stage.value
     return root.indices if isinstance(root, Reduce) and all(index.extent.on_host for index in root.indices) else ()
+
+
+def _with_private_loops(stage: Definition) -> Definition:
+    """Any reduction but the rows is a loop in each lane, whose index must never be taken for one of a kernel's axes."""
+
+    def rename(node: Expr) -> Expr:
+        if not isinstance(node, Reduce):
+            return node
+        own: dict[Index, Expr] = {}
+        for index in node.indices:
+            own[index] = Index(f"{index.name}'", substitute(index.extent, own))
+        inner = [substitute(part, own) for part in (node.body, node.where)]
+        return node.with_children([*own.values(), *inner, *node.children[len(own) + 2 :]])
+
+    def change(expr: Expr) -> Expr:
+        if expr is stage.value and _rows_of(stage):
+            return expr.with_children([rewrite(child, rename) for child in expr.children])
+        return rewrite(expr, rename) if reductions_in(expr) else expr
+
+    return stage.map(change)
 
 
 @dataclass
@@ -151,6 +181,7 @@ class _Fuser:
         return name
 
     def _place(self, stage: Definition) -> None:
+        stage = _with_private_loops(stage)
         if not self.fusion.unshared_axes and (in_two := self._top_then_position(stage)):
             stage = in_two
         self.shapes[stage.name] = stage.shape
@@ -165,9 +196,7 @@ class _Fuser:
         self.drafts.append(_Draft(stage.name, stage.indices, _rows_of(stage), reason, closed=is_checkpoint))
         self.drafts[-1].add(stage)
         self.ready[stage.name] = len(self.drafts) - 1
-        for written in stage.scatters:
-            # This renames a reduction that runs over one of the scatter's own indices.
-            scatter = written.map(partial(substitute, values={index: index for index in written.indices}))
+        for scatter in stage.scatters:
             self.drafts[-1].closed = True
             axes = scatter.indices
             store = Store(
