@@ -85,6 +85,15 @@ def test_specs_that_once_broke_the_compiler(name, run, target):
     assert found.status == "passed", found.detail
 
 
+@on_kernel_targets
+@pytest.mark.parametrize("name", ["wide_literals", "single_lane"])
+def test_integer_literals_get_a_type_that_holds_them(name, target):
+    spec = spec_at(ROOT / f"tests/specs/found/{name}.yaml")
+    (test,) = spec.tests.values()
+    found = verdict(spec, workload_case(spec, test), target)
+    assert found.status == "passed", found.detail
+
+
 def test_the_specs_use_every_function_and_every_reduction():
     roots = [expr for path in PATHS for each in spec_at(path).op({}).definitions for expr in each.expressions]
     assert {node.function for node in find(Apply, *roots)} == set(PRIMITIVES)

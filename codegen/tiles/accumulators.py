@@ -13,7 +13,7 @@ from codegen.ir.reductions import COMBINER, identity, not_empty
 from codegen.ir.walk import conjuncts, reductions_in
 from codegen.schedule.cluster import peak_of
 from codegen.schedule.stages import outline
-from codegen.tiles.integers import is_wide, widen
+from codegen.tiles.integers import choose, is_wide, widen
 from codegen.tiles.kernel import Collapse, Declare, Update, Var
 from codegen.tiles.numerics import spelling
 from codegen.tiles.values import Scope, Values
@@ -89,7 +89,7 @@ class Accumulator:
             and node.body.free >= set(node.indices)
         )
         passing = TRUE if is_masked else self.passing(scope)
-        value = value if passing is TRUE else select(passing, value, identity(node))
+        value = value if passing is TRUE else choose(passing, value, identity(node))
         if isinstance(self.state, Var) and self.looped:
             scope.body.append(Update(self.state, apply(COMBINER[node.kind], self.state, value)))
         else:
@@ -130,7 +130,7 @@ class _Argmax(Accumulator):
             first = self.collapse(self.name, "min", select(tied, self.position, self.none), scope)
         if self.node.default is not None:
             first = self.values.let(
-                self.name, select(eq(first, self.none), self.values.of(self.node.default, scope), first), scope
+                self.name, choose(eq(first, self.none), self.values.of(self.node.default, scope), first), scope
             )
         scope.known[self.node] = first
 

@@ -1,6 +1,6 @@
 """Integers are 64 bits wide by definition. They compute in 32 where their bounds prove that to be the same."""
 
-from codegen.ir.nodes import Apply, Const, Expr, Type
+from codegen.ir.nodes import Apply, Const, Expr, Type, select
 from codegen.ir.ranges import interval
 from codegen.schedule.placement import is_power_of_two
 from codegen.tiles.kernel import Var
@@ -23,6 +23,12 @@ def is_wide(expr: Expr) -> bool:
 
 def widen(value: Expr) -> Expr:
     return value if is_wide(value) and not isinstance(value, Const) else Apply("widen", (value,), Type.INT)
+
+
+def choose(test: Expr, a: Expr, b: Expr) -> Expr:
+    """A select between values of a kernel. A literal takes the width of the other arm, which so has to hold it."""
+    node = select(test, a, b)
+    return spell_integer(node, node)
 
 
 def spell_integer(source: Expr, node: Expr) -> Expr:

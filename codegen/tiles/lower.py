@@ -163,13 +163,15 @@ class _Lowering:
     def _position(self, wish: str, index: Index, value: Expr, scope: Scope) -> Expr:
         """A variable for a value that is known to lie in the index's range."""
         is_the_program = isinstance(value, Var) and value.name == "program"
-        if not value.children and not is_the_program:
+        # Formulas are simplified by now, so a literal for a lone lane would leave operations on literals alone.
+        keeps_name = is_the_program or (isinstance(value, Const) and index not in self.blocks)
+        if not value.children and not keeps_name:
             return value
         var = replace(
             self.values.variable(wish, value, wide=not fits_32_bits(index.extent + 2**20)), bounds=interval(index)
         )
         scope.body.append(Let(var, value))
-        self.values.spec_names |= {var} if is_the_program else set()
+        self.values.spec_names |= {var} if keeps_name else set()
         return var
 
     def _bind(self, index: Index, start: Expr, scope: Scope, masked: bool = True) -> None:

@@ -80,6 +80,8 @@ class TritonPrinter(ExpressionPrinter):
         return KernelSource(kernel, kernel.name, text, kernel.warps * WARP, options)
 
     def literal(self, node: Const, parent: Form | None) -> str:
+        if node.type == Type.INT and 2**31 <= node.value < 2**32:
+            return f"tl.full((), {node.value}, tl.int64)"  # bare, it would be unsigned
         if not isinstance(node.value, float):
             return str(node.value) if parent or node.type == Type.INT else f"tl.full((), {node.value}, tl.int1)"
         single = self.kernel.real == "float32"
