@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from running import SPECS, on_kernel_targets
+from running import SPECS, on_kernel_targets, spec_of
 
 from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
@@ -109,3 +109,9 @@ def test_a_new_batch_size_gives_the_same_variant_and_schedule(name, size, batche
         first, *others = (pass_of(call, stage) for call in calls)
         for other in others:
             assert (other.variant, other.schedule(target)) == (first.variant, first.schedule(target))
+
+
+def test_a_large_modulus_does_not_make_a_large_grid(tmp_path):
+    spec = spec_of(tmp_path, "x: int[N]", "y: int[N]", "y[n] = x[n] + n % 1000003")
+    found = pass_of(bind_workload(spec, Workload("small", {"N": 40})), "forward")
+    assert [call.programs for call in found.staged(found.program("cuda")).calls] == [1]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from codegen.ir.nodes import ONE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, ceildiv, eq, select
 from codegen.ir.polynomial import Polynomial, polynomial
-from codegen.ir.ranges import interval
+from codegen.ir.ranges import divisor, interval
 from codegen.ir.reductions import identity
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, conjuncts, find, fresh, rewrite, row_major, substitute
@@ -14,6 +14,7 @@ from codegen.schedule.cluster import Cluster, Store
 
 _TESTS = ("lt", "le", "gt", "ge", "floordiv", "mod")
 _MOST_SECTIONS, _SHORTEST_SECTION = 4, 8
+_LONGEST_RAGGED_RUN = 1024  # a split rounds the axis up to whole runs, and a hash's modulus can dwarf it
 
 
 def reindex(cluster: Cluster) -> Cluster:
@@ -35,7 +36,8 @@ def as_digits(index: Index, expressions: Sequence[Expr]) -> tuple[Index, ...]:
     for node in find(Apply, *expressions):
         if node.function in ("floordiv", "mod") and node.type == Type.INT and isinstance(by := node.args[1], Const):
             slope, rest = polynomial(node.args[0]).around(index)
-            if slope.constant == 1 and by.value > 1 and index not in rest.expression().free:
+            wastes_little = by.value <= _LONGEST_RAGGED_RUN or divisor(index.extent) % by.value == 0
+            if slope.constant == 1 and by.value > 1 and wastes_little and index not in rest.expression().free:
                 taken = {each.name for each in find(Index, *expressions)}
                 outer = Index(fresh(f"{index.name}_outer", taken), simplify(ceildiv(index.extent, by)))
                 return outer, Index(fresh(f"{index.name}_inner", taken), by)
