@@ -75,7 +75,13 @@ def test_code_that_can_never_run_is_left_out(name):
 @on_kernel_targets
 @pytest.mark.parametrize(
     ("name", "run"),
-    [("odd_threads", run_loaded), ("saved_scatter", run_built), ("static_one", run_loaded), ("torch", run_built)],
+    [
+        ("odd_threads", run_loaded),
+        ("subscript_in_range", run_loaded),
+        ("saved_scatter", run_built),
+        ("static_one", run_loaded),
+        ("torch", run_built),
+    ],
 )
 def test_specs_that_once_broke_the_compiler(name, run, target):
     pytest.importorskip("torch")

@@ -4,6 +4,7 @@ import itertools
 import math
 
 import pytest
+from running import spec_of
 from spec_files import write_spec
 
 from codegen.errors import CallError
@@ -43,5 +44,5 @@ def test_the_proof_is_exact_though_nothing_requires_a_positive_param(length, sub
 
 
 def test_a_remainder_of_a_reductions_own_index_is_not_split_into_cases(tmp_path):
-    formula = "at = argmax((k[n % 2] for n in range(clamp(k[0], 0, N))), default=-1)\ny = x[at] if at >= 0 else 0"
+    formula = "at = argmax((k[n % 2] for n in range(clamp(k[0], 0, N))), default=-1)\ny = x[1] if at + 1 < N else 0"
     assert spec_of(tmp_path, "x: float[N]; k: int[2]", "y: float[]", formula).op({}).definitions

@@ -106,6 +106,8 @@ def test_untuned_products_go_to_triton_and_the_rest_to_cuda(name, target, monkey
 
 def test_a_loop_inside_a_kernel_never_runs_over_one_of_its_axes(tmp_path):
     formula = "y[i: N] = sum(x[j] for j in range(i))\nt = sum(x[j] for i in N for j in range(i))"
-    (kernel,) = kernels(staged(spec_of(tmp_path, "x: float[N]", "y: float[N]; t: float[]", formula, "static: [N]"), N=8))
+    (kernel,) = kernels(
+        staged(spec_of(tmp_path, "x: float[N]", "y: float[N]; t: float[]", formula, "static: [N]"), N=8)
+    )
     assert len(kernel.reductions) == 2
     assert all(set(node.indices).isdisjoint(kernel.axes) for node in kernel.reductions)

@@ -723,8 +723,8 @@ __global__ void __launch_bounds__(128) add_rms_norm_forward_general(
 //     0.0
 // d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
 //     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-// d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+// d_x[*b, d] = d_stream2[*b, d]
+// d_residual[*b, d] = d_stream2[*b, d]
 // d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
 __global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
     const float* __restrict__ x_ptr,
@@ -821,8 +821,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
     float d_x[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      const float d_stream2 = d_stream[d_slot] + (test[d_slot] ? product[d_slot] * scale : 0.0f) + (d_scale_sum != 0.0f ? d_scale_sum * (2.0f * stream[d_slot]) : 0.0f);
-      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
+      d_x[d_slot] = d_stream[d_slot] + (test[d_slot] ? product[d_slot] * scale : 0.0f) + (d_scale_sum != 0.0f ? d_scale_sum * (2.0f * stream[d_slot]) : 0.0f);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 4) {
@@ -880,8 +879,8 @@ __global__ void __launch_bounds__(64) add_rms_norm_backward_llm_d_weight_sum(
 //     0.0
 // d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
 //     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-// d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+// d_x[*b, d] = d_stream2[*b, d]
+// d_residual[*b, d] = d_stream2[*b, d]
 __global__ void __launch_bounds__(256) add_rms_norm_backward_dense_d_scale(
     const float* __restrict__ x_ptr,
     const float* __restrict__ residual_ptr,
@@ -943,8 +942,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_dense_d_scale(
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
       const float stream2 = x2[d_slot] + residual2[d_slot];
-      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
+      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
     }
     if (d_x_present && d < D) store<4>(d_x_ptr + (b * D + d), &d_x[0]);
     if (d_residual_present && d < D) store<4>(d_residual_ptr + (b * D + d), &d_x[0]);
@@ -1022,8 +1020,8 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_dense_d_weight_sum(
 //     0.0
 // d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
 //     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-// d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+// d_x[*b, d] = d_stream2[*b, d]
+// d_residual[*b, d] = d_stream2[*b, d]
 template <typename Half>
 __global__ void __launch_bounds__(256) add_rms_norm_backward_dense_half_d_scale(
     const Half* __restrict__ x_ptr,
@@ -1086,8 +1084,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_dense_half_d_scale(
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
       const float stream2 = rounded_to<__half>(x2[d_slot] + residual2[d_slot]);
-      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
+      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
     }
     if (d_x_present && d < D) store<8>(d_x_ptr + (b * D + d), &d_x[0]);
     if (d_residual_present && d < D) store<8>(d_residual_ptr + (b * D + d), &d_x[0]);
@@ -1166,8 +1163,8 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_dense_half_d_weight
 //     0.0
 // d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
 //     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-// d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+// d_x[*b, d] = d_stream2[*b, d]
+// d_residual[*b, d] = d_stream2[*b, d]
 template <typename Half>
 __global__ void __launch_bounds__(256) add_rms_norm_backward_dense_half_d_scale2(
     const Half* __restrict__ x_ptr,
@@ -1230,8 +1227,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_dense_half_d_scale2
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
       const float stream2 = rounded_to<__nv_bfloat16>(x2[d_slot] + residual2[d_slot]);
-      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
+      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
     }
     if (d_x_present && d < D) store<8>(d_x_ptr + (b * D + d), &d_x[0]);
     if (d_residual_present && d < D) store<8>(d_residual_ptr + (b * D + d), &d_x[0]);
@@ -1310,8 +1306,8 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_dense_half_d_weight
 //     0.0
 // d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
 //     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-// d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+// d_x[*b, d] = d_stream2[*b, d]
+// d_residual[*b, d] = d_stream2[*b, d]
 __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_d_scale(
     const float* __restrict__ x_ptr,
     const float* __restrict__ residual_ptr,
@@ -1400,8 +1396,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_d_scale(
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
       const float stream2 = x2[d_slot] + residual2[d_slot];
-      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
+      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -1478,8 +1473,8 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_odd_rows_d_weight_s
 //     0.0
 // d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
 //     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-// d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+// d_x[*b, d] = d_stream2[*b, d]
+// d_residual[*b, d] = d_stream2[*b, d]
 template <typename Half>
 __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_scale(
     const Half* __restrict__ x_ptr,
@@ -1569,8 +1564,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
       const float stream2 = rounded_to<__half>(x2[d_slot] + residual2[d_slot]);
-      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
+      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -1648,8 +1642,8 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_odd_rows_half_d_wei
 //     0.0
 // d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
 //     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-// d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+// d_x[*b, d] = d_stream2[*b, d]
+// d_residual[*b, d] = d_stream2[*b, d]
 template <typename Half>
 __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_scale2(
     const Half* __restrict__ x_ptr,
@@ -1739,8 +1733,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_sca
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
       const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
       const float stream2 = rounded_to<__nv_bfloat16>(x2[d_slot] + residual2[d_slot]);
-      const float d_stream2 = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-      d_x[d_slot] = d_stream2 != 0.0f ? d_stream2 : 0.0f;
+      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -1818,8 +1811,8 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_odd_rows_half_d_wei
 //     0.0
 // d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
 //     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-// d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+// d_x[*b, d] = d_stream2[*b, d]
+// d_residual[*b, d] = d_stream2[*b, d]
 template <typename real>
 __global__ void __launch_bounds__(128) add_rms_norm_backward_general_d_scale(
     Data x_ptr,
@@ -1940,8 +1933,7 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_general_d_scale(
       const real total2 = d_stream[d_slot] + (d_y[d_slot] != real(0.0) ? d_y[d_slot] * (weight_present ? weight[d_slot] : real(1.0)) * scale : real(0.0));
       const real total4 = x2[d_slot] + residual2[d_slot];
       const real stream2 = choose(test2, rounded_to<__nv_bfloat16>(total4), choose(test3, rounded_to<__half>(total4), choose(test4, rounded_to<float>(total4), total4)));
-      const real d_stream2 = total2 + (b_test2 ? d_scale_sum * (real(2.0) * stream2) : real(0.0));
-      d_x[d_slot] = d_stream2 != real(0.0) ? d_stream2 : real(0.0);
+      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (real(2.0) * stream2) : real(0.0));
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {

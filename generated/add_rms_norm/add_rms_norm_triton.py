@@ -434,8 +434,8 @@ def add_rms_norm_backward_llm_d_scale(
     #     0.0
     # d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
     #     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-    # d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-    # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+    # d_x[*b, d] = d_stream2[*b, d]
+    # d_residual[*b, d] = d_stream2[*b, d]
     # d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
@@ -457,8 +457,7 @@ def add_rms_norm_backward_llm_d_scale(
         stream_ = x + residual
         d_scale = tl.sum(tl.where(d_inside & test, product * stream_, 0.0))
         d_scale_sum = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
-        d_stream2 = d_stream + tl.where(test, product * scale, 0.0) + tl.where(d_scale_sum != 0.0, d_scale_sum * (2.0 * stream_), 0.0)
-        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        d_x = d_stream + tl.where(test, product * scale, 0.0) + tl.where(d_scale_sum != 0.0, d_scale_sum * (2.0 * stream_), 0.0)
         tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
         tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
         d_weight_sum_part_so_far += tl.where(test, d_y * (stream_ * scale), 0.0)
@@ -514,8 +513,8 @@ def add_rms_norm_backward_dense_d_scale(
     #     0.0
     # d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
     #     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-    # d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-    # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+    # d_x[*b, d] = d_stream2[*b, d]
+    # d_residual[*b, d] = d_stream2[*b, d]
     D = D // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
     b = program
@@ -545,8 +544,7 @@ def add_rms_norm_backward_dense_d_scale(
         residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
         stream2 = x2 + residual2
-        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
-        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        d_x = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
         tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
         tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
@@ -614,8 +612,8 @@ def add_rms_norm_backward_dense_half_d_scale(
     #     0.0
     # d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
     #     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-    # d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-    # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+    # d_x[*b, d] = d_stream2[*b, d]
+    # d_residual[*b, d] = d_stream2[*b, d]
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
     b = program
@@ -645,8 +643,7 @@ def add_rms_norm_backward_dense_half_d_scale(
         residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
         stream2 = tl.cast(x2 + residual2, tl.float16).to(tl.float32)
-        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
-        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        d_x = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
         tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
         tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
@@ -714,8 +711,8 @@ def add_rms_norm_backward_dense_half_d_scale2(
     #     0.0
     # d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
     #     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-    # d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-    # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+    # d_x[*b, d] = d_stream2[*b, d]
+    # d_residual[*b, d] = d_stream2[*b, d]
     D = D // 8 * 8  # the same value, now known to allow vectors
     program = tl.program_id(0)
     b = program
@@ -745,8 +742,7 @@ def add_rms_norm_backward_dense_half_d_scale2(
         residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
         stream2 = tl.cast(x2 + residual2, tl.bfloat16).to(tl.float32)
-        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
-        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        d_x = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
         tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
         tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
@@ -814,8 +810,8 @@ def add_rms_norm_backward_odd_rows_d_scale(
     #     0.0
     # d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
     #     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-    # d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-    # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+    # d_x[*b, d] = d_stream2[*b, d]
+    # d_residual[*b, d] = d_stream2[*b, d]
     program = tl.program_id(0)
     b = program
     scale_sum = tl.load(scale_sum_ptr + b)
@@ -844,8 +840,7 @@ def add_rms_norm_backward_odd_rows_d_scale(
         residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
         stream2 = x2 + residual2
-        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
-        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        d_x = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
         tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
         tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
@@ -912,8 +907,8 @@ def add_rms_norm_backward_odd_rows_half_d_scale(
     #     0.0
     # d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
     #     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-    # d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-    # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+    # d_x[*b, d] = d_stream2[*b, d]
+    # d_residual[*b, d] = d_stream2[*b, d]
     program = tl.program_id(0)
     b = program
     scale_sum = tl.load(scale_sum_ptr + b)
@@ -942,8 +937,7 @@ def add_rms_norm_backward_odd_rows_half_d_scale(
         residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
         stream2 = tl.cast(x2 + residual2, tl.float16).to(tl.float32)
-        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
-        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        d_x = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
         tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
         tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
@@ -1010,8 +1004,8 @@ def add_rms_norm_backward_odd_rows_half_d_scale2(
     #     0.0
     # d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
     #     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-    # d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-    # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+    # d_x[*b, d] = d_stream2[*b, d]
+    # d_residual[*b, d] = d_stream2[*b, d]
     program = tl.program_id(0)
     b = program
     scale_sum = tl.load(scale_sum_ptr + b)
@@ -1040,8 +1034,7 @@ def add_rms_norm_backward_odd_rows_half_d_scale2(
         residual2 = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, 1.0) * scale, 0.0)
         stream2 = tl.cast(x2 + residual2, tl.bfloat16).to(tl.float32)
-        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
-        d_x = tl.where(d_stream2 != 0.0, d_stream2, 0.0)
+        d_x = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), 0.0)
         tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside)
         tl.store(d_residual_ptr + (b * D + d), d_x, mask=d_residual_present & d_inside)
 
@@ -1126,8 +1119,8 @@ def add_rms_norm_backward_general_d_scale(
     #     0.0
     # d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
     #     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-    # d_x[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
-    # d_residual[*b, d] = d_stream2[*b, d] if d_stream2[*b, d] != 0.0 else 0.0
+    # d_x[*b, d] = d_stream2[*b, d]
+    # d_residual[*b, d] = d_stream2[*b, d]
     eps = tl.cast(eps, real)
     program = tl.program_id(0)
     b = tl.cast(program, tl.int64) * 64 + tl.arange(0, 64)[None, :]
@@ -1171,8 +1164,7 @@ def add_rms_norm_backward_general_d_scale(
         total2 = d_stream + tl.where(d_y != 0.0, d_y * tl.where(weight_present, weight, tl.full((), 1.0, real)) * scale, tl.full((), 0.0, real))
         total4 = x2 + residual2
         stream2 = tl.where(test2, tl.cast(total4, tl.bfloat16).to(real), tl.where(test3, tl.cast(total4, tl.float16).to(real), tl.where(test4, tl.cast(total4, tl.float32).to(real), total4)))
-        d_stream2 = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), tl.full((), 0.0, real))
-        d_x = tl.where(d_stream2 != 0.0, d_stream2, tl.full((), 0.0, real))
+        d_x = total2 + tl.where(b_test2, d_scale_sum * (2.0 * stream2), tl.full((), 0.0, real))
         tl.store(d_x_ptr + (b_index6 + d * d_x_stride_1), d_x, mask=d_x_present & b_inside & d_inside)
         tl.store(d_residual_ptr + (b_index7 + d * d_residual_stride_1), d_x, mask=d_residual_present & b_inside & d_inside)
 
@@ -2048,7 +2040,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "add_rms_norm_d624612e07c1",
+    "add_rms_norm_8306c76994dc",
     TritonPlanner(check_params, choose),
     inputs=("x", "residual", "weight"),
     outputs=("y", "stream"),

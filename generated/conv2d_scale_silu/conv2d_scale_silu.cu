@@ -598,14 +598,12 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_features
 //     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
 //     and ow < OW else 0.0
 // d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
-// d_features_sum[n, o, oh, ow] = d_features[n, o, oh, ow] if d_features[n, o, oh, ow] != 0.0 else 0.0
-// d_x_sum[n, c2: C, h: H, w: W] = sum(d_features_sum[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0],
-//     (w + padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH
-//     for kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh)
-//     // stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0
-//     and (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and
-//     d_features_sum[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) //
-//     stride[1]] !=...
+// d_x_sum[n, c2: C, h: H, w: W] = sum(d_features[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w +
+//     padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH for
+//     kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh) //
+//     stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0 and
+//     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
+//     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_sum(
@@ -678,9 +676,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c2_right_lane * 8 + 0), weight_ptr + ((k_right + k_right_slot * 16) % 64 * 576 + c2_right + (k_right + k_right_slot * 16) / 64 / 3 * 192 + (k_right + k_right_slot * 16) / 64 % 3 * 64));
       }
-      bool test8[4][8];
-      float product6[4][8];
-      bool test10[4][8];
+      float chosen[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
@@ -688,16 +684,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
           const float total = features_sum_packed[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
           const float quotient = 1.0f / (1.0f + rough_exp(-total));
           const float total3 = d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient));
-          test8[m_left_slot][k_left_slot] = total3 != 0.0f;
-          product6[m_left_slot][k_left_slot] = total3 * scale[k_left_slot];
-          test10[m_left_slot][k_left_slot] = (index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & ((test8[m_left_slot][k_left_slot] ? product6[m_left_slot][k_left_slot] : 0.0f) != 0.0f);
+          chosen[m_left_slot][k_left_slot] = (index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (total3 != 0.0f) ? total3 * scale[k_left_slot] : 0.0f;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = test10[m_left_slot][k_left_slot] && test8[m_left_slot][k_left_slot] ? product6[m_left_slot][k_left_slot] : 0.0f;
+          tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8 + k_left_slot) = chosen[m_left_slot][k_left_slot];
         }
       }
     }
@@ -741,20 +735,17 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
   for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
     load<1>(&features_sum[oh_ow_slot], features_sum_ptr + (n * 200704 + o * 3136 + (oh_ow + oh_ow_slot * 2)));
   }
-  float d_features_sum[4];
+  float d_features[4];
   #pragma unroll
   for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
     const float z = features_sum[oh_ow_slot] * scale + shift;
     const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-z));
     const float d_z = d_y[oh_ow_slot] * quotient + d_y[oh_ow_slot] * z * (quotient * (1.0f - quotient));
-    const bool test = d_z != 0.0f;
-    const float product6 = d_z * scale;
-    const float d_features = test ? product6 : 0.0f;
-    d_features_sum[oh_ow_slot] = d_features != 0.0f && test ? product6 : 0.0f;
+    d_features[oh_ow_slot] = d_z != 0.0f ? d_z * scale : 0.0f;
   }
   #pragma unroll
   for (int oh_ow_slot = 0; oh_ow_slot < 4; ++oh_ow_slot) {
-    factor_packed_ptr[n * 200704 + (oh_ow + oh_ow_slot * 2) * 64 + o] = convert<Half>(d_features_sum[oh_ow_slot]);
+    factor_packed_ptr[n * 200704 + (oh_ow + oh_ow_slot * 2) * 64 + o] = convert<Half>(d_features[oh_ow_slot]);
   }
 }
 
@@ -765,12 +756,11 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
 //     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
 //     and ow < OW else 0.0
 // d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
-// d_features_sum[n, o, oh, ow] = d_features[n, o, oh, ow] if d_features[n, o, oh, ow] != 0.0 else 0.0
-// d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features_sum[n, o, oh, ow] * (x[n, o // OG * CG + c, oh *
-//     stride[0] + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0]
-//     + kh - padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0
-//     and ow * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if
-//     d_features_sum[n, o, oh, ow] != 0.0)
+// d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features[n, o, oh, ow] * (x[n, o // OG * CG + c, oh * stride[0]
+//     + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0] + kh -
+//     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
+//     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
+//     ow] != 0.0)
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_weight_sum(
@@ -983,14 +973,12 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_
 //     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
 //     and ow < OW else 0.0
 // d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
-// d_features_sum[n, o, oh, ow] = d_features[n, o, oh, ow] if d_features[n, o, oh, ow] != 0.0 else 0.0
-// d_x_sum[n, c2: C, h: H, w: W] = sum(d_features_sum[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0],
-//     (w + padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH
-//     for kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh)
-//     // stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0
-//     and (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and
-//     d_features_sum[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) //
-//     stride[1]] !=...
+// d_x_sum[n, c2: C, h: H, w: W] = sum(d_features[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w +
+//     padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH for
+//     kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh) //
+//     stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0 and
+//     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
+//     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename real>
 __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_x_sum(
@@ -1064,7 +1052,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_x_su
       const bool test = index2 < OH;
       const bool test5 = index2 >= 0;
       const bool test7 = index2 < OH2;
-      const bool test12 = floor_modulo(index, stride_0) == 0;
+      const bool test10 = floor_modulo(index, stride_0) == 0;
       for (long long kw_start = 0; kw_start < KW; kw_start += 16) {
         const long long kw = kw_start + kw_lane;
         bool mask[8];
@@ -1094,11 +1082,9 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_x_su
           const real total = features_sum[kw_slot] * scale + shift;
           const real quotient = real(1.0) / (real(1.0) + exp(-total));
           const real chosen = test && floor_divide(w_index - (kw + kw_slot * 2), stride_1) < OW ? d_y[kw_slot] * quotient + d_y[kw_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
-          const bool test9 = chosen != real(0.0);
-          const real product6 = chosen * scale;
-          const real d_features_sum = (test9 ? product6 : real(0.0)) != real(0.0) && test9 ? product6 : real(0.0);
-          const bool mask4 = (test4 && test12 && test5 && test7 && kw + kw_slot * 2 < KW && floor_modulo(w_index - (kw + kw_slot * 2), stride_1) == 0 && floor_divide(w_index - (kw + kw_slot * 2), stride_1) >= 0 && floor_divide(w_index - (kw + kw_slot * 2), stride_1) < OW2) & (d_features_sum != real(0.0));
-          d_x_sum_so_far = mask4 ? d_x_sum_so_far + d_features_sum * weight[kw_slot] : d_x_sum_so_far;
+          const real d_features = chosen != real(0.0) ? chosen * scale : real(0.0);
+          const bool mask4 = (test4 && test10 && test5 && test7 && kw + kw_slot * 2 < KW && floor_modulo(w_index - (kw + kw_slot * 2), stride_1) == 0 && floor_divide(w_index - (kw + kw_slot * 2), stride_1) >= 0 && floor_divide(w_index - (kw + kw_slot * 2), stride_1) < OW2) & (d_features != real(0.0));
+          d_x_sum_so_far = mask4 ? d_x_sum_so_far + d_features * weight[kw_slot] : d_x_sum_so_far;
         }
       }
     }
@@ -1115,12 +1101,11 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_x_su
 //     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
 //     and ow < OW else 0.0
 // d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
-// d_features_sum[n, o, oh, ow] = d_features[n, o, oh, ow] if d_features[n, o, oh, ow] != 0.0 else 0.0
-// d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features_sum[n, o, oh, ow] * (x[n, o // OG * CG + c, oh *
-//     stride[0] + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0]
-//     + kh - padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0
-//     and ow * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if
-//     d_features_sum[n, o, oh, ow] != 0.0)
+// d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features[n, o, oh, ow] * (x[n, o // OG * CG + c, oh * stride[0]
+//     + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0] + kh -
+//     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
+//     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
+//     ow] != 0.0)
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename real>
 __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_weight_sum(
@@ -1181,13 +1166,13 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_weig
   real shift;
   shift = read_float<real>(shift_ptr, o * shift_stride_0);
   const long long index = o / OG * CG + c;
-  const bool test5 = index < C;
+  const bool test3 = index < C;
   for (long long n = 0; n < N; ++n) {
     for (long long oh = 0; oh < OH2; ++oh) {
       const bool oh_test = oh < OH;
       const long long index3 = oh * stride_0 + kh - padding_0;
-      const bool test6 = index3 >= 0;
-      const bool test7 = index3 < H;
+      const bool test4 = index3 >= 0;
+      const bool test5 = index3 < H;
       for (long long ow_start = 0; ow_start < OW2; ow_start += 16) {
         const long long ow = ow_start + ow_lane;
         long long index5[8];
@@ -1195,7 +1180,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_weig
         #pragma unroll
         for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
           index5[ow_slot] = (ow + ow_slot * 2) * stride_1 + kw - padding_1;
-          mask2[ow_slot] = test5 && test6 && test7 && kw_inside && ow + ow_slot * 2 < OW2 && index5[ow_slot] >= 0 && index5[ow_slot] < W;
+          mask2[ow_slot] = test3 && test4 && test5 && kw_inside && ow + ow_slot * 2 < OW2 && index5[ow_slot] >= 0 && index5[ow_slot] < W;
         }
         real d_y[8];
         #pragma unroll
@@ -1217,11 +1202,8 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_weig
           const real z = features_sum[ow_slot] * scale + shift;
           const real quotient = real(1.0) / (real(1.0) + exp(-z));
           const real d_z = oh_test && ow + ow_slot * 2 < OW ? d_y[ow_slot] * quotient + d_y[ow_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
-          const bool test2 = d_z != real(0.0);
-          const real product6 = d_z * scale;
-          const real d_features = test2 ? product6 : real(0.0);
-          const real d_features_sum = d_features != real(0.0) && test2 ? product6 : real(0.0);
-          d_weight_sum_so_far = (ow + ow_slot * 2 < OW2) & (d_features_sum != real(0.0)) ? d_weight_sum_so_far + d_features_sum * x[ow_slot] : d_weight_sum_so_far;
+          const real d_features = d_z != real(0.0) ? d_z * scale : real(0.0);
+          d_weight_sum_so_far = (ow + ow_slot * 2 < OW2) & (d_features != real(0.0)) ? d_weight_sum_so_far + d_features * x[ow_slot] : d_weight_sum_so_far;
         }
       }
     }

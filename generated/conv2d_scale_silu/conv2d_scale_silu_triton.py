@@ -245,14 +245,12 @@ def conv2d_scale_silu_backward_res56_d_x_sum(
     #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
     #     and ow < OW else 0.0
     # d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
-    # d_features_sum[n, o, oh, ow] = d_features[n, o, oh, ow] if d_features[n, o, oh, ow] != 0.0 else 0.0
-    # d_x_sum[n, c2: C, h: H, w: W] = sum(d_features_sum[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0],
-    #     (w + padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH
-    #     for kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh)
-    #     // stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0
-    #     and (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and
-    #     d_features_sum[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) //
-    #     stride[1]] !=...
+    # d_x_sum[n, c2: C, h: H, w: W] = sum(d_features[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w +
+    #     padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH for
+    #     kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh) //
+    #     stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0 and
+    #     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
+    #     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
     program = tl.program_id(0)
     m_start = program * 128
@@ -288,10 +286,8 @@ def conv2d_scale_silu_backward_res56_d_x_sum(
         total = features_sum_packed * scale + shift
         quotient = tl.div_rn(1.0, 1.0 + tl.exp2(-total * 1.442695))
         total3 = d_y * quotient + d_y * total * (quotient * (1.0 - quotient))
-        test8 = total3 != 0.0
-        product6 = total3 * scale
-        test10 = test & test2 & test4 & test6 & (tl.where(test8, product6, 0.0) != 0.0)
-        sum_so_far = tl.dot(tl.where(test10 & test8, product6, 0.0).to(weight_ptr.dtype.element_ty), weight, sum_so_far)
+        chosen = tl.where(test & test2 & test4 & test6 & (total3 != 0.0), total3 * scale, 0.0)
+        sum_so_far = tl.dot(chosen.to(weight_ptr.dtype.element_ty), weight, sum_so_far)
     m_index = m // 56
     tl.store(d_x_ptr + (m_index // 56 * 200704 + c2 + m_index % 56 * 3584 + m % 56 * 64), sum_so_far, mask=d_x_present & (m < N_count))
 
@@ -310,11 +306,8 @@ def conv2d_scale_silu_backward_res56_factor_packed(scale_ptr, shift_ptr, d_y_ptr
     z = features_sum * scale + shift
     quotient = 1.0 / (1.0 + tl.exp2(-z * 1.442695))
     d_z = d_y * quotient + d_y * z * (quotient * (1.0 - quotient))
-    test = d_z != 0.0
-    product6 = d_z * scale
-    d_features = tl.where(test, product6, 0.0)
-    d_features_sum = tl.where((d_features != 0.0) & test, product6, 0.0)
-    tl.store(factor_packed_ptr + (n * 200704 + oh_ow * 64 + o), d_features_sum)
+    d_features = tl.where(d_z != 0.0, d_z * scale, 0.0)
+    tl.store(factor_packed_ptr + (n * 200704 + oh_ow * 64 + o), d_features)
 
 
 @triton.jit
@@ -332,12 +325,11 @@ def conv2d_scale_silu_backward_res56_d_weight_sum(
     #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
     #     and ow < OW else 0.0
     # d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
-    # d_features_sum[n, o, oh, ow] = d_features[n, o, oh, ow] if d_features[n, o, oh, ow] != 0.0 else 0.0
-    # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features_sum[n, o, oh, ow] * (x[n, o // OG * CG + c, oh *
-    #     stride[0] + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0]
-    #     + kh - padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0
-    #     and ow * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if
-    #     d_features_sum[n, o, oh, ow] != 0.0)
+    # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features[n, o, oh, ow] * (x[n, o // OG * CG + c, oh * stride[0]
+    #     + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0] + kh -
+    #     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
+    #     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
+    #     ow] != 0.0)
     # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
     program = tl.program_id(0)
     m_start = program // d_weight_sum_parts * 128
@@ -514,14 +506,12 @@ def conv2d_scale_silu_backward_general_d_x_sum(
     #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
     #     and ow < OW else 0.0
     # d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
-    # d_features_sum[n, o, oh, ow] = d_features[n, o, oh, ow] if d_features[n, o, oh, ow] != 0.0 else 0.0
-    # d_x_sum[n, c2: C, h: H, w: W] = sum(d_features_sum[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0],
-    #     (w + padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH
-    #     for kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh)
-    #     // stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0
-    #     and (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and
-    #     d_features_sum[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) //
-    #     stride[1]] !=...
+    # d_x_sum[n, c2: C, h: H, w: W] = sum(d_features[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w +
+    #     padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH for
+    #     kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh) //
+    #     stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0 and
+    #     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
+    #     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
     program = tl.program_id(0)
     w_tiles = (W + 63) >> 6
@@ -547,7 +537,7 @@ def conv2d_scale_silu_backward_general_d_x_sum(
             test = index2 < OH
             test5 = index2 >= 0
             test7 = index2 < OH2
-            test12 = floor_modulo(index, stride_0) == 0
+            test10 = floor_modulo(index, stride_0) == 0
             for kw_start in range(0, KW, 16):
                 kw = kw_start + tl.arange(0, 16)[:, None]
                 kw_inside = kw < KW
@@ -564,11 +554,9 @@ def conv2d_scale_silu_backward_general_d_x_sum(
                 total = features_sum * scale + shift
                 quotient = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-total))
                 chosen = tl.where(test & test2, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), tl.full((), 0.0, real))
-                test9 = chosen != 0.0
-                product6 = chosen * scale
-                d_features_sum = tl.where((tl.where(test9, product6, tl.full((), 0.0, real)) != 0.0) & test9, product6, tl.full((), 0.0, real))
-                mask4 = test4 & test12 & test5 & test7 & kw_inside & (floor_modulo(index3, stride_1) == 0) & test6 & test8 & (d_features_sum != 0.0)
-                d_x_sum_so_far += tl.where(mask4, d_features_sum * weight, tl.full((), 0.0, real))
+                d_features = tl.where(chosen != 0.0, chosen * scale, tl.full((), 0.0, real))
+                mask4 = test4 & test10 & test5 & test7 & kw_inside & (floor_modulo(index3, stride_1) == 0) & test6 & test8 & (d_features != 0.0)
+                d_x_sum_so_far += tl.where(mask4, d_features * weight, tl.full((), 0.0, real))
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     d_x = tl.where(c2_test, d_x_sum, tl.full((), 0.0, real))
     tl.store(d_x_ptr + (n * d_x_stride_0 + c2 * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x, mask=d_x_present & w_inside)
@@ -625,12 +613,11 @@ def conv2d_scale_silu_backward_general_d_weight_sum(
     #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
     #     and ow < OW else 0.0
     # d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
-    # d_features_sum[n, o, oh, ow] = d_features[n, o, oh, ow] if d_features[n, o, oh, ow] != 0.0 else 0.0
-    # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features_sum[n, o, oh, ow] * (x[n, o // OG * CG + c, oh *
-    #     stride[0] + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0]
-    #     + kh - padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0
-    #     and ow * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if
-    #     d_features_sum[n, o, oh, ow] != 0.0)
+    # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features[n, o, oh, ow] * (x[n, o // OG * CG + c, oh * stride[0]
+    #     + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0] + kh -
+    #     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
+    #     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
+    #     ow] != 0.0)
     # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
     program = tl.program_id(0)
     kw_tiles = (KW + 63) >> 6
@@ -643,30 +630,27 @@ def conv2d_scale_silu_backward_general_d_weight_sum(
     scale = tl.load(scale_ptr + o * scale_stride_0).to(real)
     shift = tl.load(shift_ptr + o * shift_stride_0).to(real)
     index = o // OG * CG + c
-    test5 = index < C
+    test3 = index < C
     for n in range(0, N):
         for oh in range(0, OH2):
             oh_test = oh < OH
             index3 = oh * stride_0 + kh - padding_0
-            test6 = index3 >= 0
-            test7 = index3 < H
+            test4 = index3 >= 0
+            test5 = index3 < H
             for ow_start in range(0, OW2, 16):
                 ow = ow_start + tl.arange(0, 16)[:, None]
                 ow_inside = ow < OW2
                 ow_test = ow < OW
                 index5 = ow * stride_1 + kw - padding_1
-                mask2 = test5 & test6 & test7 & kw_inside & ow_inside & (index5 >= 0) & (index5 < W)
+                mask2 = test3 & test4 & test5 & kw_inside & ow_inside & (index5 >= 0) & (index5 < W)
                 d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=oh_test & ow_inside & ow_test, other=0).to(real)
                 features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=ow_inside, other=0).to(real)
                 x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask2, other=0).to(real)
                 z = features_sum * scale + shift
                 quotient = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-z))
                 d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), tl.full((), 0.0, real))
-                test2 = d_z != 0.0
-                product6 = d_z * scale
-                d_features = tl.where(test2, product6, tl.full((), 0.0, real))
-                d_features_sum = tl.where((d_features != 0.0) & test2, product6, tl.full((), 0.0, real))
-                d_weight_sum_so_far += tl.where(ow_inside & (d_features_sum != 0.0), d_features_sum * x, tl.full((), 0.0, real))
+                d_features = tl.where(d_z != 0.0, d_z * scale, tl.full((), 0.0, real))
+                d_weight_sum_so_far += tl.where(ow_inside & (d_features != 0.0), d_features * x, tl.full((), 0.0, real))
     d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
     tl.store(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum, mask=d_weight_present & kw_inside)
 
@@ -1568,7 +1552,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = AutocastOp(
-    "conv2d_scale_silu_396afa08e8cf",
+    "conv2d_scale_silu_98b40299aeda",
     TritonPlanner(check_params, choose),
     inputs=("x", "weight", "scale", "shift"),
     outputs=("y",),

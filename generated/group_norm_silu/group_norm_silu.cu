@@ -547,8 +547,6 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_su
     const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / float_value, 0.0f);
     const bool test2 = d_scale_sum != 0.0f;
     const float d_centre = d_centre_sum2 + (test2 && test3 ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
-    const bool test5 = d_centre != 0.0f;
-    const float quotient4 = d_centre / float_value;
     float difference[8];
     float d_z[8];
     float total4[8];
@@ -563,7 +561,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_su
     float d_x_out[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
-      d_x_out[s_slot] = total4[s_slot] + ((test5 ? quotient4 : 0.0f) != 0.0f && test5 ? quotient4 : 0.0f);
+      d_x_out[s_slot] = total4[s_slot] + choose(d_centre != 0.0f, d_centre / float_value, 0.0f);
     }
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += 4) {

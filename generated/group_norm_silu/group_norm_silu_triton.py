@@ -385,14 +385,12 @@ def group_norm_silu_backward_unet_d_weight_sum(
         d_scale_sum = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, float_value), 0.0)
         test2 = d_scale_sum != 0.0
         d_centre = d_centre_sum2 + tl.where(test2 & test3, -(d_scale_sum * 2.0 * d_centre_sum3), 0.0)
-        test5 = d_centre != 0.0
-        quotient4 = tl.div_rn(d_centre, float_value)
         difference = x - centre
         total2 = difference * scale * weight_or_default + bias
         quotient2 = 1.0 / (1.0 + libdevice.exp(-total2))
         d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
         total4 = d_z * weight_or_default * scale + tl.where(test2, d_scale_sum * (2.0 * difference), 0.0)
-        tl.store(d_x_ptr + (n * (S * 320) + index * S + s), total4 + tl.where((tl.where(test5, quotient4, 0.0) != 0.0) & test5, quotient4, 0.0), mask=d_x_present & s_inside)
+        tl.store(d_x_ptr + (n * (S * 320) + index * S + s), total4 + tl.where(d_centre != 0.0, tl.div_rn(d_centre, float_value), 0.0), mask=d_x_present & s_inside)
         sum_so_far += tl.where(s_inside, d_z * difference * scale, 0.0)
         sum_so_far2 += tl.where(s_inside, d_z, 0.0)
     sum, sum2 = tl.reduce((sum_so_far, sum_so_far2), 0, add_2)
@@ -1413,7 +1411,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "group_norm_silu_737f0d70d580",
+    "group_norm_silu_e45eee3ce3fe",
     TritonPlanner(check_params, choose),
     inputs=("x", "weight", "bias"),
     outputs=("y",),
