@@ -77,6 +77,7 @@ def test_code_that_can_never_run_is_left_out(name):
     ("name", "run"),
     [
         ("odd_threads", run_loaded),
+        ("product_of_results", run_loaded),
         ("subscript_in_range", run_loaded),
         ("saved_scatter", run_built),
         ("static_one", run_loaded),

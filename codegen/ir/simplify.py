@@ -33,6 +33,7 @@ _UNROLLED_POWER = 8
 
 @per_node
 def simplify(node: Expr) -> Expr:
+    """It also changes the extents of indices, so after a rewrite the whole must be simplified before any part is."""
     node = node.with_children([simplify(child) for child in node.children])
     if not isinstance(node, Apply):
         return node

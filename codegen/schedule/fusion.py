@@ -78,8 +78,8 @@ def _with_private_loops(stage: Definition) -> Definition:
 
     def change(expr: Expr) -> Expr:
         if expr is stage.value and _rows_of(stage):
-            return expr.with_children([rewrite(child, rename) for child in expr.children])
-        return rewrite(expr, rename) if reductions_in(expr) else expr
+            return expr.with_children([change(child) for child in expr.children])
+        return simplify(rewrite(expr, rename)) if reductions_in(expr) else expr
 
     return stage.map(change)
 

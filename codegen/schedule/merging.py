@@ -74,7 +74,7 @@ def _merged(cluster: Cluster, outer: Index, inner: Index) -> Cluster | None:
         return moved(node) if isinstance(node, Load) else node
 
     def changed(store: Store) -> Store:
-        store = store.map(lambda expr: rewrite(expr, change))
+        store = store.map(lambda expr: simplify(rewrite(expr, change)))
         return replace(store, target=moved(store.target), indices=swapped(store.indices))
 
     parallel, rows, swept = map(swapped, (cluster.parallel, cluster.rows, cluster.swept))

@@ -19,6 +19,8 @@ def with_products(fused: Fused, memory: Memory) -> Fused:
         if factors := find_product(cluster, packer.memory):
             dtype = operand_dtype(factors, packer.memory)
             packed = Factors(*(packer.pack(side, dtype, cluster) for side in factors))
+            # A kernel names its 16-bit type by a pointer, and factors made of float32 results alone have none.
+            dtype = dtype if dtype in map(packer.memory.dtype, find(Load, *packed)) else "float32"
             in_vectors = all(packer.reads_vectors(load) for load in find(Load, *packed))
             cluster = as_matrices(cluster, packed, dtype, in_vectors, packer.memory)
         packer.clusters.append(cluster)

@@ -39,7 +39,7 @@ def lower(
         least, most = integer_range(str(dtype))
         return simplify(minimum(maximum(store.value, least), most))
 
-    stores = tuple(replace(store, value=rewrite(saturated(store), plain)) for store in cluster.stores)
+    stores = tuple(replace(store, value=simplify(rewrite(saturated(store), plain))) for store in cluster.stores)
     return _Lowering(replace(cluster, stores=stores), tiling, memory, labels).kernel(name, comment)
 
 
