@@ -111,3 +111,10 @@ def test_a_loop_inside_a_kernel_never_runs_over_one_of_its_axes(tmp_path):
     )
     assert len(kernel.reductions) == 2
     assert all(set(node.indices).isdisjoint(kernel.axes) for node in kernel.reductions)
+
+
+def test_the_backward_never_scatters_an_output_again(tmp_path):
+    """Atomics would add in another order, and then no element would equal the saved maximum."""
+    formula = "total[k: 8] = 0.0\nfor i in N:\n    total[bin[i]] += x[i]\ntop = max(total[k] for k in 8)"
+    spec = spec_of(tmp_path, "x: float[N]; bin: int[N]", "total: float[8]; top: float[]", formula, "backward: [x]\n")
+    assert not any(each.scatters for each in staged(spec, "backward", N=100).op.definitions)

@@ -33,7 +33,7 @@ def passes(op: Op, derived: bool = False) -> Passes:
         return Passes(forward, forward, None)
     backward = gradient(op, derived)
     gradients, made = [tensor.name for tensor in backward.outputs], list(forward.definitions)
-    costly = {each.name: each for each in made if each.name not in op.tensors and _is_costly(each)}
+    costly = {each.name: each for each in made if each.scatters or is_real_reduction(each.value)}
     for each in backward.definitions:
         if _follows_a_reduction(each, costly, {*forward.tensors, *(known.name for known in made)}):
             costly[each.name] = each
@@ -46,17 +46,15 @@ def passes(op: Op, derived: bool = False) -> Passes:
             costly[name], definitions = test, needed
             made.append(test)
     read = _read_by(definitions)
-    saved = tuple(
-        Tensor(name, _saved_dtype(each), each.shape, each.value.type, saved=True)
-        for name, each in costly.items()
-        if name in read
-    )
+    kept = [each for each in costly.values() if each.name in read]
+    # An output is rounded, and scattering it again could give other bits than those that a saved maximum came from.
+    for output in [each for each in kept if each.name in op.tensors]:
+        total = replace(output, name=fresh(f"{output.name}_total", {*names_in(forward), *names_in(backward), *costly}))
+        copy, at = Definition(output.name, output.indices, total.element), made.index(output)
+        made[at : at + 1], kept[kept.index(output)], definitions = (total, copy), total, (copy, *definitions)
+    saved = tuple(Tensor(each.name, _saved_dtype(each), each.shape, each.value.type, saved=True) for each in kept)
     training = replace(forward, outputs=(*op.outputs, *saved), definitions=tuple(made)) if saved else forward
     return Passes(forward, training, replace(backward, inputs=(*backward.inputs, *saved), definitions=definitions))
-
-
-def _is_costly(definition: Definition) -> bool:
-    return is_real_reduction(definition.value) or bool(definition.scatters)
 
 
 def _follows_a_reduction(step: Definition, costly: Mapping[str, Definition], in_forward: Set[str]) -> bool:
