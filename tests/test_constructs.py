@@ -2,9 +2,10 @@
 
 import functools
 
+import numpy as np
 import pytest
 from conftest import why_no_gpu
-from running import on_kernel_targets
+from running import Runner, floats, on_kernel_targets, spec_of
 from spec_files import ROOT
 from trials import at_random, by_default, verdict
 
@@ -106,3 +107,9 @@ def test_the_specs_use_every_function_and_every_reduction():
     assert {node.function for node in find(Apply, *roots)} == set(PRIMITIVES)
     kinds = {"sum", "mean", "prod", "max", "min", "logsumexp", "any", "all", "argmax", "argmin"}
     assert {node.kind for node in find(Reduce, *roots)} == kinds
+
+
+def test_a_broadcast_input_may_bound_the_range_of_a_scatter(tmp_path):
+    formula = "y[j: N] = 0\nfor i in N:\n    for j in range(k[i]):\n        y[j] += x[i] + j"
+    op = Runner(spec_of(tmp_path, "x: float[N]; k: int[N]", "y: float[N]", formula).path, "cuda")
+    assert op(floats([1, 2, 4]), np.broadcast_to(2, 3)).tolist() == [7, 10, 0]

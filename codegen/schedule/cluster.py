@@ -26,7 +26,8 @@ class Store:
 
     def map(self, change: Callable[[Expr], Expr]) -> Store:
         target = Load(self.target.tensor, tuple(map(change, self.target.subscripts)), self.target.type)
-        return replace(self, target=target, value=change(self.value), where=change(self.where))
+        indices = tuple(index.with_children([change(index.extent)]) for index in self.indices)
+        return replace(self, target=target, indices=indices, value=change(self.value), where=change(self.where))
 
 
 @dataclass(frozen=True)

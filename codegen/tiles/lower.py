@@ -39,7 +39,8 @@ def lower(
         least, most = integer_range(str(dtype))
         return simplify(minimum(maximum(store.value, least), most))
 
-    stores = tuple(replace(store, value=simplify(rewrite(saturated(store), plain))) for store in cluster.stores)
+    clamped = [replace(store, value=saturated(store)) for store in cluster.stores]
+    stores = tuple(store.map(lambda expr: simplify(rewrite(expr, plain))) for store in clamped)
     return _Lowering(replace(cluster, stores=stores), tiling, memory, labels).kernel(name, comment)
 
 
