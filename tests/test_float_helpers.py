@@ -62,4 +62,6 @@ def test_division_over_the_whole_range(target, tmp_path):
     with np.errstate(all="ignore"):
         found = op(a, b, row)
         np.testing.assert_allclose(found["y"], a / b, rtol=2**-21, atol=2**-126)
-        np.testing.assert_array_equal(found["rounded"], np.floor(a / row[:, None]))
+        exact = a / row[:, None]
+        is_denormal = (exact != 0) & (np.abs(exact) < 2**-126)  # which Triton's `floor` flushes to 0
+        np.testing.assert_array_equal(found["rounded"][~is_denormal], np.floor(exact)[~is_denormal])

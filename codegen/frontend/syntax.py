@@ -62,8 +62,10 @@ def _parse(text: Text, mode: str) -> ast.AST:
         hint = next((hint for start, hint in _SYNTAX_HINTS.items() if error.msg.startswith(start)), "")
         message = re.sub(r"(?<=line )\d+", lambda found: str(int(found[0]) + text.line), error.msg)
         raise SpecError(message, where, hint) from None
-    except (MemoryError, RecursionError):
+    except MemoryError:  # the parser's own stack is full
         raise text.error(TOO_DEEP) from None
+    except RecursionError:  # Python 3.12 and later give up on a flat chain of about 10,000 terms
+        raise text.error(TOO_MANY_NODES) from None
     _mark(tree, text)
     return tree
 
