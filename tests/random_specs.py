@@ -207,13 +207,13 @@ class _Writer:
     def fresh(self, scope):
         return next(f"i{number}" for number in range(len(scope) + 1) if f"i{number}" not in scope)
 
-    def reduction(self, kind, body, scope, depth, *options):
+    def reduction(self, kind, body, scope, depth, *options, ragged=0.2):
         inner, loops = dict(scope), []
         for _ in range(1 if kind.startswith("arg") else self.pick([1, 1, 1, 2])):
             size = span = self.pick([*SIZES, *SIZES, "2", "3", "H", "p"])
             if self.grouped and not kind.startswith("arg") and self.often(0.2):
                 size = span = GROUP
-            elif inner and self.often(0.2):
+            elif inner and self.often(ragged):
                 edge = f"clamp({self.subscript(inner, size)}, 0, {size})"
                 span = self.pick([f"range(0, {edge})", f"range({edge}, {size})"])
             inner[index := self.fresh(inner)] = size
@@ -230,6 +230,8 @@ class _Writer:
             kind = self.pick(["sum", "sum", "sum", "mean", "max", "min", "logsumexp", "prod"])
             options = ["default=0.25"] * (kind not in ("sum", "prod") or self.often(0.1))
             options += ['ties="first"'] * (kind in ("max", "min") and self.often(0.4))
+            if kind in ("max", "min") and self.often(0.3):
+                return self.reduction(kind, self.dot, scope, depth, *options, ragged=0.7)
             return self.reduction(kind, self.near_one if kind == "prod" else self.float, scope, depth, *options)
         if depth <= 0 or self.often(0.15):
             return self.read("float", scope)
@@ -245,6 +247,10 @@ class _Writer:
         if self.often(0.05):
             return f"({a} * {self.pick([self.int, self.bool])(scope, 1)} / 4)"
         return self.pick(SMOOTH + OTHERS + KINKED + CHOSEN + GUARDED + PAIRS * 4).format(a, b)
+
+    def dot(self, scope, depth):
+        """Its last bits depend on the order of the sum, and the gradient of a maximum must find it again."""
+        return self.reduction("sum", lambda inner, _: f"{self.varying(inner)} * {self.varying(inner)}", scope, depth)
 
     def near_one(self, scope, depth):
         return f"1 + tanh({self.float(scope, depth)}) / 16"

@@ -81,6 +81,7 @@ def test_code_that_can_never_run_is_left_out(name):
         ("product_of_results", run_loaded),
         ("subscript_in_range", run_loaded),
         ("saved_scatter", run_built),
+        ("ragged_peak", run_loaded),
         ("static_one", run_loaded),
         ("torch", run_built),
     ],

@@ -261,6 +261,7 @@ class Reduce(Expr):
     where: Expr = TRUE
     default: Expr | None = None
     first_tie: bool = False  # the gradient of a max or min goes to the first of a tie, not to all evenly
+    in_order: bool = False  # it is computed more than once and compared, so it stays a plain loop wherever it stands
 
     def __post_init__(self) -> None:
         self.__dict__["type"] = Type.INT if self.kind in ("argmax", "argmin") else self.body.type
@@ -273,7 +274,7 @@ class Reduce(Expr):
         count = len(self.indices)
         indices = tuple(index for index in children[:count] if isinstance(index, Index))
         body, where, *default = children[count:]
-        return Reduce(self.kind, indices, body, where, default[0] if default else None, self.first_tie)
+        return Reduce(self.kind, indices, body, where, default[0] if default else None, self.first_tie, self.in_order)
 
     def _free(self) -> frozenset[Index]:
         inner = self.body.free.union(self.where.free, *(index.extent.free for index in self.indices))

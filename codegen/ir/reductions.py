@@ -11,7 +11,7 @@ from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, bind_symbols, find, fresh, postorder, product, rewrite, substitute
+from codegen.ir.walk import all_of, bind_symbols, find, fresh, postorder, product, reductions_in, rewrite, substitute
 
 COMBINER = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 _TINY = 4
@@ -36,6 +36,11 @@ def is_real_reduction(node: Expr) -> bool:
     return isinstance(node, Reduce) and len(_tiny_indices(node)) < len(node.indices)
 
 
+def can_be_stored(node: Reduce) -> bool:
+    """One inside a range that varies has no shape."""
+    return not node.in_order and all(index.extent.on_host for index in node.free)
+
+
 def unroll_tiny(node: Expr) -> Expr:
     if not isinstance(node, Reduce) or not (tiny := _tiny_indices(node)):
         return node
@@ -46,7 +51,7 @@ def unroll_tiny(node: Expr) -> Expr:
     points = itertools.product(*(range(int(interval(index.extent).hi)) for index in tiny))
     terms = [substitute(term, dict(zip(tiny, map(Const, point), strict=True))) for point in points]
     total = reduce(lambda a, b: apply(COMBINER[node.kind], a, b), terms) if terms else neutral
-    return Reduce(node.kind, rest, total) if rest and not separate else total
+    return Reduce(node.kind, rest, total, in_order=node.in_order) if rest and not separate else total
 
 
 def identity(node: Reduce) -> Expr:
@@ -105,8 +110,21 @@ def separate_fractions(node: Expr) -> Expr:
     return separate_fractions(a / c) * separate_fractions(b / d)
 
 
+def _order_compared_sums(node: Expr) -> Expr:
+    """The gradient of a maximum computes its elements again and looks for it, so each must come out bit for bit."""
+
+    def in_order(inner: Expr) -> Expr:
+        if isinstance(inner, Reduce) and inner.kind in ("sum", "prod") and inner.type == Type.FLOAT:
+            return replace(inner, in_order=is_real_reduction(inner))
+        return inner
+
+    if isinstance(node, Reduce) and node.kind in ("max", "min") and reductions_in(node.body):
+        return replace(node, body=rewrite(node.body, in_order))
+    return node
+
+
 class Lifter:
-    """Moves reductions into definitions of their own. One inside a range that varies has no shape, and stays."""
+    """Moves the reductions that can be stored into definitions of their own."""
 
     def __init__(self, taken: Iterable[str]) -> None:
         self.taken = set(taken)
@@ -122,9 +140,9 @@ class Lifter:
         known = [*order, *(index for node in reversed(find(Reduce, expr)) for index in node.indices)]
 
         def move(node: Expr) -> Expr:
-            if not is_real_reduction(node) or not all(index.extent.on_host for index in node.free):
+            node = _order_compared_sums(node)
+            if not isinstance(node, Reduce) or not is_real_reduction(node) or not can_be_stored(node):
                 return node
-            assert isinstance(node, Reduce)
             if node not in self._lifted:
                 indices = tuple(index for index in dict.fromkeys(known) if index in node.free)
                 self.definitions.append(Definition(self.name(f"{owner}_{node.kind}"), indices, node))
@@ -132,7 +150,7 @@ class Lifter:
             return self._lifted[node]
 
         if keep_root:
-            return expr.with_children([rewrite(child, move) for child in expr.children])
+            return _order_compared_sums(expr.with_children([rewrite(child, move) for child in expr.children]))
         return rewrite(expr, move)
 
     def add(self, definition: Definition, is_output: bool) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from codegen.ir.casts import ROUNDINGS
 from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Type, args_of
 from codegen.ir.ranges import interval
+from codegen.ir.reductions import can_be_stored
 from codegen.ir.walk import postorder
 
 _STEPS = {"lt", "le", "gt", "ge", "eq", "ne", "floor", "ceil", "round", "int", "floordiv", "mod", "sign", *ROUNDINGS}
@@ -24,10 +25,7 @@ def exact_nodes(roots: Sequence[Expr]) -> set[Expr]:
 
 
 def _is_recomputed(node: Expr) -> bool:
-    """A reduction is computed once and stored, unless it stands inside a range that varies."""
-    if isinstance(node, Reduce):
-        return not all(index.extent.on_host for index in node.free)
-    return not isinstance(node, Load | Index)
+    return not can_be_stored(node) if isinstance(node, Reduce) else not isinstance(node, Load | Index)
 
 
 def _is_robust(test: Apply) -> bool:
