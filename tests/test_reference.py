@@ -159,6 +159,7 @@ def test_only_16_bit_outputs_allow_fast_functions(op_of):
         ("a[m, k] * b[n, k]", "float16", "", False),
         ("pad(a, 0)[m, k - 1] * b[n, k]", "float16", "", False),
         ("tanh(a[m, k]) * b[n, k]", "float16", "", True),
+        ("tanh(a[m // 2, k]) * b[n, k]", "float16", "", True),
         ("tanh(a[m, k]) * b[n, k]", "float32", "", False),
         ("tanh(a[m, k] + b[n, k]) * b[n, k]", "float16", "", False),
         ("a[m, k] * b[n, k]", "float32", "precision: tf32", True),

@@ -32,9 +32,12 @@ def matrix_products(op: Op) -> list[Reduce]:
     """The sums of a product whose factors fall into two groups, each missing an output axis that the other has."""
 
     def splits(node: Reduce) -> bool:
-        axes = [_axes(factor) for factor in _operands(node)]
-        pairs = itertools.combinations(node.free & set().union(*axes), 2)
-        return any(not any(each.issuperset(pair) for each in axes) for pair in pairs)
+        factors = _operands(node)
+        for axes in ([set(factor.free) for factor in factors], [_axes(factor) for factor in factors]):
+            pairs = itertools.combinations(node.free & set().union(*axes), 2)
+            if any(not any(each.issuperset(pair) for each in axes) for pair in pairs):
+                return True
+        return False
 
     sums = find(Reduce, *expressions_of(op.definitions))
     return [node for node in sums if node.kind in ("sum", "mean") and node.type == Type.FLOAT and splits(node)]
