@@ -114,3 +114,14 @@ def test_a_broadcast_input_may_bound_the_range_of_a_scatter(tmp_path):
     formula = "y[j: N] = 0\nfor i in N:\n    for j in range(k[i]):\n        y[j] += x[i] + j"
     op = Runner(spec_of(tmp_path, "x: float[N]; k: int[N]", "y: float[N]", formula).path, "cuda")
     assert op(floats([1, 2, 4]), np.broadcast_to(2, 3)).tolist() == [7, 10, 0]
+
+
+@on_kernel_targets
+def test_a_backward_on_the_general_route_finds_the_maxima_of_a_fast_forward(target):
+    def program(one_pass, target):
+        return (Pass.general_program if one_pass.stage == "backward" else by_default)(one_pass, target)
+
+    spec = spec_at(ROOT / "tests/specs/found/computed_peaks.yaml")
+    for way in (by_default, program):
+        found = verdict(spec, workload_case(spec, spec.tests["rows"]), target, way)
+        assert found.status == "passed", found.detail

@@ -104,6 +104,15 @@ def test_untuned_products_go_to_triton_and_the_rest_to_cuda(name, target, monkey
     assert op._planner._choose(staged(op.spec), TORCH, 0)[0] == target
 
 
+@pytest.mark.parametrize(("element", "targets"), [("tanh(x[m, k])", {"cuda"}), ("x[m, k]", {"cuda", "triton"})])
+def test_passes_share_a_target_if_the_backward_computes_a_maximum_again(element, targets, tmp_path, monkeypatch):
+    monkeypatch.setattr(planner, "_can_run", lambda target: True)
+    monkeypatch.setattr(planner, "_likely_faster", lambda one, *_: "triton" if one.stage == "backward" else "cuda")
+    spec = spec_of(tmp_path, "x: float[M, K]", "y: float[M]", f"y[m] = max({element} for k in K)", "backward: [x]\n")
+    choose = codegen.load(spec.path)._planner._choose
+    assert {choose(staged(spec, stage, M=8, K=8), TORCH, 0)[0] for stage in ("training", "backward")} == targets
+
+
 def test_a_loop_inside_a_kernel_never_runs_over_one_of_its_axes(tmp_path):
     formula = "y[i: N] = sum(x[j] for j in range(i))\nt = sum(x[j] for i in N for j in range(i))"
     (kernel,) = kernels(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from codegen.autodiff.adjoint import gradient, needed_for
 from codegen.ir.dtypes import narrowest_integer
-from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type
+from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type, args_of
 from codegen.ir.op import Definition, Op, Tensor, expressions_of
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.ranges import interval
@@ -55,6 +55,20 @@ def passes(op: Op, derived: bool = False) -> Passes:
     saved = tuple(Tensor(each.name, _saved_dtype(each), each.shape, each.value.type, saved=True) for each in kept)
     training = replace(forward, outputs=(*op.outputs, *saved), definitions=tuple(made)) if saved else forward
     return Passes(forward, training, replace(backward, inputs=(*backward.inputs, *saved), definitions=definitions))
+
+
+@lru_cache(maxsize=256)
+def seeks_saved_values(op: Op) -> bool:
+    """Whether the backward computes floats again to find a saved one among them, as the gradient of a maximum does."""
+    backward = passes(op).backward
+    if backward is None:
+        return False
+    saved = {tensor.name for tensor in backward.inputs if tensor.saved and tensor.type == Type.FLOAT}
+    for node in find(Apply, *expressions_of(backward.definitions)):
+        sides = {side.tensor if isinstance(side, Load) else "" for side in args_of(node, "eq") if not side.on_host}
+        if sides & saved and sides - backward.tensors.keys():
+            return True
+    return False
 
 
 def _follows_a_reduction(step: Definition, costly: Mapping[str, Definition], in_forward: Set[str]) -> bool:

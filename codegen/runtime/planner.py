@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codegen.autodiff.passes import seeks_saved_values
 from codegen.build.routes import uses_atomics
 from codegen.errors import CallError
 from codegen.host.cache import Cache
@@ -82,11 +83,14 @@ class Planner:
         return Runnable(staged.workspace, run, uses_atomics([call.source for call in staged.calls]))
 
     def _choose(self, found: Pass, kind: Kind, device: int | None) -> tuple[str, Program]:
-        target, tuned = self.target or _likely_faster(found, kind, device), None
+        fixed = self.target
+        if not fixed and device is not None and seeks_saved_values(found.call.op):
+            fixed = "cuda" if kind is CUPY or _can_run("cuda") else "triton"  # two math libraries differ in last bits
+        target, tuned = fixed or _likely_faster(found, kind, device), None
         if self.tuned.entries and device is not None:
             problem, card = problem_of(self.spec, found.call.choices, found.op, found.values), _card(device)
             faster = self.tuned.faster_target(problem, card)
-            if faster and not self.target and _can_run(faster):
+            if faster and not fixed and _can_run(faster):
                 target = faster
             tuned = self.tuned.schedule(problem, target, card)
         return target, found.program(target, found.schedule(target, tuned))

@@ -182,7 +182,8 @@ class Kernel:
     real: str | None  # the type of the arithmetic; None: known at run time
     warps: int
     stages: int
-    matrices: Matrices | None = None
+    matrices: Matrices | None
+    may_fuse: bool  # for a compiler that either fuses multiply-adds wherever it likes, or nowhere
 
 
 def statements(body: Sequence[Statement]) -> Iterator[Statement]:

@@ -17,7 +17,7 @@ from codegen.schedule.tiling import Tiling
 from codegen.tiles.accumulators import Accumulator, accumulators, siblings
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
 from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Pointer, Scalar, Var, Write
-from codegen.tiles.numerics import exact_nodes
+from codegen.tiles.numerics import exact_nodes, may_fuse
 from codegen.tiles.products import DotAccumulator, matrices_of
 from codegen.tiles.tidy import tidy
 from codegen.tiles.values import Scope, Values
@@ -96,6 +96,7 @@ class _Lowering:
             tiling.warps,
             tiling.stages,
             self.matrices,
+            may_fuse(values.exact),
         )
 
     def _program(self, scope: Scope) -> None:

@@ -1,7 +1,7 @@
 """Choosing each float operation's spelling by the accuracy that its result needs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from codegen.ir.casts import ROUNDINGS
 from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Type, args_of
@@ -10,6 +10,9 @@ from codegen.ir.reductions import can_be_stored
 from codegen.ir.walk import postorder
 
 _STEPS = {"lt", "le", "gt", "ge", "eq", "ne", "floor", "ceil", "round", "int", "floordiv", "mod", "sign", *ROUNDINGS}
+# The math library builds these from products and sums, which a compiler may fuse.
+_LIBRARY = "pow rsqrt exp exp2 expm1 log log2 log1p tanh erf erfc sin cos tan asin acos atan atan2"
+_FUSABLE = {"mul", *_LIBRARY.split()}
 
 
 def exact_nodes(roots: Sequence[Expr]) -> set[Expr]:
@@ -22,6 +25,12 @@ def exact_nodes(roots: Sequence[Expr]) -> set[Expr]:
         elif isinstance(node, Apply) and node.function in _STEPS and not _is_robust(node):
             sensitive.extend(node.args)
     return set(postorder(*sensitive, enter=_is_recomputed))
+
+
+def may_fuse(exact: Iterable[Expr]) -> bool:
+    """Whether fused multiply-adds all over the kernel leave these values as they are."""
+    floats = [node for node in exact if isinstance(node, Apply) and node.type == Type.FLOAT and not node.on_host]
+    return all(node.function not in _FUSABLE for node in floats)
 
 
 def _is_recomputed(node: Expr) -> bool:
@@ -50,7 +59,7 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool, unit: Index | N
     rough = half and not exact
     if node.function == "div":
         return _division(*node.args, exact=exact, unit=unit)
-    if node.function == "log1p" and interval(node.args[0]).within(0, 1):
+    if node.function == "log1p" and not exact and interval(node.args[0]).within(0, 1):
         return "rough_log1p_unit" if rough else "log1p_unit"
     return "rough_exp" if rough and node.function == "exp" else node.function
 

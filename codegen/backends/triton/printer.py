@@ -57,7 +57,6 @@ class TritonPrinter(ExpressionPrinter):
     def __init__(self, kernel: Kernel, reserved: frozenset[str]) -> None:
         super().__init__(kernel, reserved)
         self.real = f"tl.{kernel.real}" if kernel.real else "real"
-        self.has_exact_products = False
         self.tiles = [list(kernel.blocks)]
         self.as_read: set[Expr] = set()  # factors that go to the tensor cores in the type that they were read in
         if matrices := kernel.matrices:
@@ -74,7 +73,7 @@ class TritonPrinter(ExpressionPrinter):
         options = {
             "num_warps": kernel.warps,
             "num_stages": kernel.stages if kernel.matrices else 1,
-            "enable_fp_fusion": not self.has_exact_products,
+            "enable_fp_fusion": kernel.may_fuse,
         }
         text = "\n".join(["@triton.jit", *head, *indent(body, 4)])
         return KernelSource(kernel, kernel.name, text, kernel.warps * WARP, options)
@@ -94,7 +93,6 @@ class TritonPrinter(ExpressionPrinter):
         return text if is_bare else f"tl.full((), {text}, {self.real})"
 
     def form(self, node: Apply) -> Form:
-        self.has_exact_products |= node.function == "exact_mul"
         if node.function == "div" and self.kernel.real:
             return Form("tl.div_rn({0}, {1})") if self.kernel.real == "float32" else FORMS["fast_div"]
         if node.args[-1].type != Type.FLOAT and node.function in INTEGER_FORMS:
