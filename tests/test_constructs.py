@@ -125,3 +125,13 @@ def test_a_backward_on_the_general_route_finds_the_maxima_of_a_fast_forward(targ
     for way in (by_default, program):
         found = verdict(spec, workload_case(spec, spec.tests["rows"]), target, way)
         assert found.status == "passed", found.detail
+
+
+def test_a_maximum_of_a_formula_too_long_for_one_kernel(tmp_path):
+    sums = [f"s{n}[i] = sum(x[i, j] + {n} for j in K)" for n in range(18)]
+    quotients = " + ".join(f"s{n}[i] / (w[i] + {n})" for n in range(18))
+    formula = "\n".join([*sums, f"t[i] = {quotients}", "y[g: N // 2] = max(t[2 * g + h] for h in 2)"])
+    more = "backward: [w]\ndraw:\n  w: uniform(1, 2)\ntests:\n  pairs: {N: 64, K: 5}\n"
+    spec = spec_of(tmp_path, "x: float[N, K]; w: float[N]", "y: float[N // 2]", formula, more)
+    found = verdict(spec, workload_case(spec, spec.tests["pairs"]), "cuda")
+    assert found.status == "passed", found.detail

@@ -23,6 +23,7 @@ class Store:
     value: Expr
     where: Expr = TRUE
     atomic: bool = False
+    exact: bool = False  # another kernel may compute the value again, and compare
 
     def map(self, change: Callable[[Expr], Expr]) -> Store:
         target = Load(self.target.tensor, tuple(map(change, self.target.subscripts)), self.target.type)

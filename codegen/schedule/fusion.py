@@ -283,7 +283,9 @@ class _Fuser:
         for draft in reversed(self.drafts):
             draft.extra = [store for store in draft.extra if store.target.tensor in needed]
             stored = [each for each in draft.members.values() if each.name in needed]
-            stores = (*(Store(draft.places.get(s.name, s.element), s.indices, s.value) for s in stored), *draft.extra)
+            exact = draft.name in self.stages.checkpoints
+            own = [Store(draft.places.get(s.name, s.element), s.indices, s.value, exact=exact) for s in stored]
+            stores = (*own, *draft.extra)
             in_parts = bool(draft.extra) and not draft.closed
             swept, part = (draft.parallel, part_index(draft.name)) if in_parts else ((), None)
             members = (*draft.members, *(store.target.tensor for store in draft.extra))

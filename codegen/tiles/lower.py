@@ -53,7 +53,7 @@ class _Lowering:
         self.matrices, self.twins = matrices_of(cluster.product)
         self.blocks |= {twin: sizes[index.name] for index, twins in self.twins.items() for twin in twins}
         self.whole = [index for index in self.axes if index in cluster.rows and index.name in tiling.whole]
-        self.values = Values(memory, labels, exact_nodes(cluster.expressions), self.axes[-1] if self.axes else None)
+        self.values = Values(memory, labels, exact_nodes(cluster), self.axes[-1] if self.axes else None)
         self.values.reduce = self._reduce
         self.reductions = cluster.reductions
 

@@ -1,13 +1,14 @@
 """Choosing each float operation's spelling by the accuracy that its result needs."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from codegen.ir.casts import ROUNDINGS
 from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Type, args_of
 from codegen.ir.ranges import interval
 from codegen.ir.reductions import can_be_stored
 from codegen.ir.walk import postorder
+from codegen.schedule.cluster import Cluster
 
 _STEPS = {"lt", "le", "gt", "ge", "eq", "ne", "floor", "ceil", "round", "int", "floordiv", "mod", "sign", *ROUNDINGS}
 # The math library builds these from products and sums, which a compiler may fuse.
@@ -15,11 +16,11 @@ _LIBRARY = "pow rsqrt exp exp2 expm1 log log2 log1p tanh erf erfc sin cos tan as
 _FUSABLE = {"mul", *_LIBRARY.split()}
 
 
-def exact_nodes(roots: Sequence[Expr]) -> set[Expr]:
+def exact_nodes(cluster: Cluster) -> set[Expr]:
     """What feeds a comparison or a rounding. There a last bit changes the result, so every kernel that computes such a
     value must get the same bits: no fused multiply-add, no fast division, no fast function."""
-    sensitive = []
-    for node in postorder(*roots):
+    sensitive = [store.value for store in cluster.stores if store.exact]
+    for node in postorder(*cluster.expressions):
         if isinstance(node, Reduce) and node.kind in ("max", "min", "argmax"):
             sensitive.append(node.body)
         elif isinstance(node, Apply) and node.function in _STEPS and not _is_robust(node):
