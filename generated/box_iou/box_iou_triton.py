@@ -2418,7 +2418,7 @@ def plan_forward(facts, wide):
             ]
         # batch32
         if G % 4 == 0 and P >= 16 and G >= 4:
-            iou_parts = max(min((P + 63) // 64, max(floordiv(2112, max((G + 15) // 16 * B, 1)), 1)), 1)
+            iou_parts = max(min((P + 63) // 64, max(floordiv(4224, max((G + 15) // 16 * B, 1)), 1)), 1)
             return [
                 Launch(
                     box_iou_forward_batch32, B * ((G + 15) // 16) * iou_parts, a, b, iou, G, P, iou_parts, num_warps=4,
@@ -3264,7 +3264,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "box_iou_9117ad450464",
+    "box_iou_d61f9cca6e25",
     TritonPlanner(check_params, choose),
     inputs=("a", "b"),
     outputs=("iou",),
