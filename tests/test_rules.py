@@ -187,3 +187,26 @@ def test_a_divisor_from_a_param_may_be_zero_where_a_select_avoids_it(target, tmp
 def test_a_call_is_refused_with_the_formulas_line(formula, words, target, tmp_path):
     with pytest.raises(CallError, match=rf"op\.yaml:2: .*{words}"):
         Runner(write_spec(tmp_path, f"y[i] = {formula}"), target)(floats([1, 2]))
+
+
+@on_all_targets
+def test_a_bound_that_float32_rounds_up_still_saturates(target, tmp_path):
+    rules = {
+        "word": ("int32", "int(clamp(x[i], -2147483647, 2147483647))", [3e9], [2**31 - 1]),
+        "level": ("uint8", "int(clamp(x[i] * 256, 0, 256 - 1e-6))", [1], [255]),
+    }
+    op, arrays = run_rules(rules, target, tmp_path)
+    assert_equal(op(**arrays), {name: rule[3] for name, rule in rules.items()})
+
+
+@on_all_targets
+def test_a_product_of_fractions_of_data_does_not_overflow(target, tmp_path):
+    op, arrays = run_rules({"y": ("float32", " * ".join(["(x[i] / 1000)"] * 3), [3_600_000])}, target, tmp_path, "int")
+    np.testing.assert_allclose(op(**arrays), [3600.0**3], rtol=1e-6)
+
+
+@on_all_targets
+def test_a_wide_integer_is_not_rounded_to_16_bits_in_a_product(target, tmp_path):
+    formula = "y[m, n] = sum(q[m, k] * w[k, n] for k in K)"
+    op = Runner(write_spec(tmp_path, formula, "q: int32[M, K]; w: float[K, N]", "y: float32[M, N]"), target)
+    assert (op(np.full((32, 32), 70001, "int32"), np.full((32, 32), 0.5, "float16")) == 70001 * 16).all()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from codegen.ir.nodes import ONE, ZERO, Const, Expr, Symbol, Type, args_of, ceildiv, convert, eq, ne, select
+from codegen.ir.nodes import ONE, ZERO, Const, Expr, Load, Symbol, Type, args_of, ceildiv, convert, eq, ne, select
 from codegen.ir.primitives import apply
 from codegen.ir.walk import per_node, product
 
@@ -41,6 +41,14 @@ def _degree(node: Expr) -> int:
     return sum(degrees) if args_of(node, "mul") else max(degrees, default=int(isinstance(node, Symbol)))
 
 
+@per_node
+def _data_degree(node: Expr) -> int:
+    if isinstance(node, Load):
+        return 1
+    degrees = [_data_degree(child) for child in node.children]
+    return sum(degrees) if args_of(node, "mul") else max(degrees, default=0)
+
+
 def is_fine(denominator: Expr) -> bool:
     """Whether it can pass 64 bits at ordinary sizes, as that of a polynomial in `i / N` does."""
     return _degree(denominator) > _MOST_SAFE_FACTORS
@@ -49,7 +57,8 @@ def is_fine(denominator: Expr) -> bool:
 def over(numerator: Expr, denominator: Expr, rough: Callable[[], Expr] | None = None) -> Scalar:
     if denominator is ONE:
         return numerator
-    fraction = Fraction(convert(numerator, Type.INT), denominator, rough() if rough and is_fine(denominator) else None)
+    may_overflow = is_fine(denominator) or _data_degree(numerator) > 1
+    fraction = Fraction(convert(numerator, Type.INT), denominator, rough() if rough and may_overflow else None)
     too_fine = isinstance(denominator, Const) and denominator.value > _LARGEST_LITERAL_DENOMINATOR
     return inexact(fraction) if too_fine else fraction
 

@@ -1,5 +1,6 @@
 """Numeric bounds and divisibility of expressions. A float's bounds hold unless it is NaN."""
 
+import ctypes
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -87,6 +88,8 @@ _RULES = {Type.INT: _ANY_TYPE | _INTEGER, Type.FLOAT: _ANY_TYPE | _FLOAT}
 def interval(node: Expr) -> Interval:
     unknown = ANYTHING.get(node.type, _UNBOUNDED)
     match node:
+        case Const(value=float(value)) if value == value:
+            return _hull(value, ctypes.c_float(value).value)  # a kernel may round it
         case Const(value=value) if value == value:
             return Interval(value, value)
         case Named():

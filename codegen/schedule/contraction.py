@@ -11,7 +11,7 @@ from typing import NamedTuple
 from codegen.ir.dtypes import FLOATS, HALVES
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Type, args_of, select
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, conjuncts, find, fresh, operands, product, substitute, tensors_read
+from codegen.ir.walk import all_of, conjuncts, find, fresh, operands, postorder, product, substitute, tensors_read
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.memory import Memory, digits
@@ -90,7 +90,11 @@ def operand_dtype(factors: Factors, memory: Memory) -> str:
     given = {name: dtype for name, dtype in memory.variant.dtypes.items() if not memory.op.tensors[name].saved}
     read = tensors_read(*factors)
     dtypes = {dtype for name, dtype in given.items() if dtype in FLOATS and (name in read or not read <= set(given))}
-    return str(dtypes.pop()) if len(dtypes) == 1 and dtypes <= set(HALVES) else "float32"
+    # 16 bits hold any integer of one byte. A subscript or a condition is not multiplied.
+    parts = postorder(*factors, enter=lambda node: not isinstance(node, Load | Index) and node.type != Type.BOOL)
+    integers = {memory.dtype(node) for node in parts if isinstance(node, Load) and node.type == Type.INT}
+    is_half = len(dtypes) == 1 and dtypes <= set(HALVES) and integers <= {"int8", "uint8"}
+    return str(dtypes.pop()) if is_half else "float32"
 
 
 def as_matrices(cluster: Cluster, factors: Factors, dtype: str, in_vectors: bool, memory: Memory) -> Cluster:
