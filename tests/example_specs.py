@@ -58,6 +58,19 @@ TEXTS = {
           y[n] = total[n] * x[n]
         backward: [x]
     """,
+    "tracking": """
+        inputs:
+          average: float[N]
+          x: float[N]
+        outputs:
+          new_average: float[N]
+          y: float[N]
+        inplace: {new_average: average}
+        forward: |
+          new_average[n] = detach((average[n] + x[n]) / 2)
+          y[n] = x[n] ** 2
+        backward: [x]
+    """,
     "projection": """
         inputs:
           x: float[M, K]

@@ -143,6 +143,22 @@ def test_an_op_in_place_bumps_versions_and_differentiates_with_the_old_values(lo
     torch.testing.assert_close(torch.autograd.grad((y + total).sum(), x)[0], before + 1)
 
 
+def test_a_detached_output_in_place_can_be_overwritten_at_every_step(load, randn):
+    average, x = randn(5), randn(5, requires_grad=True)
+    expected = average.clone()
+    for _ in range(2):
+        load("tracking")(average, x).y.sum().backward()
+        expected = (expected + x.detach()) / 2
+    assert not average.requires_grad
+    torch.testing.assert_close((average, x.grad), (expected, 4 * x.detach()))
+
+
+def test_random_numbers_do_not_depend_on_the_strides_of_a_group(load, randn):
+    x = randn(3, 4, 8)
+    turned, seed = x.transpose(0, 1).contiguous().transpose(0, 1), torch.tensor(7, device=x.device)
+    assert torch.equal(load("dropout_add")(turned, turned, seed, p=0.5), load("dropout_add")(x, x, seed, p=0.5))
+
+
 def test_an_op_in_place_refuses_shared_memory_and_parameters(load, randn):
     op, memory = load("accumulate"), randn(12)
     op(memory[:4], memory[4:8])

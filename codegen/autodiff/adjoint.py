@@ -26,7 +26,9 @@ def gradient(op: Op, derived: bool = False) -> Op:
     backward = op.written_backward if op.written_backward and not derived else _Adjoint(forward).definitions()
     floats = [tensor for tensor in op.outputs if tensor.type == Type.FLOAT]
     default = 0.0 if len(floats) > 1 else None
-    upstream = [Tensor(f"d_{tensor.name}", tensor.dtype, tensor.shape, Type.FLOAT, default) for tensor in floats]
+    upstream = [
+        Tensor(f"d_{tensor.name}", tensor.dtype, tensor.shape, Type.FLOAT, default, upstream=True) for tensor in floats
+    ]
     outputs = [
         Tensor(f"d_{name}", f"dtype({name})", forward.tensors[name].shape, Type.FLOAT, like=name)
         for name in op.differentiable

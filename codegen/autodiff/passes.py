@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from codegen.autodiff.adjoint import gradient, needed_for
 from codegen.ir.dtypes import narrowest_integer
-from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type, args_of
+from codegen.ir.nodes import Apply, Expr, Index, Load, Rule, Type, args_of, maximum
 from codegen.ir.op import Definition, Op, Tensor, expressions_of
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.ranges import interval
@@ -52,7 +52,9 @@ def passes(op: Op, derived: bool = False) -> Passes:
         total = replace(output, name=fresh(f"{output.name}_total", {*names_in(forward), *names_in(backward), *costly}))
         copy, at = Definition(output.name, output.indices, total.element), made.index(output)
         made[at : at + 1], kept[kept.index(output)], definitions = (total, copy), total, (copy, *definitions)
-    saved = tuple(Tensor(each.name, _saved_dtype(each), each.shape, each.value.type, saved=True) for each in kept)
+    saved = tuple(
+        Tensor(each.name, _saved_dtype(each), _saved_shape(op, each), each.value.type, saved=True) for each in kept
+    )
     training = replace(forward, outputs=(*op.outputs, *saved), definitions=tuple(made)) if saved else forward
     return Passes(forward, training, replace(backward, inputs=(*backward.inputs, *saved), definitions=definitions))
 
@@ -76,6 +78,12 @@ def _follows_a_reduction(step: Definition, costly: Mapping[str, Definition], in_
     read = _read_by([step])
     is_alike = any(costly[name].shape == step.shape for name in read & costly.keys())
     return step.name not in in_forward and is_real_reduction(step.value) and read <= in_forward and is_alike
+
+
+def _saved_shape(op: Op, definition: Definition) -> tuple[Expr, ...]:
+    """A tensor has one group at most. Any other becomes a plain axis, whose extent is an expression of its size."""
+    later = [axis for axis, extent in enumerate(definition.shape) if op.group_of(extent)][1:]
+    return tuple(maximum(extent, 0) if axis in later else extent for axis, extent in enumerate(definition.shape))
 
 
 def _saved_dtype(definition: Definition) -> str:

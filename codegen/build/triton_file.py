@@ -164,6 +164,7 @@ def _print_choice(
         fields.append(f"derive={define('derive_sizes', 'sizes', sizes)},")
     fields += [f"layout=first_followed({', '.join(map(literal, op.layouts.values()))}),"] * bool(op.layouts)
     fields += [f"inplace={literal(tuple(op.inplace.items()))},"] * bool(op.inplace)
+    fields += [f"ordered={literal(tuple(sorted(op.ordered)))},"] * bool(op.ordered)
     fields += _tensors("saved", training, saved) if saved else []
     plans = [define("plan_forward", "facts, wide", plan_body(training, choice.forward, reserved))]
     if backward:

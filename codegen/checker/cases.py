@@ -70,6 +70,7 @@ class Recipe:
     other_params: bool = False
     scattered: bool = False  # odd strides and offsets
     mirrored: bool = False  # negative strides, and an input with stride 0
+    transposed: bool = False  # dense inputs with their axes in reverse order
     broadcast: bool = False  # upstream gradients with stride 0
     partial: int | None = None  # every other gradient is left out, starting with this one; at 0, optional inputs too
     paired: bool = False
@@ -103,6 +104,8 @@ def _recipes(spec: Spec) -> Iterator[Recipe]:
     yield Recipe("scattered", _MIXED, _uneven, other_params=True, scattered=True, checks=_GENERAL)
     yield Recipe("double", ("float64",), _uneven, WORK // 8, other_params=True, partial=1, checks=(*_ALL, "sm_90"))
     yield Recipe("mirrored", size=_under, work=WORK // 8, mirrored=True)
+    if op.groups:
+        yield Recipe("transposed", work=WORK // 8, transposed=True, checks=("built",))
     yield Recipe("one", size=lambda power, position: 1, checks=("built", "gradient"))
     ends = list(dict.fromkeys([0, len(sizes) // 2, len(sizes) - 1])) if sizes else []
     for at in ends:
@@ -170,6 +173,8 @@ def _cook(spec: Spec, recipe: Recipe) -> Case:
     inputs = {name: view._replace(dtype=dtypes[name]) for name, view in dense.items()}
     if recipe.scattered:
         inputs = {name: _scatter(view, position) for position, (name, view) in enumerate(inputs.items())}
+    if recipe.transposed:
+        inputs = {name: _transpose(view) for name, view in inputs.items()}
     if recipe.mirrored:
         inputs = _mirror(op, inputs)
     if recipe.partial == 0:
@@ -255,6 +260,10 @@ def _scatter(view: View, position: int) -> View:
         strides[axis] = reach
         reach = (reach * max(view.shape[axis], 1) + 1) | 1
     return view._replace(strides=tuple(strides), address=(1 + 2 * position) * ITEM_SIZES[view.dtype])
+
+
+def _transpose(view: View) -> View:
+    return view._replace(strides=dense_strides(view.shape, range(len(view.shape))[::-1]))
 
 
 def _mirror(op: Op, inputs: Mapping[str, View]) -> dict[str, View]:

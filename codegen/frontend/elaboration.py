@@ -8,6 +8,7 @@ from codegen.errors import SpecError
 from codegen.frontend.checks import cite
 from codegen.frontend.declarations import Alternatives, Module, TensorType
 from codegen.frontend.expressions import condition_of, extent_of, integer_of
+from codegen.frontend.groups import ordered_groups
 from codegen.frontend.inlining import Call, symbol_names
 from codegen.frontend.memory import read_inplace, read_layouts
 from codegen.frontend.scope import Array, Choice, Context, Group, Items, Scope, Value
@@ -16,11 +17,10 @@ from codegen.frontend.statements import Formula, settled
 from codegen.frontend.syntax import defined_names, error_at, location, names_in, source
 from codegen.frontend.text import suggest
 from codegen.ir.dtypes import DTYPES, integer_range, type_of
-from codegen.ir.nodes import Const, Expr, Number, Symbol, Type, args_of, size_symbol
-from codegen.ir.op import Definition, Op, Requirement, Tensor, expressions_of
+from codegen.ir.nodes import Const, Expr, Number, Symbol, Type, size_symbol
+from codegen.ir.op import Definition, Op, Requirement, Tensor
 from codegen.ir.proofs import prove_reads
 from codegen.ir.spec import Choices, Param
-from codegen.ir.walk import postorder
 
 
 def completed(module: Module, choices: Choices) -> dict[str, str | bool]:
@@ -30,12 +30,6 @@ def completed(module: Module, choices: Choices) -> dict[str, str | bool]:
         follows = module.params[name].default_from if name in module.params else None
         found[name] = options[options.index(choices.get(name, found[follows] if follows else options[0]))]
     return found
-
-
-def _drawn_over(op: Op) -> frozenset[str]:
-    nodes = postorder(*expressions_of((*op.definitions, *op.written_backward)))
-    indices = {index for node in nodes if args_of(node, "random") for index in node.free}
-    return frozenset(group for index in indices if (group := op.group_of(index.extent)))
 
 
 class Elaboration:
@@ -92,7 +86,7 @@ class Elaboration:
             op = replace(op, precision=precision.scalar("a precision").one_of(("exact", "tf32"), "a precision"))
         inplace, layouts = read_inplace(self.module, op), read_layouts(self.module, self.types)
         op = replace(
-            op, checks=tuple(self.context.checks.steps), static=frozenset(self.static), ordered=_drawn_over(op)
+            op, checks=tuple(self.context.checks.steps), static=frozenset(self.static), ordered=ordered_groups(op)
         )
         # The inputs' shapes are matched before any check has run, so they may assume nothing.
         return replace(prove_reads(self._tightened(op)), inputs=op.inputs, inplace=inplace, layouts=layouts)

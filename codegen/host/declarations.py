@@ -7,7 +7,7 @@ from typing import Any
 from codegen.host.autocast import autocast_inputs
 from codegen.host.layouts import first_followed
 from codegen.host.python import host_value
-from codegen.host.repeats import repeated_gradients
+from codegen.host.repeats import detached_outputs, repeated_gradients
 from codegen.host.signature import Declared, Signature, Sizes, require
 from codegen.ir.nodes import Const, Expr, Symbol, args_of
 from codegen.ir.op import Op, Requirement, Size, Tensor
@@ -115,7 +115,8 @@ def torch_arguments(spec: Spec) -> tuple[str, dict[str, Any]]:
     if repeats := repeated_gradients(spec):
         arguments["repeats"] = repeats
     if op.inplace:
-        return "InplaceOp", arguments | {"inplace": dict(op.inplace)}
+        detached = detached_outputs(spec)
+        return "InplaceOp", arguments | {"inplace": dict(op.inplace)} | ({"detached": detached} if detached else {})
     if autocast := autocast_inputs(spec):
         return "AutocastOp", arguments | {"autocast": autocast}
     return "TorchOp", arguments

@@ -1,13 +1,13 @@
-"""The gradients that merely repeat another tensor, as a residual's does. Autograd can take that tensor for both."""
+"""What autograd can be spared: gradients that repeat another tensor, as a residual's does, or that go nowhere."""
 
 import itertools
 
 from codegen.autodiff.passes import passes
 from codegen.ir.nodes import Expr, Index, Load, Type
-from codegen.ir.op import Op
+from codegen.ir.op import Op, expressions_of
 from codegen.ir.simplify import simplify
 from codegen.ir.spec import Spec
-from codegen.ir.walk import substitute
+from codegen.ir.walk import substitute, tensors_read
 
 _MOST_CHOICES = 16
 
@@ -26,6 +26,18 @@ def repeated_gradients(spec: Spec) -> dict[str, str]:
 def spared_gradients(spec: Spec) -> tuple[str, ...]:
     """What the backward leaves out under autograd. It is tuned and timed without them."""
     return tuple(f"d_{name}" for name in repeated_gradients(spec))
+
+
+def detached_outputs(spec: Spec) -> tuple[str, ...]:
+    """The outputs in place whose gradient is read under no choice. The tensor can then be overwritten again."""
+    found = list(spec.op({}).inplace) if spec.op({}).differentiable else []
+    for count, options in enumerate(itertools.product(*spec.choices.values()) if found else ()):
+        backward = passes(spec.op(dict(zip(spec.choices, options, strict=True)))).backward
+        if backward is None or count >= _MOST_CHOICES:
+            return ()
+        read = tensors_read(*expressions_of(backward.definitions))
+        found = [name for name in found if f"d_{name}" not in read]
+    return tuple(found)
 
 
 def _repeats(op: Op) -> dict[str, str]:

@@ -23,6 +23,7 @@ class Tensor:
     default: Number | None = None  # what an optional input reads as when it is left out
     like: str | None = None  # the input whose axis order a gradient takes
     saved: bool = False  # written by the forward for the backward alone, in the axis order of an output of its shape
+    upstream: bool = False  # the gradient of an output
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Op:
     definitions: tuple[Definition, ...]  # in order of use
     checks: tuple[Size | Requirement, ...] = ()  # the host runs them in order, once the inputs have given their sizes
     groups: frozenset[str] = frozenset()  # the sizes that stand for `*B`
-    ordered: frozenset[str] = frozenset()  # the groups whose index feeds `random`, and so has to count row-major
+    ordered: frozenset[str] = frozenset()  # the groups whose index has to count row-major
     differentiable: tuple[str, ...] = ()  # the inputs that have a gradient
     written_backward: tuple[Definition, ...] = ()  # may read `d_<output>` and all of the forward's definitions
     inplace: Mapping[str, str] = field(default_factory=dict)  # output: input
@@ -113,6 +114,11 @@ class Op:
         """Of the inputs whose dtype a `cast` takes."""
         symbols = find(Symbol, *expressions_of((*self.definitions, *self.written_backward)))
         return [symbol for symbol in symbols if facts.tensor_of_code(symbol)]
+
+    def real(self, dtypes: Mapping[str, str | None]) -> str:
+        """The type of the arithmetic. A backward has its forward's, even where an output is wider."""
+        is_double = any(dtypes.get(tensor.name) == "float64" for tensor in self.inputs if not tensor.upstream)
+        return "float64" if is_double else "float32"
 
     def group_of(self, extent: Expr) -> str | None:
         return extent.name if isinstance(extent, Symbol) and extent.name in self.groups else None

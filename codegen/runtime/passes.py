@@ -73,8 +73,7 @@ class Pass:
             assert host_value(guard, values), f"the call does not meet the guard {guard}"
         for size in plan.sizes:
             values[size.symbol.name] = host_value(size.value, values)
-        wide = any(self.views[t.name].dtype == "float64" for t in self.op.inputs if t.name in self.views)
-        real = "float64" if wide else "float32"
+        real = self.op.real({name: view.dtype for name, view in self.views.items()})
         workspace = {
             buffer.name: View(
                 (host_value(buffer.count, values),), (1,), real if buffer.dtype == "wide" else buffer.dtype

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codegen.autodiff.adjoint import gradient
 from codegen.autodiff.passes import seeks_saved_values
 from codegen.build.routes import uses_atomics
 from codegen.errors import CallError
@@ -98,18 +99,18 @@ class Planner:
 
 def _what_programs_depend_on(found: Pass) -> dict[str, Any]:
     """A float param or a seed may change at every step of a training run. Of a seed, only its width can matter."""
-    values = {name: value for name, value in found.values.items() if not isinstance(value, float)}
-    free = _outside_shapes(found.op).intersection(found.call.params, values)
+    placing = placing_symbols(found.op)
+    values = {name: value for name, value in found.values.items() if name in placing or not isinstance(value, float)}
+    free = (found.call.params.keys() & values.keys()) - placing - found.op.static
     return values | {name: (values[name] < 0, (abs(values[name]) - 1).bit_length()) for name in free}
 
 
 @functools.lru_cache(maxsize=256)
-def _outside_shapes(op: Op) -> frozenset[str]:
-    """The symbols of the formula that are not static, and in no extent and no subscript."""
+def placing_symbols(op: Op) -> frozenset[str]:
+    """Those in an extent or a subscript, on which a schedule may depend."""
     roots = expressions_of(op.definitions)
     shapes = [extent for tensor in op.tensors.values() for extent in tensor.shape]
-    placing = find(Symbol, *shapes, *find(Index, *roots), *find(Load, *roots))
-    return frozenset(each.name for each in find(Symbol, *roots)) - {each.name for each in placing} - op.static
+    return frozenset(each.name for each in find(Symbol, *shapes, *find(Index, *roots), *find(Load, *roots)))
 
 
 def _likely_faster(found: Pass, kind: Kind, device: int | None) -> str:
@@ -136,10 +137,15 @@ def _can_run(target: str) -> bool:
     return support(target)["run"] is None
 
 
+_whole_gradient = functools.lru_cache(maxsize=256)(gradient)
+
+
 def _run_with_numpy(found: Pass, order: Sequence[str], addresses: Sequence[int], stream: int) -> None:
     arrays = {n: _array_at(at, found.views[n]) for n, at in zip(order, addresses, strict=True) if n in found.views}
-    inputs = {tensor.name: arrays[tensor.name] for tensor in found.op.inputs if tensor.name in arrays}
-    for name, value in run_op(found.op, inputs, found.values, found.views).items():
+    # Saved values are rounded, and would equal none of the float64 ones that a gradient compares them with.
+    op = _whole_gradient(found.call.op) if found.stage == "backward" else found.op
+    inputs = {tensor.name: arrays[tensor.name] for tensor in op.inputs if tensor.name in arrays}
+    for name, value in run_op(op, inputs, found.values, found.views).items():
         array = arrays[found.op.inplace.get(name, name)]
         with np.errstate(over="ignore"):
             stored = np.clip(value, *integer_range(array.dtype.name)) if array.dtype.kind in "iu" else value

@@ -99,7 +99,7 @@ def variant_of(op: Op, values: Values) -> Variant:
     item_sizes = [ITEM_SIZES[dtype] for dtype in dtypes.values() if dtype in FLOATS]
     variant = Variant(
         dtypes,
-        real="float64" if any(dtypes.get(tensor.name) == "float64" for tensor in op.inputs) else "float32",
+        real=op.real(dtypes),
         static=_static_values(op, values),
         ranks={group: values[facts.group_rank(group).name] for group in sorted(op.groups)},
         lanes=VECTOR_BYTES // min(item_sizes, default=4),

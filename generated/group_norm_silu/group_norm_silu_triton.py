@@ -1158,11 +1158,11 @@ class TorchOp:
     the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
     """
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None):
+    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
         self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
         self.differentiable = [inputs.index(each) for each in differentiable]
         self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats = repeats or {}
+        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
         self.pack = namedtuple("Outputs", outputs, rename=True)
         self.prepared = Cache()
         if not hasattr(torch.ops.codegen, name):
@@ -1286,6 +1286,7 @@ class Forward(torch.autograd.Function):
         ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
         ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
         ctx.mark_dirty(*[tensors[at] for at in dirty])
+        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
         ctx.save_for_backward(*before, *saved.values())
         ctx.set_materialize_grads(False)
         return tuple(op.collect(tensors, fresh))
