@@ -24,12 +24,15 @@ class Placement:
 
 
 def place(blocks: Mapping[Axis, int], runs: Mapping[Axis, int], warps: int) -> dict[Axis, Placement]:
-    """Threads go to the innermost axis first, so that a warp touches neighbouring memory."""
+    """Threads go to the innermost axis first, so that a warp touches neighbouring memory.
+
+    An axis that gets none is one run, which each thread can read as vectors.
+    """
     placed, spare = {}, warps * WARP
     for axis, block in reversed(list(blocks.items())):
         run = math.gcd(runs.get(axis, 1), block)
         threads = max(count for count in range(1, min(spare, block // run) + 1) if block // run % count == 0)
-        placed[axis] = Placement(threads, run, block // run // threads)
+        placed[axis] = Placement(threads, run, block // run // threads) if threads > 1 else Placement(1, block, 1)
         spare //= threads
     return dict(reversed(placed.items()))
 

@@ -7,6 +7,7 @@ from functools import partial
 from codegen.ir.dtypes import integer_range
 from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, maximum, minimum, select
 from codegen.ir.ranges import Interval, divisor, interval
+from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import rewrite
 from codegen.schedule.cluster import Cluster, Store
@@ -53,7 +54,8 @@ class _Lowering:
         self.matrices, self.twins = matrices_of(cluster.product)
         self.blocks |= {twin: sizes[index.name] for index, twins in self.twins.items() for twin in twins}
         self.whole = [index for index in self.axes if index in cluster.rows and index.name in tiling.whole]
-        self.values = Values(memory, labels, exact_nodes(cluster), self.axes[-1] if self.axes else None)
+        long_axes = [index for index in self.axes if not is_tiny(index)] or self.axes
+        self.values = Values(memory, labels, exact_nodes(cluster), long_axes[-1] if long_axes else None)
         self.values.reduce = self._reduce
         self.reductions = cluster.reductions
 

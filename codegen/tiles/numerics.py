@@ -47,7 +47,7 @@ def _is_robust(test: Apply) -> bool:
 def spelling(node: Apply, exact: bool, single: bool, half: bool, unit: Index | None) -> str:
     """`single`: the arithmetic is known to be float32. `half`: every result is rounded to 16 bits.
 
-    `unit` is the tile's innermost axis: what does not vary along it is computed too seldom for its speed to matter.
+    `unit` is the tile's innermost long axis. What does not vary along it is computed too seldom for speed to matter.
     """
     if node.function == "int" and node.args[0].type == Type.FLOAT and interval(node).within(-(2**30), 2**30):
         return "small_int"

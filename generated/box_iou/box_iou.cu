@@ -965,8 +965,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
       const float shared = exact_product(max_value2, max_value4);
       const float union_ = a_area + b_area - shared;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
-      const float d_shared = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      const float d_shared = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
       const bool test4 = d_shared != 0.0f;
       const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
       const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
@@ -1149,8 +1149,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
       const float shared = exact_product(max_value2[p_slot], max_value4[p_slot]);
       const float union_ = a_area[p_slot] + b_area - shared;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
-      d_shared[p_slot] = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      d_shared[p_slot] = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
     }
     const float b_low3 = minimum(b2, b2_2);
     #pragma unroll
@@ -1610,8 +1610,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_high_sum(
       const float shared = exact_product(max_value2, max_value4);
       const float union_ = a_area + b_area - shared;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
-      const float d_shared = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      const float d_shared = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
       const bool test4 = d_shared != 0.0f;
       const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
       const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
@@ -1737,8 +1737,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_a_high_sum(
       const float shared = exact_product(max_value2[p_slot], max_value4[p_slot]);
       const float union_ = a_area[p_slot] + b_area - shared;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
-      d_shared[p_slot] = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      d_shared[p_slot] = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
     }
     const float b_low3 = minimum(b2, b2_2);
     #pragma unroll
@@ -2130,8 +2130,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_high_sum(
       const float shared = exact_product(max_value2, max_value4);
       const float union_ = a_area + b_area - shared;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
-      const float d_shared = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      const float d_shared = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
       const bool test4 = d_shared != 0.0f;
       const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
       const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
@@ -2258,8 +2258,8 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a_high_sum(
       const float shared = exact_product(max_value2[p_slot], max_value4[p_slot]);
       const float union_ = a_area[p_slot] + b_area - shared;
       const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -(d_iou[p_slot] * (shared / union_) / union_));
-      d_shared[p_slot] = choose(test2, 0.0f, d_iou[p_slot] / union_) + (d_union != 0.0f ? -d_union : 0.0f);
+      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      d_shared[p_slot] = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
     }
     const float b_low3 = minimum(b2, b2_2);
     #pragma unroll

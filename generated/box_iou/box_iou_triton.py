@@ -539,8 +539,8 @@ def box_iou_backward_batch32_d_b_high_sum(
         shared = max_value2 * max_value4
         union = a_area + b_area - shared
         test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -tl.div_rn(d_iou * tl.div_rn(shared, union), union))
-        d_shared = tl.where(test2, 0.0, tl.div_rn(d_iou, union)) + tl.where(d_union != 0.0, -d_union, 0.0)
+        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
+        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
         test4 = d_shared != 0.0
         a_low3 = minimum(a, a2)
         product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
@@ -662,8 +662,8 @@ def box_iou_backward_batch32_d_a_high_sum(
         shared = max_value2 * max_value4
         union = a_area + b_area - shared
         test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -tl.div_rn(d_iou * tl.div_rn(shared, union), union))
-        d_shared = tl.where(test2, 0.0, tl.div_rn(d_iou, union)) + tl.where(d_union != 0.0, -d_union, 0.0)
+        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
+        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
         test4 = d_shared != 0.0
         b_low3 = minimum(b, b2)
         product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
@@ -992,8 +992,8 @@ def box_iou_backward_dense_d_b_high_sum(
         shared = max_value2 * max_value4
         union = a_area + b_area - shared
         test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -tl.div_rn(d_iou * tl.div_rn(shared, union), union))
-        d_shared = tl.where(test2, 0.0, tl.div_rn(d_iou, union)) + tl.where(d_union != 0.0, -d_union, 0.0)
+        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
+        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
         test4 = d_shared != 0.0
         a_low3 = minimum(a, a2)
         product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
@@ -1083,8 +1083,8 @@ def box_iou_backward_dense_d_a_high_sum(
         shared = max_value2 * max_value4
         union = a_area + b_area - shared
         test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -tl.div_rn(d_iou * tl.div_rn(shared, union), union))
-        d_shared = tl.where(test2, 0.0, tl.div_rn(d_iou, union)) + tl.where(d_union != 0.0, -d_union, 0.0)
+        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
+        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
         test4 = d_shared != 0.0
         b_low3 = minimum(b, b2)
         product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
@@ -1344,8 +1344,8 @@ def box_iou_backward_dense_half_d_b_high_sum(
         shared = max_value2 * max_value4
         union = a_area + b_area - shared
         test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -tl.div_rn(d_iou * tl.div_rn(shared, union), union))
-        d_shared = tl.where(test2, 0.0, tl.div_rn(d_iou, union)) + tl.where(d_union != 0.0, -d_union, 0.0)
+        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
+        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
         test4 = d_shared != 0.0
         a_low3 = minimum(a, a2)
         product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
@@ -1435,8 +1435,8 @@ def box_iou_backward_dense_half_d_a_high_sum(
         shared = max_value2 * max_value4
         union = a_area + b_area - shared
         test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -tl.div_rn(d_iou * tl.div_rn(shared, union), union))
-        d_shared = tl.where(test2, 0.0, tl.div_rn(d_iou, union)) + tl.where(d_union != 0.0, -d_union, 0.0)
+        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
+        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
         test4 = d_shared != 0.0
         b_low3 = minimum(b, b2)
         product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
@@ -1693,8 +1693,8 @@ def box_iou_backward_odd_rows_d_b_high_sum(
         shared = max_value2 * max_value4
         union = a_area + b_area - shared
         test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -tl.div_rn(d_iou * tl.div_rn(shared, union), union))
-        d_shared = tl.where(test2, 0.0, tl.div_rn(d_iou, union)) + tl.where(d_union != 0.0, -d_union, 0.0)
+        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
+        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
         test4 = d_shared != 0.0
         a_low3 = minimum(a, a2)
         product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
@@ -1783,8 +1783,8 @@ def box_iou_backward_odd_rows_d_a_high_sum(
         shared = max_value2 * max_value4
         union = a_area + b_area - shared
         test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -tl.div_rn(d_iou * tl.div_rn(shared, union), union))
-        d_shared = tl.where(test2, 0.0, tl.div_rn(d_iou, union)) + tl.where(d_union != 0.0, -d_union, 0.0)
+        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
+        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
         test4 = d_shared != 0.0
         b_low3 = minimum(b, b2)
         product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
@@ -3265,7 +3265,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "box_iou_d61f9cca6e25",
+    "box_iou_9ca6094ea987",
     TritonPlanner(check_params, choose),
     inputs=("a", "b"),
     outputs=("iou",),

@@ -177,6 +177,19 @@ __device__ __forceinline__ float sparse_divide(float a, float b) {
   return a == 0 ? a * quotient : quotient;
 }
 
+// To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
+// a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
+__device__ __forceinline__ float fast_divide(float a, float b) {
+  const float scale = fmaf(__saturatef(fabsf(b) * 0x1p124f), 0.25f - 0x1p22f, 0x1p22f);
+  float inverse = b * scale;
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(inverse));
+#else
+  inverse = 1.0f / inverse;
+#endif
+  return a * scale * inverse;
+}
+
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
@@ -507,13 +520,9 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
     for (int g_start = 0; g_start < G; g_start += 4) {
       const int g = g_start;
       float mask[4];
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot)));
+      load<4>(&mask[0], mask_ptr + (b * G + g));
       int claim[4];
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)));
-      }
+      load<4>(&claim[0], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)));
       #pragma unroll
       for (int g_slot = 0; g_slot < 4; ++g_slot) {
         #pragma unroll
@@ -1504,7 +1513,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small(
   const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
   const float matched = test3 ? 1.0f : 0.0f;
   const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-  const float d_scores = choose(!(scores < 1e-06f) & !(scores > 0.999999f), d_objectness_sum * (1.0f - matched) / (1.0f - min_value) - d_objectness_sum * matched / min_value, 0.0f);
+  const float d_scores = choose(!(scores < 1e-06f) & !(scores > 0.999999f), fast_divide(d_objectness_sum * (1.0f - matched), 1.0f - min_value) - fast_divide(d_objectness_sum * matched, min_value), 0.0f);
   float d_boxes[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
@@ -1567,7 +1576,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
   const float product2 = d_error * matched;
   const bool test4 = owner < static_cast<long long>(G);
   const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-  const float d_scores = choose(!(scores < 1e-06f) & !(scores > 0.999999f), d_objectness_sum * (1.0f - matched) / (1.0f - min_value) - d_objectness_sum * matched / min_value, 0.0f);
+  const float d_scores = choose(!(scores < 1e-06f) & !(scores > 0.999999f), fast_divide(d_objectness_sum * (1.0f - matched), 1.0f - min_value) - fast_divide(d_objectness_sum * matched, min_value), 0.0f);
   const bool mask3 = d_scores_present && p_inside;
   for (int tile = program % d_boxes_parts; tile < 1; tile += d_boxes_parts) {
     float boxes[4];
@@ -1653,7 +1662,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense2(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     matched[p_slot] = test3[p_slot] ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-    d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), d_objectness_sum * (1.0f - matched[p_slot]) / (1.0f - min_value) - d_objectness_sum * matched[p_slot] / min_value, 0.0f);
+    d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), fast_divide(d_objectness_sum * (1.0f - matched[p_slot]), 1.0f - min_value) - fast_divide(d_objectness_sum * matched[p_slot], min_value), 0.0f);
   }
   float d_boxes[2][4];
   #pragma unroll
@@ -1743,7 +1752,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense_half(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     matched[p_slot] = test3[p_slot] ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-    d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), d_objectness_sum * (1.0f - matched[p_slot]) / (1.0f - min_value) - d_objectness_sum * matched[p_slot] / min_value, 0.0f);
+    d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), fast_divide(d_objectness_sum * (1.0f - matched[p_slot]), 1.0f - min_value) - fast_divide(d_objectness_sum * matched[p_slot], min_value), 0.0f);
   }
   float d_boxes[2][4];
   #pragma unroll

@@ -1031,7 +1031,7 @@ def detection_loss_backward_small(
     d_objectness_sum = tl.div_rn(d_objectness, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
     matched = tl.where(test3, 1.0, 0.0)
     min_value = minimum(maximum(scores, 1e-06), 0.999999)
-    d_scores = tl.where(~(scores < 1e-06) & ~(scores > 0.999999), tl.div_rn(d_objectness_sum * (1.0 - matched), 1.0 - min_value) - tl.div_rn(d_objectness_sum * matched, min_value), 0.0)
+    d_scores = tl.where(~(scores < 1e-06) & ~(scores > 0.999999), d_objectness_sum * (1.0 - matched) / (1.0 - min_value) - d_objectness_sum * matched / min_value, 0.0)
     difference = boxes - truth
     d_boxes = tl.where(d_error != 0.0, d_error * matched * tl.where(difference > 0.0, 1.0, tl.where(difference < 0.0, -1.0, difference)), 0.0)
     tl.store(d_boxes_ptr + (b * (P * 4) + p * 4 + k), d_boxes, mask=d_boxes_present & b_inside & p_inside)
@@ -1087,7 +1087,7 @@ def detection_loss_backward_dense(
     d_objectness_sum = tl.div_rn(d_objectness, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
     matched = tl.where(test3, 1.0, 0.0)
     min_value = minimum(maximum(scores, 1e-06), 0.999999)
-    d_scores = tl.where(~(scores < 1e-06) & ~(scores > 0.999999), tl.div_rn(d_objectness_sum * (1.0 - matched), 1.0 - min_value) - tl.div_rn(d_objectness_sum * matched, min_value), 0.0)
+    d_scores = tl.where(~(scores < 1e-06) & ~(scores > 0.999999), d_objectness_sum * (1.0 - matched) / (1.0 - min_value) - d_objectness_sum * matched / min_value, 0.0)
     difference = boxes - truth
     d_boxes = tl.where(d_error != 0.0, d_error * matched * tl.where(difference > 0.0, 1.0, tl.where(difference < 0.0, -1.0, difference)), 0.0)
     tl.store(d_boxes_ptr + (b * (P * 4) + p * 4 + k), d_boxes, mask=d_boxes_present & p_inside)
@@ -1143,7 +1143,7 @@ def detection_loss_backward_dense_half(
     d_objectness_sum = tl.div_rn(d_objectness, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
     matched = tl.where(test3, 1.0, 0.0)
     min_value = minimum(maximum(scores, 1e-06), 0.999999)
-    d_scores = tl.where(~(scores < 1e-06) & ~(scores > 0.999999), tl.div_rn(d_objectness_sum * (1.0 - matched), 1.0 - min_value) - tl.div_rn(d_objectness_sum * matched, min_value), 0.0)
+    d_scores = tl.where(~(scores < 1e-06) & ~(scores > 0.999999), d_objectness_sum * (1.0 - matched) / (1.0 - min_value) - d_objectness_sum * matched / min_value, 0.0)
     difference = boxes - truth
     d_boxes = tl.where(d_error != 0.0, d_error * matched * tl.where(difference > 0.0, 1.0, tl.where(difference < 0.0, -1.0, difference)), 0.0)
     tl.store(d_boxes_ptr + (b * (P * 4) + p * 4 + k), d_boxes, mask=d_boxes_present & p_inside)
@@ -1197,7 +1197,7 @@ def detection_loss_backward_odd_rows(
     d_objectness_sum = tl.div_rn(d_objectness, (tl.cast(B, tl.int64) * tl.cast(P, tl.int64)).to(tl.float32))
     matched = tl.where(test3, 1.0, 0.0)
     min_value = minimum(maximum(scores, 1e-06), 0.999999)
-    d_scores = tl.where(~(scores < 1e-06) & ~(scores > 0.999999), tl.div_rn(d_objectness_sum * (1.0 - matched), 1.0 - min_value) - tl.div_rn(d_objectness_sum * matched, min_value), 0.0)
+    d_scores = tl.where(~(scores < 1e-06) & ~(scores > 0.999999), d_objectness_sum * (1.0 - matched) / (1.0 - min_value) - d_objectness_sum * matched / min_value, 0.0)
     difference = boxes - truth
     d_boxes = tl.where(d_error != 0.0, d_error * matched * tl.where(difference > 0.0, 1.0, tl.where(difference < 0.0, -1.0, difference)), 0.0)
     tl.store(d_boxes_ptr + (b * (P * 4) + p * 4 + k), d_boxes, mask=d_boxes_present & p_inside)
@@ -2126,7 +2126,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "detection_loss_06656a72c891",
+    "detection_loss_0ad40bbf7d0c",
     TritonPlanner(check_params, choose),
     inputs=("boxes", "scores", "truth", "mask"),
     outputs=("loss",),

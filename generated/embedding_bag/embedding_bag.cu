@@ -187,13 +187,9 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_recommender(
   for (int l_start = 0; l_start < L; l_start += 2) {
     const int l = l_start;
     float weight[2];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 2; ++l_slot) {
-      load<1>(&weight[l_slot], weight_ptr + (b * L + (l + l_slot)), weight_present && b_inside);
-    }
+    load<2>(&weight[0], weight_ptr + (b * L + l), weight_present && b_inside);
     long long ids[2];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 2; ++l_slot) load<1>(&ids[l_slot], ids_ptr + (b * L + (l + l_slot)), b_inside);
+    load<2>(&ids[0], ids_ptr + (b * L + l), b_inside);
     float table[2][4];
     #pragma unroll
     for (int l_slot = 0; l_slot < 2; ++l_slot) {
@@ -520,13 +516,13 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_tabl
   load<1>(&d_y, d_y_ptr + (b * D + d), d_inside);
   float weight[8];
   #pragma unroll
-  for (int l_slot = 0; l_slot < 8; ++l_slot) {
-    load<1>(&weight[l_slot], weight_ptr + (b * L + (l + l_slot)), weight_present && l + l_slot < L);
+  for (int l_slot = 0; l_slot < 8; l_slot += 4) {
+    load<4>(&weight[l_slot], weight_ptr + (b * L + (l + l_slot)), weight_present && l + l_slot < L);
   }
   long long ids[8];
   #pragma unroll
-  for (int l_slot = 0; l_slot < 8; ++l_slot) {
-    load<1>(&ids[l_slot], ids_ptr + (b * L + (l + l_slot)), l + l_slot < L);
+  for (int l_slot = 0; l_slot < 8; l_slot += 2) {
+    load<2>(&ids[l_slot], ids_ptr + (b * L + (l + l_slot)), l + l_slot < L);
   }
   bool mask2[8];
   #pragma unroll

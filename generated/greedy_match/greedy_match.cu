@@ -283,10 +283,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_claim(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim[g_slot] = across_threads<Minimum, 127, 128>(claim[g_slot]);
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = convert<int>(claim[g_slot]);
-  }
+  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
