@@ -135,3 +135,14 @@ def test_a_maximum_of_a_formula_too_long_for_one_kernel(tmp_path):
     spec = spec_of(tmp_path, "x: float[N, K]; w: float[N]", "y: float[N // 2]", formula, more)
     found = verdict(spec, workload_case(spec, spec.tests["pairs"]), "cuda")
     assert found.status == "passed", found.detail
+
+
+def test_an_output_along_one_row_is_written_when_another_is_empty(tmp_path):
+    formula, more = (
+        "s = sum(x[i, j] * w[i] for i in I for j in J)\ny[i] = 2 * w[i]",
+        "tests:\n  empty: {I: 300, J: 0}\n",
+    )
+    more += "workloads:\n  large: {I: 4096, J: 4096}\n"
+    spec = spec_of(tmp_path, "x: float[I, J]; w: float[I]", "s: float[]; y: float[I]", formula, more)
+    found = run_built(prepare(spec, workload_case(spec, spec.tests["empty"]), 0), "cuda", None if why_no_gpu() else 0)
+    assert found.status == "passed", found.detail

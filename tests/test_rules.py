@@ -210,3 +210,51 @@ def test_a_wide_integer_is_not_rounded_to_16_bits_in_a_product(target, tmp_path)
     formula = "y[m, n] = sum(q[m, k] * w[k, n] for k in K)"
     op = Runner(write_spec(tmp_path, formula, "q: int32[M, K]; w: float[K, N]", "y: float32[M, N]"), target)
     assert (op(np.full((32, 32), 70001, "int32"), np.full((32, 32), 0.5, "float16")) == 70001 * 16).all()
+
+
+@on_all_targets
+def test_a_helper_keeps_what_both_branches_assign(target, tmp_path):
+    helper = (
+        "def f(v):\n    gain = 1\n    if v > 0:\n        gain = 2\n    else:\n        gain = 2\n    return gain * v\n"
+    )
+    assert Runner(write_spec(tmp_path, helper + "y[i] = f(x[i])"), target)(floats([3, -3])).tolist() == [6, -6]
+
+
+@on_all_targets
+def test_a_ratio_of_products_is_one_division(target, tmp_path):
+    rules = {"y": ("bool", "(x[i] * (x[i] + 7)) / ((x[i] + 7) * x[i]) == 1.0", range(1, 64))}
+    op, arrays = run_rules(rules, target, tmp_path, "int")
+    assert op(**arrays).all()
+
+
+@on_all_targets
+def test_three_arguments_share_a_tie_evenly(target, tmp_path):
+    path = write_spec(tmp_path, "y[i] = max(x[i, 0], x[i, 1], x[i, 2])", "x: float[N, 3]", backward="[x]")
+    op, x = Runner(path, target), floats([[5, 5, 5], [5, 1, 5], [1, 2, 3], [inf, inf, inf]])
+    assert op(x).tolist() == [5, 5, 3, inf]
+    np.testing.assert_allclose(op.backward(x, d_y=floats([6] * 4))["x"][:3], [[2, 2, 2], [3, 0, 3], [0, 0, 6]], 1e-6)
+
+
+@on_all_targets
+def test_the_gradient_of_a_subscript_with_two_remainders(target, tmp_path):
+    formula = "y[i] = x[i // 4 * 4 + i % 2 * 2 + i // 2 % 2]"
+    op = Runner(write_spec(tmp_path, formula, "x: float[4 * N]", "y: float[4 * N]", backward="[x]"), target)
+    assert op.backward(floats(range(8)), d_y=floats(range(8)))["x"].tolist() == [0, 2, 1, 3, 4, 6, 5, 7]
+
+
+@on_all_targets
+def test_a_filter_on_part_of_a_factor_shields_the_rest(target, tmp_path):
+    formula = "y[m, n] = sum(w[k] * a[m, k] * b[k, n] for k in K if w[k] != 0)"
+    op = Runner(write_spec(tmp_path, formula, "w: float[K]; a: float[M, K]; b: float[K, N]", "y: float[M, N]"), target)
+    w, a, b = floats([0] + [1] * 31), np.ones((32, 32), "float32"), np.ones((32, 32), "float32")
+    a[:, 0] = nan
+    assert (op(w, a, b) == 31).all()
+
+
+@on_all_targets
+def test_what_a_factor_is_computed_from_is_not_rounded(target, tmp_path):
+    formula = """energy[n, c] = sum(x[n, c, l] ** 2 for l in L)
+y[n, o, l] = sum(x[n, c, l + k] * rsqrt(energy[n, c]) * w[o, c, k] for c in C for k in K)"""
+    inputs, output = "x: float[N, C, L]; w: float[O, C, K]", "y: float[N, O, L - K + 1]"
+    op = Runner(write_spec(tmp_path, formula, inputs, output, static="[N, K]"), target)
+    assert (op(np.full((16, 6, 16), 80, "float16"), np.ones((16, 6, 3), "float16")) == 18 / 4).all()

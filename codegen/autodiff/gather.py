@@ -121,13 +121,18 @@ class _System:
         for node in find(Apply, subscript):
             index, period = args_of(node, "mod") or (node, node)
             if isinstance(index, Index) and index in self.unknowns and isinstance(period, Const):
-                phase = Index(f"{index.name.rstrip(_UNKNOWN)}_phase{_UNKNOWN}", period)
+                phase = self._new_unknown(f"{index.name.rstrip(_UNKNOWN)}_phase", period)
                 if period.value > 1 and is_tiny(phase) and not any(index in u.extent.free for u in self.unknowns):
-                    turn = Index(index.name + _UNKNOWN, simplify(ceildiv(index.extent, period)))
+                    turn = self._new_unknown(index.name, simplify(ceildiv(index.extent, period)))
                     self.unknowns += [turn, phase]
                     self.equations.append((subscript, target))
                     return self._solve(index, turn * period + phase)
         return False
+
+    def _new_unknown(self, name: str, extent: Expr) -> Index:
+        """Indices of one name and extent would be the same index."""
+        name += _UNKNOWN
+        return self._new_unknown(name, extent) if any(u.name == name for u in self.unknowns) else Index(name, extent)
 
     def total(self) -> Expr:
         self._fold_taps()
@@ -185,7 +190,7 @@ class _System:
         return True
 
     def _renumber(self, index: Index, start: Expr, count: Expr, checked: bool) -> bool:
-        step = Index(index.name + _UNKNOWN, count)
+        step = self._new_unknown(index.name, count)
         waits = bool(self._unknowns_in(count) or self._unknowns_in(start))
         self.unknowns.insert(len(self.unknowns) if waits else self.unknowns.index(index), step)
         return self._solve(index, start + step, checked)

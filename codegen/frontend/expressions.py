@@ -11,7 +11,7 @@ from codegen.frontend.checks import negation
 from codegen.frontend.fractions import Scalar
 from codegen.frontend.limits import MAX_NESTING, TOO_DEEP
 from codegen.frontend.names import FUNCTIONS, NUMBER_HINTS, as_number, look_up, not_a_function
-from codegen.frontend.reductions import REDUCTIONS, Loops, reduce
+from codegen.frontend.reductions import REDUCTIONS, Loops, reduce, with_even_ties
 from codegen.frontend.scope import Array, Choice, Group, GroupIndex, Helper, Items, Padded, Scope, Value, describe
 from codegen.frontend.syntax import bind_arguments, error_at, holds_return, location, source, subscripts_of
 from codegen.ir import facts
@@ -246,6 +246,8 @@ def _function(node: ast.Call, name: str, scope: Scope) -> Scalar:
     result = fractions.call(name, *args[:arity])
     for arg in args[arity:]:
         result = fractions.call(name, result, arg)
+    if len(args) > arity and isinstance(result, Expr) and result.type == Type.FLOAT and not result.on_host:
+        return with_even_ties(result, [fractions.inexact(arg) for arg in args])
     return result
 
 
@@ -366,6 +368,6 @@ def _assign_in_branches(branch: ast.If, scope: Scope) -> Scope:
         a, b = then.get(name), otherwise.get(name)
         # A branch that does not assign the name leaves it what it was outside, such as a param.
         in_both = name in then.local and name in otherwise.local
-        if a is not None and b is not None and a is not b and (in_both or (_is_number(a) and _is_number(b))):
-            merged[name] = _select(branch.test, condition, a, b, scope)
+        if a is not None and b is not None and (in_both or (_is_number(a) and _is_number(b))):
+            merged[name] = a if a is b else _select(branch.test, condition, a, b, scope)
     return scope.bind(merged)

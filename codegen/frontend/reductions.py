@@ -7,7 +7,8 @@ from codegen.frontend import fractions
 from codegen.frontend.fractions import Scalar
 from codegen.frontend.scope import Choice, Context, Value, describe
 from codegen.frontend.syntax import error_at, location
-from codegen.ir.nodes import TRUE, ZERO, Expr, Index, Reduce, Type, convert
+from codegen.ir.nodes import TRUE, ZERO, Expr, Index, Reduce, Type, convert, eq, select
+from codegen.ir.primitives import apply
 from codegen.ir.printer import format_expr
 
 REDUCTIONS = ("sum", "mean", "prod", "max", "min", "logsumexp", "any", "all", "argmax", "argmin")
@@ -71,3 +72,12 @@ def _refuse_empty(node: ast.Call, what: str, loops: Loops, context: Context) -> 
             context.checks.at_least(index.extent, 1, message, location(node))
         elif not context.sightings and not context.checks.proves(index.extent, 1):
             raise error_at(node, f"{what} over a range that may be empty needs `default=`", hint)
+
+
+def with_even_ties(chain: Expr, args: list[Expr]) -> Expr:
+    """The value of `max(a, b, c)`. As a chain of pairs it would halve the gradient at each tie, and so favour `c`."""
+    best = apply("detach", chain)
+    count, *counts = (convert(eq(arg, best), Type.INT) for arg in args)
+    zero, *zeros = (select(eq(arg, best), arg - best, 0) for arg in args)
+    count, zero = sum(counts, count), sum(zeros, zero)
+    return select((count > 2) & ~apply("isinf", best), best + zero / count, chain)

@@ -11,7 +11,18 @@ from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, bind_symbols, find, fresh, postorder, product, reductions_in, rewrite, substitute
+from codegen.ir.walk import (
+    all_of,
+    bind_symbols,
+    find,
+    fresh,
+    loads_in,
+    postorder,
+    product,
+    reductions_in,
+    rewrite,
+    substitute,
+)
 
 COMBINER = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 _TINY = 4
@@ -102,12 +113,16 @@ def desugar(node: Expr) -> Expr:
 
 
 def separate_fractions(node: Expr) -> Expr:
-    """A product of two fractions that meets a float becomes two quotients, each of which varies with fewer indices."""
+    """Where a product of two fractions scales a float, it becomes two quotients, which vary with fewer indices."""
+    return node.with_children([_as_quotients(arg) for arg in node.children]) if args_of(node, "mul") else node
+
+
+def _as_quotients(node: Expr) -> Expr:
     sides = [args_of(inner[0], "mul") for side in args_of(node, "div") if (inner := args_of(side, "float"))]
-    if len(sides) != 2 or not all(sides) or any(factor.on_host for factor in sides[0]):
+    if len(sides) != 2 or not all(sides) or any(factor.on_host or loads_in(factor) for factor in sides[0]):
         return node
     (a, b), (c, d) = sides
-    return separate_fractions(a / c) * separate_fractions(b / d)
+    return _as_quotients(a / c) * _as_quotients(b / d)
 
 
 def _order_compared_sums(node: Expr) -> Expr:

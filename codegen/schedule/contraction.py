@@ -50,6 +50,7 @@ def factors_of(node: Expr, parallel: Sequence[Index]) -> Factors | None:
         tested, zero = args_of(test, "ne") or (test, test)
         if zero is Const(0.0) and set(operands(tested, "mul")) <= set(sides[fits[0]]):
             zeroed, reasons = fits[0], [test, *_needed_for_nonzero(tested)]
+            tests[zeroed] += [test] * (set(operands(tested, "mul")) != set(sides[zeroed]))  # the rest may be NaN
         else:
             zeroed, reasons = fits[-1] if test.free.isdisjoint(node.body.free) else fits[0], [test]
             tests[zeroed].append(test)

@@ -240,6 +240,9 @@ class _Fuser:
         surplus = interval(product(index.extent for index in draft.parallel if index not in kept))
         if not surplus.within(1, _MOST_SURPLUS) or (reduced and (reduced != rows or not kept <= parallel)):
             return False
+        # Programs that share the rows store this as they sweep them, so an empty row would leave it unwritten.
+        if not rows.isdisjoint(kept) and any(interval(row.extent).lo < 1 for row in rows - kept):
+            return False
         draft.add(draft.translate(stage, axes, self.labels))
         self.ready[stage.name] = position
         return True

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from codegen.ir.nodes import ONE, Expr, Index, Load, Type
+from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Type, args_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.walk import find, fresh, rewrite, substitute
@@ -40,7 +40,14 @@ class _Packer:
             ranks = stride_ranks(loads, self.memory)
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
             return self._copy("factor", factor, indices, indices, dtype, "computed once, not once for each tile")
-        return rewrite(factor, lambda node: self._reorder(node, dtype) if isinstance(node, Load) else node)
+
+        def reorder(node: Expr) -> Expr:
+            """Only the factor may be rounded, not what it is computed from."""
+            if not isinstance(node, Load):
+                return node
+            return self._reorder(node, dtype if node is _unmasked(factor) else self.memory.dtype(node) or "float32")
+
+        return rewrite(factor, reorder)
 
     def reads_vectors(self, load: Load) -> bool:
         return any(self.memory.stride(load, axis) is ONE for axis in self._vector_axes(load))
@@ -78,6 +85,11 @@ class _Packer:
             store = Store(Load(name, indices, Type.FLOAT), indices, value)
             self.clusters.append(Cluster(name, indices, (), (store,), (name,), f"a factor of a product is {why}"))
         return Load(self.copies[key], at, Type.FLOAT)
+
+
+def _unmasked(factor: Expr) -> Expr:
+    arms = [arm for arm in args_of(factor, "select")[1:] if not isinstance(arm, Const)]
+    return _unmasked(arms[0]) if len(arms) == 1 else factor
 
 
 def _moves_by(lanes: int, subscript: Expr) -> bool:

@@ -562,10 +562,9 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_forward_general_y(
 }
 
 // A factor of a product is copied into an order in which it is read in vectors.
-template <typename Half>
 __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_features_sum_packed(
     const float* __restrict__ features_sum_ptr,
-    Half* __restrict__ features_sum_packed_ptr) {
+    float* __restrict__ features_sum_packed_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int i1_lane = thread / 8;
@@ -612,7 +611,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
     const Half* __restrict__ shift_ptr,
     const Half* __restrict__ d_y_ptr,
     Half* __restrict__ d_x_ptr,
-    const Half* __restrict__ features_sum_packed_ptr,
+    const float* __restrict__ features_sum_packed_ptr,
     bool d_x_present,
     int N) {
   const int program = blockIdx.x;
@@ -670,7 +669,10 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
       float features_sum_packed[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        load_halves<8>(&features_sum_packed[m_left_slot][0], features_sum_packed_ptr + (m_left_index6[m_left_slot] * 200704 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += 4) {
+          load<4>(&features_sum_packed[m_left_slot][k_left_slot], features_sum_packed_ptr + (m_left_index6[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), mask[m_left_slot][k_left_slot]);
+        }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
@@ -1910,14 +1912,14 @@ struct Call {
         (!d_shift.present || d_shift.span < 2147483647)) {
       const int64_t d_weight_sum_parts = most(least(N * 98, 52), 1);
       const int64_t d_scale_sum_parts = most(least(N * 49, 264), 1);
-      void* const features_sum_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
+      void* const features_sum_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_FLOAT32);
       void* const factor_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
       void* const d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
       void* const d_scale_sum_parts2 = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
       void* const d_shift_sum_parts = plan.workspace.take(d_scale_sum_parts * 64, CODEGEN_FLOAT32);
       if (d_x.present)
-        launch(plan, conv2d_scale_silu_backward_res56_features_sum_packed<__nv_bfloat16>, N * 98, 128,
-               features_sum.view.data, features_sum_packed);
+        launch(plan, conv2d_scale_silu_backward_res56_features_sum_packed, N * 98, 128, features_sum.view.data,
+               features_sum_packed);
       if (d_x.present)
         launch(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128,
                weight.view.data, scale.view.data, shift.view.data, d_y.view.data, d_x.view.data, features_sum_packed,

@@ -281,7 +281,7 @@ def conv2d_scale_silu_backward_res56_d_x_sum(
         scale = tl.load(scale_ptr + k_left_index4).to(tl.float32)
         shift = tl.load(shift_ptr + k_left_index4).to(tl.float32)
         d_y = tl.load(d_y_ptr + (m_left_index6 * 200704 + k_left_index4 + index * 3584 + index2 * 64), mask=mask, other=0).to(tl.float32)
-        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index6 * 200704 + index * 3584 + index2 * 64 + k_left_index4), mask=mask, other=0).to(tl.float32)
+        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index6 * 200704 + index * 3584 + index2 * 64 + k_left_index4), mask=mask, other=0)
         weight = tl.load(weight_ptr + (k_right % 64 * 576 + c2_right + k_right_index2 // 3 * 192 + k_right_index2 % 3 * 64))
         total = features_sum_packed * scale + shift
         quotient = tl.div_rn(1.0, 1.0 + tl.exp2(-total * 1.442695))
@@ -839,7 +839,7 @@ def plan_backward(facts, wide):
     ):
         d_weight_sum_parts = max(min(N * 49, 52), 1)
         d_scale_sum_parts = max(min(N * 49, 264), 1)
-        features_sum_packed = Buffer("features_sum_packed", "bfloat16", N * 56 * 56 * 64)
+        features_sum_packed = Buffer("features_sum_packed", "float32", N * 56 * 56 * 64)
         factor_packed = Buffer("factor_packed", "bfloat16", N * 56 * 56 * 64)
         d_weight_sum_parts2 = Buffer("d_weight_sum_parts", "float32", d_weight_sum_parts * 64 * 576)
         d_scale_sum_parts2 = Buffer("d_scale_sum_parts", "float32", d_scale_sum_parts * 64)
@@ -1553,7 +1553,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = AutocastOp(
-    "conv2d_scale_silu_98b40299aeda",
+    "conv2d_scale_silu_021f74ba700f",
     TritonPlanner(check_params, choose),
     inputs=("x", "weight", "scale", "shift"),
     outputs=("y",),
