@@ -71,6 +71,21 @@ TEXTS = {
           y[n] = x[n] ** 2
         backward: [x]
     """,
+    "learnable": """
+        inputs:
+          x: float[N]
+          w: float[N]
+        params:
+          learn: bool = false
+        outputs:
+          y: float[N]
+        forward: |
+          y[n] = x[n] * w[n]
+        backward: |
+          d_x[n] = d_y[n] * w[n]
+          if learn:
+              d_w[n] = d_y[n] * x[n]
+    """,
     "projection": """
         inputs:
           x: float[M, K]

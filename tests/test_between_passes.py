@@ -5,9 +5,10 @@ import pytest
 from conftest import why_no_gpu
 from running import Runner, assert_close, floats, on_all_targets, on_kernel_targets, spec_of
 
-from codegen.checker.cases import made_up_cases
+from codegen.checker.cases import Case, made_up_cases
 from codegen.checker.routes import run_built
 from codegen.checker.trial import prepare
+from codegen.host.views import View
 
 DERIVED = "backward: [x]\n"
 
@@ -50,6 +51,33 @@ def test_built_files_save_a_value_that_has_one_group_twice(target, tmp_path):
 
 @on_kernel_targets
 def test_a_float_param_may_lengthen_a_range(target, tmp_path):
-    formula, more = "y[b] = sum(pad(x, 0)[b, k] for k in range(int(share * N)))", "params:\n  share: float\n"
+    formula = "width = int(share * N)\ny[b] = sum(pad(x, 0)[b, k] for k in range(width))"
+    more = "params:\n  share: float\n"
     op = Runner(spec_of(tmp_path, "x: float[B, N]", "y: float[B]", formula, more).path, target)
     assert [op(np.ones((3, 1000), "float32"), share=share)[0] for share in (0.01, 0.75, 0.25)] == [10, 750, 250]
+
+
+@on_all_targets
+def test_a_wanted_gradient_may_read_one_that_is_not(target, tmp_path):
+    backward = "backward: |\n  d_x[n, k] = sum(d_y[n, m] * w[k, m] for m in M)\n  d_s[k] = sum(d_x[n, k] for n in N)\n"
+    inputs = "x: float[N, K]; s: float[K]; w: float[K, M]"
+    spec = spec_of(tmp_path, inputs, "y: float[N, M]", "y[n, m] = sum((x[n, k] + s[k]) * w[k, m] for k in K)", backward)
+    x, s, w, d_y = (np.ones(shape, "float32") for shape in ((20, 17), 17, (17, 18), (20, 18)))
+    assert (Runner(spec.path, target).backward(x, s, w, d_y=d_y, wrt=["s"])["s"] == 360).all()
+
+
+@on_all_targets
+def test_a_missing_gradient_of_a_strided_output_in_place_is_zero(target, tmp_path):
+    more = "inplace:\n  y: total\n" + DERIVED
+    spec = spec_of(tmp_path, "total: float[N]; x: float[N]", "y: float[N]", "y[n] = total[n] + x[n]", more)
+    op, total = Runner(spec.path, target), np.ones((8, 16), "float32")[:, 0]
+    assert op.backward(total, floats(range(8)))["x"].tolist() == [0] * 8
+    (prepared,) = op.op._prepared.values()
+    assert prepared.bound.allocated["d_y"].strides == (1,)
+
+
+def test_the_c_api_casts_to_the_dtype_of_the_input_that_is_named(tmp_path):
+    spec = spec_of(tmp_path, "x: float[N]; w: float[N]", "y: float[N]", "y[n] = cast(x[n], dtype(w))")
+    inputs = {"x": View((8,), (1,), "float32"), "w": View((8,), (1,), "bfloat16")}
+    found = run_built(prepare(spec, Case("mixed", inputs, {}, {}), 0), "cuda", None if why_no_gpu() else 0)
+    assert found.status == "passed", found.detail

@@ -159,6 +159,14 @@ def test_random_numbers_do_not_depend_on_the_strides_of_a_group(load, randn):
     assert torch.equal(load("dropout_add")(turned, turned, seed, p=0.5), load("dropout_add")(x, x, seed, p=0.5))
 
 
+def test_a_gradient_that_only_one_choice_has(load, randn):
+    x, w = randn(5), randn(5, requires_grad=True)
+    load("learnable")(x, w).sum().backward()
+    assert w.grad is None
+    load("learnable")(x, w, learn=True).sum().backward()
+    assert torch.equal(w.grad, x)
+
+
 def test_an_op_in_place_refuses_shared_memory_and_parameters(load, randn):
     op, memory = load("accumulate"), randn(12)
     op(memory[:4], memory[4:8])

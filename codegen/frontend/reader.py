@@ -11,7 +11,7 @@ from codegen.frontend.document import Node
 from codegen.frontend.elaboration import Elaboration, completed
 from codegen.frontend.library import Library
 from codegen.frontend.scope import index_names
-from codegen.frontend.syntax import tokens
+from codegen.frontend.syntax import defined_names, tokens
 from codegen.frontend.workloads import read_blocks, read_draws, read_workloads
 from codegen.ir.op import Op
 from codegen.ir.spec import Choices, Spec
@@ -30,6 +30,7 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
     expressions = [e for op in elaborated for d in (*op.definitions, *op.written_backward) for e in d.expressions]
     int_params = [name for name, param in module.params.items() if param.kind == "int"]
     axis_names = {*module.input_sizes, *module.sizes, *int_params}.union(*map(index_names, expressions))
+    gradients = defined_names(module.backward) | {f"d_{name}" for op in elaborated for name in op.differentiable}
     return Spec(
         name=module.name,
         path=module.path,
@@ -37,6 +38,7 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
         params=tuple(module.params.values()),
         choices=module.choices,
         op=ops,
+        differentiable=tuple(name for name in module.inputs if f"d_{name}" in gradients),
         formula=module.keys["forward"].text.value,
         fingerprint=_fingerprint(module, {}),
         blocks=read_blocks(module, axis_names),

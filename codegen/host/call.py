@@ -12,7 +12,7 @@ from codegen.host.declarations import declare, signature_of, symbol_values
 from codegen.host.params import bool_param, choice_param, float_param, int_param, ints_param
 from codegen.host.python import host_value
 from codegen.host.signature import FAMILIES, Binding
-from codegen.host.views import View
+from codegen.host.views import View, axis_order, dense_strides
 from codegen.ir import facts
 from codegen.ir.dtypes import DTYPES, type_of
 from codegen.ir.op import Op, Tensor
@@ -62,7 +62,9 @@ class Call:
 
     def _new_view(self, tensor: Tensor) -> View:
         if not tensor.saved and not tensor.like and tensor.name.removeprefix("d_") in self.outputs:
-            return self.outputs[tensor.name.removeprefix("d_")]._replace(address=0)
+            output = self.outputs[name := tensor.name.removeprefix("d_")]._replace(address=0)
+            dense = dense_strides(output.shape, axis_order(output.shape, output.strides))
+            return output._replace(strides=dense) if name in self.op.inplace else output
         declared = declare(self.op, tensor)
         for axis, extent in zip(declared.axes, tensor.shape, strict=True):
             self.binding.sizes.setdefault(axis, host_value(extent, self.symbols))

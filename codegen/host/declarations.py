@@ -110,7 +110,7 @@ def torch_arguments(spec: Spec) -> tuple[str, dict[str, Any]]:
         "inputs": tuple(tensor.name for tensor in op.inputs),
         "outputs": tuple(tensor.name for tensor in op.outputs),
         "params": {param.name: types[param.kind] + "[]" * (param.length is not None) for param in spec.params},
-        "differentiable": op.differentiable,
+        "differentiable": spec.differentiable,
     }
     if repeats := repeated_gradients(spec):
         arguments["repeats"] = repeats

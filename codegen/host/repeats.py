@@ -30,7 +30,7 @@ def spared_gradients(spec: Spec) -> tuple[str, ...]:
 
 def detached_outputs(spec: Spec) -> tuple[str, ...]:
     """The outputs in place whose gradient is read under no choice. The tensor can then be overwritten again."""
-    found = list(spec.op({}).inplace) if spec.op({}).differentiable else []
+    found = list(spec.op({}).inplace) if spec.differentiable else []
     for count, options in enumerate(itertools.product(*spec.choices.values()) if found else ()):
         backward = passes(spec.op(dict(zip(spec.choices, options, strict=True)))).backward
         if backward is None or count >= _MOST_CHOICES:

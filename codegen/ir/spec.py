@@ -52,6 +52,7 @@ class Spec:
     # What selects an op, the default first: each choice and bool param, and "float", "int" or "bool" per `any` input.
     choices: Mapping[str, tuple[str | bool, ...]]
     op: Callable[[Choices], Op]  # gives the same object for the same choices; one left out takes its default
+    differentiable: tuple[str, ...]  # the inputs that have a gradient under some choice
     formula: str  # the text of `forward`
     fingerprint: str  # changes when the ops do, and not with docs, comments, tests or workloads
     blocks: Mapping[str, Blocks]  # under "forward" and "backward"

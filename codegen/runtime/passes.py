@@ -66,11 +66,13 @@ class Pass:
         schedule = choose_schedule(self.op, variant, None, target, self.blocks)
         return _compile(self.op, variant, schedule, target, f"{self.op.name}_{self.stage}_general")
 
+    def meets_guards(self, program: Program) -> bool:
+        return all(host_value(guard, self.values) for guard in program.plan.guards)
+
     def staged(self, program: Program) -> Staged:
         """Any program of this pass whose guards hold: one of the above, a route's, or one with its text changed."""
         plan, values = program.plan, dict(self.values)
-        for guard in plan.guards:
-            assert host_value(guard, values), f"the call does not meet the guard {guard}"
+        assert self.meets_guards(program), f"the call does not meet the guards {plan.guards}"
         for size in plan.sizes:
             values[size.symbol.name] = host_value(size.value, values)
         real = self.op.real({name: view.dtype for name, view in self.views.items()})
@@ -133,7 +135,7 @@ def pass_of(
     """`stage` is forward, training or backward; `given` and `absent` are as for `Call.views`."""
     op: Op | None = getattr(passes(call.op, derived), stage)
     if op is None:
-        raise CallError(f"{call.spec.name} has no gradients, since its spec has no `backward`")
+        raise CallError(f"{call.spec.name} has no gradients, since its spec has no `backward` for this call")
     expected = call.views(op, absent=absent)
     for name, view in (given or {}).items():
         if name in expected and (view.shape, view.dtype) != (expected[name].shape, expected[name].dtype):

@@ -79,6 +79,8 @@ class Planner:
             raise CallError(f"{how} needs arrays on the CPU, but these are on GPU {device}")
         key = (found.op, kind, device, *_what_programs_depend_on(found).items())
         target, program = self._programs.get(key) or self._programs.keep(key, self._choose(found, kind, device))
+        if not found.meets_guards(program):  # the key leaves out some params, and the length of a range may hang on one
+            target, program = self._choose(found, kind, device)
         staged = found.staged(program)
         run = staged.load(target, 0 if is_shader and not self.emulate else device, [*order, *staged.workspace])
         return Runnable(staged.workspace, run, uses_atomics([call.source for call in staged.calls]))
@@ -99,18 +101,18 @@ class Planner:
 
 def _what_programs_depend_on(found: Pass) -> dict[str, Any]:
     """A float param or a seed may change at every step of a training run. Of a seed, only its width can matter."""
-    placing = placing_symbols(found.op)
-    values = {name: value for name, value in found.values.items() if name in placing or not isinstance(value, float)}
-    free = (found.call.params.keys() & values.keys()) - placing - found.op.static
+    values = {name: value for name, value in found.values.items() if not isinstance(value, float)}
+    free = _outside_shapes(found.op).intersection(found.call.params, values)
     return values | {name: (values[name] < 0, (abs(values[name]) - 1).bit_length()) for name in free}
 
 
 @functools.lru_cache(maxsize=256)
-def placing_symbols(op: Op) -> frozenset[str]:
-    """Those in an extent or a subscript, on which a schedule may depend."""
+def _outside_shapes(op: Op) -> frozenset[str]:
+    """The symbols of the formula that are not static, and in no extent and no subscript."""
     roots = expressions_of(op.definitions)
     shapes = [extent for tensor in op.tensors.values() for extent in tensor.shape]
-    return frozenset(each.name for each in find(Symbol, *shapes, *find(Index, *roots), *find(Load, *roots)))
+    placing = find(Symbol, *shapes, *find(Index, *roots), *find(Load, *roots))
+    return frozenset(each.name for each in find(Symbol, *roots)) - {each.name for each in placing} - op.static
 
 
 def _likely_faster(found: Pass, kind: Kind, device: int | None) -> str:

@@ -18,7 +18,7 @@ from codegen.ir.walk import find
 from codegen.pipeline import passes
 from codegen.runtime.arrays import Kind
 from codegen.runtime.passes import Pass, Run, pass_of
-from codegen.runtime.planner import Planner, placing_symbols
+from codegen.runtime.planner import Planner
 
 _ALIGNMENT = 256  # bytes, as of an allocation on a GPU
 
@@ -46,7 +46,7 @@ class Bound:
     check: Callable[[Sequence[int]], None] | None = None
 
     def with_floats(self, floats: Mapping[str, float]) -> Bound | None:
-        """For other values of the float params, unless a size, a range or a requirement depends on one."""
+        """For other values of the float params, unless a size or a requirement depends on one."""
         if any(not _host_symbols(stage.found.op).isdisjoint(floats) for stage in self.stages):
             return None
         stages = [stage._replace(found=replace(stage.found)) for stage in self.stages]
@@ -58,7 +58,8 @@ class Bound:
 @functools.lru_cache(maxsize=1024)
 def _host_symbols(op: Op) -> frozenset[str]:
     checks = [check.value if isinstance(check, Size) else check.condition for check in op.checks]
-    return placing_symbols(op) | {symbol.name for symbol in find(Symbol, *checks)}
+    extents = [extent for tensor in op.tensors.values() for extent in tensor.shape]
+    return frozenset(symbol.name for symbol in find(Symbol, *checks, *extents))
 
 
 def bind_forward(planner: Planner, views: Mapping[str, View], settings: Mapping[str, Setting]) -> Bound:

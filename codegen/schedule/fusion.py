@@ -253,7 +253,7 @@ class _Fuser:
         subscripts = [s for load in loads_in(stage.value) if load.tensor in draft.members for s in load.subscripts]
         digits = {index: as_digits(index, [*stage.indices, *subscripts]) or (index,) for index in stage.indices}
         indices = tuple(digit for each in digits.values() for digit in each)
-        if indices == stage.indices or reductions_in(stage.value) or stage.name not in self.op.tensors:
+        if indices == stage.indices or reductions_in(stage.value) or stage.name not in self.stages.outputs:
             return False
         value = simplify(substitute(stage.value, {index: row_major(each) for index, each in digits.items()}))
         if not self._join(position, Definition(stage.name, indices, value)):
@@ -280,7 +280,7 @@ class _Fuser:
         return True
 
     def _result(self) -> Fused:
-        outputs = {tensor.name for tensor in self.op.outputs}
+        outputs = self.stages.outputs
         needed = set(outputs)
         clusters = []
         for draft in reversed(self.drafts):

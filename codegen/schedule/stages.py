@@ -23,6 +23,7 @@ class Stages:
     sources: dict[str, Definition]  # as the formula has them, for comments
     labels: dict[int, str]  # the formula's names for inlined values, by `outline`
     taken: frozenset[str]
+    outputs: frozenset[str]  # those that the variant has
     checkpoints: frozenset[str]  # stored by a kernel of their own, so that no reader computes them again
 
 
@@ -106,5 +107,6 @@ def stages_of(op: Op, variant: Variant) -> Stages:
         {each.name: each for each in lifter.definitions},
         labels,
         frozenset(lifter.taken),
+        frozenset(outputs),
         frozenset(checkpoints),
     )

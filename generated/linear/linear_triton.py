@@ -3540,7 +3540,9 @@ class TritonPlanner(NamedTuple):
     def plan(self, stage, given, params, wanted):
         signature, forward, backward = self.choose(params, given)
         binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward" and backward:
+        if stage == "backward":
+            if backward is None:
+                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
             upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
             tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
             made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
@@ -3552,6 +3554,8 @@ class TritonPlanner(NamedTuple):
         def step_on(device):
             if device.type != "cuda" and not triton.knobs.runtime.interpret:
                 raise CallError(f"the tensors must be on a GPU, not on {device}")
+            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
+                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
             # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
             expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
             spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 from codegen.backends.cuda.spellings import C_TYPES
 from codegen.backends.names import Namer
@@ -101,7 +102,7 @@ class ChoicePrinter:
             return known
         head, rest = re.fullmatch(r"(\w+)(.*)", name).groups()  # type: ignore[union-attr]
         if rest == ".code":
-            return f"int({self._dtype(self.op.tensors[head])})"
+            return f"int({self._dtype(replace(self.op.tensors[head], dtype=f'dtype({head})'))})"
         if rest.startswith("."):
             return (self.symbols if rest.startswith((".size", ".rank")) else self.names)[head] + rest
         return f"params.{self.api.params[head]}{rest}"
