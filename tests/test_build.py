@@ -164,7 +164,7 @@ def test_files_are_clean_and_stand_alone(tmp_path):
         roots = {getattr(node, "module", node.names[0].name).partition(".")[0] for node in imports}
         assert roots - sys.stdlib_module_names == {"torch", "triton"}
         assert ("with atomics" in text.partition('"""')[0]) == (name == "lookup")
-        assert ("def overlap_check" in text) == (name == "accumulate")
+        assert ("def overlap_check" in text) == ("inplace" in TEXTS[name])
     command = [sys.executable, "-m", "ruff", "check", "--config", ROOT / "pyproject.toml", "--ignore", "E501", tmp_path]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout
