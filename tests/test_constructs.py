@@ -94,6 +94,14 @@ def test_specs_that_once_broke_the_compiler(name, run, target):
     assert found.status == "passed", found.detail
 
 
+@pytest.mark.parametrize("name", ["turned_in_place", "ragged_digits", "wide_offset", "taken_names"])
+def test_specs_that_once_broke_a_schedule(name):
+    spec = spec_at(ROOT / f"tests/specs/found/{name}.yaml")
+    (test,) = spec.tests.values()
+    found = verdict(spec, workload_case(spec, test), "cuda")
+    assert found.status == "passed", found.detail
+
+
 @on_kernel_targets
 @pytest.mark.parametrize("name", ["wide_literals", "single_lane"])
 def test_integer_literals_get_a_type_that_holds_them(name, target):

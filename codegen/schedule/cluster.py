@@ -122,6 +122,7 @@ class Fused:
     buffers: Mapping[str, Temporary]
     sources: Mapping[str, Definition]
     labels: Mapping[int, str]
+    tensors: frozenset[str]  # the op's, whose names no buffer may take
 
 
 def takes_one_pass(node: Reduce, rows: tuple[Index, ...]) -> bool:

@@ -53,7 +53,8 @@ def _overwrites_too_early(op: Op, clusters: Sequence[Cluster]) -> bool:
             if old := op.inplace.get(store.target.tensor):
                 later = any(old in tensors_read(*each.expressions) for each in clusters[position + 1 :])
                 shared = bool(cluster.reductions) or set(store.indices) != set(cluster.parallel)
-                if later or (shared and old in tensors_read(*cluster.expressions)):
+                reads = [load for load in cluster.loads if load.tensor == old]
+                if later or any(shared or load.subscripts != store.target.subscripts for load in reads):
                     return True
     return False
 
@@ -314,4 +315,5 @@ class _Fuser:
         results |= {
             outline(s.value): s.target.tensor.removesuffix("s") for d in self.drafts for s in d.extra if not s.atomic
         }
-        return Fused(tuple(reversed(clusters)), buffers, self.stages.sources, {**self.labels, **results})
+        labels = {**self.labels, **results}
+        return Fused(tuple(reversed(clusters)), buffers, self.stages.sources, labels, frozenset(self.op.tensors))

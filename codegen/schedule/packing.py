@@ -29,7 +29,7 @@ def with_products(fused: Fused, memory: Memory) -> Fused:
 
 class _Packer:
     def __init__(self, fused: Fused, memory: Memory) -> None:
-        self.memory, self.taken = memory, {*fused.sources, *fused.buffers, *memory.op.tensors}
+        self.memory, self.taken = memory, {*fused.sources, *fused.buffers, *fused.tensors}
         self.lanes = max(memory.variant.lanes, 4)
         self.clusters: list[Cluster] = []
         self.copies: dict[tuple[Expr, str], str] = {}

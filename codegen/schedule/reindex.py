@@ -134,15 +134,18 @@ def _live_taps(tap: Index, slope: int, rest: Polynomial, stride: int) -> tuple[I
     common = math.gcd(slope, stride)
     period = stride // common
     turn = Index(tap.name, simplify(ceildiv(tap.extent, period)))
-    return turn, rest.expression() // common * pow(-slope // common, -1, period) % period + turn * period
+    inverse, offset = pow(-slope // common, -1, period), rest.expression() // common
+    return turn, (offset if inverse == 1 else offset % period * inverse) % period + turn * period
 
 
 def _split(cluster: Cluster, index: Index, new: tuple[Index, ...], values: Sequence[Expr]) -> Cluster:
-    """Points past the old extent compute nothing of use, and fail the range test of every store."""
+    """Points past the old extent compute nothing of use, and must not be stored."""
 
     def moved(store: Store, value: Expr) -> Store:
         changed = store.map(lambda expr: simplify(substitute(expr, {index: value})))
-        return replace(changed, indices=_swap(store.indices, index, new))
+        has_no_test = index in store.indices and index not in store.target.subscripts
+        where = simplify(changed.where & (value < index.extent)) if has_no_test else changed.where
+        return replace(changed, indices=_swap(store.indices, index, new), where=where)
 
     stores = dict.fromkeys(moved(store, value) for store in cluster.stores for value in values)
     return replace(cluster, parallel=_swap(cluster.parallel, index, new), stores=tuple(stores))

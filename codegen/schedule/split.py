@@ -64,7 +64,7 @@ def split_reductions(fused: Fused, schedule: Schedule) -> Fused:
                 indices = (*indices[:-2], cluster.product.n, cluster.product.m)
             name = fresh(
                 f"{cluster.members[min(len(totals), len(cluster.members) - 1)]}_parts",
-                {*buffers, *fused.sources, *(load.tensor for load in cluster.loads)},
+                {*buffers, *fused.sources, *fused.tensors},
             )
             buffers[name] = Temporary(tuple(index.extent for index in (part, *indices)))
             partials.append(Store(Load(name, (part, *indices), node.type), indices, node))

@@ -22,8 +22,12 @@ def total(*terms: Expr) -> Expr:
     return sum(parts[1:], parts[0]) if parts else ZERO
 
 
+class _Counter(Var):
+    """Of a class of its own, so that it is never the same variable as an index of that name in the spec."""
+
+
 def _counter(name: str, count: int) -> Var:
-    return Var(name, Type.INT, Interval(0, count - 1))
+    return _Counter(name, Type.INT, Interval(0, count - 1))
 
 
 class Layout:

@@ -9,7 +9,7 @@ from codegen.ir.nodes import FALSE, TRUE, Expr, Reduce, Symbol, maximum, minimum
 from codegen.ir.op import Op, Size
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import product, tensors_read
+from codegen.ir.walk import fresh, product, tensors_read
 from codegen.schedule.cluster import Cluster, Fused, is_part
 from codegen.schedule.defaults import default_tiling
 from codegen.schedule.memory import Memory
@@ -27,7 +27,7 @@ _COMMENT_LINES = 24
 def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, prefix: str) -> Plan:
     fused = split_reductions(fused, schedule)
     memory = Memory(op, variant, fused.buffers)
-    conditions, sizes, launches = guards(op, variant), [], []
+    conditions, sizes, launches = guards(op, variant), [], list[Launch]()
     needed = _when_needed(op, variant, fused)
     for cluster in fused.clusters:
         tiling = dict(schedule.tilings).get(cluster.name) or default_tiling(profile(cluster, memory), None, False)
@@ -41,6 +41,7 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, pr
             sizes.append(Size(cluster.part.extent, simplify(maximum(share, 1))))
             programs = product([programs, cluster.part.extent])
         name = prefix if len(fused.clusters) == 1 else f"{prefix}_{cluster.name.replace('.', '_')}"
+        name = fresh(name, [launch.kernel.name for launch in launches])
         kernel = lower(cluster, tiling, memory, fused.labels, name, _comment(cluster, fused, op))
         launches.append(Launch(kernel, programs, needed[cluster.name]))
     dtypes = {p.name: p.dtype for launch in launches for p in launch.kernel.parameters if isinstance(p, Pointer)}

@@ -161,7 +161,8 @@ __device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
 
 template <typename A, typename B>
 __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
-  return b == 0 ? 0 : a - floor_divide(a, b) * b;
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 // Starts a copy to shared memory. Where it is not `inside`, zeros arrive.
