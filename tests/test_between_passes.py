@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from conftest import why_no_gpu
 from running import Runner, assert_close, floats, on_all_targets, on_kernel_targets, spec_of
+from spec_files import write_spec
 
 from codegen.checker.cases import Case, made_up_cases
 from codegen.checker.routes import run_built
@@ -81,3 +82,13 @@ def test_the_c_api_casts_to_the_dtype_of_the_input_that_is_named(tmp_path):
     inputs = {"x": View((8,), (1,), "float32"), "w": View((8,), (1,), "bfloat16")}
     found = run_built(prepare(spec, Case("mixed", inputs, {}, {}), 0), "cuda", None if why_no_gpu() else 0)
     assert found.status == "passed", found.detail
+
+
+@on_kernel_targets
+def test_a_written_gradient_that_needs_no_upstream_is_still_written(target, tmp_path):
+    forward, backward = (
+        "s[i] = sum(w[i, k] for k in K)\ny[i] = x[i] * s[i]",
+        "|; d_x[i] = sum(s[i] * w[i, k] for k in K)",
+    )
+    op = Runner(write_spec(tmp_path, forward, "x: float[N]; w: float[N, K]", backward=backward), target)
+    assert op.backward(floats([1, 2]), np.ones((2, 5), "float32"), d_y=floats([1, 1]))["x"].tolist() == [25, 25]

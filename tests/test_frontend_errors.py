@@ -12,6 +12,7 @@ from codegen.errors import SpecError
 from codegen.frontend import read_spec
 
 GROUPED = {"inputs": "x: float[*B, N]; z: float[*C]", "outputs": "y: float[*B, N]"}
+TWO = {"inputs": "x: float[N]; z: float[N]"}
 INPLACE = {"inplace": "y: x"}
 
 
@@ -129,6 +130,10 @@ def test_an_error_shows_file_line_caret_and_hint(tmp_path):
         ({"use": "[softmax]", "forward": "y, z = softmax(x)"}, "y, z", "one name for each"),
         ({"use": "[box_iou]", "forward": "y = box_iou(x, x)"}, "x, x", "takes `float[*B, P, 4]`"),
         ({"use": "[cross_entropy]", "forward": "s = 1.5\nt = cross_entropy(x, s)"}, "s)", "takes int values"),
+        ({"forward": "def f(i):\n  if i > 0: x = z\n  return x[i]\ny[i] = f(i)", **TWO}, "x[i]", "only one branch"),
+        ({"forward": "def f(i):\n  if i > 0: pi = 3\n  return pi * 2\ny[i] = f(i)"}, "pi *", "only one branch"),
+        ({"forward": "y[i] = 0\nfor i in N:\n  u = y\n  u[i] += 1"}, "u[i]", "`u` is not one"),
+        ({"forward": "y[i] = 0\nfor i in N:\n  for j in int(x[int(z[i])]): y[j] += 1", **TWO}, "y[i]", "pad("),
         ({"foward": "x"}, "foward", "did you mean `forward`?"),
         ({"params": "k: int; k: int"}, "k: int", "repeated"),
         ({"params": "{k: int[2]}"}, "[2]", "one line per entry"),

@@ -46,3 +46,21 @@ def test_the_proof_is_exact_though_nothing_requires_a_positive_param(length, sub
 def test_a_remainder_of_a_reductions_own_index_is_not_split_into_cases(tmp_path):
     formula = "at = argmax((k[n % 2] for n in range(clamp(k[0], 0, N))), default=-1)\ny = x[1] if at + 1 < N else 0"
     assert spec_of(tmp_path, "x: float[N]; k: int[2]", "y: float[]", formula).op({}).definitions
+
+
+@pytest.mark.parametrize(
+    ("formula", "largest"),
+    [
+        ("y[k] = 0\nfor i in N:\n  for j in range(int(x[i]), int(x[i + 1])): y[j] += 1", 0),
+        ("y[k] = 0\nfor i in N:\n  if i + 1 < N:\n    for j in range(int(x[i]), int(x[i + 1])): y[j] += 1", 9),
+        ("p = max((5 if k < 3 else 0) for k in N)\ny[k] = z[k + p]", 3),
+    ],
+    ids=["range of a scatter", "filter around a range", "select in a reduction"],
+)
+def test_the_largest_call_that_stays_inside(formula, largest, tmp_path):
+    spec = read_spec(write_spec(tmp_path, formula, "x: float[N]; z: float[8]"))
+    if largest:
+        assert bind_workload(spec, Workload("call", {"N": largest}))
+    if largest < 9:
+        with pytest.raises(CallError, match="may read outside"):
+            bind_workload(spec, Workload("call", {"N": largest + 1}))

@@ -7,7 +7,7 @@ import pytest
 from running import Runner, floats, on_all_targets
 from spec_files import write_spec
 
-from codegen.errors import CallError
+from codegen.errors import CallError, SpecError
 
 LEAST, MOST = -(2**63), 2**63 - 1
 
@@ -258,3 +258,46 @@ y[n, o, l] = sum(x[n, c, l + k] * rsqrt(energy[n, c]) * w[o, c, k] for c in C fo
     inputs, output = "x: float[N, C, L]; w: float[O, C, K]", "y: float[N, O, L - K + 1]"
     op = Runner(write_spec(tmp_path, formula, inputs, output, static="[N, K]"), target)
     assert (op(np.full((16, 6, 16), 80, "float16"), np.ones((16, 6, 3), "float16")) == 18 / 4).all()
+
+
+@on_all_targets
+def test_a_filter_around_a_range_guards_its_ends(target, tmp_path):
+    formula = "y[k] = 0\nfor i in N:\n  if i + 1 < N:\n    for j in range(ends[i], ends[i + 1]): y[j] += x[i]"
+    op = Runner(write_spec(tmp_path, formula, "x: float[N]; ends: int[N]", "y: float[4]"), target)
+    assert op(floats([1, 2, 4]), np.array([-1, 1, 3])).tolist() == [1, 2, 2, 0]
+
+
+@on_all_targets
+def test_a_condition_keeps_the_index_of_its_own_sum(target, tmp_path):
+    formula = "t[k] = 2 * x[k]\ny[c] = relu(sum(t[2 - c] * w[k] for k in 3))"
+    op = Runner(write_spec(tmp_path, formula, "x: float[3]; w: float[3]", "y: float[3]", backward="[x]"), target)
+    assert op.backward(floats([1, -9, 2]), floats([1, 2, 4]), d_y=floats([1, 2, 3]))["x"].tolist() == [42, 0, 14]
+
+
+@on_all_targets
+def test_powers_of_a_fraction_share_their_denominator(target, tmp_path):
+    formula = "t[i: N] = i / N\ny[i] = floor(255 * (3 * t[i] * t[i] - 2 * t[i] * t[i] * t[i]))"
+    op, size = Runner(write_spec(tmp_path, formula, outputs="y: int[N]"), target), 4096
+    assert op(floats(range(size))).tolist() == [255 * i * i * (3 * size - 2 * i) // size**3 for i in range(size)]
+
+
+@on_all_targets
+def test_a_sum_of_products_of_fractions_does_not_wrap(target, tmp_path):
+    formula = "y = sum((x[i] / full) * (x[i] / full) for i in N)"
+    op = Runner(write_spec(tmp_path, formula, "x: int32[N]", "y: float[]", params="full: int"), target)
+    np.testing.assert_allclose(op(np.full(8, 2**31 - 1, "int32"), full=2**31 - 1), 8, 1e-6)
+
+
+@on_all_targets
+def test_a_called_spec_saturates_its_narrow_outputs(target, tmp_path):
+    formula, outputs = "q[i] = int(x[i])\nr[i] = q[i]\ns[i] = 2 * k[i]", "q: int8[N]; r: int[N]; s: dtype(k)[N]"
+    write_spec(tmp_path, formula, "x: float[N]; k: uint8[N]", outputs, name="narrow")
+    formula = "q, r, s = narrow(x, k)\ny[i] = 1000 * r[i] + q[i] + s[i] / 2"
+    op = Runner(write_spec(tmp_path, formula, "x: float[N]; k: uint8[N]", use="[narrow]"), target)
+    assert op(floats([1, 300, -300]), np.array([1, 200, 0], "uint8")).tolist() == [1002, 300254.5, -300128]
+
+
+def test_a_called_spec_takes_no_float_for_an_integer(tmp_path):
+    write_spec(tmp_path, "y[i] = x[i] + n", "x: float[N]; n: int[]", name="shift")
+    with pytest.raises(SpecError, match="takes int values as `n`"):
+        Runner(write_spec(tmp_path, "y = shift(x, 2.7)", use="[shift]"), "numpy")

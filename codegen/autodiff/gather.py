@@ -9,7 +9,7 @@ from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import interval
 from codegen.ir.reductions import is_tiny, not_empty
 from codegen.ir.simplify import in_range, simplify
-from codegen.ir.walk import all_of, conjuncts, find, fresh, operands, product, replace, substitute
+from codegen.ir.walk import all_of, conjuncts, find, fresh, operands, product, replace_outside_reductions, substitute
 
 _UNKNOWN = "?"  # marks the scatter's indices, so that they differ from the target's
 
@@ -46,7 +46,7 @@ class _System:
         self.equations = [(subscript, index) for (subscript, _), index in zip(self.equations, target, strict=True)]
         # A padded read tests its own subscript, which the target index is about to equal.
         equal = {s: index for s, index in self.equations if s.free and not isinstance(s, Index)}
-        self.where = simplify(replace(self.where, equal | {index: index for index in self.unknowns}))
+        self.where = simplify(replace_outside_reductions(self.where, equal | {index: index for index in self.unknowns}))
 
     def attempt(self, rule: Callable[[Expr, Expr], bool]) -> bool:
         for position, (subscript, target) in enumerate(self.equations):

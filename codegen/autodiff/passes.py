@@ -35,7 +35,8 @@ def passes(op: Op, derived: bool = False) -> Passes:
     gradients, made = [tensor.name for tensor in backward.outputs], list(forward.definitions)
     costly = {each.name: each for each in made if each.scatters or is_real_reduction(each.value)}
     for each in backward.definitions:
-        if _follows_a_reduction(each, costly, {*forward.tensors, *(known.name for known in made)}):
+        in_forward = {*forward.tensors, *(known.name for known in made)}
+        if each.name not in gradients and _follows_a_reduction(each, costly, in_forward):
             costly[each.name] = each
             made.append(each)
     definitions = needed_for(gradients, [each for each in backward.definitions if each.name not in costly])

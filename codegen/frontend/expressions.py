@@ -12,7 +12,19 @@ from codegen.frontend.fractions import Scalar
 from codegen.frontend.limits import MAX_NESTING, TOO_DEEP
 from codegen.frontend.names import FUNCTIONS, NUMBER_HINTS, as_number, look_up, not_a_function
 from codegen.frontend.reductions import REDUCTIONS, Loops, reduce, with_even_ties
-from codegen.frontend.scope import Array, Choice, Group, GroupIndex, Helper, Items, Padded, Scope, Value, describe
+from codegen.frontend.scope import (
+    Array,
+    Choice,
+    Group,
+    GroupIndex,
+    Helper,
+    Items,
+    Padded,
+    Scope,
+    Unsettled,
+    Value,
+    describe,
+)
 from codegen.frontend.syntax import bind_arguments, error_at, holds_return, location, source, subscripts_of
 from codegen.ir import facts
 from codegen.ir.dtypes import DTYPES, type_of
@@ -368,6 +380,8 @@ def _assign_in_branches(branch: ast.If, scope: Scope) -> Scope:
         a, b = then.get(name), otherwise.get(name)
         # A branch that does not assign the name leaves it what it was outside, such as a param.
         in_both = name in then.local and name in otherwise.local
-        if a is not None and b is not None and (in_both or (_is_number(a) and _is_number(b))):
+        if a is None or b is None or Unsettled() in (a, b) or not (in_both or (_is_number(a) and _is_number(b))):
+            merged[name] = Unsettled()
+        else:
             merged[name] = a if a is b else _select(branch.test, condition, a, b, scope)
     return scope.bind(merged)

@@ -1,13 +1,16 @@
 """Arithmetic on the numbers of a formula. An integer over a host integer stays exact until it meets a float."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import TypeAlias
 
 from codegen.ir.nodes import ONE, ZERO, Const, Expr, Load, Symbol, Type, args_of, ceildiv, convert, eq, ne, select
 from codegen.ir.primitives import apply
-from codegen.ir.walk import per_node, product
+from codegen.ir.walk import operands, per_node, product
 
 
 @dataclass(frozen=True)
@@ -74,20 +77,23 @@ def truth(value: Scalar) -> Expr:
     return convert(split(value)[0], Type.BOOL)
 
 
+def _factors(denominator: Expr) -> Counter[Expr]:
+    return Counter(() if isinstance(denominator, Const) else operands(denominator, "mul"))
+
+
 def align(values: Sequence[Scalar]) -> tuple[list[Expr], Expr]:
-    """The values as numerators over one denominator."""
+    """The values as numerators over one denominator, which has no factor more often than one of theirs does."""
     if any(map(is_float, values)):
         return [inexact(value) for value in values], ONE
     pairs = [split(value) for value in values]
-    denominators = list(dict.fromkeys(denominator for _, denominator in pairs))
-    literal = math.lcm(*(int(each.value) for each in denominators if isinstance(each, Const)))
+    literal = math.lcm(*(int(each.value) for _, each in pairs if isinstance(each, Const)))
     if literal > _LARGEST_LITERAL_DENOMINATOR:
         return [inexact(value) for value in values], ONE
-    symbolic = [each for each in denominators if not isinstance(each, Const)]
+    common = reduce(or_, (_factors(each) for _, each in pairs))
 
     def scale(own: Expr) -> list[Expr]:
         factor = literal // int(own.value) if isinstance(own, Const) else literal
-        return [Const(factor), *(each for each in symbolic if each is not own)]
+        return [Const(factor), *(common - _factors(own)).elements()]
 
     return [top if top is ZERO else product([top, *scale(own)]) for top, own in pairs], product(scale(ONE))
 

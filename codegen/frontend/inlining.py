@@ -17,6 +17,7 @@ from codegen.ir import facts
 from codegen.ir.dtypes import DTYPES
 from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, convert
 from codegen.ir.op import Definition, Op, Scatter, Size, Tensor, expressions_of
+from codegen.ir.primitives import apply
 from codegen.ir.spec import Choices, Param
 from codegen.ir.walk import fresh, postorder, product, row_major
 
@@ -51,6 +52,8 @@ class Call:
         nodes = sum(1 for definition in op.definitions for _ in postorder(*definition.expressions))
         self.context.spend(len(op.checks) + len(op.definitions) + nodes, self.node)
         self._taken = self.context.reserved.union(*map(index_names, expressions))
+        for tensor in op.inputs:
+            self._check_type(tensor)
         given = [(tensor, self._axes(tensor)) for tensor in op.inputs if isinstance(self.tensors[tensor.name], Array)]
         self._bind_sizes(given)
         self._copy_checks(op)
@@ -116,13 +119,17 @@ class Call:
         else:
             self.tensors[name] = Const(declared.default)
 
+    def _check_type(self, tensor: Tensor) -> None:
+        value = self.tensors[tensor.name]
+        kind = Type.FLOAT if isinstance(value, Array) and value.denominator is not ONE else value.type
+        if tensor.name in self.arguments and kind > tensor.type:
+            message = f"`{self.callee.name}` takes {tensor.dtype} values as `{tensor.name}`, and these are not"
+            raise error_at(self.arguments[tensor.name], message, "convert them in a temporary")
+
     def _axes(self, tensor: Tensor) -> list[tuple[Expr, tuple[Expr, ...]]]:
         """Each declared axis of an input, with the axes of the argument that it stands for."""
         array, node = self.tensors[tensor.name], self.arguments[tensor.name]
         assert isinstance(array, Array)
-        if (array.type if array.denominator is ONE else Type.FLOAT) > tensor.type:
-            message = f"`{self.callee.name}` takes {tensor.dtype} values as `{tensor.name}`, and these are not"
-            raise error_at(node, message, "convert them in a temporary")
         rest, spare = array.shape, len(array.shape) - len(tensor.shape)
         found, fits = [], True
         for extent in tensor.shape:
@@ -189,10 +196,15 @@ class Call:
         for definition in op.definitions:
             copy = self._copy_definition(definition)
             target = targets.get(definition.name)
+            if target is not None and (code := self._saturation(op.tensors[definition.name])) is not None:
+                whole = self.formula.add(replace(copy, name=self.context.new_name(definition.name)))
+                self.tensors[definition.name] = whole  # the callee itself reads it unsaturated
+                value = apply("cast", code, Load(whole.name, copy.indices, Type.INT))
+                copy = replace(copy, value=value, scatters=())
             result = None if target is None else self.formula.results.get(target.id)
             fits = result is None or (result.shape, result.type) == (copy.shape, copy.value.type)
             name = target.id if target is not None and fits else self.context.new_name(definition.name)
-            self.tensors[definition.name] = array = self.formula.add(replace(copy, name=name))
+            self.tensors.setdefault(definition.name, array := self.formula.add(replace(copy, name=name)))
             if target is not None:
                 results.append((target, array, copy.indices))
         for target, array, indices in results:
@@ -204,6 +216,14 @@ class Call:
             self._agree(shape, array.shape, target, f"`{self.callee.name}` gives")
             indices = tuple(Index(index.name, extent) for index, extent in zip(indices, shape, strict=True))
             self.formula.store(target.id, indices, array.load(indices), target)
+
+    def _saturation(self, output: Tensor) -> Expr | None:
+        """The code of an integer output's dtype, if that may be narrow."""
+        if output.type != Type.INT or output.dtype in ("int", "int64"):
+            return None
+        if output.dtype in DTYPES:
+            return Const(DTYPES.index(output.dtype))
+        return self._dtype_code(output.dtype.removeprefix("dtype(").removesuffix(")"))
 
     def _targets(self) -> list[ast.Name]:
         left = self.statement.targets[0]

@@ -7,7 +7,19 @@ from codegen.errors import SpecError
 from codegen.frontend import operators
 from codegen.frontend.fractions import Scalar
 from codegen.frontend.reductions import REDUCTIONS
-from codegen.frontend.scope import Array, Choice, Group, GroupIndex, Helper, Items, Padded, Scope, Value, describe
+from codegen.frontend.scope import (
+    Array,
+    Choice,
+    Group,
+    GroupIndex,
+    Helper,
+    Items,
+    Padded,
+    Scope,
+    Unsettled,
+    Value,
+    describe,
+)
 from codegen.frontend.syntax import error_at, source
 from codegen.frontend.text import suggest
 from codegen.ir.nodes import FALSE, TRUE, Const
@@ -42,6 +54,8 @@ NUMBER_HINTS = {
 
 def look_up(node: ast.Name, scope: Scope) -> Value:
     value = scope.get(node.id)
+    if isinstance(value, Unsettled):
+        raise error_at(node, f"`{node.id}` is {describe(value)}", "give it a number in each branch, or before the `if`")
     if value is None and node.id not in _CONSTANTS:
         names = {**scope.context.names, **scope.local}
         hint = suggest(node.id, [*names, *_CONSTANTS] if len(node.id) > 1 else names)

@@ -1,7 +1,7 @@
 """The rules of each kind of reduction: the types that it takes, and what it gives for no elements."""
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from codegen.frontend import fractions
 from codegen.frontend.fractions import Scalar
@@ -42,7 +42,12 @@ def reduce(
     if kind in ("max", "min") and common == Type.INT and default is None:
         _refuse_empty(node, f"an integer `{kind}`", loops, context)
     result = Reduce(kind, loops.indices, element, loops.where, fallback[0] if fallback else None, ties is not None)
-    return fractions.over(result, denominator)
+
+    def in_floats() -> Expr:
+        element, *fallback = (convert(fractions.inexact(value), Type.FLOAT) for value in values)
+        return replace(result, body=element, default=fallback[0] if fallback else None)
+
+    return fractions.over(result, denominator, in_floats)
 
 
 def _position_of_best(

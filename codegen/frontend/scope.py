@@ -69,7 +69,12 @@ class Items:
     values: tuple[Value, ...]
 
 
-Value: TypeAlias = Scalar | Array | Padded | Group | GroupIndex | Choice | Helper | Items
+@dataclass(frozen=True)
+class Unsettled:
+    """A name to which the branches of an `if` give values that nothing can select between."""
+
+
+Value: TypeAlias = Scalar | Array | Padded | Group | GroupIndex | Choice | Helper | Items | Unsettled
 
 _DESCRIPTIONS = {
     Array: "a tensor",
@@ -80,6 +85,7 @@ _DESCRIPTIONS = {
     Helper: "a helper",
     Items: "a list",
     Fraction: "a fraction",
+    Unsettled: "assigned in only one branch of an `if`",
 }
 
 

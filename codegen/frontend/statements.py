@@ -198,7 +198,7 @@ class Formula:
     def _accumulate(self, node: ast.AugAssign, loops: Loops, scope: Scope) -> None:
         name, _ = _target(node.target)
         array = scope.get(name)
-        if not isinstance(array, Array) or array.name not in self.definitions:
+        if not isinstance(array, Array) or array.name not in self.definitions or name in scope.local:
             message = f"a scatter adds to a tensor that this formula has defined, and `{name}` is not one"
             raise error_at(node.target, message, "first give it a starting value, as in `t[k: K] = 0`")
         given = subscripts(node.target, scope) if isinstance(node.target, ast.Subscript) else []

@@ -14,8 +14,18 @@ from codegen.ir.op import Definition, Op, Requirement
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
 from codegen.ir.simplify import in_range, simplify
-from codegen.ir.walk import all_of, allow_deep_recursion, find, operands, rewrite, substitute
-from codegen.ir.walk import replace as swap
+from codegen.ir.walk import (
+    all_of,
+    allow_deep_recursion,
+    conjuncts,
+    find,
+    loads_in,
+    operands,
+    outside_reductions,
+    replace_outside_reductions,
+    rewrite,
+    substitute,
+)
 
 _MOST_CASES = 16
 _MOST_SPLITS = 3  # of one subscript into cases
@@ -47,7 +57,7 @@ class _Prover:
         roots = [(definition.value, _not_empty(definition.indices))]
         for scatter in definition.scatters:
             inside = _not_empty(scatter.indices)
-            roots += [(part, inside) for part in (*scatter.indices, scatter.where)]
+            roots += [*_extents(scatter.indices, scatter.where), (scatter.where, inside)]
             roots += [(part, inside | {scatter.where}) for part in (*scatter.subscripts, scatter.value)]
         for load, conditions in self._reads(roots):
             for subscript, extent in zip(load.subscripts, self.shapes[load.tensor], strict=True):
@@ -112,7 +122,7 @@ def _when_inside(subscript: Expr, extent: Expr, context: Expr, splits: int) -> E
         return whole
     each = []
     for taken, values in cases:
-        position, known = (simplify(swap(expr, values)) for expr in (subscript, context & taken))
+        position, known = (simplify(replace_outside_reductions(expr, values)) for expr in (subscript, context & taken))
         part = _when_inside(position, extent, known, splits - 1)
         each.append(~taken | part if taken.on_host else part)
     return simplify(whole | all_of(each))
@@ -120,10 +130,9 @@ def _when_inside(subscript: Expr, extent: Expr, context: Expr, splits: int) -> E
 
 def _by_remainder(*exprs: Expr) -> list[Case]:
     """With `i % 2` in them, the even and the odd values of `i`."""
-    bound = {index for node in find(Reduce, *exprs) for index in node.indices}
-    for node in find(Apply, *exprs):
+    for node in outside_reductions(*exprs):
         match args_of(node, "mod"):
-            case (Index() as index, Const(value=int(period))) if 1 < period <= _LONGEST_PERIOD and index not in bound:
+            case (Index() as index, Const(value=int(period))) if 1 < period <= _LONGEST_PERIOD:
                 turns = [Index(f"{index.name}'", simplify(ceildiv(index.extent - n, period))) for n in range(period)]
                 return [(turn.extent > 0, {index: turn * period + n}) for n, turn in enumerate(turns)]
     return []
@@ -131,8 +140,8 @@ def _by_remainder(*exprs: Expr) -> list[Case]:
 
 def _by_branch(subscript: Expr) -> list[Case]:
     """The branches of the outermost select or `abs`."""
-    for node in reversed(find(Apply, subscript)):
-        if node.type == Type.INT and not node.on_host:
+    for node in reversed(outside_reductions(subscript)):
+        if isinstance(node, Apply) and node.type == Type.INT and not node.on_host:
             first, *rest = node.args
             if node.function == "select":
                 return [(first, {node: rest[0]}), (~first, {node: rest[1]})]
@@ -151,6 +160,17 @@ def _not_empty(indices: tuple[Index, ...]) -> Conditions:
     return frozenset(index.extent > 0 for index in indices)
 
 
+def _extents(indices: tuple[Index, ...], where: Expr) -> list[tuple[Expr, Conditions]]:
+    """The length of a range counts only where the filters on the loops around it pass."""
+
+    def around(at: int) -> Conditions:
+        tests = (test for test in conjuncts(where) if test.free.isdisjoint(indices[at:]))
+        # A filter's own reads count only where the range is not empty, so the two must not vouch for each other.
+        return _not_empty(indices[:at]).union(test for test in tests if not loads_in(test))
+
+    return [(index.extent, around(at)) for at, index in enumerate(indices)]
+
+
 def _guarded_children(node: Expr) -> list[tuple[Expr, Conditions]]:
     none: Conditions = frozenset()
     if args := args_of(node, "select"):
@@ -159,9 +179,8 @@ def _guarded_children(node: Expr) -> list[tuple[Expr, Conditions]]:
         return [(args[0], none), (args[1], frozenset([args[0] if args_of(node, "and") else ~args[0]]))]
     if isinstance(node, Reduce):
         inside = _not_empty(node.indices)
-        extents = [(index.extent, _not_empty(node.indices[:at])) for at, index in enumerate(node.indices)]
         default = [] if node.default is None else [(node.default, none)]
-        return [*extents, (node.where, inside), (node.body, inside | {node.where}), *default]
+        return [*_extents(node.indices, node.where), (node.where, inside), (node.body, inside | {node.where}), *default]
     return [] if isinstance(node, Index) else [(child, none) for child in node.children]
 
 

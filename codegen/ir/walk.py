@@ -100,6 +100,16 @@ def replace(root: Expr, nodes: Mapping[Node, Expr]) -> Expr:
     return done[root]
 
 
+def outside_reductions(*roots: Expr) -> list[Expr]:
+    """The nodes whose indices all mean what they do at the roots."""
+    return list(postorder(*roots, enter=lambda node: not isinstance(node, Reduce)))
+
+
+def replace_outside_reductions(root: Expr, nodes: Mapping[Expr, Expr]) -> Expr:
+    """Inside a reduction, an index of the same name and extent may be its own."""
+    return replace(root, {**{node: node for node in reductions_in(root)}, **nodes})
+
+
 def substitute(root: Expr, values: Mapping[Index, Expr]) -> Expr:
     """Puts values in place of free indices. A reduction's own index is renamed where it would capture one."""
     if all(index is value for index, value in values.items()) and not reductions_in(root):

@@ -108,9 +108,9 @@ __device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
 }
 
 // part[oh: out_h] = max((2 * oh + 1) * H - out_h, 0) // (2 * out_h)
-// part2[oh] = max((2 * oh + 1) * H - out_h, 0) - part[oh] * (2 * out_h)
+// part2[oh] = max((2 * oh + 1) * H - out_h, 0) - part[oh] * 2 * out_h
 // part3[ow: out_w] = max((2 * ow + 1) * W - out_w, 0) // (2 * out_w)
-// part4[ow] = max((2 * ow + 1) * W - out_w, 0) - part3[ow] * (2 * out_w)
+// part4[ow] = max((2 * ow + 1) * W - out_w, 0) - part3[ow] * 2 * out_w
 // y[n, oh, ow, c] = sum(float(part2[oh] if i == 1 else 2 * out_h - part2[oh]) / float(2 * out_h) *
 //     (float(part4[ow] if j == 1 else 2 * out_w - part4[ow]) / float(2 * out_w)) * x[n, min(part[oh] + i, H -
 //     1), min(part3[ow] + j, W - 1), c] for i in 2 for j in 2)

@@ -95,9 +95,9 @@ def resize_bilinear_half_pixel_forward_general(
     real: tl.constexpr,
 ):
     # part[oh: out_h] = max((2 * oh + 1) * H - out_h, 0) // (2 * out_h)
-    # part2[oh] = max((2 * oh + 1) * H - out_h, 0) - part[oh] * (2 * out_h)
+    # part2[oh] = max((2 * oh + 1) * H - out_h, 0) - part[oh] * 2 * out_h
     # part3[ow: out_w] = max((2 * ow + 1) * W - out_w, 0) // (2 * out_w)
-    # part4[ow] = max((2 * ow + 1) * W - out_w, 0) - part3[ow] * (2 * out_w)
+    # part4[ow] = max((2 * ow + 1) * W - out_w, 0) - part3[ow] * 2 * out_w
     # y[n, oh, ow, c] = sum(float(part2[oh] if i == 1 else 2 * out_h - part2[oh]) / float(2 * out_h) *
     #     (float(part4[ow] if j == 1 else 2 * out_w - part4[ow]) / float(2 * out_w)) * x[n, min(part[oh] + i, H -
     #     1), min(part3[ow] + j, W - 1), c] for i in 2 for j in 2)
@@ -1312,7 +1312,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "resize_bilinear_26c8bc2d13b4",
+    "resize_bilinear_0d9df491353d",
     TritonPlanner(check_params, choose),
     inputs=("x",),
     outputs=("y",),
