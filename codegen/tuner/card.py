@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -12,6 +13,8 @@ from codegen.errors import UnavailableError
 Thunk: TypeAlias = Callable[[], object]
 
 MOST_CALLS = 64  # in one graph
+# For about 2 ms a gigabyte after memory is given back, an H100 streams a sixth slower. This waits twice as long.
+_SETTLING_BYTES_PER_SECOND = 250e9
 
 
 class Card(Protocol):
@@ -112,7 +115,9 @@ class Gpu:
 
     def release(self) -> None:
         self._cuda.synchronize()
+        held = self._cuda.memory_reserved()
         self._cuda.empty_cache()
+        time.sleep((held - self._cuda.memory_reserved()) / _SETTLING_BYTES_PER_SECOND)
 
 
 @functools.cache
