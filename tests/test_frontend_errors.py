@@ -134,6 +134,7 @@ def test_an_error_shows_file_line_caret_and_hint(tmp_path):
         ({"forward": "def f(i):\n  if i > 0: pi = 3\n  return pi * 2\ny[i] = f(i)"}, "pi *", "only one branch"),
         ({"forward": "y[i] = 0\nfor i in N:\n  u = y\n  u[i] += 1"}, "u[i]", "`u` is not one"),
         ({"forward": "y[i] = 0\nfor i in N:\n  for j in int(x[int(z[i])]): y[j] += 1", **TWO}, "y[i]", "pad("),
+        ({"forward": "s = 1\nfor i in N: s += s\ny[i] = s"}, "s +=", "read by this scatter"),
         ({"foward": "x"}, "foward", "did you mean `forward`?"),
         ({"params": "k: int; k: int"}, "k: int", "repeated"),
         ({"params": "{k: int[2]}"}, "[2]", "one line per entry"),

@@ -153,12 +153,14 @@ def subscript_of(chance, indices):
     factor = chance.choice([Const(1), Const(-1), Const(2), Const(-3), STRIDE, j.extent])
     affine = [i, i * factor + SHIFT, i * factor + j, i * STRIDE - 2 * j + 1, i // STRIDE, i // 2 * 3 + j, Const(1)]
     monotone = [rising(chance, i, 3), maximum(minimum(rising(chance, i, 2) + TAP, N - 1), 0)]
-    return chance.choice([*affine, *monotone, *monotone, integer(chance, indices, 2)])
+    wraps = [(i + SHIFT) % maximum(M, 1), (i - j) % 3, i // STRIDE * 2 + j, i // 2 % 2 + i % 2 * 2, i * SHIFT + j]
+    pieces = [apply("abs", i - SHIFT), select(i < M, i, 2 * M - 1 - i), rising(chance, indices[0], 2) + indices[1]]
+    return chance.choice([*affine, *monotone, *monotone, *wraps, *pieces, integer(chance, indices, 2)])
 
 
 def test_a_gather_adds_up_what_its_scatter_does():
     chance, solved, data = random.Random(0), 0, np.random.default_rng(0)
-    for _ in range(150):
+    for _ in range(400):
         indices = chance.choice([(ROW, TAP), (ROW, COLUMN, TAP), (ROW, BELOW, TAP)])
         target = (Index("p", N + 1), Index("q", M + 3))[: chance.randint(1, 2)]
         where = chance.choice([TRUE, condition(chance, indices, 0)])
@@ -174,4 +176,4 @@ def test_a_gather_adds_up_what_its_scatter_does():
             g = data.integers(1, 100, [evaluate(extent, call) for extent in source.shape]).astype(float)
             found = run_op(op, {"g": g}, call)
             assert np.array_equal(*found.values()), ([*map(format_expr, (*scatter.subscripts, where))], call)
-    assert solved > 75
+    assert solved > 250

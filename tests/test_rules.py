@@ -301,3 +301,11 @@ def test_a_called_spec_takes_no_float_for_an_integer(tmp_path):
     write_spec(tmp_path, "y[i] = x[i] + n", "x: float[N]; n: int[]", name="shift")
     with pytest.raises(SpecError, match="takes int values as `n`"):
         Runner(write_spec(tmp_path, "y = shift(x, 2.7)", use="[shift]"), "numpy")
+
+
+@on_all_targets
+def test_a_named_integer_of_sizes_and_params_is_still_one(target, tmp_path):
+    path = write_spec(tmp_path, "d = k + N - 2\ny[i] = floor(x[i] / d * 49)", "x: int[N]", "y: int[N]", params="k: int")
+    assert Runner(path, target)(np.array([1, 27]), k=49).tolist() == [1, 27]
+    with pytest.raises(CallError, match="divisor"):
+        Runner(path, target)(np.array([1, 27]), k=0)

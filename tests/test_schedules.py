@@ -6,7 +6,11 @@ from running import SPECS, spec_of
 import codegen
 from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
+from codegen.ir.evaluate import evaluate
+from codegen.ir.nodes import Reduce
+from codegen.ir.op import expressions_of
 from codegen.ir.spec import Workload
+from codegen.ir.walk import find
 from codegen.runtime import planner
 from codegen.runtime.arrays import TORCH
 from codegen.runtime.passes import pass_of
@@ -127,3 +131,41 @@ def test_the_backward_never_scatters_an_output_again(tmp_path):
     formula = "total[k: 8] = 0.0\nfor i in N:\n    total[bin[i]] += x[i]\ntop = max(total[k] for k in 8)"
     spec = spec_of(tmp_path, "x: float[N]; bin: int[N]", "total: float[8]; top: float[]", formula, "backward: [x]\n")
     assert not any(each.scatters for each in staged(spec, "backward", N=100).op.definitions)
+
+
+REFLECTED = "abs(i - p) if i - p < N else 2 * N - 2 - (i - p)"
+READS = {
+    "roll": ("N", "y[i] = x[(i - p) % N]", 0),
+    "circular padding": ("N + 2 * p", "y[i] = x[(i - p) % N]", 1),
+    "reflection": ("N + 2 * p", f"y[i] = x[{REFLECTED}]", 0),
+    "temporary": ("N", "at[i: N] = N - 1 - i\ny[i] = x[at[i]]", 0),
+    "columns": ("p * M", "y[i] = x[i % M + i // M]", 1),
+    "any stride": ("M", "y[i] = sum(pad(x, 0)[i * step + k] for k in p)", 2),
+    "adaptive": ("p", "y[i] = sum(x[k] for k in range(floor(i * N / p), ceil((i + 1) * N / p)))", 1),
+}
+
+
+@pytest.mark.parametrize(("length", "formula", "loops"), READS.values(), ids=READS)
+def test_a_gradient_visits_only_the_few_results_that_read_its_element(length, formula, loops, tmp_path):
+    more = "params: {p: int, step: int = 2}\nrequire: [0 < p < N]\nsizes: {M: N - p + 1}\nbackward: [x]\n"
+    spec = spec_of(tmp_path, "x: float[N]", f"y: float[{length}]", formula, more)
+    call = bind_workload(spec, Workload("sample", {"N": 4096}, {"p": 3}))
+    backward = pass_of(call, "backward")
+    assert not any(each.scatters for each in backward.op.definitions)
+    indices = [index for node in find(Reduce, *expressions_of(backward.op.definitions)) for index in node.indices]
+    assert len(indices) == loops
+    assert all(evaluate(index.extent, backward.values) <= 3 for index in indices if index.extent.on_host)
+
+
+@pytest.mark.parametrize("subscript", ["start[i] + k", "int(i * 0.7) + k", "(i * 2654435761 + k) % N"])
+def test_a_gradient_scatters_if_each_element_would_have_to_try_every_result(subscript, tmp_path):
+    formula = f"y[i] = sum(pad(x, 0)[{subscript}] for k in 2)"
+    spec = spec_of(tmp_path, "x: float[N]; start: int[M]", "y: float[M]", formula, "backward: [x]\n")
+    assert staged(spec, "backward", N=64, M=64).op.definitions[-1].scatters
+
+
+@pytest.mark.parametrize(("static", "has_atomics"), [("static: [K]", False), ("", True)])
+def test_a_written_scatter_over_a_short_window_is_a_gather(static, has_atomics, tmp_path):
+    formula = "y[m] = 0\nfor k in K:\n    for i in N:\n        y[i + k] += x[i] * w[k]"
+    spec = spec_of(tmp_path, "x: float[N]; w: float[K]", "y: float[N + K]", formula, static)
+    assert any(store.atomic for each in kernels(staged(spec, N=999, K=9)) for store in each.stores) == has_atomics

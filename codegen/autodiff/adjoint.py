@@ -9,12 +9,12 @@ from operator import add, or_
 from codegen.autodiff.gather import gather
 from codegen.autodiff.reduction_rules import body_gradient
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, ne, select
-from codegen.ir.op import Definition, Op, Scatter, Tensor
+from codegen.ir.op import Definition, Op, Scatter, Tensor, written_out
 from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.reductions import Lifter, lift_reductions, names_in
 from codegen.ir.simplify import in_range, simplify
-from codegen.ir.walk import all_of, allow_deep_recursion, fresh, postorder, substitute, tensors_read
+from codegen.ir.walk import all_of, allow_deep_recursion, fresh, postorder, reductions_in, substitute, tensors_read
 
 _NOTHING = Const(0.0)
 
@@ -72,7 +72,11 @@ class _Adjoint:
         self.reads: dict[str, list[Scatter]] = defaultdict(list)  # what each read of a tensor sends back to it
         self.active = set(op.differentiable)
         self._carries: dict[Expr, bool] = {}
+        self.positions: dict[str, Definition] = {}  # the integer temporaries that are made of indices alone
         for definition in op.definitions:
+            if definition.value.type == Type.INT and not definition.scatters and not reductions_in(definition.value):
+                value = written_out(definition.value, self.positions)
+                self.positions |= {} if tensors_read(value) else {definition.name: replace(definition, value=value)}
             if any(map(self.carries_gradient, [definition.value, *(each.value for each in definition.scatters)])):
                 self.active.add(definition.name)
 
@@ -148,10 +152,16 @@ class _Adjoint:
         self, name: str, indices: tuple[Index, ...], reads: list[Scatter], start: Sequence[Expr]
     ) -> Definition:
         indices = tuple(Index(index.name, simplify(index.extent)) for index in indices)
-        gathered = [(read, gather(read, indices)) for read in reads]
+        gathered = [(read, gather(self._with_known_subscripts(read), indices, self.op.derived_sizes)) for read in reads]
         terms = [*start, *(term for _, term in gathered if term is not None)]
         scatters = tuple(read.map(simplify) for read, term in gathered if term is None)
         return Definition(name, indices, simplify(reduce(add, terms, _NOTHING)), scatters)
+
+    def _with_known_subscripts(self, read: Scatter) -> Scatter:
+        """A subscript that is kept in a temporary can be inverted too."""
+        if tensors_read(*read.subscripts, *read.indices).isdisjoint(self.positions):
+            return read
+        return read.map(lambda expr: written_out(expr, self.positions))
 
     def _indices_for(self, tensor: Tensor) -> tuple[Index, ...]:
         """Named as the formula names them, or else after the sizes."""

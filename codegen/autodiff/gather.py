@@ -1,52 +1,86 @@
 """Turning a scatter into a gather, by solving `subscript == target index` for the scatter's indices."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from codegen.autodiff.monotone import climbs_by_one, first_reaching
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, args_of, ceildiv, eq, select
-from codegen.ir.op import Scatter
+from codegen.autodiff.monotone import climbs_by_one, range_reaching
+from codegen.autodiff.system import System
+from codegen.ir.cases import by_branch
+from codegen.ir.extremes import extremes
+from codegen.ir.nodes import (
+    ONE,
+    TRUE,
+    ZERO,
+    Apply,
+    Const,
+    Expr,
+    Index,
+    Symbol,
+    args_of,
+    ceildiv,
+    eq,
+    maximum,
+    select,
+)
+from codegen.ir.op import Scatter, Size
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import interval
-from codegen.ir.reductions import is_tiny, not_empty
+from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import in_range, simplify
-from codegen.ir.walk import all_of, conjuncts, find, fresh, operands, product, replace_outside_reductions, substitute
+from codegen.ir.walk import (
+    find,
+    loads_in,
+    replace_outside_reductions,
+    substitute,
+)
 
-_UNKNOWN = "?"  # marks the scatter's indices, so that they differ from the target's
+_SHORT = 64
+_MOST_CASES = 64  # three axes, each reflected at both ends
+_MOST_SPLITS = 8
 
 
-def gather(scatter: Scatter, target: Sequence[Index]) -> Expr | None:
+def gather(
+    scatter: Scatter, target: Sequence[Index], sizes: Sequence[Size] = (), most_cases: int = _MOST_CASES
+) -> Expr | None:
     """What the scatter adds to the element at `target`. None if only a scatter can say."""
-    system = _System(scatter, target)
-    rules = (
-        system.compare,
-        system.direct,
-        system.digit,
-        system.quotient,
-        system.affine,
-        system.monotone,
-        system.search,
-        system.phases,
-    )
-    while system.equations:
-        if not any(system.attempt(rule) for rule in rules):
+    system = _Solver(scatter, target, sizes)
+    if system.solve():
+        return system.total()
+    # A map in pieces, as a reflection is, is a scatter for each piece.
+    subscripts = [simplify(subscript) for subscript in scatter.subscripts]
+    cases = next(filter(None, map(by_branch, subscripts)), [])
+    if not cases or most_cases < len(cases) or any(loads_in(taken) for taken, _ in cases):
+        return None
+    total: Expr = Const(0.0)
+    for taken, values in cases:
+        piece = tuple(replace_outside_reductions(subscript, values) for subscript in subscripts)
+        own = replace(scatter, subscripts=piece, where=scatter.where & taken)
+        if (part := gather(own, target, sizes, most_cases // len(cases))) is None:
             return None
-    return system.total()
+        total = simplify(total + part)
+    return total
 
 
-class _System:
-    def __init__(self, scatter: Scatter, target: Sequence[Index]) -> None:
-        self.target = target
-        self.unknowns = [Index(index.name, simplify(index.extent)) for index in scatter.indices]
-        self.taps: list[Index] = []  # unknowns of which at least one value passes, wherever the others do
-        self.value, self.where = simplify(scatter.value), simplify(scatter.where)
-        self.equations: list[tuple[Expr, Expr]] = [(simplify(subscript), ZERO) for subscript in scatter.subscripts]
-        for position in range(len(self.unknowns)):
-            index = self.unknowns[position]
-            self._rename(index, Index(index.name + _UNKNOWN, index.extent))
-        self.equations = [(subscript, index) for (subscript, _), index in zip(self.equations, target, strict=True)]
-        # A padded read tests its own subscript, which the target index is about to equal.
-        equal = {s: index for s, index in self.equations if s.free and not isinstance(s, Index)}
-        self.where = simplify(replace_outside_reductions(self.where, equal | {index: index for index in self.unknowns}))
+def is_short(index: Index) -> bool:
+    """As the taps of a window are. Trying all of its values is no worse than a scatter."""
+    return isinstance(index.extent, Const) and index.extent.value <= _SHORT
+
+
+class _Solver(System):
+    """Each rule is handed one equation, and either says False and changes nothing, or takes the equation on."""
+
+    def __init__(self, scatter: Scatter, target: Sequence[Index], sizes: Sequence[Size]) -> None:
+        super().__init__(scatter, target)
+        self.sizes = {size.symbol.name: size.value for size in sizes}
+        self.narrowed: set[str] = set()  # unknowns that run over few of their values by now
+        self.splits = 0
+
+    def solve(self) -> bool:
+        rules = [self.compare, self.direct, self.digit, self.quotient, self.window, self.affine, self.remainder]
+        while self.equations:
+            if not any(map(self.attempt, [*rules, self.monotone, self.search, self.split, self.wrap])):
+                return False
+        return True
 
     def attempt(self, rule: Callable[[Expr, Expr], bool]) -> bool:
         for position, (subscript, target) in enumerate(self.equations):
@@ -69,16 +103,40 @@ class _System:
 
     def affine(self, subscript: Expr, target: Expr) -> bool:
         """Solves for one index, outputs before taps, and keeps the others as a reduction."""
-        for index in sorted(self._unknowns_in(subscript), key=lambda index: (index.extent.on_host, is_tiny(index))):
+        own = self._sizes_behind(target)
+
+        def rank(index: Index) -> tuple[bool, ...]:
+            return index.extent.on_host, is_tiny(index), is_short(index), own.isdisjoint(self._sizes_behind(index))
+
+        for index in sorted(self._unknowns_in(subscript), key=rank):
             slope, rest = (part.expression() for part in polynomial(subscript).around(index))
-            if interval(slope).hi < 0:
-                slope, gap = -slope, rest - target
-            else:
-                gap = target - rest
-            is_affine = slope.on_host and interval(slope).lo > 0 and index not in rest.free
-            if is_affine and self._can_solve(index, gap):
+            slope, gap = (-slope, rest - target) if interval(slope).hi < 0 else (slope, target - rest)
+            is_solvable = _is_linear(subscript, index) and self._can_solve(index, gap)
+            if not is_solvable or self._leaves_a_sweep(index, subscript, target):
+                continue
+            if interval(slope).lo > 0:
                 return self._require(eq(gap % slope, 0)) and self._solve(index, gap // slope)
+            if index.extent.on_host and (interval(slope).lo < 0 or self._unknowns_in(subscript) != [index]):
+                # A stride that nothing requires to be positive. If it is 0, every position or none is a solution.
+                is_flat = eq(slope, 0)
+                by = select(is_flat, 1, slope)
+                self._require(select(is_flat, eq(gap, 0), eq(gap % by, 0)))
+                return self._renumber(index, gap // by, simplify(select(is_flat, index.extent, 1)), checked=True)
         return False
+
+    def window(self, subscript: Expr, target: Expr) -> bool:
+        """Under a window whose ends never fall, only a range of positions can reach the target."""
+        if len(unknowns := self._unknowns_in(subscript)) != 2:
+            return False
+        index, tap = unknowns
+        if _is_linear(subscript, index) or is_tiny(tap) or self._is_narrow(index) or not climbs_by_one(subscript, tap):
+            return False
+        span = range_reaching(subscript, index, [tap], target)
+        if span is None or not self._can_solve(index, target):
+            return False
+        self.equations.append((subscript, target))
+        self.narrowed.add(self._new_unknown(index.name, ONE).name)
+        return self._renumber(index, *span, checked=False)
 
     def digit(self, subscript: Expr, target: Expr) -> bool:
         """`high * n + low` with `low` in `n` has one solution, from a division."""
@@ -90,6 +148,7 @@ class _System:
                 and self._unknowns_in(upper)
                 and low not in upper.free
                 and not self._unknowns_in(offset)
+                and self._can_solve(low, target)
             ):
                 self.equations.append((upper, simplify((target - offset) // low.extent)))
                 return self._solve(low, (target - offset) % low.extent)
@@ -100,125 +159,85 @@ class _System:
         index, run = args_of(subscript, "floordiv") or (None, ONE)
         if not (isinstance(index, Index) and index in self.unknowns and run.on_host and interval(run).lo >= 0):
             return False
-        return self._renumber(index, target * run, run, checked=True)
+        return self._can_solve(index, target) and self._renumber(index, target * run, run, checked=True)
 
     def monotone(self, subscript: Expr, target: Expr) -> bool:
         """The solutions are a range. With a tiny tap beside the index, the taps' ranges are joined into one."""
         for index in sorted(self._unknowns_in(subscript), key=is_tiny):
             others = [other for other in self._unknowns_in(subscript) if other is not index]
             taps = others if len(others) == 1 and is_tiny(others[0]) and climbs_by_one(subscript, others[0]) else []
-            highest = simplify(substitute(subscript, {tap: tap.extent - 1 for tap in taps}))
-            lowest = simplify(substitute(subscript, dict.fromkeys(taps, ZERO)))
-            start, stop = first_reaching(highest, index, target), first_reaching(lowest, index, target + 1)
-            if start is not None and stop is not None and self._can_solve(index, subscript):
+            span = range_reaching(subscript, index, taps, target)
+            if span and self._can_solve(index, subscript) and not self._leaves_a_sweep(index, subscript, target):
                 self.taps += taps
                 self._require(eq(subscript, target) if taps else TRUE)
-                return self._renumber(index, start, simplify(stop - start), checked=False)
+                return self._renumber(index, *span, checked=False)
         return False
 
-    def phases(self, subscript: Expr, target: Expr) -> bool:
-        """With `index % 2` in it, the subscript may be affine for the even values and for the odd ones."""
+    def wrap(self, subscript: Expr, target: Expr) -> bool:
+        """`position % n` has a solution for each time that the position goes round."""
+        position, period = args_of(subscript, "mod") or (subscript, ZERO)
+        if period is ZERO or not period.on_host or interval(period).lo < 0:
+            return False
+        unknowns = self._unknowns_in(position)
+        offset = simplify(substitute(position, dict.fromkeys(unknowns, ZERO)))
+        moving, period = simplify(position - offset), simplify(maximum(period, 1))
+        # A hash goes round many times between one position and the next.
+        is_dense = all(_takes_small_steps(moving, index, unknowns) for index in unknowns)
+        if not is_dense or (ends := extremes(moving)) is None or not self._may_split():
+            return False
+        first, span = ends[0], simplify(ends[1] - ends[0])
+        reached = first + (target - offset - first) % period
+        if simplify(span < period) is not TRUE:
+            self.unknowns.insert(0, turn := self._new_unknown("turn", simplify(maximum(span // period + 1, 0))))
+            self.narrowed.add(turn.name)
+            reached += turn * period
+        self.equations.append((moving, simplify(reached)))
+        return self._require(in_range(target, period))
+
+    def remainder(self, subscript: Expr, target: Expr) -> bool:
+        """An index with a remainder anywhere is split before its quotient is taken for a monotone map."""
+        return not all(map(is_tiny, self._unknowns_in(subscript))) and self.split(subscript, target, ["mod"])
+
+    def split(self, subscript: Expr, target: Expr, functions: Sequence[str] = ("mod", "floordiv")) -> bool:
+        """With `index // n` or `index % n` in it, the subscript may be affine in those two."""
         for node in find(Apply, subscript):
-            index, period = args_of(node, "mod") or (node, node)
-            if isinstance(index, Index) and index in self.unknowns and isinstance(period, Const):
-                phase = self._new_unknown(f"{index.name.rstrip(_UNKNOWN)}_phase", period)
-                if period.value > 1 and is_tiny(phase) and not any(index in u.extent.free for u in self.unknowns):
-                    turn = self._new_unknown(index.name, simplify(ceildiv(index.extent, period)))
-                    self.unknowns += [turn, phase]
-                    self.equations.append((subscript, target))
-                    return self._solve(index, turn * period + phase)
+            index, run = node.args if node.function in functions else (node, node)
+            is_plain = isinstance(index, Index) and index in self.unknowns and run.on_host and interval(run).lo >= 0
+            if isinstance(index, Index) and is_plain and not self._bounds_a_range(index) and self._may_split():
+                high = self._new_unknown(index.name, simplify(ceildiv(index.extent, maximum(run, 1))))
+                low = self._new_unknown(index.name, run, "_inner")
+                at = self.unknowns.index(index)
+                self.unknowns[at:at] = [high, low]
+                self.equations.append((subscript, target))
+                return self._solve(index, high * run + low)
         return False
 
-    def _new_unknown(self, name: str, extent: Expr) -> Index:
-        """Indices of one name and extent would be the same index."""
-        name += _UNKNOWN
-        return self._new_unknown(name, extent) if any(u.name == name for u in self.unknowns) else Index(name, extent)
+    def _sizes_behind(self, expr: Expr) -> set[str]:
+        names = {symbol.name for symbol in find(Symbol, expr)}
+        return names.union(*(self._sizes_behind(self.sizes[name]) for name in names & self.sizes.keys()))
 
-    def total(self) -> Expr:
-        self._fold_taps()
-        taken = {index.name for index in (*self.target, *find(Index, self.value, self.where))}
-        for position in range(len(self.unknowns)):
-            index = self.unknowns[position]
-            self._rename(index, Index(fresh(index.name.rstrip(_UNKNOWN), taken), index.extent))
-            taken.add(self.unknowns[position].name)
-        indices = tuple(self.unknowns)
-        # Range tests go before the reads that they guard.
-        tests = sorted(conjuncts(self.where), key=lambda test: bool(find(Load, test)))
-        inner = [test for test in tests if self._unknowns_in(test)]
-        outer = [test for test in tests if test not in inner]
-        value = self.value
-        if indices and not inner and all(index.extent.on_host for index in indices):
-            # A factor that moves out of the sum may be NaN just because the sum is empty.
-            fixed, moving = _split_factors(value, indices)
-            outer += [not_empty(indices)] if fixed else []
-            value = product([*fixed, Reduce("sum", indices, moving)])
-        elif indices:
-            value = Reduce("sum", indices, value, all_of(inner))
-        return simplify(select(all_of(outer), value, 0))
+    def _may_split(self) -> bool:
+        self.splits += 1
+        return self.splits <= _MOST_SPLITS
 
-    def _fold_taps(self) -> None:
-        """Sums each tap's weights on their own, so that the data is multiplied once."""
-        for tap in self.taps:
-            tests = [part for part in conjuncts(self.where) if tap in part.free]
-            if tap in self.unknowns and len(tests) == 1 and not any(tap in u.extent.free for u in self.unknowns):
-                fixed, weight = _split_factors(self.value, [tap])
-                taken = {index.name.rstrip(_UNKNOWN) for index in (*self.target, *self.unknowns) if index is not tap}
-                named = Index(fresh(tap.name.rstrip(_UNKNOWN), taken), tap.extent)
-                weight, test = (substitute(part, {tap: named}) for part in (weight, tests[0]))
-                factors = [*fixed, Reduce("sum", (named,), weight, test)]
-                self.value = product(sorted(factors, key=lambda factor: len(factor.free)))
-                self.where = all_of(part for part in conjuncts(self.where) if part is not tests[0])
-                self.unknowns.remove(tap)
+    def _is_narrow(self, index: Index) -> bool:
+        return is_short(index) or index.name in self.narrowed
 
-    def _unknowns_in(self, expr: Expr) -> list[Index]:
-        return [index for index in self.unknowns if index in expr.free]
-
-    def _require(self, condition: Expr) -> bool:
-        self.where = simplify(self.where & condition)
-        return True
-
-    def _can_solve(self, index: Index, source: Expr) -> bool:
-        """A range may only depend on indices that come before it."""
-        needed = any(index in other.extent.free for other in self.unknowns)
-        return not needed or set(self._unknowns_in(source)) <= {index}
-
-    def _solve(self, index: Index, value: Expr, checked: bool = True) -> bool:
-        value = simplify(value)
-        self.unknowns.remove(index)
-        self._require(in_range(value, index.extent) if checked else TRUE)
-        self._substitute(index, value)
-        return True
-
-    def _renumber(self, index: Index, start: Expr, count: Expr, checked: bool) -> bool:
-        step = self._new_unknown(index.name, count)
-        waits = bool(self._unknowns_in(count) or self._unknowns_in(start))
-        self.unknowns.insert(len(self.unknowns) if waits else self.unknowns.index(index), step)
-        return self._solve(index, start + step, checked)
-
-    def _rename(self, index: Index, new: Index) -> None:
-        self.unknowns[self.unknowns.index(index)] = new
-        self._substitute(index, new)
-
-    def _substitute(self, index: Index, value: Expr) -> None:
-        def change(expr: Expr) -> Expr:
-            return simplify(substitute(expr, {index: value}))
-
-        self.unknowns = [Index(unknown.name, change(unknown.extent)) for unknown in self.unknowns]
-        self.equations = [(change(subscript), change(target)) for subscript, target in self.equations]
-        self.value, self.where = change(self.value), change(self.where)
+    def _leaves_a_sweep(self, index: Index, subscript: Expr, target: Expr) -> bool:
+        """Solving for the tap of `start[i] + tap` would have every element of the target try every `i`."""
+        before = self.unknowns if is_short(index) else self.unknowns[: self.unknowns.index(index)]
+        stuck = [each for each in before if each in subscript.free and not _is_linear(subscript, each)]
+        is_as_long = isinstance(target, Index) and target.extent is index.extent
+        return not is_as_long and not all(map(self._is_narrow, stuck))
 
 
-def _split_factors(value: Expr, indices: Sequence[Index]) -> tuple[list[Expr], Expr]:
-    """The factors that do not vary with the indices, and the product of those that do."""
-    if value.free.isdisjoint(indices):
-        return [value], Const(1.0)
-    if args := args_of(value, "neg"):
-        fixed, moving = _split_factors(args[0], indices)
-        return ([-product(fixed)], moving) if fixed else ([], value)
-    if (args := args_of(value, "div")) and args[1].free.isdisjoint(indices):
-        fixed, moving = _split_factors(args[0], indices)
-        return [product(fixed) / args[1]], moving
-    if not args_of(value, "mul"):
-        return [], value
-    parts = [_split_factors(factor, indices) for factor in operands(value, "mul")]
-    return [factor for fixed, _ in parts for factor in fixed], simplify(product(moving for _, moving in parts))
+def _is_linear(subscript: Expr, index: Index) -> bool:
+    slope, rest = (part.expression() for part in polynomial(subscript).around(index))
+    return slope.on_host and index not in rest.free
+
+
+def _takes_small_steps(position: Expr, index: Index, others: Sequence[Index]) -> bool:
+    """A short step, or one over all values of another index."""
+    slope = polynomial(position).around(index)[0].expression()
+    is_small = interval(slope).within(-_SHORT, _SHORT) or any(slope is other.extent for other in others)
+    return is_small and _is_linear(position, index)

@@ -1,9 +1,13 @@
 """Inverting an integer map that never decreases."""
 
-from codegen.ir.nodes import Apply, Expr, Index, ceildiv, eq, maximum, minimum, select
+from collections.abc import Sequence
+
+from codegen.ir.inequalities import last_of
+from codegen.ir.nodes import ZERO, Apply, Expr, Index, ceildiv, eq, maximum, minimum, select
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
+from codegen.ir.walk import substitute
 
 
 def first_reaching(f: Expr, index: Index, target: Expr) -> Expr | None:
@@ -42,3 +46,15 @@ def climbs_by_one(f: Expr, index: Index) -> bool:
     atom = moving[0]
     is_extreme = isinstance(atom, Apply) and atom.function in ("min", "max")
     return atom is index or (is_extreme and all(climbs_by_one(arg, index) for arg in atom.children))
+
+
+def range_reaching(subscript: Expr, index: Index, taps: Sequence[Index], target: Expr) -> tuple[Expr, Expr] | None:
+    """The start and the length of the range of the index in which some value of the taps may give the target."""
+    highest = simplify(substitute(subscript, {tap: last_of(tap) for tap in taps}))
+    lowest = simplify(substitute(subscript, dict.fromkeys(taps, ZERO)))
+    start, stop = first_reaching(highest, index, target), first_reaching(lowest, index, target + 1)
+    if start is None or stop is None:
+        return None
+    # Where the window is empty, its last tap lies before its first.
+    may_be_empty = any(interval(tap.extent).lo < 1 for tap in taps)
+    return start, simplify(maximum(stop - start, 0) if may_be_empty else stop - start)

@@ -15,7 +15,7 @@ from codegen.host.workloads import free_sizes
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Symbol, lift
-from codegen.ir.op import Op, Requirement, Size, Tensor
+from codegen.ir.op import Op, Requirement, Tensor
 from codegen.ir.printer import format_expr
 from codegen.ir.simplify import simplify
 from codegen.ir.spec import Spec
@@ -82,7 +82,7 @@ class _Pass:
 
     def describe(self, file_of: Callable[[str], str]) -> dict[str, Any]:
         plan, needs = self.route.program.plan, [*free_sizes(self.spec, self.choice.op), *self._params()]
-        for size in (*(check for check in self.op.checks if isinstance(check, Size)), *plan.sizes):
+        for size in (*self.op.derived_sizes, *plan.sizes):
             self._define(size.symbol, "value", size.value)
         tensors = [self._tensor(tensor) for tensor in self.tensors]
         tensors += [

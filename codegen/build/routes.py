@@ -17,7 +17,7 @@ from codegen.host.repeats import spared_gradients
 from codegen.host.workloads import bind_workload, free_sizes
 from codegen.ir.dtypes import HALVES, ITEM_SIZES
 from codegen.ir.nodes import Expr, Symbol, size_symbol
-from codegen.ir.op import Op, Size
+from codegen.ir.op import Op
 from codegen.ir.spec import Choices, Spec, Workload
 from codegen.ir.walk import find, fresh
 from codegen.pipeline import Passes, Program, choose_schedule, compile_op, passes
@@ -250,7 +250,7 @@ def _tiles_are_filled(program: Program, values: Values) -> Iterator[Expr]:
 def _dense_calls(spec: Spec, choices: Choices) -> Iterator[tuple[str, Call]]:
     """Row-major calls, by the suffix of their routes. Only their strides and dtypes matter, so nothing is required."""
     op = spec.op(choices)
-    lenient = replace(op, checks=tuple(check for check in op.checks if isinstance(check, Size)))
+    lenient = replace(op, checks=tuple(op.derived_sizes))
     sizes = dict.fromkeys(free_sizes(spec, op), _MADE_UP_SIZE)
     chosen = {param.name: choices[param.name] for param in spec.params if param.name in choices}
     needed = [param.name for param in spec.params if default_of(param) is None and not param.default_from]

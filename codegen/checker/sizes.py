@@ -103,7 +103,7 @@ def _broken(op: Op, requirements: Sequence[Requirement], numbers: Mapping[str, A
 
 def _moves(op: Op, broken: Requirement, numbers: Mapping[str, Any], pinned: Collection[str]) -> list[tuple[str, Any]]:
     """Changes to one number that may mend a requirement: sizes before params, and the smallest first."""
-    derived = {check.symbol.name: check.value for check in op.checks if isinstance(check, Size)}
+    derived = {check.symbol.name: check.value for check in op.derived_sizes}
     roots = [broken.condition]
     for root in roots:
         roots += [derived.pop(symbol.name) for symbol in find(Symbol, root) if symbol.name in derived]

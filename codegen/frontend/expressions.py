@@ -228,6 +228,8 @@ def _call(node: ast.Call, scope: Scope) -> Value:
     name, known = node.func.id, scope.get(node.func.id)
     if isinstance(known, Helper):
         return _inline(node, known.definition, scope)
+    if name in scope.context.callees:
+        raise error_at(node, f"a call of the spec `{name}` is a statement of its own", f"write `t = {name}(...)`")
     if name in REDUCTIONS and node.args and isinstance(node.args[0], ast.GeneratorExp | ast.ListComp):
         return _reduction(node, name, node.args[0], scope)
     if name == "random":

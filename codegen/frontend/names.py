@@ -80,8 +80,6 @@ def as_number(node: ast.expr, value: Value) -> Scalar:
 def not_a_function(node: ast.Call, name: str, scope: Scope) -> SpecError:
     if name in REDUCTIONS:
         return error_at(node, f"`{name}` takes a generator", f"write {name}(x[i] for i in N)")
-    if name in scope.context.callees:
-        return error_at(node, f"a call of the spec `{name}` is a statement of its own", f"write `t = {name}(...)`")
     if (known := scope.get(name)) is not None:
         return error_at(node, f"`{name}` is {describe(known)}, not a function", "subscripts go in square brackets")
     helpers = [key for key, value in scope.context.names.items() if isinstance(value, Helper)]

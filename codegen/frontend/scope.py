@@ -25,8 +25,11 @@ class Array:
     denominator: Expr = ONE
     is_input: bool = False
     rough: str | None = None  # the definition that holds the `rough` of its fractions
+    known: Scalar | None = None  # of a scalar that is an exact expression of sizes and params
 
     def load(self, subscripts: tuple[Expr, ...]) -> Scalar:
+        if self.known is not None:
+            return self.known
         numerator = Load(self.name, subscripts, self.type)
         if self.rough is None:
             return over(numerator, self.denominator)

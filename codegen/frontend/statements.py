@@ -39,9 +39,12 @@ class Formula:
         self.context, self.results, self._call = context, results, call
         self.definitions: dict[str, Definition] = {}
         self._read: set[str] = set()
+        self._added_to: set[str] = set()
 
     def run(self, statements: list[ast.stmt]) -> None:
         scope = Scope(self.context)
+        additions = (node for each in statements for node in ast.walk(each) if isinstance(node, ast.AugAssign))
+        self._added_to |= {node.target.id for node in additions if isinstance(node.target, ast.Name)}
         for statement in statements:
             match statement:
                 case ast.FunctionDef():
@@ -79,7 +82,8 @@ class Formula:
         if isinstance(value, fractions.Fraction) and value.rough is not None:
             array = replace(array, rough=self.context.new_name(f"{name}_float"))
             self.add(Definition(str(array.rough), indices, value.rough, where=location(at)))
-        self.context.names[name] = replace(array, denominator=denominator)
+        is_known = not indices and numerator.on_host and numerator.type == Type.INT and name not in self._added_to
+        self.context.names[name] = replace(array, denominator=denominator, known=value if is_known else None)
 
     def _is_spec(self, name: str) -> bool:
         return name in self.context.callees and not isinstance(self.context.names.get(name), Helper)

@@ -54,7 +54,7 @@ def multiples(op: Op) -> list[tuple[str, str, int]]:
         for size, factor in (factors, factors[::-1]) if factors else ():
             if isinstance(size, Symbol) and isinstance(factor, Const) and factor.value > 0:
                 found.append((size.name, label, int(factor.value)))
-    known = {check.symbol.name for check in op.checks if isinstance(check, Size)}
+    known = {check.symbol.name for check in op.derived_sizes}
     known |= {axis for tensor in op.inputs if tensor.default is None for axis in declare(op, tensor).axes}
     return [each for each in found if each[0] not in known]
 

@@ -11,14 +11,14 @@ from codegen.host.signature import FAMILIES
 from codegen.host.views import View, dense_strides
 from codegen.ir.dtypes import DTYPES
 from codegen.ir.nodes import Symbol
-from codegen.ir.op import Op, Size, Tensor
+from codegen.ir.op import Op, Tensor
 from codegen.ir.spec import Spec, Workload
 from codegen.ir.walk import find
 
 
 def free_sizes(spec: Spec, op: Op) -> list[str]:
     """The sizes and groups that the inputs give, in order of appearance: what a workload has to name."""
-    taken = {param.name for param in spec.params} | {c.symbol.name for c in op.checks if isinstance(c, Size)}
+    taken = {param.name for param in spec.params} | {c.symbol.name for c in op.derived_sizes}
     symbols = find(Symbol, *(extent for tensor in op.inputs for extent in tensor.shape))
     return list(dict.fromkeys(symbol.name for symbol in symbols if symbol.name.partition("[")[0] not in taken))
 

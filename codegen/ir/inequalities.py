@@ -47,10 +47,10 @@ def _height(node: Expr) -> int:
     return 1 + max([_height(child) for child in node.children], default=0)
 
 
-def _last(index: Index) -> Polynomial:
+def last_of(index: Index) -> Expr:
     """An index that exists has a positive extent, so a `max(extent, 0)` around it says nothing."""
     args = args_of(index.extent, "max")
-    return polynomial(args[0] if args and args[1] is ZERO else index.extent) - 1
+    return (args[0] if args and args[1] is ZERO else index.extent) - 1
 
 
 class _Search:
@@ -92,7 +92,7 @@ class _Search:
                 yield self.prove(rest * abs(scale.constant) - slope * others * (1 if below else -1), unused)
         match atom:
             case Index():
-                yield at(0 if below else _last(atom))
+                yield at(0 if below else last_of(atom))
                 return
             case Apply(function="min" | "max"):
                 yield (_all if (atom.function == "min") == below else _any)(at(arg) for arg in atom.args)
@@ -127,5 +127,5 @@ def _extreme(expr: Expr, least: bool) -> Expr | None:
             factor = slope.expression()
             if not (isinstance(atom, Index) and atom.extent.on_host and factor.on_host and interval(factor).lo >= 0):
                 return None
-            total = rest if least else rest + slope * _last(atom)
+            total = rest if least else rest + slope * polynomial(last_of(atom))
     return None if expr.on_host else total.expression()

@@ -9,7 +9,7 @@ from functools import cached_property
 from codegen.errors import Location
 from codegen.ir import facts
 from codegen.ir.nodes import TRUE, Expr, Index, Load, Number, Symbol, Type
-from codegen.ir.walk import find
+from codegen.ir.walk import find, rewrite, substitute
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,17 @@ def expressions_of(definitions: Iterable[Definition]) -> list[Expr]:
     return [expr for definition in definitions for expr in definition.expressions]
 
 
+def written_out(expr: Expr, definitions: Mapping[str, Definition]) -> Expr:
+    """With the values of these definitions, which have no scatters, in place of their reads."""
+
+    def inline(node: Expr) -> Expr:
+        if isinstance(node, Load) and (known := definitions.get(node.tensor)):
+            return substitute(known.value, dict(zip(known.indices, node.subscripts, strict=True)))
+        return node
+
+    return rewrite(expr, inline)
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     name: str
@@ -108,6 +119,10 @@ class Op:
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
         return {tensor.name: tensor for tensor in (*self.inputs, *self.outputs)}
+
+    @cached_property
+    def derived_sizes(self) -> list[Size]:
+        return [check for check in self.checks if isinstance(check, Size)]
 
     @cached_property
     def dtype_codes(self) -> list[Symbol]:

@@ -7,10 +7,11 @@ from functools import reduce
 from operator import or_
 
 from codegen.errors import SpecError
+from codegen.ir.cases import by_branch, by_remainder
 from codegen.ir.extremes import extremes
 from codegen.ir.inequalities import never_negative, when_never_negative
-from codegen.ir.nodes import FALSE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, ceildiv
-from codegen.ir.op import Definition, Op, Requirement
+from codegen.ir.nodes import FALSE, TRUE, Apply, Expr, Index, Load, Reduce, Type, args_of
+from codegen.ir.op import Definition, Op, Requirement, written_out
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
 from codegen.ir.simplify import in_range, simplify
@@ -21,19 +22,14 @@ from codegen.ir.walk import (
     find,
     loads_in,
     operands,
-    outside_reductions,
     replace_outside_reductions,
-    rewrite,
-    substitute,
 )
 
 _MOST_CASES = 16
 _MOST_SPLITS = 3  # of one subscript into cases
-_LONGEST_PERIOD = 4
 _MOST_CONTEXTS = 64  # per node; past that, its conditions are ignored, which only makes the proof harder
 
 Conditions = frozenset[Expr]
-Case = tuple[Expr, dict[Expr, Expr]]  # when it arises, and what some nodes are then
 
 
 def prove_reads(op: Op) -> Op:
@@ -85,14 +81,7 @@ class _Prover:
 
     def _see_through(self, expr: Expr) -> Expr:
         """With integer and bool temporaries written out, since their bounds come from their formulas."""
-
-        def inline(node: Expr) -> Expr:
-            if isinstance(node, Load) and node.tensor in self.integers:
-                known = self.integers[node.tensor]
-                return substitute(known.value, dict(zip(known.indices, node.subscripts, strict=True)))
-            return node
-
-        return simplify(rewrite(expr, inline))
+        return simplify(written_out(expr, self.integers))
 
     def _need(
         self, definition: Definition, load: Load, subscript: Expr, extent: Expr, conditions: Conditions
@@ -118,7 +107,7 @@ def _when_inside(subscript: Expr, extent: Expr, context: Expr, splits: int) -> E
     """A host condition. Where the subscript as a whole is not always inside, its cases are tried one by one."""
     goals = [_when_met(goal, facts) for facts in _cases(context) for goal in (subscript, extent - 1 - subscript)]
     whole = simplify(all_of(goals))
-    if whole is TRUE or not splits or not (cases := _by_remainder(subscript, context) or _by_branch(subscript)):
+    if whole is TRUE or not splits or not (cases := by_remainder(subscript, context) or by_branch(subscript)):
         return whole
     each = []
     for taken, values in cases:
@@ -126,28 +115,6 @@ def _when_inside(subscript: Expr, extent: Expr, context: Expr, splits: int) -> E
         part = _when_inside(position, extent, known, splits - 1)
         each.append(~taken | part if taken.on_host else part)
     return simplify(whole | all_of(each))
-
-
-def _by_remainder(*exprs: Expr) -> list[Case]:
-    """With `i % 2` in them, the even and the odd values of `i`."""
-    for node in outside_reductions(*exprs):
-        match args_of(node, "mod"):
-            case (Index() as index, Const(value=int(period))) if 1 < period <= _LONGEST_PERIOD:
-                turns = [Index(f"{index.name}'", simplify(ceildiv(index.extent - n, period))) for n in range(period)]
-                return [(turn.extent > 0, {index: turn * period + n}) for n, turn in enumerate(turns)]
-    return []
-
-
-def _by_branch(subscript: Expr) -> list[Case]:
-    """The branches of the outermost select or `abs`."""
-    for node in reversed(outside_reductions(subscript)):
-        if isinstance(node, Apply) and node.type == Type.INT and not node.on_host:
-            first, *rest = node.args
-            if node.function == "select":
-                return [(first, {node: rest[0]}), (~first, {node: rest[1]})]
-            if node.function == "abs":
-                return [(first >= 0, {node: first}), (first < 0, {node: -first})]
-    return []
 
 
 def _when_met(goal: Expr, facts: list[Expr]) -> Expr:

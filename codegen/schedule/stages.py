@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from codegen.autodiff.adjoint import needed_for
+from codegen.autodiff.gather import gather, is_short
 from codegen.ir import facts
-from codegen.ir.nodes import ZERO, Apply, Expr, Index, Load, Reduce, args_of, convert, select
+from codegen.ir.nodes import ZERO, Apply, Expr, Index, Load, Reduce, Type, args_of, convert, select
 from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.primitives import for_kernels
 from codegen.ir.reductions import Lifter, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import per_node, reductions_in, rewrite, substitute, tensors_read
+from codegen.ir.walk import find, per_node, reductions_in, rewrite, substitute, tensors_read
 from codegen.schedule.variant import Variant
 
 _MOST_RESULTS_READ = 16
@@ -50,11 +51,23 @@ def _takes_atomics(output: str, op: Op, variant: Variant) -> bool:
     return is_wide and not may_be_missed and output not in op.inplace
 
 
+def _with_gathers(definition: Definition, variant: Variant) -> Definition:
+    """A scatter over a short window, as in a transposed convolution, needs no atomics once its sizes are known."""
+    known = definition.map(lambda expr: simplify(variant.assume(expr)))
+    terms = [gather(scatter, known.indices) for scatter in known.scatters]
+    gathered = [term for term in terms if term is not None]
+    if len(gathered) < len(terms) or not all(is_short(i) for node in find(Reduce, *gathered) for i in node.indices):
+        return definition
+    return replace(known, value=simplify(sum(gathered, known.value)), scatters=())
+
+
 @lru_cache(maxsize=256)
 def stages_of(op: Op, variant: Variant) -> Stages:
     outputs = [tensor.name for tensor in op.outputs if tensor.name in variant.dtypes]
     lifter = Lifter(names_in(op))
     for definition in needed_for(outputs, op.definitions):
+        if definition.scatters and definition.value.type == Type.FLOAT:
+            definition = _with_gathers(definition, variant)
         rounded = definition.name in outputs and not op.tensors[definition.name].saved
         if definition.scatters and definition.name in outputs and not _takes_atomics(definition.name, op, variant):
             total = replace(definition, name=lifter.name(f"{definition.name}_total"))

@@ -196,7 +196,7 @@ def _if_present(variant: Variant, tensor: str, condition: Expr) -> Expr:
 
 def guards(op: Op, variant: Variant) -> list[Expr]:
     """With the dtypes, the conditions under which a call has this variant's properties. Ranks come first."""
-    symbols = {s.name: s for s in find(Symbol, *(c.symbol for c in op.checks if isinstance(c, Size)))}
+    symbols = {s.name: s for s in find(Symbol, *(c.symbol for c in op.derived_sizes))}
     found = [eq(facts.group_rank(group), rank) for group, rank in variant.ranks.items()]
     found += [
         eq(Symbol(name), value) for name, value in variant.static.items() if name not in symbols or name in op.static

@@ -54,7 +54,7 @@ class ChoicePrinter:
         self.api, self.choice, self.op = api, choice, choice.op
         self.training, self.backward = choice.passes.training, choice.passes.backward
         self.tensors = self.training.tensors | (self.backward.tensors if self.backward else {})
-        self.derived = [check.symbol for check in self.op.checks if isinstance(check, Size)]
+        self.derived = [check.symbol for check in self.op.derived_sizes]
         computed = {symbol.name for symbol in self.derived}
         symbols = find(Symbol, *(extent for tensor in self.op.inputs for extent in tensor.shape))
         self.sizes = [s.name for s in symbols if s.name not in computed and s.name.split("[")[0] not in api.params]
