@@ -8,13 +8,23 @@ from operator import add, or_
 
 from codegen.autodiff.gather import gather
 from codegen.autodiff.reduction_rules import body_gradient
+from codegen.autodiff.system import summed
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, ne, select
 from codegen.ir.op import Definition, Op, Scatter, Tensor, written_out
 from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.printer import format_definitions, name_repeats
-from codegen.ir.reductions import Lifter, lift_reductions, names_in
+from codegen.ir.reductions import Lifter, is_tiny, lift_reductions, names_in, not_empty
 from codegen.ir.simplify import in_range, simplify
-from codegen.ir.walk import all_of, allow_deep_recursion, fresh, postorder, reductions_in, substitute, tensors_read
+from codegen.ir.walk import (
+    all_of,
+    allow_deep_recursion,
+    fresh,
+    loads_in,
+    postorder,
+    reductions_in,
+    substitute,
+    tensors_read,
+)
 
 _NOTHING = Const(0.0)
 
@@ -136,6 +146,11 @@ class _Adjoint:
             known = result if node is root and result is not None else node
             if isinstance(node, Load):
                 self.reads[node.tensor].append(Scatter(domain, node.subscripts, value, where))
+            elif lacked := self._shared_sum(node, domain, where):
+                kept = tuple(index for index in domain if index not in lacked)
+                where, value = summed(simplify(value), lacked, where)
+                total = self.lifter.lift(value, f"d_{owner}", domain)
+                self._propagate(node, Only(where & not_empty(lacked), total), kept, owner)
             elif isinstance(node, Apply):
                 for arg, sent in zip(
                     node.args, argument_gradients(node.function, value, known, node.args), strict=True
@@ -147,6 +162,21 @@ class _Adjoint:
                 inner = (*domain, *node.indices)
                 used, value = (self.lifter.lift(part, owner, inner) for part in body_gradient(node, value, known))
                 self._propagate(node.body, Only(all_of([where, node.where, used]), value), inner, owner)
+
+    def _shared_sum(self, node: Expr, domain: tuple[Index, ...], where: Expr) -> list[Index]:
+        """The axes that the node lacks, if one sum over them serves several of its reads.
+
+        The weights of an attention lack the axis of the values. That sum is a matrix product, which the gradient of
+        each row's maximum would otherwise repeat off the tensor cores.
+        """
+        lacked = [index for index in domain if index not in node.free]
+        if not isinstance(node, Apply) or all(map(is_tiny, lacked)) or not where.free.isdisjoint(lacked):
+            return []
+        reads = [load for load in loads_in(node) if self.carries_gradient(load)]
+        # So the sum is no larger than a tensor that exists, and the gradient of that tensor needs it anyway.
+        is_covered = any(set(load.subscripts) == node.free for load in reads)
+        has_smaller = any(load.free < node.free for load in reads)
+        return lacked if is_covered and has_smaller and all(index.extent.on_host for index in domain) else []
 
     def _collect(
         self, name: str, indices: tuple[Index, ...], reads: list[Scatter], start: Sequence[Expr]

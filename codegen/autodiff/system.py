@@ -59,20 +59,7 @@ class System:
             index = self.unknowns[position]
             self._rename(index, Index(fresh(index.name.rstrip(_UNKNOWN), taken), index.extent))
             taken.add(self.unknowns[position].name)
-        indices = tuple(self.unknowns)
-        # Range tests go before the reads that they guard.
-        tests = sorted(conjuncts(self.where), key=lambda test: bool(find(Load, test)))
-        inner = [test for test in tests if self._unknowns_in(test)]
-        outer = [test for test in tests if test not in inner]
-        value = self.value
-        if indices and not inner and all(index.extent.on_host for index in indices):
-            # A factor that moves out of the sum may be NaN just because the sum is empty.
-            fixed, moving = _split_factors(value, indices)
-            outer += [not_empty(indices)] if fixed else []
-            value = product([*fixed, Reduce("sum", indices, moving)])
-        elif indices:
-            value = Reduce("sum", indices, value, all_of(inner))
-        return simplify(select(all_of(outer), value, 0))
+        return simplify(select(*summed(self.value, self.unknowns, self.where), 0))
 
     def _fold_taps(self) -> None:
         """Sums each tap's weights on their own, so that the data is multiplied once."""
@@ -127,6 +114,22 @@ class System:
         self.unknowns = [Index(unknown.name, change(unknown.extent)) for unknown in self.unknowns]
         self.equations = [(change(subscript), change(target)) for subscript, target in self.equations]
         self.value, self.where = change(self.value), change(self.where)
+
+
+def summed(value: Expr, indices: Sequence[Index], where: Expr) -> tuple[Expr, Expr]:
+    """The tests that stay outside the sum, and the sum, with the factors that it has in common outside it too."""
+    # Range tests go before the reads that they guard.
+    tests = sorted(conjuncts(where), key=lambda test: bool(find(Load, test)))
+    inner = [test for test in tests if not test.free.isdisjoint(indices)]
+    outer = [test for test in tests if test not in inner]
+    if indices and not inner and all(index.extent.on_host for index in indices):
+        # A factor that moves out of the sum may be NaN just because the sum is empty.
+        fixed, moving = _split_factors(value, indices)
+        outer += [not_empty(indices)] if fixed else []
+        value = product([*fixed, Reduce("sum", tuple(indices), moving)])
+    elif indices:
+        value = Reduce("sum", tuple(indices), value, all_of(inner))
+    return all_of(outer), value
 
 
 def _split_factors(value: Expr, indices: Sequence[Index]) -> tuple[list[Expr], Expr]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from codegen.checker.inputs import upstream_views
-from codegen.checker.sizes import SMALL, grow, make_legal, windows
+from codegen.checker.sizes import SMALL, grow, make_legal, proper_divisions, windows
 from codegen.errors import CallError
 from codegen.host.call import Call, bind, default_of
 from codegen.host.declarations import symbol_values
@@ -74,6 +74,7 @@ class Recipe:
     broadcast: bool = False  # upstream gradients with stride 0
     partial: int | None = None  # every other gradient is left out, starting with this one; at 0, optional inputs too
     paired: bool = False
+    divided: bool = False  # a size that another has to divide is a multiple of it, and that one is not 1
     checks: tuple[str, ...] = ()
 
 
@@ -87,6 +88,10 @@ def _under(power: int, position: int) -> int:
 
 def _uneven(power: int, position: int) -> int:
     return power - power // 4 if position % 2 == 0 else power + power // 4
+
+
+def _far_apart(power: int, position: int) -> int:
+    return (power // 2 + 1, 2 * power - 1, power)[position % 3]
 
 
 _MIXED = ("float16", "float32", "bfloat16")
@@ -104,6 +109,7 @@ def _recipes(spec: Spec) -> Iterator[Recipe]:
     yield Recipe("scattered", _MIXED, _uneven, other_params=True, scattered=True, checks=_GENERAL)
     yield Recipe("double", ("float64",), _uneven, WORK // 8, other_params=True, partial=1, checks=(*_ALL, "sm_90"))
     yield Recipe("mirrored", size=_under, work=WORK // 8, mirrored=True)
+    yield Recipe("ratios", size=_far_apart, work=WORK // 8, divided=True, checks=("gradient", "against"))
     if op.groups:
         yield Recipe("transposed", work=WORK // 8, transposed=True, checks=("built",))
     yield Recipe("one", size=lambda power, position: 1, checks=("built", "gradient"))
@@ -224,8 +230,8 @@ def _numbers(spec: Spec, op: Op, recipe: Recipe) -> dict[str, Any]:
         weight = max(reversed(op.inputs), key=lambda tensor: len(tensor.shape) > 1)
         own = [symbol.name for symbol in find(Symbol, *weight.shape) if symbol.name in free]
         pinned = dict(zip(own[-2:], recipe.matrix, strict=False))
-        numbers |= dict.fromkeys(free, 5 if len(free) > 4 else 18)
-    return make_legal(op, numbers | pinned, pinned)
+        numbers |= dict.fromkeys(free, 5 if len(free) > 4 else 18) | dict.fromkeys(own[:-2], 2)
+    return make_legal(op, numbers | pinned, pinned, proper_divisions(op) if recipe.divided else ())
 
 
 def _split(size: int) -> tuple[int, ...]:

@@ -75,9 +75,8 @@ class Expected:
         if wrong:
             return replace(verdict, status="failed", detail=f"{first}; {wrong} of {found.size} elements are wrong")
         if excluded > MOST_EXCLUDED * found.size:
-            detail = (
-                f"{excluded} of the {found.size} elements of {name} hang on near-ties; `draw` can spread the inputs"
-            )
+            hint = "`draw` can spread the inputs, and `1 / 2` in place of 0.5 keeps a position exact"
+            detail = f"{excluded} of the {found.size} elements of {name} hang on near-ties; {hint}"
             return replace(verdict, status="skipped", detail=detail)
         return verdict
 

@@ -18,6 +18,7 @@ from codegen.reference import MARGIN, Array, Value, estimate_op, run_op
 STEPS = (1e-4, 1e-5, 1e-6, 1e-7, 1e-8)  # a longer step may cross a kink, and a shorter one drowns in rounding
 AGREEMENT = 1e-6
 JITTER = 1e-3  # moves inputs off the kinks that a `draw` may put them on
+KINK_STEP, KINK = 1e-7, 0.01  # over so short a step, only a kink changes the slope by that share
 _FROZEN = "frozen."
 _OUT_OF_DOMAIN = "nothing is finite; `draw` can put the inputs in the formula's domain"
 
@@ -51,25 +52,35 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
     arrays = {**drawn, **{n: drawn[n].astype(np.float64) + JITTER * generator.random(drawn[n].shape) for n in names}}
     outputs = {tensor.name: "float64" for tensor in call.op.outputs if tensor.type == Type.FLOAT}
     base = estimate_op(call.op, arrays, call.symbols, outputs, "float64")
-    used = {name: np.isfinite(each.value) for name, each in base.items()}
-    weights = {name: generator.standard_normal(mask.shape) * mask for name, mask in used.items()}
-    arrays |= {f"d_{name}": weight for name, weight in weights.items()}
+    finite = {name: np.isfinite(each.value) for name, each in base.items()}
+    drawn_weights = {name: generator.standard_normal(mask.shape) for name, mask in finite.items()}
     arrays |= {_FROZEN + name: array for name, array in arrays.items()}
-    noise = MARGIN * float(np.sqrt(sum(np.sum((weights[name] * base[name].error) ** 2) for name in outputs)))
-    frozen, gradients = freeze(call.op), run_op(derived, arrays, call.symbols)
+    frozen = freeze(call.op)
 
-    def slope(name: str, move: Array, step: float) -> float:
-        up, down = (
-            run_op(frozen, {**arrays, name: arrays[name] + sign * step * move}, call.symbols, outputs)
-            for sign in (1, -1)
-        )
+    def moved(name: str, by: Array) -> Mapping[str, Array]:
+        return run_op(frozen, {**arrays, name: arrays[name] + by}, call.symbols, outputs)
+
+    def smooth(name: str) -> dict[str, Array]:
+        """The elements whose slope is the same on both sides. Jitter cannot move a rounded value off a bound."""
+        move = KINK_STEP * generator.standard_normal(arrays[name].shape)
+        up, down = moved(name, move), moved(name, -move)
         with np.errstate(all="ignore"):
-            return float(sum(np.sum((up[y] - down[y]) * weights[y], where=used[y]) for y in outputs) / (2 * step))
+            bends = {y: abs(up[y] + down[y] - 2 * base[y].value) - 4 * MARGIN * base[y].error for y in outputs}
+            return {y: finite[y] & ~(bends[y] > KINK * abs(up[y] - down[y])) for y in outputs}
 
-    def check(name: str) -> Verdict:
+    def check(name: str, used: Mapping[str, Array]) -> Verdict:
+        weights = {y: drawn_weights[y] * used[y] for y in outputs}
+        noise = MARGIN * float(np.sqrt(sum(np.sum((weights[y] * base[y].error) ** 2) for y in outputs)))
+
+        def slope(move: Array, step: float) -> float:
+            up, down = moved(name, step * move), moved(name, -step * move)
+            with np.errstate(all="ignore"):
+                return float(sum(np.sum((up[y] - down[y]) * weights[y], where=used[y]) for y in outputs) / (2 * step))
+
+        gradients = run_op(derived, arrays | {f"d_{y}": weights[y] for y in outputs}, call.symbols, [f"d_{name}"])
         found = gradients[f"d_{name}"].reshape(arrays[name].shape)
         defined = np.isfinite(found)
-        if not defined.all() and all(mask.all() for mask in used.values()):
+        if not defined.all() and all(mask.all() for mask in finite.values()):
             return Verdict("failed", f"d_{name} is not finite, though every output is")
         if not defined.any() and found.size:
             return Verdict("skipped", _OUT_OF_DOMAIN)
@@ -80,7 +91,7 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
         for step in STEPS:
             if slopes and noise / step > max(scale, abs(slopes[-1])) * AGREEMENT**0.5:
                 break
-            slopes.append(slope(name, move, step))
+            slopes.append(slope(move, step))
             if abs(slopes[-1] - claimed) <= AGREEMENT * scale + noise / step:
                 if scale and noise / step > scale * AGREEMENT**0.5:
                     return Verdict("skipped", f"rounding hides the slope along {name}")
@@ -88,11 +99,20 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
         measured = ", ".join(f"{each:.9g}" for each in slopes)
         return Verdict("failed", f"along a random direction d_{name} gives {claimed:.9g}, and differences {measured}")
 
-    if not any(mask.size for mask in used.values()):
+    def check_off_kinks(name: str) -> Verdict:
+        if (verdict := check(name, finite)).status != "failed":
+            return verdict
+        used = smooth(name)
+        left, had = (sum(int(np.sum(mask)) for mask in masks.values()) for masks in (used, finite))
+        if 2 * left < had:
+            return Verdict("skipped", f"most outputs sit on a kink along {name}; `draw` can move them")
+        return verdict if left == had else check(name, used)
+
+    if not any(mask.size for mask in finite.values()):
         return Verdict("skipped", "the outputs are empty")
-    if not any(mask.any() for mask in used.values()):
+    if not any(mask.any() for mask in finite.values()):
         return Verdict("skipped", _OUT_OF_DOMAIN)
-    return combine(map(check, names))
+    return combine(map(check_off_kinks, names))
 
 
 def written_against_derived(call: Call, arrays: Mapping[str, Array]) -> Verdict:

@@ -10,7 +10,7 @@ from typing import Any
 
 from codegen.errors import CallError
 from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import Const, Expr, Reduce, Symbol, Type, args_of
+from codegen.ir.nodes import ZERO, Const, Expr, Reduce, Symbol, Type, args_of
 from codegen.ir.op import Op, Requirement, Size, Tensor
 from codegen.ir.printer import format_expr
 from codegen.ir.walk import conjuncts, find, operands, postorder
@@ -96,6 +96,14 @@ def _requirements(op: Op, least: int) -> list[Requirement]:
     return [*written, *axes]
 
 
+def proper_divisions(op: Op) -> list[Requirement]:
+    """For each `a % b == 0`, several parts of several elements. The nearest legal sizes would have `a == b`."""
+    conditions = [part for check in op.checks if isinstance(check, Requirement) for part in conjuncts(check.condition)]
+    divisions = [args_of(sides[0], "mod") for each in conditions if (sides := args_of(each, "eq")) and sides[1] is ZERO]
+    tests = [test for whole, part in filter(None, divisions) for test in (part >= 2, whole >= 2 * part)]
+    return [Requirement(test, format_expr(test)) for test in tests]
+
+
 def _broken(op: Op, requirements: Sequence[Requirement], numbers: Mapping[str, Any]) -> list[Requirement]:
     values = _with_derived(op, numbers)
     return [each for each in requirements if not evaluate(each.condition, values)]
@@ -127,14 +135,16 @@ def _moves(op: Op, broken: Requirement, numbers: Mapping[str, Any], pinned: Coll
     return [move[2:] for move in sorted(moves)]
 
 
-def make_legal(op: Op, wanted: Mapping[str, Any], pinned: Collection[str] = ()) -> dict[str, Any]:
+def make_legal(
+    op: Op, wanted: Mapping[str, Any], pinned: Collection[str] = (), more: Sequence[Requirement] = ()
+) -> dict[str, Any]:
     """Numbers near those wanted that meet every requirement. Raises CallError with the one most often broken.
 
     Unless a size of 0 is wanted, no tensor may be empty: that meets most requirements, and then nothing is tested.
     """
     sizes = find(Symbol, *(extent for tensor in op.inputs for extent in tensor.shape))
     is_empty = any(wanted.get(size.name) == 0 for size in sizes if size.least >= 0)
-    requirements, numbers, chance = _requirements(op, 0 if is_empty else 1), dict(wanted), random.Random(0)
+    requirements, numbers, chance = [*_requirements(op, 0 if is_empty else 1), *more], dict(wanted), random.Random(0)
     broken, obstacles = _broken(op, requirements, numbers), Counter[str]()
     for _ in range(REPAIRS):
         obstacles.update(each.message for each in broken[:1])

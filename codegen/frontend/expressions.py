@@ -94,7 +94,7 @@ def _as_integer(node: ast.expr, found: Value) -> Expr:
     value = as_number(node, found)
     if not isinstance(value, Expr) or value.type == Type.FLOAT:
         message = f"expected an integer, but {source(node)} is {describe(value)}"
-        raise error_at(node, message, "divide with `//`, or convert with `int(...)`")
+        raise error_at(node, message, "divide with `//`, write `1 / 2` for 0.5, or convert with `int(...)`")
     return convert(value, Type.INT)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from codegen.ir.dtypes import FLOATS, HALVES
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Type, args_of, select
+from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import all_of, conjuncts, find, fresh, operands, postorder, product, substitute, tensors_read
 from codegen.ir.walk import replace as replace_nodes
@@ -91,11 +92,18 @@ def operand_dtype(factors: Factors, memory: Memory) -> str:
     given = {name: dtype for name, dtype in memory.variant.dtypes.items() if not memory.op.tensors[name].saved}
     read = tensors_read(*factors)
     dtypes = {dtype for name, dtype in given.items() if dtype in FLOATS and (name in read or not read <= set(given))}
-    # 16 bits hold any integer of one byte. A subscript or a condition is not multiplied.
-    parts = postorder(*factors, enter=lambda node: not isinstance(node, Load | Index) and node.type != Type.BOOL)
-    integers = {memory.dtype(node) for node in parts if isinstance(node, Load) and node.type == Type.INT}
+    # 16 bits hold any integer of one byte, however it is packed.
+    parts = _multiplied(*factors)
+    large = [args[0] for node in parts if (args := args_of(node, "float")) and not interval(args[0]).within(-256, 256)]
+    integers = {given[node.tensor] for node in _multiplied(*large) if isinstance(node, Load) and node.tensor in given}
     is_half = len(dtypes) == 1 and dtypes <= set(HALVES) and integers <= {"int8", "uint8"}
     return str(dtypes.pop()) if is_half else "float32"
+
+
+def _multiplied(*values: Expr) -> list[Expr]:
+    """Their parts, but for those of subscripts and conditions."""
+    parts = postorder(*values, enter=lambda node: not isinstance(node, Load | Index) and node.type != Type.BOOL)
+    return [node for node in parts if node.type != Type.BOOL]
 
 
 def as_matrices(cluster: Cluster, factors: Factors, dtype: str, in_vectors: bool, memory: Memory) -> Cluster:

@@ -30,6 +30,10 @@ def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterato
         yield f"  up to {tiling.programs} programs share {axes(cluster.swept)}"
     for row in cluster.rows:
         yield f"  each program {'holds' if row.name in tiling.whole else 'loops over'} {axes([row])}"
+    for index in dict.fromkeys(i for node in cluster.reductions for i in node.indices if i not in cluster.axes):
+        name = index.name.rstrip("'")
+        length = f"in {format_expr(index.extent)}" if index.extent.on_host else "in a range that varies"
+        yield f"  each element loops over {name} {length}"
     if product := cluster.product:
         m, n, k = product.m.name, product.n.name, product.k.name
         yield f"  multiplies {product.dtype} matrices of {m} x {k} and {k} x {n}"
