@@ -97,6 +97,13 @@ def test_cases_meet_the_requirements(tmp_path):
     assert {"whole", "over", "pairs", "scattered", "double"} <= {case.name for case in cases}
 
 
+def test_a_case_has_several_groups_of_several_members(tmp_path):
+    more = "require: [G >= 1, H % G == 0]\n"
+    spec = spec_of(tmp_path, "x: float[H]; w: float[G]", "y: float[H]", "y[h] = x[h] * w[h * G // H]", more)
+    sizes = [case.bind(spec).symbols for case in made_up_cases(spec)[0] if "against" in case.checks]
+    assert any(2 <= each["G"] < each["H"] for each in sizes)
+
+
 def test_says_what_it_needs_when_no_case_is_legal(tmp_path):
     more = "require: [N * N % 1000003 == 59313]\n"
     report = formulas_only(spec_of(tmp_path, *POINTWISE, "y[i] = x[i]", more))
@@ -180,6 +187,9 @@ def test_written_backward_is_held_against_the_derived(slope, status, tmp_path):
         ("x[i] * x[i]", "2 * x[i] if i > 0 else nan", "failed"),
         ("x[i] * detach(x[i])", "x[i]", "passed"),
         ("x[i] * detach(x[i])", "2 * x[i]", "failed"),
+        ("clamp(x[i] + detach(round(x[i]) - x[i]), -2, 2)", "abs(round(x[i])) <= 2", "passed"),
+        ("clamp(x[i] + detach(round(x[i]) - x[i]), -2, 2)", "1.01 * (abs(round(x[i])) <= 2)", "failed"),
+        ("relu(x[i] - detach(x[i]))", "0", "skipped"),
         ("sqrt(x[i])", "0.5 / sqrt(x[i])", "passed"),
         ("sqrt(-1 - x[i] ** 2)", "0", "skipped"),
     ],

@@ -309,3 +309,15 @@ def test_a_named_integer_of_sizes_and_params_is_still_one(target, tmp_path):
     assert Runner(path, target)(np.array([1, 27]), k=49).tolist() == [1, 27]
     with pytest.raises(CallError, match="divisor"):
         Runner(path, target)(np.array([1, 27]), k=0)
+
+
+@on_all_targets
+@pytest.mark.parametrize("exponent", [2, 1, 0.5, -0.5, 3])
+def test_a_power_is_the_same_by_a_param_and_by_a_literal(exponent, target, tmp_path):
+    values = [-inf, -2, 0, 0.25, 4, inf, nan]
+    rules = {"literal": ("float", f"x[i] ** {exponent}", values), "param": ("float", "x[i] ** p", values)}
+    op, arrays = run_rules(rules, target, tmp_path, params="p: float")
+    with np.errstate(all="ignore"):
+        expected = np.sqrt(values) if exponent == 0.5 else np.power(values, exponent)
+    for found in op(**arrays, p=exponent).values():
+        np.testing.assert_allclose(found, expected, 1e-6)

@@ -118,7 +118,7 @@ def test_passes_share_a_target_if_the_backward_computes_a_maximum_again(element,
 
 
 def test_a_loop_inside_a_kernel_never_runs_over_one_of_its_axes(tmp_path):
-    formula = "y[i: N] = sum(x[j] for j in range(i))\nt = sum(x[j] for i in N for j in range(i))"
+    formula = "y[i: N] = sum(x[j] for j in range(i))\nt = max(x[j] for i in N for j in range(i))"
     (kernel,) = kernels(
         staged(spec_of(tmp_path, "x: float[N]", "y: float[N]; t: float[]", formula, "static: [N]"), N=8)
     )
@@ -137,7 +137,8 @@ REFLECTED = "abs(i - p) if i - p < N else 2 * N - 2 - (i - p)"
 READS = {
     "roll": ("N", "y[i] = x[(i - p) % N]", 0),
     "circular padding": ("N + 2 * p", "y[i] = x[(i - p) % N]", 1),
-    "reflection": ("N + 2 * p", f"y[i] = x[{REFLECTED}]", 0),
+    "reflection": ("N + 2 * p", f"y[i] = x[{REFLECTED}]", 1),
+    "transposed": ("N", "y[i] = sum(pad(x, 0)[(i - k) // 2] for k in p if (i - k) % 2 == 0)", 1),
     "temporary": ("N", "at[i: N] = N - 1 - i\ny[i] = x[at[i]]", 0),
     "columns": ("p * M", "y[i] = x[i % M + i // M]", 1),
     "any stride": ("M", "y[i] = sum(pad(x, 0)[i * step + k] for k in p)", 2),
@@ -169,3 +170,40 @@ def test_a_written_scatter_over_a_short_window_is_a_gather(static, has_atomics, 
     formula = "y[m] = 0\nfor k in K:\n    for i in N:\n        y[i + k] += x[i] * w[k]"
     spec = spec_of(tmp_path, "x: float[N]; w: float[K]", "y: float[N + K]", formula, static)
     assert any(store.atomic for each in kernels(staged(spec, N=999, K=9)) for store in each.stores) == has_atomics
+
+
+def test_a_range_that_varies_leaves_the_other_axes_of_its_sum_to_the_threads(tmp_path):
+    spec = spec_of(tmp_path, "x: float[N, D]", "y: float[N]", "y[i] = sum(x[j, d] for j in range(i) for d in D)")
+    assert [row.name for row in kernels(staged(spec, N=4096, D=128))[0].rows] == ["d"]
+
+
+def test_a_scale_for_each_block_is_found_and_used_in_one_kernel(tmp_path):
+    formula = "top[m, g: G] = max(abs(x[m, g * 32 + j]) for j in 32)\ny[m, k] = x[m, k] / top[m, k // 32]"
+    spec = spec_of(tmp_path, "x: float[M, K]", "y: float[M, K]", formula, "sizes: {G: K // 32}")
+    assert len(kernels(staged(spec, M=4096, K=4096))) == 1
+
+
+@pytest.mark.parametrize(("function", "count"), [("x[i] ** p * tanh(x[i])", 2), ("sigmoid(x[i])", 1)])
+def test_a_window_computes_only_cheap_values_again_for_each_tap(function, count, tmp_path):
+    formula = f"t[i] = {function}\ny[i] = sum(pad(t, 0)[i + k] for k in 5)"
+    spec = spec_of(tmp_path, "x: float[N]", "y: float[N]", formula, "params: {p: float = 0.75}")
+    assert len(kernels(staged(spec, N=2**20))) == count
+
+
+@pytest.mark.parametrize(("length", "is_wide"), [(4096, False), (2**20, True)])
+def test_positions_take_32_bits_where_the_sizes_allow_it(length, is_wide, tmp_path):
+    spec = spec_of(tmp_path, "x: float[B, N]; like: float[M]", "y: float[B, M]", "y[b, i] = x[b, i * N // M]")
+    (launch,) = staged(spec, B=2, N=length, M=length).program("cuda").plan.launches
+    statements = all_statements(launch.kernel.body)
+    assert any(each.var.wide for each in statements if isinstance(getattr(each, "var", 0), Var)) == is_wide
+
+
+def test_every_sum_over_the_width_of_attention_is_one_product_of_16_bit_matrices(tmp_path):
+    formula = """s[i, j] = sum(q[i, d] * k[j, d] for d in D)
+top[i] = max(s[i, j] for j in S)
+total[i] = sum(exp(s[i, j] - top[i]) for j in S)
+y[i, d] = sum(exp(s[i, j] - top[i]) / total[i] * v[j, d] for j in S)"""
+    more = "backward: [q, k, v]\nworkloads:\n  sample: {S: 1024, D: 64, dtype: bfloat16}\n"
+    spec = spec_of(tmp_path, "q: float[S, D]; k: float[S, D]; v: float[S, D]", "y: float[S, D]", formula, more)
+    readers = [each for each in kernels(staged(spec, "backward")) if {*"qkv"} & {load.tensor for load in each.loads}]
+    assert [each.product and each.product.dtype for each in readers] == ["bfloat16"] * 3

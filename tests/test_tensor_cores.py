@@ -4,7 +4,7 @@ import functools
 import re
 
 import pytest
-from running import SPECS, on_kernel_targets
+from running import SPECS, on_kernel_targets, spec_of
 from trials import verdict
 
 from codegen.checker.cases import Case
@@ -136,3 +136,19 @@ def test_a_nan_that_is_passed_over_stays_out_of_a_product(name, target, tmp_path
     assert all(products(staged(call, stage, target)) for stage in ("training", "backward"))
     found = verdict(call.spec, Case(name, call.inputs, call.params), target)
     assert found.status == "passed", found.detail
+
+
+def test_a_factor_under_a_gathered_bool_compiles(tmp_path):
+    formula = "y[m, n] = sum(a[m, 2 * k] * b[k, n] for k in K if pad(keep, False)[n * N + n, k])"
+    spec = spec_of(tmp_path, "a: float[M, 2 * K]; b: float[K, N]; keep: bool[3, K]", "y: float[M, N]", formula)
+    call = bind_workload(spec, Workload("product", {"M": 32, "K": 32, "N": 32}))
+    (kernel,) = compiled(products(staged(call, "forward", "triton")), "triton")
+    assert MMA.search(kernel.assembly)
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("q[k, n] // 16 % 16 - 8", "float16"), ("q[k, n] // 16", "float32")])
+def test_an_integer_is_a_16_bit_factor_only_if_it_fits(element, dtype, tmp_path):
+    formula = f"y[m, n] = sum(x[m, k] * ({element}) for k in K)"
+    spec = spec_of(tmp_path, "x: float[M, K]; q: int32[K, N]", "y: float[M, N]", formula)
+    call = bind_workload(spec, Workload("product", {"M": 64, "K": 64, "N": 64}, dtype="float16"))
+    assert [each.source.kernel.matrices.dtype for each in products(staged(call, "forward", "cuda"))] == [dtype]

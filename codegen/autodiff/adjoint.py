@@ -10,7 +10,7 @@ from codegen.autodiff.gather import gather
 from codegen.autodiff.reduction_rules import body_gradient
 from codegen.autodiff.system import summed
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, ne, select
-from codegen.ir.op import Definition, Op, Scatter, Tensor, written_out
+from codegen.ir.op import Definition, Op, Scatter, Tensor, positions_of, written_out
 from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.reductions import Lifter, is_tiny, lift_reductions, names_in, not_empty
@@ -21,7 +21,6 @@ from codegen.ir.walk import (
     fresh,
     loads_in,
     postorder,
-    reductions_in,
     substitute,
     tensors_read,
 )
@@ -82,11 +81,8 @@ class _Adjoint:
         self.reads: dict[str, list[Scatter]] = defaultdict(list)  # what each read of a tensor sends back to it
         self.active = set(op.differentiable)
         self._carries: dict[Expr, bool] = {}
-        self.positions: dict[str, Definition] = {}  # the integer temporaries that are made of indices alone
+        self.positions = positions_of(op.definitions)
         for definition in op.definitions:
-            if definition.value.type == Type.INT and not definition.scatters and not reductions_in(definition.value):
-                value = written_out(definition.value, self.positions)
-                self.positions |= {} if tensors_read(value) else {definition.name: replace(definition, value=value)}
             if any(map(self.carries_gradient, [definition.value, *(each.value for each in definition.scatters)])):
                 self.active.add(definition.name)
 

@@ -1,7 +1,7 @@
 """Turning a scatter into a gather, by solving `subscript == target index` for the scatter's indices."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from itertools import accumulate
 
 from codegen.autodiff.monotone import climbs_by_one, range_reaching
 from codegen.autodiff.system import System
@@ -16,8 +16,10 @@ from codegen.ir.nodes import (
     Expr,
     Index,
     Symbol,
+    Type,
     args_of,
     ceildiv,
+    convert,
     eq,
     maximum,
     select,
@@ -28,6 +30,8 @@ from codegen.ir.ranges import interval
 from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import (
+    all_of,
+    conjuncts,
     find,
     loads_in,
     replace_outside_reductions,
@@ -35,30 +39,14 @@ from codegen.ir.walk import (
 )
 
 _SHORT = 64
-_MOST_CASES = 64  # three axes, each reflected at both ends
+_MOST_BRANCHES = 3  # one inside another
 _MOST_SPLITS = 8
 
 
-def gather(
-    scatter: Scatter, target: Sequence[Index], sizes: Sequence[Size] = (), most_cases: int = _MOST_CASES
-) -> Expr | None:
+def gather(scatter: Scatter, target: Sequence[Index], sizes: Sequence[Size] = ()) -> Expr | None:
     """What the scatter adds to the element at `target`. None if only a scatter can say."""
-    system = _Solver(scatter, target, sizes)
-    if system.solve():
-        return system.total()
-    # A map in pieces, as a reflection is, is a scatter for each piece.
-    subscripts = [simplify(subscript) for subscript in scatter.subscripts]
-    cases = next(filter(None, map(by_branch, subscripts)), [])
-    if not cases or most_cases < len(cases) or any(loads_in(taken) for taken, _ in cases):
-        return None
-    total: Expr = Const(0.0)
-    for taken, values in cases:
-        piece = tuple(replace_outside_reductions(subscript, values) for subscript in subscripts)
-        own = replace(scatter, subscripts=piece, where=scatter.where & taken)
-        if (part := gather(own, target, sizes, most_cases // len(cases))) is None:
-            return None
-        total = simplify(total + part)
-    return total
+    solver = _Solver(scatter, target, sizes)
+    return solver.total() if solver.solve() else None
 
 
 def is_short(index: Index) -> bool:
@@ -76,9 +64,11 @@ class _Solver(System):
         self.splits = 0
 
     def solve(self) -> bool:
-        rules = [self.compare, self.direct, self.digit, self.quotient, self.window, self.affine, self.remainder]
+        rules: list[Callable[[Expr, Expr], bool]] = [self.compare, self.direct, self.multiple, self.digit]
+        rules += [self.quotient, self.window, self.affine, self.remainder, self.monotone, self.search]
+        rules += [self.split, self.wrap, self.pieces]
         while self.equations:
-            if not any(map(self.attempt, [*rules, self.monotone, self.search, self.split, self.wrap])):
+            if not any(map(self.attempt, rules)):
                 return False
         return True
 
@@ -154,6 +144,15 @@ class _Solver(System):
                 return self._solve(low, (target - offset) % low.extent)
         return False
 
+    def multiple(self, subscript: Expr, target: Expr) -> bool:
+        """Under the filter `top % n == 0`, as in a transposed convolution, `top // n` is one value of `top`."""
+        top, by = args_of(subscript, "floordiv") or (subscript, ZERO)
+        if not by.on_host or interval(by).lo < 1 or (test := simplify(eq(top % by, 0))) not in conjuncts(self.where):
+            return False
+        self.where = all_of(part for part in conjuncts(self.where) if part is not test)
+        self.equations.append((top, simplify(target * by)))
+        return True
+
     def quotient(self, subscript: Expr, target: Expr) -> bool:
         """`index // n` has a run of n solutions."""
         index, run = args_of(subscript, "floordiv") or (None, ONE)
@@ -194,6 +193,31 @@ class _Solver(System):
         self.equations.append((moving, simplify(reached)))
         return self._require(in_range(target, period))
 
+    def pieces(self, subscript: Expr, target: Expr) -> bool:
+        """A map in affine pieces, as a reflection is, has one solution at most in each."""
+        pieces = _pieces(subscript, _MOST_BRANCHES)
+        index = next(iter(self._unknowns_in(subscript)))
+        if len(pieces) < 2 or loads_in(subscript) or self._bounds_a_range(index):
+            return False
+        solutions, tests = [], []
+        for taken, position in pieces:
+            slope, rest = polynomial(position).around(index)
+            if not slope.constant or not _is_linear(position, index):
+                return False
+            gap, step = (target - rest.expression()) * (1 if slope.constant > 0 else -1), abs(slope.constant)
+            solutions.append(at := simplify(gap // step))
+            tests.append(simplify(substitute(taken, {index: at}) & eq(gap % step, 0) & in_range(at, index.extent)))
+        # Of many pieces, most elements lie in one, so only those that have a solution are counted.
+        is_counted = len(pieces) > 2
+        counts = list(accumulate((convert(test if is_counted else TRUE, Type.INT) for test in tests), initial=ZERO))
+        self.unknowns.append(piece := self._new_unknown("piece", simplify(counts[-1])))
+        self.narrowed.add(piece.name)
+        value = solutions[-1]
+        for solution, count in reversed(list(zip(solutions[:-1], counts[1:], strict=False))):
+            value = select(piece < count, solution, value)
+        self._require(TRUE if is_counted else select(piece < 1, *tests))
+        return self._solve(index, value)
+
     def remainder(self, subscript: Expr, target: Expr) -> bool:
         """An index with a remainder anywhere is split before its quotient is taken for a monotone map."""
         return not all(map(is_tiny, self._unknowns_in(subscript))) and self.split(subscript, target, ["mod"])
@@ -229,6 +253,15 @@ class _Solver(System):
         stuck = [each for each in before if each in subscript.free and not _is_linear(subscript, each)]
         is_as_long = isinstance(target, Index) and target.extent is index.extent
         return not is_as_long and not all(map(self._is_narrow, stuck))
+
+
+def _pieces(subscript: Expr, depth: int) -> list[tuple[Expr, Expr]]:
+    """Conditions of which one holds at a time, each with what the subscript then is."""
+    return [
+        (taken & inner, position)
+        for taken, values in (by_branch(subscript) if depth else ())
+        for inner, position in _pieces(simplify(replace_outside_reductions(subscript, values)), depth - 1)
+    ] or [(TRUE, subscript)]
 
 
 def _is_linear(subscript: Expr, index: Index) -> bool:

@@ -143,7 +143,7 @@ class _Router:
                 _Candidate(name, variant, choose_schedule(op, variant, values, self.target, blocks, tuned), values)
             )
         for width, call in dense:
-            variant = with_any_presence(op, variant_of(op, call.values(op)))
+            variant = with_any_presence(op, variant_of(op, call.values(op), for_any_size=True))
             found.append(candidate(f"dense{width}", variant))
             if variant.multiples:
                 found.append(candidate(f"odd_rows{width}", replace(variant, multiples=frozenset())))
@@ -162,7 +162,8 @@ class _Router:
             twin = _in_float16(op, variant)
             program = compile_once(op, twin, candidate.schedule, self.target, prefix)
             program = program if twin == variant else _in_bfloat16(program)
-            if candidate.values and any(not each.values and each.variant == candidate.variant for each, _ in kept):
+            alike = (each for each, _ in kept if replace(each.variant, limits=variant.limits) == candidate.variant)
+            if candidate.values and any(not each.values for each in alike):
                 limits = [*limits, *_tiles_are_filled(program, candidate.values)]
             guards = tuple(dict.fromkeys([*program.plan.guards, *limits]))
             shared = replace(program, sources=tuple(map(self._shared, program.sources)))

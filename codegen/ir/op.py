@@ -9,7 +9,7 @@ from functools import cached_property
 from codegen.errors import Location
 from codegen.ir import facts
 from codegen.ir.nodes import TRUE, Expr, Index, Load, Number, Symbol, Type
-from codegen.ir.walk import find, rewrite, substitute
+from codegen.ir.walk import find, loads_in, reductions_in, rewrite, substitute
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,16 @@ def written_out(expr: Expr, definitions: Mapping[str, Definition]) -> Expr:
         return node
 
     return rewrite(expr, inline)
+
+
+def positions_of(definitions: Iterable[Definition]) -> dict[str, Definition]:
+    """The integer definitions that are made of indices, sizes and params alone, written out."""
+    found: dict[str, Definition] = {}
+    for each in definitions:
+        if each.value.type == Type.INT and not each.scatters and not reductions_in(each.value):
+            value = written_out(each.value, found)
+            found |= {} if loads_in(value) else {each.name: replace(each, value=value)}
+    return found
 
 
 @dataclass(frozen=True, eq=False)

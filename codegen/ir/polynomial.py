@@ -98,7 +98,10 @@ def polynomial(node: Expr) -> Polynomial:
             a, b = polynomial(node.args[0]), polynomial(node.args[1])
             degree = max(map(len, a.terms), default=0) + max(map(len, b.terms), default=0)
             if node.function == "mul":
-                result = a * b if len(a.terms) * len(b.terms) <= _MOST_TERMS and degree <= 8 else None
+                # An area stays a height times a width, each of which varies with fewer indices.
+                left, right = (arg.free for arg in node.args)
+                is_area = min(len(a.terms), len(b.terms)) > 1 and left and right and left.isdisjoint(right)
+                result = a * b if len(a.terms) * len(b.terms) <= _MOST_TERMS and degree <= 8 and not is_area else None
             else:
                 result = a + b if node.function == "add" else a - b
             if (

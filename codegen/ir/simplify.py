@@ -19,6 +19,7 @@ from codegen.ir.nodes import (
     Type,
     args_of,
     convert,
+    eq,
     select,
 )
 from codegen.ir.polynomial import Polynomial, polynomial
@@ -183,6 +184,10 @@ def _scale(node: Apply, a: Expr, b: Expr) -> Expr | None:
 
 
 def _power(node: Apply, base: Expr, exponent: Expr) -> Expr | None:
+    if _is(exponent, 0.5):  # as in NumPy and PyTorch, which so give NaN at minus infinity
+        return simplify(apply("sqrt", base))
+    if _is(exponent, -0.5):
+        return simplify(select(eq(base, -math.inf), 0.0, apply("rsqrt", base)))
     if not (isinstance(exponent, Const) and exponent.value in range(-1, _UNROLLED_POWER + 1)):
         return None
     return 1 / base if exponent.value == -1 else convert(product([base] * int(exponent.value)), Type.FLOAT)

@@ -112,8 +112,19 @@ class _Chooser:
         self.stretch([index], factor)
         self.runs[index] = self.runs.get(index, 1) * self.blocks[index] // before
 
+    def share_planes(self, factor: int) -> None:
+        for index in reversed(self.profile.planes):
+            before = self.blocks[index]
+            self.share(index, factor if self.is_known(index) else min(factor, max(self.size(index) // before, 1)))
+            factor //= self.blocks[index] // before
+
     def pointwise(self) -> None:
         axes, sharing = self.profile.axes, self.profile.sharing
+        if self.profile.planes and not self.is_small:
+            self.runs = {}
+            self.fill(axes, self.warps * WARP)
+            self.share_planes(8)
+            return
         if self.profile.interleaved and not self.places_threads:
             # Triton moves such a tile from one layout to another, which is quick only for a small one.
             self.warps = 2
@@ -221,7 +232,7 @@ class _Chooser:
             return
         sliding = sliding_axes(self.profile)
         if not sliding:
-            self.runs[unit] = self.vector if unit is self.profile.axes[-1] else 1
+            self.runs[unit] = self.vector if unit is self.profile.axes[-1] and not self.profile.planes else 1
         patch = [index for index in others if index is not unit and index in sliding][-2:]
         side = 8 if len(patch) == 1 else 4 if area <= 64 else 2
         self.runs.update({index: min(side, _round_down(self.size(index))) for index in patch})
@@ -232,7 +243,9 @@ class _Chooser:
             block = max(self.block_for(index, threads * run, odd=set(others).isdisjoint(self.rows)), run)
             self.blocks[index] = block
             threads //= block // math.gcd(block, run)
-        if not sliding and self.runs[unit] == 1 and not self.is_small:
+        if not sliding and self.profile.planes and not self.is_small:
+            self.share_planes(4)
+        elif not sliding and self.runs[unit] == 1 and not self.is_small:
             self.stretch(others, 4)
         for tap in taps:
             self.blocks[tap] = self.runs[tap] = self.size(tap)

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from codegen.ir.nodes import Expr, Index, Load, Reduce, Type, eq, ne
+from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type, args_of, eq, ne
 from codegen.ir.op import Definition, Op
 from codegen.ir.ranges import interval
+from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import (
     fresh,
     loads_in,
+    postorder,
     product,
     reductions_in,
     rewrite,
@@ -65,6 +67,18 @@ def _rows_of(stage: Definition) -> tuple[Index, ...]:
     return root.indices if isinstance(root, Reduce) and all(index.extent.on_host for index in root.indices) else ()
 
 
+def _with_fixed_ranges_outside(stage: Definition) -> Definition:
+    """One range that varies need not keep the others of its sum from being rows."""
+    root = stage.value
+    if not isinstance(root, Reduce) or root.kind != "sum" or root.in_order:
+        return stage
+    fixed = tuple(index for index in root.indices if index.extent.on_host and not is_tiny(index))
+    others = tuple(index for index in root.indices if index not in fixed)
+    if not fixed or all(index.extent.on_host for index in others):
+        return stage
+    return replace(stage, value=Reduce("sum", fixed, replace(root, indices=others)))
+
+
 def _with_private_loops(stage: Definition) -> Definition:
     """Any reduction but the rows is a loop in each lane, whose index must never be taken for one of a kernel's axes."""
 
@@ -83,6 +97,13 @@ def _with_private_loops(stage: Definition) -> Definition:
         return simplify(rewrite(expr, rename)) if reductions_in(expr) else expr
 
     return stage.map(change)
+
+
+def _certain_reads(value: Expr) -> list[Load]:
+    """Some of those that count whatever the conditions are."""
+    conditional = ("select", "and", "or")
+    nodes = postorder(value, enter=lambda node: isinstance(node, Apply) and node.function not in conditional)
+    return [node for node in nodes if isinstance(node, Load)]
 
 
 @dataclass
@@ -182,7 +203,7 @@ class _Fuser:
         return name
 
     def _place(self, stage: Definition) -> None:
-        stage = _with_private_loops(stage)
+        stage = _with_private_loops(_with_fixed_ranges_outside(stage))
         if not self.fusion.unshared_axes and (in_two := self._top_then_position(stage)):
             stage = in_two
         self.shapes[stage.name] = stage.shape
@@ -253,6 +274,12 @@ class _Fuser:
         draft = self.drafts[position]
         subscripts = [s for load in loads_in(stage.value) if load.tensor in draft.members for s in load.subscripts]
         digits = {index: as_digits(index, [*stage.indices, *subscripts]) or (index,) for index in stage.indices}
+        for load in _certain_reads(stage.value):
+            # It was proved in range, so the groups that the kernel has cover the whole axis.
+            for subscript, theirs in zip(load.subscripts, draft.members.get(load.tensor, stage).indices, strict=False):
+                index, size = args_of(subscript, "floordiv") or (subscript, subscript)
+                if load.tensor in draft.members and isinstance(index, Index) and len(own := digits.get(index, ())) == 2:
+                    digits[index] = (Index(own[0].name, theirs.extent), own[1]) if own[1].extent is size else own
         indices = tuple(digit for each in digits.values() for digit in each)
         if indices == stage.indices or reductions_in(stage.value) or stage.name not in self.stages.outputs:
             return False

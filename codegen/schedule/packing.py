@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import replace
+from itertools import permutations
 
 from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Type, args_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
-from codegen.ir.walk import find, fresh, rewrite, substitute
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import find, fresh, rewrite, row_major, substitute
 from codegen.schedule.cluster import Cluster, Fused, Store
 from codegen.schedule.contraction import Factors, as_matrices, find_product, operand_dtype
 from codegen.schedule.memory import Memory, Temporary
@@ -36,7 +38,8 @@ class _Packer:
 
     def pack(self, factor: Expr, dtype: str, user: Cluster) -> Expr:
         loads = find(Load, factor)
-        if loads and all(map(is_plain, loads)) and not isinstance(factor, Load):
+        can_copy = is_plain if isinstance(_unmasked(factor), Load) else _repeats_nothing
+        if loads and all(map(can_copy, loads)) and not isinstance(factor, Load):
             ranks = stride_ranks(loads, self.memory)
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
             return self._copy("factor", factor, indices, indices, dtype, "computed once, not once for each tile")
@@ -85,6 +88,12 @@ class _Packer:
             store = Store(Load(name, indices, Type.FLOAT), indices, value)
             self.clusters.append(Cluster(name, indices, (), (store,), (name,), f"a factor of a product is {why}"))
         return Load(self.copies[key], at, Type.FLOAT)
+
+
+def _repeats_nothing(element: Load) -> bool:
+    """Each subscript is an index, or two digits as in `group * size + member`. A window would blow up the copy."""
+    compound = [each for each in element.subscripts if not isinstance(each, Index | Const)]
+    return all(any(each is simplify(row_major(pair)) for pair in permutations(each.free, 2)) for each in compound)
 
 
 def _unmasked(factor: Expr) -> Expr:

@@ -16,6 +16,7 @@ from codegen.schedule.cluster import Cluster
 from codegen.schedule.memory import Memory
 from codegen.schedule.variant import VECTOR_BYTES
 
+_LONG_CALCULATION = 30  # nodes
 _NOMINAL = 1024  # stands in for a size that is not known
 
 
@@ -28,6 +29,7 @@ class Profile:
     sparse: bool  # a large read has no unit stride
     reused: tuple[Index, ...]  # parallel axes along which the largest read stays put
     sharing: Index | None  # the parallel axis that least of the work depends on, if much of it does not
+    planes: tuple[Index, ...]  # parallel axes that hardly any of a long calculation of positions depends on
     crossing: Index | None  # the unit-stride axis of a large store, if that is not the last axis
     gathers: bool  # some subscript takes arithmetic
     interleaved: bool  # neighbours in one access are not neighbours in another: a short last axis, or a strided read
@@ -80,6 +82,12 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
         if stride is ONE and accesses and weight(each) >= weight(accesses[0])
     ]
     crossing = next((each for each in units if isinstance(each, Index) and each in axes[:-1]), None)
+    work = [node for node in postorder(*cluster.expressions) if node.free and not isinstance(node, Index)]
+    shares = {i: sum(i in node.free for node in work) / len(work) for i in axes[:-1] if i in cluster.grid and work}
+    # No vector can be read where the last axis takes arithmetic to find.
+    is_found = any(axes[-1] in each.free and axes[-1] not in each.subscripts for each in loads[:1] if axes)
+    is_positional = is_found and len(work) > _LONG_CALCULATION
+    least = min(shares, key=shares.__getitem__, default=None)
     return Profile(
         cluster,
         axes,
@@ -87,7 +95,8 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
         flat,
         sparse,
         reused,
-        _sharing_axis(cluster, axes),
+        least if least is not None and shares[least] < 0.8 else None,
+        tuple(index for index, share in shares.items() if share < 0.4 and is_positional),
         crossing,
         not all(map(is_plain, loads)),
         any(_skips(each, axes, cluster) for each in loads[:1]),
@@ -112,13 +121,6 @@ def _skips(load: Load, axes: tuple[Index, ...], cluster: Cluster) -> bool:
     targets = [subscript for store in cluster.stores for subscript in store.target.subscripts]
     is_split = is_short and any({before, last} <= each.free for each in (*targets, *load.subscripts))
     return is_split or any(_factor(subscript, last) > 1 for subscript in load.subscripts)
-
-
-def _sharing_axis(cluster: Cluster, axes: tuple[Index, ...]) -> Index | None:
-    work = [node for node in postorder(*cluster.expressions) if node.free and not isinstance(node, Index)]
-    own = {index: sum(index in node.free for node in work) for index in axes[:-1] if index in cluster.grid}
-    least = min(own, key=own.__getitem__, default=None)
-    return least if least is not None and own[least] < 0.8 * len(work) else None
 
 
 def is_plain(element: Load) -> bool:

@@ -16,6 +16,12 @@ from codegen.ir.walk import find, per_node, reductions_in, rewrite, substitute, 
 from codegen.schedule.variant import Variant
 
 _MOST_RESULTS_READ = 16
+_MOST_REPEATED = 80  # instructions for each tap of a window; writing a value and reading it back takes as long
+_INSTRUCTIONS = {
+    "pow": 70,
+    **dict.fromkeys(("tanh", "erf", "erfc", "log", "log1p", "expm1", "sin", "cos", "tan", "atan", "atan2"), 25),
+    **dict.fromkeys(("exp", "div", "sqrt"), 10),
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,12 @@ def outline(node: Expr) -> int:
 
 def _written_out(node: Expr) -> Expr:
     return for_kernels(unroll_tiny(node))
+
+
+def _instructions(definition: Definition) -> int:
+    """About what the special functions of one element cost."""
+    own = (node for node in find(Apply, definition.value) if node.free == set(definition.indices))
+    return sum(_INSTRUCTIONS.get(node.function, 0) for node in own)
 
 
 def _takes_atomics(output: str, op: Op, variant: Variant) -> bool:
@@ -100,11 +112,15 @@ def stages_of(op: Op, variant: Variant) -> Stages:
         return simplify(rewrite(simplify(variant.assume(rewrite(expr, _written_out))), expand))
 
     kept, checkpoints = [], set()
+    reads = find(Load, *expressions_of(lifter.definitions))
+    in_windows = {load.tensor for load in reads if len(load.free) > len(load.subscripts)}
     for source in lifter.definitions:
         definition = source.map(specialise)
         costly = bool(source.scatters) or bool(reductions_in(definition.value))
         # Inlining every step of a long iteration into the next would make the work quadratic.
-        if len(tensors_read(definition.value) - inputs.keys()) > _MOST_RESULTS_READ and definition.name not in outputs:
+        is_long = len(tensors_read(definition.value) - inputs.keys()) > _MOST_RESULTS_READ
+        is_dear = not costly and definition.name in in_windows and _instructions(definition) > _MOST_REPEATED
+        if (is_long or is_dear) and definition.name not in outputs:
             checkpoints.add(definition.name)
             costly = True
         if not costly:

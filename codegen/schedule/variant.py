@@ -10,11 +10,12 @@ from typing import Any, TypeAlias
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOATS, ITEM_SIZES
 from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Symbol, Type, eq
-from codegen.ir.op import Op, Size, Tensor, expressions_of
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Symbol, Type, args_of, eq
+from codegen.ir.op import Op, Size, Tensor, expressions_of, positions_of, written_out
 from codegen.ir.polynomial import polynomial
+from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import bind_symbols, find, product, rewrite
+from codegen.ir.walk import bind_symbols, find, loads_in, postorder, product, reductions_in, rewrite
 
 # A call's numbers by symbol name: sizes, params and all that `ir/facts.py` names.
 Values: TypeAlias = Mapping[str, Any]
@@ -22,6 +23,7 @@ Values: TypeAlias = Mapping[str, Any]
 VECTOR_BYTES = 16
 NARROW_SIZE = 2**30  # leaves room in 32 bits for a tile's overhang and for the sum of two indices
 SMALL_PARAM = 2**8  # of a stride, a dilation or a padding that is not static
+_SMALL_SIZES = (2**14, 2**10)  # for a product of two sizes, and for one of three
 NARROW_SPAN = 2**31 - 1
 
 
@@ -92,7 +94,7 @@ def with_any_presence(op: Op, variant: Variant) -> Variant:
     return replace(variant, optional=frozenset(tensor.name for tensor in optional if tensor.name in variant.dtypes))
 
 
-def variant_of(op: Op, values: Values) -> Variant:
+def variant_of(op: Op, values: Values, for_any_size: bool = False) -> Variant:
     """All that is worth assuming about one call. Its batch size is not part of that."""
     tensors = [tensor for tensor in op.tensors.values() if values[facts.present(tensor.name).name]]
     dtypes = {tensor.name: values[facts.dtype_key(tensor.name)] for tensor in tensors}
@@ -116,6 +118,9 @@ def variant_of(op: Op, values: Values) -> Variant:
     for name, limit in _window_limits(op, tuple(variant.static.items())).items():
         if abs(values[name]) <= limit:
             limits[name] = min(limit, limits.get(name, limit))
+    for choices in () if for_any_size else _position_limits(op, tuple(variant.static.items())):
+        met = next((each for each in choices if all(abs(values[name]) <= most for name, most in each.items())), {})
+        limits |= {name: min(most, limits.get(name, most)) for name, most in met.items()}
     variant = replace(variant, strides=strides, multiples=frozenset(multiples), limits=limits)
     return replace(variant, narrow=all(evaluate(guard, values) for guard in _narrow_guards(op, variant)))
 
@@ -154,6 +159,34 @@ def _window_limits(op: Op, static: tuple[tuple[str, int], ...]) -> dict[str, int
                 limit = NARROW_SIZE // (abs(scale) * SMALL_PARAM ** len(params))
                 limits[size.name] = min(limit, limits.get(size.name, limit))
     return dict(sorted(limits.items()))
+
+
+@lru_cache(maxsize=256)
+def _position_limits(op: Op, static: tuple[tuple[str, int], ...]) -> list[list[dict[str, int]]]:
+    """For each position that may need 64 bits, as `o * H // OH` does: limits under which it does not, loosest first."""
+
+    def is_narrow(position: Expr, limits: Mapping[str, int]) -> bool:
+        variant = Variant({}, None, static=dict(static), narrow=True, limits=limits)
+        return interval(simplify(variant.assume(position))).within(-NARROW_SIZE * 1.5, NARROW_SIZE * 1.5)
+
+    temporaries = positions_of(op.definitions)
+    roots = [written_out(root, temporaries) for root in expressions_of(op.definitions)]
+    extents = {index.extent for index in find(Index, *roots)}
+    known, found = _window_limits(op, static), []
+    for node in find(Apply, *roots):
+        is_position = node.type == Type.INT and (node.free or node in extents) and not loads_in(node)
+        if is_position and _is_dear_when_wide(node) and not reductions_in(node) and not is_narrow(node, known):
+            names = sorted({each.name for each in find(Symbol, node)} - dict(static).keys())
+            choices = [dict.fromkeys(names, most) for most in _SMALL_SIZES]
+            found.append([each for each in choices if is_narrow(node, each)])
+    return found
+
+
+def _is_dear_when_wide(position: Expr) -> bool:
+    products = (
+        args_of(node, "mul") or args_of(node, "floordiv") or args_of(node, "mod") for node in postorder(position)
+    )
+    return any(args and not any(isinstance(arg, Const) for arg in args) for args in products)
 
 
 def _stride_classes(parts: list[tuple[Expr, Symbol]], values: Values) -> tuple[dict[str, Expr], list[Symbol]]:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable
 
 from codegen.ir.casts import ROUNDINGS
-from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Type, args_of
+from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
 from codegen.ir.ranges import interval
 from codegen.ir.reductions import can_be_stored
-from codegen.ir.walk import postorder
+from codegen.ir.walk import find, postorder
 from codegen.schedule.cluster import Cluster
 
 _STEPS = {"lt", "le", "gt", "ge", "eq", "ne", "floor", "ceil", "round", "int", "floordiv", "mod", "sign", *ROUNDINGS}
@@ -60,6 +60,8 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool, unit: Index | N
     rough = half and not exact
     if node.function == "div":
         return _division(*node.args, exact=exact, unit=unit)
+    if node.function == "pow" and node.args[1].on_host and find(Symbol, node.args[1]):
+        return "param_pow"
     if node.function == "log1p" and not exact and interval(node.args[0]).within(0, 1):
         return "rough_log1p_unit" if rough else "log1p_unit"
     return "rough_exp" if rough and node.function == "exp" else node.function

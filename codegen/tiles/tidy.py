@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
-from codegen.ir.nodes import Expr
+from codegen.ir.nodes import Apply, Expr, Type
 from codegen.ir.walk import find, postorder
 from codegen.ir.walk import replace as replace_nodes
 from codegen.tiles.kernel import (
@@ -85,13 +85,21 @@ def _is_short(value: Expr) -> bool:
     return len(list(postorder(value))) <= _LONGEST_INLINED
 
 
+def _is_cheap(value: Expr) -> bool:
+    """To repeat for each element. NVIDIA's compiler does not merge two copies of a helper that holds assembly."""
+    return all(node.type != Type.FLOAT or node.function not in ("min", "max") for node in find(Apply, value))
+
+
 def _inline(body: Sequence[Statement], once: set[Var]) -> tuple[Statement, ...]:
     """Only within one block, so that nothing moves into a loop, and never past an update of what it reads."""
     result: list[Statement | None] = []
     waiting: dict[Var, tuple[int, Expr]] = {}
     for statement in body:
         statement = _nested(statement, lambda inner: _inline(inner, once))
-        taken = {var: waiting.pop(var) for var in variables_read(statement) if var in waiting}
+        read = list(variables_read(statement))
+        axes = frozenset().union(*(var.axes for var in read))
+        taken = {var: waiting.pop(var) for var in read if var in waiting}
+        taken = {var: entry for var, entry in taken.items() if var.axes == axes or _is_cheap(entry[1])}
         for position, _ in taken.values():
             result[position] = None
         values = {var: value for var, (_, value) in taken.items()}

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from codegen.ir import facts
 from codegen.ir.dtypes import HALVES, integer_range
 from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
+from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
@@ -154,12 +155,22 @@ class Values:
         for subscript, stride in self.memory.terms(element):
             position = self.of(subscript, scope)
             step = rewrite(stride, lambda node: self._scalar(node) if isinstance(node, Symbol) else node)
+            if narrow and len(polynomial(stride).terms) > 2:
+                step = self._named_stride(name, stride, step, scope.home(frozenset()))
             terms.append((position if narrow else widen(position), step))
         dtype = self.memory.dtype(element)
         in_place = name in (*self.memory.op.inplace, *self.memory.op.inplace.values())
         pointer = Pointer(name, dtype, element.type, written, is_buffer or name in variant.aligned, in_place)
         tests = [*self.tests(element), *conjuncts(where)]
         return Access(self.pointers.setdefault(name, pointer), tuple(terms), self.condition(tests, indices, scope))
+
+    def _named_stride(self, tensor: str, stride: Expr, value: Expr, top: Scope) -> Expr:
+        """That of an axis such as `H + 2 * padding` has many terms. It fits 32 bits, as its tensor does."""
+        if value not in top.known:
+            var = replace(self.variable(f"{tensor}_stride", stride, wide=False), bounds=Interval(0, 2**31 - 1))
+            top.body.append(Let(var, value))
+            top.known[value] = var
+        return top.known[value]
 
 
 def _is_zero(node: Expr) -> bool:

@@ -803,8 +803,8 @@ struct CallFloat {
         (x.stride[0] == C * H * W || N <= 1) && (x.stride[1] == H * W || C <= 1) && (x.stride[2] == W || H <= 1) &&
         (x.stride[3] == 1 || W <= 1) && y.address % 16 == 0 && (y.stride[0] == H * O * W * 4 || N <= 1) &&
         (y.stride[1] == H * W * 4 || O <= 1) && (y.stride[2] == W * 2 || H * 2 <= 1) &&
-        (y.stride[3] == 1 || W * 2 <= 1) && W % 4 == 0 && N <= 1073741824 && C <= 1073741824 && H <= 1073741824 &&
-        W <= 1073741824 && O <= 268435456 && x.span < 2147483647 && y.span < 2147483647) {
+        (y.stride[3] == 1 || W * 2 <= 1) && W % 4 == 0 && N <= 1073741824 && C <= 1073741824 && H <= 16384 &&
+        W <= 16384 && O <= 268435456 && x.span < 2147483647 && y.span < 2147483647) {
       launch(plan, pixel_shuffle_float_forward_upscale, N * O * ((H + 1) / 2) * ((W + 127) / 128), 128, x.view.data,
              y.view.data, C, H, O, W);
       return;

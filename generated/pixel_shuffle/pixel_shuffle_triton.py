@@ -265,7 +265,7 @@ def plan_forward_float(facts, wide):
         and (x.stride[2] == W or H <= 1) and (x.stride[3] == 1 or W <= 1)
         and (y.stride[0] == H * O_ * W * 4 or N <= 1) and (y.stride[1] == H * W * 4 or O_ <= 1)
         and (y.stride[2] == W * 2 or H * 2 <= 1) and (y.stride[3] == 1 or W * 2 <= 1) and W % 4 == 0
-        and N <= 1073741824 and C <= 1073741824 and H <= 1073741824 and W <= 1073741824 and O_ <= 268435456
+        and N <= 1073741824 and C <= 1073741824 and H <= 16384 and W <= 16384 and O_ <= 268435456
         and all(each.span < 2147483647 for each in (x, y) if each.present)
     ):
         return [
@@ -938,7 +938,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "pixel_shuffle_3127e16f8882",
+    "pixel_shuffle_0e6b106a310b",
     TritonPlanner(check_params, choose),
     inputs=("x",),
     outputs=("y",),

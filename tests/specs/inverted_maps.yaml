@@ -14,6 +14,7 @@ outputs:
   pooled: float[p]
   nested: float[p]
   spread: float[2 * N]
+  stretched: float[2 * N]
 forward: |
   at[i: N + 2 * p] = abs(i - p) if i - p < N else 2 * N - 2 - (i - p)
   padded[i] = x[at[i]] * x[(i - p) % N]
@@ -24,4 +25,5 @@ forward: |
   for i in N:
       for k in 3:
           spread[2 * i + k - 1] += x[i] * w[k]
+  stretched[m] = sum(pad(x, 0)[(m - k) // 2] * w[k] for k in 3 if (m - k) % 2 == 0)
 backward: [x, w]

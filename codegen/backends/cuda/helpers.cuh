@@ -236,6 +236,11 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
   return a * scale * inverse;
 }
 
+// All threads have the same exponent, and the usual ones need no library call.
+__device__ __forceinline__ float param_power(float x, float exponent) {
+  return exponent == 2.0f ? __fmul_rn(x, x) : exponent == 1.0f ? x : exponent == 0.5f ? sqrtf(x) : powf(x, exponent);
+}
+
 // One Newton step makes the quotient of two whole numbers correctly rounded.
 __device__ __forceinline__ float ratio(float a, float b) {
   const float rough = a * (1.0f / b);
@@ -293,8 +298,12 @@ __device__ __forceinline__ Real float_floor_divide(Real a, Real b) {
 // Saturates, and makes NaN 0.
 template <typename Real>
 __device__ __forceinline__ long long to_integer(Real x) {
+#ifdef __CUDA_ARCH__
+  return x != x ? 0 : sizeof(Real) == 4 ? __float2ll_rz(x) : __double2ll_rz(x);
+#else
   const long long most = 9223372036854775807LL;
   return x != x ? 0 : x >= Real(0x1p63) ? most : x <= Real(-0x1p63) ? -most - 1 : static_cast<long long>(x);
+#endif
 }
 
 // For a float that is NaN or fits.

@@ -16,6 +16,7 @@ FORMS = {
     "fast_div": OPERATORS["div"],
     "sparse_div": OPERATORS["div"],
     "shared_div": OPERATORS["div"],
+    "param_pow": call("float_pow", 2),
     "ratio": call("ratio", 2),
     "floordiv": call("float_floor_divide", 2),
     "mod": call("float_modulo", 2),

@@ -201,6 +201,8 @@ class TritonPrinter(ExpressionPrinter):
     def _load(self, var: Var, access: Access) -> str:
         mask = "" if access.mask is TRUE else f", mask={self.text(access.mask)}, other=0"
         text = f"tl.load({self._address(access, var.axes)}{mask}{self._eviction(access)})"
+        if var.type == Type.BOOL and self.kernel.matrices:
+            return f"{text} != 0"  # Triton 3.6 can fail to bring a converted bool into the layout of a factor
         is_right = var in self.as_read or self._dtype(var) == f"tl.{access.pointer.dtype}"
         return text if is_right else f"{text}.to({self._dtype(var)})"
 

@@ -19,6 +19,7 @@ FORMS = {
     "fast_div": infix("/", PRODUCT),
     "sparse_div": call("sparse_divide", 2),
     "shared_div": call("shared_divide", 2),
+    "param_pow": call("param_power", 2),
     "ratio": call("ratio", 2),
     "floordiv": call("float_floor_divide", 2),
     "mod": call("float_modulo", 2),
