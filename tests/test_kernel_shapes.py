@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from running import SPECS, on_kernel_targets, spec_of
+from running import SPECS, on_kernel_targets, spec_of, spec_of
 
 from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
@@ -115,3 +115,12 @@ def test_a_large_modulus_does_not_make_a_large_grid(tmp_path):
     spec = spec_of(tmp_path, "x: int[N]", "y: int[N]", "y[n] = x[n] + n % 1000003")
     found = pass_of(bind_workload(spec, Workload("small", {"N": 40})), "forward")
     assert [call.programs for call in found.staged(found.program("cuda")).calls] == [1]
+
+
+@on_kernel_targets
+def test_a_narrow_maximum_over_a_wide_count_of_tiles_compiles(target, tmp_path):
+    spec = spec_of(tmp_path, "x: bool[M]; z: bool[N]", "y: int[]", "y = min((i for i in M for j in N), default=M)")
+    found = pass_of(bind_workload(spec, Workload("large", {"M": 4096, "N": 4096})), "forward")
+    if lack := support(target)["compile"]:
+        pytest.skip(lack)
+    assert len(compile_for(target, found.staged(found.program(target)).calls, "sm_90")) > 1

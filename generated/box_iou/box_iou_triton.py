@@ -2059,7 +2059,7 @@ def box_iou_backward_general_d_b_high_sum(
     n_tiles = (B + 63) >> 6
     n = program % n_tiles * 64 + tl.arange(0, 64)[None, :]
     g = program // n_tiles // 2
-    k = program // n_tiles % 2
+    k = tl.cast(program // n_tiles % 2, tl.int32)
     n_inside = n < B
     d_b_high_sum_so_far = tl.zeros([16, 64], real)
     d_b_low_sum_so_far = tl.zeros([16, 64], real)
@@ -2165,7 +2165,7 @@ def box_iou_backward_general_d_a_high_sum(
     n_tiles = (B + 63) >> 6
     n = program % n_tiles * 64 + tl.arange(0, 64)[None, :]
     p = program // n_tiles // 2
-    k = program // n_tiles % 2
+    k = tl.cast(program // n_tiles % 2, tl.int32)
     n_inside = n < B
     d_a_high_sum_so_far = tl.zeros([16, 64], real)
     d_a_low_sum_so_far = tl.zeros([16, 64], real)
@@ -2258,7 +2258,7 @@ def box_iou_backward_general_d_a(
     program = tl.program_id(0)
     n_tiles = (B + 511) >> 9
     p = program // n_tiles // 4
-    k = program // n_tiles % 4
+    k = tl.cast(program // n_tiles % 4, tl.int32)
     k_index = k - 2
     k_test = k_index >= 0
     k_test4 = k < 2
@@ -2337,7 +2337,7 @@ def box_iou_backward_general_d_b(
     program = tl.program_id(0)
     n_tiles = (B + 511) >> 9
     g = program // n_tiles // 4
-    k = program // n_tiles % 4
+    k = tl.cast(program // n_tiles % 4, tl.int32)
     k_index = k - 2
     k_test = k_index >= 0
     k_test4 = k < 2
@@ -3269,7 +3269,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "box_iou_9ca6094ea987",
+    "box_iou_21b851afd7e1",
     TritonPlanner(check_params, choose),
     inputs=("a", "b"),
     outputs=("iou",),

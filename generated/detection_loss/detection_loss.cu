@@ -490,7 +490,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_claim(
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
 // count = sum(matched[b, p] for b in B for p in P)
-__global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
+__global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
     const float* __restrict__ boxes_ptr,
     const float* __restrict__ scores_ptr,
     const float* __restrict__ truth_ptr,
@@ -513,9 +513,9 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
   for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(P_count2); tile += owner_parts) {
     const int p = tile % P_count2 * 256 + thread;
     const int b = tile / P_count2;
-    int owner_so_far[2];
+    int owner_so_far[4];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) owner_so_far[p_slot] = -1;
+    for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
     #pragma unroll 2
     for (int g_start = 0; g_start < G; g_start += 4) {
       const int g = g_start;
@@ -526,56 +526,56 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner(
       #pragma unroll
       for (int g_slot = 0; g_slot < 4; ++g_slot) {
         #pragma unroll
-        for (int p_slot = 0; p_slot < 2; ++p_slot) {
-          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], mask[g_slot] >= 0.5f && claim[g_slot] == p + p_slot * 128 ? g + g_slot : -1);
+        for (int p_slot = 0; p_slot < 4; ++p_slot) {
+          owner_so_far[p_slot] = maximum(owner_so_far[p_slot], mask[g_slot] >= 0.5f && claim[g_slot] == p + p_slot * 64 ? g + g_slot : -1);
         }
       }
     }
-    int owner[2];
+    int owner[4];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) owner[p_slot] = owner_so_far[p_slot];
+    for (int p_slot = 0; p_slot < 4; ++p_slot) owner[p_slot] = owner_so_far[p_slot];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      if (p + p_slot * 128 < P) owner_ptr[b * P + (p + p_slot * 128)] = owner[p_slot];
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
+      if (p + p_slot * 64 < P) owner_ptr[b * P + (p + p_slot * 64)] = owner[p_slot];
     }
-    float scores[2];
+    float scores[4];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<1>(&scores[p_slot], scores_ptr + (b * P + (p + p_slot * 128)), p + p_slot * 128 < P);
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
+      load<1>(&scores[p_slot], scores_ptr + (b * P + (p + p_slot * 64)), p + p_slot * 64 < P);
     }
-    float matched[2];
-    bool mask3[2];
+    float matched[4];
+    bool mask3[4];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
       const bool test3 = owner[p_slot] >= 0;
       matched[p_slot] = test3 ? 1.0f : 0.0f;
       const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-      objectness_sum_part_so_far = choose(p + p_slot * 128 < P, objectness_sum_part_so_far + -(matched[p_slot] * logf(min_value) + (1.0f - matched[p_slot]) * log1pf(-min_value)), objectness_sum_part_so_far);
-      mask3[p_slot] = p + p_slot * 128 < P && test3;
+      objectness_sum_part_so_far = choose(p + p_slot * 64 < P, objectness_sum_part_so_far + -(matched[p_slot] * logf(min_value) + (1.0f - matched[p_slot]) * log1pf(-min_value)), objectness_sum_part_so_far);
+      mask3[p_slot] = p + p_slot * 64 < P && test3;
     }
-    float boxes[2][4];
+    float boxes[4][4];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), p + p_slot * 128 < P);
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
+      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 64) * 4), p + p_slot * 64 < P);
     }
-    float truth[2][4];
+    float truth[4][4];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
       load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), mask3[p_slot]);
     }
     #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
       const float total3 = fabsf(boxes[p_slot][0] - truth[p_slot][0]) * matched[p_slot] + fabsf(boxes[p_slot][1] - truth[p_slot][1]) * matched[p_slot] + fabsf(boxes[p_slot][2] - truth[p_slot][2]) * matched[p_slot];
-      error_part_so_far = choose(p + p_slot * 128 < P, error_part_so_far + (total3 + fabsf(boxes[p_slot][3] - truth[p_slot][3]) * matched[p_slot]), error_part_so_far);
-      count_part_so_far = p + p_slot * 128 < P ? count_part_so_far + matched[p_slot] : count_part_so_far;
+      error_part_so_far = choose(p + p_slot * 64 < P, error_part_so_far + (total3 + fabsf(boxes[p_slot][3] - truth[p_slot][3]) * matched[p_slot]), error_part_so_far);
+      count_part_so_far = p + p_slot * 64 < P ? count_part_so_far + matched[p_slot] : count_part_so_far;
     }
   }
   float objectness_sum_part;
-  objectness_sum_part = across_threads<Sum, 127, 128>(objectness_sum_part_so_far);
+  objectness_sum_part = across_threads<Sum, 63, 64>(objectness_sum_part_so_far);
   float error_part;
-  error_part = across_threads<Sum, 127, 128>(error_part_so_far);
+  error_part = across_threads<Sum, 63, 64>(error_part_so_far);
   float count_part;
-  count_part = across_threads<Sum, 127, 128>(count_part_so_far);
+  count_part = across_threads<Sum, 63, 64>(count_part_so_far);
   if (thread == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
   if (thread == 0) error_parts_ptr[program] = error_part;
   if (thread == 0) count_parts_ptr[program] = count_part;
@@ -603,29 +603,30 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
   float count_so_far = 0.0f;
   float error_so_far = 0.0f;
   float objectness_sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float count_parts[4];
+  #pragma unroll 2
+  for (int part_start = 0; part_start < owner_parts; part_start += 512) {
+    const int part = part_start + thread * 2;
+    float count_parts[2];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+    for (int part_slot = 0; part_slot < 2; ++part_slot) {
       load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
-    float error_parts[4];
+    for (int part_slot = 0; part_slot < 2; ++part_slot) count_so_far += count_parts[part_slot];
+    float error_parts[2];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+    for (int part_slot = 0; part_slot < 2; ++part_slot) {
       load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
-    float objectness_sum_parts[4];
+    for (int part_slot = 0; part_slot < 2; ++part_slot) error_so_far += error_parts[part_slot];
+    float objectness_sum_parts[2];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+    for (int part_slot = 0; part_slot < 2; ++part_slot) {
       load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
+    for (int part_slot = 0; part_slot < 2; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
   }
   float count;
   count = across_threads<Sum, 255, 256>(count_so_far);
@@ -797,6 +798,64 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
   if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
   if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
   if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
+}
+
+// Combines the partial results in a fixed order.
+// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
+//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
+// objectness = objectness_sum / float(B * P)
+// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
+// count = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
+__global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_sum2(
+    float* __restrict__ loss_ptr,
+    float* __restrict__ count_ptr,
+    const float* __restrict__ objectness_sum_parts_ptr,
+    const float* __restrict__ error_parts_ptr,
+    const float* __restrict__ count_parts_ptr,
+    int B,
+    int P,
+    int owner_parts,
+    float lambda_box,
+    float lambda_obj) {
+  const int thread = threadIdx.x;
+  float count_so_far = 0.0f;
+  float error_so_far = 0.0f;
+  float objectness_sum_so_far = 0.0f;
+  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
+    const int part = part_start + thread * 4;
+    float count_parts[4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
+    float error_parts[4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
+    float objectness_sum_parts[4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
+  }
+  float count;
+  count = across_threads<Sum, 255, 256>(count_so_far);
+  float error;
+  error = across_threads<Sum, 255, 256>(error_so_far);
+  float objectness_sum;
+  objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
+  const float objectness = objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P));
+  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
+  if (thread == 0) count_ptr[0] = count;
+  if (thread == 0) loss_ptr[0] = loss;
 }
 
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
@@ -1555,42 +1614,68 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int cell = program / d_boxes_parts;
-  const int p_tiles = (P + 255) >> 8;
+  const int p_tiles = (P + 511) >> 9;
   const int b = cell / p_tiles;
-  const int p = cell % p_tiles * 256 + thread;
-  const bool p_inside = p < P;
+  const int p = cell % p_tiles * 512 + thread;
   float count;
   load<1>(&count, count_ptr);
   float d_loss;
   load<1>(&d_loss, d_loss_ptr);
-  long long owner;
-  load<1>(&owner, owner_ptr + (b * P + p), p_inside);
-  float scores;
-  load<1>(&scores, scores_ptr + (b * P + p), p_inside);
+  long long owner[2];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    load<1>(&owner[p_slot], owner_ptr + (b * P + (p + p_slot * 256)), p + p_slot * 256 < P);
+  }
+  float scores[2];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    load<1>(&scores[p_slot], scores_ptr + (b * P + (p + p_slot * 256)), p + p_slot * 256 < P);
+  }
   const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
   const bool test2 = d_error != 0.0f;
   const float d_objectness = d_loss * lambda_obj;
   const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
-  const bool test3 = owner >= 0;
-  const float matched = test3 ? 1.0f : 0.0f;
-  const float product2 = d_error * matched;
-  const bool test4 = owner < static_cast<long long>(G);
-  const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-  const float d_scores = choose(!(scores < 1e-06f) & !(scores > 0.999999f), fast_divide(d_objectness_sum * (1.0f - matched), 1.0f - min_value) - fast_divide(d_objectness_sum * matched, min_value), 0.0f);
-  const bool mask3 = d_scores_present && p_inside;
+  bool test3[2];
+  float product2[2];
+  bool test4[2];
+  float d_scores[2];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 2; ++p_slot) {
+    test3[p_slot] = owner[p_slot] >= 0;
+    const float matched = test3[p_slot] ? 1.0f : 0.0f;
+    product2[p_slot] = d_error * matched;
+    test4[p_slot] = owner[p_slot] < static_cast<long long>(G);
+    const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
+    d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), fast_divide(d_objectness_sum * (1.0f - matched), 1.0f - min_value) - fast_divide(d_objectness_sum * matched, min_value), 0.0f);
+  }
   for (int tile = program % d_boxes_parts; tile < 1; tile += d_boxes_parts) {
-    float boxes[4];
-    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    float truth[4];
-    load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), p_inside && test3 && test4);
-    float d_boxes[4];
+    float boxes[2][4];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const float difference = boxes[k_slot] - truth[k_slot];
-      d_boxes[k_slot] = choose(test2, product2 * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
+    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 256) * 4), p + p_slot * 256 < P);
     }
-    if (d_boxes_present && p_inside) store<4>(d_boxes_ptr + (b * (P * 4) + p * 4), &d_boxes[0]);
-    if (mask3) d_scores_ptr[b * P + p] = d_scores;
+    float truth[2][4];
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 256 < P && test3[p_slot] && test4[p_slot]);
+    }
+    float d_boxes[2][4];
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      #pragma unroll
+      for (int k_slot = 0; k_slot < 4; ++k_slot) {
+        const float difference = boxes[p_slot][k_slot] - truth[p_slot][k_slot];
+        d_boxes[p_slot][k_slot] = choose(test2, product2[p_slot] * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
+      }
+    }
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      if (d_boxes_present && p + p_slot * 256 < P) store<4>(d_boxes_ptr + (b * (P * 4) + (p + p_slot * 256) * 4), &d_boxes[p_slot][0]);
+    }
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 2; ++p_slot) {
+      if (d_scores_present && p + p_slot * 256 < P) d_scores_ptr[b * P + (p + p_slot * 256)] = d_scores[p_slot];
+    }
   }
 }
 
@@ -2345,7 +2430,7 @@ struct Call {
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       launch(plan, detection_loss_forward_dense_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim,
              G, P);
-      launch(plan, detection_loss_forward_dense_owner, owner_parts, 128, boxes.view.data, scores.view.data,
+      launch(plan, detection_loss_forward_dense_owner, owner_parts, 64, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
       launch(plan, detection_loss_forward_dense_objectness_sum, 1, 256, loss.view.data, count.view.data,
@@ -2365,7 +2450,7 @@ struct Call {
       launch(plan, detection_loss_forward_dense_owner2, owner_parts, 128, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
-      launch(plan, detection_loss_forward_dense_objectness_sum, 1, 256, loss.view.data, count.view.data,
+      launch(plan, detection_loss_forward_dense_objectness_sum2, 1, 256, loss.view.data, count.view.data,
              objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
       return;
     }
@@ -2408,7 +2493,7 @@ struct Call {
       launch(plan, detection_loss_forward_dense_owner2, owner_parts, 128, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
-      launch(plan, detection_loss_forward_dense_objectness_sum, 1, 256, loss.view.data, count.view.data,
+      launch(plan, detection_loss_forward_dense_objectness_sum2, 1, 256, loss.view.data, count.view.data,
              objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
       return;
     }
@@ -2506,10 +2591,10 @@ struct Call {
 
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores}) &&
-        G % 4 == 0 && P % 4 == 0 && P >= 64) {
+        G % 4 == 0 && P % 4 == 0 && P >= 128) {
       const int64_t d_boxes_parts = 1;
       if (d_boxes.present || d_scores.present)
-        launch(plan, detection_loss_backward_dense, B * ((P + 255) / 256) * d_boxes_parts, 256, boxes.view.data,
+        launch(plan, detection_loss_backward_dense, B * ((P + 511) / 512) * d_boxes_parts, 256, boxes.view.data,
                scores.view.data, truth.view.data, d_loss.view.data, owner.view.data, count.view.data, d_boxes.view.data,
                d_scores.view.data, d_boxes.present, d_scores.present, B, G, P, d_boxes_parts, params.lambda_box,
                params.lambda_obj);

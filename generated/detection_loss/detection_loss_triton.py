@@ -159,8 +159,8 @@ def detection_loss_forward_small_owner(
     count_part_so_far = tl.zeros([1, 4], tl.float32)
     P_count2 = (P + 3) >> 2
     for tile in range(program, tl.cast(B, tl.int64) * tl.cast(P_count2, tl.int64), owner_parts):
-        p = tile % P_count2 * 4 + tl.arange(0, 4)[None, :]
-        b = tile // P_count2
+        p = tl.cast(tile % P_count2 * 4, tl.int32) + tl.arange(0, 4)[None, :]
+        b = tl.cast(tile // P_count2, tl.int32)
         owner_so_far = tl.full([32, 4], -1, tl.int32)
         for g_start in range(0, G, 32):
             g = g_start + tl.arange(0, 32)[:, None]
@@ -321,8 +321,8 @@ def detection_loss_forward_dense_owner(
     count_part_so_far = tl.zeros([1, 256], tl.float32)
     P_count2 = (P + 255) >> 8
     for tile in range(program, tl.cast(B, tl.int64) * tl.cast(P_count2, tl.int64), owner_parts):
-        p = tile % P_count2 * 256 + tl.arange(0, 256)[None, :]
-        b = tile // P_count2
+        p = tl.cast(tile % P_count2 * 256, tl.int32) + tl.arange(0, 256)[None, :]
+        b = tl.cast(tile // P_count2, tl.int32)
         p_inside = p < P
         owner_so_far = tl.full([4, 256], -1, tl.int32)
         for g_start in range(0, G, 4):
@@ -430,8 +430,8 @@ def detection_loss_forward_dense_owner2(
     count_part_so_far = tl.zeros([1, 64], tl.float32)
     P_count2 = (P + 63) >> 6
     for tile in range(program, tl.cast(B, tl.int64) * tl.cast(P_count2, tl.int64), owner_parts):
-        p = tile % P_count2 * 64 + tl.arange(0, 64)[None, :]
-        b = tile // P_count2
+        p = tl.cast(tile % P_count2 * 64, tl.int32) + tl.arange(0, 64)[None, :]
+        b = tl.cast(tile // P_count2, tl.int32)
         p_inside = p < P
         owner_so_far = tl.full([16, 64], -1, tl.int32)
         for g_start in range(0, G, 16):
@@ -554,8 +554,8 @@ def detection_loss_forward_dense_half_owner(
     count_part_so_far = tl.zeros([1, 64], tl.float32)
     P_count2 = (P + 63) >> 6
     for tile in range(program, tl.cast(B, tl.int64) * tl.cast(P_count2, tl.int64), owner_parts):
-        p = tile % P_count2 * 64 + tl.arange(0, 64)[None, :]
-        b = tile // P_count2
+        p = tl.cast(tile % P_count2 * 64, tl.int32) + tl.arange(0, 64)[None, :]
+        b = tl.cast(tile // P_count2, tl.int32)
         p_inside = p < P
         owner_so_far = tl.full([16, 64], -1, tl.int32)
         for g_start in range(0, G, 16):
@@ -715,8 +715,8 @@ def detection_loss_forward_odd_rows_owner(
     count_part_so_far = tl.zeros([1, 64], tl.float32)
     P_count2 = (P + 63) >> 6
     for tile in range(program, tl.cast(B, tl.int64) * tl.cast(P_count2, tl.int64), owner_parts):
-        p = tile % P_count2 * 64 + tl.arange(0, 64)[None, :]
-        b = tile // P_count2
+        p = tl.cast(tile % P_count2 * 64, tl.int32) + tl.arange(0, 64)[None, :]
+        b = tl.cast(tile // P_count2, tl.int32)
         p_inside = p < P
         owner_so_far = tl.full([16, 64], -1, tl.int32)
         for g_start in range(0, G, 16):
@@ -2130,7 +2130,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "detection_loss_0ad40bbf7d0c",
+    "detection_loss_c78b3d5eab75",
     TritonPlanner(check_params, choose),
     inputs=("boxes", "scores", "truth", "mask"),
     outputs=("loss",),

@@ -370,8 +370,8 @@ def group_norm_silu_backward_unet_d_weight_sum(
     weight_or_default = tl.where(weight_present, weight, 1.0)
     test3 = S > 0
     for tile in range(part, tl.cast(N, tl.int64) * tl.cast(S_count2, tl.int64), d_weight_sum_parts):
-        n = tile // S_count2
-        s = tile % S_count2 * 2048 + tl.arange(0, 2048)
+        n = tl.cast(tile // S_count2, tl.int32)
+        s = tl.cast(tile % S_count2 * 2048, tl.int32) + tl.arange(0, 2048)
         s_inside = s < S
         centre_sum = tl.load(centre_sum_ptr + (n * 32 + c_outer))
         scale_sum = tl.load(scale_sum_ptr + (n * 32 + c_outer))
@@ -1416,7 +1416,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "group_norm_silu_e45eee3ce3fe",
+    "group_norm_silu_c26c752a99d7",
     TritonPlanner(check_params, choose),
     inputs=("x", "weight", "bias"),
     outputs=("y",),

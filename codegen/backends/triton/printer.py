@@ -9,6 +9,7 @@ from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, indent
 from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, SUM
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type
+from codegen.ir.walk import find
 from codegen.schedule.placement import WARP
 from codegen.tiles.integers import is_wide
 from codegen.tiles.kernel import (
@@ -134,7 +135,7 @@ class TritonPrinter(ExpressionPrinter):
     def _statement(self, statement: Statement) -> Iterable[str]:
         match statement:
             case Let(var, value):
-                return [f"{self.name(var)} = {self.text(value)}"]
+                return [f"{self.name(var)} = {self._as_wide_as(var, value)}"]
             case Update(var, Apply(function="add", args=(old, value))) if old is var:
                 return [f"{self.name(var)} += {self.text(value)}"]
             case Update(var, value):
@@ -185,11 +186,16 @@ class TritonPrinter(ExpressionPrinter):
         number = repr(value.value) if math.isfinite(value.value) else f'float("{value.value}")'
         return f"tl.full({self._shape(axes)}, {number}, {dtype})"
 
+    def _as_wide_as(self, var: Var, value: Expr, level: int = 0) -> str:
+        """A position from a wide count of tiles may itself be narrow, and what a loop carries must keep its type."""
+        is_cut = value.type == Type.INT and not var.wide and is_wide(value) and any(v.wide for v in find(Var, value))
+        return f"tl.cast({self.text(value)}, tl.int32)" if is_cut else self.text(value, level)
+
     def _lanes(self, var: Var, index: Index, start: Expr) -> str:
         text = f"tl.arange(0, {self.kernel.blocks[index]})" + ".to(tl.int64)" * (var.wide and not is_wide(start))
         if len(tile := self._tile_with([index])) > 1:
             text += f"[{', '.join(':' if each is index else 'None' for each in tile)}]"
-        return text if start is ZERO else f"{self.text(start, SUM)} + {text}"
+        return text if start is ZERO else f"{self._as_wide_as(var, start, SUM)} + {text}"
 
     def _address(self, access: Access, axes: frozenset[Index]) -> str:
         offset = access.offset
