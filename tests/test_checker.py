@@ -200,6 +200,14 @@ def test_finite_differences(forward, slope, status, tmp_path):
     assert finite_differences(call, draw_inputs(call), gradient(call.op)).status == status
 
 
+def test_a_kink_in_a_loss_is_no_pass_for_its_gradient(tmp_path):
+    forward = "y = sum(clamp(x[i] + detach(round(x[i]) - x[i]), -2, 2) for i in N)\nz[i] = 3 * x[i]"
+    wrong = "backward: d_x[i] = 100 * d_y + 3 * d_z[i]\n"
+    spec = spec_of(tmp_path, "x: float[N]", "y: float[]; z: float[N]", forward, wrong)
+    call = bind_workload(spec, Workload("w", {"N": 200}))
+    assert all(finite_differences(call, draw_inputs(call), gradient(call.op), n).status != "passed" for n in range(5))
+
+
 FUNCTIONS = """
 def right(x, target):
     return ((x - target) ** 2).mean()

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from running import SPECS, on_kernel_targets, spec_of, spec_of
+from running import SPECS, on_kernel_targets, spec_of
 
 from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload

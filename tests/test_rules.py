@@ -321,3 +321,24 @@ def test_a_power_is_the_same_by_a_param_and_by_a_literal(exponent, target, tmp_p
         expected = np.sqrt(values) if exponent == 0.5 else np.power(values, exponent)
     for found in op(**arrays, p=exponent).values():
         np.testing.assert_allclose(found, expected, 1e-6)
+
+
+@on_all_targets
+def test_denominators_may_share_a_negative_factor(target, tmp_path):
+    formula = "y[i] = i / ((-1 - N) * (-2 - N)) < 1 / ((-1 - N) * (-3 - N))"
+    op = Runner(write_spec(tmp_path, formula, outputs="y: bool[N]"), target)
+    assert op(floats([0, 0, 0])).tolist() == [True, False, False]
+
+
+@on_all_targets
+def test_a_gradient_survives_a_zero_divisor_that_a_select_avoids(target, tmp_path):
+    formula, keys = "y[i] = pad(x, 0)[(i % q if q > 0 else 1) + i]", {"params": "q: int", "require": "- q >= 0"}
+    op = Runner(write_spec(tmp_path, formula, backward="[x]", **keys), target)
+    assert op.backward(floats([0, 0, 0]), d_y=floats([1, 2, 4]), q=0)["x"].tolist() == [0, 1, 2]
+
+
+@on_all_targets
+def test_a_sum_of_integers_is_not_rounded_to_16_bits(target, tmp_path):
+    formula = "t[m, k] = sum(c[m, k, j] for j in J)\ny[m, n] = sum(t[m, k] * w[k, n] for k in K)"
+    op = Runner(write_spec(tmp_path, formula, "w: float[K, N]; c: uint8[M, K, J]", "y: float32[M, N]"), target)
+    assert (op(np.ones((16, 16), "float16"), np.full((16, 16, 9), 255, "uint8")) == 16 * 9 * 255).all()

@@ -207,3 +207,20 @@ y[i, d] = sum(exp(s[i, j] - top[i]) / total[i] * v[j, d] for j in S)"""
     spec = spec_of(tmp_path, "q: float[S, D]; k: float[S, D]; v: float[S, D]", "y: float[S, D]", formula, more)
     readers = [each for each in kernels(staged(spec, "backward")) if {*"qkv"} & {load.tensor for load in each.loads}]
     assert [each.product and each.product.dtype for each in readers] == ["bfloat16"] * 3
+
+
+@pytest.mark.parametrize(
+    ("length", "formula"),
+    [("1", "y[k, i] = pad(x, 0)[i % H * 2 + i // H]"), ("H", "y[k, i] = pad(x, 0)[start[i] + k]")],
+    ids=["interleaving", "tap first"],
+)
+def test_no_long_index_is_left_to_be_tried(length, formula, tmp_path):
+    more = "sizes:\n  H: (N + 1) // 2\nbackward: [x]\n"
+    spec = spec_of(tmp_path, "x: float[N]; start: int[N]", f"y: float[{length}, N]", formula, more)
+    assert staged(spec, "backward", N=64).op.definitions[-1].scatters
+
+
+def test_a_written_scatter_by_data_keeps_its_atomics(tmp_path):
+    formula = "y[m] = 0\nfor a in 16:\n    for k in 2:\n        y[start[a] + k] += x[k]"
+    spec = spec_of(tmp_path, "x: float[2]; start: int[16]; like: float[N]", "y: float[N]", formula)
+    assert kernels(staged(spec, N=2**20))[-1].stores[0].atomic

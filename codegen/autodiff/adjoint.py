@@ -18,6 +18,7 @@ from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import (
     all_of,
     allow_deep_recursion,
+    conjuncts,
     fresh,
     loads_in,
     postorder,
@@ -144,8 +145,7 @@ class _Adjoint:
                 self.reads[node.tensor].append(Scatter(domain, node.subscripts, value, where))
             elif lacked := self._shared_sum(node, domain, where):
                 kept = tuple(index for index in domain if index not in lacked)
-                where, value = summed(simplify(value), lacked, where)
-                total = self.lifter.lift(value, f"d_{owner}", domain)
+                total = self.lifter.lift(_summed_where_readable(value, lacked, where), f"d_{owner}", domain)
                 self._propagate(node, Only(where & not_empty(lacked), total), kept, owner)
             elif isinstance(node, Apply):
                 for arg, sent in zip(
@@ -172,7 +172,8 @@ class _Adjoint:
         # So the sum is no larger than a tensor that exists, and the gradient of that tensor needs it anyway.
         is_covered = any(set(load.subscripts) == node.free for load in reads)
         has_smaller = any(load.free < node.free for load in reads)
-        return lacked if is_covered and has_smaller and all(index.extent.on_host for index in domain) else []
+        is_plain = all(index.extent.on_host and simplify(index) is index for index in domain)
+        return lacked if is_covered and has_smaller and is_plain else []
 
     def _collect(
         self, name: str, indices: tuple[Index, ...], reads: list[Scatter], start: Sequence[Expr]
@@ -205,6 +206,13 @@ class _Adjoint:
             )
             indices.append(Index(fresh(wish, [index.name for index in indices]), extent))
         return tuple(indices)
+
+
+def _summed_where_readable(value: Expr, indices: Sequence[Index], where: Expr) -> Expr:
+    """The sum keeps only the tests that may guard a subscript, since others would keep it off the tensor cores."""
+    computed = [load for load in loads_in(value) if not all(isinstance(each, Index) for each in load.subscripts)]
+    guards = [test for test in conjuncts(where) if any(test.free <= load.free for load in computed)]
+    return Reduce("sum", tuple(indices), value, all_of(guards)) if guards else summed(value, indices, TRUE)[1]
 
 
 def _covers(read: Scatter, definition: Definition) -> bool:

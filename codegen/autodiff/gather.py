@@ -49,7 +49,7 @@ def gather(scatter: Scatter, target: Sequence[Index], sizes: Sequence[Size] = ()
     return solver.total() if solver.solve() else None
 
 
-def is_short(index: Index) -> bool:
+def _is_short(index: Index) -> bool:
     """As the taps of a window are. Trying all of its values is no worse than a scatter."""
     return isinstance(index.extent, Const) and index.extent.value <= _SHORT
 
@@ -61,6 +61,7 @@ class _Solver(System):
         super().__init__(scatter, target)
         self.sizes = {size.symbol.name: size.value for size in sizes}
         self.narrowed: set[str] = set()  # unknowns that run over few of their values by now
+        self.digits: set[str] = set()  # unknowns that came of a split
         self.splits = 0
 
     def solve(self) -> bool:
@@ -96,7 +97,7 @@ class _Solver(System):
         own = self._sizes_behind(target)
 
         def rank(index: Index) -> tuple[bool, ...]:
-            return index.extent.on_host, is_tiny(index), is_short(index), own.isdisjoint(self._sizes_behind(index))
+            return index.extent.on_host, is_tiny(index), _is_short(index), own.isdisjoint(self._sizes_behind(index))
 
         for index in sorted(self._unknowns_in(subscript), key=rank):
             slope, rest = (part.expression() for part in polynomial(subscript).around(index))
@@ -226,12 +227,13 @@ class _Solver(System):
         """With `index // n` or `index % n` in it, the subscript may be affine in those two."""
         for node in find(Apply, subscript):
             index, run = node.args if node.function in functions else (node, node)
-            is_plain = isinstance(index, Index) and index in self.unknowns and run.on_host and interval(run).lo >= 0
+            is_plain = isinstance(index, Index) and index in self.unknowns and run.on_host and interval(run).lo >= 1
             if isinstance(index, Index) and is_plain and not self._bounds_a_range(index) and self._may_split():
-                high = self._new_unknown(index.name, simplify(ceildiv(index.extent, maximum(run, 1))))
+                high = self._new_unknown(index.name, simplify(ceildiv(index.extent, run)))
                 low = self._new_unknown(index.name, run, "_inner")
                 at = self.unknowns.index(index)
                 self.unknowns[at:at] = [high, low]
+                self.digits |= {high.name, low.name}
                 self.equations.append((subscript, target))
                 return self._solve(index, high * run + low)
         return False
@@ -245,12 +247,18 @@ class _Solver(System):
         return self.splits <= _MOST_SPLITS
 
     def _is_narrow(self, index: Index) -> bool:
-        return is_short(index) or index.name in self.narrowed
+        return _is_short(index) or index.name in self.narrowed
 
     def _leaves_a_sweep(self, index: Index, subscript: Expr, target: Expr) -> bool:
         """Solving for the tap of `start[i] + tap` would have every element of the target try every `i`."""
-        before = self.unknowns if is_short(index) else self.unknowns[: self.unknowns.index(index)]
+        before = self.unknowns if _is_short(index) else self.unknowns[: self.unknowns.index(index)]
         stuck = [each for each in before if each in subscript.free and not _is_linear(subscript, each)]
+        stuck += [each for load in loads_in(subscript) for each in self._unknowns_in(load)]
+        # The other digit of a split is a tap only if it does not grow with the target, while this one does.
+        own = self._sizes_behind(target)
+        for each in self._unknowns_in(subscript):
+            is_tap = own.isdisjoint(self._sizes_behind(each)) and not own.isdisjoint(self._sizes_behind(index))
+            stuck += [each] * (each is not index and each.name in self.digits and not is_tap)
         is_as_long = isinstance(target, Index) and target.extent is index.extent
         return not is_as_long and not all(map(self._is_narrow, stuck))
 

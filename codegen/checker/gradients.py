@@ -103,10 +103,13 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
         if (verdict := check(name, finite)).status != "failed":
             return verdict
         used = smooth(name)
-        left, had = (sum(int(np.sum(mask)) for mask in masks.values()) for masks in (used, finite))
-        if 2 * left < had:
-            return Verdict("skipped", f"most outputs sit on a kink along {name}; `draw` can move them")
-        return verdict if left == had else check(name, used)
+        if all(np.array_equal(used[y], finite[y]) for y in outputs):
+            return verdict
+        again = check(name, used)
+        lost = [y for y in outputs if 2 * np.sum(used[y]) < np.sum(finite[y])]
+        if lost and again.status != "failed":
+            return Verdict("skipped", f"most of {lost[0]} sits on a kink along {name}; `draw` can move it")
+        return again
 
     if not any(mask.size for mask in finite.values()):
         return Verdict("skipped", "the outputs are empty")

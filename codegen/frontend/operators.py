@@ -10,7 +10,7 @@ from codegen.frontend.syntax import error_at, location, source
 from codegen.frontend.text import suggest
 from codegen.ir.nodes import Const, Expr, Type, convert, maximum, ne, select
 from codegen.ir.primitives import apply
-from codegen.ir.walk import product
+from codegen.ir.walk import operands, product
 
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "floordiv", ast.Mod: "mod"}
 COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
@@ -52,6 +52,8 @@ def _fraction(node: ast.BinOp, a: Scalar, b: Scalar, checks: Checks) -> Scalar:
         numerator, divisor = -numerator if known.value < 0 else numerator, Const(abs(known.value))
     elif not checks.proves(divisor, 0):
         numerator, divisor = select(divisor < 0, -numerator, numerator), apply("abs", divisor)
+    elif not all(checks.proves(factor, 0) for factor in operands(divisor, "mul")):
+        divisor = apply("abs", divisor)  # two denominators may share a factor, which so has to be positive too
     if checks.is_guarded and not checks.proves(divisor, 1):
         divisor = maximum(divisor, 1)  # the branch not taken shares this denominator
     return over(numerator, times(below, divisor), lambda: inexact(a) / inexact(b))

@@ -87,6 +87,11 @@ def _lift(value: Polynomial | int) -> Polynomial:
     return value if isinstance(value, Polynomial) else Polynomial([((), value)])
 
 
+def _is_length(value: Polynomial) -> bool:
+    """As that of a window is, whose ends are rounded or clamped."""
+    return len(value.terms) > 1 and any(isinstance(atom, Apply) and atom.free for atom in value.atoms)
+
+
 @per_node
 def polynomial(node: Expr) -> Polynomial:
     match node:
@@ -100,7 +105,7 @@ def polynomial(node: Expr) -> Polynomial:
             if node.function == "mul":
                 # An area stays a height times a width, each of which varies with fewer indices.
                 left, right = (arg.free for arg in node.args)
-                is_area = min(len(a.terms), len(b.terms)) > 1 and left and right and left.isdisjoint(right)
+                is_area = left.isdisjoint(right) and _is_length(a) and _is_length(b)
                 result = a * b if len(a.terms) * len(b.terms) <= _MOST_TERMS and degree <= 8 and not is_area else None
             else:
                 result = a + b if node.function == "add" else a - b

@@ -4,7 +4,7 @@ Whatever index maps, padding and pointwise work a factor has stay inside it, so 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -92,12 +92,20 @@ def operand_dtype(factors: Factors, memory: Memory) -> str:
     given = {name: dtype for name, dtype in memory.variant.dtypes.items() if not memory.op.tensors[name].saved}
     read = tensors_read(*factors)
     dtypes = {dtype for name, dtype in given.items() if dtype in FLOATS and (name in read or not read <= set(given))}
-    # 16 bits hold any integer of one byte, however it is packed.
+    is_half = len(dtypes) == 1 and dtypes <= set(HALVES) and _has_only_small_integers(factors, given, memory)
+    return str(dtypes.pop()) if is_half else "float32"
+
+
+def _has_only_small_integers(factors: Factors, given: Collection[str], memory: Memory) -> bool:
+    """16 bits hold any integer of one byte, however it is packed."""
     parts = _multiplied(*factors)
     large = [args[0] for node in parts if (args := args_of(node, "float")) and not interval(args[0]).within(-256, 256)]
-    integers = {given[node.tensor] for node in _multiplied(*large) if isinstance(node, Load) and node.tensor in given}
-    is_half = len(dtypes) == 1 and dtypes <= set(HALVES) and integers <= {"int8", "uint8"}
-    return str(dtypes.pop()) if is_half else "float32"
+    # A count that only divides, as that of a maximum's ties does, makes nothing larger.
+    divisors = {args[1] for node in parts if (args := args_of(node, "div"))}
+    scaling = {child for node in parts for child in node.children[: 1 if args_of(node, "div") else None]} | {*factors}
+    counts = {args[0] for node in divisors - scaling if (args := args_of(node, "float"))}
+    large = [each for each in large if each not in counts or not tensors_read(each).isdisjoint(given)]
+    return {memory.dtype(node) for node in _multiplied(*large) if isinstance(node, Load)} <= {"int8", "uint8"}
 
 
 def _multiplied(*values: Expr) -> list[Expr]:

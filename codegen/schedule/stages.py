@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from codegen.autodiff.adjoint import needed_for
-from codegen.autodiff.gather import gather, is_short
+from codegen.autodiff.gather import gather
 from codegen.ir import facts
 from codegen.ir.nodes import ZERO, Apply, Expr, Index, Load, Reduce, Type, args_of, convert, select
 from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.primitives import for_kernels
+from codegen.ir.ranges import interval
 from codegen.ir.reductions import Lifter, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, per_node, reductions_in, rewrite, substitute, tensors_read
+from codegen.ir.walk import find, per_node, product, reductions_in, rewrite, substitute, tensors_read
 from codegen.schedule.variant import Variant
 
 _MOST_RESULTS_READ = 16
+_MOST_TAPS = 256
 _MOST_REPEATED = 80  # instructions for each tap of a window; writing a value and reading it back takes as long
 _INSTRUCTIONS = {
     "pow": 70,
@@ -68,7 +70,10 @@ def _with_gathers(definition: Definition, variant: Variant) -> Definition:
     known = definition.map(lambda expr: simplify(variant.assume(expr)))
     terms = [gather(scatter, known.indices) for scatter in known.scatters]
     gathered = [term for term in terms if term is not None]
-    if len(gathered) < len(terms) or not all(is_short(i) for node in find(Reduce, *gathered) for i in node.indices):
+    taps = [product(index.extent for index in node.indices) for node in find(Reduce, *gathered)]
+    is_short = all(each.on_host and interval(each).hi <= _MOST_TAPS for each in taps)
+    reads_data = tensors_read(*(subscript for scatter in known.scatters for subscript in scatter.subscripts))
+    if len(gathered) < len(terms) or reads_data or not is_short:
         return definition
     return replace(known, value=simplify(sum(gathered, known.value)), scatters=())
 

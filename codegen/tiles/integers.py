@@ -2,6 +2,7 @@
 
 from codegen.ir.nodes import Apply, Const, Expr, Type, select
 from codegen.ir.ranges import interval
+from codegen.ir.walk import find
 from codegen.schedule.placement import is_power_of_two
 from codegen.tiles.kernel import Var
 
@@ -19,6 +20,11 @@ def is_wide(expr: Expr) -> bool:
     if isinstance(expr, Apply) and expr.function in ("widen", "locate"):
         return True
     return any(map(is_wide, expr.children)) or not fits_32_bits(expr)
+
+
+def is_cut(var: Var, value: Expr) -> bool:
+    """Whether the variable is narrow though its value is computed wide, as a position from a count of tiles may be."""
+    return not var.wide and is_wide(value) and any(each.wide for each in find(Var, value))
 
 
 def widen(value: Expr) -> Expr:

@@ -10,6 +10,7 @@ from itertools import groupby
 from codegen.ir.nodes import Apply, Expr, Type
 from codegen.ir.walk import find, postorder
 from codegen.ir.walk import replace as replace_nodes
+from codegen.tiles.integers import is_cut
 from codegen.tiles.kernel import (
     Branch,
     Lanes,
@@ -81,8 +82,8 @@ def _nested(statement: Statement, change: Callable[[Sequence[Statement]], tuple[
     return statement
 
 
-def _is_short(value: Expr) -> bool:
-    return len(list(postorder(value))) <= _LONGEST_INLINED
+def _can_be_inlined(let: Let) -> bool:
+    return len(list(postorder(let.value))) <= _LONGEST_INLINED and not is_cut(let.var, let.value)
 
 
 def _is_cheap(value: Expr) -> bool:
@@ -106,7 +107,7 @@ def _inline(body: Sequence[Statement], once: set[Var]) -> tuple[Statement, ...]:
         statement = map_expressions(statement, partial(replace_nodes, nodes=values)) if values else statement
         if isinstance(statement, Update):
             waiting = {var: entry for var, entry in waiting.items() if statement.var not in find(Var, entry[1])}
-        elif isinstance(statement, Let) and statement.var in once and _is_short(statement.value):
+        elif isinstance(statement, Let) and statement.var in once and _can_be_inlined(statement):
             waiting[statement.var] = (len(result), statement.value)
         result.append(statement)
     return tuple(statement for statement in result if statement is not None)

@@ -9,9 +9,8 @@ from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, indent
 from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, SUM
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type
-from codegen.ir.walk import find
 from codegen.schedule.placement import WARP
-from codegen.tiles.integers import is_wide
+from codegen.tiles.integers import is_cut, is_wide
 from codegen.tiles.kernel import (
     Access,
     Branch,
@@ -187,9 +186,8 @@ class TritonPrinter(ExpressionPrinter):
         return f"tl.full({self._shape(axes)}, {number}, {dtype})"
 
     def _as_wide_as(self, var: Var, value: Expr, level: int = 0) -> str:
-        """A position from a wide count of tiles may itself be narrow, and what a loop carries must keep its type."""
-        is_cut = value.type == Type.INT and not var.wide and is_wide(value) and any(v.wide for v in find(Var, value))
-        return f"tl.cast({self.text(value)}, tl.int32)" if is_cut else self.text(value, level)
+        """What a loop carries has to keep its type."""
+        return f"tl.cast({self.text(value)}, tl.int32)" if is_cut(var, value) else self.text(value, level)
 
     def _lanes(self, var: Var, index: Index, start: Expr) -> str:
         text = f"tl.arange(0, {self.kernel.blocks[index]})" + ".to(tl.int64)" * (var.wide and not is_wide(start))
