@@ -82,9 +82,15 @@ def _published_table(results: Results) -> list[dict[str, str]]:
     return table
 
 
+def _reached(goal: Mapping[str, Any]) -> str:
+    """Three digits, unless a miss would then read as the target itself."""
+    short = f"{goal['reached']:.3g}"
+    return f"{goal['reached']:.4g}" if short == f"{goal['needed']:.3g}" else short
+
+
 def _target_table(goals: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
     return [
-        {"Target": g["target"], "Needed": f"{g['needed']:g}", "Reached": f"{g['reached']:.3g}", "Status": g["status"]}
+        {"Target": g["target"], "Needed": f"{g['needed']:g}", "Reached": _reached(g), "Status": g["status"]}
         for g in goals
     ]
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type, args_of, eq, ne
 from codegen.ir.op import Definition, Op
 from codegen.ir.ranges import interval
-from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import (
     fresh,
@@ -17,7 +16,6 @@ from codegen.ir.walk import (
     postorder,
     product,
     reductions_in,
-    rewrite,
     rewritten,
     row_major,
     substitute,
@@ -29,6 +27,7 @@ from codegen.schedule.memory import Memory, Temporary
 from codegen.schedule.merging import merge_axes
 from codegen.schedule.packing import with_products
 from codegen.schedule.reindex import as_digits, reindex
+from codegen.schedule.rows import rows_of, with_rows
 from codegen.schedule.stages import Stages, outline, stages_of
 from codegen.schedule.tiling import Fusion
 from codegen.schedule.variant import Variant
@@ -61,49 +60,18 @@ def _overwrites_too_early(op: Op, clusters: Sequence[Cluster]) -> bool:
     return False
 
 
-def _rows_of(stage: Definition) -> tuple[Index, ...]:
-    """The reduced axes that can be tiled. A range that varies is walked by each lane on its own."""
-    root = stage.value
-    return root.indices if isinstance(root, Reduce) and all(index.extent.on_host for index in root.indices) else ()
+def _groups_read(value: Expr, members: Mapping[str, Definition]) -> Iterator[tuple[Index, Expr, Expr]]:
+    """Each `index // size` at which a member is read under no condition, with the member's count of groups.
 
-
-def _with_fixed_ranges_outside(stage: Definition) -> Definition:
-    """One range that varies need not keep the others of its sum from being rows."""
-    root = stage.value
-    if not isinstance(root, Reduce) or root.kind != "sum" or root.in_order:
-        return stage
-    fixed = tuple(index for index in root.indices if index.extent.on_host and not is_tiny(index))
-    others = tuple(index for index in root.indices if index not in fixed)
-    if not fixed or all(index.extent.on_host for index in others):
-        return stage
-    return replace(stage, value=Reduce("sum", fixed, replace(root, indices=others)))
-
-
-def _with_private_loops(stage: Definition) -> Definition:
-    """Any reduction but the rows is a loop in each lane, whose index must never be taken for one of a kernel's axes."""
-
-    def rename(node: Expr) -> Expr:
-        if not isinstance(node, Reduce):
-            return node
-        own: dict[Index, Expr] = {}
-        for index in node.indices:
-            own[index] = Index(f"{index.name}'", substitute(index.extent, own))
-        inner = [substitute(part, own) for part in (node.body, node.where)]
-        return node.with_children([*own.values(), *inner, *node.children[len(own) + 2 :]])
-
-    def change(expr: Expr) -> Expr:
-        if expr is stage.value and _rows_of(stage):
-            return expr.with_children([change(child) for child in expr.children])
-        return simplify(rewrite(expr, rename)) if reductions_in(expr) else expr
-
-    return stage.map(change)
-
-
-def _certain_reads(value: Expr) -> list[Load]:
-    """Some of those that count whatever the conditions are."""
+    Such a read was proved in range, so those groups cover the whole of the index.
+    """
     conditional = ("select", "and", "or")
-    nodes = postorder(value, enter=lambda node: isinstance(node, Apply) and node.function not in conditional)
-    return [node for node in nodes if isinstance(node, Load)]
+    for node in postorder(value, enter=lambda node: isinstance(node, Apply) and node.function not in conditional):
+        if isinstance(node, Load) and node.tensor in members:
+            for subscript, groups in zip(node.subscripts, members[node.tensor].shape, strict=True):
+                index, size = args_of(subscript, "floordiv") or (None, subscript)
+                if isinstance(index, Index):
+                    yield index, size, groups
 
 
 @dataclass
@@ -129,7 +97,7 @@ class _Draft:
 
     def match(self, stage: Definition) -> dict[Index, Index] | None:
         """Which of the kernel's axes each of the stage's is. Reads decide first, then extents."""
-        own, axes = (*stage.indices, *_rows_of(stage)), (*self.parallel, *self.rows)
+        own, axes = (*stage.indices, *rows_of(stage)), (*self.parallel, *self.rows)
         found: dict[Index, Index] = {}
 
         def pair(mine: Expr, theirs: Expr) -> bool:
@@ -148,14 +116,14 @@ class _Draft:
         candidates = [each for a, b in shared for each in zip(a.subscripts, b.subscripts, strict=True)]
         for mine, theirs in [*candidates, *((index, axis) for index in own for axis in axes)]:
             pair(mine, theirs)
-        same_parts = bool(self.rows) and self.rows == _rows_of(stage)
+        same_parts = bool(self.rows) and self.rows == rows_of(stage)
         related = shared or same_parts or any(load.tensor in self.members for load in loads)
         return found if related and len(found) == len(own) else None
 
     def translate(self, stage: Definition, axes: dict[Index, Index], labels: dict[int, str]) -> Definition:
         """In the kernel's indices and on its registers. Values that change on the way keep their labels."""
         value = stage.value
-        if rows := _rows_of(stage):
+        if rows := rows_of(stage):
             assert isinstance(value, Reduce)
             parts = [substitute(child, axes) for child in value.children[len(rows) :]]
             value = value.with_children(
@@ -203,7 +171,7 @@ class _Fuser:
         return name
 
     def _place(self, stage: Definition) -> None:
-        stage = _with_private_loops(_with_fixed_ranges_outside(stage))
+        stage = with_rows(stage)
         if not self.fusion.unshared_axes and (in_two := self._top_then_position(stage)):
             stage = in_two
         self.shapes[stage.name] = stage.shape
@@ -215,7 +183,7 @@ class _Fuser:
                 return
         reason = f"it reads {needs[-1]} at positions that other programs compute" if needs else ""
         reason = reason or ("its axes are not those of an earlier kernel" if self.drafts else "")
-        self.drafts.append(_Draft(stage.name, stage.indices, _rows_of(stage), reason, closed=is_checkpoint))
+        self.drafts.append(_Draft(stage.name, stage.indices, rows_of(stage), reason, closed=is_checkpoint))
         self.drafts[-1].add(stage)
         self.ready[stage.name] = len(self.drafts) - 1
         for scatter in stage.scatters:
@@ -232,7 +200,7 @@ class _Fuser:
     def _top_then_position(self, stage: Definition) -> Definition | None:
         """Programs cannot share an argmax, but they can share a maximum and then the least position that has it."""
         root = stage.value
-        if not (isinstance(root, Reduce) and root.kind == "argmax" and root.default is None and _rows_of(stage)):
+        if not (isinstance(root, Reduce) and root.kind == "argmax" and root.default is None and rows_of(stage)):
             return None
         top = Definition(self._name(f"{stage.name}_top"), stage.indices, replace(root, kind="max"))
         self._place(top)
@@ -242,11 +210,11 @@ class _Fuser:
     def _join(self, position: int, stage: Definition) -> bool:
         draft = self.drafts[position]
         # Lanes leave a loop over a varying range at different times, so they cannot meet along a row inside it.
-        diverges = bool(draft.rows) and not _rows_of(stage) and bool(reductions_in(stage.value))
+        diverges = bool(draft.rows) and not rows_of(stage) and bool(reductions_in(stage.value))
         axes = None if draft.closed or diverges else draft.match(stage)
         if axes is None:
             return False
-        kept, reduced = ({axes[index] for index in indices} for indices in (stage.indices, _rows_of(stage)))
+        kept, reduced = ({axes[index] for index in indices} for indices in (stage.indices, rows_of(stage)))
         parallel, rows = set(draft.parallel), set(draft.rows)
         if (reduced or kept != parallel) and factors_of(next(iter(draft.members.values())).value, draft.parallel):
             return False  # only an epilogue leaves a product fit for tensor cores
@@ -274,12 +242,9 @@ class _Fuser:
         draft = self.drafts[position]
         subscripts = [s for load in loads_in(stage.value) if load.tensor in draft.members for s in load.subscripts]
         digits = {index: as_digits(index, [*stage.indices, *subscripts]) or (index,) for index in stage.indices}
-        for load in _certain_reads(stage.value):
-            # It was proved in range, so the groups that the kernel has cover the whole axis.
-            for subscript, theirs in zip(load.subscripts, draft.members.get(load.tensor, stage).indices, strict=False):
-                index, size = args_of(subscript, "floordiv") or (subscript, subscript)
-                if load.tensor in draft.members and isinstance(index, Index) and len(own := digits.get(index, ())) == 2:
-                    digits[index] = (Index(own[0].name, theirs.extent), own[1]) if own[1].extent is size else own
+        for index, size, groups in _groups_read(stage.value, draft.members):
+            if len(own := digits.get(index, ())) == 2 and own[1].extent is size:
+                digits[index] = Index(own[0].name, groups), own[1]
         indices = tuple(digit for each in digits.values() for digit in each)
         if indices == stage.indices or reductions_in(stage.value) or stage.name not in self.stages.outputs:
             return False

@@ -4,26 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOATS, ITEM_SIZES
 from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Load, Symbol, Type, args_of, eq
-from codegen.ir.op import Op, Size, Tensor, expressions_of, positions_of, written_out
+from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Symbol, Type, eq
+from codegen.ir.op import Op, Size, Tensor, expressions_of
 from codegen.ir.polynomial import polynomial
-from codegen.ir.ranges import interval
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import bind_symbols, find, loads_in, postorder, product, reductions_in, rewrite
+from codegen.ir.walk import bind_symbols, find, product, rewrite
+from codegen.schedule.narrowing import NARROW_SIZE, limited, position_limits, window_limits
 
 # A call's numbers by symbol name: sizes, params and all that `ir/facts.py` names.
 Values: TypeAlias = Mapping[str, Any]
 
 VECTOR_BYTES = 16
-NARROW_SIZE = 2**30  # leaves room in 32 bits for a tile's overhang and for the sum of two indices
-SMALL_PARAM = 2**8  # of a stride, a dilation or a padding that is not static
-_SMALL_SIZES = (2**14, 2**10)  # for a product of two sizes, and for one of three
 NARROW_SPAN = 2**31 - 1
 
 
@@ -63,10 +60,7 @@ class Variant:
         if symbol.type != Type.INT:
             return symbol
         step = self.lanes if any(symbol.name == known.name for known in self.multiples) else symbol.step
-        if not self.narrow or (symbol.least < 0 and symbol.name not in self.limits):
-            return replace(symbol, step=step)
-        limit = self.limits.get(symbol.name, NARROW_SIZE)
-        return replace(symbol, step=step, least=max(symbol.least, -limit), most=min(symbol.most, limit))
+        return limited(replace(symbol, step=step), self.limits) if self.narrow else replace(symbol, step=step)
 
     def parts(self, op: Op, tensor: Tensor) -> Iterator[tuple[Expr, Symbol]]:
         """The extent and the stride of each axis, with a group of known rank in its parts."""
@@ -115,10 +109,10 @@ def variant_of(op: Op, values: Values, for_any_size: bool = False) -> Variant:
         candidates.update(worth_aligning)
     multiples = {s for s in candidates if s.name not in variant.static and values[s.name] % variant.lanes == 0}
     limits = _size_limits(tensors, variant)
-    for name, limit in _window_limits(op, tuple(variant.static.items())).items():
+    for name, limit in window_limits(op, tuple(variant.static.items())).items():
         if abs(values[name]) <= limit:
             limits[name] = min(limit, limits.get(name, limit))
-    for choices in () if for_any_size else _position_limits(op, tuple(variant.static.items())):
+    for choices in () if for_any_size else position_limits(op, tuple(variant.static.items())):
         met = next((each for each in choices if all(abs(values[name]) <= most for name, most in each.items())), {})
         limits |= {name: min(most, limits.get(name, most)) for name, most in met.items()}
     variant = replace(variant, strides=strides, multiples=frozenset(multiples), limits=limits)
@@ -142,51 +136,6 @@ def _size_limits(tensors: list[Tensor], variant: Variant) -> dict[str, int]:
             if len(factors) == 1 and isinstance(size := factors[0], Symbol) and scale > 1:
                 limits[size.name] = min(limits.get(size.name, NARROW_SIZE), NARROW_SPAN // scale)
     return limits
-
-
-@lru_cache(maxsize=256)
-def _window_limits(op: Op, static: tuple[tuple[str, int], ...]) -> dict[str, int]:
-    """Under these, a subscript such as `position * stride + tap - padding` is narrow too."""
-    limits: dict[str, int] = {}
-    extents = set(find(Symbol, *(extent for tensor in op.tensors.values() for extent in tensor.shape)))
-    subscripts = {each for load in find(Load, *expressions_of(op.definitions)) for each in load.subscripts}
-    for subscript in (bind_symbols(each, dict(static)) for each in subscripts if isinstance(each, Apply)):
-        for factors, scale in polynomial(simplify(subscript)).terms.items():
-            params = [each.name for each in factors if isinstance(each, Symbol) and each not in extents]
-            sizes = [size for each in factors if isinstance(each, Index) and isinstance(size := each.extent, Symbol)]
-            limits = dict.fromkeys(params, SMALL_PARAM) | limits
-            for size in sizes if abs(scale) > 1 or params else ():
-                limit = NARROW_SIZE // (abs(scale) * SMALL_PARAM ** len(params))
-                limits[size.name] = min(limit, limits.get(size.name, limit))
-    return dict(sorted(limits.items()))
-
-
-@lru_cache(maxsize=256)
-def _position_limits(op: Op, static: tuple[tuple[str, int], ...]) -> list[list[dict[str, int]]]:
-    """For each position that may need 64 bits, as `o * H // OH` does: limits under which it does not, loosest first."""
-
-    def is_narrow(position: Expr, limits: Mapping[str, int]) -> bool:
-        variant = Variant({}, None, static=dict(static), narrow=True, limits=limits)
-        return interval(simplify(variant.assume(position))).within(-NARROW_SIZE * 1.5, NARROW_SIZE * 1.5)
-
-    temporaries = positions_of(op.definitions)
-    roots = [written_out(root, temporaries) for root in expressions_of(op.definitions)]
-    extents = {index.extent for index in find(Index, *roots)}
-    known, found = _window_limits(op, static), []
-    for node in find(Apply, *roots):
-        is_position = node.type == Type.INT and (node.free or node in extents) and not loads_in(node)
-        if is_position and _is_dear_when_wide(node) and not reductions_in(node) and not is_narrow(node, known):
-            names = sorted({each.name for each in find(Symbol, node)} - dict(static).keys())
-            choices = [dict.fromkeys(names, most) for most in _SMALL_SIZES]
-            found.append([each for each in choices if is_narrow(node, each)])
-    return found
-
-
-def _is_dear_when_wide(position: Expr) -> bool:
-    products = (
-        args_of(node, "mul") or args_of(node, "floordiv") or args_of(node, "mod") for node in postorder(position)
-    )
-    return any(args and not any(isinstance(arg, Const) for arg in args) for args in products)
 
 
 def _stride_classes(parts: list[tuple[Expr, Symbol]], values: Values) -> tuple[dict[str, Expr], list[Symbol]]:
