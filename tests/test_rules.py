@@ -342,3 +342,10 @@ def test_a_sum_of_integers_is_not_rounded_to_16_bits(target, tmp_path):
     formula = "t[m, k] = sum(c[m, k, j] for j in J)\ny[m, n] = sum(t[m, k] * w[k, n] for k in K)"
     op = Runner(write_spec(tmp_path, formula, "w: float[K, N]; c: uint8[M, K, J]", "y: float32[M, N]"), target)
     assert (op(np.ones((16, 16), "float16"), np.full((16, 16, 9), 255, "uint8")) == 16 * 9 * 255).all()
+
+
+@on_all_targets
+def test_a_term_counts_once_for_each_value_of_an_index_that_it_lacks(target, tmp_path):
+    formula = "y[i] = sum(x[j] for k in 64 for j in range(i))"
+    op = Runner(write_spec(tmp_path, formula, blocks="forward: {i: 32, k: 64, warps: 1}"), target)
+    assert op(floats([1, 2, 4, 8])).tolist() == [0, 64, 192, 448]

@@ -264,8 +264,10 @@ class Threads:
     def _collapse(self, collapse: Collapse) -> list[Instruction]:
         var, value, function = collapse.var, self._value(collapse.value), collapse.function
         kept = self._dims(var.axes)
-        held = self.held.get(collapse.value) if isinstance(collapse.value, Var) else None
-        dims = self._dims(var.axes | collapse.axes) if held is None else held
+        # Along an axis that the value lacks, it still counts once for each of the thread's elements.
+        source = collapse.value
+        folded = set(source.axes) - set(self.held[source]) if isinstance(source, Var) and source in self.held else set()
+        dims = self._dims((var.axes | collapse.axes) - folded)
         bits = self.layout.thread_bits(collapse.axes)
         if dims == kept:
             code: list[Instruction] = [self._array(var, kept)]
