@@ -34,6 +34,11 @@ CHOSEN = ("blend({}, {})", "({} if flag else {})", '({} if mode == "two" else {}
 GUARDED = ("(sqrt({0}) if {0} > 0.1 else {1})", "({1} if {0} < 0.1 else log({0}))")
 WHOLE = ("({} + {})", "({} - {})", "({} * {})", "min({}, {})", "max({}, {})", "({} // {})", "({} % {})")
 ROUNDED = ("({} // {n})", "({} % {n})", "round({} / {n})", "ceil({} / {n})", "int({} / {n})", "clamp({}, -1, 3)")
+FOLDS = (
+    "({i} + {j} - {n}) % max({size}, 1)",
+    "(abs({i} - {n}) if {i} - {n} < {size} else 2 * {size} - 2 - {i} + {n})",
+    "{i} % {n} + {j} // {n}",
+)
 MOVES = ("{i} + {n}", "{i} - {n}", "{n} * {i}", "{i} // {n}", "{i} % {n}", "{size} - {n} - {i}", "({i} + 1) // {n} - 1")
 BLENDS = ("{i} + {j}", "{i} - {j}", "{n} * {i} + {j} - 1", "min({i}, {j})", "{i} // {n} + {j}", "{i} * {other} + {j}")
 SCALED = ("floor({j} * {size} / ({other} + 1))", "round(({i} + 1 / 2) / {n})", "abs({i} - {n})", "({i} + {j}) % {n}")
@@ -161,7 +166,7 @@ class _Writer:
         if self.often(0.12):
             return self.read("int", scope)
         i, j = self.chance.choices(plain, k=2)
-        form = self.pick(MOVES + BLENDS + SCALED)
+        form = self.pick(MOVES + BLENDS + SCALED + FOLDS)
         return form.format(i=i, j=j, n=self.pick([2, 3, "p"]), size=size, other=scope[j])
 
     def subscripts(self, scope, tensor, direct):
