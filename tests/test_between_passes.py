@@ -92,3 +92,14 @@ def test_a_written_gradient_that_needs_no_upstream_is_still_written(target, tmp_
     )
     op = Runner(write_spec(tmp_path, forward, "x: float[N]; w: float[N, K]", backward=backward), target)
     assert op.backward(floats([1, 2]), np.ones((2, 5), "float32"), d_y=floats([1, 1]))["x"].tolist() == [25, 25]
+
+
+@pytest.mark.parametrize("size", [9, 40])
+def test_numpy_finds_a_maximum_of_sums_however_it_cuts_the_work(size, tmp_path):
+    terms = "x[(i + j) % N, b] * w[k, a, b] for a in N for b in N"
+    formula = f"y[i, j] = max((sum({terms}) for k in range(min(j + 1, 2))), default=0.0)"
+    spec = spec_of(tmp_path, "x: float[N, N]; w: float[2, N, N]", "y: float[10, N]", formula, DERIVED)
+    chance, op = np.random.default_rng(0), Runner(spec.path, "numpy")
+    x, w = chance.normal(size=(size, size)), chance.normal(size=(2, size, size))
+    # Each result is linear in x, so the gradient gives it back.
+    np.testing.assert_allclose(np.sum(op.backward(x, w, d_y=np.ones((10, size)))["x"] * x), op(x, w).sum())

@@ -146,6 +146,16 @@ def test_a_factor_under_a_gathered_bool_compiles(tmp_path):
     assert MMA.search(kernel.assembly)
 
 
+@on_kernel_targets
+def test_a_factor_under_a_gathered_bool_is_right(target, tmp_path):
+    formula = "y[m, n] = sum(a[m, 2 * k] * b[k, n] for k in K if keep[(n + 1) % N, k])"
+    spec = spec_of(tmp_path, "a: float[M, 2 * K]; b: float[K, N]; keep: bool[N, K]", "y: float[M, N]", formula)
+    call = bind_workload(spec, Workload("product", {"M": 32, "K": 40, "N": 24}, dtype="float16"))
+    assert products(staged(call, "forward", target))
+    found = verdict(spec, Case("masked", call.inputs, call.params), target)
+    assert found.status == "passed", found.detail
+
+
 @pytest.mark.parametrize(("element", "dtype"), [("q[k, n] // 16 % 16 - 8", "float16"), ("q[k, n] // 16", "float32")])
 def test_an_integer_is_a_16_bit_factor_only_if_it_fits(element, dtype, tmp_path):
     formula = f"y[m, n] = sum(x[m, k] * ({element}) for k in K)"

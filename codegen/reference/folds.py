@@ -1,5 +1,6 @@
 """Reductions over terms that arrive in chunks. The reduced axes lead every array."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +18,7 @@ class Chunk(NamedTuple):
     position: Any  # along the last reduced index
     shape: tuple[int, ...]  # the reduced axes, then a 1 for each outer axis
     reduced: int
+    in_order: bool  # term by term, so that the result is the same bits however the work is cut and laid out
 
 
 # Goes over the chunks afresh at each call. There is at least one, though it may be empty.
@@ -31,6 +33,12 @@ def _gather(chunks: Chunks, columns: Callable[[Chunk], Sequence[Column]]) -> lis
         found = []
         for position, (combine, terms, identity) in enumerate(columns(chunk)):
             spread = np.broadcast_to(terms, np.broadcast_shapes(np.shape(terms), chunk.shape))
+            if chunk.in_order and spread.dtype.kind == "f":
+                rest = spread.shape[chunk.reduced :]
+                rows = spread.reshape(math.prod(spread.shape[: chunk.reduced]), *rest)
+                start = np.broadcast_to(totals[position] if totals else identity, (1, *rest))
+                found.append(combine.accumulate(np.concatenate([start, rows]))[-1])
+                continue
             part = combine.reduce(spread, axis=tuple(range(chunk.reduced)), initial=identity)
             found.append(combine(totals[position], part) if totals else part)
         totals = found

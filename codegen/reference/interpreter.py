@@ -17,6 +17,7 @@ from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import Apply, Expr, Index, Load, Reduce, Type
 from codegen.ir.op import Definition, Op, Size
 from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.reductions import is_real_reduction
 from codegen.ir.walk import allow_deep_recursion, conjuncts, find, operands, postorder, tensors_read
 from codegen.reference.folds import Chunk, contract, fold
 from codegen.reference.rounding import Array, Rounding, Value, choose, either, finite
@@ -42,12 +43,15 @@ def nodes_behind(op: Op, names: Collection[str]) -> set[Expr]:
     return set(postorder(*(e for definition in definitions_behind(op, names) for e in definition.expressions)))
 
 
-def _boxes(extents: Sequence[int], limit: int) -> Iterator[tuple[range, ...]]:
-    """Covers a space with boxes of at most `limit` elements, as near to cubes as can be; an empty space is one box."""
+def _boxes(extents: Sequence[int], limit: int, in_order: bool) -> Iterator[tuple[range, ...]]:
+    """Covers a space with boxes of at most `limit` elements; an empty space is one box.
+
+    They are as near to cubes as can be, or else keep the points in row-major order.
+    """
     sides = list(extents)
     while math.prod(sides) > max(limit, 1):
-        longest = sides.index(max(sides))
-        sides[longest] = (sides[longest] + 1) // 2
+        cut = next(axis for axis, side in enumerate(sides) if side > 1) if in_order else sides.index(max(sides))
+        sides[cut] = (sides[cut] + 1) // 2
     cuts = [
         [range(start, min(start + side, extent)) for start in range(0, extent, side)] if extent else [range(0)]
         for extent, side in zip(extents, sides, strict=True)
@@ -107,7 +111,7 @@ class Interpreter:
         parts: list[Any] = [np.zeros(shape, _DTYPES[definition.value.type]), 0.0, False]
         if 0 in shape:
             return Value(*parts)
-        for box in _boxes(shape, self.limit):
+        for box in _boxes(shape, self.limit, in_order=False):
             found = self.value(definition.value, Scope().enter(definition.indices, box))
             for position, part in enumerate(found):
                 if position == 0 or np.any(part):
@@ -205,9 +209,11 @@ class Interpreter:
             bounds.append(max(int(np.max(extent, initial=0)) for extent in extents))
         return bounds
 
-    def _space(self, indices: Sequence[Index], scope: Scope, limit: int) -> Iterator[tuple[Scope, list[Value]]]:
+    def _space(
+        self, indices: Sequence[Index], scope: Scope, limit: int, in_order: bool = False
+    ) -> Iterator[tuple[Scope, list[Value]]]:
         """A scope for each box, with the conditions that cut it down to extents that vary."""
-        for box in _boxes(self._bounds(indices, scope), limit):
+        for box in _boxes(self._bounds(indices, scope), limit, in_order):
             inner = scope.enter(indices, box)
             yield inner, [self.value(index < index.extent, inner) for index in indices if not index.extent.on_host]
 
@@ -222,18 +228,21 @@ class Interpreter:
         return choose(Value(count.value > 0, 0.0, count.doubt), result, self.value(node.default, scope))
 
     def _fold(self, node: Reduce, scope: Scope) -> tuple[Value, Value]:
+        in_order = node.in_order or not is_real_reduction(node)  # such sums are computed again, and compared
+
         def chunks() -> Iterator[Chunk]:
-            for inner, inside in self._space(node.indices, scope, self.limit // _volume(node.free, scope)):
+            for inner, inside in self._space(node.indices, scope, self.limit // _volume(node.free, scope), in_order):
                 passes = self._all([*inside, self.value(node.where, inner)])
                 position = inner.bound[node.indices[-1]] if node.indices else 0
-                yield Chunk(self.value(node.body, inner), passes, position, _box_shape(inner), len(node.indices))
+                body = self.value(node.body, inner)
+                yield Chunk(body, passes, position, _box_shape(inner), len(node.indices), in_order)
 
         return fold(node, chunks, self.rounding)
 
     def _contract(self, node: Reduce, scope: Scope) -> tuple[Value, Value] | None:
         """A large sum of products in which no factor has every outer axis, as matrix products."""
         factors = operands(node.body, "mul")
-        if node.kind not in ("sum", "mean") or node.type != Type.FLOAT or not 1 < len(factors) <= 8:
+        if node.kind not in ("sum", "mean") or node.type != Type.FLOAT or node.in_order or not 1 < len(factors) <= 8:
             return None
         conditions, outer = conjuncts(node.where), _volume(node.free, scope)
         if outer * math.prod(self._bounds(node.indices, scope)) <= self.limit:

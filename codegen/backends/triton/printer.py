@@ -9,6 +9,7 @@ from codegen.backends.source import KernelSource
 from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, indent
 from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, SUM
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type
+from codegen.ir.walk import find
 from codegen.schedule.placement import WARP
 from codegen.tiles.integers import is_cut, is_wide
 from codegen.tiles.kernel import (
@@ -133,12 +134,10 @@ class TritonPrinter(ExpressionPrinter):
 
     def _statement(self, statement: Statement) -> Iterable[str]:
         match statement:
-            case Let(var, value):
-                return [f"{self.name(var)} = {self._as_wide_as(var, value)}"]
             case Update(var, Apply(function="add", args=(old, value))) if old is var:
-                return [f"{self.name(var)} += {self.text(value)}"]
-            case Update(var, value):
-                return [f"{self.name(var)} = {self.text(value)}"]
+                return [f"{self.name(var)} += {self._as_wide_as(var, value)}"]
+            case Let(var, value) | Update(var, value):
+                return [f"{self.name(var)} = {self._as_wide_as(var, value)}"]
             case Lanes(var, index, start):
                 return [f"{self.name(var)} = {self._lanes(var, index, start)}"]
             case Read(var, access):
@@ -205,8 +204,6 @@ class TritonPrinter(ExpressionPrinter):
     def _load(self, var: Var, access: Access) -> str:
         mask = "" if access.mask is TRUE else f", mask={self.text(access.mask)}, other=0"
         text = f"tl.load({self._address(access, var.axes)}{mask}{self._eviction(access)})"
-        if var.type == Type.BOOL and self.kernel.matrices:
-            return f"{text} != 0"  # Triton 3.6 can fail to bring a converted bool into the layout of a factor
         is_right = var in self.as_read or self._dtype(var) == f"tl.{access.pointer.dtype}"
         return text if is_right else f"{text}.to({self._dtype(var)})"
 
@@ -260,11 +257,36 @@ class TritonPrinter(ExpressionPrinter):
                 if value.free == axes
                 else f"({self._filled(axes, value, self.real)})"
             )
+            if self._has_a_test_of_data(value):
+                # Triton would move the change of layout up to that bool, and then fail. It moves nothing past a sum.
+                text = f"tl.sum(({text})[:, :, None], 2)"
             factors.append(text if is_ready else f"{text}.to({half}.dtype.element_ty)")
         # Six products of bfloat16 pieces keep float32's accuracy.
         precision = "tf32" if matrices.precision == "tf32" else "bf16x6"
         option = f', input_precision="{precision}"' * (matrices.dtype == "float32")
         return f"tl.dot({', '.join(factors)}, {self.name(dot.var)}{option})"
+
+    def _has_a_test_of_data(self, factor: Expr) -> bool:
+        """Whether it selects by a whole tile of bools or integers that was read from memory."""
+        used, tested = set[Var](), set[Var]()
+
+        def follow(value: Expr, is_tested: bool) -> None:
+            used.update(find(Var, value))
+            tests = [node.args[0] for node in find(Apply, value) if node.function == "select"]
+            tested.update(find(Var, *([value] if is_tested else tests)))
+
+        follow(factor, False)
+        for each in reversed(list(statements(self.kernel.body))):
+            if isinstance(each, Let) and each.var in used:
+                follow(each.value, each.var in tested)
+            elif (
+                isinstance(each, Read)
+                and each.var in tested
+                and each.var.type != Type.FLOAT
+                and each.var.axes >= factor.free
+            ):
+                return True
+        return False
 
     def _range(self, loop: Loop) -> str:
         stop = f"tl.max({self.text(loop.stop)})" if loop.stop.free else self.text(loop.stop)
