@@ -17,6 +17,7 @@ from codegen.ir.nodes import Apply, Reduce
 from codegen.ir.primitives import PRIMITIVES
 from codegen.ir.walk import find
 from codegen.runtime.passes import Pass
+from codegen.schedule.tiling import Tiling
 
 PATHS = sorted(ROOT.glob("tests/specs/*.yaml"))
 USUAL = [("cuda", "over", at_random(0)), ("triton", "under", by_default)]
@@ -153,4 +154,18 @@ def test_an_output_along_one_row_is_written_when_another_is_empty(tmp_path):
     more += "workloads:\n  large: {I: 4096, J: 4096}\n"
     spec = spec_of(tmp_path, "x: float[I, J]; w: float[I]", "s: float[]; y: float[I]", formula, more)
     found = run_built(prepare(spec, workload_case(spec, spec.tests["empty"]), 0), "cuda", None if why_no_gpu() else 0)
+    assert found.status == "passed", found.detail
+
+
+def test_a_thread_shares_no_read_between_elements_whose_ranges_differ(tmp_path):
+    formula = "y[i, t] = sum(x[j, i + t] for j in range(min(i, 3)))"
+    spec = spec_of(tmp_path, "x: float[3, N + 3]; like: float[N]", "y: float[N, 4]", formula, "tests:\n  w: {N: 64}")
+
+    def program(one_pass, target):
+        ((name, _),) = (schedule := one_pass.schedule(target)).tilings
+        tiling = Tiling((("i", 256), ("t", 4)), warps=1, stages=1, programs=0, runs=(("i", 8), ("t", 4)))
+        return by_schedule(one_pass, target, schedule.with_tiling(name, tiling))
+
+    by_schedule = Pass.program
+    found = verdict(spec, workload_case(spec, spec.tests["w"]), "cuda", program)
     assert found.status == "passed", found.detail

@@ -8,7 +8,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import ONE, Apply, Const, Expr, Index
+from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, args_of
 from codegen.ir.ranges import divisor
 from codegen.schedule.placement import Placement
 from codegen.schedule.variant import VECTOR_BYTES
@@ -83,10 +83,32 @@ class Patterns:
                 overlaps = (
                     abs(window.slope) < taps.registers and abs(window.tap_slope) < self.placed[position].registers
                 )
-                if overlaps and taps.threads == 1 and tap.extent is Const(taps.registers):
+                is_whole = taps.threads == 1 and tap.extent is Const(taps.registers)
+                if overlaps and is_whole and self._is_masked_alike(access.mask, window):
                     found.append(window)
                     break
         return found
+
+    def _is_masked_alike(self, mask: Expr, window: Window) -> bool:
+        """Two reads of one element may differ only in whether their position is inside its axis."""
+        origin = self.origins.get(mask) if isinstance(mask, Var) else None
+        if isinstance(origin, Let):
+            return self._is_masked_alike(origin.value, window)
+        if parts := args_of(mask, "and"):
+            return all(self._is_masked_alike(part, window) for part in parts)
+        low, high = args_of(mask, "lt") or (mask, mask)
+        is_an_end = window.tap not in mask.free and window.position not in high.free
+        rises = is_an_end and (line := self.line(low, window.position, 0)) is not None and line.slope > 0
+        return rises or self._moves_with(mask, window)
+
+    def _moves_with(self, value: Expr, window: Window) -> bool:
+        """Whether it depends on the window's two axes only through the element that they read."""
+        along, across = (self.line(value, axis, 0) for axis in (window.position, window.tap))
+        if along and across:
+            return along.slope * window.tap_slope == across.slope * window.slope
+        origin = self.origins.get(value) if isinstance(value, Var) else None
+        parts = [origin.value] if isinstance(origin, Let) else value.children
+        return bool(parts) and all(self._moves_with(part, window) for part in parts)
 
     def _is_one_run(self, axis: Index) -> bool:
         return self.placed[axis].repeats == 1 or self.placed[axis].threads == 1
