@@ -68,7 +68,10 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
             bends = {y: abs(up[y] + down[y] - 2 * base[y].value) - 4 * MARGIN * base[y].error for y in outputs}
             return {y: finite[y] & ~(bends[y] > KINK * abs(up[y] - down[y])) for y in outputs}
 
-    def check(name: str, used: Mapping[str, Array]) -> Verdict:
+    def gradients_of(used: Mapping[str, Array]) -> Mapping[str, Array]:
+        return run_op(derived, arrays | {f"d_{y}": drawn_weights[y] * used[y] for y in outputs}, call.symbols)
+
+    def check(name: str, used: Mapping[str, Array], gradients: Mapping[str, Array]) -> Verdict:
         weights = {y: drawn_weights[y] * used[y] for y in outputs}
         noise = MARGIN * float(np.sqrt(sum(np.sum((weights[y] * base[y].error) ** 2) for y in outputs)))
 
@@ -77,7 +80,6 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
             with np.errstate(all="ignore"):
                 return float(sum(np.sum((up[y] - down[y]) * weights[y], where=used[y]) for y in outputs) / (2 * step))
 
-        gradients = run_op(derived, arrays | {f"d_{y}": weights[y] for y in outputs}, call.symbols, [f"d_{name}"])
         found = gradients[f"d_{name}"].reshape(arrays[name].shape)
         defined = np.isfinite(found)
         if not defined.all() and all(mask.all() for mask in finite.values()):
@@ -100,12 +102,12 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
         return Verdict("failed", f"along a random direction d_{name} gives {claimed:.9g}, and differences {measured}")
 
     def check_off_kinks(name: str) -> Verdict:
-        if (verdict := check(name, finite)).status != "failed":
+        if (verdict := check(name, finite, of_all)).status != "failed":
             return verdict
         used = smooth(name)
         if all(np.array_equal(used[y], finite[y]) for y in outputs):
             return verdict
-        again = check(name, used)
+        again = check(name, used, gradients_of(used))
         lost = [y for y in outputs if 2 * np.sum(used[y]) < np.sum(finite[y])]
         if lost and again.status != "failed":
             return Verdict("skipped", f"most of {lost[0]} sits on a kink along {name}; `draw` can move it")
@@ -115,6 +117,7 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
         return Verdict("skipped", "the outputs are empty")
     if not any(mask.any() for mask in finite.values()):
         return Verdict("skipped", _OUT_OF_DOMAIN)
+    of_all = gradients_of(finite)
     return combine(map(check_off_kinks, names))
 
 

@@ -106,23 +106,21 @@ class Call:
             value = value_of(node, self.scope)
             number = fractions.inexact(value) if isinstance(value, fractions.Scalar) else None
             if isinstance(value, Array):
-                self.tensors[name], kind = value, value.type if value.denominator is ONE else Type.FLOAT
+                self.tensors[name] = value
             elif number is not None and number.on_host and not declared.type.axes:
-                self.tensors[name], kind = number, number.type
+                self.tensors[name] = number
             else:
                 message = f"`{self.callee.name}` takes a whole tensor as `{name}`, but this is {describe(value)}"
                 raise error_at(node, message, "define it first, and pass its name")
             if declared.type.dtype == "any":
-                self.choices[name] = kind.name.lower()
+                self.choices[name] = _type_of(self.tensors[name]).name.lower()
         elif declared.default is None:
             raise error_at(self.node, f"`{self.callee.name}` needs the input `{name}`")
         else:
             self.tensors[name] = Const(declared.default)
 
     def _check_type(self, tensor: Tensor) -> None:
-        value = self.tensors[tensor.name]
-        kind = Type.FLOAT if isinstance(value, Array) and value.denominator is not ONE else value.type
-        if tensor.name in self.arguments and kind > tensor.type:
+        if tensor.name in self.arguments and _type_of(self.tensors[tensor.name]) > tensor.type:
             message = f"`{self.callee.name}` takes {tensor.dtype} values as `{tensor.name}`, and these are not"
             raise error_at(self.arguments[tensor.name], message, "convert them in a temporary")
 
@@ -312,6 +310,11 @@ class Call:
                     node.kind, indices, self._copy(node.body), self._copy(node.where), default, node.first_tie
                 )
         return node.with_children([self._copy(child) for child in node.children])
+
+
+def _type_of(argument: Array | Expr) -> Type:
+    """A tensor of fractions is passed as floats."""
+    return Type.FLOAT if isinstance(argument, Array) and argument.denominator is not ONE else argument.type
 
 
 def symbol_names(param: Param) -> list[str]:

@@ -68,12 +68,13 @@ def _takes_atomics(output: str, op: Op, variant: Variant) -> bool:
 def _with_gathers(definition: Definition, variant: Variant) -> Definition:
     """A scatter over a short window, as in a transposed convolution, needs no atomics once its sizes are known."""
     known = definition.map(lambda expr: simplify(variant.assume(expr)))
+    if tensors_read(*(subscript for scatter in known.scatters for subscript in scatter.subscripts)):
+        return definition
     terms = [gather(scatter, known.indices) for scatter in known.scatters]
     gathered = [term for term in terms if term is not None]
     taps = [product(index.extent for index in node.indices) for node in find(Reduce, *gathered)]
     is_short = all(each.on_host and interval(each).hi <= _MOST_TAPS for each in taps)
-    reads_data = tensors_read(*(subscript for scatter in known.scatters for subscript in scatter.subscripts))
-    if len(gathered) < len(terms) or reads_data or not is_short:
+    if len(gathered) < len(terms) or not is_short:
         return definition
     return replace(known, value=simplify(sum(gathered, known.value)), scatters=())
 

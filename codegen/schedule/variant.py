@@ -11,7 +11,7 @@ from codegen.ir import facts
 from codegen.ir.dtypes import FLOATS, ITEM_SIZES
 from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Symbol, Type, eq
-from codegen.ir.op import Op, Size, Tensor, expressions_of
+from codegen.ir.op import Op, Tensor, expressions_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import bind_symbols, find, product, rewrite
@@ -122,8 +122,8 @@ def variant_of(op: Op, values: Values, for_any_size: bool = False) -> Variant:
 def _static_values(op: Op, values: Values) -> dict[str, int]:
     static = {name: values[name] for name in sorted(op.static - op.groups)}
     static |= {symbol.name: values[symbol.name] for symbol in op.dtype_codes}
-    for check in op.checks:
-        if isinstance(check, Size) and all(symbol.name in static for symbol in find(Symbol, check.value)):
+    for check in op.derived_sizes:
+        if all(symbol.name in static for symbol in find(Symbol, check.value)):
             static[check.symbol.name] = values[check.symbol.name]
     return static
 

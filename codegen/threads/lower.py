@@ -57,7 +57,7 @@ class Threads:
         self.uses = Counter(var for statement in statements(kernel.body) for var in variables_read(statement))
         self.meaning: dict[Var, Expr] = {}  # of a tile variable, in the slots
         self.records: dict[Var, list[Read]] = {}  # the reads that arrive in one vector with this one
-        self.held: dict[Var, list[Index]] = {}  # the axes that an accumulator has registers for
+        self.folded: dict[Expr, frozenset[Index]] = {}  # the axes along which an accumulator has one register
 
     def code(self) -> ThreadCode:
         layout = self.layout
@@ -172,8 +172,8 @@ class Threads:
             case Write():
                 return self._write(statement)
             case Declare(var, value, folded):
-                self.held[var] = self._dims(var.axes - folded)
-                return self._filled(var, self.held[var], self._value(value))
+                self.folded[var] = folded
+                return self._filled(var, self._dims(var.axes - folded), self._value(value))
             case Collapse():
                 return self._collapse(statement)
             case Loop():
@@ -265,9 +265,7 @@ class Threads:
         var, value, function = collapse.var, self._value(collapse.value), collapse.function
         kept = self._dims(var.axes)
         # Along an axis that the value lacks, it still counts once for each of the thread's elements.
-        source = collapse.value
-        folded = set(source.axes) - set(self.held[source]) if isinstance(source, Var) and source in self.held else set()
-        dims = self._dims((var.axes | collapse.axes) - folded)
+        dims = self._dims((var.axes | collapse.axes) - self.folded.get(collapse.value, frozenset()))
         bits = self.layout.thread_bits(collapse.axes)
         if dims == kept:
             code: list[Instruction] = [self._array(var, kept)]
