@@ -136,6 +136,11 @@ def test_a_bfloat16_route_is_what_compiling_it_gives(tmp_path, target):
     assert summary(route.program) == summary(direct)
 
 
+def test_the_schedule_is_for_the_kernels_that_serve_every_narrow_float():
+    """In float32 alone this scatter would add straight into its result, with one kernel less."""
+    assert "tl.atomic_add" in triton_text(read_spec(ROOT / "tests/specs/segments.yaml"))
+
+
 def test_an_illegal_workload_is_a_mistake_in_the_spec():
     spec = read_spec(find_spec("conv2d"))
     with pytest.raises(SpecError, match=r"workload res56 is not a legal call.*groups = 3"):

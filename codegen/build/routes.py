@@ -130,6 +130,11 @@ class _Router:
         blocks = self.spec.blocks.get(stage, {})
         any_size = functools.cache(lambda variant: choose_schedule(op, variant, None, self.target, blocks))
 
+        def as_compiled(variant: Variant) -> Variant:
+            """A schedule has to be chosen for this, since other dtypes can mean other kernels."""
+            variant = with_any_presence(op, variant)
+            return _in_any_narrow_float(op, variant) if TARGETS[self.target].compiles_per_dtype else variant
+
         def candidate(name: str, variant: Variant) -> _Candidate:
             return _Candidate(name, variant, any_size(_in_float16(op, variant)))
 
@@ -138,12 +143,12 @@ class _Router:
             values = call.values(op)
             as_tuned = call.values(op, call.views(op, absent=spared_gradients(self.spec)))
             tuned = self.tuned.schedule(problem_of(self.spec, call.choices, op, as_tuned), self.target, self.card)
-            variant = with_any_presence(op, variant_of(op, values))
+            variant = as_compiled(variant_of(op, values))
             found.append(
                 _Candidate(name, variant, choose_schedule(op, variant, values, self.target, blocks, tuned), values)
             )
         for width, call in dense:
-            variant = with_any_presence(op, variant_of(op, call.values(op), for_any_size=True))
+            variant = as_compiled(variant_of(op, call.values(op), for_any_size=True))
             found.append(candidate(f"dense{width}", variant))
             if variant.multiples:
                 found.append(candidate(f"odd_rows{width}", replace(variant, multiples=frozenset())))
@@ -157,12 +162,10 @@ class _Router:
         routes, compile_once = [], functools.cache(compile_op)
         for candidate, limits in (kept := _distinct(candidates)):
             prefix = _identifier("_".join(filter(None, [*words, candidate.name])))
-            per_dtype = TARGETS[self.target].compiles_per_dtype
-            variant = _in_any_narrow_float(op, candidate.variant) if per_dtype else candidate.variant
-            twin = _in_float16(op, variant)
+            variant, twin = candidate.variant, _in_float16(op, candidate.variant)
             program = compile_once(op, twin, candidate.schedule, self.target, prefix)
             program = program if twin == variant else _in_bfloat16(program)
-            alike = (each for each, _ in kept if replace(each.variant, limits=variant.limits) == candidate.variant)
+            alike = (each for each, _ in kept if replace(each.variant, limits=variant.limits) == variant)
             if candidate.values and any(not each.values for each in alike):
                 limits = [*limits, *_tiles_are_filled(program, candidate.values)]
             guards = tuple(dict.fromkeys([*program.plan.guards, *limits]))

@@ -249,15 +249,17 @@ def embedding_bag_backward_recommender_d_table_total_scatter(
     D = D // 4 * 4  # the same value, now known to allow vectors
     L = L // 4 * 4  # the same value, now known to allow vectors
     program = tl.program_id(0)
-    d_tiles = (D + 1023) >> 10
-    b = program // d_tiles // L
-    l_ = program // d_tiles % L
-    d = program % d_tiles * 1024 + tl.arange(0, 1024)
+    l_tiles = (L + 7) >> 3
+    d_tiles = (D + 127) >> 7
+    b = program // d_tiles // l_tiles
+    l_ = program // d_tiles % l_tiles * 8 + tl.arange(0, 8)[:, None]
+    l_inside = l_ < L
+    d = program % d_tiles * 128 + tl.arange(0, 128)[None, :]
     d_inside = d < D
-    weight = tl.load(weight_ptr + (b * L + l_), mask=weight_present, other=0).to(tl.float32)
-    ids = tl.load(ids_ptr + (b * L + l_))
     d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
-    tl.atomic_add(d_table_total_ptr + (ids * D + tl.cast(d, tl.int64)), d_y * tl.where(weight_present, weight, 1.0), mask=(ids >= 0) & (ids < tl.cast(V, tl.int64)) & d_inside, sem="relaxed")
+    weight = tl.load(weight_ptr + (b * L + l_), mask=weight_present & l_inside, other=0).to(tl.float32)
+    ids = tl.load(ids_ptr + (b * L + l_), mask=l_inside, other=0)
+    tl.atomic_add(d_table_total_ptr + (ids * D + tl.cast(d, tl.int64)), d_y * tl.where(weight_present, weight, 1.0), mask=l_inside & d_inside & (ids >= 0) & (ids < tl.cast(V, tl.int64)), sem="relaxed")
 
 
 @triton.jit
@@ -305,6 +307,37 @@ def embedding_bag_backward_recommender_d_table(
     v_d_inside = v_d < tl.cast(D, tl.int64) * tl.cast(V, tl.int64)
     d_table_total = tl.load(d_table_total_ptr + v_d, mask=v_d_inside, other=0)
     tl.store(d_table_ptr + v_d, d_table_total, mask=d_table_present & v_d_inside)
+
+
+@triton.jit
+def embedding_bag_backward_dense_d_table_total_scatter(
+    ids_ptr,
+    weight_ptr,
+    d_y_ptr,
+    d_table_total_ptr,
+    weight_present: tl.int1,
+    D: tl.int32,
+    L: tl.int32,
+    V: tl.int32,
+):
+    # d_table_total[v: V, d: D] = 0.0
+    # for b in B:
+    #     for d in D:
+    #         for l in L:
+    #             d_table_total[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V
+    #     else 0
+    D = D // 4 * 4  # the same value, now known to allow vectors
+    L = L // 4 * 4  # the same value, now known to allow vectors
+    program = tl.program_id(0)
+    d_tiles = (D + 1023) >> 10
+    b = program // d_tiles // L
+    l_ = program // d_tiles % L
+    d = program % d_tiles * 1024 + tl.arange(0, 1024)
+    d_inside = d < D
+    weight = tl.load(weight_ptr + (b * L + l_), mask=weight_present, other=0).to(tl.float32)
+    ids = tl.load(ids_ptr + (b * L + l_))
+    d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
+    tl.atomic_add(d_table_total_ptr + (ids * D + tl.cast(d, tl.int64)), d_y * tl.where(weight_present, weight, 1.0), mask=(ids >= 0) & (ids < tl.cast(V, tl.int64)) & d_inside, sem="relaxed")
 
 
 @triton.jit
@@ -790,7 +823,7 @@ def plan_backward(facts, wide):
                 ),
             ]
         # recommender
-        if all_are("int64", ids) and D % 4 == 0 and L % 4 == 0 and D <= 128 and D * V >= 256 and L >= 2:
+        if all_are("int64", ids) and D % 4 == 0 and L % 4 == 0 and D <= 128 and D * V >= 256 and L >= 2 and D >= 32:
             d_table_total = Buffer("d_table_total", "float32", V * D)
             return [
                 Launch(
@@ -798,8 +831,9 @@ def plan_backward(facts, wide):
                     needed=d_table.present, num_warps=4,
                 ),
                 Launch(
-                    embedding_bag_backward_recommender_d_table_total_scatter, B * ((D + 1023) // 1024) * L, ids, weight,
-                    d_y, d_table_total, weight.present, D, L, V, needed=d_table.present, atomic=True, num_warps=4,
+                    embedding_bag_backward_recommender_d_table_total_scatter, B * ((D + 127) // 128) * ((L + 7) // 8),
+                    ids, weight, d_y, d_table_total, weight.present, D, L, V, needed=d_table.present, atomic=True,
+                    num_warps=4,
                 ),
                 Launch(
                     embedding_bag_backward_recommender_d_weight_sum, B * ((L + 7) // 8), table, ids, d_y, d_weight,
@@ -819,8 +853,8 @@ def plan_backward(facts, wide):
                     needed=d_table.present, num_warps=4,
                 ),
                 Launch(
-                    embedding_bag_backward_recommender_d_table_total_scatter, B * ((D + 1023) // 1024) * L, ids, weight,
-                    d_y, d_table_total, weight.present, D, L, V, needed=d_table.present, atomic=True, num_warps=4,
+                    embedding_bag_backward_dense_d_table_total_scatter, B * ((D + 1023) // 1024) * L, ids, weight, d_y,
+                    d_table_total, weight.present, D, L, V, needed=d_table.present, atomic=True, num_warps=4,
                 ),
                 Launch(
                     embedding_bag_backward_dense_d_weight_sum, B * L, table, ids, d_y, d_weight, d_weight.present, D, L,
@@ -1453,7 +1487,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "embedding_bag_31648e795b04",
+    "embedding_bag_c0765f2bb536",
     TritonPlanner(check_params, choose),
     inputs=("table", "ids", "weight"),
     outputs=("y",),
