@@ -15,6 +15,7 @@ from codegen.runtime import planner
 from codegen.runtime.arrays import TORCH
 from codegen.runtime.passes import pass_of
 from codegen.schedule.fusion import fuse
+from codegen.schedule.narrowing import SMALL_PARAM, window_limits
 from codegen.schedule.split import split_reductions
 from codegen.tiles.kernel import Var
 from codegen.tiles.kernel import statements as all_statements
@@ -224,3 +225,9 @@ def test_a_written_scatter_by_data_keeps_its_atomics(tmp_path):
     formula = "y[m] = 0\nfor a in 16:\n    for k in 2:\n        y[start[a] + k] += x[k]"
     spec = spec_of(tmp_path, "x: float[2]; start: int[16]; like: float[N]", "y: float[N]", formula)
     assert kernels(staged(spec, N=2**20))[-1].stores[0].atomic
+
+
+def test_a_param_that_is_an_offset_and_a_length_gets_the_tighter_limit(tmp_path):
+    formula = "y[i] = sum(pad(x, 0)[2 * j + p] for j in p)"
+    spec = spec_of(tmp_path, "x: float[N]", "y: float[N]", formula, "params:\n  p: int = 2\n")
+    assert window_limits(spec.op({}), ()) == {"p": SMALL_PARAM}

@@ -27,18 +27,17 @@ def limited(node: Expr, limits: Mapping[str, int]) -> Expr:
 @lru_cache(maxsize=256)
 def window_limits(op: Op, static: tuple[tuple[str, int], ...]) -> dict[str, int]:
     """Under these, a subscript such as `position * stride + tap - padding` is narrow too."""
-    limits: dict[str, int] = {}
+    limits: list[tuple[str, int]] = []
     extents = set(find(Symbol, *(extent for tensor in op.tensors.values() for extent in tensor.shape)))
     subscripts = {each for load in find(Load, *expressions_of(op.definitions)) for each in load.subscripts}
     for subscript in (bind_symbols(each, dict(static)) for each in subscripts if isinstance(each, Apply)):
         for factors, scale in polynomial(simplify(subscript)).terms.items():
             params = [each.name for each in factors if isinstance(each, Symbol) and each not in extents]
             sizes = [size for each in factors if isinstance(each, Index) and isinstance(size := each.extent, Symbol)]
-            limits = dict.fromkeys(params, SMALL_PARAM) | limits
-            for size in sizes if abs(scale) > 1 or params else ():
-                limit = NARROW_SIZE // (abs(scale) * SMALL_PARAM ** len(params))
-                limits[size.name] = min(limit, limits.get(size.name, limit))
-    return dict(sorted(limits.items()))
+            limits += [(name, SMALL_PARAM) for name in params]
+            if abs(scale) > 1 or params:
+                limits += [(size.name, NARROW_SIZE // (abs(scale) * SMALL_PARAM ** len(params))) for size in sizes]
+    return {name: min(most for each, most in limits if each == name) for name, _ in sorted(limits)}
 
 
 @lru_cache(maxsize=256)
