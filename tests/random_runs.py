@@ -26,7 +26,9 @@ from codegen.checker.cases import Case
 from codegen.checker.expected import Verdict
 from codegen.checker.gradients import finite_differences
 from codegen.checker.inputs import draw_inputs, upstream_views
+from codegen.checker.routes import run_built
 from codegen.checker.sizes import make_legal, work
+from codegen.checker.trial import prepare
 from codegen.errors import CallError
 from codegen.frontend import read_spec
 from codegen.host.call import bind
@@ -37,8 +39,10 @@ from codegen.ir.dtypes import FLOATS, ITEM_SIZES
 from codegen.ir.spec import Workload
 from codegen.reference.products import matrix_products
 from codegen.runtime.passes import Pass
+from codegen.schedule.targets import TARGETS, UnsupportedError
 
 FORMULA = "formula"  # in place of a target: the derived gradient against finite differences
+BUILT = "-built"  # after a target: the files that `codegen build` writes, in place of the call's own kernels
 LENGTHS = (0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 8, 12, 15, 16, 16, 17, 24, 31, 32, 33, 40, 64, 65, 100, 128, 257, 1024, 4099)
 DTYPES = (*[["float32"]] * 4, ["float16"], ["bfloat16"], ["bfloat16"], ["float64"], FLOATS)
 PATIENCE = 180  # seconds after which a run is taken to hang
@@ -50,8 +54,8 @@ class Run(NamedTuple):
     budget: int  # the most points in an index space
 
 
-def random_case(spec, seed, budget):
-    chance = random.Random(seed)
+def random_case(spec, run):
+    chance, budget, target = random.Random(run.seed), run.budget, TARGETS.get(run.target.removesuffix(BUILT))
     choices = {name: chance.choice(options) for name, options in spec.choices.items()}
     op = spec.op(choices)
     names = free_sizes(spec, op)
@@ -64,14 +68,18 @@ def random_case(spec, seed, budget):
     params = choices | {"p": numbers["p"], "gain": chance.choice([0.75, -1.25])}
     absent = [tensor.name for tensor in op.inputs if tensor.default is not None and chance.random() < 0.3]
     floats, irregular = chance.choice(DTYPES), chance.choice([0, 0.3, 1])
+    floats, integers = (["float32"], ["int32"]) if target and target.is_shader else (floats, ["int32", "int64"])
     dtypes = {
-        tensor.name: chance.choice(floats if tensor.dtype == "float" else ["int32", "int64"])
+        tensor.name: chance.choice(floats if tensor.dtype == "float" else integers)
         for tensor in op.inputs
         if tensor.dtype in ("float", "int")
     }
 
     def strewn(views):
-        return {name: _strided(view, chance) if chance.random() < irregular else view for name, view in views.items()}
+        views = {name: _strided(view, chance) if chance.random() < irregular else view for name, view in views.items()}
+        if run.target == "triton" + BUILT:  # PyTorch has no negative strides
+            return {name: view._replace(strides=tuple(map(abs, view.strides))) for name, view in views.items()}
+        return views
 
     inputs = strewn(bind_workload(spec, Workload("random", sizes, params), absent, dtypes).inputs)
     upstream = strewn(upstream_views(bind(spec, inputs, params)))
@@ -104,9 +112,12 @@ def judge(text, run):
         (path := Path(folder, "sample.yaml")).write_text(text)
         spec = read_spec(path)
         try:
-            case = random_case(spec, run.seed, run.budget)
+            case = random_case(spec, run)
         except CallError as error:
             return Verdict("skipped", f"no legal call: {error}"), ""
+        if run.target.endswith(BUILT):
+            target = run.target.removesuffix(BUILT)
+            return run_built(prepare(spec, case, 0), target, None if why_no_gpu() else 0), str(case)
         if run.target != FORMULA:
             program = random.Random(run.seed).choice([by_default, Pass.general_program, *[at_random(run.seed)] * 4])
             return verdict(spec, case, run.target, program), str(case)
@@ -119,6 +130,8 @@ def judge(text, run):
 def _answer(run):
     try:
         return judge(random_spec(run.seed), run)
+    except UnsupportedError as error:
+        return Verdict("skipped", str(error)), ""
     except Exception:
         return Verdict("failed", traceback.format_exc(limit=-4)), ""
 
@@ -127,7 +140,7 @@ def _answer(run):
 @click.option("--seconds", default=60.0, help="After these, runs that have not ended are dropped.")
 @click.option("--first", default=0, help="The seed to count up from.")
 @click.option("--seed", "seeds", type=int, multiple=True, help="Run only this one, and print it.")
-@click.option("--targets", default=f"{FORMULA},triton,cuda")
+@click.option("--targets", default=f"{FORMULA},triton,cuda", help=f"Any target, with or without `{BUILT}`.")
 @click.option("--budget", default=2**16, help="The most points in an index space. Triton's interpreter wants 2^9.")
 @click.option("--workers", default=usable_cores())
 def main(seconds, first, seeds, targets, budget, workers):

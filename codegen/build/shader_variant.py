@@ -6,7 +6,7 @@ from codegen.errors import CallError
 from codegen.ir import facts
 from codegen.ir.dtypes import DTYPES
 from codegen.ir.nodes import Symbol, Type
-from codegen.ir.op import Op, Size, expressions_of
+from codegen.ir.op import Op, expressions_of
 from codegen.ir.walk import find
 from codegen.schedule.variant import Values, Variant, variant_of, with_any_presence
 
@@ -39,7 +39,7 @@ def _dtype(declared: Op, op: Op, name: str) -> str:
 def _static_integers(op: Op) -> list[str]:
     """With the sizes that follow from them alone."""
     names = set(op.static - op.groups)
-    for check in op.checks:
-        if isinstance(check, Size) and all(symbol.name in names for symbol in find(Symbol, check.value)):
+    for check in op.derived_sizes:
+        if all(symbol.name in names for symbol in find(Symbol, check.value)):
             names.add(check.symbol.name)
     return [s.name for s in find(Symbol, *expressions_of(op.definitions)) if s.name in names and s.type == Type.INT]

@@ -58,7 +58,7 @@ def neighbours(
     op: Op, variant: Variant, values: Values, target: str, blocks: Blocks | None, schedule: Schedule
 ) -> dict[str, list[Tiling]]:
     tilings = dict(schedule.tilings)
-    spaces = _spaces(op, variant, values, target, blocks, schedule)
+    spaces = _spaces(op, TARGETS[target].restrict(variant), values, target, blocks, schedule)
     return {space.name: space.around(tilings.get(space.name) or space.first(None)) for space in spaces}
 
 
