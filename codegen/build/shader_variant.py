@@ -8,7 +8,7 @@ from codegen.ir.dtypes import DTYPES
 from codegen.ir.nodes import Symbol, Type
 from codegen.ir.op import Op, expressions_of
 from codegen.ir.walk import find
-from codegen.schedule.variant import Values, Variant, variant_of, with_any_presence
+from codegen.schedule.variant import Values, Variant, static_names, variant_of, with_any_presence
 
 LARGEST_STATIC = 2**14  # a sum of a few products of two such numbers fits 32 bits
 
@@ -37,9 +37,5 @@ def _dtype(declared: Op, op: Op, name: str) -> str:
 
 
 def _static_integers(op: Op) -> list[str]:
-    """With the sizes that follow from them alone."""
-    names = set(op.static - op.groups)
-    for check in op.derived_sizes:
-        if all(symbol.name in names for symbol in find(Symbol, check.value)):
-            names.add(check.symbol.name)
+    names = static_names(op)
     return [s.name for s in find(Symbol, *expressions_of(op.definitions)) if s.name in names and s.type == Type.INT]

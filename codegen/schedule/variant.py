@@ -96,7 +96,7 @@ def variant_of(op: Op, values: Values, for_any_size: bool = False) -> Variant:
     variant = Variant(
         dtypes,
         real=op.real(dtypes),
-        static=_static_values(op, values),
+        static={name: values[name] for name in static_names(op)},
         ranks={group: values[facts.group_rank(group).name] for group in sorted(op.groups)},
         lanes=VECTOR_BYTES // min(item_sizes, default=4),
         aligned=frozenset(name for name in dtypes if values[facts.address(name).name] % VECTOR_BYTES == 0),
@@ -119,13 +119,13 @@ def variant_of(op: Op, values: Values, for_any_size: bool = False) -> Variant:
     return replace(variant, narrow=all(evaluate(guard, values) for guard in _narrow_guards(op, variant)))
 
 
-def _static_values(op: Op, values: Values) -> dict[str, int]:
-    static = {name: values[name] for name in sorted(op.static - op.groups)}
-    static |= {symbol.name: values[symbol.name] for symbol in op.dtype_codes}
+def static_names(op: Op) -> list[str]:
+    """What a variant compiles in: the `static` sizes and params, dtype codes, and the sizes that follow from those."""
+    names = [*sorted(op.static - op.groups), *(symbol.name for symbol in op.dtype_codes)]
     for check in op.derived_sizes:
-        if all(symbol.name in static for symbol in find(Symbol, check.value)):
-            static[check.symbol.name] = values[check.symbol.name]
-    return static
+        if all(symbol.name in names for symbol in find(Symbol, check.value)):
+            names.append(check.symbol.name)
+    return names
 
 
 def _size_limits(tensors: list[Tensor], variant: Variant) -> dict[str, int]:
