@@ -53,9 +53,13 @@ class Run(NamedTuple):
     target: str
     budget: int  # the most points in an index space
 
+    @property
+    def is_shader(self):
+        return self.target != FORMULA and TARGETS[self.target.removesuffix(BUILT)].is_shader
+
 
 def random_case(spec, run):
-    chance, budget, target = random.Random(run.seed), run.budget, TARGETS.get(run.target.removesuffix(BUILT))
+    chance, budget = random.Random(run.seed), run.budget
     choices = {name: chance.choice(options) for name, options in spec.choices.items()}
     op = spec.op(choices)
     names = free_sizes(spec, op)
@@ -68,7 +72,7 @@ def random_case(spec, run):
     params = choices | {"p": numbers["p"], "gain": chance.choice([0.75, -1.25])}
     absent = [tensor.name for tensor in op.inputs if tensor.default is not None and chance.random() < 0.3]
     floats, irregular = chance.choice(DTYPES), chance.choice([0, 0.3, 1])
-    floats, integers = (["float32"], ["int32"]) if target and target.is_shader else (floats, ["int32", "int64"])
+    floats, integers = (["float32"], ["int32"]) if run.is_shader else (floats, ["int32", "int64"])
     dtypes = {
         tensor.name: chance.choice(floats if tensor.dtype == "float" else integers)
         for tensor in op.inputs
@@ -130,8 +134,8 @@ def judge(text, run):
 def _answer(run):
     try:
         return judge(random_spec(run.seed), run)
-    except UnsupportedError as error:
-        return Verdict("skipped", str(error)), ""
+    except UnsupportedError as error:  # Triton and CUDA have to take every legal spec
+        return Verdict("skipped" if run.is_shader else "failed", str(error)), ""
     except Exception:
         return Verdict("failed", traceback.format_exc(limit=-4)), ""
 
