@@ -76,7 +76,7 @@ def launched(tmp_path):
         module, names = triton_emulator.load_file(tmp_path / "file.py"), []
         for name, kernel in vars(module).items():
             if isinstance(kernel, triton.JITFunction):
-                kernel.run = lambda *args, name=name, run=kernel.run, **named: (names.append(name), run(*args, **named))
+                kernel.run = lambda *args, name=name, run=kernel.run, **named: names.append(name) or run(*args, **named)
         return getattr(module, spec.name), names
 
     return build
@@ -228,8 +228,8 @@ def test_tritons_own_launcher_accepts_the_arguments(tmp_path, monkeypatch):
     launches = []
 
     def launch(kernel, *args):
-        grid, arguments = args[:3], args[9:]
-        launches.append((kernel.name, grid, [getattr(each, "dtype", each) for each in arguments]))
+        grid, arguments = args[:3], [each.data_ptr() if torch.is_tensor(each) else each for each in args[9:]]
+        launches.append((kernel.name, grid, arguments))
 
     for module in (triton.runtime.jit, triton.compiler.compiler):
         monkeypatch.setattr(module, "driver", types.SimpleNamespace(active=card))
@@ -239,11 +239,16 @@ def test_tritons_own_launcher_accepts_the_arguments(tmp_path, monkeypatch):
     module = triton_emulator.import_file(tmp_path / "file.py")
     module.triton = types.SimpleNamespace(knobs=types.SimpleNamespace(runtime=types.SimpleNamespace(interpret=True)))
 
+    def without_address(argument):
+        return None if isinstance(argument, int) and argument > 4096 else argument
+
     def calls():
         launches.clear()
-        module.rms_norm(torch.ones(1, 8, dtype=torch.bfloat16), torch.ones(8))
+        x, weight = torch.ones(1, 8, dtype=torch.bfloat16), torch.ones(8)
+        y = module.rms_norm(x, weight)
+        assert launches[0][2][:3] == [each.data_ptr() for each in (x, weight, y)]
         module.rms_norm(torch.ones(3, 2, 1, dtype=torch.float64, requires_grad=True)[::2]).sum().backward()
-        return launches.copy()
+        return [(name, grid, list(map(without_address, arguments))) for name, grid, arguments in launches]
 
     first = calls()
     assert [name for name, _, _ in first[:2]] == ["rms_norm_forward_dense", "rms_norm_forward_general"]

@@ -2153,17 +2153,17 @@ class Launch:
         self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
         self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
         self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.compiled = None
+        self.again = None
 
-    def __call__(self, tensors):
-        """Later tensors have the first ones' dtypes and alignment, so Triton need not look its kernel up again."""
-        arguments = self.arguments.copy()
+    def __call__(self, tensors, stream):
+        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
+        arguments, again = self.arguments.copy(), self.again
         for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name]
-        if self.compiled is None:
-            self.compiled = self.kernel[self.programs, 1, 1](*arguments, **self.options)
-        else:
-            self.compiled[self.programs, 1, 1](*arguments)
+            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
+        if again:
+            again(*arguments, stream=stream)
+        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
+            self.again = compiled[self.programs, 1, 1]
 
 
 class Choice(NamedTuple):
@@ -2223,15 +2223,18 @@ def step_of(launches, names, spread, device):
     workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
     absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
     stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else -1
+    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
 
     def launch_all(tensors):
+        if number is not None and number != torch._C._cuda_getDevice():
+            with torch.cuda.device(number):
+                return launch_all(tensors)
         known = dict(zip(order, tensors, strict=True), **stand_ins)
         for name in spread:
             known[name].copy_(tensors[names.index(name)])
-        with torch.cuda.device(number):
-            for launch in launches:
-                launch(known)
+        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
+        for launch in launches:
+            launch(known, stream)
 
     return Step(workspace, launch_all, any(launch.atomic for launch in launches))
 
