@@ -98,6 +98,10 @@ def test_equal_denominators_are_not_multiplied(tmp_path):
     assert text_of(op) == "y[i: N] = float(i - i // N * N) / float(N)"
 
 
+def test_a_power_of_literals_is_one_literal(tmp_path):
+    assert text_of(make_op(tmp_path, "y[i] = x[i] * 2 ** 10")).strip() == "y[i] = x[i] * 1024.0"
+
+
 def test_nothing_is_simplified(tmp_path):
     assert text_of(make_op(tmp_path, "y[i] = x[i + 0] * 1 - 0")) == "y[i: N] = x[i + 0] * 1.0 - 0.0"
 

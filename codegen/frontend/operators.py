@@ -67,6 +67,8 @@ def _power(node: ast.BinOp, base: Scalar, exponent: Scalar) -> Expr:
     known = constant(base)
     if count.value > 63 or (known is not None and abs(int(known.value)) ** int(count.value) >= 2**63):
         raise error_at(node, f"{source(node)} does not fit in 64 bits", "make the base a float")
+    if isinstance(base, Const):
+        return Const(int(base.value) ** int(count.value))
     return fractions.power(base, int(count.value))
 
 
