@@ -43,5 +43,5 @@ def compile_op(op: Op, variant: Variant, schedule: Schedule, target: str, prefix
     require_dtypes(target, variant)
     variant = TARGETS[target].restrict(variant)
     clusters = fuse(op, variant, schedule.fusion)
-    plan = plan_launches(op, variant, clusters, schedule, prefix)
+    plan = plan_launches(op, variant, clusters, schedule, TARGETS[target], prefix)
     return Program(plan, tuple(BACKENDS[target].print_kernel(launch.kernel) for launch in plan.launches))

@@ -111,6 +111,15 @@ def test_a_new_batch_size_gives_the_same_variant_and_schedule(name, size, batche
             assert (other.variant, other.schedule(target)) == (first.variant, first.schedule(target))
 
 
+def test_cuda_divides_by_a_size_with_its_inverse(tmp_path):
+    spec = spec_of(tmp_path, "x: float[B, H]; like: float[O]", "y: float[B, O]", "y[b, o] = pad(x, 0)[b, o * H // O]")
+    found = pass_of(bind_workload(spec, Workload("odd", {"B": 77, "H": 1000, "O": 3001})), "forward")
+    if lack := support("cuda")["compile"]:
+        pytest.skip(lack)
+    (kernel,) = compile_for("cuda", found.staged(found.program("cuda")).calls, "sm_90")
+    assert not re.search(r"\b(?:div|rem)\.[su]", kernel.assembly)
+
+
 def test_a_large_modulus_does_not_make_a_large_grid(tmp_path):
     spec = spec_of(tmp_path, "x: int[N]", "y: int[N]", "y[n] = x[n] + n % 1000003")
     found = pass_of(bind_workload(spec, Workload("small", {"N": 40})), "forward")

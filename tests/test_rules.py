@@ -85,6 +85,24 @@ def test_numbers(rules, given, target, tmp_path):
     assert_equal(op(**inputs), {name: rule[-1] for name, rule in rules.items()})
 
 
+@on_all_targets
+def test_positions_up_to_32_bits_divide_exactly_by_any_size(target, tmp_path):
+    formula = """
+        size = max(N, 1)
+        near[i] = (2 ** 31 - 1 - i) // size
+        rest[i] = (2 ** 31 - 1 - i) % size
+        floored[i] = (i - 32) * 33554393 // size
+        wrapped[i] = (i - 32) * 33554393 % size
+    """
+    outputs = "near: int[64]; rest: int[64]; floored: int[64]; wrapped: int[64]"
+    op = Runner(write_spec(tmp_path, formula, "x: bool[N]", outputs), target)
+    near, spread = 2**31 - 1 - np.arange(64), (np.arange(64) - 32) * 33554393
+    for size in (0, 1, 2, 3, 7, 641, 2**16, 33554393, 2**29 + 1, 2**30 - 1):
+        expected = [*np.divmod(near, max(size, 1)), *np.divmod(spread, max(size, 1))]
+        found = op(np.broadcast_to(np.array(True), size))
+        assert_equal(found, dict(zip(("near", "rest", "floored", "wrapped"), expected, strict=True)))
+
+
 # The last list is the gradient of the sum of the four outputs.
 SLOPES = {
     "absolute": ("float", "abs(x[i])", [0, -2, 3, -0.0], [0, -1, 1, 0]),

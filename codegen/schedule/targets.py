@@ -18,6 +18,7 @@ class Target:
     has_products: bool = True  # on tensor cores
     has_vectors: bool = True  # one access can move several elements
     has_registers_to_spare: bool = True  # for column sums, and for the next turns of a loop
+    takes_inverses: bool = False  # the host inverts each size that positions are divided by
     compiles_per_dtype: bool = False  # one text serves pointers of any type
     is_interpreted: bool = False  # on the CPU, and so far slower there than compiled code
     dtypes: tuple[str, ...] = DTYPES
@@ -42,7 +43,7 @@ _SHADER = Target(
     is_shader=True,
 )
 
-TARGETS = {"triton": _TRITON, "cuda": Target(), "wgsl": _SHADER, "glsl": _SHADER}
+TARGETS = {"triton": _TRITON, "cuda": Target(takes_inverses=True), "wgsl": _SHADER, "glsl": _SHADER}
 DEFAULT_TARGETS = tuple(name for name, target in TARGETS.items() if not target.is_shader)
 
 

@@ -31,6 +31,19 @@ def widen(value: Expr) -> Expr:
     return value if is_wide(value) and not isinstance(value, Const) else Apply("widen", (value,), Type.INT)
 
 
+def is_narrow_division(value: Expr) -> bool:
+    """Of 32-bit integers, by one that is positive wherever the result is used."""
+    if not isinstance(value, Apply) or value.type != Type.INT or is_wide(value):
+        return False
+    is_plain = value.function in ("quotient", "remainder")
+    return is_plain or (value.function in ("floordiv", "mod") and interval(value.args[1]).lo >= 1)
+
+
+def inverse(size: Expr) -> Expr:
+    """`top * inverse >> 62` is `top // size` for both under 2^31: the excess is less than `top / 2^62 < 1 / size`."""
+    return Const(2**62) // size + 1
+
+
 def choose(test: Expr, a: Expr, b: Expr) -> Expr:
     """A select between values of a kernel. A literal takes the width of the other arm, which so has to hold it."""
     node = select(test, a, b)

@@ -15,6 +15,7 @@ from codegen.schedule.defaults import default_tiling
 from codegen.schedule.memory import Memory
 from codegen.schedule.profile import profile
 from codegen.schedule.split import most_parts, split_reductions, tile_count
+from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Schedule
 from codegen.schedule.variant import Variant, guards
 from codegen.tiles.kernel import Pointer
@@ -24,7 +25,7 @@ from codegen.tiles.plan import Buffer, Launch, Plan
 _COMMENT_LINES = 24
 
 
-def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, prefix: str) -> Plan:
+def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, target: Target, prefix: str) -> Plan:
     fused = split_reductions(fused, schedule)
     memory = Memory(op, variant, fused.buffers)
     conditions, sizes, launches = guards(op, variant), [], list[Launch]()
@@ -42,7 +43,7 @@ def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, pr
             programs = product([programs, cluster.part.extent])
         name = prefix if len(fused.clusters) == 1 else f"{prefix}_{cluster.name.replace('.', '_')}"
         name = fresh(name, [launch.kernel.name for launch in launches])
-        kernel = lower(cluster, tiling, memory, fused.labels, name, _comment(cluster, fused, op))
+        kernel = lower(cluster, tiling, memory, target, fused.labels, name, _comment(cluster, fused, op))
         launches.append(Launch(kernel, programs, needed[cluster.name]))
     dtypes = {p.name: p.dtype for launch in launches for p in launch.kernel.parameters if isinstance(p, Pointer)}
     buffers = [

@@ -14,6 +14,7 @@ from codegen.schedule.cluster import Cluster, Store
 from codegen.schedule.memory import Memory, digits
 from codegen.schedule.profile import profile
 from codegen.schedule.split import tile_count
+from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Tiling
 from codegen.tiles.accumulators import Accumulator, accumulators, siblings
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
@@ -27,7 +28,13 @@ Visit = Callable[[Scope], None]
 
 
 def lower(
-    cluster: Cluster, tiling: Tiling, memory: Memory, labels: Mapping[int, str], name: str, comment: tuple[str, ...]
+    cluster: Cluster,
+    tiling: Tiling,
+    memory: Memory,
+    target: Target,
+    labels: Mapping[int, str],
+    name: str,
+    comment: tuple[str, ...],
 ) -> Kernel:
     def plain(node: Expr) -> Expr:
         return memory.without_broadcast(node) if isinstance(node, Load) else node
@@ -42,11 +49,13 @@ def lower(
 
     clamped = [replace(store, value=saturated(store)) for store in cluster.stores]
     stores = tuple(store.map(lambda expr: simplify(rewrite(expr, plain))) for store in clamped)
-    return _Lowering(replace(cluster, stores=stores), tiling, memory, labels).kernel(name, comment)
+    return _Lowering(replace(cluster, stores=stores), tiling, memory, target, labels).kernel(name, comment)
 
 
 class _Lowering:
-    def __init__(self, cluster: Cluster, tiling: Tiling, memory: Memory, labels: Mapping[int, str]) -> None:
+    def __init__(
+        self, cluster: Cluster, tiling: Tiling, memory: Memory, target: Target, labels: Mapping[int, str]
+    ) -> None:
         self.cluster, self.tiling, self.profile = cluster, tiling, profile(cluster, memory)
         sizes = dict(tiling.blocks)
         self.axes = sorted(cluster.axes, key=lambda index: list(sizes).index(index.name))
@@ -55,7 +64,7 @@ class _Lowering:
         self.blocks |= {twin: sizes[index.name] for index, twins in self.twins.items() for twin in twins}
         self.whole = [index for index in self.axes if index in cluster.rows and index.name in tiling.whole]
         long_axes = [index for index in self.axes if not is_tiny(index)] or self.axes
-        self.values = Values(memory, labels, exact_nodes(cluster), long_axes[-1] if long_axes else None)
+        self.values = Values(memory, target, labels, exact_nodes(cluster), long_axes[-1] if long_axes else None)
         self.values.reduce = self._reduce
         self.reductions = cluster.reductions
 
@@ -65,7 +74,7 @@ class _Lowering:
         values.names.taken.add(program.name)
         cell: Expr = program
         if part is not None:
-            count = values.of(part.extent, top)
+            count = values.as_divisor(part.extent, program, top)
             cell, number = digits(program, [tile_count(self.cluster.grid, self.tiling), count])
             top.masks[part], top.known[part] = TRUE, values.let("part", number, top)
             cell = values.let("cell", cell, top)
@@ -130,10 +139,8 @@ class _Lowering:
         """Binds the indices to the lanes of tile `number`."""
         ordered = [index for index in self.axes if index in indices]
         counts = [tile_count([index], self.tiling) for index in ordered]
-        radices = [
-            *counts[:1],
-            *(self.values.of(n, scope, f"{i.name}_tiles") for i, n in zip(ordered[1:], counts[1:], strict=True)),
-        ]
+        inner = zip(ordered[1:], counts[1:], strict=True)
+        radices = [*counts[:1], *(self.values.as_divisor(n, number, scope, f"{i.name}_tiles") for i, n in inner)]
         starts = {}
         for index, digit in zip(ordered, digits(number, radices), strict=True):
             block = self.blocks.get(index, 1)

@@ -17,7 +17,8 @@ from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product, 
 from codegen.schedule.memory import Memory
 from codegen.schedule.merging import is_merged, range_tests
 from codegen.schedule.stages import outline
-from codegen.tiles.integers import fits_32_bits, is_wide, spell_integer, widen
+from codegen.schedule.targets import Target
+from codegen.tiles.integers import fits_32_bits, inverse, is_narrow_division, is_wide, spell_integer, widen
 from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var
 from codegen.tiles.numerics import spelling
 
@@ -40,8 +41,11 @@ class Scope:
 
 
 class Values:
-    def __init__(self, memory: Memory, labels: Mapping[int, str], exact: set[Expr], unit: Index | None) -> None:
+    def __init__(
+        self, memory: Memory, target: Target, labels: Mapping[int, str], exact: set[Expr], unit: Index | None
+    ) -> None:
         self.memory, self.variant, self.labels, self.exact, self.unit = memory, memory.variant, labels, exact, unit
+        self.target = target
         self.reduce: Callable[[Reduce, Scope], None]  # puts a reduction's result into the scope
         self.pointers: dict[str, Pointer] = {}
         self.scalars: dict[Expr, Scalar] = {}
@@ -83,6 +87,19 @@ class Values:
                 scope.known[node] = self._compute(node, scope, wish)
         return scope.known[node]
 
+    def as_divisor(self, node: Expr, top: Expr, scope: Scope, wish: str = "") -> Expr:
+        """As `of`, for dividing `top`. A size comes with its inverse if the target takes one and both fit 32 bits."""
+        plain, scope = self.of(node, scope, wish), scope.home(node.free)
+        if not (self.target.takes_inverses and node.on_host and isinstance(plain, Var)) or plain.wide or is_wide(top):
+            return plain
+        if (key := Apply("divisor", (node,), Type.INT)) not in scope.known:
+            var = self.variable(f"by_{plain.name}", plain)
+            scalar = self._scalar(inverse(node), f"{plain.name}_inverse")
+            scope.body.append(Let(var, Apply("divisor", (plain, scalar), Type.INT)))
+            scope.known[key] = var
+            self.spec_names.add(var)
+        return scope.known[key]
+
     def _compute(self, node: Expr, scope: Scope, wish: str) -> Expr:
         if isinstance(node, Symbol) or (node.on_host and _needs_float64(node)):
             return self._scalar(node)
@@ -107,21 +124,24 @@ class Values:
         ):
             return self.of(args[1], scope)
         function = spelling(node, node in self.exact, self.variant.real == "float32", self.half, self.unit)
-        value: Expr = Apply(function, tuple([self.of(arg, scope) for arg in node.args]), node.type)
+        value = spell_integer(node, Apply(function, tuple([self.of(arg, scope) for arg in node.args]), node.type))
+        if node.free and is_narrow_division(value):
+            top = value.children[0]
+            value = value.with_children([top, self.as_divisor(node.args[1], top, scope)])
         label = self.labels.get(outline(node))
-        result = self.let(label or wish or _describe(node), spell_integer(node, value), scope)
+        result = self.let(label or wish or _describe(node), value, scope)
         if label and isinstance(result, Var):
             self.spec_names.add(result)
         return result
 
-    def _scalar(self, node: Expr) -> Var:
+    def _scalar(self, node: Expr, wish: str = "") -> Var:
         if node not in self.scalars:
             wide = (
                 node.type == Type.INT
                 and not fits_32_bits(node)
                 and not (self.variant.narrow and "stride" in _fact(node))
             )
-            var = self.variable(self.labels.get(outline(node)) or _host_name(node), node, wide=wide)
+            var = self.variable(wish or self.labels.get(outline(node)) or _host_name(node), node, wide=wide)
             if not wide and node.type == Type.INT and not fits_32_bits(node):
                 var = Var(var.name, var.type, Interval(1 - 2**31, 2**31 - 1), var.step)
             real = self.variant.real or "float64"

@@ -193,6 +193,35 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
   return a * scale * inverse;
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
 // a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
 // b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -209,18 +238,21 @@ __global__ void __launch_bounds__(128) box_iou_forward_batch32(
     float* __restrict__ iou_ptr,
     int B,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 16;
   const int p_lane = thread / 4 % 16;
   const int g_lane = thread % 4;
-  const int p_tiles = (P + 63) >> 6;
-  const int g_tiles = (G + 15) >> 4;
-  const int n = program / g_tiles / p_tiles * 2 + n_lane;
+  const Divisor by_p_tiles = {(P + 63) >> 6, p_tiles_inverse};
+  const Divisor by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
+  const int n = program / by_g_tiles / by_p_tiles * 2 + n_lane;
   const bool n_inside = n < B;
-  const int p = program / g_tiles % p_tiles * 64 + p_lane * 4;
-  const int g = program % g_tiles * 16 + g_lane * 4;
+  const int p = program / by_g_tiles % by_p_tiles * 64 + p_lane * 4;
+  const int g = program % by_g_tiles * 16 + g_lane * 4;
   float a[4][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
@@ -288,14 +320,16 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense(
     const float* __restrict__ b_ptr,
     float* __restrict__ iou_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 3) >> 2;
-  const int g_tiles = (G + 511) >> 9;
-  const int n = program / g_tiles / p_tiles;
-  const int p = program / g_tiles % p_tiles * 4;
-  const int g = program % g_tiles * 512 + thread * 4;
+  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
+  const Divisor by_g_tiles = {(G + 511) >> 9, g_tiles_inverse};
+  const int n = program / by_g_tiles / by_p_tiles;
+  const int p = program / by_g_tiles % by_p_tiles * 4;
+  const int g = program % by_g_tiles * 512 + thread * 4;
   float a[4][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
@@ -364,14 +398,16 @@ __global__ void __launch_bounds__(128) box_iou_forward_dense_half(
     const Half* __restrict__ b_ptr,
     Half* __restrict__ iou_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 1) >> 1;
-  const int g_tiles = (G + 1023) >> 10;
-  const int n = program / g_tiles / p_tiles;
-  const int p = program / g_tiles % p_tiles * 2;
-  const int g = program % g_tiles * 1024 + thread * 8;
+  const Divisor by_p_tiles = {(P + 1) >> 1, p_tiles_inverse};
+  const Divisor by_g_tiles = {(G + 1023) >> 10, g_tiles_inverse};
+  const int n = program / by_g_tiles / by_p_tiles;
+  const int p = program / by_g_tiles % by_p_tiles * 2;
+  const int g = program % by_g_tiles * 1024 + thread * 8;
   float a[2][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
@@ -439,14 +475,16 @@ __global__ void __launch_bounds__(128) box_iou_forward_odd_rows(
     const float* __restrict__ b_ptr,
     float* __restrict__ iou_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 3) >> 2;
-  const int g_tiles = (G + 127) >> 7;
-  const int n = program / g_tiles / p_tiles;
-  const int p = program / g_tiles % p_tiles * 4;
-  const int g = program % g_tiles * 128 + thread;
+  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
+  const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
+  const int n = program / by_g_tiles / by_p_tiles;
+  const int p = program / by_g_tiles % by_p_tiles * 4;
+  const int g = program % by_g_tiles * 128 + thread;
   const bool g_inside = g < G;
   float a[4][4];
   #pragma unroll
@@ -502,14 +540,16 @@ __global__ void __launch_bounds__(128) box_iou_forward_odd_rows_half(
     const Half* __restrict__ b_ptr,
     Half* __restrict__ iou_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 3) >> 2;
-  const int g_tiles = (G + 127) >> 7;
-  const int n = program / g_tiles / p_tiles;
-  const int p = program / g_tiles % p_tiles * 4;
-  const int g = program % g_tiles * 128 + thread;
+  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
+  const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
+  const int n = program / by_g_tiles / by_p_tiles;
+  const int p = program / by_g_tiles % by_p_tiles * 4;
+  const int g = program % by_g_tiles * 128 + thread;
   const bool g_inside = g < G;
   float a[4][4];
   #pragma unroll
@@ -661,16 +701,20 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
     int B,
     int G,
     int P,
-    int d_b_area_parts) {
+    int d_b_area_parts,
+    long long d_b_area_parts_inverse,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 16;
   const int g_lane = thread % 16;
-  const int cell = program / d_b_area_parts;
-  const int g_tiles = (G + 63) >> 6;
-  const int n = cell / g_tiles * 2;
-  const int g = cell % g_tiles * 64 + g_lane * 4;
-  const int part = program % d_b_area_parts;
+  const Divisor by_d_b_area_parts = {d_b_area_parts, d_b_area_parts_inverse};
+  const int cell = program / by_d_b_area_parts;
+  const Divisor by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
+  const int n = cell / by_g_tiles * 2;
+  const int g = cell % by_g_tiles * 64 + g_lane * 4;
+  const int part = program % by_d_b_area_parts;
   float d_a_area_so_far[2][4] = {};
   float b[2][4][4];
   #pragma unroll
@@ -754,12 +798,13 @@ __global__ void __launch_bounds__(16) box_iou_backward_batch32_d_b_area_finish(
     const float* __restrict__ d_b_area_parts_ptr,
     int B,
     int G,
-    int d_b_area_parts) {
+    int d_b_area_parts,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int n = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
+  const int n = program / by_g_tiles;
   float sum_so_far[4] = {};
   for (int part_start = 0; part_start < d_b_area_parts; part_start += 16) {
     const int part = part_start + thread;
@@ -792,15 +837,17 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
     const float* __restrict__ d_iou_ptr,
     float* __restrict__ d_a_area_ptr,
     int G,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 16;
   const int g_lane = thread % 16;
-  const int p_tiles = (P + 15) >> 4;
-  const int n = program / p_tiles;
+  const Divisor by_p_tiles = {(P + 15) >> 4, p_tiles_inverse};
+  const int n = program / by_p_tiles;
   const int g = g_lane * 4;
-  const int p = program % p_tiles * 16 + p_lane;
+  const int p = program % by_p_tiles * 16 + p_lane;
   float a[2][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
@@ -899,18 +946,22 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
     int B,
     int G,
     int P,
-    int d_b_high_sum_parts) {
+    int d_b_high_sum_parts,
+    long long d_b_high_sum_parts_inverse,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 32;
   const int g_lane = thread / 2 % 32;
   const int k_lane = thread % 2;
-  const int cell = program / d_b_high_sum_parts;
-  const int g_tiles = (G + 31) >> 5;
-  const int g = cell % g_tiles * 32 + g_lane;
+  const Divisor by_d_b_high_sum_parts = {d_b_high_sum_parts, d_b_high_sum_parts_inverse};
+  const int cell = program / by_d_b_high_sum_parts;
+  const Divisor by_g_tiles = {(G + 31) >> 5, g_tiles_inverse};
+  const int g = cell % by_g_tiles * 32 + g_lane;
   const int k = k_lane;
-  const int part = program % d_b_high_sum_parts;
-  const int n = cell / g_tiles;
+  const int part = program % by_d_b_high_sum_parts;
+  const int n = cell / by_g_tiles;
   const bool g_inside = g < G;
   float d_b_high_sum_so_far = 0.0f;
   float d_b_low_sum_so_far = 0.0f;
@@ -993,14 +1044,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum_fin
     const float* __restrict__ d_b_low_sum_parts_ptr,
     int B,
     int G,
-    int d_b_high_sum_parts) {
+    int d_b_high_sum_parts,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int part_lane = thread / 16;
   const int g_lane = thread % 16;
-  const int g_tiles = (G + 15) >> 4;
-  const int g = program % g_tiles * 16 + g_lane;
-  const int n = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
+  const int g = program % by_g_tiles * 16 + g_lane;
+  const int n = program / by_g_tiles;
   const bool g_inside = g < G;
   float sum_so_far[2] = {};
   float sum_so_far2[2] = {};
@@ -1070,16 +1123,18 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
     float* __restrict__ d_a_high_sum_ptr,
     float* __restrict__ d_a_low_sum_ptr,
     int G,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 4;
   const int g_lane = thread / 2 % 4;
   const int k_lane = thread % 2;
-  const int p_tiles = (P + 127) >> 7;
-  const int p = program % p_tiles * 128 + p_lane;
+  const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
+  const int p = program % by_p_tiles * 128 + p_lane;
   const int k = k_lane;
-  const int n = program / p_tiles;
+  const int n = program / by_p_tiles;
   float d_a_high_sum_so_far[8] = {};
   float d_a_low_sum_so_far[8] = {};
   const int k_index = k + 2;
@@ -1201,14 +1256,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
     const float* __restrict__ d_a_high_sum_ptr,
     const float* __restrict__ d_a_low_sum_ptr,
     bool d_a_present,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2;
   const int k_lane = thread % 2;
-  const int p_tiles = (P + 127) >> 7;
-  const int n = program / p_tiles;
-  const int p = program % p_tiles * 128 + p_lane;
+  const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
+  const int n = program / by_p_tiles;
+  const int p = program % by_p_tiles * 128 + p_lane;
   const int k = k_lane * 2;
   float d_a_area[2];
   #pragma unroll
@@ -1313,14 +1370,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b(
     const float* __restrict__ d_b_high_sum_ptr,
     const float* __restrict__ d_b_low_sum_ptr,
     bool d_b_present,
-    int G) {
+    int G,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int g_lane = thread / 2;
   const int k_lane = thread % 2;
-  const int g_tiles = (G + 63) >> 6;
-  const int n = program / g_tiles;
-  const int g = program % g_tiles * 64 + g_lane;
+  const Divisor by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
+  const int n = program / by_g_tiles;
+  const int g = program % by_g_tiles * 64 + g_lane;
   const bool g_inside = g < G;
   const int k = k_lane * 2;
   float d_b_area;
@@ -1386,14 +1445,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_area(
     const float* __restrict__ d_iou_ptr,
     float* __restrict__ d_b_area_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 32;
   const int g_lane = thread % 32;
-  const int g_tiles = (G + 127) >> 7;
-  const int g = program % g_tiles * 128 + g_lane * 4;
-  const int n = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
+  const int g = program % by_g_tiles * 128 + g_lane * 4;
+  const int n = program / by_g_tiles;
   float d_a_area_so_far[4] = {};
   float b[4][4];
   #pragma unroll
@@ -1475,11 +1536,13 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_d_a_area(
     const float* __restrict__ d_iou_ptr,
     float* __restrict__ d_a_area_ptr,
     int G,
-    int P) {
+    int P,
+    long long P_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n = program / P;
-  const int p = program % P;
+  const Divisor by_P = {P, P_inverse};
+  const int n = program / by_P;
+  const int p = program % by_P;
   float d_a_area_so_far = 0.0f;
   float a[4];
   load<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
@@ -1546,16 +1609,18 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_high_sum(
     float* __restrict__ d_b_high_sum_ptr,
     float* __restrict__ d_b_low_sum_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 32;
   const int g_lane = thread / 2 % 32;
   const int k_lane = thread % 2;
-  const int g_tiles = (G + 31) >> 5;
-  const int g = program % g_tiles * 32 + g_lane;
+  const Divisor by_g_tiles = {(G + 31) >> 5, g_tiles_inverse};
+  const int g = program % by_g_tiles * 32 + g_lane;
   const int k = k_lane;
-  const int n = program / g_tiles;
+  const int n = program / by_g_tiles;
   const bool g_inside = g < G;
   float d_b_high_sum_so_far = 0.0f;
   float d_b_low_sum_so_far = 0.0f;
@@ -1657,16 +1722,18 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_a_high_sum(
     float* __restrict__ d_a_high_sum_ptr,
     float* __restrict__ d_a_low_sum_ptr,
     int G,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 16;
   const int g_lane = thread / 2 % 16;
   const int k_lane = thread % 2;
-  const int p_tiles = (P + 31) >> 5;
-  const int p = program % p_tiles * 32 + p_lane;
+  const Divisor by_p_tiles = {(P + 31) >> 5, p_tiles_inverse};
+  const int p = program % by_p_tiles * 32 + p_lane;
   const int k = k_lane;
-  const int n = program / p_tiles;
+  const int n = program / by_p_tiles;
   float d_a_high_sum_so_far[8] = {};
   float d_a_low_sum_so_far[8] = {};
   const int k_index = k + 2;
@@ -1789,14 +1856,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b(
     const float* __restrict__ d_b_high_sum_ptr,
     const float* __restrict__ d_b_low_sum_ptr,
     bool d_b_present,
-    int G) {
+    int G,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int g_lane = thread / 2;
   const int k_lane = thread % 2;
-  const int g_tiles = (G + 127) >> 7;
-  const int n = program / g_tiles;
-  const int g = program % g_tiles * 128 + g_lane;
+  const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
+  const int n = program / by_g_tiles;
+  const int g = program % by_g_tiles * 128 + g_lane;
   const int k = k_lane * 2;
   float d_b_area[2];
   #pragma unroll
@@ -1901,14 +1970,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_area(
     const Half* __restrict__ d_iou_ptr,
     float* __restrict__ d_b_area_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 32;
   const int g_lane = thread % 32;
-  const int g_tiles = (G + 255) >> 8;
-  const int g = program % g_tiles * 256 + g_lane * 8;
-  const int n = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 255) >> 8, g_tiles_inverse};
+  const int g = program % by_g_tiles * 256 + g_lane * 8;
+  const int n = program / by_g_tiles;
   float d_a_area_so_far[8] = {};
   float b[8][4];
   #pragma unroll
@@ -1994,11 +2065,13 @@ __global__ void __launch_bounds__(256) box_iou_backward_dense_half_d_a_area(
     const Half* __restrict__ d_iou_ptr,
     float* __restrict__ d_a_area_ptr,
     int G,
-    int P) {
+    int P,
+    long long P_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n = program / P;
-  const int p = program % P;
+  const Divisor by_P = {P, P_inverse};
+  const int n = program / by_P;
+  const int p = program % by_P;
   float d_a_area_so_far = 0.0f;
   float a[4];
   load_halves<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
@@ -2066,16 +2139,18 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_high_sum(
     float* __restrict__ d_b_high_sum_ptr,
     float* __restrict__ d_b_low_sum_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 32;
   const int g_lane = thread / 2 % 32;
   const int k_lane = thread % 2;
-  const int g_tiles = (G + 31) >> 5;
-  const int g = program % g_tiles * 32 + g_lane;
+  const Divisor by_g_tiles = {(G + 31) >> 5, g_tiles_inverse};
+  const int g = program % by_g_tiles * 32 + g_lane;
   const int k = k_lane;
-  const int n = program / g_tiles;
+  const int n = program / by_g_tiles;
   const bool g_inside = g < G;
   float d_b_high_sum_so_far = 0.0f;
   float d_b_low_sum_so_far = 0.0f;
@@ -2178,16 +2253,18 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a_high_sum(
     float* __restrict__ d_a_high_sum_ptr,
     float* __restrict__ d_a_low_sum_ptr,
     int G,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 16;
   const int g_lane = thread / 2 % 16;
   const int k_lane = thread % 2;
-  const int p_tiles = (P + 31) >> 5;
-  const int p = program % p_tiles * 32 + p_lane;
+  const Divisor by_p_tiles = {(P + 31) >> 5, p_tiles_inverse};
+  const int p = program % by_p_tiles * 32 + p_lane;
   const int k = k_lane;
-  const int n = program / p_tiles;
+  const int n = program / by_p_tiles;
   float d_a_high_sum_so_far[8] = {};
   float d_a_low_sum_so_far[8] = {};
   const int k_index = k + 2;
@@ -2311,14 +2388,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a(
     const float* __restrict__ d_a_high_sum_ptr,
     const float* __restrict__ d_a_low_sum_ptr,
     bool d_a_present,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2;
   const int k_lane = thread % 2;
-  const int p_tiles = (P + 127) >> 7;
-  const int n = program / p_tiles;
-  const int p = program % p_tiles * 128 + p_lane;
+  const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
+  const int n = program / by_p_tiles;
+  const int p = program % by_p_tiles * 128 + p_lane;
   const int k = k_lane * 2;
   float d_a_area[2];
   #pragma unroll
@@ -2424,14 +2503,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b(
     const float* __restrict__ d_b_high_sum_ptr,
     const float* __restrict__ d_b_low_sum_ptr,
     bool d_b_present,
-    int G) {
+    int G,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int g_lane = thread / 2;
   const int k_lane = thread % 2;
-  const int g_tiles = (G + 127) >> 7;
-  const int n = program / g_tiles;
-  const int g = program % g_tiles * 128 + g_lane;
+  const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
+  const int n = program / by_g_tiles;
+  const int g = program % by_g_tiles * 128 + g_lane;
   const int k = k_lane * 2;
   float d_b_area[2];
   #pragma unroll
@@ -2535,14 +2616,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_odd_rows_d_b_area(
     const float* __restrict__ d_iou_ptr,
     float* __restrict__ d_b_area_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 64;
   const int g_lane = thread % 64;
-  const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane;
-  const int n = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
+  const int g = program % by_g_tiles * 64 + g_lane;
+  const int n = program / by_g_tiles;
   const bool g_inside = g < G;
   float d_a_area_so_far = 0.0f;
   float b[4];
@@ -2600,11 +2683,13 @@ __global__ void __launch_bounds__(256) box_iou_backward_odd_rows_d_a_area(
     const float* __restrict__ d_iou_ptr,
     float* __restrict__ d_a_area_ptr,
     int G,
-    int P) {
+    int P,
+    long long P_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n = program / P;
-  const int p = program % P;
+  const Divisor by_P = {P, P_inverse};
+  const int n = program / by_P;
+  const int p = program % by_P;
   float d_a_area_so_far = 0.0f;
   float a[4];
   load<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
@@ -2662,14 +2747,16 @@ __global__ void __launch_bounds__(128) box_iou_backward_odd_rows_half_d_b_area(
     const Half* __restrict__ d_iou_ptr,
     float* __restrict__ d_b_area_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 64;
   const int g_lane = thread % 64;
-  const int g_tiles = (G + 63) >> 6;
-  const int g = program % g_tiles * 64 + g_lane;
-  const int n = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
+  const int g = program % by_g_tiles * 64 + g_lane;
+  const int n = program / by_g_tiles;
   const bool g_inside = g < G;
   float d_a_area_so_far = 0.0f;
   float b[4];
@@ -2728,11 +2815,13 @@ __global__ void __launch_bounds__(256) box_iou_backward_odd_rows_half_d_a_area(
     const Half* __restrict__ d_iou_ptr,
     float* __restrict__ d_a_area_ptr,
     int G,
-    int P) {
+    int P,
+    long long P_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n = program / P;
-  const int p = program % P;
+  const Divisor by_P = {P, P_inverse};
+  const int n = program / by_P;
+  const int p = program % by_P;
   float d_a_area_so_far = 0.0f;
   float a[4];
   load_halves<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
@@ -2804,6 +2893,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_b_area(
     Axes d_iou_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 64;
   const int n_lane = thread % 64;
   const long long n_tiles = (B + 63) >> 6;
@@ -2905,6 +2995,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a_area(
     Axes d_iou_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int n_lane = thread % 64;
   const long long n_tiles = (B + 63) >> 6;
@@ -3016,6 +3107,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_b_high_sum(
     Axes d_iou_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 64;
   const int n_lane = thread % 64;
   const long long n_tiles = (B + 63) >> 6;
@@ -3162,6 +3254,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a_high_sum(
     Axes d_iou_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int n_lane = thread % 64;
   const long long n_tiles = (B + 63) >> 6;
@@ -3988,14 +4081,16 @@ struct Call {
     // batch32
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou}) && G % 4 == 0 && P >= 16 && G >= 4) {
       launch(plan, box_iou_forward_batch32, (B + 1) / 2 * ((P + 63) / 64) * ((G + 15) / 16), 128, a.view.data,
-             b.view.data, iou.view.data, B, G, P);
+             b.view.data, iou.view.data, B, G, P, floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
+             floor_quotient(4611686018427387904, (P + 63) / 64) + 1);
       return;
     }
 
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou}) && G % 4 == 0) {
       launch(plan, box_iou_forward_dense, B * ((P + 3) / 4) * ((G + 511) / 512), 128, a.view.data, b.view.data,
-             iou.view.data, G, P);
+             iou.view.data, G, P, floor_quotient(4611686018427387904, (G + 511) / 512) + 1,
+             floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
       return;
     }
 
@@ -4004,14 +4099,17 @@ struct Call {
         G % 8 == 0) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &iou}), box_iou_forward_dense_half<__half>,
                     box_iou_forward_dense_half<__nv_bfloat16>, B * ((P + 1) / 2) * ((G + 1023) / 1024), 128,
-                    a.view.data, b.view.data, iou.view.data, G, P);
+                    a.view.data, b.view.data, iou.view.data, G, P,
+                    floor_quotient(4611686018427387904, (G + 1023) / 1024) + 1,
+                    floor_quotient(4611686018427387904, (P + 1) / 2) + 1);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou})) {
       launch(plan, box_iou_forward_odd_rows, B * ((P + 3) / 4) * ((G + 127) / 128), 128, a.view.data, b.view.data,
-             iou.view.data, G, P);
+             iou.view.data, G, P, floor_quotient(4611686018427387904, (G + 127) / 128) + 1,
+             floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
       return;
     }
 
@@ -4019,7 +4117,9 @@ struct Call {
     if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&a, &b, &iou}) || all_are(CODEGEN_BFLOAT16, {&a, &b, &iou}))) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &iou}), box_iou_forward_odd_rows_half<__half>,
                     box_iou_forward_odd_rows_half<__nv_bfloat16>, B * ((P + 3) / 4) * ((G + 127) / 128), 128,
-                    a.view.data, b.view.data, iou.view.data, G, P);
+                    a.view.data, b.view.data, iou.view.data, G, P,
+                    floor_quotient(4611686018427387904, (G + 127) / 128) + 1,
+                    floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
       return;
     }
 
@@ -4074,28 +4174,34 @@ struct Call {
       void* const d_b_low_sum_parts = plan.workspace.take(d_b_high_sum_parts * B * G * 2, CODEGEN_FLOAT32);
       if (d_b.present)
         launch(plan, box_iou_backward_batch32_d_b_area, (B + 1) / 2 * ((G + 63) / 64) * d_b_area_parts, 128,
-               a.view.data, b.view.data, d_iou.view.data, d_b_area_parts2, B, G, P, d_b_area_parts);
+               a.view.data, b.view.data, d_iou.view.data, d_b_area_parts2, B, G, P, d_b_area_parts,
+               floor_quotient(4611686018427387904, d_b_area_parts) + 1,
+               floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
       if (d_b.present)
         launch(plan, box_iou_backward_batch32_d_b_area_finish, B * ((G + 3) / 4), 16, d_b_area, d_b_area_parts2, B, G,
-               d_b_area_parts);
+               d_b_area_parts, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       if (d_a.present)
         launch(plan, box_iou_backward_batch32_d_a_area, B * ((P + 15) / 16), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_a_area, G, P);
+               d_iou.view.data, d_a_area, G, P, floor_quotient(4611686018427387904, (P + 15) / 16) + 1);
       if (d_b.present)
         launch(plan, box_iou_backward_batch32_d_b_high_sum, B * ((G + 31) / 32) * d_b_high_sum_parts, 128, a.view.data,
-               b.view.data, d_iou.view.data, d_b_high_sum_parts2, d_b_low_sum_parts, B, G, P, d_b_high_sum_parts);
+               b.view.data, d_iou.view.data, d_b_high_sum_parts2, d_b_low_sum_parts, B, G, P, d_b_high_sum_parts,
+               floor_quotient(4611686018427387904, d_b_high_sum_parts) + 1,
+               floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
       if (d_b.present)
         launch(plan, box_iou_backward_batch32_d_b_high_sum_finish, B * ((G + 15) / 16), 128, d_b_high_sum, d_b_low_sum,
-               d_b_high_sum_parts2, d_b_low_sum_parts, B, G, d_b_high_sum_parts);
+               d_b_high_sum_parts2, d_b_low_sum_parts, B, G, d_b_high_sum_parts,
+               floor_quotient(4611686018427387904, (G + 15) / 16) + 1);
       if (d_a.present)
         launch(plan, box_iou_backward_batch32_d_a_high_sum, B * ((P + 127) / 128), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P);
+               d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P,
+               floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
       if (d_a.present)
         launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area,
-               d_a_high_sum, d_a_low_sum, d_a.present, P);
+               d_a_high_sum, d_a_low_sum, d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
       if (d_b.present)
         launch(plan, box_iou_backward_batch32_d_b, B * ((G + 63) / 64), 128, b.view.data, d_b.view.data, d_b_area,
-               d_b_high_sum, d_b_low_sum, d_b.present, G);
+               d_b_high_sum, d_b_low_sum, d_b.present, G, floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
       return;
     }
 
@@ -4109,22 +4215,24 @@ struct Call {
       void* const d_a_low_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
       if (d_b.present)
         launch(plan, box_iou_backward_dense_d_b_area, B * ((G + 127) / 128), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_b_area, G, P);
+               d_iou.view.data, d_b_area, G, P, floor_quotient(4611686018427387904, (G + 127) / 128) + 1);
       if (d_a.present)
         launch(plan, box_iou_backward_dense_d_a_area, B * P, 256, a.view.data, b.view.data, d_iou.view.data, d_a_area,
-               G, P);
+               G, P, floor_quotient(4611686018427387904, P) + 1);
       if (d_b.present)
         launch(plan, box_iou_backward_dense_d_b_high_sum, B * ((G + 31) / 32), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P);
+               d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P,
+               floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
       if (d_a.present)
         launch(plan, box_iou_backward_dense_d_a_high_sum, B * ((P + 31) / 32), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P);
+               d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P,
+               floor_quotient(4611686018427387904, (P + 31) / 32) + 1);
       if (d_a.present)
         launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area,
-               d_a_high_sum, d_a_low_sum, d_a.present, P);
+               d_a_high_sum, d_a_low_sum, d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
       if (d_b.present)
         launch(plan, box_iou_backward_dense_d_b, B * ((G + 127) / 128), 128, b.view.data, d_b.view.data, d_b_area,
-               d_b_high_sum, d_b_low_sum, d_b.present, G);
+               d_b_high_sum, d_b_low_sum, d_b.present, G, floor_quotient(4611686018427387904, (G + 127) / 128) + 1);
       return;
     }
 
@@ -4141,31 +4249,35 @@ struct Call {
       if (d_b.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_dense_half_d_b_area<__half>, box_iou_backward_dense_half_d_b_area<__nv_bfloat16>,
-                      B * ((G + 255) / 256), 128, a.view.data, b.view.data, d_iou.view.data, d_b_area, G, P);
+                      B * ((G + 255) / 256), 128, a.view.data, b.view.data, d_iou.view.data, d_b_area, G, P,
+                      floor_quotient(4611686018427387904, (G + 255) / 256) + 1);
       if (d_a.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_dense_half_d_a_area<__half>, box_iou_backward_dense_half_d_a_area<__nv_bfloat16>,
-                      B * P, 256, a.view.data, b.view.data, d_iou.view.data, d_a_area, G, P);
+                      B * P, 256, a.view.data, b.view.data, d_iou.view.data, d_a_area, G, P,
+                      floor_quotient(4611686018427387904, P) + 1);
       if (d_b.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_dense_half_d_b_high_sum<__half>,
                       box_iou_backward_dense_half_d_b_high_sum<__nv_bfloat16>, B * ((G + 31) / 32), 128, a.view.data,
-                      b.view.data, d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P);
+                      b.view.data, d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P,
+                      floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
       if (d_a.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_dense_half_d_a_high_sum<__half>,
                       box_iou_backward_dense_half_d_a_high_sum<__nv_bfloat16>, B * ((P + 31) / 32), 128, a.view.data,
-                      b.view.data, d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P);
+                      b.view.data, d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P,
+                      floor_quotient(4611686018427387904, (P + 31) / 32) + 1);
       if (d_a.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_dense_half_d_a<__half>, box_iou_backward_dense_half_d_a<__nv_bfloat16>,
                       B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area, d_a_high_sum, d_a_low_sum,
-                      d_a.present, P);
+                      d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
       if (d_b.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_dense_half_d_b<__half>, box_iou_backward_dense_half_d_b<__nv_bfloat16>,
                       B * ((G + 127) / 128), 128, b.view.data, d_b.view.data, d_b_area, d_b_high_sum, d_b_low_sum,
-                      d_b.present, G);
+                      d_b.present, G, floor_quotient(4611686018427387904, (G + 127) / 128) + 1);
       return;
     }
 
@@ -4179,22 +4291,24 @@ struct Call {
       void* const d_a_low_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
       if (d_b.present)
         launch(plan, box_iou_backward_odd_rows_d_b_area, B * ((G + 63) / 64), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_b_area, G, P);
+               d_iou.view.data, d_b_area, G, P, floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
       if (d_a.present)
         launch(plan, box_iou_backward_odd_rows_d_a_area, B * P, 256, a.view.data, b.view.data, d_iou.view.data,
-               d_a_area, G, P);
+               d_a_area, G, P, floor_quotient(4611686018427387904, P) + 1);
       if (d_b.present)
         launch(plan, box_iou_backward_dense_d_b_high_sum, B * ((G + 31) / 32), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P);
+               d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P,
+               floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
       if (d_a.present)
         launch(plan, box_iou_backward_dense_d_a_high_sum, B * ((P + 31) / 32), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P);
+               d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P,
+               floor_quotient(4611686018427387904, (P + 31) / 32) + 1);
       if (d_a.present)
         launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area,
-               d_a_high_sum, d_a_low_sum, d_a.present, P);
+               d_a_high_sum, d_a_low_sum, d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
       if (d_b.present)
         launch(plan, box_iou_backward_dense_d_b, B * ((G + 127) / 128), 128, b.view.data, d_b.view.data, d_b_area,
-               d_b_high_sum, d_b_low_sum, d_b.present, G);
+               d_b_high_sum, d_b_low_sum, d_b.present, G, floor_quotient(4611686018427387904, (G + 127) / 128) + 1);
       return;
     }
 
@@ -4211,32 +4325,35 @@ struct Call {
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_odd_rows_half_d_b_area<__half>,
                       box_iou_backward_odd_rows_half_d_b_area<__nv_bfloat16>, B * ((G + 63) / 64), 128, a.view.data,
-                      b.view.data, d_iou.view.data, d_b_area, G, P);
+                      b.view.data, d_iou.view.data, d_b_area, G, P,
+                      floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
       if (d_a.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_odd_rows_half_d_a_area<__half>,
                       box_iou_backward_odd_rows_half_d_a_area<__nv_bfloat16>, B * P, 256, a.view.data, b.view.data,
-                      d_iou.view.data, d_a_area, G, P);
+                      d_iou.view.data, d_a_area, G, P, floor_quotient(4611686018427387904, P) + 1);
       if (d_b.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_dense_half_d_b_high_sum<__half>,
                       box_iou_backward_dense_half_d_b_high_sum<__nv_bfloat16>, B * ((G + 31) / 32), 128, a.view.data,
-                      b.view.data, d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P);
+                      b.view.data, d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P,
+                      floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
       if (d_a.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_dense_half_d_a_high_sum<__half>,
                       box_iou_backward_dense_half_d_a_high_sum<__nv_bfloat16>, B * ((P + 31) / 32), 128, a.view.data,
-                      b.view.data, d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P);
+                      b.view.data, d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P,
+                      floor_quotient(4611686018427387904, (P + 31) / 32) + 1);
       if (d_a.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_dense_half_d_a<__half>, box_iou_backward_dense_half_d_a<__nv_bfloat16>,
                       B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area, d_a_high_sum, d_a_low_sum,
-                      d_a.present, P);
+                      d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
       if (d_b.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
                       box_iou_backward_dense_half_d_b<__half>, box_iou_backward_dense_half_d_b<__nv_bfloat16>,
                       B * ((G + 127) / 128), 128, b.view.data, d_b.view.data, d_b_area, d_b_high_sum, d_b_low_sum,
-                      d_b.present, G);
+                      d_b.present, G, floor_quotient(4611686018427387904, (G + 127) / 128) + 1);
       return;
     }
 

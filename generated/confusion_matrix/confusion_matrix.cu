@@ -190,6 +190,35 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 // best[n, *s] = argmax(scores[n, c, *s] for c in C)
@@ -197,14 +226,16 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_best(
     const float* __restrict__ scores_ptr,
     int* __restrict__ best_ptr,
     int C,
-    int S) {
+    int S,
+    long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 32;
   const int s_lane = thread % 32;
-  const int s_tiles = (S + 127) >> 7;
-  const int s = program % s_tiles * 128 + s_lane * 4;
-  const int n = program / s_tiles;
+  const Divisor by_s_tiles = {(S + 127) >> 7, s_tiles_inverse};
+  const int s = program % by_s_tiles * 128 + s_lane * 4;
+  const int n = program / by_s_tiles;
   float best_best[2][4];
   #pragma unroll
   for (int c_slot = 0; c_slot < 2; ++c_slot) {
@@ -286,12 +317,13 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_counts_sca
     long long* __restrict__ counts_ptr,
     const int* __restrict__ best_ptr,
     int C,
-    int S) {
+    int S,
+    long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int s_tiles = (S + 511) >> 9;
-  const int n = program / s_tiles;
-  const int s = program % s_tiles * 512 + thread;
+  const Divisor by_s_tiles = {(S + 511) >> 9, s_tiles_inverse};
+  const int n = program / by_s_tiles;
+  const int s = program % by_s_tiles * 512 + thread;
   long long label[4];
   #pragma unroll
   for (int s_slot = 0; s_slot < 4; ++s_slot) {
@@ -319,14 +351,16 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_half_best(
     const Half* __restrict__ scores_ptr,
     int* __restrict__ best_ptr,
     int C,
-    int S) {
+    int S,
+    long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 32;
   const int s_lane = thread % 32;
-  const int s_tiles = (S + 255) >> 8;
-  const int s = program % s_tiles * 256 + s_lane * 8;
-  const int n = program / s_tiles;
+  const Divisor by_s_tiles = {(S + 255) >> 8, s_tiles_inverse};
+  const int s = program % by_s_tiles * 256 + s_lane * 8;
+  const int n = program / by_s_tiles;
   float best_best[2][8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 2; ++c_slot) {
@@ -388,12 +422,13 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_bes
     const float* __restrict__ scores_ptr,
     int* __restrict__ best_ptr,
     int C,
-    int S) {
+    int S,
+    long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int s_tiles = (S + 511) >> 9;
-  const int s = program % s_tiles * 512 + thread * 4;
-  const int n = program / s_tiles;
+  const Divisor by_s_tiles = {(S + 511) >> 9, s_tiles_inverse};
+  const int s = program % by_s_tiles * 512 + thread * 4;
+  const int n = program / by_s_tiles;
   float best_best[2][4];
   #pragma unroll
   for (int c_slot = 0; c_slot < 2; ++c_slot) {
@@ -472,14 +507,16 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_best(
     const float* __restrict__ scores_ptr,
     int* __restrict__ best_ptr,
     int C,
-    int S) {
+    int S,
+    long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 64;
   const int s_lane = thread % 64;
-  const int s_tiles = (S + 63) >> 6;
-  const int s = program % s_tiles * 64 + s_lane;
-  const int n = program / s_tiles;
+  const Divisor by_s_tiles = {(S + 63) >> 6, s_tiles_inverse};
+  const int s = program % by_s_tiles * 64 + s_lane;
+  const int n = program / by_s_tiles;
   const bool s_inside = s < S;
   float best_best[8];
   #pragma unroll
@@ -547,14 +584,16 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_half_be
     const Half* __restrict__ scores_ptr,
     int* __restrict__ best_ptr,
     int C,
-    int S) {
+    int S,
+    long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 64;
   const int s_lane = thread % 64;
-  const int s_tiles = (S + 63) >> 6;
-  const int s = program % s_tiles * 64 + s_lane;
-  const int n = program / s_tiles;
+  const Divisor by_s_tiles = {(S + 63) >> 6, s_tiles_inverse};
+  const int s = program % by_s_tiles * 64 + s_lane;
+  const int n = program / by_s_tiles;
   const bool s_inside = s < S;
   float best_best[8];
   #pragma unroll
@@ -600,6 +639,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_general_best(
     Axes scores_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 64;
   const int s_lane = thread % 64;
   const long long s_tiles = (S + 63) >> 6;
@@ -1066,6 +1106,11 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -1200,10 +1245,11 @@ struct Call {
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores}) && C % 4 == 0 && S % 4 == 0) {
       void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
-      launch(plan, confusion_matrix_forward_dense_best, N * ((S + 127) / 128), 128, scores.view.data, best, C, S);
+      launch(plan, confusion_matrix_forward_dense_best, N * ((S + 127) / 128), 128, scores.view.data, best, C, S,
+             floor_quotient(4611686018427387904, (S + 127) / 128) + 1);
       launch(plan, confusion_matrix_forward_dense_counts, (C * C + 511) / 512, 128, counts.view.data, C);
       launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
-             counts.view.data, best, C, S);
+             counts.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
       return;
     }
 
@@ -1214,31 +1260,32 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores}) && all_are(CODEGEN_INT64, {&label, &counts}),
                     confusion_matrix_forward_dense_half_best<__half>,
                     confusion_matrix_forward_dense_half_best<__nv_bfloat16>, N * ((S + 255) / 256), 128,
-                    scores.view.data, best, C, S);
+                    scores.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 255) / 256) + 1);
       launch(plan, confusion_matrix_forward_dense_counts, (C * C + 511) / 512, 128, counts.view.data, C);
       launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
-             counts.view.data, best, C, S);
+             counts.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
       return;
     }
 
     // segmentation
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores}) && S % 4 == 0) {
       void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
-      launch(plan, confusion_matrix_forward_segmentation_best, N * ((S + 511) / 512), 128, scores.view.data, best, C,
-             S);
+      launch(plan, confusion_matrix_forward_segmentation_best, N * ((S + 511) / 512), 128, scores.view.data, best, C, S,
+             floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
       launch(plan, confusion_matrix_forward_segmentation_counts, (C * C + 255) / 256, 128, counts.view.data, C);
       launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
-             counts.view.data, best, C, S);
+             counts.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores})) {
       void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
-      launch(plan, confusion_matrix_forward_odd_rows_best, N * ((S + 63) / 64), 128, scores.view.data, best, C, S);
+      launch(plan, confusion_matrix_forward_odd_rows_best, N * ((S + 63) / 64), 128, scores.view.data, best, C, S,
+             floor_quotient(4611686018427387904, (S + 63) / 64) + 1);
       launch(plan, confusion_matrix_forward_odd_rows_counts, (C * C + 511) / 512, 128, counts.view.data, C);
       launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
-             counts.view.data, best, C, S);
+             counts.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
       return;
     }
 
@@ -1248,10 +1295,10 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores}) && all_are(CODEGEN_INT64, {&label, &counts}),
                     confusion_matrix_forward_odd_rows_half_best<__half>,
                     confusion_matrix_forward_odd_rows_half_best<__nv_bfloat16>, N * ((S + 63) / 64), 128,
-                    scores.view.data, best, C, S);
+                    scores.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 63) / 64) + 1);
       launch(plan, confusion_matrix_forward_odd_rows_counts, (C * C + 511) / 512, 128, counts.view.data, C);
       launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
-             counts.view.data, best, C, S);
+             counts.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
       return;
     }
 

@@ -116,6 +116,23 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 // Starts a copy to shared memory. Where it is not `inside`, zeros arrive.
 template <int N, typename T>
 __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = true) {
@@ -278,6 +295,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 4;
@@ -392,6 +410,7 @@ __global__ void __launch_bounds__(128) conv2d_forward_general(
     long long y_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int kw_lane = thread / 64;
   const int ow_lane = thread % 64;
   const long long ow_tiles = (OW + 63) >> 6;
@@ -461,6 +480,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int c2_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 4;
@@ -534,21 +554,24 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
     const float* __restrict__ d_y_ptr,
     float* __restrict__ d_weight_sum_parts_ptr,
     int N,
-    int d_weight_sum_parts) {
+    int d_weight_sum_parts,
+    long long d_weight_sum_parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int k_left_lane = thread / 32;
   const int m_left_lane = thread % 32;
   const int k_right_lane = thread / 16;
   const int o_right_lane = thread % 16;
-  const int m_start = program / d_weight_sum_parts * 128;
+  const Divisor by_d_weight_sum_parts = {d_weight_sum_parts, d_weight_sum_parts_inverse};
+  const int m_start = program / by_d_weight_sum_parts * 128;
   const int m_left = m_start + m_left_lane * 4;
   const int m = m_start + m_lane;
   const int o_right = o_right_lane * 4;
   const int o = o_lane * 2;
-  const int part = program % d_weight_sum_parts;
+  const int part = program % by_d_weight_sum_parts;
   float sum_so_far[8][8] = {};
   int m_left_index3[4];
   int m_left_index4[4];
@@ -606,6 +629,7 @@ __global__ void __launch_bounds__(128) conv2d_backward_res56_d_weight_sum_finish
     int d_weight_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0 && program >= 0);
   const int part_lane = thread / 32;
   const int m_lane = thread % 32;
   const int m = program % 5 * 128 + m_lane * 4;
@@ -637,13 +661,16 @@ __global__ void __launch_bounds__(128) conv2d_backward_res56_d_bias_sum(
     const float* __restrict__ d_y_ptr,
     float* __restrict__ d_bias_sum_parts_ptr,
     int N,
-    int d_bias_sum_parts) {
+    int d_bias_sum_parts,
+    long long d_bias_sum_parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_oh_ow_lane = thread / 8;
   const int o_lane = thread % 8;
-  const int o = program / d_bias_sum_parts * 32 + o_lane * 4;
-  const int part = program % d_bias_sum_parts;
+  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
+  const int o = program / by_d_bias_sum_parts * 32 + o_lane * 4;
+  const int part = program % by_d_bias_sum_parts;
   float d_bias_sum_so_far[4] = {};
   for (int tile = part; tile < N * 98; tile += d_bias_sum_parts) {
     const int n_oh_ow = tile * 32 + n_oh_ow_lane;
@@ -734,6 +761,7 @@ __global__ void __launch_bounds__(128) conv2d_backward_general_d_x_sum(
     long long weight_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int kw_lane = thread / 64;
   const int w_lane = thread % 64;
   const long long w_tiles = (W + 63) >> 6;
@@ -832,6 +860,7 @@ __global__ void __launch_bounds__(128) conv2d_backward_general_d_weight_sum(
     long long x_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int ow_lane = thread / 64;
   const int kw_lane = thread % 64;
   const long long kw_tiles = (KW + 63) >> 6;
@@ -1497,13 +1526,13 @@ struct Call {
                d_x.view.data, d_x.present, N);
       if (d_weight.present)
         launch(plan, conv2d_backward_res56_d_weight_sum, 5 * d_weight_sum_parts, 128, x.view.data, d_y.view.data,
-               d_weight_sum_parts2, N, d_weight_sum_parts);
+               d_weight_sum_parts2, N, d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
       if (d_weight.present)
         launch(plan, conv2d_backward_res56_d_weight_sum_finish, int64_t(5) * 64, 128, d_weight.view.data,
                d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
       if (d_bias.present)
         launch(plan, conv2d_backward_res56_d_bias_sum, 2 * d_bias_sum_parts, 128, d_y.view.data, d_bias_sum_parts2, N,
-               d_bias_sum_parts);
+               d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
       if (d_bias.present)
         launch(plan, conv2d_backward_res56_d_bias_sum_finish, 16, 64, d_bias.view.data, d_bias_sum_parts2,
                d_bias.present, d_bias_sum_parts);

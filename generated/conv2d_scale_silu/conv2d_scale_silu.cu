@@ -165,6 +165,23 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 // Starts a copy to shared memory. Where it is not `inside`, zeros arrive.
 template <int N, typename T>
 __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = true) {
@@ -331,6 +348,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 4;
@@ -469,6 +487,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_forward_general_feature
     long long x_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int kw_lane = thread / 64;
   const int ow_lane = thread % 64;
   const long long ow_tiles = (OW2 + 63) >> 6;
@@ -568,6 +587,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_features
     float* __restrict__ features_sum_packed_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0 && program >= 0);
   const int i1_lane = thread / 8;
   const int i2_i3_lane = thread % 8;
   const int i0 = program / 98;
@@ -617,6 +637,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int c2_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 4;
@@ -719,6 +740,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
     Half* __restrict__ factor_packed_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0 && program >= 0);
   const int oh_ow_lane = thread / 64;
   const int o_lane = thread % 64;
   const int n = program / 392;
@@ -771,21 +793,24 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_wei
     const Half* __restrict__ factor_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr,
     int N,
-    int d_weight_sum_parts) {
+    int d_weight_sum_parts,
+    long long d_weight_sum_parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int k_left_lane = thread / 16;
   const int m_left_lane = thread % 16;
   const int k_right_lane = thread / 8;
   const int o_right_lane = thread % 8;
-  const int m_start = program / d_weight_sum_parts * 128;
+  const Divisor by_d_weight_sum_parts = {d_weight_sum_parts, d_weight_sum_parts_inverse};
+  const int m_start = program / by_d_weight_sum_parts * 128;
   const int m_left = m_start + m_left_lane * 8;
   const int m = m_start + m_lane;
   const int o_right = o_right_lane * 8;
   const int o = o_lane * 2;
-  const int part = program % d_weight_sum_parts;
+  const int part = program % by_d_weight_sum_parts;
   float sum_so_far[8][8] = {};
   int m_left_index3[8];
   int m_left_index4[8];
@@ -844,6 +869,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_weight
     int d_weight_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0 && program >= 0);
   const int part_lane = thread / 32;
   const int m_lane = thread % 32;
   const int m = program % 5 * 128 + m_lane * 4;
@@ -888,13 +914,16 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_
     float* __restrict__ d_scale_sum_parts_ptr,
     float* __restrict__ d_shift_sum_parts_ptr,
     int N,
-    int d_scale_sum_parts) {
+    int d_scale_sum_parts,
+    long long d_scale_sum_parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int oh_ow_lane = thread / 16;
   const int o_lane = thread % 16;
-  const int o = program / d_scale_sum_parts * 16 + o_lane;
-  const int part = program % d_scale_sum_parts;
+  const Divisor by_d_scale_sum_parts = {d_scale_sum_parts, d_scale_sum_parts_inverse};
+  const int o = program / by_d_scale_sum_parts * 16 + o_lane;
+  const int part = program % by_d_scale_sum_parts;
   float d_scale_sum_so_far = 0.0f;
   float d_shift_sum_so_far = 0.0f;
   float scale;
@@ -1028,6 +1057,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_x_su
     long long weight_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int kw_lane = thread / 64;
   const int w_lane = thread % 64;
   const long long w_tiles = (W + 63) >> 6;
@@ -1155,6 +1185,7 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_weig
     long long x_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int ow_lane = thread / 64;
   const int kw_lane = thread % 64;
   const long long kw_tiles = (KW + 63) >> 6;
@@ -1930,14 +1961,15 @@ struct Call {
                shift.view.data, d_y.view.data, features_sum.view.data, factor_packed);
       if (d_weight.present)
         launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128,
-               x.view.data, factor_packed, d_weight_sum_parts2, N, d_weight_sum_parts);
+               x.view.data, factor_packed, d_weight_sum_parts2, N, d_weight_sum_parts,
+               floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
       if (d_weight.present)
         launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum_finish<__nv_bfloat16>, int64_t(5) * 64, 128,
                d_weight.view.data, d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
       if (d_scale.present || d_shift.present)
         launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum<__nv_bfloat16>, 4 * d_scale_sum_parts, 128,
                scale.view.data, shift.view.data, d_y.view.data, features_sum.view.data, d_scale_sum_parts2,
-               d_shift_sum_parts, N, d_scale_sum_parts);
+               d_shift_sum_parts, N, d_scale_sum_parts, floor_quotient(4611686018427387904, d_scale_sum_parts) + 1);
       if (d_scale.present || d_shift.present)
         launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum_finish<__nv_bfloat16>, 16, 128, d_scale.view.data,
                d_shift.view.data, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present,

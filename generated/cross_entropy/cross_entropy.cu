@@ -189,6 +189,35 @@ __device__ __forceinline__ float rough_exp(float x) {
 #endif
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 __device__ __forceinline__ float not_a_number() { return __int_as_float(0x7fc00000); }
@@ -471,6 +500,7 @@ __global__ void __launch_bounds__(128) cross_entropy_forward_general(
     Axes total_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int v_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b = static_cast<long long>(program) * 64 + b_lane;
@@ -533,12 +563,13 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense(
     const float* __restrict__ total_ptr,
     float* __restrict__ d_logits_ptr,
     int V,
-    long long ignore_index) {
+    long long ignore_index,
+    long long v_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int v_tiles = (V + 1023) >> 10;
-  const int b = program / v_tiles;
-  const int v = program % v_tiles * 1024 + thread * 4;
+  const Divisor by_v_tiles = {(V + 1023) >> 10, v_tiles_inverse};
+  const int b = program / by_v_tiles;
+  const int v = program % by_v_tiles * 1024 + thread * 4;
   long long label;
   load<1>(&label, label_ptr + b);
   float d_loss;
@@ -581,12 +612,13 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense_half(
     const float* __restrict__ total_ptr,
     Half* __restrict__ d_logits_ptr,
     int V,
-    long long ignore_index) {
+    long long ignore_index,
+    long long v_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int v_tiles = (V + 2047) >> 11;
-  const int b = program / v_tiles;
-  const int v = program % v_tiles * 2048 + thread * 8;
+  const Divisor by_v_tiles = {(V + 2047) >> 11, v_tiles_inverse};
+  const int b = program / by_v_tiles;
+  const int v = program % by_v_tiles * 2048 + thread * 8;
   long long label;
   load<1>(&label, label_ptr + b);
   float d_loss;
@@ -628,12 +660,13 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_odd_rows(
     const float* __restrict__ total_ptr,
     float* __restrict__ d_logits_ptr,
     int V,
-    long long ignore_index) {
+    long long ignore_index,
+    long long v_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int v_tiles = (V + 511) >> 9;
-  const int b = program / v_tiles;
-  const int v = program % v_tiles * 512 + thread;
+  const Divisor by_v_tiles = {(V + 511) >> 9, v_tiles_inverse};
+  const int b = program / by_v_tiles;
+  const int v = program % by_v_tiles * 512 + thread;
   long long label;
   load<1>(&label, label_ptr + b);
   float d_loss;
@@ -676,12 +709,13 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_odd_rows_half(
     const float* __restrict__ total_ptr,
     Half* __restrict__ d_logits_ptr,
     int V,
-    long long ignore_index) {
+    long long ignore_index,
+    long long v_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int v_tiles = (V + 511) >> 9;
-  const int b = program / v_tiles;
-  const int v = program % v_tiles * 512 + thread;
+  const Divisor by_v_tiles = {(V + 511) >> 9, v_tiles_inverse};
+  const int b = program / by_v_tiles;
+  const int v = program % by_v_tiles * 512 + thread;
   long long label;
   load<1>(&label, label_ptr + b);
   float d_loss;
@@ -1110,6 +1144,11 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -1315,7 +1354,8 @@ struct Call {
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&logits, &d_loss, &d_logits}) && V % 4 == 0) {
       launch(plan, cross_entropy_backward_dense, B * ((V + 1023) / 1024), 128, logits.view.data, label.view.data,
-             d_loss.view.data, top_max.view.data, total.view.data, d_logits.view.data, V, params.ignore_index);
+             d_loss.view.data, top_max.view.data, total.view.data, d_logits.view.data, V, params.ignore_index,
+             floor_quotient(4611686018427387904, (V + 1023) / 1024) + 1);
       return;
     }
 
@@ -1326,14 +1366,16 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&logits, &d_loss, &d_logits}) && all_are(CODEGEN_INT64, {&label}),
                     cross_entropy_backward_dense_half<__half>, cross_entropy_backward_dense_half<__nv_bfloat16>,
                     B * ((V + 2047) / 2048), 128, logits.view.data, label.view.data, d_loss.view.data,
-                    top_max.view.data, total.view.data, d_logits.view.data, V, params.ignore_index);
+                    top_max.view.data, total.view.data, d_logits.view.data, V, params.ignore_index,
+                    floor_quotient(4611686018427387904, (V + 2047) / 2048) + 1);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&logits, &d_loss, &d_logits})) {
       launch(plan, cross_entropy_backward_odd_rows, B * ((V + 511) / 512), 128, logits.view.data, label.view.data,
-             d_loss.view.data, top_max.view.data, total.view.data, d_logits.view.data, V, params.ignore_index);
+             d_loss.view.data, top_max.view.data, total.view.data, d_logits.view.data, V, params.ignore_index,
+             floor_quotient(4611686018427387904, (V + 511) / 512) + 1);
       return;
     }
 
@@ -1343,7 +1385,8 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&logits, &d_loss, &d_logits}) && all_are(CODEGEN_INT64, {&label}),
                     cross_entropy_backward_odd_rows_half<__half>, cross_entropy_backward_odd_rows_half<__nv_bfloat16>,
                     B * ((V + 511) / 512), 128, logits.view.data, label.view.data, d_loss.view.data, top_max.view.data,
-                    total.view.data, d_logits.view.data, V, params.ignore_index);
+                    total.view.data, d_logits.view.data, V, params.ignore_index,
+                    floor_quotient(4611686018427387904, (V + 511) / 512) + 1);
       return;
     }
 

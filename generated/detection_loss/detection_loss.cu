@@ -190,6 +190,35 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
   return a * scale * inverse;
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
@@ -208,15 +237,17 @@ __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
     const float* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int p_lane = thread % 64;
-  const int g_tiles = (G + 3) >> 2;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
   const int p = p_lane;
-  const int g = program % g_tiles * 4 + g_lane;
-  const int b = program / g_tiles;
+  const int g = program % by_g_tiles * 4 + g_lane;
+  const int b = program / by_g_tiles;
   const bool p_inside = p < P;
   float claim_best[2];
   #pragma unroll
@@ -290,6 +321,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     int owner_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int g_lane = thread / 16;
   const int p_lane = thread % 16;
   const int g = g_lane;
@@ -418,12 +450,13 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_claim(
     const float* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int b = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
+  const int b = program / by_g_tiles;
   float claim_best[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
@@ -656,12 +689,13 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_claim2(
     const float* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int b = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
+  const int b = program / by_g_tiles;
   float claim_best[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
@@ -743,6 +777,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
     int owner_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int p_lane = thread % 64;
   float objectness_sum_part_so_far = 0.0f;
@@ -875,12 +910,13 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_half_claim(
     const Half* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int b = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
+  const int b = program / by_g_tiles;
   float claim_best[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
@@ -963,6 +999,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
     int owner_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int p_lane = thread % 64;
   float objectness_sum_part_so_far = 0.0f;
@@ -1095,12 +1132,13 @@ __global__ void __launch_bounds__(256) detection_loss_forward_odd_rows_claim(
     const float* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int b = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
+  const int b = program / by_g_tiles;
   float claim_best[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
@@ -1177,12 +1215,13 @@ __global__ void __launch_bounds__(256) detection_loss_forward_odd_rows_half_clai
     const Half* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int b = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
+  const int b = program / by_g_tiles;
   float claim_best[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
@@ -1389,6 +1428,7 @@ __global__ void __launch_bounds__(128) detection_loss_forward_general_owner(
     long long truth_stride_2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int p_lane = thread % 64;
   real objectness_sum_part_so_far = real(0.0);
@@ -1542,16 +1582,18 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small(
     int B,
     int G,
     int P,
+    long long p_tiles_inverse,
     float lambda_box,
     float lambda_obj) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int p_lane = thread % 64;
-  const int p_tiles = (P + 63) >> 6;
-  const int b = program / p_tiles * 2 + b_lane;
+  const Divisor by_p_tiles = {(P + 63) >> 6, p_tiles_inverse};
+  const int b = program / by_p_tiles * 2 + b_lane;
   const bool b_inside = b < B;
-  const int p = program % p_tiles * 64 + p_lane;
+  const int p = program % by_p_tiles * 64 + p_lane;
   const bool p_inside = p < P;
   const bool mask = b_inside && p_inside;
   float count;
@@ -1609,14 +1651,17 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
     int G,
     int P,
     int d_boxes_parts,
+    long long d_boxes_parts_inverse,
+    long long p_tiles_inverse,
     float lambda_box,
     float lambda_obj) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int cell = program / d_boxes_parts;
-  const int p_tiles = (P + 511) >> 9;
-  const int b = cell / p_tiles;
-  const int p = cell % p_tiles * 512 + thread;
+  const Divisor by_d_boxes_parts = {d_boxes_parts, d_boxes_parts_inverse};
+  const int cell = program / by_d_boxes_parts;
+  const Divisor by_p_tiles = {(P + 511) >> 9, p_tiles_inverse};
+  const int b = cell / by_p_tiles;
+  const int p = cell % by_p_tiles * 512 + thread;
   float count;
   load<1>(&count, count_ptr);
   float d_loss;
@@ -1648,7 +1693,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
     const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
     d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), fast_divide(d_objectness_sum * (1.0f - matched), 1.0f - min_value) - fast_divide(d_objectness_sum * matched, min_value), 0.0f);
   }
-  for (int tile = program % d_boxes_parts; tile < 1; tile += d_boxes_parts) {
+  for (int tile = program % by_d_boxes_parts; tile < 1; tile += d_boxes_parts) {
     float boxes[2][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
@@ -1704,13 +1749,14 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense2(
     int B,
     int G,
     int P,
+    long long p_tiles_inverse,
     float lambda_box,
     float lambda_obj) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 255) >> 8;
-  const int b = program / p_tiles;
-  const int p = program % p_tiles * 256 + thread;
+  const Divisor by_p_tiles = {(P + 255) >> 8, p_tiles_inverse};
+  const int b = program / by_p_tiles;
+  const int p = program % by_p_tiles * 256 + thread;
   float count;
   load<1>(&count, count_ptr);
   float d_loss;
@@ -1794,13 +1840,14 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense_half(
     int B,
     int G,
     int P,
+    long long p_tiles_inverse,
     float lambda_box,
     float lambda_obj) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 255) >> 8;
-  const int b = program / p_tiles;
-  const int p = program % p_tiles * 256 + thread;
+  const Divisor by_p_tiles = {(P + 255) >> 8, p_tiles_inverse};
+  const int b = program / by_p_tiles;
+  const int p = program % by_p_tiles * 256 + thread;
   float count;
   load<1>(&count, count_ptr);
   float d_loss;
@@ -1903,6 +1950,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_general(
     double lambda_obj) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 4;
   const int k_lane = thread % 4;
   const long long p_tiles = (P + 31) >> 5;
@@ -2253,6 +2301,11 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -2411,7 +2464,7 @@ struct Call {
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       launch(plan, detection_loss_forward_small_claim, B * ((G + 3) / 4), 128, boxes.view.data, truth.view.data, claim,
-             G, P);
+             G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       launch(plan, detection_loss_forward_small_owner, owner_parts, 256, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
@@ -2429,7 +2482,7 @@ struct Call {
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       launch(plan, detection_loss_forward_dense_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim,
-             G, P);
+             G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       launch(plan, detection_loss_forward_dense_owner, owner_parts, 64, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
@@ -2446,7 +2499,7 @@ struct Call {
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       launch(plan, detection_loss_forward_dense_claim2, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim,
-             G, P);
+             G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       launch(plan, detection_loss_forward_dense_owner2, owner_parts, 128, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
@@ -2467,7 +2520,7 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
                     detection_loss_forward_dense_half_claim<__half>,
                     detection_loss_forward_dense_half_claim<__nv_bfloat16>, B * ((G + 3) / 4), 256, boxes.view.data,
-                    truth.view.data, claim, G, P);
+                    truth.view.data, claim, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
                     detection_loss_forward_dense_half_owner<__half>,
                     detection_loss_forward_dense_half_owner<__nv_bfloat16>, owner_parts, 128, boxes.view.data,
@@ -2489,7 +2542,7 @@ struct Call {
       void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
       launch(plan, detection_loss_forward_odd_rows_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data,
-             claim, G, P);
+             claim, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       launch(plan, detection_loss_forward_dense_owner2, owner_parts, 128, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
@@ -2509,7 +2562,7 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
                     detection_loss_forward_odd_rows_half_claim<__half>,
                     detection_loss_forward_odd_rows_half_claim<__nv_bfloat16>, B * ((G + 3) / 4), 256, boxes.view.data,
-                    truth.view.data, claim, G, P);
+                    truth.view.data, claim, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
                     detection_loss_forward_dense_half_owner<__half>,
                     detection_loss_forward_dense_half_owner<__nv_bfloat16>, owner_parts, 128, boxes.view.data,
@@ -2585,7 +2638,8 @@ struct Call {
       if (d_boxes.present || d_scores.present)
         launch(plan, detection_loss_backward_small, (B + 1) / 2 * ((P + 63) / 64), 128, boxes.view.data,
                scores.view.data, truth.view.data, d_loss.view.data, owner.view.data, count.view.data, d_boxes.view.data,
-               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P, params.lambda_box, params.lambda_obj);
+               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P,
+               floor_quotient(4611686018427387904, (P + 63) / 64) + 1, params.lambda_box, params.lambda_obj);
       return;
     }
 
@@ -2596,8 +2650,9 @@ struct Call {
       if (d_boxes.present || d_scores.present)
         launch(plan, detection_loss_backward_dense, B * ((P + 511) / 512) * d_boxes_parts, 256, boxes.view.data,
                scores.view.data, truth.view.data, d_loss.view.data, owner.view.data, count.view.data, d_boxes.view.data,
-               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P, d_boxes_parts, params.lambda_box,
-               params.lambda_obj);
+               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P, d_boxes_parts,
+               floor_quotient(4611686018427387904, d_boxes_parts) + 1,
+               floor_quotient(4611686018427387904, (P + 511) / 512) + 1, params.lambda_box, params.lambda_obj);
       return;
     }
 
@@ -2607,7 +2662,8 @@ struct Call {
       if (d_boxes.present || d_scores.present)
         launch(plan, detection_loss_backward_dense2, B * ((P + 255) / 256), 128, boxes.view.data, scores.view.data,
                truth.view.data, d_loss.view.data, owner.view.data, count.view.data, d_boxes.view.data,
-               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P, params.lambda_box, params.lambda_obj);
+               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P,
+               floor_quotient(4611686018427387904, (P + 255) / 256) + 1, params.lambda_box, params.lambda_obj);
       return;
     }
 
@@ -2620,7 +2676,8 @@ struct Call {
                       detection_loss_backward_dense_half<__half>, detection_loss_backward_dense_half<__nv_bfloat16>,
                       B * ((P + 255) / 256), 128, boxes.view.data, scores.view.data, truth.view.data, d_loss.view.data,
                       owner.view.data, count.view.data, d_boxes.view.data, d_scores.view.data, d_boxes.present,
-                      d_scores.present, B, G, P, params.lambda_box, params.lambda_obj);
+                      d_scores.present, B, G, P, floor_quotient(4611686018427387904, (P + 255) / 256) + 1,
+                      params.lambda_box, params.lambda_obj);
       return;
     }
 
@@ -2629,7 +2686,8 @@ struct Call {
       if (d_boxes.present || d_scores.present)
         launch(plan, detection_loss_backward_dense2, B * ((P + 255) / 256), 128, boxes.view.data, scores.view.data,
                truth.view.data, d_loss.view.data, owner.view.data, count.view.data, d_boxes.view.data,
-               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P, params.lambda_box, params.lambda_obj);
+               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P,
+               floor_quotient(4611686018427387904, (P + 255) / 256) + 1, params.lambda_box, params.lambda_obj);
       return;
     }
 
@@ -2641,7 +2699,8 @@ struct Call {
                       detection_loss_backward_dense_half<__half>, detection_loss_backward_dense_half<__nv_bfloat16>,
                       B * ((P + 255) / 256), 128, boxes.view.data, scores.view.data, truth.view.data, d_loss.view.data,
                       owner.view.data, count.view.data, d_boxes.view.data, d_scores.view.data, d_boxes.present,
-                      d_scores.present, B, G, P, params.lambda_box, params.lambda_obj);
+                      d_scores.present, B, G, P, floor_quotient(4611686018427387904, (P + 255) / 256) + 1,
+                      params.lambda_box, params.lambda_obj);
       return;
     }
 

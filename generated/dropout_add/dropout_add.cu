@@ -156,6 +156,35 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 struct Words {
   unsigned x, y, z, w;
 };
@@ -190,13 +219,14 @@ __global__ void __launch_bounds__(128) dropout_add_forward_dense(
     float* __restrict__ y_ptr,
     bool bias_present,
     int D,
+    long long d_tiles_inverse,
     float one_over_1_minus_p,
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 1023) >> 10;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 1024 + thread * 4;
+  const Divisor by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 1024 + thread * 4;
   long long seed;
   load<1>(&seed, seed_ptr);
   float residual[8];
@@ -237,13 +267,14 @@ __global__ void __launch_bounds__(128) dropout_add_forward_dense_half(
     Half* __restrict__ y_ptr,
     bool bias_present,
     int D,
+    long long d_tiles_inverse,
     float one_over_1_minus_p,
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 2047) >> 11;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 2048 + thread * 8;
+  const Divisor by_d_tiles = {(D + 2047) >> 11, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 2048 + thread * 8;
   long long seed;
   load<1>(&seed, seed_ptr);
   float residual[16];
@@ -283,13 +314,14 @@ __global__ void __launch_bounds__(128) dropout_add_forward_odd_rows(
     float* __restrict__ y_ptr,
     bool bias_present,
     int D,
+    long long d_tiles_inverse,
     float one_over_1_minus_p,
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 511) >> 9;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 512 + thread;
+  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 512 + thread;
   long long seed;
   load<1>(&seed, seed_ptr);
   float residual[4];
@@ -330,13 +362,14 @@ __global__ void __launch_bounds__(128) dropout_add_forward_odd_rows_half(
     Half* __restrict__ y_ptr,
     bool bias_present,
     int D,
+    long long d_tiles_inverse,
     float one_over_1_minus_p,
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 511) >> 9;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 512 + thread;
+  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 512 + thread;
   long long seed;
   load<1>(&seed, seed_ptr);
   float residual[4];
@@ -435,14 +468,17 @@ __global__ void __launch_bounds__(128) dropout_add_backward_llm_d_bias_sum(
     int B,
     int D,
     int d_bias_sum_parts,
+    long long d_bias_sum_parts_inverse,
     float one_over_1_minus_p,
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
-  const int d = program / d_bias_sum_parts * 128 + d_lane * 4;
-  const int part = program % d_bias_sum_parts;
+  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
+  const int d = program / by_d_bias_sum_parts * 128 + d_lane * 4;
+  const int part = program % by_d_bias_sum_parts;
   float d_bias_sum_so_far[4] = {};
   long long seed;
   load<1>(&seed, seed_ptr);
@@ -499,6 +535,7 @@ __global__ void __launch_bounds__(32) dropout_add_backward_llm_d_bias_sum_finish
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int part_lane = thread / 2;
   const int d_lane = thread % 2;
   const int d = program * 8 + d_lane * 4;
@@ -526,6 +563,7 @@ __global__ void __launch_bounds__(128) dropout_add_backward_dense_d_bias_sum_fin
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int part_lane = thread / 32;
   const int d_lane = thread % 32;
   const int d = program * 128 + d_lane * 4;
@@ -567,14 +605,17 @@ __global__ void __launch_bounds__(128) dropout_add_backward_dense_half_d_bias_su
     int B,
     int D,
     int d_bias_sum_parts,
+    long long d_bias_sum_parts_inverse,
     float one_over_1_minus_p,
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
-  const int d = program / d_bias_sum_parts * 256 + d_lane * 8;
-  const int part = program % d_bias_sum_parts;
+  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
+  const int d = program / by_d_bias_sum_parts * 256 + d_lane * 8;
+  const int part = program % by_d_bias_sum_parts;
   float d_bias_sum_so_far[8] = {};
   long long seed;
   load<1>(&seed, seed_ptr);
@@ -635,6 +676,7 @@ __global__ void __launch_bounds__(128) dropout_add_backward_dense_half_d_bias_su
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int part_lane = thread / 32;
   const int d_lane = thread % 32;
   const int d = program * 128 + d_lane * 4;
@@ -675,14 +717,17 @@ __global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_d_bias_sum(
     int B,
     int D,
     int d_bias_sum_parts,
+    long long d_bias_sum_parts_inverse,
     float one_over_1_minus_p,
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int d_lane = thread % 64;
-  const int d = program / d_bias_sum_parts * 64 + d_lane;
-  const int part = program % d_bias_sum_parts;
+  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
+  const int d = program / by_d_bias_sum_parts * 64 + d_lane;
+  const int part = program % by_d_bias_sum_parts;
   const bool d_inside = d < D;
   float d_bias_sum_so_far = 0.0f;
   long long seed;
@@ -731,6 +776,7 @@ __global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_d_bias_sum_
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int part_lane = thread / 64;
   const int d_lane = thread % 64;
   const int d = program * 64 + d_lane;
@@ -769,14 +815,17 @@ __global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_half_d_bias
     int B,
     int D,
     int d_bias_sum_parts,
+    long long d_bias_sum_parts_inverse,
     float one_over_1_minus_p,
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int d_lane = thread % 64;
-  const int d = program / d_bias_sum_parts * 64 + d_lane;
-  const int part = program % d_bias_sum_parts;
+  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
+  const int d = program / by_d_bias_sum_parts * 64 + d_lane;
+  const int part = program % by_d_bias_sum_parts;
   const bool d_inside = d < D;
   float d_bias_sum_so_far = 0.0f;
   long long seed;
@@ -826,6 +875,7 @@ __global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_half_d_bias
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int part_lane = thread / 64;
   const int d_lane = thread % 64;
   const int d = program * 64 + d_lane;
@@ -1413,7 +1463,8 @@ struct Call {
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &residual, &bias, &y}) && D % 4 == 0) {
       launch(plan, dropout_add_forward_dense, B * ((D + 1023) / 1024), 128, x.view.data, residual.view.data,
-             seed.view.data, bias.view.data, y.view.data, bias.present, D, 1.0 / (1.0 - params.p), params.p);
+             seed.view.data, bias.view.data, y.view.data, bias.present, D,
+             floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1, 1.0 / (1.0 - params.p), params.p);
       return;
     }
 
@@ -1424,14 +1475,16 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &y}) && all_are(CODEGEN_INT64, {&seed}),
                     dropout_add_forward_dense_half<__half>, dropout_add_forward_dense_half<__nv_bfloat16>,
                     B * ((D + 2047) / 2048), 128, x.view.data, residual.view.data, seed.view.data, bias.view.data,
-                    y.view.data, bias.present, D, 1.0 / (1.0 - params.p), params.p);
+                    y.view.data, bias.present, D, floor_quotient(4611686018427387904, (D + 2047) / 2048) + 1,
+                    1.0 / (1.0 - params.p), params.p);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &residual, &bias, &y})) {
       launch(plan, dropout_add_forward_odd_rows, B * ((D + 511) / 512), 128, x.view.data, residual.view.data,
-             seed.view.data, bias.view.data, y.view.data, bias.present, D, 1.0 / (1.0 - params.p), params.p);
+             seed.view.data, bias.view.data, y.view.data, bias.present, D,
+             floor_quotient(4611686018427387904, (D + 511) / 512) + 1, 1.0 / (1.0 - params.p), params.p);
       return;
     }
 
@@ -1441,7 +1494,8 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &y}) && all_are(CODEGEN_INT64, {&seed}),
                     dropout_add_forward_odd_rows_half<__half>, dropout_add_forward_odd_rows_half<__nv_bfloat16>,
                     B * ((D + 511) / 512), 128, x.view.data, residual.view.data, seed.view.data, bias.view.data,
-                    y.view.data, bias.present, D, 1.0 / (1.0 - params.p), params.p);
+                    y.view.data, bias.present, D, floor_quotient(4611686018427387904, (D + 511) / 512) + 1,
+                    1.0 / (1.0 - params.p), params.p);
       return;
     }
 
@@ -1498,7 +1552,8 @@ struct Call {
       if (d_x.present || d_residual.present || d_bias.present)
         launch(plan, dropout_add_backward_llm_d_bias_sum, (D + 127) / 128 * d_bias_sum_parts, 128, seed.view.data,
                d_y.view.data, d_x.view.data, d_residual.view.data, d_bias_sum_parts2, d_residual.present, d_x.present,
-               B, D, d_bias_sum_parts, 1.0 / (1.0 - params.p), params.p);
+               B, D, d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1,
+               1.0 / (1.0 - params.p), params.p);
       if (d_bias.present)
         launch(plan, dropout_add_backward_llm_d_bias_sum_finish, (D + 7) / 8, 32, d_bias.view.data, d_bias_sum_parts2,
                d_bias.present, D, d_bias_sum_parts);
@@ -1513,7 +1568,8 @@ struct Call {
       if (d_x.present || d_residual.present || d_bias.present)
         launch(plan, dropout_add_backward_llm_d_bias_sum, (D + 127) / 128 * d_bias_sum_parts, 128, seed.view.data,
                d_y.view.data, d_x.view.data, d_residual.view.data, d_bias_sum_parts2, d_residual.present, d_x.present,
-               B, D, d_bias_sum_parts, 1.0 / (1.0 - params.p), params.p);
+               B, D, d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1,
+               1.0 / (1.0 - params.p), params.p);
       if (d_bias.present)
         launch(plan, dropout_add_backward_dense_d_bias_sum_finish, (D + 127) / 128, 128, d_bias.view.data,
                d_bias_sum_parts2, d_bias.present, D, d_bias_sum_parts);
@@ -1532,7 +1588,8 @@ struct Call {
                       dropout_add_backward_dense_half_d_bias_sum<__half>,
                       dropout_add_backward_dense_half_d_bias_sum<__nv_bfloat16>, (D + 255) / 256 * d_bias_sum_parts,
                       128, seed.view.data, d_y.view.data, d_x.view.data, d_residual.view.data, d_bias_sum_parts2,
-                      d_residual.present, d_x.present, B, D, d_bias_sum_parts, 1.0 / (1.0 - params.p), params.p);
+                      d_residual.present, d_x.present, B, D, d_bias_sum_parts,
+                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, 1.0 / (1.0 - params.p), params.p);
       if (d_bias.present)
         launch_either(plan,
                       all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) && all_are(CODEGEN_INT64, {&seed}),
@@ -1549,7 +1606,8 @@ struct Call {
       if (d_x.present || d_residual.present || d_bias.present)
         launch(plan, dropout_add_backward_odd_rows_d_bias_sum, (D + 63) / 64 * d_bias_sum_parts, 128, seed.view.data,
                d_y.view.data, d_x.view.data, d_residual.view.data, d_bias_sum_parts2, d_residual.present, d_x.present,
-               B, D, d_bias_sum_parts, 1.0 / (1.0 - params.p), params.p);
+               B, D, d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1,
+               1.0 / (1.0 - params.p), params.p);
       if (d_bias.present)
         launch(plan, dropout_add_backward_odd_rows_d_bias_sum_finish, (D + 63) / 64, 128, d_bias.view.data,
                d_bias_sum_parts2, d_bias.present, D, d_bias_sum_parts);
@@ -1567,7 +1625,8 @@ struct Call {
                       dropout_add_backward_odd_rows_half_d_bias_sum<__half>,
                       dropout_add_backward_odd_rows_half_d_bias_sum<__nv_bfloat16>, (D + 63) / 64 * d_bias_sum_parts,
                       128, seed.view.data, d_y.view.data, d_x.view.data, d_residual.view.data, d_bias_sum_parts2,
-                      d_residual.present, d_x.present, B, D, d_bias_sum_parts, 1.0 / (1.0 - params.p), params.p);
+                      d_residual.present, d_x.present, B, D, d_bias_sum_parts,
+                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, 1.0 / (1.0 - params.p), params.p);
       if (d_bias.present)
         launch_either(plan,
                       all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) && all_are(CODEGEN_INT64, {&seed}),

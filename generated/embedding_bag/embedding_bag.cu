@@ -162,6 +162,35 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 // y_sum[*b, d] = sum(weight[*b, l] * (table[ids[*b, l], d] if 0 <= ids[*b, l] and ids[*b, l] < V else 0.0) for l
 //     in L)
 // y[*b, d] = y_sum[*b, d]
@@ -174,14 +203,16 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_recommender(
     int B,
     int D,
     int L,
-    int V) {
+    int V,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
-  const int d_tiles = (D + 127) >> 7;
-  const int b = program / d_tiles * 4 + b_lane;
-  const int d = program % d_tiles * 128 + d_lane * 4;
+  const Divisor by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
+  const int b = program / by_d_tiles * 4 + b_lane;
+  const int d = program % by_d_tiles * 128 + d_lane * 4;
   const bool b_inside = b < B;
   float y_sum_so_far[4] = {};
   for (int l_start = 0; l_start < L; l_start += 2) {
@@ -220,14 +251,16 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_dense(
     bool weight_present,
     int D,
     int L,
-    int V) {
+    int V,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int l_lane = thread / 32;
   const int d_lane = thread % 32;
-  const int d_tiles = (D + 127) >> 7;
-  const int d = program % d_tiles * 128 + d_lane * 4;
-  const int b = program / d_tiles;
+  const Divisor by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
+  const int d = program % by_d_tiles * 128 + d_lane * 4;
+  const int b = program / by_d_tiles;
   float y_sum_so_far[4] = {};
   for (int l_start = 0; l_start < L; l_start += 8) {
     const int l = l_start + l_lane;
@@ -272,14 +305,16 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_dense_half(
     bool weight_present,
     int D,
     int L,
-    int V) {
+    int V,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int l_lane = thread / 32;
   const int d_lane = thread % 32;
-  const int d_tiles = (D + 255) >> 8;
-  const int d = program % d_tiles * 256 + d_lane * 8;
-  const int b = program / d_tiles;
+  const Divisor by_d_tiles = {(D + 255) >> 8, d_tiles_inverse};
+  const int d = program % by_d_tiles * 256 + d_lane * 8;
+  const int b = program / by_d_tiles;
   float y_sum_so_far[8] = {};
   for (int l_start = 0; l_start < L; l_start += 8) {
     const int l = l_start + l_lane;
@@ -321,14 +356,16 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_odd_rows(
     bool weight_present,
     int D,
     int L,
-    int V) {
+    int V,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int l_lane = thread / 64;
   const int d_lane = thread % 64;
-  const int d_tiles = (D + 63) >> 6;
-  const int d = program % d_tiles * 64 + d_lane;
-  const int b = program / d_tiles;
+  const Divisor by_d_tiles = {(D + 63) >> 6, d_tiles_inverse};
+  const int d = program % by_d_tiles * 64 + d_lane;
+  const int b = program / by_d_tiles;
   const bool d_inside = d < D;
   float y_sum_so_far = 0.0f;
   for (int l_start = 0; l_start < L; l_start += 16) {
@@ -370,14 +407,16 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_odd_rows_half(
     bool weight_present,
     int D,
     int L,
-    int V) {
+    int V,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int l_lane = thread / 64;
   const int d_lane = thread % 64;
-  const int d_tiles = (D + 63) >> 6;
-  const int d = program % d_tiles * 64 + d_lane;
-  const int b = program / d_tiles;
+  const Divisor by_d_tiles = {(D + 63) >> 6, d_tiles_inverse};
+  const int d = program % by_d_tiles * 64 + d_lane;
+  const int b = program / by_d_tiles;
   const bool d_inside = d < D;
   float y_sum_so_far = 0.0f;
   for (int l_start = 0; l_start < L; l_start += 16) {
@@ -431,6 +470,7 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_general(
     Axes y_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int l_lane = thread / 64;
   const int d_lane = thread % 64;
   const long long d_tiles = (D + 63) >> 6;
@@ -503,14 +543,16 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_tabl
     bool weight_present,
     int D,
     int L,
-    int V) {
+    int V,
+    long long d_tiles_inverse,
+    long long l_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int l_tiles = (L + 7) >> 3;
-  const int d_tiles = (D + 127) >> 7;
-  const int b = program / d_tiles / l_tiles;
-  const int l = program / d_tiles % l_tiles * 8;
-  const int d = program % d_tiles * 128 + thread;
+  const Divisor by_l_tiles = {(L + 7) >> 3, l_tiles_inverse};
+  const Divisor by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
+  const int b = program / by_d_tiles / by_l_tiles;
+  const int l = program / by_d_tiles % by_l_tiles * 8;
+  const int d = program % by_d_tiles * 128 + thread;
   const bool d_inside = d < D;
   float d_y;
   load<1>(&d_y, d_y_ptr + (b * D + d), d_inside);
@@ -546,15 +588,17 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_weig
     bool d_weight_present,
     int D,
     int L,
-    int V) {
+    int V,
+    long long l_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int l_lane = thread / 32;
   const int d_lane = thread % 32;
-  const int l_tiles = (L + 7) >> 3;
-  const int b = program / l_tiles;
+  const Divisor by_l_tiles = {(L + 7) >> 3, l_tiles_inverse};
+  const int b = program / by_l_tiles;
   const int d = d_lane * 4;
-  const int l = program % l_tiles * 8 + l_lane;
+  const int l = program % by_l_tiles * 8 + l_lane;
   float d_y[4];
   load<4>(&d_y[0], d_y_ptr + (b * D + d), d < D);
   long long ids[2];
@@ -599,13 +643,16 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_dense_d_table_scat
     bool weight_present,
     int D,
     int L,
-    int V) {
+    long long L_inverse,
+    int V,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 1023) >> 10;
-  const int b = program / d_tiles / L;
-  const int l = program / d_tiles % L;
-  const int d = program % d_tiles * 1024 + thread;
+  const Divisor by_L = {L, L_inverse};
+  const Divisor by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
+  const int b = program / by_d_tiles / by_L;
+  const int l = program / by_d_tiles % by_L;
+  const int d = program % by_d_tiles * 1024 + thread;
   float weight;
   load<1>(&weight, weight_ptr + (b * L + l), weight_present);
   long long ids;
@@ -632,11 +679,13 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_dense_d_weight_sum
     bool d_weight_present,
     int D,
     int L,
+    long long L_inverse,
     int V) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program / L;
-  const int l = program % L;
+  const Divisor by_L = {L, L_inverse};
+  const int b = program / by_L;
+  const int l = program % by_L;
   float d_weight_sum_so_far = 0.0f;
   long long ids;
   load<1>(&ids, ids_ptr + (b * L + l));
@@ -701,13 +750,16 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_dense_half_d_table
     bool weight_present,
     int D,
     int L,
-    int V) {
+    long long L_inverse,
+    int V,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 1023) >> 10;
-  const int b = program / d_tiles / L;
-  const int l = program / d_tiles % L;
-  const int d = program % d_tiles * 1024 + thread;
+  const Divisor by_L = {L, L_inverse};
+  const Divisor by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
+  const int b = program / by_d_tiles / by_L;
+  const int l = program / by_d_tiles % by_L;
+  const int d = program % by_d_tiles * 1024 + thread;
   float weight;
   load_halves<1>(&weight, weight_ptr + (b * L + l), weight_present);
   long long ids;
@@ -735,11 +787,13 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_dense_half_d_weigh
     bool d_weight_present,
     int D,
     int L,
+    long long L_inverse,
     int V) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program / L;
-  const int l = program % L;
+  const Divisor by_L = {L, L_inverse};
+  const int b = program / by_L;
+  const int l = program % by_L;
   float d_weight_sum_so_far = 0.0f;
   long long ids;
   load<1>(&ids, ids_ptr + (b * L + l));
@@ -840,13 +894,16 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_odd_rows_d_table_s
     bool weight_present,
     int D,
     int L,
-    int V) {
+    long long L_inverse,
+    int V,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 2047) >> 11;
-  const int b = program / d_tiles / L;
-  const int l = program / d_tiles % L;
-  const int d = program % d_tiles * 2048 + thread;
+  const Divisor by_L = {L, L_inverse};
+  const Divisor by_d_tiles = {(D + 2047) >> 11, d_tiles_inverse};
+  const int b = program / by_d_tiles / by_L;
+  const int l = program / by_d_tiles % by_L;
+  const int d = program % by_d_tiles * 2048 + thread;
   float weight;
   load<1>(&weight, weight_ptr + (b * L + l), weight_present);
   long long ids;
@@ -873,11 +930,13 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_odd_rows_d_weight_
     bool d_weight_present,
     int D,
     int L,
+    long long L_inverse,
     int V) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program / L;
-  const int l = program % L;
+  const Divisor by_L = {L, L_inverse};
+  const int b = program / by_L;
+  const int l = program % by_L;
   float d_weight_sum_so_far = 0.0f;
   long long ids;
   load<1>(&ids, ids_ptr + (b * L + l));
@@ -952,13 +1011,16 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_odd_rows_half_d_ta
     bool weight_present,
     int D,
     int L,
-    int V) {
+    long long L_inverse,
+    int V,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 2047) >> 11;
-  const int b = program / d_tiles / L;
-  const int l = program / d_tiles % L;
-  const int d = program % d_tiles * 2048 + thread;
+  const Divisor by_L = {L, L_inverse};
+  const Divisor by_d_tiles = {(D + 2047) >> 11, d_tiles_inverse};
+  const int b = program / by_d_tiles / by_L;
+  const int l = program / by_d_tiles % by_L;
+  const int d = program % by_d_tiles * 2048 + thread;
   float weight;
   load_halves<1>(&weight, weight_ptr + (b * L + l), weight_present);
   long long ids;
@@ -986,11 +1048,13 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_odd_rows_half_d_we
     bool d_weight_present,
     int D,
     int L,
+    long long L_inverse,
     int V) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program / L;
-  const int l = program % L;
+  const Divisor by_L = {L, L_inverse};
+  const int b = program / by_L;
+  const int l = program % by_L;
   float d_weight_sum_so_far = 0.0f;
   long long ids;
   load<1>(&ids, ids_ptr + (b * L + l));
@@ -1535,6 +1599,11 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -1676,14 +1745,16 @@ struct Call {
     // recommender
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&table, &weight, &y}) && D % 4 == 0 && L % 4 == 0 && D >= 32) {
       launch(plan, embedding_bag_forward_recommender, (B + 3) / 4 * ((D + 127) / 128), 128, table.view.data,
-             ids.view.data, weight.view.data, y.view.data, weight.present, B, D, L, V);
+             ids.view.data, weight.view.data, y.view.data, weight.present, B, D, L, V,
+             floor_quotient(4611686018427387904, (D + 127) / 128) + 1);
       return;
     }
 
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&table, &weight, &y}) && D % 4 == 0 && L % 4 == 0) {
       launch(plan, embedding_bag_forward_dense, B * ((D + 127) / 128), 128, table.view.data, ids.view.data,
-             weight.view.data, y.view.data, weight.present, D, L, V);
+             weight.view.data, y.view.data, weight.present, D, L, V,
+             floor_quotient(4611686018427387904, (D + 127) / 128) + 1);
       return;
     }
 
@@ -1694,14 +1765,15 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&table, &weight, &y}) && all_are(CODEGEN_INT64, {&ids}),
                     embedding_bag_forward_dense_half<__half>, embedding_bag_forward_dense_half<__nv_bfloat16>,
                     B * ((D + 255) / 256), 128, table.view.data, ids.view.data, weight.view.data, y.view.data,
-                    weight.present, D, L, V);
+                    weight.present, D, L, V, floor_quotient(4611686018427387904, (D + 255) / 256) + 1);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&table, &weight, &y})) {
       launch(plan, embedding_bag_forward_odd_rows, B * ((D + 63) / 64), 128, table.view.data, ids.view.data,
-             weight.view.data, y.view.data, weight.present, D, L, V);
+             weight.view.data, y.view.data, weight.present, D, L, V,
+             floor_quotient(4611686018427387904, (D + 63) / 64) + 1);
       return;
     }
 
@@ -1711,7 +1783,7 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&table, &weight, &y}) && all_are(CODEGEN_INT64, {&ids}),
                     embedding_bag_forward_odd_rows_half<__half>, embedding_bag_forward_odd_rows_half<__nv_bfloat16>,
                     B * ((D + 63) / 64), 128, table.view.data, ids.view.data, weight.view.data, y.view.data,
-                    weight.present, D, L, V);
+                    weight.present, D, L, V, floor_quotient(4611686018427387904, (D + 63) / 64) + 1);
       return;
     }
 
@@ -1763,10 +1835,12 @@ struct Call {
       if (d_table.present)
         launch(plan, embedding_bag_backward_recommender_d_table_scatter, B * ((D + 127) / 128) * ((L + 7) / 8), 128,
                ids.view.data, weight.view.data, d_y.view.data, d_table.view.data, d_table.present, weight.present, D, L,
-               V);
+               V, floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
+               floor_quotient(4611686018427387904, (L + 7) / 8) + 1);
       if (d_weight.present)
         launch(plan, embedding_bag_backward_recommender_d_weight_sum, B * ((L + 7) / 8), 128, table.view.data,
-               ids.view.data, d_y.view.data, d_weight.view.data, d_weight.present, D, L, V);
+               ids.view.data, d_y.view.data, d_weight.view.data, d_weight.present, D, L, V,
+               floor_quotient(4611686018427387904, (L + 7) / 8) + 1);
       return;
     }
 
@@ -1778,10 +1852,13 @@ struct Call {
                d_table.present, D, V);
       if (d_table.present)
         launch(plan, embedding_bag_backward_dense_d_table_scatter, B * ((D + 1023) / 1024) * L, 128, ids.view.data,
-               weight.view.data, d_y.view.data, d_table.view.data, d_table.present, weight.present, D, L, V);
+               weight.view.data, d_y.view.data, d_table.view.data, d_table.present, weight.present, D, L,
+               floor_quotient(4611686018427387904, L) + 1, V,
+               floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
       if (d_weight.present)
         launch(plan, embedding_bag_backward_dense_d_weight_sum, B * L, 256, table.view.data, ids.view.data,
-               d_y.view.data, d_weight.view.data, d_weight.present, D, L, V);
+               d_y.view.data, d_weight.view.data, d_weight.present, D, L, floor_quotient(4611686018427387904, L) + 1,
+               V);
       return;
     }
 
@@ -1798,13 +1875,15 @@ struct Call {
                       embedding_bag_backward_dense_half_d_table_total_scatter<__half>,
                       embedding_bag_backward_dense_half_d_table_total_scatter<__nv_bfloat16>,
                       B * ((D + 1023) / 1024) * L, 128, ids.view.data, weight.view.data, d_y.view.data, d_table_total,
-                      weight.present, D, L, V);
+                      weight.present, D, L, floor_quotient(4611686018427387904, L) + 1, V,
+                      floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
       if (d_weight.present)
         launch_either(plan,
                       all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) && all_are(CODEGEN_INT64, {&ids}),
                       embedding_bag_backward_dense_half_d_weight_sum<__half>,
                       embedding_bag_backward_dense_half_d_weight_sum<__nv_bfloat16>, B * L, 256, table.view.data,
-                      ids.view.data, d_y.view.data, d_weight.view.data, d_weight.present, D, L, V);
+                      ids.view.data, d_y.view.data, d_weight.view.data, d_weight.present, D, L,
+                      floor_quotient(4611686018427387904, L) + 1, V);
       if (d_table.present)
         launch_either(plan,
                       all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) && all_are(CODEGEN_INT64, {&ids}),
@@ -1821,10 +1900,13 @@ struct Call {
                d_table.present, D, V);
       if (d_table.present)
         launch(plan, embedding_bag_backward_odd_rows_d_table_scatter, B * ((D + 2047) / 2048) * L, 128, ids.view.data,
-               weight.view.data, d_y.view.data, d_table.view.data, d_table.present, weight.present, D, L, V);
+               weight.view.data, d_y.view.data, d_table.view.data, d_table.present, weight.present, D, L,
+               floor_quotient(4611686018427387904, L) + 1, V,
+               floor_quotient(4611686018427387904, (D + 2047) / 2048) + 1);
       if (d_weight.present)
         launch(plan, embedding_bag_backward_odd_rows_d_weight_sum, B * L, 256, table.view.data, ids.view.data,
-               d_y.view.data, d_weight.view.data, d_weight.present, D, L, V);
+               d_y.view.data, d_weight.view.data, d_weight.present, D, L, floor_quotient(4611686018427387904, L) + 1,
+               V);
       return;
     }
 
@@ -1841,13 +1923,15 @@ struct Call {
                       embedding_bag_backward_odd_rows_half_d_table_total_scatter<__half>,
                       embedding_bag_backward_odd_rows_half_d_table_total_scatter<__nv_bfloat16>,
                       B * ((D + 2047) / 2048) * L, 128, ids.view.data, weight.view.data, d_y.view.data, d_table_total,
-                      weight.present, D, L, V);
+                      weight.present, D, L, floor_quotient(4611686018427387904, L) + 1, V,
+                      floor_quotient(4611686018427387904, (D + 2047) / 2048) + 1);
       if (d_weight.present)
         launch_either(plan,
                       all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) && all_are(CODEGEN_INT64, {&ids}),
                       embedding_bag_backward_odd_rows_half_d_weight_sum<__half>,
                       embedding_bag_backward_odd_rows_half_d_weight_sum<__nv_bfloat16>, B * L, 256, table.view.data,
-                      ids.view.data, d_y.view.data, d_weight.view.data, d_weight.present, D, L, V);
+                      ids.view.data, d_y.view.data, d_weight.view.data, d_weight.present, D, L,
+                      floor_quotient(4611686018427387904, L) + 1, V);
       if (d_table.present)
         launch_either(plan,
                       all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) && all_are(CODEGEN_INT64, {&ids}),

@@ -173,6 +173,35 @@ __device__ __forceinline__ float sparse_divide(float a, float b) {
   return a == 0 ? a * quotient : quotient;
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
@@ -191,12 +220,13 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_claim(
     const float* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int b = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
+  const int b = program / by_g_tiles;
   float claim_best[4][2];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
@@ -294,14 +324,16 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_owner(
     const int* __restrict__ claim_ptr,
     int* __restrict__ owner_ptr,
     int G,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 16;
   const int g_lane = thread % 16;
-  const int p_tiles = (P + 127) >> 7;
-  const int p = program % p_tiles * 128 + p_lane * 4;
-  const int b = program / p_tiles;
+  const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
+  const int p = program % by_p_tiles * 128 + p_lane * 4;
+  const int b = program / by_p_tiles;
   int owner_so_far[16];
   #pragma unroll
   for (int p_slot = 0; p_slot < 16; ++p_slot) owner_so_far[p_slot] = -1;
@@ -343,12 +375,13 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_box_targets(
     float* __restrict__ box_weights_ptr,
     const int* __restrict__ owner_ptr,
     int G,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 255) >> 8;
-  const int b = program / p_tiles;
-  const int p = program % p_tiles * 256 + thread;
+  const Divisor by_p_tiles = {(P + 255) >> 8, p_tiles_inverse};
+  const int b = program / by_p_tiles;
+  const int p = program % by_p_tiles * 256 + thread;
   int owner[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
@@ -397,12 +430,13 @@ __global__ void __launch_bounds__(256) greedy_match_forward_dense_claim(
     const float* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int b = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
+  const int b = program / by_g_tiles;
   float claim_best[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
@@ -467,12 +501,13 @@ __global__ void __launch_bounds__(256) greedy_match_forward_dense_owner(
     const int* __restrict__ claim_ptr,
     int* __restrict__ owner_ptr,
     int G,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 3) >> 2;
-  const int p = program % p_tiles * 4;
-  const int b = program / p_tiles;
+  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
+  const int p = program % by_p_tiles * 4;
+  const int b = program / by_p_tiles;
   int owner_so_far[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
@@ -519,12 +554,13 @@ __global__ void __launch_bounds__(256) greedy_match_forward_dense_half_claim(
     const Half* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int b = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
+  const int b = program / by_g_tiles;
   float claim_best[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
@@ -590,12 +626,13 @@ __global__ void __launch_bounds__(256) greedy_match_forward_dense_half_owner(
     const int* __restrict__ claim_ptr,
     int* __restrict__ owner_ptr,
     int G,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 3) >> 2;
-  const int p = program % p_tiles * 4;
-  const int b = program / p_tiles;
+  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
+  const int p = program % by_p_tiles * 4;
+  const int b = program / by_p_tiles;
   int owner_so_far[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
@@ -634,12 +671,13 @@ __global__ void __launch_bounds__(128) greedy_match_forward_dense_half_box_targe
     Half* __restrict__ box_weights_ptr,
     const int* __restrict__ owner_ptr,
     int G,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 255) >> 8;
-  const int b = program / p_tiles;
-  const int p = program % p_tiles * 256 + thread;
+  const Divisor by_p_tiles = {(P + 255) >> 8, p_tiles_inverse};
+  const int b = program / by_p_tiles;
+  const int p = program % by_p_tiles * 256 + thread;
   int owner[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
@@ -688,12 +726,13 @@ __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_claim(
     const float* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int b = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
+  const int b = program / by_g_tiles;
   float claim_best[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
@@ -761,12 +800,13 @@ __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_owner(
     const int* __restrict__ claim_ptr,
     int* __restrict__ owner_ptr,
     int G,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 3) >> 2;
-  const int p = program % p_tiles * 4;
-  const int b = program / p_tiles;
+  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
+  const int p = program % by_p_tiles * 4;
+  const int b = program / by_p_tiles;
   int owner_so_far[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
@@ -817,12 +857,13 @@ __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_half_claim(
     const Half* __restrict__ truth_ptr,
     int* __restrict__ claim_ptr,
     int G,
-    int P) {
+    int P,
+    long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_tiles = (G + 3) >> 2;
-  const int g = program % g_tiles * 4;
-  const int b = program / g_tiles;
+  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int g = program % by_g_tiles * 4;
+  const int b = program / by_g_tiles;
   float claim_best[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
@@ -891,12 +932,13 @@ __global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_half_owner(
     const int* __restrict__ claim_ptr,
     int* __restrict__ owner_ptr,
     int G,
-    int P) {
+    int P,
+    long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_tiles = (P + 3) >> 2;
-  const int p = program % p_tiles * 4;
-  const int b = program / p_tiles;
+  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
+  const int p = program % by_p_tiles * 4;
+  const int b = program / by_p_tiles;
   int owner_so_far[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
@@ -1055,6 +1097,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_general_owner(
     long long obj_targets_stride_1) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int p_lane = thread % 64;
   const long long p_tiles = (P + 63) >> 6;
@@ -1107,6 +1150,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_general_box_targets(
     long long truth_stride_2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int p_lane = thread / 4;
   const int k_lane = thread % 4;
   const long long p_tiles = (P + 127) >> 7;
@@ -1440,6 +1484,11 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -1592,11 +1641,12 @@ struct Call {
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
       launch(plan, greedy_match_forward_batch32_claim, B * ((G + 3) / 4), 128, boxes.view.data, truth.view.data, claim,
-             G, P);
+             G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       launch(plan, greedy_match_forward_batch32_owner, B * ((P + 127) / 128), 128, mask.view.data,
-             obj_targets.view.data, claim, owner, G, P);
+             obj_targets.view.data, claim, owner, G, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
       launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth.view.data,
-             box_targets.view.data, box_weights.view.data, owner, G, P);
+             box_targets.view.data, box_weights.view.data, owner, G, P,
+             floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
       return;
     }
 
@@ -1606,11 +1656,12 @@ struct Call {
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
       launch(plan, greedy_match_forward_dense_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim, G,
-             P);
+             P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       launch(plan, greedy_match_forward_dense_owner, B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data,
-             claim, owner, G, P);
+             claim, owner, G, P, floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
       launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth.view.data,
-             box_targets.view.data, box_weights.view.data, owner, G, P);
+             box_targets.view.data, box_weights.view.data, owner, G, P,
+             floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
       return;
     }
 
@@ -1622,14 +1673,17 @@ struct Call {
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_dense_half_claim<__half>, greedy_match_forward_dense_half_claim<__nv_bfloat16>,
-                    B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim, G, P);
+                    B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim, G, P,
+                    floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_dense_half_owner<__half>, greedy_match_forward_dense_half_owner<__nv_bfloat16>,
-                    B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data, claim, owner, G, P);
+                    B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data, claim, owner, G, P,
+                    floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_dense_half_box_targets<__half>,
                     greedy_match_forward_dense_half_box_targets<__nv_bfloat16>, B * ((P + 255) / 256), 128,
-                    truth.view.data, box_targets.view.data, box_weights.view.data, owner, G, P);
+                    truth.view.data, box_targets.view.data, box_weights.view.data, owner, G, P,
+                    floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
       return;
     }
 
@@ -1638,11 +1692,12 @@ struct Call {
       void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
       void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
       launch(plan, greedy_match_forward_odd_rows_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim,
-             G, P);
+             G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       launch(plan, greedy_match_forward_odd_rows_owner, B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data,
-             claim, owner, G, P);
+             claim, owner, G, P, floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
       launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth.view.data,
-             box_targets.view.data, box_weights.view.data, owner, G, P);
+             box_targets.view.data, box_weights.view.data, owner, G, P,
+             floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
       return;
     }
 
@@ -1654,15 +1709,16 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_odd_rows_half_claim<__half>,
                     greedy_match_forward_odd_rows_half_claim<__nv_bfloat16>, B * ((G + 3) / 4), 256, boxes.view.data,
-                    truth.view.data, claim, G, P);
+                    truth.view.data, claim, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_odd_rows_half_owner<__half>,
                     greedy_match_forward_odd_rows_half_owner<__nv_bfloat16>, B * ((P + 3) / 4), 256, mask.view.data,
-                    obj_targets.view.data, claim, owner, G, P);
+                    obj_targets.view.data, claim, owner, G, P, floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
                     greedy_match_forward_dense_half_box_targets<__half>,
                     greedy_match_forward_dense_half_box_targets<__nv_bfloat16>, B * ((P + 255) / 256), 128,
-                    truth.view.data, box_targets.view.data, box_weights.view.data, owner, G, P);
+                    truth.view.data, box_targets.view.data, box_weights.view.data, owner, G, P,
+                    floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
       return;
     }
 

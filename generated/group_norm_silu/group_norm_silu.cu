@@ -140,6 +140,35 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
   return a * scale * inverse;
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 // centre_sum[n, g: groups] = sum(x[n, g * CG + j, *s] for j in CG for s in S)
 // centre[n, g] = centre_sum[n, g] / float(CG * size(S))
 // scale_sum[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
@@ -159,6 +188,7 @@ __global__ void __launch_bounds__(1024) group_norm_silu_forward_unet(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(program >= 0);
   const int s = thread * 4;
   const int n = program / 32;
   const int g = program % 32;
@@ -407,6 +437,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(program >= 0);
   const int n = program / 32;
   const int g = program % 32;
   float d_scale_so_far = 0.0f;
@@ -501,11 +532,13 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_su
     int N,
     int S,
     int d_weight_sum_parts,
+    long long d_weight_sum_parts_inverse,
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part = program % d_weight_sum_parts;
-  const int cell = program / d_weight_sum_parts;
+  const Divisor by_d_weight_sum_parts = {d_weight_sum_parts, d_weight_sum_parts_inverse};
+  const int part = program % by_d_weight_sum_parts;
+  const int cell = program / by_d_weight_sum_parts;
   const int c_outer = cell / 10;
   const int c_inner = cell % 10;
   float sum_so_far = 0.0f;
@@ -593,6 +626,7 @@ __global__ void __launch_bounds__(32) group_norm_silu_backward_unet_d_weight_sum
     int d_weight_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_outer_lane = thread / 8;
   const int c_inner_lane = thread % 8;
   const int c_outer = program * 4 + c_outer_lane;
@@ -766,6 +800,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_general_d_weight
     long long centre_sum_stride_0,
     long long centre_sum_stride_1,
     int d_weight_sum_parts,
+    long long d_weight_sum_parts_inverse,
     long long d_x_stride_0,
     long long d_x_stride_1,
     long long d_y_stride_0,
@@ -783,8 +818,9 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_general_d_weight
     Axes x_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part = program % d_weight_sum_parts;
-  const long long c = static_cast<long long>(program / d_weight_sum_parts);
+  const Divisor by_d_weight_sum_parts = {d_weight_sum_parts, d_weight_sum_parts_inverse};
+  const int part = program % by_d_weight_sum_parts;
+  const long long c = static_cast<long long>(program / by_d_weight_sum_parts);
   real d_weight_sum_so_far = real(0.0);
   real d_bias_sum_so_far = real(0.0);
   real weight;
@@ -881,6 +917,7 @@ __global__ void __launch_bounds__(128) group_norm_silu_backward_general_d_weight
     int d_weight_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int part_lane = thread / 64;
   const int c_lane = thread % 64;
   const long long c = static_cast<long long>(program) * 64 + c_lane;
@@ -1507,7 +1544,8 @@ struct Call {
         launch(plan, group_norm_silu_backward_unet_d_weight_sum, int64_t(32) * 10 * d_weight_sum_parts, 256,
                x.view.data, weight.view.data, bias.view.data, d_y.view.data, centre_sum.view.data, scale_sum.view.data,
                d_x.view.data, d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts,
-               bias.present, d_x.present, weight.present, N, S, d_weight_sum_parts, params.eps);
+               bias.present, d_x.present, weight.present, N, S, d_weight_sum_parts,
+               floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.eps);
       if (d_weight.present || d_bias.present)
         launch(plan, group_norm_silu_backward_unet_d_weight_sum_finish, 8, 32, d_weight.view.data, d_bias.view.data,
                d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, d_weight_sum_parts);
@@ -1541,10 +1579,10 @@ struct Call {
                     Data{scale_sum.view.data, scale_sum.view.dtype}, Data{d_x.view.data, d_x.view.dtype}, d_scale,
                     d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts, bias.present, d_x.present,
                     weight.present, C, CG, N, S, bias.stride[0], centre_sum.stride[0], centre_sum.stride[1],
-                    d_weight_sum_parts, d_x.stride[0], d_x.stride[1], d_y.stride[0], d_y.stride[1], params.groups,
-                    scale_sum.stride[0], scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps,
-                    S.size.as<Axes>(), d_x.group_stride.as<Axes>(), d_y.group_stride.as<Axes>(),
-                    x.group_stride.as<Axes>());
+                    d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, d_x.stride[0],
+                    d_x.stride[1], d_y.stride[0], d_y.stride[1], params.groups, scale_sum.stride[0],
+                    scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps, S.size.as<Axes>(),
+                    d_x.group_stride.as<Axes>(), d_y.group_stride.as<Axes>(), x.group_stride.as<Axes>());
     if (d_weight.present || d_bias.present)
       launch_either(plan, plan.wide == CODEGEN_FLOAT64, group_norm_silu_backward_general_d_weight_sum_finish<double>,
                     group_norm_silu_backward_general_d_weight_sum_finish<float>, (C + 63) / 64, 128,

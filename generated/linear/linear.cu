@@ -182,6 +182,35 @@ __device__ __forceinline__ float rough_exp(float x) {
 #endif
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 // Starts a copy to shared memory. Where it is not `inside`, zeros arrive.
 template <int N, typename T>
 __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = true) {
@@ -339,18 +368,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int n_right_lane = thread / 4;
   const int k_right_lane = thread % 4;
-  const int n_tiles = (N + 63) >> 6;
-  const int b_start = program / n_tiles * 128;
-  const int n_start = program % n_tiles * 64;
+  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 128;
+  const int n_start = program % by_n_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -404,18 +435,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense_half(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int n_right_lane = thread / 4;
   const int k_right_lane = thread % 4;
-  const int n_tiles = (N + 127) >> 7;
-  const int b_start = program / n_tiles * 128;
-  const int n_start = program % n_tiles * 128;
+  const Divisor by_n_tiles = {(N + 127) >> 7, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 128;
+  const int n_start = program % by_n_tiles * 128;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -468,18 +501,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_odd_rows(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
   const int k_left_lane = thread % 16;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int n_tiles = (N + 63) >> 6;
-  const int b_start = program / n_tiles * 64;
-  const int n_start = program % n_tiles * 64;
+  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 64;
+  const int n_start = program % by_n_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -543,18 +578,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_odd_rows_half(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
   const int k_left_lane = thread % 32;
   const int n_right_lane = thread / 32;
   const int k_right_lane = thread % 32;
-  const int n_tiles = (N + 63) >> 6;
-  const int b_start = program / n_tiles * 64;
-  const int n_start = program % n_tiles * 64;
+  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 64;
+  const int n_start = program % by_n_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -628,6 +665,7 @@ __global__ void __launch_bounds__(128) linear_none_forward_general(
     Axes y_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int k_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
@@ -670,18 +708,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_d_x_sum(
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int n_left_lane = thread % 4;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 63) >> 6;
-  const int b_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane * 4;
@@ -722,18 +762,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_d_weight_su
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
   const int n_left_lane = thread % 32;
   const int b_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 63) >> 6;
-  const int n_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 64;
   const int n_left = n_start + n_left_lane * 4;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane * 4;
@@ -775,6 +817,7 @@ __global__ void __launch_bounds__(128) linear_none_backward_dense_d_bias_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 128 + n_lane * 4;
@@ -810,18 +853,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_half_d_x_su
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int n_left_lane = thread % 4;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 127) >> 7;
-  const int b_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 128;
+  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 128;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane * 8;
@@ -863,18 +908,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_half_d_weig
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
   const int n_left_lane = thread % 16;
   const int b_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 127) >> 7;
-  const int n_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 128;
+  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 128;
   const int n_left = n_start + n_left_lane * 8;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane * 8;
@@ -917,6 +964,7 @@ __global__ void __launch_bounds__(128) linear_none_backward_dense_half_d_bias_su
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 256 + n_lane * 8;
@@ -951,18 +999,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_d_x_sum(
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
   const int n_left_lane = thread % 16;
   const int n_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int b_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane;
@@ -1014,18 +1064,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_d_weight
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
   const int n_left_lane = thread % 64;
   const int b_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int n_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int n_left = n_start + n_left_lane;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane;
@@ -1079,6 +1131,7 @@ __global__ void __launch_bounds__(128) linear_none_backward_odd_rows_d_bias_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -1109,18 +1162,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_half_d_x
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
   const int n_left_lane = thread % 32;
   const int n_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int b_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane;
@@ -1173,18 +1228,20 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_half_d_w
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
   const int n_left_lane = thread % 64;
   const int b_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int n_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int n_left = n_start + n_left_lane;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane;
@@ -1239,6 +1296,7 @@ __global__ void __launch_bounds__(128) linear_none_backward_odd_rows_half_d_bias
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -1278,6 +1336,7 @@ __global__ void __launch_bounds__(128) linear_none_backward_general_d_x_sum(
     Axes d_y_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
@@ -1400,18 +1459,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int n_right_lane = thread / 4;
   const int k_right_lane = thread % 4;
-  const int n_tiles = (N + 63) >> 6;
-  const int b_start = program / n_tiles * 128;
-  const int n_start = program % n_tiles * 64;
+  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 128;
+  const int n_start = program % by_n_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -1481,18 +1542,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense_half(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int n_right_lane = thread / 4;
   const int k_right_lane = thread % 4;
-  const int n_tiles = (N + 127) >> 7;
-  const int b_start = program / n_tiles * 128;
-  const int n_start = program % n_tiles * 128;
+  const Divisor by_n_tiles = {(N + 127) >> 7, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 128;
+  const int n_start = program % by_n_tiles * 128;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -1561,18 +1624,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
   const int k_left_lane = thread % 16;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int n_tiles = (N + 63) >> 6;
-  const int b_start = program / n_tiles * 64;
-  const int n_start = program % n_tiles * 64;
+  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 64;
+  const int n_start = program % by_n_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -1652,18 +1717,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows_half(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
   const int k_left_lane = thread % 32;
   const int n_right_lane = thread / 32;
   const int k_right_lane = thread % 32;
-  const int n_tiles = (N + 63) >> 6;
-  const int b_start = program / n_tiles * 64;
-  const int n_start = program % n_tiles * 64;
+  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 64;
+  const int n_start = program % by_n_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -1755,6 +1822,7 @@ __global__ void __launch_bounds__(128) linear_relu_forward_general(
     Axes y_sum_test_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int k_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
@@ -1837,18 +1905,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int n_left_lane = thread % 4;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 63) >> 6;
-  const int b_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane * 4;
@@ -1890,18 +1960,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
   const int n_left_lane = thread % 32;
   const int b_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 63) >> 6;
-  const int n_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 64;
   const int n_left = n_start + n_left_lane * 4;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane * 4;
@@ -1942,13 +2014,16 @@ __global__ void __launch_bounds__(128) linear_relu_backward_square_d_bias_sum(
     float* __restrict__ d_bias_sum_parts_ptr,
     int B,
     int N,
-    int d_bias_sum_parts) {
+    int d_bias_sum_parts,
+    long long d_bias_sum_parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
-  const int n = program / d_bias_sum_parts * 128 + n_lane * 4;
-  const int part = program % d_bias_sum_parts;
+  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
+  const int n = program / by_d_bias_sum_parts * 128 + n_lane * 4;
+  const int part = program % by_d_bias_sum_parts;
   float d_bias_sum_so_far[4] = {};
   for (int tile = part; tile < ((B + 7) >> 3); tile += d_bias_sum_parts) {
     const int b = tile * 8 + b_lane;
@@ -1988,6 +2063,7 @@ __global__ void __launch_bounds__(32) linear_relu_backward_square_d_bias_sum_fin
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int part_lane = thread / 2;
   const int n_lane = thread % 2;
   const int n = program * 8 + n_lane * 4;
@@ -2016,6 +2092,7 @@ __global__ void __launch_bounds__(128) linear_relu_backward_dense_d_bias_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 128 + n_lane * 4;
@@ -2096,18 +2173,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_dense_half_d_x_su
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int n_left_lane = thread % 4;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 127) >> 7;
-  const int b_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 128;
+  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 128;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane * 8;
@@ -2150,18 +2229,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_dense_half_d_weig
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
   const int n_left_lane = thread % 16;
   const int b_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 127) >> 7;
-  const int n_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 128;
+  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 128;
   const int n_left = n_start + n_left_lane * 8;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane * 8;
@@ -2205,6 +2286,7 @@ __global__ void __launch_bounds__(128) linear_relu_backward_dense_half_d_bias_su
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 256 + n_lane * 8;
@@ -2303,18 +2385,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_d_x_sum(
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
   const int n_left_lane = thread % 16;
   const int n_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int b_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane;
@@ -2367,18 +2451,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_d_weight
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
   const int n_left_lane = thread % 64;
   const int b_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int n_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int n_left = n_start + n_left_lane;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane;
@@ -2433,6 +2519,7 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_d_bias_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -2528,18 +2615,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_half_d_x
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
   const int n_left_lane = thread % 32;
   const int n_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int b_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane;
@@ -2593,18 +2682,20 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_half_d_w
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
   const int n_left_lane = thread % 64;
   const int b_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int n_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int n_left = n_start + n_left_lane;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane;
@@ -2660,6 +2751,7 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_d_bias
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -2710,6 +2802,7 @@ __global__ void __launch_bounds__(128) linear_relu_backward_general_d_x_sum(
     Axes y_sum_test_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
@@ -2855,18 +2948,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int n_right_lane = thread / 4;
   const int k_right_lane = thread % 4;
-  const int n_tiles = (N + 63) >> 6;
-  const int b_start = program / n_tiles * 128;
-  const int n_start = program % n_tiles * 64;
+  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 128;
+  const int n_start = program % by_n_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -2932,18 +3027,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense_half(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int k_left_lane = thread % 4;
   const int n_right_lane = thread / 4;
   const int k_right_lane = thread % 4;
-  const int n_tiles = (N + 127) >> 7;
-  const int b_start = program / n_tiles * 128;
-  const int n_start = program % n_tiles * 128;
+  const Divisor by_n_tiles = {(N + 127) >> 7, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 128;
+  const int n_start = program % by_n_tiles * 128;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -3008,18 +3105,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_odd_rows(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
   const int k_left_lane = thread % 16;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int n_tiles = (N + 63) >> 6;
-  const int b_start = program / n_tiles * 64;
-  const int n_start = program % n_tiles * 64;
+  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 64;
+  const int n_start = program % by_n_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -3095,18 +3194,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_odd_rows_half(
     bool bias_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
   const int k_left_lane = thread % 32;
   const int n_right_lane = thread / 32;
   const int k_right_lane = thread % 32;
-  const int n_tiles = (N + 63) >> 6;
-  const int b_start = program / n_tiles * 64;
-  const int n_start = program % n_tiles * 64;
+  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
+  const int b_start = program / by_n_tiles * 64;
+  const int n_start = program % by_n_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int n_right = n_start + n_right_lane;
@@ -3194,6 +3295,7 @@ __global__ void __launch_bounds__(128) linear_sigmoid_forward_general(
     Axes y_sum_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int k_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
@@ -3235,12 +3337,13 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_factor_pack
     const float* __restrict__ y_sum_ptr,
     float* __restrict__ factor_packed_ptr,
     bool bias_present,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 1023) >> 10;
-  const int b = program / n_tiles;
-  const int n = program % n_tiles * 1024 + thread * 4;
+  const Divisor by_n_tiles = {(N + 1023) >> 10, n_tiles_inverse};
+  const int b = program / by_n_tiles;
+  const int n = program % by_n_tiles * 1024 + thread * 4;
   float d_y[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
@@ -3283,18 +3386,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_d_x_sum(
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int n_left_lane = thread % 4;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 63) >> 6;
-  const int b_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane * 4;
@@ -3337,18 +3442,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_d_weight
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
   const int n_left_lane = thread % 32;
   const int b_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 63) >> 6;
-  const int n_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 64;
   const int n_left = n_start + n_left_lane * 4;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane * 4;
@@ -3394,6 +3501,7 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_d_bias_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 128 + n_lane * 4;
@@ -3437,12 +3545,13 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_half_factor
     const float* __restrict__ y_sum_ptr,
     Half* __restrict__ factor_packed_ptr,
     bool bias_present,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 1023) >> 10;
-  const int b = program / n_tiles;
-  const int n = program % n_tiles * 1024 + thread * 4;
+  const Divisor by_n_tiles = {(N + 1023) >> 10, n_tiles_inverse};
+  const int b = program / by_n_tiles;
+  const int n = program % by_n_tiles * 1024 + thread * 4;
   float d_y[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
@@ -3486,18 +3595,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_half_d_x
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
   const int n_left_lane = thread % 4;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 127) >> 7;
-  const int b_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 128;
+  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 128;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane * 8;
@@ -3541,18 +3652,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_half_d_w
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
   const int n_left_lane = thread % 16;
   const int b_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const int k_tiles = (K + 127) >> 7;
-  const int n_start = program / k_tiles * 128;
-  const int k_start = program % k_tiles * 128;
+  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 128;
+  const int k_start = program % by_k_tiles * 128;
   const int n_left = n_start + n_left_lane * 8;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane * 8;
@@ -3599,6 +3712,7 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_half_d_bias
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 128 + n_lane * 4;
@@ -3641,12 +3755,13 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_odd_rows_factor_p
     const float* __restrict__ y_sum_ptr,
     float* __restrict__ factor_packed_ptr,
     bool bias_present,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 511) >> 9;
-  const int b = program / n_tiles;
-  const int n = program % n_tiles * 512 + thread;
+  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
+  const int b = program / by_n_tiles;
+  const int n = program % by_n_tiles * 512 + thread;
   float d_y[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -3684,18 +3799,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_d_x_s
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
   const int n_left_lane = thread % 16;
   const int n_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int b_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane;
@@ -3749,18 +3866,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_d_wei
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
   const int n_left_lane = thread % 64;
   const int b_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int n_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int n_left = n_start + n_left_lane;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane;
@@ -3818,6 +3937,7 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_odd_rows_d_bias_s
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -3856,12 +3976,13 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_odd_rows_half_fac
     const float* __restrict__ y_sum_ptr,
     Half* __restrict__ factor_packed_ptr,
     bool bias_present,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 511) >> 9;
-  const int b = program / n_tiles;
-  const int n = program % n_tiles * 512 + thread;
+  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
+  const int b = program / by_n_tiles;
+  const int n = program % by_n_tiles * 512 + thread;
   float d_y[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -3900,18 +4021,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_half_
     bool d_x_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
   const int n_left_lane = thread % 32;
   const int n_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int b_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int b_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int b_left = b_start + b_left_lane;
   const int b = b_start + b_lane;
   const int k_right = k_start + k_right_lane;
@@ -3966,18 +4089,20 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_half_
     bool d_weight_present,
     int B,
     int K,
-    int N) {
+    int N,
+    long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
   const int n_left_lane = thread % 64;
   const int b_right_lane = thread / 64;
   const int k_right_lane = thread % 64;
-  const int k_tiles = (K + 63) >> 6;
-  const int n_start = program / k_tiles * 64;
-  const int k_start = program % k_tiles * 64;
+  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const int n_start = program / by_k_tiles * 64;
+  const int k_start = program % by_k_tiles * 64;
   const int n_left = n_start + n_left_lane;
   const int n = n_start + n_lane;
   const int k_right = k_start + k_right_lane;
@@ -4036,6 +4161,7 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_odd_rows_half_d_b
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -4093,6 +4219,7 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_general_d_x_sum(
     Axes y_sum_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int n_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
@@ -4735,7 +4862,8 @@ struct CallNone {
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y}) && K % 4 == 0 && N % 4 == 0) {
       launch(plan, linear_none_forward_dense, (B + 127) / 128 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, bias.present, B, K, N);
+             bias.view.data, y.view.data, bias.present, B, K, N,
+             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
       return;
     }
 
@@ -4745,14 +4873,16 @@ struct CallNone {
         K % 8 == 0 && N % 8 == 0) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_none_forward_dense_half<__half>,
                     linear_none_forward_dense_half<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128,
-                    x.view.data, weight.view.data, bias.view.data, y.view.data, bias.present, B, K, N);
+                    x.view.data, weight.view.data, bias.view.data, y.view.data, bias.present, B, K, N,
+                    floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y})) {
       launch(plan, linear_none_forward_odd_rows, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, bias.present, B, K, N);
+             bias.view.data, y.view.data, bias.present, B, K, N,
+             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
       return;
     }
 
@@ -4761,7 +4891,8 @@ struct CallNone {
         (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y}))) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_none_forward_odd_rows_half<__half>,
                     linear_none_forward_odd_rows_half<__nv_bfloat16>, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data,
-                    weight.view.data, bias.view.data, y.view.data, bias.present, B, K, N);
+                    weight.view.data, bias.view.data, y.view.data, bias.present, B, K, N,
+                    floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
       return;
     }
 
@@ -4813,10 +4944,12 @@ struct CallNone {
         N % 4 == 0) {
       if (d_x.present)
         launch(plan, linear_none_backward_dense_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
-               d_y.view.data, d_x.view.data, d_x.present, B, K, N);
+               d_y.view.data, d_x.view.data, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch(plan, linear_none_backward_dense_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x.view.data,
-               d_y.view.data, d_weight.view.data, d_weight.present, B, K, N);
+               d_y.view.data, d_weight.view.data, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch(plan, linear_none_backward_dense_d_bias_sum, (N + 127) / 128, 128, d_y.view.data, d_bias.view.data,
                d_bias.present, B, N);
@@ -4831,12 +4964,14 @@ struct CallNone {
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
                       linear_none_backward_dense_half_d_x_sum<__half>,
                       linear_none_backward_dense_half_d_x_sum<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128,
-                      weight.view.data, d_y.view.data, d_x.view.data, d_x.present, B, K, N);
+                      weight.view.data, d_y.view.data, d_x.view.data, d_x.present, B, K, N,
+                      floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
       if (d_weight.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
                       linear_none_backward_dense_half_d_weight_sum<__half>,
                       linear_none_backward_dense_half_d_weight_sum<__nv_bfloat16>, (N + 127) / 128 * ((K + 127) / 128),
-                      128, x.view.data, d_y.view.data, d_weight.view.data, d_weight.present, B, K, N);
+                      128, x.view.data, d_y.view.data, d_weight.view.data, d_weight.present, B, K, N,
+                      floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
       if (d_bias.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
                       linear_none_backward_dense_half_d_bias_sum<__half>,
@@ -4849,10 +4984,12 @@ struct CallNone {
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
       if (d_x.present)
         launch(plan, linear_none_backward_odd_rows_d_x_sum, (B + 63) / 64 * ((K + 63) / 64), 128, weight.view.data,
-               d_y.view.data, d_x.view.data, d_x.present, B, K, N);
+               d_y.view.data, d_x.view.data, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch(plan, linear_none_backward_odd_rows_d_weight_sum, (N + 63) / 64 * ((K + 63) / 64), 128, x.view.data,
-               d_y.view.data, d_weight.view.data, d_weight.present, B, K, N);
+               d_y.view.data, d_weight.view.data, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch(plan, linear_none_backward_odd_rows_d_bias_sum, (N + 63) / 64, 128, d_y.view.data, d_bias.view.data,
                d_bias.present, B, N);
@@ -4866,12 +5003,14 @@ struct CallNone {
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
                       linear_none_backward_odd_rows_half_d_x_sum<__half>,
                       linear_none_backward_odd_rows_half_d_x_sum<__nv_bfloat16>, (B + 63) / 64 * ((K + 63) / 64), 128,
-                      weight.view.data, d_y.view.data, d_x.view.data, d_x.present, B, K, N);
+                      weight.view.data, d_y.view.data, d_x.view.data, d_x.present, B, K, N,
+                      floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
                       linear_none_backward_odd_rows_half_d_weight_sum<__half>,
                       linear_none_backward_odd_rows_half_d_weight_sum<__nv_bfloat16>, (N + 63) / 64 * ((K + 63) / 64),
-                      128, x.view.data, d_y.view.data, d_weight.view.data, d_weight.present, B, K, N);
+                      128, x.view.data, d_y.view.data, d_weight.view.data, d_weight.present, B, K, N,
+                      floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
                       linear_none_backward_odd_rows_half_d_bias_sum<__half>,
@@ -4951,7 +5090,8 @@ struct CallRelu {
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y}) && K % 4 == 0 && N % 4 == 0) {
       launch(plan, linear_relu_forward_dense, (B + 127) / 128 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N);
+             bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N,
+             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
       return;
     }
 
@@ -4962,14 +5102,15 @@ struct CallRelu {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_relu_forward_dense_half<__half>,
                     linear_relu_forward_dense_half<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128,
                     x.view.data, weight.view.data, bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B,
-                    K, N);
+                    K, N, floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y})) {
       launch(plan, linear_relu_forward_odd_rows, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N);
+             bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N,
+             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
       return;
     }
 
@@ -4978,7 +5119,8 @@ struct CallRelu {
         (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y}))) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_relu_forward_odd_rows_half<__half>,
                     linear_relu_forward_odd_rows_half<__nv_bfloat16>, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data,
-                    weight.view.data, bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N);
+                    weight.view.data, bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N,
+                    floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
       return;
     }
 
@@ -5038,13 +5180,16 @@ struct CallRelu {
                y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
-               d_x.view.data, factor_packed, d_x.present, B, K, N);
+               d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch(plan, linear_relu_backward_square_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x.view.data,
-               d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch(plan, linear_relu_backward_square_d_bias_sum, (N + 127) / 128 * d_bias_sum_parts, 128, d_y.view.data,
-               y_sum_test.view.data, d_bias_sum_parts2, B, N, d_bias_sum_parts);
+               y_sum_test.view.data, d_bias_sum_parts2, B, N, d_bias_sum_parts,
+               floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
       if (d_bias.present)
         launch(plan, linear_relu_backward_square_d_bias_sum_finish, (N + 7) / 8, 32, d_bias.view.data,
                d_bias_sum_parts2, d_bias.present, N, d_bias_sum_parts);
@@ -5060,10 +5205,12 @@ struct CallRelu {
                y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
-               d_x.view.data, factor_packed, d_x.present, B, K, N);
+               d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch(plan, linear_relu_backward_square_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x.view.data,
-               d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch(plan, linear_relu_backward_dense_d_bias_sum, (N + 127) / 128, 128, d_y.view.data, y_sum_test.view.data,
                d_bias.view.data, d_bias.present, B, N);
@@ -5079,10 +5226,12 @@ struct CallRelu {
                y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_dense_half_d_x_sum<__half>, (B + 127) / 128 * ((K + 127) / 128), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
+               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
       if (d_weight.present)
         launch(plan, linear_relu_backward_dense_half_d_weight_sum<__half>, (N + 127) / 128 * ((K + 127) / 128), 128,
-               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
       if (d_bias.present)
         launch(plan, linear_relu_backward_dense_half_d_bias_sum<__half>, (N + 255) / 256, 128, d_y.view.data,
                y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
@@ -5098,10 +5247,12 @@ struct CallRelu {
                d_y.view.data, y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_dense_half_d_x_sum<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
+               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
       if (d_weight.present)
         launch(plan, linear_relu_backward_dense_half_d_weight_sum<__nv_bfloat16>, (N + 127) / 128 * ((K + 127) / 128),
-               128, x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               128, x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
       if (d_bias.present)
         launch(plan, linear_relu_backward_dense_half_d_bias_sum<__nv_bfloat16>, (N + 255) / 256, 128, d_y.view.data,
                y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
@@ -5116,10 +5267,12 @@ struct CallRelu {
                y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_odd_rows_d_x_sum, (B + 63) / 64 * ((K + 63) / 64), 128, weight.view.data,
-               d_x.view.data, factor_packed, d_x.present, B, K, N);
+               d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch(plan, linear_relu_backward_odd_rows_d_weight_sum, (N + 63) / 64 * ((K + 63) / 64), 128, x.view.data,
-               d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch(plan, linear_relu_backward_odd_rows_d_bias_sum, (N + 63) / 64, 128, d_y.view.data, y_sum_test.view.data,
                d_bias.view.data, d_bias.present, B, N);
@@ -5134,10 +5287,12 @@ struct CallRelu {
                d_y.view.data, y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_odd_rows_half_d_x_sum<__half>, (B + 63) / 64 * ((K + 63) / 64), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
+               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch(plan, linear_relu_backward_odd_rows_half_d_weight_sum<__half>, (N + 63) / 64 * ((K + 63) / 64), 128,
-               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch(plan, linear_relu_backward_odd_rows_half_d_bias_sum<__half>, (N + 63) / 64, 128, d_y.view.data,
                y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
@@ -5152,10 +5307,12 @@ struct CallRelu {
                d_y.view.data, y_sum_test.view.data, factor_packed, B, N);
       if (d_x.present)
         launch(plan, linear_relu_backward_odd_rows_half_d_x_sum<__nv_bfloat16>, (B + 63) / 64 * ((K + 63) / 64), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
+               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch(plan, linear_relu_backward_odd_rows_half_d_weight_sum<__nv_bfloat16>, (N + 63) / 64 * ((K + 63) / 64),
-               128, x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               128, x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch(plan, linear_relu_backward_odd_rows_half_d_bias_sum<__nv_bfloat16>, (N + 63) / 64, 128, d_y.view.data,
                y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
@@ -5234,7 +5391,8 @@ struct CallSigmoid {
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y}) && K % 4 == 0 && N % 4 == 0) {
       launch(plan, linear_sigmoid_forward_dense, (B + 127) / 128 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N);
+             bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N,
+             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
       return;
     }
 
@@ -5244,14 +5402,16 @@ struct CallSigmoid {
         K % 8 == 0 && N % 8 == 0) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_sigmoid_forward_dense_half<__half>,
                     linear_sigmoid_forward_dense_half<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128,
-                    x.view.data, weight.view.data, bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N);
+                    x.view.data, weight.view.data, bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N,
+                    floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y})) {
       launch(plan, linear_sigmoid_forward_odd_rows, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N);
+             bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N,
+             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
       return;
     }
 
@@ -5261,7 +5421,7 @@ struct CallSigmoid {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}),
                     linear_sigmoid_forward_odd_rows_half<__half>, linear_sigmoid_forward_odd_rows_half<__nv_bfloat16>,
                     (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data, weight.view.data, bias.view.data, y.view.data,
-                    y_sum.view.data, bias.present, B, K, N);
+                    y_sum.view.data, bias.present, B, K, N, floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
       return;
     }
 
@@ -5316,13 +5476,16 @@ struct CallSigmoid {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
       if (d_weight.present || d_x.present)
         launch(plan, linear_sigmoid_backward_dense_factor_packed, B * ((N + 1023) / 1024), 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, factor_packed, bias.present, N);
+               d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
+               floor_quotient(4611686018427387904, (N + 1023) / 1024) + 1);
       if (d_x.present)
         launch(plan, linear_sigmoid_backward_dense_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
-               d_x.view.data, factor_packed, d_x.present, B, K, N);
+               d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch(plan, linear_sigmoid_backward_dense_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x.view.data,
-               d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch(plan, linear_sigmoid_backward_dense_d_bias_sum, (N + 127) / 128, 128, bias.view.data, d_y.view.data,
                y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
@@ -5335,13 +5498,16 @@ struct CallSigmoid {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT16);
       if (d_weight.present || d_x.present)
         launch(plan, linear_sigmoid_backward_dense_half_factor_packed<__half>, B * ((N + 1023) / 1024), 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N);
+               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
+               floor_quotient(4611686018427387904, (N + 1023) / 1024) + 1);
       if (d_x.present)
         launch(plan, linear_sigmoid_backward_dense_half_d_x_sum<__half>, (B + 127) / 128 * ((K + 127) / 128), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
+               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
       if (d_weight.present)
         launch(plan, linear_sigmoid_backward_dense_half_d_weight_sum<__half>, (N + 127) / 128 * ((K + 127) / 128), 128,
-               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
       if (d_bias.present)
         launch(plan, linear_sigmoid_backward_dense_half_d_bias_sum<__half>, (N + 127) / 128, 128, bias.view.data,
                d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
@@ -5354,14 +5520,16 @@ struct CallSigmoid {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
       if (d_weight.present || d_x.present)
         launch(plan, linear_sigmoid_backward_dense_half_factor_packed<__nv_bfloat16>, B * ((N + 1023) / 1024), 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N);
+               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
+               floor_quotient(4611686018427387904, (N + 1023) / 1024) + 1);
       if (d_x.present)
         launch(plan, linear_sigmoid_backward_dense_half_d_x_sum<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128),
-               128, weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
+               128, weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
       if (d_weight.present)
         launch(plan, linear_sigmoid_backward_dense_half_d_weight_sum<__nv_bfloat16>,
                (N + 127) / 128 * ((K + 127) / 128), 128, x.view.data, d_weight.view.data, factor_packed,
-               d_weight.present, B, K, N);
+               d_weight.present, B, K, N, floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
       if (d_bias.present)
         launch(plan, linear_sigmoid_backward_dense_half_d_bias_sum<__nv_bfloat16>, (N + 127) / 128, 128, bias.view.data,
                d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
@@ -5373,13 +5541,16 @@ struct CallSigmoid {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
       if (d_weight.present || d_x.present)
         launch(plan, linear_sigmoid_backward_odd_rows_factor_packed, B * ((N + 511) / 512), 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, factor_packed, bias.present, N);
+               d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
+               floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
       if (d_x.present)
         launch(plan, linear_sigmoid_backward_odd_rows_d_x_sum, (B + 63) / 64 * ((K + 63) / 64), 128, weight.view.data,
-               d_x.view.data, factor_packed, d_x.present, B, K, N);
+               d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch(plan, linear_sigmoid_backward_odd_rows_d_weight_sum, (N + 63) / 64 * ((K + 63) / 64), 128, x.view.data,
-               d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch(plan, linear_sigmoid_backward_odd_rows_d_bias_sum, (N + 63) / 64, 128, bias.view.data, d_y.view.data,
                y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
@@ -5391,13 +5562,16 @@ struct CallSigmoid {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT16);
       if (d_weight.present || d_x.present)
         launch(plan, linear_sigmoid_backward_odd_rows_half_factor_packed<__half>, B * ((N + 511) / 512), 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N);
+               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
+               floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
       if (d_x.present)
         launch(plan, linear_sigmoid_backward_odd_rows_half_d_x_sum<__half>, (B + 63) / 64 * ((K + 63) / 64), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
+               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch(plan, linear_sigmoid_backward_odd_rows_half_d_weight_sum<__half>, (N + 63) / 64 * ((K + 63) / 64), 128,
-               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch(plan, linear_sigmoid_backward_odd_rows_half_d_bias_sum<__half>, (N + 63) / 64, 128, bias.view.data,
                d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
@@ -5409,13 +5583,16 @@ struct CallSigmoid {
       void* const factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
       if (d_weight.present || d_x.present)
         launch(plan, linear_sigmoid_backward_odd_rows_half_factor_packed<__nv_bfloat16>, B * ((N + 511) / 512), 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N);
+               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
+               floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
       if (d_x.present)
         launch(plan, linear_sigmoid_backward_odd_rows_half_d_x_sum<__nv_bfloat16>, (B + 63) / 64 * ((K + 63) / 64), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N);
+               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_weight.present)
         launch(plan, linear_sigmoid_backward_odd_rows_half_d_weight_sum<__nv_bfloat16>, (N + 63) / 64 * ((K + 63) / 64),
-               128, x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N);
+               128, x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
+               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
       if (d_bias.present)
         launch(plan, linear_sigmoid_backward_odd_rows_half_d_bias_sum<__nv_bfloat16>, (N + 63) / 64, 128,
                bias.view.data, d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);

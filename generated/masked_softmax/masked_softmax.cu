@@ -179,6 +179,35 @@ __device__ __forceinline__ float rough_exp(float x) {
 #endif
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 // sees[n, q: Q, k] = visible[n, k]
@@ -1079,14 +1108,18 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
     float* __restrict__ total_ptr,
     bool visible_present,
     int H,
+    long long H_inverse,
     int K,
     int Q,
+    long long Q_inverse,
     float scale) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n = program / Q / H;
-  const int h = program / Q % H;
-  const int q = program % Q;
+  const Divisor by_H = {H, H_inverse};
+  const Divisor by_Q = {Q, Q_inverse};
+  const int n = program / by_Q / by_H;
+  const int h = program / by_Q % by_H;
+  const int q = program % by_Q;
   const int k = thread * 4;
   bool visible[8];
   #pragma unroll
@@ -1603,14 +1636,18 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_backward_gpt(
     float* __restrict__ d_scores_ptr,
     bool visible_present,
     int H,
+    long long H_inverse,
     int K,
     int Q,
+    long long Q_inverse,
     float scale) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n = program / Q / H;
-  const int h = program / Q % H;
-  const int q = program % Q;
+  const Divisor by_H = {H, H_inverse};
+  const Divisor by_Q = {Q, Q_inverse};
+  const int n = program / by_Q / by_H;
+  const int h = program / by_Q % by_H;
+  const int q = program % by_Q;
   const int k = thread * 4;
   float total;
   load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
@@ -2432,6 +2469,11 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -2748,7 +2790,9 @@ struct CallCausal {
         (!visible.present || visible.span < 2147483647) && weights.span < 2147483647 && top_max.span < 2147483647 &&
         total.span < 2147483647 && K <= 1024) {
       launch(plan, masked_softmax_causal_forward_gpt, N * H * Q, 128, scores.view.data, visible.view.data,
-             weights.view.data, top_max.view.data, total.view.data, visible.present, H, K, Q, params.scale);
+             weights.view.data, top_max.view.data, total.view.data, visible.present, H,
+             floor_quotient(4611686018427387904, H) + 1, K, Q, floor_quotient(4611686018427387904, Q) + 1,
+             params.scale);
       return;
     }
 
@@ -2831,7 +2875,8 @@ struct CallCausal {
         (!visible.present || visible.span < 2147483647) && d_weights.span < 2147483647 && top_max.span < 2147483647 &&
         total.span < 2147483647 && d_scores.span < 2147483647 && K <= 1024) {
       launch(plan, masked_softmax_causal_backward_gpt, N * H * Q, 128, scores.view.data, visible.view.data,
-             d_weights.view.data, top_max.view.data, total.view.data, d_scores.view.data, visible.present, H, K, Q,
+             d_weights.view.data, top_max.view.data, total.view.data, d_scores.view.data, visible.present, H,
+             floor_quotient(4611686018427387904, H) + 1, K, Q, floor_quotient(4611686018427387904, Q) + 1,
              params.scale);
       return;
     }

@@ -148,6 +148,23 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 // y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
@@ -165,20 +182,25 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
     float* __restrict__ y_ptr,
     unsigned char* __restrict__ y_max_min_ptr,
     int C,
+    long long C_inverse,
     int H,
     int OH,
     int OW,
-    int W) {
+    int W,
+    long long oh_tiles_inverse,
+    long long ow_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int oh_lane = thread / 64;
   const int ow_lane = thread % 64;
-  const int oh_tiles = (OH + 31) >> 5;
-  const int ow_tiles = (OW + 63) >> 6;
-  const int n = program / ow_tiles / oh_tiles / C;
-  const int c = program / ow_tiles / oh_tiles % C;
-  const int oh = program / ow_tiles % oh_tiles * 32 + oh_lane * 8;
-  const int ow = program % ow_tiles * 64 + ow_lane;
+  const Divisor by_C = {C, C_inverse};
+  const Divisor by_oh_tiles = {(OH + 31) >> 5, oh_tiles_inverse};
+  const Divisor by_ow_tiles = {(OW + 63) >> 6, ow_tiles_inverse};
+  const int n = program / by_ow_tiles / by_oh_tiles / by_C;
+  const int c = program / by_ow_tiles / by_oh_tiles % by_C;
+  const int oh = program / by_ow_tiles % by_oh_tiles * 32 + oh_lane * 8;
+  const int ow = program % by_ow_tiles * 64 + ow_lane;
   const bool ow_inside = ow < OW;
   int index3[8][3];
   #pragma unroll
@@ -276,6 +298,7 @@ __global__ void __launch_bounds__(128) max_pool2d_forward_general_y_max(
     long long y_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int j_lane = thread / 64;
   const int ow_lane = thread % 64;
   const long long ow_tiles = (OW + 63) >> 6;
@@ -345,6 +368,7 @@ __global__ void __launch_bounds__(128) max_pool2d_forward_general_y_max_min(
     long long y_max_min_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int j_lane = thread / 64;
   const int ow_lane = thread % 64;
   const long long ow_tiles = (OW + 63) >> 6;
@@ -399,22 +423,27 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
     const unsigned char* __restrict__ y_max_min_ptr,
     float* __restrict__ d_x_ptr,
     int C,
+    long long C_inverse,
     int H,
     int OH,
     int OW,
-    int W) {
+    int W,
+    long long h_outer_tiles_inverse,
+    long long w_outer_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int h_outer_lane = thread / 64;
   const int w_outer_lane = thread % 64;
+  const Divisor by_C = {C, C_inverse};
   const int H_count2 = (H + 1) >> 1;
-  const int h_outer_tiles = (H_count2 + 31) >> 5;
+  const Divisor by_h_outer_tiles = {(H_count2 + 31) >> 5, h_outer_tiles_inverse};
   const int W_count2 = (W + 1) >> 1;
-  const int w_outer_tiles = (W_count2 + 63) >> 6;
-  const int n = program / w_outer_tiles / h_outer_tiles / C;
-  const int c = program / w_outer_tiles / h_outer_tiles % C;
-  const int h_outer = program / w_outer_tiles % h_outer_tiles * 32 + h_outer_lane * 8;
-  const int w_outer = program % w_outer_tiles * 64 + w_outer_lane;
+  const Divisor by_w_outer_tiles = {(W_count2 + 63) >> 6, w_outer_tiles_inverse};
+  const int n = program / by_w_outer_tiles / by_h_outer_tiles / by_C;
+  const int c = program / by_w_outer_tiles / by_h_outer_tiles % by_C;
+  const int h_outer = program / by_w_outer_tiles % by_h_outer_tiles * 32 + h_outer_lane * 8;
+  const int w_outer = program % by_w_outer_tiles * 64 + w_outer_lane;
   const bool w_outer_inside = w_outer < W_count2;
   int index[8][2];
   #pragma unroll
@@ -565,6 +594,7 @@ __global__ void __launch_bounds__(128) max_pool2d_backward_general(
     long long y_max_min_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int j_lane = thread / 64;
   const int w_lane = thread % 64;
   const long long w_tiles = (W + 63) >> 6;
@@ -1129,7 +1159,9 @@ struct Call {
         N <= 1073741824 && C <= 1073741824 && H <= 1073741824 && W <= 1073741824 && OH <= 536870912 &&
         OW <= 536870912 && x.span < 2147483647 && y.span < 2147483647 && y_max_min.span < 2147483647) {
       launch(plan, max_pool2d_forward_resnet, N * C * ((OH + 31) / 32) * ((OW + 63) / 64), 256, x.view.data,
-             y.view.data, y_max_min.view.data, C, H, OH, OW, W);
+             y.view.data, y_max_min.view.data, C, floor_quotient(4611686018427387904, C) + 1, H, OH, OW, W,
+             floor_quotient(4611686018427387904, (OH + 31) / 32) + 1,
+             floor_quotient(4611686018427387904, (OW + 63) / 64) + 1);
       return;
     }
 
@@ -1171,7 +1203,9 @@ struct Call {
         OW <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 && y_max_min.span < 2147483647 &&
         d_x.span < 2147483647) {
       launch(plan, max_pool2d_backward_resnet, N * C * (((H + 1) / 2 + 31) / 32) * (((W + 1) / 2 + 63) / 64), 256,
-             d_y.view.data, y_max_min.view.data, d_x.view.data, C, H, OH, OW, W);
+             d_y.view.data, y_max_min.view.data, d_x.view.data, C, floor_quotient(4611686018427387904, C) + 1, H, OH,
+             OW, W, floor_quotient(4611686018427387904, ((H + 1) / 2 + 31) / 32) + 1,
+             floor_quotient(4611686018427387904, ((W + 1) / 2 + 63) / 64) + 1);
       return;
     }
 

@@ -91,6 +91,35 @@ __device__ inline void write_integer(Data to, long long offset, long long x) {
   }
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 // y[n, o: O, h: H * factor, w: W * factor] = x[n, (o * factor + h % factor) * factor + w % factor, h // factor,
 //     w // factor]
 __global__ void __launch_bounds__(128) pixel_shuffle_float_forward_upscale(
@@ -99,15 +128,19 @@ __global__ void __launch_bounds__(128) pixel_shuffle_float_forward_upscale(
     int C,
     int H,
     int O,
-    int W) {
+    long long O_inverse,
+    int W,
+    long long h_outer_tiles_inverse,
+    long long w_outer_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int h_outer_tiles = (H + 1) >> 1;
-  const int w_outer_tiles = (W + 127) >> 7;
-  const int n = program / w_outer_tiles / h_outer_tiles / O;
-  const int o = program / w_outer_tiles / h_outer_tiles % O;
-  const int h_outer = program / w_outer_tiles % h_outer_tiles * 2;
-  const int w_outer = program % w_outer_tiles * 128 + thread;
+  const Divisor by_O = {O, O_inverse};
+  const Divisor by_h_outer_tiles = {(H + 1) >> 1, h_outer_tiles_inverse};
+  const Divisor by_w_outer_tiles = {(W + 127) >> 7, w_outer_tiles_inverse};
+  const int n = program / by_w_outer_tiles / by_h_outer_tiles / by_O;
+  const int o = program / by_w_outer_tiles / by_h_outer_tiles % by_O;
+  const int h_outer = program / by_w_outer_tiles % by_h_outer_tiles * 2;
+  const int w_outer = program % by_w_outer_tiles * 128 + thread;
   const bool w_outer_inside = w_outer < W;
   int index2[2][2];
   #pragma unroll
@@ -186,17 +219,21 @@ __global__ void __launch_bounds__(128) pixel_shuffle_float_backward_upscale(
     float* __restrict__ d_x_ptr,
     int C,
     int H,
+    long long H_inverse,
     int O,
-    int W) {
+    int W,
+    long long c_outer_tiles_inverse,
+    long long w2_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  const Divisor by_H = {H, H_inverse};
   const int C_count2 = (C + 1) >> 1;
-  const int c_outer_tiles = (C_count2 + 3) >> 2;
-  const int w2_tiles = (W + 127) >> 7;
-  const int n = program / w2_tiles / c_outer_tiles / H;
-  const int h2 = program / w2_tiles / c_outer_tiles % H;
-  const int c_outer = program / w2_tiles % c_outer_tiles * 4;
-  const int w2 = program % w2_tiles * 128 + thread;
+  const Divisor by_c_outer_tiles = {(C_count2 + 3) >> 2, c_outer_tiles_inverse};
+  const Divisor by_w2_tiles = {(W + 127) >> 7, w2_tiles_inverse};
+  const int n = program / by_w2_tiles / by_c_outer_tiles / by_H;
+  const int h2 = program / by_w2_tiles / by_c_outer_tiles % by_H;
+  const int c_outer = program / by_w2_tiles % by_c_outer_tiles * 4;
+  const int w2 = program % by_w2_tiles * 128 + thread;
   const bool w2_inside = w2 < W;
   float d_y[4][2];
   #pragma unroll
@@ -806,7 +843,9 @@ struct CallFloat {
         (y.stride[3] == 1 || W * 2 <= 1) && W % 4 == 0 && N <= 1073741824 && C <= 1073741824 && H <= 16384 &&
         W <= 16384 && O <= 268435456 && x.span < 2147483647 && y.span < 2147483647) {
       launch(plan, pixel_shuffle_float_forward_upscale, N * O * ((H + 1) / 2) * ((W + 127) / 128), 128, x.view.data,
-             y.view.data, C, H, O, W);
+             y.view.data, C, H, O, floor_quotient(4611686018427387904, O) + 1, W,
+             floor_quotient(4611686018427387904, (H + 1) / 2) + 1,
+             floor_quotient(4611686018427387904, (W + 127) / 128) + 1);
       return;
     }
 
@@ -839,7 +878,9 @@ struct CallFloat {
         W % 4 == 0 && N <= 1073741824 && C <= 1073741824 && H <= 536870912 && W <= 536870912 && O <= 1073741824 &&
         x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647) {
       launch(plan, pixel_shuffle_float_backward_upscale, N * (((C + 1) / 2 + 3) / 4) * H * ((W + 127) / 128), 128,
-             d_y.view.data, d_x.view.data, C, H, O, W);
+             d_y.view.data, d_x.view.data, C, H, floor_quotient(4611686018427387904, H) + 1, O, W,
+             floor_quotient(4611686018427387904, ((C + 1) / 2 + 3) / 4) + 1,
+             floor_quotient(4611686018427387904, (W + 127) / 128) + 1);
       return;
     }
 

@@ -71,6 +71,35 @@ __device__ __noinline__ void write_float(Data to, long long offset, Real x) {
   }
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 // y[n, t, h, d] = x[n, t, h, d] * cos[t, d % D] + (-x[n, t, h, d + D] if d < D else x[n, t, h, d - D]) * sin[t,
 //     d % D]
 __global__ void __launch_bounds__(128) rope_forward_llm(
@@ -79,15 +108,19 @@ __global__ void __launch_bounds__(128) rope_forward_llm(
     const float* __restrict__ sin_ptr,
     float* __restrict__ y_ptr,
     int H,
-    int T) {
+    int T,
+    long long T_inverse,
+    long long h_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int h_lane = thread / 16;
   const int d_lane = thread % 16;
-  const int h_tiles = (H + 15) >> 4;
-  const int n = program / h_tiles / T;
-  const int t = program / h_tiles % T;
-  const int h = program % h_tiles * 16 + h_lane;
+  const Divisor by_T = {T, T_inverse};
+  const Divisor by_h_tiles = {(H + 15) >> 4, h_tiles_inverse};
+  const int n = program / by_h_tiles / by_T;
+  const int t = program / by_h_tiles % by_T;
+  const int h = program % by_h_tiles * 16 + h_lane;
   const int d = d_lane * 4;
   float cos_[4];
   load<4>(&cos_[0], cos_ptr + (t * 64 + d));
@@ -197,15 +230,19 @@ __global__ void __launch_bounds__(128) rope_backward_llm(
     const float* __restrict__ d_y_ptr,
     float* __restrict__ d_x_ptr,
     int H,
-    int T) {
+    int T,
+    long long T_inverse,
+    long long h_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int h_lane = thread / 16;
   const int d_lane = thread % 16;
-  const int h_tiles = (H + 15) >> 4;
-  const int n = program / h_tiles / T;
-  const int t = program / h_tiles % T;
-  const int h = program % h_tiles * 16 + h_lane;
+  const Divisor by_T = {T, T_inverse};
+  const Divisor by_h_tiles = {(H + 15) >> 4, h_tiles_inverse};
+  const int n = program / by_h_tiles / by_T;
+  const int t = program / by_h_tiles % by_T;
+  const int h = program % by_h_tiles * 16 + h_lane;
   const int d = d_lane * 4;
   float sin_[4];
   load<4>(&sin_[0], sin_ptr + (t * 64 + d));
@@ -613,6 +650,11 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -752,7 +794,8 @@ struct Call {
         (y.stride[2] == 128 || H <= 1) && y.stride[3] == 1 && N <= 1073741824 && T <= 33554431 && H <= 1073741824 &&
         x.span < 2147483647 && cos_.span < 2147483647 && sin_.span < 2147483647 && y.span < 2147483647) {
       launch(plan, rope_forward_llm, N * T * ((H + 15) / 16), 128, x.view.data, cos_.view.data, sin_.view.data,
-             y.view.data, H, T);
+             y.view.data, H, T, floor_quotient(4611686018427387904, T) + 1,
+             floor_quotient(4611686018427387904, (H + 15) / 16) + 1);
       return;
     }
 
@@ -788,7 +831,8 @@ struct Call {
         x.span < 2147483647 && cos_.span < 2147483647 && sin_.span < 2147483647 && d_y.span < 2147483647 &&
         d_x.span < 2147483647) {
       launch(plan, rope_backward_llm, N * T * ((H + 15) / 16), 128, cos_.view.data, sin_.view.data, d_y.view.data,
-             d_x.view.data, H, T);
+             d_x.view.data, H, T, floor_quotient(4611686018427387904, T) + 1,
+             floor_quotient(4611686018427387904, (H + 15) / 16) + 1);
       return;
     }
 

@@ -137,16 +137,46 @@ __device__ __forceinline__ float rough_exp(float x) {
 #endif
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 // y[*b, d] = x[*b, d] * sigmoid(x[*b, d]) * x[*b, D + d]
 __global__ void __launch_bounds__(128) swiglu_forward_dense(
     const float* __restrict__ x_ptr,
     float* __restrict__ y_ptr,
-    int D) {
+    int D,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 1023) >> 10;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 1024 + thread * 4;
+  const Divisor by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 1024 + thread * 4;
   float x[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
@@ -173,12 +203,13 @@ template <typename Half>
 __global__ void __launch_bounds__(128) swiglu_forward_dense_half(
     const Half* __restrict__ x_ptr,
     Half* __restrict__ y_ptr,
-    int D) {
+    int D,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 2047) >> 11;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 2048 + thread * 8;
+  const Divisor by_d_tiles = {(D + 2047) >> 11, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 2048 + thread * 8;
   float x[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
@@ -204,12 +235,13 @@ __global__ void __launch_bounds__(128) swiglu_forward_dense_half(
 __global__ void __launch_bounds__(128) swiglu_forward_odd_rows(
     const float* __restrict__ x_ptr,
     float* __restrict__ y_ptr,
-    int D) {
+    int D,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 511) >> 9;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 512 + thread * 2;
+  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 512 + thread * 2;
   float x[4];
   #pragma unroll
   for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -236,12 +268,13 @@ template <typename Half>
 __global__ void __launch_bounds__(128) swiglu_forward_odd_rows_half(
     const Half* __restrict__ x_ptr,
     Half* __restrict__ y_ptr,
-    int D) {
+    int D,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 511) >> 9;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 512 + thread * 2;
+  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 512 + thread * 2;
   float x[4];
   #pragma unroll
   for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -308,12 +341,13 @@ __global__ void __launch_bounds__(128) swiglu_backward_dense(
     const float* __restrict__ x_ptr,
     const float* __restrict__ d_y_ptr,
     float* __restrict__ d_x_ptr,
-    int D) {
+    int D,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 1023) >> 10;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 1024 + thread * 4;
+  const Divisor by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 1024 + thread * 4;
   float d_y[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += 4) {
@@ -362,12 +396,13 @@ __global__ void __launch_bounds__(128) swiglu_backward_dense_half(
     const Half* __restrict__ x_ptr,
     const Half* __restrict__ d_y_ptr,
     Half* __restrict__ d_x_ptr,
-    int D) {
+    int D,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 2047) >> 11;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 2048 + thread * 8;
+  const Divisor by_d_tiles = {(D + 2047) >> 11, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 2048 + thread * 8;
   float d_y[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
@@ -415,12 +450,13 @@ __global__ void __launch_bounds__(128) swiglu_backward_odd_rows(
     const float* __restrict__ x_ptr,
     const float* __restrict__ d_y_ptr,
     float* __restrict__ d_x_ptr,
-    int D) {
+    int D,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 511) >> 9;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 512 + thread * 2;
+  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 512 + thread * 2;
   float d_y[4];
   #pragma unroll
   for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -461,12 +497,13 @@ __global__ void __launch_bounds__(128) swiglu_backward_odd_rows_half(
     const Half* __restrict__ x_ptr,
     const Half* __restrict__ d_y_ptr,
     Half* __restrict__ d_x_ptr,
-    int D) {
+    int D,
+    long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int d_tiles = (D + 511) >> 9;
-  const int b = program / d_tiles;
-  const int d = program % d_tiles * 512 + thread * 2;
+  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 512 + thread * 2;
   float d_y[4];
   #pragma unroll
   for (int d_slot = 0; d_slot < 4; ++d_slot) {
@@ -886,6 +923,11 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -1014,21 +1056,23 @@ struct Call {
 
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &y}) && D % 4 == 0) {
-      launch(plan, swiglu_forward_dense, B * ((D + 1023) / 1024), 128, x.view.data, y.view.data, D);
+      launch(plan, swiglu_forward_dense, B * ((D + 1023) / 1024), 128, x.view.data, y.view.data, D,
+             floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
       return;
     }
 
     // dense_half
     if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &y})) && D % 8 == 0) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &y}), swiglu_forward_dense_half<__half>,
-                    swiglu_forward_dense_half<__nv_bfloat16>, B * ((D + 2047) / 2048), 128, x.view.data, y.view.data,
-                    D);
+                    swiglu_forward_dense_half<__nv_bfloat16>, B * ((D + 2047) / 2048), 128, x.view.data, y.view.data, D,
+                    floor_quotient(4611686018427387904, (D + 2047) / 2048) + 1);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &y})) {
-      launch(plan, swiglu_forward_odd_rows, B * ((D + 511) / 512), 128, x.view.data, y.view.data, D);
+      launch(plan, swiglu_forward_odd_rows, B * ((D + 511) / 512), 128, x.view.data, y.view.data, D,
+             floor_quotient(4611686018427387904, (D + 511) / 512) + 1);
       return;
     }
 
@@ -1036,7 +1080,7 @@ struct Call {
     if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &y}))) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &y}), swiglu_forward_odd_rows_half<__half>,
                     swiglu_forward_odd_rows_half<__nv_bfloat16>, B * ((D + 511) / 512), 128, x.view.data, y.view.data,
-                    D);
+                    D, floor_quotient(4611686018427387904, (D + 511) / 512) + 1);
       return;
     }
 
@@ -1065,7 +1109,8 @@ struct Call {
 
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && D % 4 == 0) {
-      launch(plan, swiglu_backward_dense, B * ((D + 1023) / 1024), 128, x.view.data, d_y.view.data, d_x.view.data, D);
+      launch(plan, swiglu_backward_dense, B * ((D + 1023) / 1024), 128, x.view.data, d_y.view.data, d_x.view.data, D,
+             floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
       return;
     }
 
@@ -1074,13 +1119,14 @@ struct Call {
         D % 8 == 0) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &d_y, &d_x}), swiglu_backward_dense_half<__half>,
                     swiglu_backward_dense_half<__nv_bfloat16>, B * ((D + 2047) / 2048), 128, x.view.data, d_y.view.data,
-                    d_x.view.data, D);
+                    d_x.view.data, D, floor_quotient(4611686018427387904, (D + 2047) / 2048) + 1);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x})) {
-      launch(plan, swiglu_backward_odd_rows, B * ((D + 511) / 512), 128, x.view.data, d_y.view.data, d_x.view.data, D);
+      launch(plan, swiglu_backward_odd_rows, B * ((D + 511) / 512), 128, x.view.data, d_y.view.data, d_x.view.data, D,
+             floor_quotient(4611686018427387904, (D + 511) / 512) + 1);
       return;
     }
 
@@ -1088,7 +1134,7 @@ struct Call {
     if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x, &d_y, &d_x}) || all_are(CODEGEN_BFLOAT16, {&x, &d_y, &d_x}))) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &d_y, &d_x}), swiglu_backward_odd_rows_half<__half>,
                     swiglu_backward_odd_rows_half<__nv_bfloat16>, B * ((D + 511) / 512), 128, x.view.data,
-                    d_y.view.data, d_x.view.data, D);
+                    d_y.view.data, d_x.view.data, D, floor_quotient(4611686018427387904, (D + 511) / 512) + 1);
       return;
     }
 

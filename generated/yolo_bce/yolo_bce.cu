@@ -184,6 +184,35 @@ __device__ __forceinline__ float rough_log1p_unit(float x) {
   return x * (1.0f + x * (-0.49990746f + x * (0.33140427f + x * p)));
 }
 
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+struct Divisor {
+  int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
 // loss[n] = loss_sum[n]
 __global__ void __launch_bounds__(256) yolo_bce_forward_one_image(
@@ -194,6 +223,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_one_image(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 16;
   const int n_lane = thread % 16;
   const int c = c_lane;
@@ -231,6 +261,7 @@ __global__ void __launch_bounds__(32) yolo_bce_forward_batch16(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 8;
   const int n_lane = thread % 8;
   const int n = program * 32 + n_lane * 4;
@@ -273,6 +304,7 @@ __global__ void __launch_bounds__(128) yolo_bce_forward_batch64(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 16;
   const int n_lane = thread % 16;
   const int n = program * 64 + n_lane * 4;
@@ -307,6 +339,7 @@ __global__ void __launch_bounds__(128) yolo_bce_forward_dense(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 8;
   const int n_lane = thread % 8;
   const int n = program * 32 + n_lane * 4;
@@ -342,6 +375,7 @@ __global__ void __launch_bounds__(64) yolo_bce_forward_dense_half(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 4;
   const int n_lane = thread % 4;
   const int n = program * 32 + n_lane * 8;
@@ -376,6 +410,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_odd_rows(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 32 + n_lane;
@@ -414,6 +449,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_odd_rows_half(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 32 + n_lane;
@@ -457,6 +493,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_general(
     long long target_stride_1) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
+  __builtin_assume(thread >= 0);
   const int c_lane = thread / 32;
   const int n_lane = thread % 32;
   const long long n = static_cast<long long>(program) * 32 + n_lane;
@@ -490,12 +527,13 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_one_image(
     const float* __restrict__ target_ptr,
     const float* __restrict__ d_loss_ptr,
     float* __restrict__ d_pred_ptr,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 511) >> 9;
-  const int c = program / n_tiles;
-  const int n = program % n_tiles * 512 + thread * 4;
+  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
+  const int c = program / by_n_tiles;
+  const int n = program % by_n_tiles * 512 + thread * 4;
   float d_loss[4];
   load<4>(&d_loss[0], d_loss_ptr + n, n < N);
   float pred[4];
@@ -516,12 +554,13 @@ __global__ void __launch_bounds__(256) yolo_bce_backward_batch64(
     const float* __restrict__ target_ptr,
     const float* __restrict__ d_loss_ptr,
     float* __restrict__ d_pred_ptr,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 511) >> 9;
-  const int c = program / n_tiles;
-  const int n = program % n_tiles * 512 + thread;
+  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
+  const int c = program / by_n_tiles;
+  const int n = program % by_n_tiles * 512 + thread;
   float d_loss[2];
   #pragma unroll
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
@@ -554,12 +593,13 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_dense(
     const float* __restrict__ target_ptr,
     const float* __restrict__ d_loss_ptr,
     float* __restrict__ d_pred_ptr,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 1023) >> 10;
-  const int c = program / n_tiles;
-  const int n = program % n_tiles * 1024 + thread * 4;
+  const Divisor by_n_tiles = {(N + 1023) >> 10, n_tiles_inverse};
+  const int c = program / by_n_tiles;
+  const int n = program % by_n_tiles * 1024 + thread * 4;
   float d_loss[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += 4) {
@@ -593,12 +633,13 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_dense_half(
     const Half* __restrict__ target_ptr,
     const Half* __restrict__ d_loss_ptr,
     Half* __restrict__ d_pred_ptr,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 2047) >> 11;
-  const int c = program / n_tiles;
-  const int n = program % n_tiles * 2048 + thread * 8;
+  const Divisor by_n_tiles = {(N + 2047) >> 11, n_tiles_inverse};
+  const int c = program / by_n_tiles;
+  const int n = program % by_n_tiles * 2048 + thread * 8;
   float d_loss[16];
   #pragma unroll
   for (int n_slot = 0; n_slot < 16; n_slot += 8) {
@@ -631,12 +672,13 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_odd_rows(
     const float* __restrict__ target_ptr,
     const float* __restrict__ d_loss_ptr,
     float* __restrict__ d_pred_ptr,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 511) >> 9;
-  const int c = program / n_tiles;
-  const int n = program % n_tiles * 512 + thread;
+  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
+  const int c = program / by_n_tiles;
+  const int n = program % by_n_tiles * 512 + thread;
   float d_loss[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -670,12 +712,13 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_odd_rows_half(
     const Half* __restrict__ target_ptr,
     const Half* __restrict__ d_loss_ptr,
     Half* __restrict__ d_pred_ptr,
-    int N) {
+    int N,
+    long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_tiles = (N + 511) >> 9;
-  const int c = program / n_tiles;
-  const int n = program % n_tiles * 512 + thread;
+  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
+  const int c = program / by_n_tiles;
+  const int n = program % by_n_tiles * 512 + thread;
   float d_loss[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -1027,6 +1070,11 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -1238,21 +1286,21 @@ struct Call {
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred}) && N % 4 == 0 && N <= 33600 &&
         N <= 67200 && N >= 128) {
       launch(plan, yolo_bce_backward_one_image, C * ((N + 511) / 512), 128, pred.view.data, target.view.data,
-             d_loss.view.data, d_pred.view.data, N);
+             d_loss.view.data, d_pred.view.data, N, floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
       return;
     }
 
     // batch64
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred}) && N % 4 == 0 && N >= 128) {
       launch(plan, yolo_bce_backward_batch64, C * ((N + 511) / 512), 256, pred.view.data, target.view.data,
-             d_loss.view.data, d_pred.view.data, N);
+             d_loss.view.data, d_pred.view.data, N, floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
       return;
     }
 
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred}) && N % 4 == 0) {
       launch(plan, yolo_bce_backward_dense, C * ((N + 1023) / 1024), 128, pred.view.data, target.view.data,
-             d_loss.view.data, d_pred.view.data, N);
+             d_loss.view.data, d_pred.view.data, N, floor_quotient(4611686018427387904, (N + 1023) / 1024) + 1);
       return;
     }
 
@@ -1263,14 +1311,14 @@ struct Call {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&pred, &target, &d_loss, &d_pred}),
                     yolo_bce_backward_dense_half<__half>, yolo_bce_backward_dense_half<__nv_bfloat16>,
                     C * ((N + 2047) / 2048), 128, pred.view.data, target.view.data, d_loss.view.data, d_pred.view.data,
-                    N);
+                    N, floor_quotient(4611686018427387904, (N + 2047) / 2048) + 1);
       return;
     }
 
     // odd_rows
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred})) {
       launch(plan, yolo_bce_backward_odd_rows, C * ((N + 511) / 512), 128, pred.view.data, target.view.data,
-             d_loss.view.data, d_pred.view.data, N);
+             d_loss.view.data, d_pred.view.data, N, floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
       return;
     }
 
@@ -1279,8 +1327,8 @@ struct Call {
         (all_are(CODEGEN_FLOAT16, {&pred, &target, &d_loss, &d_pred}) || all_are(CODEGEN_BFLOAT16, {&pred, &target, &d_loss, &d_pred}))) {
       launch_either(plan, all_are(CODEGEN_FLOAT16, {&pred, &target, &d_loss, &d_pred}),
                     yolo_bce_backward_odd_rows_half<__half>, yolo_bce_backward_odd_rows_half<__nv_bfloat16>,
-                    C * ((N + 511) / 512), 128, pred.view.data, target.view.data, d_loss.view.data, d_pred.view.data,
-                    N);
+                    C * ((N + 511) / 512), 128, pred.view.data, target.view.data, d_loss.view.data, d_pred.view.data, N,
+                    floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
       return;
     }
 

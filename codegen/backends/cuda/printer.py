@@ -9,7 +9,7 @@ from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, EAGER_FORMS, FOR
 from codegen.backends.source import KernelSource
 from codegen.backends.spelling import Form, call, indent
 from codegen.ir.dtypes import HALVES
-from codegen.ir.nodes import TRUE, ZERO, Apply, Const, Expr, Type
+from codegen.ir.nodes import TRUE, ZERO, Apply, Const, Expr, Type, args_of
 from codegen.ir.simplify import simplify
 from codegen.schedule.placement import warp_grid
 from codegen.threads import to_threads
@@ -34,6 +34,7 @@ class CudaPrinter(CLikePrinter):
         self.code = to_threads(kernel)
         self.real = C_TYPES[kernel.real or "wide"]
         halves = {each.dtype for each in kernel.parameters if each.dtype in HALVES}
+        self.divided: set[Expr] = set()  # by a literal
         self.half = halves.pop() if len(halves) == 1 and kernel.real else None
 
     def source(self) -> KernelSource:
@@ -43,7 +44,11 @@ class CudaPrinter(CLikePrinter):
             if isinstance(each, Scalar) and each.variable.type == Type.FLOAT:
                 self.names[each.variable] = f"real({self.name(each.variable)})"
         body = self.block(code.body)
-        for var, builtin in ((code.thread, "threadIdx.x"), (kernel.program, "blockIdx.x")):
+        builtins = {code.thread: "threadIdx.x", kernel.program: "blockIdx.x"}
+        # The compiler does not know their sign, and would correct each quotient for it.
+        if signs := [f"{self.name(var)} >= 0" for var in builtins if var in self.divided]:
+            body[:0] = [f"__builtin_assume({' && '.join(signs)});"]
+        for var, builtin in builtins.items():
             body[:0] = [f"const int {self.name(var)} = {builtin};"] if var in self.names else []
         template = "Half" if self.half else None if kernel.real else "real"
         # Left to itself, the compiler would spill a product's sums to fit one more program.
@@ -78,6 +83,8 @@ class CudaPrinter(CLikePrinter):
         return text if self.real == "double" and math.isfinite(value) else f"{self.real}({text})"
 
     def form(self, node: Apply) -> Form:
+        if node.function in ("quotient", "remainder") and isinstance(node.args[1], Const):
+            self.divided.add(node.args[0])
         if node.function in EAGER_FORMS and any(map(_is_worth_a_branch, node.args[1:])):
             return EAGER_FORMS[node.function]
         if node.args[-1].type != Type.FLOAT and node.function in INTEGER_FORMS:
@@ -104,7 +111,8 @@ class CudaPrinter(CLikePrinter):
     def declaration(self, define: Define) -> str:
         start = "" if define.value is None else " = {}" if define.shape else f" = {self.text(define.value)}"
         shape = "".join(f"[{size}]" for size in define.shape)
-        return f"{'const ' * define.constant}{self._type(define.var)} {self.name(define.var)}{shape}{start}"
+        kind = "Divisor" if define.value is not None and args_of(define.value, "divisor") else self._type(define.var)
+        return f"{'const ' * define.constant}{kind} {self.name(define.var)}{shape}{start}"
 
     def instruction(self, instruction: Instruction) -> list[str]:
         match instruction:

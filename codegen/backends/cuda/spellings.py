@@ -47,6 +47,7 @@ FORMS = {
     "reseed": call("reseed", 3),
     "left": call("tiles.left", 2),
     "right": call("tiles.right", 2),
+    "divisor": Form("{{{0}, {1}}}"),
     "locate": call("locate", 3),
 }
 
