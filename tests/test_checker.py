@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -157,6 +158,19 @@ def test_near_ties_everywhere_are_no_pass(target, tmp_path):
     (result,) = report.results
     assert (result.status, result.compared, report.passed) == ("skipped", 0, False)
     assert result.excluded > 100
+
+
+def test_empty_cases_alone_are_no_pass(tmp_path):
+    spec = spec_of(tmp_path, "x: float[N]", "y: float[]", "y = sum(1 for i in N if x[i] / 3 * 3 > x[i])")
+    (tmp_path / "mine.py").write_text("def wrong(x):\n    return -1\n")
+    cases = ("whole", "empty-N")
+    options = Options(("cuda",), against=f"{tmp_path / 'mine.py'}:wrong", workers=0)
+    whole, empty = (check([spec], replace(options, case=case)) for case in cases)
+    assert empty.passed
+    assert replace(whole, results=whole.results + empty.results).unchecked == [
+        ("sample", "against"),
+        ("sample", "cuda"),
+    ]
 
 
 def test_target_that_cannot_run_is_no_pass(monkeypatch):

@@ -56,6 +56,7 @@ def test_an_error_shows_file_line_caret_and_hint(tmp_path):
         ({"forward": "y[i] = exp(1, 2)"}, "exp", "takes 1 argument"),
         ({"forward": "y[i] = sum(x)"}, "sum", "takes a generator"),
         ({"forward": "y[i] = i // 0"}, "0", "is zero"),
+        ({"forward": "y[i] = i & 15"}, "i & 15", "`n % 16`"),
         ({"forward": "y[i] = 10 ** 30"}, "10", "64 bits"),
         ({"forward": "y[i] = i ** 1000000"}, "i **", "64 bits"),
         ({"forward": "y[i] = max(j for j in N if x[j] > 0)"}, "max", "needs `default=`"),

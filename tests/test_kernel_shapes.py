@@ -15,6 +15,7 @@ from codegen.runtime.executors import compile_for, support
 from codegen.runtime.passes import pass_of
 
 WIDE_LOAD = re.compile(r"\bld\.global[\w.:]*\.(?:v4\.[bfus]32|v2\.[bfus]64)\b")
+DIVISION = re.compile(r"\b(?:div|rem)\.[su]")
 ATOMIC = re.compile(r"\b(?:atom|red)\.")
 
 
@@ -117,7 +118,17 @@ def test_cuda_divides_by_a_size_with_its_inverse(tmp_path):
     if lack := support("cuda")["compile"]:
         pytest.skip(lack)
     (kernel,) = compile_for("cuda", found.staged(found.program("cuda")).calls, "sm_90")
-    assert not re.search(r"\b(?:div|rem)\.[su]", kernel.assembly)
+    assert not DIVISION.search(kernel.assembly)
+
+
+@on_kernel_targets
+def test_unpacking_bits_takes_no_division(target, tmp_path):
+    spec = spec_of(tmp_path, "q: int32[N]", "y: uint8[N, 8]", "y[n, k] = q[n] // 16 ** k % 16")
+    found = pass_of(bind_workload(spec, Workload("long", {"N": 100_000})), "forward")
+    if lack := support(target)["compile"]:
+        pytest.skip(lack)
+    (kernel,) = compile_for(target, found.staged(found.program(target)).calls, "sm_90")
+    assert not DIVISION.search(kernel.assembly)
 
 
 def test_a_large_modulus_does_not_make_a_large_grid(tmp_path):

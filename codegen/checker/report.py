@@ -60,12 +60,14 @@ class Report:
 
     @property
     def unchecked(self) -> list[tuple[str, str]]:
-        """The specs and targets for which no kernel ran."""
-        runs = [result for result in self.results if result.target and result.check in ("load", "built", "cases")]
-        ran = {(result.spec, result.target) for result in runs if result.status != "skipped"}
-        return sorted({(result.spec, str(result.target)) for result in runs} - ran)
+        """Each spec with a target, or "against", where a check was skipped and no other had data to compare."""
+        runs = [((r.spec, r.target or r.check), r) for r in self.results if r.check in ("load", "built", "against")]
+        conclusive = {
+            key for key, r in runs if r.status != "skipped" and r.compared and not r.case.startswith("empty-")
+        }
+        return sorted({key for key, result in runs if result.status == "skipped"} - conclusive)
 
     @property
     def passed(self) -> bool:
-        """Nothing failed, and every spec ran on every target that was asked for."""
+        """Nothing failed, and every spec was checked on every target that was asked for."""
         return bool(self.results) and not self.failures and not self.unchecked

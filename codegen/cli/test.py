@@ -59,6 +59,6 @@ def _summary(report: Report) -> str:
     rows += [[s, *(tally([r for r in report.results if (r.spec, r.target) == (s, t)]) for t in targets)] for s in specs]
     skipped = Counter(result.detail for result in report.results if result.status == "skipped")
     notes = [f"skipped {count}: {reason}" for reason, count in skipped.items()]
-    notes += [f"not checked: no {target} kernel of {spec} could run" for spec, target in report.unchecked]
+    notes += [f"not checked: no {what} check of {spec} could compare an element" for spec, what in report.unchecked]
     closing = f"{'passed' if report.passed else 'FAILED'} on {report.device}: {tally(list(report.results))}"
     return "\n\n".join([*map(str, report.failures), table(rows), "\n".join([*notes, closing])])

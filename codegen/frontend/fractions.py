@@ -8,6 +8,7 @@ from functools import reduce
 from operator import or_
 from typing import TypeAlias
 
+from codegen.frontend.powers import truncated_power
 from codegen.ir.nodes import ONE, ZERO, Const, Expr, Load, Symbol, Type, args_of, ceildiv, convert, eq, ne, select
 from codegen.ir.primitives import apply
 from codegen.ir.walk import operands, per_node, product
@@ -113,6 +114,8 @@ def call(function: str, *args: Scalar) -> Scalar:
 
     if function in ROUNDINGS and not is_float(args[0]):
         return _rounded(function, *split(args[0]))
+    if function == "int" and (whole := truncated_power(inexact(args[0]))) is not None:
+        return whole
     if any(isinstance(arg, Fraction) for arg in args) and not any(map(is_float, args)):
         if function == "mul":
             (a, b), (c, d) = map(split, args)
@@ -128,14 +131,6 @@ def choose(condition: Expr, then: Scalar, otherwise: Scalar) -> Scalar:
     return over(
         select(condition, *numerators), denominator, lambda: select(condition, inexact(then), inexact(otherwise))
     )
-
-
-def power(base: Expr, exponent: int) -> Expr:
-    """Of an integer, by repeated squaring."""
-    if exponent < 2:
-        return convert(base, Type.INT) if exponent else ONE
-    half = power(base, exponent // 2)
-    return half * half * base if exponent % 2 else half * half
 
 
 def _rounded(function: str, numerator: Expr, denominator: Expr) -> Expr:

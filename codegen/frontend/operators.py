@@ -5,6 +5,7 @@ import ast
 from codegen.frontend import fractions
 from codegen.frontend.checks import Checks, constant
 from codegen.frontend.fractions import Scalar, inexact, is_float, over, split, times
+from codegen.frontend.powers import literal_power, whole_power
 from codegen.frontend.scope import Choice
 from codegen.frontend.syntax import error_at, location, source
 from codegen.frontend.text import suggest
@@ -16,8 +17,8 @@ _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "f
 COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
 _INSTEAD = {
     ast.BitXor: "a power is `**`",
-    ast.BitAnd: "write `and`",
-    ast.BitOr: "write `or`",
+    ast.BitAnd: "write `and` between conditions; for the low bits of an integer, `n & 15` is `n % 16`",
+    ast.BitOr: "write `or` between conditions; to pack integers whose bits do not overlap, add them",
     ast.MatMult: "write the product out: sum(a[i, k] * b[k, j] for k in K)",
     ast.LShift: "multiply by a power of two",
     ast.RShift: "divide by a power of two with `//`",
@@ -62,14 +63,16 @@ def _fraction(node: ast.BinOp, a: Scalar, b: Scalar, checks: Checks) -> Scalar:
 def _power(node: ast.BinOp, base: Scalar, exponent: Scalar) -> Expr:
     base, exponent = inexact(base), inexact(exponent)
     count = constant(exponent) if exponent.type != Type.FLOAT else None
+    known = constant(base) if base.type != Type.FLOAT else None
+    if known is not None and count is None and (whole := whole_power(int(known.value), exponent)) is not None:
+        return whole
     if base.type == Type.FLOAT or count is None or count.value < 0:
         return apply("pow", base, exponent)
-    known = constant(base)
     if count.value > 63 or (known is not None and abs(int(known.value)) ** int(count.value) >= 2**63):
         raise error_at(node, f"{source(node)} does not fit in 64 bits", "make the base a float")
     if isinstance(base, Const):
         return Const(int(base.value) ** int(count.value))
-    return fractions.power(base, int(count.value))
+    return literal_power(base, int(count.value))
 
 
 def compare(function: str, a: Scalar, b: Scalar) -> Expr:

@@ -95,5 +95,5 @@ def read_item(node: ast.expr, items: Items, subscripts: Subscripts, context: Con
                 for number in reversed(range(count - 1)):
                     result = fractions.choose(eq(position, number), numbers[number], result)
                 return result
-    hint = f"subscript it with a literal below {count}, or with an index over {count}"
+    hint = f"subscript it with a literal below {count}, or with an index over {count}; pass a table as an input"
     raise error_at(node, f"{source(node)} is not an item of this list of {count}", hint)

@@ -92,15 +92,15 @@ class _Prover:
         context = all_of(condition for condition in known if not condition.on_host)
         inside = _when_inside(subscript, extent, context, _MOST_SPLITS)
         read = format_expr(load, self.op.groups, limit=120)
+        hint = f"use pad({load.tensor}, 0)[...], or clamp the integer subscript"
         if inside is FALSE and find(Load, subscript):
-            hint = f"use pad({load.tensor}, 0)[...], or clamp the integer subscript"
             raise SpecError(
                 f"{read} has a subscript computed from data, which may fall outside", definition.where, hint
             )
         holds = simplify(reduce(or_, [~condition for condition in known if condition.on_host], inside))
         if holds is not TRUE:
             place = f"{os.path.basename(definition.where.file)}:{definition.where.line}: " if definition.where else ""
-            yield Requirement(holds, f"{place}{read} may read outside {load.tensor}")
+            yield Requirement(holds, f"{place}{read} may read outside {load.tensor}" + f"; {hint}" * (inside is FALSE))
 
 
 def _when_inside(subscript: Expr, extent: Expr, context: Expr, splits: int) -> Expr:

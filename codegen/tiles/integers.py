@@ -1,8 +1,8 @@
 """Integers are 64 bits wide by definition. They compute in 32 where their bounds prove that to be the same."""
 
-from codegen.ir.nodes import Apply, Const, Expr, Type, select
+from codegen.ir.nodes import Apply, Const, Expr, Type, args_of, select
 from codegen.ir.ranges import interval
-from codegen.ir.walk import find
+from codegen.ir.walk import find, per_node
 from codegen.schedule.placement import is_power_of_two
 from codegen.tiles.kernel import Var
 
@@ -42,6 +42,25 @@ def is_narrow_division(value: Expr) -> bool:
 def inverse(size: Expr) -> Expr:
     """`top * inverse >> 62` is `top // size` for both under 2^31: the excess is less than `top / 2^62 < 1 / size`."""
     return Const(2**62) // size + 1
+
+
+def varying_shift(node: Apply) -> Expr | None:
+    """For a division by a power of two that is no literal, as in unpacking bits: the exponent."""
+    by = node.args[-1]
+    if node.function != "floordiv" or node.type != Type.INT or isinstance(by, Const):
+        return None
+    return _exponent(by) if interval(by).within(1, 2**62) else None
+
+
+@per_node
+def _exponent(power: Expr) -> Expr | None:
+    if isinstance(power, Const):
+        return (
+            Const(int(power.value).bit_length() - 1) if power.value > 0 and is_power_of_two(int(power.value)) else None
+        )
+    choice = args_of(power, "select")
+    parts = [found for arg in choice[1:] or args_of(power, "mul") if (found := _exponent(arg)) is not None]
+    return None if len(parts) != 2 else select(choice[0], *parts) if choice else parts[0] + parts[1]
 
 
 def choose(test: Expr, a: Expr, b: Expr) -> Expr:

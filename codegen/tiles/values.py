@@ -18,7 +18,15 @@ from codegen.schedule.memory import Memory
 from codegen.schedule.merging import is_merged, range_tests
 from codegen.schedule.stages import outline
 from codegen.schedule.targets import Target
-from codegen.tiles.integers import fits_32_bits, inverse, is_narrow_division, is_wide, spell_integer, widen
+from codegen.tiles.integers import (
+    fits_32_bits,
+    inverse,
+    is_narrow_division,
+    is_wide,
+    spell_integer,
+    varying_shift,
+    widen,
+)
 from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var
 from codegen.tiles.numerics import spelling
 
@@ -123,16 +131,21 @@ class Values:
             and set(conjuncts(args[0])) <= set(self.tests(args[1]))
         ):
             return self.of(args[1], scope)
-        function = spelling(node, node in self.exact, self.variant.real == "float32", self.half, self.unit)
-        value = spell_integer(node, Apply(function, tuple([self.of(arg, scope) for arg in node.args]), node.type))
-        if node.free and is_narrow_division(value):
-            top = value.children[0]
-            value = value.with_children([top, self.as_divisor(node.args[1], top, scope)])
-        label = self.labels.get(outline(node))
+        value, label = self._operation(node, scope), self.labels.get(outline(node))
         result = self.let(label or wish or _describe(node), value, scope)
         if label and isinstance(result, Var):
             self.spec_names.add(result)
         return result
+
+    def _operation(self, node: Apply, scope: Scope) -> Expr:
+        if (bits := varying_shift(node)) is not None:
+            return Apply("shift", (widen(self.of(node.args[0], scope)), widen(self.of(bits, scope, "bits"))), Type.INT)
+        function = spelling(node, node in self.exact, self.variant.real == "float32", self.half, self.unit)
+        value = spell_integer(node, Apply(function, tuple([self.of(arg, scope) for arg in node.args]), node.type))
+        if node.free and is_narrow_division(value):
+            top = value.children[0]
+            return value.with_children([top, self.as_divisor(node.args[1], top, scope)])
+        return value
 
     def _scalar(self, node: Expr, wish: str = "") -> Var:
         if node not in self.scalars:
