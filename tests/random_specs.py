@@ -33,6 +33,7 @@ CHOSEN = ("blend({}, {})", "({} if flag else {})", '({} if mode == "two" else {}
 # Each is NaN, or has a NaN slope, wherever it is not selected.
 GUARDED = ("(sqrt({0}) if {0} > 0.1 else {1})", "({1} if {0} < 0.1 else log({0}))")
 WHOLE = ("({} + {})", "({} - {})", "({} * {})", "min({}, {})", "max({}, {})", "({} // {})", "({} % {})")
+WHOLE += ("({} // 4 ** ({} % 3))",)
 ROUNDED = ("({} // {n})", "({} % {n})", "round({} / {n})", "ceil({} / {n})", "int({} / {n})", "clamp({}, -1, 3)")
 FOLDS = (
     "({i} + {j} - {n}) % max({size}, 1)",

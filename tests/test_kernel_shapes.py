@@ -131,6 +131,12 @@ def test_unpacking_bits_takes_no_division(target, tmp_path):
     assert not DIVISION.search(kernel.assembly)
 
 
+def test_an_axis_that_is_a_multiple_of_a_size_keeps_32_bit_addresses(tmp_path):
+    spec = spec_of(tmp_path, "x: float[R, P]", "y: float[R, 8 * P]", "y[r, k] = x[r, k // 8]")
+    found = pass_of(bind_workload(spec, Workload("large", {"R": 4096, "P": 512})), "forward")
+    assert "<long long>" not in found.program("cuda").sources[0].text
+
+
 def test_a_large_modulus_does_not_make_a_large_grid(tmp_path):
     spec = spec_of(tmp_path, "x: int[N]", "y: int[N]", "y[n] = x[n] + n % 1000003")
     found = pass_of(bind_workload(spec, Workload("small", {"N": 40})), "forward")

@@ -131,8 +131,8 @@ def static_names(op: Op) -> list[str]:
 def _size_limits(tensors: list[Tensor], variant: Variant) -> dict[str, int]:
     """A size that multiplies static ones is held lower, so that their product is narrow too."""
     limits: dict[str, int] = {}
-    for tensor in tensors:
-        for factors, scale in polynomial(simplify(variant.assume(product(tensor.shape)))).terms.items():
+    for count in (each for tensor in tensors for each in (product(tensor.shape), *tensor.shape)):
+        for factors, scale in polynomial(simplify(variant.assume(count))).terms.items():
             if len(factors) == 1 and isinstance(size := factors[0], Symbol) and scale > 1:
                 limits[size.name] = min(limits.get(size.name, NARROW_SIZE), NARROW_SPAN // scale)
     return limits

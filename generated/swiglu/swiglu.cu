@@ -1052,7 +1052,7 @@ struct Call {
     const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D * 2 || B <= 1) &&
                              (x.stride[1] == 1 || D * 2 <= 1) && y.address % 16 == 0 &&
                              (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && B <= 1073741824 &&
-                             D <= 1073741824 && x.span < 2147483647 && y.span < 2147483647;
+                             D <= 1073741823 && x.span < 2147483647 && y.span < 2147483647;
 
     // dense
     if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &y}) && D % 4 == 0) {
@@ -1104,7 +1104,7 @@ struct Call {
                              (x.stride[1] == 1 || D * 2 <= 1) && d_y.address % 16 == 0 &&
                              (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
                              d_x.address % 16 == 0 && (d_x.group_stride[0] == D * 2 || B <= 1) &&
-                             (d_x.stride[1] == 1 || D * 2 <= 1) && B <= 1073741824 && D <= 1073741824 &&
+                             (d_x.stride[1] == 1 || D * 2 <= 1) && B <= 1073741824 && D <= 1073741823 &&
                              x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647;
 
     // dense

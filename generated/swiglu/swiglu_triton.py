@@ -272,7 +272,7 @@ def plan_forward(facts, wide):
         wide == "float32" and B.rank == 1 and all(each.address % 16 == 0 for each in (x, y) if each.present)
         and (x.group_stride[0] == D * 2 or B <= 1) and (x.stride[1] == 1 or D * 2 <= 1)
         and (y.group_stride[0] == D or B <= 1) and (y.stride[1] == 1 or D <= 1) and B <= 1073741824
-        and D <= 1073741824 and all(each.span < 2147483647 for each in (x, y) if each.present)
+        and D <= 1073741823 and all(each.span < 2147483647 for each in (x, y) if each.present)
     ):
         # dense_half
         if all_are("float16 or bfloat16", x, y) and D % 8 == 0:
@@ -301,7 +301,7 @@ def plan_backward(facts, wide):
         and all(each.group_stride[0] == D * 2 or B <= 1 for each in (x, d_x) if each.present)
         and all(each.stride[1] == 1 or D * 2 <= 1 for each in (x, d_x) if each.present)
         and (d_y.group_stride[0] == D or B <= 1) and (d_y.stride[1] == 1 or D <= 1) and B <= 1073741824
-        and D <= 1073741824 and all(each.span < 2147483647 for each in (x, d_y, d_x) if each.present)
+        and D <= 1073741823 and all(each.span < 2147483647 for each in (x, d_y, d_x) if each.present)
     ):
         # dense_half
         if all_are("float16 or bfloat16", x, d_y, d_x) and D % 8 == 0:
@@ -895,7 +895,7 @@ def step_of(launches, names, spread, device):
 
 
 OP = TorchOp(
-    "swiglu_7ad6d815226b",
+    "swiglu_339c5fdc1f07",
     TritonPlanner(check_params, choose),
     inputs=("x",),
     outputs=("y",),
