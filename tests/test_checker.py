@@ -139,6 +139,18 @@ def test_comparison_names_the_first_wrong_element(dtype):
     assert expected.compare({"y": y.reshape(6, 5)}).status == expected.compare({}).status == "failed"
 
 
+@pytest.mark.parametrize(("dtype", "step"), [("bfloat16", 2**-7), ("float16", 2**-10)])
+def test_a_float64_next_to_a_tie_may_round_once_or_twice(tmp_path, dtype, step):
+    spec = spec_of(tmp_path, "x: float64[N]", f"y: {dtype}[N]", "y[i] = x[i]")
+    call, tie = bind_workload(spec, Workload("w", {"N": 1})), 1 + 1.5 * step
+
+    def accepted(x):
+        expected = expect(call, {"x": np.array([x])}, "forward")
+        return [n for n in range(4) if expected.compare({"y": round_to([1 + n * step], dtype)}).status == "passed"]
+
+    assert [accepted(tie - 2**-40), accepted(tie - 2**-20), accepted(tie + 2**-40)] == [[1, 2], [1], [2]]
+
+
 def test_guard_zones_gaps_and_inputs():
     def trespass(offset, writable):
         tensor = Guarded("y", View((3,), (2,), "float32", 4), np.zeros(3), None)

@@ -11,7 +11,7 @@ from codegen.checker.inputs import round_to
 from codegen.checker.report import Status
 from codegen.host.call import Call
 from codegen.host.views import View
-from codegen.ir.dtypes import FLOATS
+from codegen.ir.dtypes import FLOATS, HALVES
 from codegen.reference import MARGIN, Array, Value, estimate_op
 
 MOST_EXCLUDED = 0.5  # of a tensor's elements; past that, agreeing on the rest says too little
@@ -88,11 +88,19 @@ class Expected:
         slack = MARGIN * np.maximum(error, np.finfo(self.real).smallest_normal)
         with np.errstate(all="ignore"):
             got = got.astype(np.float64)
-            low, high = (round_to(value + sign * slack, dtype).astype(np.float64) for sign in (-1, 1))
+            low, high = (_stored(value + sign * slack, dtype, sign * np.inf) for sign in (-1, 1))
             right = ((low <= got) & (got <= high)) | (np.isnan(value) & np.isnan(got))
             used = np.abs(got - value) / np.maximum(slack, np.maximum(high - value, value - low))
         # The last rounding to 16 bits uses all of a tolerance that is narrower than itself, which says nothing.
         return right, np.where(np.isfinite(used) & (~right | (dtype == self.real)), used, 0), slack
+
+
+def _stored(bound: Array, dtype: str, outwards: float) -> Array:
+    """A float64 reaches 16 bits directly or through float32. The two differ where float32 rounds it onto a tie."""
+    if dtype in HALVES:
+        single = np.asarray(bound, np.float32)
+        bound = np.where((bound - single) * outwards > 0, np.nextafter(single, np.float32(outwards)), single)
+    return round_to(bound, dtype).astype(np.float64)
 
 
 def gradient_views(call: Call, absent: Collection[str] = ()) -> dict[str, View]:
