@@ -24,6 +24,7 @@ from codegen.schedule.tiling import MULTIPROCESSORS, Fusion, Schedule, Tiling
 from codegen.schedule.variant import Values, Variant
 
 _MOST_PER_THREAD = {True: 4096, False: 256}  # elements; a window shares most of its registers
+_LARGEST_TRITON_TILE = 2**16  # elements; the lanes of a larger one may need more shared memory than a card has
 _MOST_STAGES = 5
 _MOST_AXES = 8
 _ENOUGH_PROGRAMS = 96  # to keep most of the card busy
@@ -240,6 +241,7 @@ class _Space:
         return (
             self._is_regular(tiling)
             and tiling.warps <= self.target.most_warps
+            and (self.places_threads or math.prod(blocks.values()) <= _LARGEST_TRITON_TILE)
             and per_thread <= _MOST_PER_THREAD[self.places_threads and self.profile.gathers and bool(cluster.rows)]
             and (
                 tiling.programs > 0

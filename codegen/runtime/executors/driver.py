@@ -96,6 +96,11 @@ class GpuExecutor:
         """The function, and the dynamic shared memory that it needs."""
         cuda, compiled = api(), self._compile(call, self._device.architecture)
         shared = compiled.shared_bytes if self._target == "triton" else 0
+        if shared > _DEFAULT_SHARED_BYTES:
+            most = self._device.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+            if shared > most:
+                needs = f"{call.source.name} needs {shared} bytes of shared memory, but the card has {most}"
+                raise KernelFault(f"{needs}; tune the op on this card, or give it smaller `blocks`")
         key = compiled.symbol, compiled.binary
         if key not in self._functions:
             with self._device.current():
