@@ -644,7 +644,6 @@ __global__ void __launch_bounds__(128) add_rms_norm_forward_general(
     Axes y_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int d_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b = static_cast<long long>(program) * 64 + b_lane;
@@ -854,7 +853,6 @@ __global__ void __launch_bounds__(64) add_rms_norm_backward_llm_d_weight_sum(
     int d_scale_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int part_lane = thread / 2;
   const int d_lane = thread % 2;
   const int d = program * 8 + d_lane * 4;
@@ -968,7 +966,6 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_dense_d_weight_sum(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
   const int d = program * 128 + d_lane * 4;
@@ -1112,7 +1109,6 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_dense_half_d_weight
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
   const int d = program * 256 + d_lane * 8;
@@ -1256,7 +1252,6 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_dense_half_d_weight
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
   const int d = program * 256 + d_lane * 8;
@@ -1431,7 +1426,6 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_odd_rows_d_weight_s
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int d_lane = thread % 64;
   const int d = program * 64 + d_lane;
@@ -1601,7 +1595,6 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_odd_rows_half_d_wei
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int d_lane = thread % 64;
   const int d = program * 64 + d_lane;
@@ -1771,7 +1764,6 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_odd_rows_half_d_wei
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int d_lane = thread % 64;
   const int d = program * 64 + d_lane;
@@ -1857,7 +1849,6 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_general_d_scale(
     Axes x_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int d_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b = static_cast<long long>(program) * 64 + b_lane;

@@ -236,32 +236,28 @@ __global__ void __launch_bounds__(128) box_iou_forward_batch32(
     const float* __restrict__ a_ptr,
     const float* __restrict__ b_ptr,
     float* __restrict__ iou_ptr,
-    int B,
     int G,
     int P,
     long long g_tiles_inverse,
     long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
-  const int n_lane = thread / 4 / 16;
-  const int p_lane = thread / 4 % 16;
+  const int p_lane = thread / 4;
   const int g_lane = thread % 4;
-  const Divisor by_p_tiles = {(P + 63) >> 6, p_tiles_inverse};
+  const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
   const Divisor by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
-  const int n = program / by_g_tiles / by_p_tiles * 2 + n_lane;
-  const bool n_inside = n < B;
-  const int p = program / by_g_tiles % by_p_tiles * 64 + p_lane * 4;
+  const int n = program / by_g_tiles / by_p_tiles;
+  const int p = program / by_g_tiles % by_p_tiles * 128 + p_lane * 4;
   const int g = program % by_g_tiles * 16 + g_lane * 4;
   float a[4][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), n_inside && p + p_slot < P);
+    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
   }
   float b[4][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), n_inside && g < G);
+    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
   }
   float a_high[4];
   float a_low[4];
@@ -301,7 +297,7 @@ __global__ void __launch_bounds__(128) box_iou_forward_batch32(
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (n_inside && p + p_slot < P && g < G) store<4>(iou_ptr + (n * (G * P) + (p + p_slot) * G + g), &iou[p_slot][0]);
+    if (p + p_slot < P && g < G) store<4>(iou_ptr + (n * (G * P) + (p + p_slot) * G + g), &iou[p_slot][0]);
   }
 }
 
@@ -706,7 +702,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 16;
   const int g_lane = thread % 16;
   const Divisor by_d_b_area_parts = {d_b_area_parts, d_b_area_parts_inverse};
@@ -841,7 +836,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
     long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 16;
   const int g_lane = thread % 16;
   const Divisor by_p_tiles = {(P + 15) >> 4, p_tiles_inverse};
@@ -951,7 +945,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 32;
   const int g_lane = thread / 2 % 32;
   const int k_lane = thread % 2;
@@ -1048,7 +1041,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum_fin
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int part_lane = thread / 16;
   const int g_lane = thread % 16;
   const Divisor by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
@@ -1127,7 +1119,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
     long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 4;
   const int g_lane = thread / 2 % 4;
   const int k_lane = thread % 2;
@@ -1260,7 +1251,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
     long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2;
   const int k_lane = thread % 2;
   const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
@@ -1374,7 +1364,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int g_lane = thread / 2;
   const int k_lane = thread % 2;
   const Divisor by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
@@ -1449,7 +1438,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_area(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 32;
   const int g_lane = thread % 32;
   const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
@@ -1613,7 +1601,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_high_sum(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 32;
   const int g_lane = thread / 2 % 32;
   const int k_lane = thread % 2;
@@ -1726,7 +1713,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_a_high_sum(
     long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 16;
   const int g_lane = thread / 2 % 16;
   const int k_lane = thread % 2;
@@ -1860,7 +1846,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_d_b(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int g_lane = thread / 2;
   const int k_lane = thread % 2;
   const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
@@ -1974,7 +1959,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_area(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 32;
   const int g_lane = thread % 32;
   const Divisor by_g_tiles = {(G + 255) >> 8, g_tiles_inverse};
@@ -2143,7 +2127,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_high_sum(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 32;
   const int g_lane = thread / 2 % 32;
   const int k_lane = thread % 2;
@@ -2257,7 +2240,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a_high_sum(
     long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2 / 16;
   const int g_lane = thread / 2 % 16;
   const int k_lane = thread % 2;
@@ -2392,7 +2374,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a(
     long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 2;
   const int k_lane = thread % 2;
   const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
@@ -2507,7 +2488,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int g_lane = thread / 2;
   const int k_lane = thread % 2;
   const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
@@ -2620,7 +2600,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_odd_rows_d_b_area(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 64;
   const int g_lane = thread % 64;
   const Divisor by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
@@ -2751,7 +2730,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_odd_rows_half_d_b_area(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 64;
   const int g_lane = thread % 64;
   const Divisor by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
@@ -2893,7 +2871,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_b_area(
     Axes d_iou_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 64;
   const int n_lane = thread % 64;
   const long long n_tiles = (B + 63) >> 6;
@@ -2995,7 +2972,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a_area(
     Axes d_iou_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int n_lane = thread % 64;
   const long long n_tiles = (B + 63) >> 6;
@@ -3107,7 +3083,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_b_high_sum(
     Axes d_iou_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 64;
   const int n_lane = thread % 64;
   const long long n_tiles = (B + 63) >> 6;
@@ -3254,7 +3229,6 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a_high_sum(
     Axes d_iou_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int n_lane = thread % 64;
   const long long n_tiles = (B + 63) >> 6;
@@ -4079,10 +4053,10 @@ struct Call {
                              iou.span < 2147483647;
 
     // batch32
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou}) && G % 4 == 0 && P >= 16 && G >= 4) {
-      launch(plan, box_iou_forward_batch32, (B + 1) / 2 * ((P + 63) / 64) * ((G + 15) / 16), 128, a.view.data,
-             b.view.data, iou.view.data, B, G, P, floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
-             floor_quotient(4611686018427387904, (P + 63) / 64) + 1);
+    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou}) && G % 4 == 0 && P >= 32 && G >= 4) {
+      launch(plan, box_iou_forward_batch32, B * ((P + 127) / 128) * ((G + 15) / 16), 128, a.view.data, b.view.data,
+             iou.view.data, G, P, floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
+             floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
       return;
     }
 

@@ -230,7 +230,6 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_best(
     long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 32;
   const int s_lane = thread % 32;
   const Divisor by_s_tiles = {(S + 127) >> 7, s_tiles_inverse};
@@ -355,7 +354,6 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_dense_half_best(
     long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 32;
   const int s_lane = thread % 32;
   const Divisor by_s_tiles = {(S + 255) >> 8, s_tiles_inverse};
@@ -511,7 +509,6 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_best(
     long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 64;
   const int s_lane = thread % 64;
   const Divisor by_s_tiles = {(S + 63) >> 6, s_tiles_inverse};
@@ -588,7 +585,6 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_half_be
     long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 64;
   const int s_lane = thread % 64;
   const Divisor by_s_tiles = {(S + 63) >> 6, s_tiles_inverse};
@@ -639,7 +635,6 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_general_best(
     Axes scores_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 64;
   const int s_lane = thread % 64;
   const long long s_tiles = (S + 63) >> 6;

@@ -295,7 +295,6 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 4;
@@ -410,7 +409,6 @@ __global__ void __launch_bounds__(128) conv2d_forward_general(
     long long y_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int kw_lane = thread / 64;
   const int ow_lane = thread % 64;
   const long long ow_tiles = (OW + 63) >> 6;
@@ -480,7 +478,6 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int c2_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 4;
@@ -558,7 +555,6 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
     long long d_weight_sum_parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int k_left_lane = thread / 32;
@@ -629,7 +625,6 @@ __global__ void __launch_bounds__(128) conv2d_backward_res56_d_weight_sum_finish
     int d_weight_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0 && program >= 0);
   const int part_lane = thread / 32;
   const int m_lane = thread % 32;
   const int m = program % 5 * 128 + m_lane * 4;
@@ -665,7 +660,6 @@ __global__ void __launch_bounds__(128) conv2d_backward_res56_d_bias_sum(
     long long d_bias_sum_parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_oh_ow_lane = thread / 8;
   const int o_lane = thread % 8;
   const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
@@ -761,7 +755,6 @@ __global__ void __launch_bounds__(128) conv2d_backward_general_d_x_sum(
     long long weight_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int kw_lane = thread / 64;
   const int w_lane = thread % 64;
   const long long w_tiles = (W + 63) >> 6;
@@ -860,7 +853,6 @@ __global__ void __launch_bounds__(128) conv2d_backward_general_d_weight_sum(
     long long x_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int ow_lane = thread / 64;
   const int kw_lane = thread % 64;
   const long long kw_tiles = (KW + 63) >> 6;

@@ -348,7 +348,6 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 4;
@@ -487,7 +486,6 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_forward_general_feature
     long long x_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int kw_lane = thread / 64;
   const int ow_lane = thread % 64;
   const long long ow_tiles = (OW2 + 63) >> 6;
@@ -587,7 +585,6 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_features
     float* __restrict__ features_sum_packed_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0 && program >= 0);
   const int i1_lane = thread / 8;
   const int i2_i3_lane = thread % 8;
   const int i0 = program / 98;
@@ -637,7 +634,6 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_x_s
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int c2_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int m_left_lane = thread / 4;
@@ -740,7 +736,6 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
     Half* __restrict__ factor_packed_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0 && program >= 0);
   const int oh_ow_lane = thread / 64;
   const int o_lane = thread % 64;
   const int n = program / 392;
@@ -797,7 +792,6 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_res56_d_wei
     long long d_weight_sum_parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int o_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int k_left_lane = thread / 16;
@@ -869,7 +863,6 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_weight
     int d_weight_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0 && program >= 0);
   const int part_lane = thread / 32;
   const int m_lane = thread % 32;
   const int m = program % 5 * 128 + m_lane * 4;
@@ -918,7 +911,6 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_
     long long d_scale_sum_parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int oh_ow_lane = thread / 16;
   const int o_lane = thread % 16;
   const Divisor by_d_scale_sum_parts = {d_scale_sum_parts, d_scale_sum_parts_inverse};
@@ -1057,7 +1049,6 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_x_su
     long long weight_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int kw_lane = thread / 64;
   const int w_lane = thread % 64;
   const long long w_tiles = (W + 63) >> 6;
@@ -1185,7 +1176,6 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_general_d_weig
     long long x_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int ow_lane = thread / 64;
   const int kw_lane = thread % 64;
   const long long kw_tiles = (KW + 63) >> 6;

@@ -500,7 +500,6 @@ __global__ void __launch_bounds__(128) cross_entropy_forward_general(
     Axes total_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int v_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b = static_cast<long long>(program) * 64 + b_lane;

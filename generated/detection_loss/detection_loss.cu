@@ -241,7 +241,6 @@ __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int p_lane = thread % 64;
   const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
@@ -321,7 +320,6 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     int owner_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int g_lane = thread / 16;
   const int p_lane = thread % 16;
   const int g = g_lane;
@@ -621,7 +619,7 @@ __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
 // error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
 // count = sum(matched[b, p] for b in B for p in P)
 // loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
-__global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_sum(
+__global__ void __launch_bounds__(512) detection_loss_forward_dense_objectness_sum(
     float* __restrict__ loss_ptr,
     float* __restrict__ count_ptr,
     const float* __restrict__ objectness_sum_parts_ptr,
@@ -637,36 +635,36 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_s
   float error_so_far = 0.0f;
   float objectness_sum_so_far = 0.0f;
   #pragma unroll 2
-  for (int part_start = 0; part_start < owner_parts; part_start += 512) {
+  for (int part_start = 0; part_start < owner_parts; part_start += 2048) {
     const int part = part_start + thread * 2;
-    float count_parts[2];
+    float count_parts[4];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&count_parts[part_slot], count_parts_ptr + (part + (part_slot / 2 * 1024 + part_slot % 2)), part + (part_slot / 2 * 1024 + part_slot % 2) < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) count_so_far += count_parts[part_slot];
-    float error_parts[2];
+    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
+    float error_parts[4];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&error_parts[part_slot], error_parts_ptr + (part + (part_slot / 2 * 1024 + part_slot % 2)), part + (part_slot / 2 * 1024 + part_slot % 2) < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) error_so_far += error_parts[part_slot];
-    float objectness_sum_parts[2];
+    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
+    float objectness_sum_parts[4];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + (part_slot / 2 * 1024 + part_slot % 2)), part + (part_slot / 2 * 1024 + part_slot % 2) < owner_parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
+    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
   }
   float count;
-  count = across_threads<Sum, 255, 256>(count_so_far);
+  count = across_threads<Sum, 511, 512>(count_so_far);
   float error;
-  error = across_threads<Sum, 255, 256>(error_so_far);
+  error = across_threads<Sum, 511, 512>(error_so_far);
   float objectness_sum;
-  objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
+  objectness_sum = across_threads<Sum, 511, 512>(objectness_sum_so_far);
   const float objectness = objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P));
   const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
   if (thread == 0) count_ptr[0] = count;
@@ -777,7 +775,6 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
     int owner_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int p_lane = thread % 64;
   float objectness_sum_part_so_far = 0.0f;
@@ -999,7 +996,6 @@ __global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
     int owner_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int p_lane = thread % 64;
   float objectness_sum_part_so_far = 0.0f;
@@ -1428,7 +1424,6 @@ __global__ void __launch_bounds__(128) detection_loss_forward_general_owner(
     long long truth_stride_2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int p_lane = thread % 64;
   real objectness_sum_part_so_far = real(0.0);
@@ -1587,7 +1582,6 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small(
     float lambda_obj) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int p_lane = thread % 64;
   const Divisor by_p_tiles = {(P + 63) >> 6, p_tiles_inverse};
@@ -1950,7 +1944,6 @@ __global__ void __launch_bounds__(128) detection_loss_backward_general(
     double lambda_obj) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 4;
   const int k_lane = thread % 4;
   const long long p_tiles = (P + 31) >> 5;
@@ -2486,7 +2479,7 @@ struct Call {
       launch(plan, detection_loss_forward_dense_owner, owner_parts, 64, boxes.view.data, scores.view.data,
              truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
              G, P, owner_parts);
-      launch(plan, detection_loss_forward_dense_objectness_sum, 1, 256, loss.view.data, count.view.data,
+      launch(plan, detection_loss_forward_dense_objectness_sum, 1, 512, loss.view.data, count.view.data,
              objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
       return;
     }

@@ -473,7 +473,6 @@ __global__ void __launch_bounds__(128) dropout_add_backward_llm_d_bias_sum(
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
   const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
@@ -535,7 +534,6 @@ __global__ void __launch_bounds__(32) dropout_add_backward_llm_d_bias_sum_finish
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int part_lane = thread / 2;
   const int d_lane = thread % 2;
   const int d = program * 8 + d_lane * 4;
@@ -563,7 +561,6 @@ __global__ void __launch_bounds__(128) dropout_add_backward_dense_d_bias_sum_fin
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int part_lane = thread / 32;
   const int d_lane = thread % 32;
   const int d = program * 128 + d_lane * 4;
@@ -610,7 +607,6 @@ __global__ void __launch_bounds__(128) dropout_add_backward_dense_half_d_bias_su
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
   const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
@@ -676,7 +672,6 @@ __global__ void __launch_bounds__(128) dropout_add_backward_dense_half_d_bias_su
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int part_lane = thread / 32;
   const int d_lane = thread % 32;
   const int d = program * 128 + d_lane * 4;
@@ -722,7 +717,6 @@ __global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_d_bias_sum(
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int d_lane = thread % 64;
   const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
@@ -776,7 +770,6 @@ __global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_d_bias_sum_
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int part_lane = thread / 64;
   const int d_lane = thread % 64;
   const int d = program * 64 + d_lane;
@@ -820,7 +813,6 @@ __global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_half_d_bias
     float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int d_lane = thread % 64;
   const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
@@ -875,7 +867,6 @@ __global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_half_d_bias
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int part_lane = thread / 64;
   const int d_lane = thread % 64;
   const int d = program * 64 + d_lane;

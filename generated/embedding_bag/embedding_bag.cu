@@ -207,7 +207,6 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_recommender(
     long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
   const Divisor by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
@@ -255,7 +254,6 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_dense(
     long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int l_lane = thread / 32;
   const int d_lane = thread % 32;
   const Divisor by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
@@ -309,7 +307,6 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_dense_half(
     long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int l_lane = thread / 32;
   const int d_lane = thread % 32;
   const Divisor by_d_tiles = {(D + 255) >> 8, d_tiles_inverse};
@@ -360,7 +357,6 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_odd_rows(
     long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int l_lane = thread / 64;
   const int d_lane = thread % 64;
   const Divisor by_d_tiles = {(D + 63) >> 6, d_tiles_inverse};
@@ -411,7 +407,6 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_odd_rows_half(
     long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int l_lane = thread / 64;
   const int d_lane = thread % 64;
   const Divisor by_d_tiles = {(D + 63) >> 6, d_tiles_inverse};
@@ -470,7 +465,6 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_general(
     Axes y_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int l_lane = thread / 64;
   const int d_lane = thread % 64;
   const long long d_tiles = (D + 63) >> 6;
@@ -592,7 +586,6 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_weig
     long long l_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int l_lane = thread / 32;
   const int d_lane = thread % 32;
   const Divisor by_l_tiles = {(L + 7) >> 3, l_tiles_inverse};

@@ -328,7 +328,6 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_owner(
     long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 16;
   const int g_lane = thread % 16;
   const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
@@ -1097,7 +1096,6 @@ __global__ void __launch_bounds__(128) greedy_match_forward_general_owner(
     long long obj_targets_stride_1) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int g_lane = thread / 64;
   const int p_lane = thread % 64;
   const long long p_tiles = (P + 63) >> 6;
@@ -1150,7 +1148,6 @@ __global__ void __launch_bounds__(128) greedy_match_forward_general_box_targets(
     long long truth_stride_2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int p_lane = thread / 4;
   const int k_lane = thread % 4;
   const long long p_tiles = (P + 127) >> 7;

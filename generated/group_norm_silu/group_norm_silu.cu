@@ -188,7 +188,6 @@ __global__ void __launch_bounds__(1024) group_norm_silu_forward_unet(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(program >= 0);
   const int s = thread * 4;
   const int n = program / 32;
   const int g = program % 32;
@@ -437,7 +436,6 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_scale(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(program >= 0);
   const int n = program / 32;
   const int g = program % 32;
   float d_scale_so_far = 0.0f;
@@ -626,7 +624,6 @@ __global__ void __launch_bounds__(32) group_norm_silu_backward_unet_d_weight_sum
     int d_weight_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_outer_lane = thread / 8;
   const int c_inner_lane = thread % 8;
   const int c_outer = program * 4 + c_outer_lane;
@@ -917,7 +914,6 @@ __global__ void __launch_bounds__(128) group_norm_silu_backward_general_d_weight
     int d_weight_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int part_lane = thread / 64;
   const int c_lane = thread % 64;
   const long long c = static_cast<long long>(program) * 64 + c_lane;

@@ -372,7 +372,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -439,7 +438,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense_half(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -505,7 +503,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_odd_rows(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
@@ -582,7 +579,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_odd_rows_half(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
@@ -665,7 +661,6 @@ __global__ void __launch_bounds__(128) linear_none_forward_general(
     Axes y_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int k_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
@@ -712,7 +707,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_d_x_sum(
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -766,7 +760,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_d_weight_su
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
@@ -817,7 +810,6 @@ __global__ void __launch_bounds__(128) linear_none_backward_dense_d_bias_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 128 + n_lane * 4;
@@ -857,7 +849,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_half_d_x_su
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -912,7 +903,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_half_d_weig
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
@@ -964,7 +954,6 @@ __global__ void __launch_bounds__(128) linear_none_backward_dense_half_d_bias_su
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 256 + n_lane * 8;
@@ -1003,7 +992,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_d_x_sum(
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
@@ -1068,7 +1056,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_d_weight
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
@@ -1131,7 +1118,6 @@ __global__ void __launch_bounds__(128) linear_none_backward_odd_rows_d_bias_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -1166,7 +1152,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_half_d_x
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
@@ -1232,7 +1217,6 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_half_d_w
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
@@ -1296,7 +1280,6 @@ __global__ void __launch_bounds__(128) linear_none_backward_odd_rows_half_d_bias
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -1336,7 +1319,6 @@ __global__ void __launch_bounds__(128) linear_none_backward_general_d_x_sum(
     Axes d_y_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
@@ -1463,7 +1445,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -1546,7 +1527,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense_half(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -1628,7 +1608,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
@@ -1721,7 +1700,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows_half(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
@@ -1822,7 +1800,6 @@ __global__ void __launch_bounds__(128) linear_relu_forward_general(
     Axes y_sum_test_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int k_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
@@ -1909,7 +1886,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -1964,7 +1940,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
@@ -2018,7 +1993,6 @@ __global__ void __launch_bounds__(128) linear_relu_backward_square_d_bias_sum(
     long long d_bias_sum_parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
@@ -2063,7 +2037,6 @@ __global__ void __launch_bounds__(32) linear_relu_backward_square_d_bias_sum_fin
     int d_bias_sum_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int part_lane = thread / 2;
   const int n_lane = thread % 2;
   const int n = program * 8 + n_lane * 4;
@@ -2092,7 +2065,6 @@ __global__ void __launch_bounds__(128) linear_relu_backward_dense_d_bias_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 128 + n_lane * 4;
@@ -2177,7 +2149,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_dense_half_d_x_su
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -2233,7 +2204,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_dense_half_d_weig
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
@@ -2286,7 +2256,6 @@ __global__ void __launch_bounds__(128) linear_relu_backward_dense_half_d_bias_su
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 256 + n_lane * 8;
@@ -2389,7 +2358,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_d_x_sum(
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
@@ -2455,7 +2423,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_d_weight
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
@@ -2519,7 +2486,6 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_d_bias_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -2619,7 +2585,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_half_d_x
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
@@ -2686,7 +2651,6 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_half_d_w
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
@@ -2751,7 +2715,6 @@ __global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_d_bias
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -2802,7 +2765,6 @@ __global__ void __launch_bounds__(128) linear_relu_backward_general_d_x_sum(
     Axes y_sum_test_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
@@ -2952,7 +2914,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -3031,7 +2992,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense_half(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -3109,7 +3069,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_odd_rows(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
@@ -3198,7 +3157,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_odd_rows_half(
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
@@ -3295,7 +3253,6 @@ __global__ void __launch_bounds__(128) linear_sigmoid_forward_general(
     Axes y_sum_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int k_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;
@@ -3390,7 +3347,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_d_x_sum(
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -3446,7 +3402,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_d_weight
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
@@ -3501,7 +3456,6 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_d_bias_sum(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 128 + n_lane * 4;
@@ -3599,7 +3553,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_half_d_x
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 4;
@@ -3656,7 +3609,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_half_d_w
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
@@ -3712,7 +3664,6 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_half_d_bias
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 128 + n_lane * 4;
@@ -3803,7 +3754,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_d_x_s
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 16;
@@ -3870,7 +3820,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_d_wei
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
@@ -3937,7 +3886,6 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_odd_rows_d_bias_s
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -4025,7 +3973,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_half_
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 32;
@@ -4093,7 +4040,6 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_half_
     long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
   const int b_left_lane = thread / 64;
@@ -4161,7 +4107,6 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_odd_rows_half_d_b
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int n_lane = thread % 64;
   const int n = program * 64 + n_lane;
@@ -4219,7 +4164,6 @@ __global__ void __launch_bounds__(128) linear_sigmoid_backward_general_d_x_sum(
     Axes y_sum_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int n_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b_tiles = (B + 63) >> 6;

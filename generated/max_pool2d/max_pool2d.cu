@@ -191,7 +191,6 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
     long long ow_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int oh_lane = thread / 64;
   const int ow_lane = thread % 64;
   const Divisor by_C = {C, C_inverse};
@@ -298,7 +297,6 @@ __global__ void __launch_bounds__(128) max_pool2d_forward_general_y_max(
     long long y_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int j_lane = thread / 64;
   const int ow_lane = thread % 64;
   const long long ow_tiles = (OW + 63) >> 6;
@@ -368,7 +366,6 @@ __global__ void __launch_bounds__(128) max_pool2d_forward_general_y_max_min(
     long long y_max_min_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int j_lane = thread / 64;
   const int ow_lane = thread % 64;
   const long long ow_tiles = (OW + 63) >> 6;
@@ -432,7 +429,6 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
     long long w_outer_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int h_outer_lane = thread / 64;
   const int w_outer_lane = thread % 64;
   const Divisor by_C = {C, C_inverse};
@@ -594,7 +590,6 @@ __global__ void __launch_bounds__(128) max_pool2d_backward_general(
     long long y_max_min_stride_3) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int j_lane = thread / 64;
   const int w_lane = thread % 64;
   const long long w_tiles = (W + 63) >> 6;

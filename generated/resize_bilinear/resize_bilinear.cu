@@ -281,7 +281,6 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_fea
     float* __restrict__ y_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0 && program >= 0);
   const int ow_lane = thread / 64;
   const int c_lane = thread % 64;
   const int n = program / 32 / 64;
@@ -471,7 +470,6 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_fe
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0 && program >= 0);
   const int n_lane = thread / 32 / 2 / 2;
   const int h_lane = thread / 32 / 2 % 2;
   const int w_lane = thread / 32 % 2;

@@ -417,7 +417,6 @@ __global__ void __launch_bounds__(128) rms_norm_forward_general(
     Axes y_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int d_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b = static_cast<long long>(program) * 64 + b_lane;
@@ -564,7 +563,6 @@ __global__ void __launch_bounds__(64) rms_norm_backward_llm_d_weight_sum(
     int d_scale_parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int part_lane = thread / 2;
   const int d_lane = thread % 2;
   const int d = program * 8 + d_lane * 4;
@@ -653,7 +651,6 @@ __global__ void __launch_bounds__(128) rms_norm_backward_dense_d_weight_sum(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
   const int d = program * 128 + d_lane * 4;
@@ -766,7 +763,6 @@ __global__ void __launch_bounds__(128) rms_norm_backward_dense_half_d_weight_sum
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
   const int d = program * 256 + d_lane * 8;
@@ -898,7 +894,6 @@ __global__ void __launch_bounds__(128) rms_norm_backward_odd_rows_d_weight_sum(
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int d_lane = thread % 64;
   const int d = program * 64 + d_lane;
@@ -1025,7 +1020,6 @@ __global__ void __launch_bounds__(128) rms_norm_backward_odd_rows_half_d_weight_
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int b_lane = thread / 64;
   const int d_lane = thread % 64;
   const int d = program * 64 + d_lane;
@@ -1087,7 +1081,6 @@ __global__ void __launch_bounds__(128) rms_norm_backward_general_d_scale(
     Axes x_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int d_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b = static_cast<long long>(program) * 64 + b_lane;

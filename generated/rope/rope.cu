@@ -113,7 +113,6 @@ __global__ void __launch_bounds__(128) rope_forward_llm(
     long long h_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int h_lane = thread / 16;
   const int d_lane = thread % 16;
   const Divisor by_T = {T, T_inverse};
@@ -235,7 +234,6 @@ __global__ void __launch_bounds__(128) rope_backward_llm(
     long long h_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int h_lane = thread / 16;
   const int d_lane = thread % 16;
   const Divisor by_T = {T, T_inverse};

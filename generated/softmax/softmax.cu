@@ -549,7 +549,6 @@ __global__ void __launch_bounds__(128) softmax_forward_general(
     Axes y_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int d_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b = static_cast<long long>(program) * 64 + b_lane;
@@ -992,7 +991,6 @@ __global__ void __launch_bounds__(128) softmax_backward_general(
     Axes x_stride) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int d_lane = thread / 64;
   const int b_lane = thread % 64;
   const long long b = static_cast<long long>(program) * 64 + b_lane;

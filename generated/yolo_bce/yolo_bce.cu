@@ -223,7 +223,6 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_one_image(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 16;
   const int n_lane = thread % 16;
   const int c = c_lane;
@@ -261,7 +260,6 @@ __global__ void __launch_bounds__(32) yolo_bce_forward_batch16(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 8;
   const int n_lane = thread % 8;
   const int n = program * 32 + n_lane * 4;
@@ -304,7 +302,6 @@ __global__ void __launch_bounds__(128) yolo_bce_forward_batch64(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 16;
   const int n_lane = thread % 16;
   const int n = program * 64 + n_lane * 4;
@@ -339,7 +336,6 @@ __global__ void __launch_bounds__(128) yolo_bce_forward_dense(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 8;
   const int n_lane = thread % 8;
   const int n = program * 32 + n_lane * 4;
@@ -375,7 +371,6 @@ __global__ void __launch_bounds__(64) yolo_bce_forward_dense_half(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 4;
   const int n_lane = thread % 4;
   const int n = program * 32 + n_lane * 8;
@@ -410,7 +405,6 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_odd_rows(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 32 + n_lane;
@@ -449,7 +443,6 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_odd_rows_half(
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 32;
   const int n_lane = thread % 32;
   const int n = program * 32 + n_lane;
@@ -493,7 +486,6 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_general(
     long long target_stride_1) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  __builtin_assume(thread >= 0);
   const int c_lane = thread / 32;
   const int n_lane = thread % 32;
   const long long n = static_cast<long long>(program) * 32 + n_lane;

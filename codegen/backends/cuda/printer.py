@@ -34,7 +34,6 @@ class CudaPrinter(CLikePrinter):
         self.code = to_threads(kernel)
         self.real = C_TYPES[kernel.real or "wide"]
         halves = {each.dtype for each in kernel.parameters if each.dtype in HALVES}
-        self.divided: set[Expr] = set()  # by a literal
         self.half = halves.pop() if len(halves) == 1 and kernel.real else None
 
     def source(self) -> KernelSource:
@@ -44,11 +43,7 @@ class CudaPrinter(CLikePrinter):
             if isinstance(each, Scalar) and each.variable.type == Type.FLOAT:
                 self.names[each.variable] = f"real({self.name(each.variable)})"
         body = self.block(code.body)
-        builtins = {code.thread: "threadIdx.x", kernel.program: "blockIdx.x"}
-        # The compiler does not know their sign, and would correct each quotient for it.
-        if signs := [f"{self.name(var)} >= 0" for var in builtins if var in self.divided]:
-            body[:0] = [f"__builtin_assume({' && '.join(signs)});"]
-        for var, builtin in builtins.items():
+        for var, builtin in ((code.thread, "threadIdx.x"), (kernel.program, "blockIdx.x")):
             body[:0] = [f"const int {self.name(var)} = {builtin};"] if var in self.names else []
         template = "Half" if self.half else None if kernel.real else "real"
         # Left to itself, the compiler would spill a product's sums to fit one more program.
@@ -83,8 +78,6 @@ class CudaPrinter(CLikePrinter):
         return text if self.real == "double" and math.isfinite(value) else f"{self.real}({text})"
 
     def form(self, node: Apply) -> Form:
-        if node.function in ("quotient", "remainder") and isinstance(node.args[1], Const):
-            self.divided.add(node.args[0])
         if node.function in EAGER_FORMS and any(map(_is_worth_a_branch, node.args[1:])):
             return EAGER_FORMS[node.function]
         if node.args[-1].type != Type.FLOAT and node.function in INTEGER_FORMS:

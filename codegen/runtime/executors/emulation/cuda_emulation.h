@@ -16,7 +16,6 @@
 #define __noinline__
 #define __grid_constant__
 #define __launch_bounds__(...)
-#define __builtin_assume(condition)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static  // blocks run one at a time
 
