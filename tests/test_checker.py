@@ -234,6 +234,16 @@ def test_a_kink_in_a_loss_is_no_pass_for_its_gradient(tmp_path):
     assert all(finite_differences(call, draw_inputs(call), gradient(call.op), n).status != "passed" for n in range(5))
 
 
+def test_differences_that_never_settle_decide_nothing(tmp_path):
+    """The largest elements lie closer than any step that the rounding of so large a result allows."""
+    more = "backward: [x]\ndraw: {x: choice(1)}\n"
+    spec = spec_of(tmp_path, "x: float[N]", "y: float[]", "y = 1e6 + max(x[i] for i in N)", more)
+    call = bind_workload(spec, Workload("w", {"N": 1000}))
+    found = [finite_differences(call, draw_inputs(call), gradient(call.op), seed) for seed in range(12)]
+    assert {each.status for each in found} == {"skipped"}
+    assert any("cross kinks" in each.detail for each in found)
+
+
 FUNCTIONS = """
 def right(x, target):
     return ((x - target) ** 2).mean()

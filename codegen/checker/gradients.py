@@ -20,6 +20,7 @@ AGREEMENT = 1e-6
 JITTER = 1e-3  # moves inputs off the kinks that a `draw` may put them on
 KINK_STEP, KINK = 1e-7, 0.01  # over so short a step, only a kink changes the slope by that share
 _FROZEN = "frozen."
+_UNSETTLED = Verdict("skipped", "the differences cross kinks until rounding hides them; `draw` can spread the inputs")
 _OUT_OF_DOMAIN = "nothing is finite; `draw` can put the inputs in the formula's domain"
 
 
@@ -76,9 +77,10 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
         noise = MARGIN * float(np.sqrt(sum(np.sum((weights[y] * base[y].error) ** 2) for y in outputs)))
 
         def slope(move: Array, step: float) -> float:
-            up, down = moved(name, step * move), moved(name, -step * move)
+            there = moved(name, step * move)
             with np.errstate(all="ignore"):
-                return float(sum(np.sum((up[y] - down[y]) * weights[y], where=used[y]) for y in outputs) / (2 * step))
+                rises = [np.sum((there[y] - base[y].value) * weights[y], where=used[y]) for y in outputs]
+                return float(sum(rises) / step)
 
         found = gradients[f"d_{name}"].reshape(arrays[name].shape)
         defined = np.isfinite(found)
@@ -90,10 +92,15 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
         terms = (np.where(defined, found, 0) * move).ravel()
         claimed, scale = float(terms.sum()), float(np.linalg.norm(terms))
         slopes: list[float] = []
+        bend = 0.0
         for step in STEPS:
             if slopes and noise / step > max(scale, abs(slopes[-1])) * AGREEMENT**0.5:
+                if abs(slopes[-1] - claimed) < bend:
+                    return _UNSETTLED
                 break
-            slopes.append(slope(move, step))
+            ahead, behind = slope(move, step), slope(move, -step)
+            slopes.append((ahead + behind) / 2)
+            bend = abs(ahead - behind)
             if abs(slopes[-1] - claimed) <= AGREEMENT * scale + noise / step:
                 if scale and noise / step > scale * AGREEMENT**0.5:
                     return Verdict("skipped", f"rounding hides the slope along {name}")
@@ -102,7 +109,7 @@ def finite_differences(call: Call, drawn: Mapping[str, Array], derived: Op, seed
         return Verdict("failed", f"along a random direction d_{name} gives {claimed:.9g}, and differences {measured}")
 
     def check_off_kinks(name: str) -> Verdict:
-        if (verdict := check(name, finite, of_all)).status != "failed":
+        if (verdict := check(name, finite, of_all)).status != "failed" and verdict is not _UNSETTLED:
             return verdict
         used = smooth(name)
         if all(np.array_equal(used[y], finite[y]) for y in outputs):
