@@ -126,6 +126,8 @@ def _through_one_test(
         tests.add(substitute(node, dict(zip(indices, source.indices, strict=True))))
         return Load(name, at, Type.BOOL)
 
-    changed = [each.map(lambda expr: rewrite(expr, use_saved)) for each in backward]
+    changed = [
+        each.map(lambda expr: rewrite(expr, use_saved)) if carriers & _read_by([each]) else each for each in backward
+    ]
     is_smaller = len(tests) == 1 and source.value.type == Type.FLOAT
     return (Definition(name, source.indices, tests.pop()), changed) if is_smaller else (None, backward)
