@@ -33,10 +33,15 @@ def staged(name, workload, stage, target):
     return found.staged(found.program(target))
 
 
-def ptx(name, workload, stage, target):
+def ptx_of(spec, workload, stage, target):
     if lack := support(target)["compile"]:
         pytest.skip(lack)
-    return [each.assembly for each in compile_for(target, staged(name, workload, stage, target).calls, "sm_90")]
+    found = pass_of(bind_workload(spec, workload), stage)
+    return [each.assembly for each in compile_for(target, found.staged(found.program(target)).calls, "sm_90")]
+
+
+def ptx(name, workload, stage, target):
+    return ptx_of(shipped(name), workload, stage, target)
 
 
 @on_kernel_targets
@@ -114,21 +119,15 @@ def test_a_new_batch_size_gives_the_same_variant_and_schedule(name, size, batche
 
 def test_cuda_divides_by_a_size_with_its_inverse(tmp_path):
     spec = spec_of(tmp_path, "x: float[B, H]; like: float[O]", "y: float[B, O]", "y[b, o] = pad(x, 0)[b, o * H // O]")
-    found = pass_of(bind_workload(spec, Workload("odd", {"B": 77, "H": 1000, "O": 3001})), "forward")
-    if lack := support("cuda")["compile"]:
-        pytest.skip(lack)
-    (kernel,) = compile_for("cuda", found.staged(found.program("cuda")).calls, "sm_90")
-    assert not DIVISION.search(kernel.assembly)
+    (kernel,) = ptx_of(spec, Workload("odd", {"B": 77, "H": 1000, "O": 3001}), "forward", "cuda")
+    assert not DIVISION.search(kernel)
 
 
 @on_kernel_targets
 def test_unpacking_bits_takes_no_division(target, tmp_path):
     spec = spec_of(tmp_path, "q: int32[N]", "y: uint8[N, 8]", "y[n, k] = q[n] // 16 ** k % 16")
-    found = pass_of(bind_workload(spec, Workload("long", {"N": 100_000})), "forward")
-    if lack := support(target)["compile"]:
-        pytest.skip(lack)
-    (kernel,) = compile_for(target, found.staged(found.program(target)).calls, "sm_90")
-    assert not DIVISION.search(kernel.assembly)
+    (kernel,) = ptx_of(spec, Workload("long", {"N": 100_000}), "forward", target)
+    assert not DIVISION.search(kernel)
 
 
 def test_an_axis_that_is_a_multiple_of_a_size_keeps_32_bit_addresses(tmp_path):
@@ -146,7 +145,4 @@ def test_a_large_modulus_does_not_make_a_large_grid(tmp_path):
 @on_kernel_targets
 def test_a_narrow_maximum_over_a_wide_count_of_tiles_compiles(target, tmp_path):
     spec = spec_of(tmp_path, "x: bool[M]; z: bool[N]", "y: int[]", "y = min((i for i in M for j in N), default=M)")
-    found = pass_of(bind_workload(spec, Workload("large", {"M": 4096, "N": 4096})), "forward")
-    if lack := support(target)["compile"]:
-        pytest.skip(lack)
-    assert len(compile_for(target, found.staged(found.program(target)).calls, "sm_90")) > 1
+    assert len(ptx_of(spec, Workload("large", {"M": 4096, "N": 4096}), "forward", target)) > 1
