@@ -7,7 +7,7 @@ import struct
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from examples.detector.captures import read_captures
 from examples.detector.frames import FileError, batches, group
@@ -75,6 +75,28 @@ def test_capture_logs_take_either_spelling_and_either_kind_of_box(tmp_path):
     assert batch.truth.tolist() == [[[0, 0, 0.5, 1], [0, 0, 0, 0]], [[0.25, 0.5, 0.5, 1]] * 2]
     assert batch.mask.tolist() == [[1, 0], [1, 1]] and batch.images.shape == (2, 3, 2, 4)
     assert batch.images[1, :, 1, 3].tolist() == pytest.approx([1, 0.2, 0])
+
+
+def test_sixteen_bits_are_scaled(tmp_path):
+    Image.fromarray(np.array([[0, 255, 13107, 65535]], np.uint16)).save(tmp_path / "deep.png")
+    (batch,) = captures(tmp_path, {"image": "deep.png", "labels": []})
+    np.testing.assert_allclose(batch.images, [[[[0, 1 / 257, 0.2, 1]]] * 3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["photo.jpg", "photo.png", "photo.tiff"])
+def test_a_photo_is_turned_as_a_viewer_shows_it(tmp_path, name):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # the left edge goes to the top
+    Image.fromarray(np.repeat(np.uint8([[255, 0]] * 8), 8, axis=1)).save(tmp_path / name, exif=exif)
+    (batch,) = captures(tmp_path, {"image": name, "labels": [{"bbox_px": [0, 0, 8, 8]}]})
+    assert batch.truth[0, 0].tolist() == [0, 0, 1, 0.5]
+    assert batch.images[0, 0].round().tolist() == [[1] * 8] * 8 + [[0] * 8] * 8
+
+
+def test_hidden_files_are_no_labels(tmp_path):
+    (tmp_path / "._0.json").write_bytes(b"\0\5\26\7\0\2\0\0Mac OS X")
+    (batch,) = captures(tmp_path, {"labels": []})
+    assert len(batch.images) == 1
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from examples.detector.frames import FileError, Frame, box_problem, read_json
 
 
 def read_captures(labels: Path, images: Path) -> list[Frame]:
-    """Checks every label and every image's header now, so that no training is lost to one."""
+    """Checks every label and every image now, so that no training is lost to one."""
     if not labels.is_dir():
         raise FileError(labels, "there is no such folder of labels")
-    frames = [frame for path in sorted(labels.glob("*.json")) if (frame := _frame(path, images))]
+    frames = [frame for path in sorted(labels.glob("[!.]*.json")) if (frame := _frame(path, images))]
     if not frames:
         raise FileError(labels, "no .json file here describes a frame with an image")
     return frames
@@ -54,13 +54,17 @@ def _box(label: dict[str, Any], size: tuple[int, int], path: Path, at: int) -> A
 
 def _pixels(path: Path, log: Path) -> Any:
     with _opened(path, log) as image:
+        if image.mode.startswith("I"):  # grey in 16 bits, which `convert` would clip at 255
+            return np.stack([np.clip(np.asarray(image, np.float32) / 65535, 0, 1)] * 3)
         return np.ascontiguousarray(np.asarray(image.convert("RGB"), np.float32).transpose(2, 0, 1)) / 255
 
 
 @contextlib.contextmanager
 def _opened(path: Path, log: Path) -> Iterator[Image.Image]:
+    """Turned as a viewer shows it, since that is what the boxes were drawn on."""
     try:
-        with Image.open(path) as image:
+        with path.open("rb") as file, Image.open(file) as image:  # by name, Pillow garbles a turned TIFF
+            ImageOps.exif_transpose(image, in_place=True)
             yield image
     except FileNotFoundError as error:
         raise FileError(path, f"the image of {log} is missing") from error
