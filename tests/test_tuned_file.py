@@ -37,6 +37,14 @@ def test_entries_come_back_as_saved_and_merge_by_key(spec):
     assert spec.path.read_text() == SPEC
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_with_a_byte_order_mark_is_read(spec, encoding):
+    save_tuned(spec, [entry()])
+    path = spec.path.with_suffix(".tuned.json")
+    path.write_text(path.read_text(), encoding=encoding)
+    assert read_tuned(spec).entries == (entry(),)
+
+
 def test_the_nearest_entry_is_by_ratio_and_only_of_the_same_card_target_and_variant():
     tuned = Tuned((entry(1000), entry(9000), entry(4000, card="B"), entry(4000, target="triton")))
     assert tuned.nearest(entry(2900).problem, "cuda", "A") == entry(1000)

@@ -153,7 +153,7 @@ class _UnusableError(Exception):
 
 def _read_entries(path: Path, fingerprint: str) -> tuple[Entry, ...]:
     try:
-        document = json.loads(path.read_text(encoding="utf-8"))
+        document = json.loads(path.read_bytes())
         if document["format"] != FORMAT:
             raise _UnusableError(f"has format {document['format']!r}, and this version reads format {FORMAT}")
         if document["formula"] != fingerprint:
