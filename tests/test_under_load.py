@@ -51,7 +51,7 @@ def test_eight_processes_start_on_one_cold_cache(start, tmp_path, monkeypatch):
         for each in processes:
             print(file=each.stdin, flush=True)
         assert [lines_of(each) for each in processes] == [["1"]] * 8
-    assert [path.suffix for path in tmp_path.iterdir()] == [".pickle"]
+    assert [path.suffix for path in tmp_path.iterdir()] == [".entry"]
     assert lines_of(start("calls.py", "with_warm_cache")) == ["1"]
 
 
@@ -65,7 +65,7 @@ def test_a_writer_that_is_killed_leaves_no_entry_and_its_draft_goes_after_a_day(
     os.utime(old, (0, 0))
     entry = cache.file("key", ".txt", lambda path: path.write_text("whole"))
     assert entry.read_text() == "whole"
-    assert set(tmp_path.iterdir()) == {entry, recent}
+    assert set(tmp_path.iterdir()) == {entry.parent, recent}
 
 
 def test_the_cache_survives_racing_threads_and_a_damaged_entry(tmp_path, monkeypatch):
@@ -73,8 +73,30 @@ def test_the_cache_survives_racing_threads_and_a_damaged_entry(tmp_path, monkeyp
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda _: cache.value("key", lambda: "whole"), range(32))) == {"whole"}
     assert cache.value("key", lambda: "made again") == "whole"
-    next(tmp_path.glob("*.pickle")).write_bytes(b"")
+    next(tmp_path.glob("*/*.pickle")).write_bytes(b"")
     assert cache.value("key", lambda: "made again") == "made again"
+
+
+def test_the_emulator_makes_truncated_files_again(tmp_path):
+    script = "import codegen, numpy; print(codegen.load('softmax', 'cuda', emulate=True)(numpy.ones(2, 'f')))"
+    settings = {"cwd": FOLDER.parent.parent, "env": os.environ | {"CODEGEN_CACHE_DIR": str(tmp_path)}, "text": True}
+    assert subprocess.check_output([sys.executable, "-c", script], **settings) == "[0.5 0.5]\n"
+    for path in tmp_path.rglob("*.so"):
+        os.truncate(path, path.stat().st_size // 2)
+    assert subprocess.check_output([sys.executable, "-c", script], **settings) == "[0.5 0.5]\n"
+
+
+def test_past_its_size_the_cache_drops_what_has_not_been_used_for_longest(tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEGEN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MOST_BYTES", 2500)
+    used, stale, recent = (cache.text_file(letter * 1000, ".txt") for letter in "abc")
+    (foreign := tmp_path / "notes.txt").write_text("d" * 3000)
+    for age, path in enumerate([foreign, used.parent, stale.parent, recent.parent]):
+        os.utime(path, (age, age))
+    assert cache.text_file("a" * 1000, ".txt") == used
+    cache._tidy.cache_clear()  # as a minute later
+    cache.text_file("new", ".txt")
+    assert [path.exists() for path in (foreign, used, stale, recent)] == [True, True, False, True]
 
 
 def test_each_thread_launches_with_its_own_arguments_and_stream(start):

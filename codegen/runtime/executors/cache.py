@@ -1,7 +1,8 @@
 """Files that are expensive to make, shared between processes.
 
-An entry is named after a hash of all that it depends on, and appears by an atomic rename. So no lock is needed: a
-process that is killed leaves no half entry, and two that race make the same one.
+An entry is a folder that holds one such file and its checksum. It is named after a hash of all that it depends on, and
+appears by an atomic rename. So no lock is needed: a process that is killed leaves no half entry, and two that race make
+the same one.
 """
 
 import atexit
@@ -10,14 +11,20 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 import shutil
 import tempfile
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 Value = TypeVar("Value")
+
+MOST_BYTES = 2**30
+# The folder may be one that the user keeps other things in.
+_OURS = re.compile(r"(trials-)?[0-9a-f]{32}\.(entry|jsonl|pickle|py|so|emulation)")
 
 
 def folder() -> Path:
@@ -39,28 +46,58 @@ def _temporary_folder() -> Path:
 
 
 def file(key: object, suffix: str, make: Callable[[Path], object]) -> Path:
-    """The entry for `repr(key)`. If there is none, `make` writes it to the path that it is given."""
-    path = folder() / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
-    if not path.exists():
-        _remove_abandoned(path.parent)
-        with tempfile.TemporaryDirectory(prefix="unfinished-", dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
-            make(draft)
+    """The file for `repr(key)`. If it is missing or damaged, `make` writes it to the path that it is given."""
+    name = hashlib.sha256(repr((key, suffix)).encode()).hexdigest()[:32]
+    entry = folder() / f"{name}.entry"
+    if not _is_sound(entry):
+        _tidy(entry.parent, int(time.time() // 60))
+        with tempfile.TemporaryDirectory(prefix="unfinished-", dir=entry.parent) as scratch:
+            (draft := Path(scratch, "entry")).mkdir()
+            make(draft / (name + suffix))
+            (draft / "checksum").write_bytes(_checksum(draft))
+            if entry.exists() and not _is_sound(entry):
+                shutil.rmtree(entry, ignore_errors=True)
             try:
-                draft.replace(path)
+                draft.rename(entry)
             except OSError:
-                if not path.exists():  # else it is a folder, and another process was first
+                if not _is_sound(entry):  # else another process was first
                     raise
-    return path
+    with contextlib.suppress(OSError):
+        os.utime(entry)  # the time of its last use
+    return entry / (name + suffix)
 
 
-@functools.cache
-def _remove_abandoned(parent: Path) -> None:
-    """What writers left behind when they were killed. No writer that is alive takes a day."""
-    for scratch in parent.glob("unfinished-*"):
-        with contextlib.suppress(OSError):  # it was finished meanwhile
-            if time.time() - scratch.stat().st_mtime > 24 * 3600:
-                shutil.rmtree(scratch)
+def _files(entry: Path) -> list[Path]:
+    return sorted(path for path in (entry, *entry.rglob("*")) if path.is_file())
+
+
+def _checksum(entry: Path) -> bytes:
+    return repr([zlib.crc32(path.read_bytes()) for path in _files(entry) if path.name != "checksum"]).encode()
+
+
+def _is_sound(entry: Path) -> bool:
+    """A power failure or a full disk can cut a file short, and loading such a library crashes the process."""
+    try:
+        return (entry / "checksum").read_bytes() == _checksum(entry)
+    except OSError:
+        return False
+
+
+@functools.lru_cache(maxsize=1)
+def _tidy(parent: Path, minute: int) -> None:
+    """Removes what killed writers left, and past `MOST_BYTES` the entries that have not been used for longest."""
+    entries = []
+    for path in parent.iterdir():
+        with contextlib.suppress(OSError):  # another process took it meanwhile
+            if _OURS.fullmatch(path.name):
+                entries.append((path.stat().st_mtime, sum(each.stat().st_size for each in _files(path)), path))
+            elif path.name.startswith("unfinished-") and time.time() - path.stat().st_mtime > 24 * 3600:
+                shutil.rmtree(path)  # no writer that is alive takes a day
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        if (total := total + size) > MOST_BYTES:
+            with contextlib.suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def text_file(text: str, suffix: str) -> Path:
@@ -68,12 +105,6 @@ def text_file(text: str, suffix: str) -> Path:
 
 
 def value(key: object, make: Callable[[], Value]) -> Value:
-    def entry() -> Path:
-        return file(key, ".pickle", lambda path: path.write_bytes(pickle.dumps(make())))
-
-    try:
-        found: Value = pickle.loads(entry().read_bytes())
-    except (pickle.UnpicklingError, EOFError):  # cut short by a power failure
-        entry().unlink(missing_ok=True)
-        found = pickle.loads(entry().read_bytes())
+    path = file(key, ".pickle", lambda path: path.write_bytes(pickle.dumps(make())))
+    found: Value = pickle.loads(path.read_bytes())
     return found
