@@ -84,6 +84,24 @@ def test_check_writes_nothing_and_fails_while_the_output_is_stale():
     assert "out/square/square_triton.py" in codegen("build . -o out --check --json", 1)["stale"]
 
 
+KILLED_BUILD = """
+import os, sys
+from codegen.cli import build, main
+build.usable_cores = lambda: 1
+each_spec = build._each_spec
+build._each_spec = lambda *arguments: (os.kill(os.getpid(), 9) for _ in each_spec(*arguments))
+main(["build", sys.argv[1]])
+"""
+
+
+def test_the_workers_of_a_killed_build_end(tmp_path):
+    for name in "abc":
+        Path(f"{name}.yaml").write_text(SQUARE)
+    command = [sys.executable, "-c", KILLED_BUILD, tmp_path]
+    # The workers share the pipes, which close only when all of them have ended.
+    assert subprocess.run(command, cwd=ROOT, capture_output=True, timeout=120).returncode == -9
+
+
 def test_one_bad_spec_leaves_the_output_alone():
     Path("zebra.yaml").write_text(SQUARE.replace("gain * x", "gian * x"))
     assert "zebra.yaml:7" in codegen("build .", 2)

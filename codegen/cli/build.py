@@ -17,6 +17,7 @@ from codegen.errors import CallError
 from codegen.frontend import read_spec
 from codegen.host.cores import usable_cores
 from codegen.ir.spec import Spec
+from codegen.runtime.workers import end_with_parent
 from codegen.schedule.tuned import read_tuned
 
 card_option = click.option("--card", metavar="NAME", help="Whose tuned results to use; by default the first by name.")
@@ -43,9 +44,9 @@ def _files_at(path: Path, selection: Selection, targets: Sequence[str], card: st
     return source_files(read_spec(path), selection, targets, card)
 
 
-def _collect_seldom() -> None:
-    """Compiling makes many small objects and little garbage, so the collector's default only wastes time."""
-    gc.set_threshold(200_000)
+def _start_worker() -> None:
+    gc.set_threshold(200_000)  # compiling makes many small objects and little garbage
+    end_with_parent()
 
 
 def _each_spec(
@@ -56,7 +57,7 @@ def _each_spec(
         yield from (source_files(spec, selection, targets, card) for spec in specs)
         return
     with ProcessPoolExecutor(
-        min(len(specs), usable_cores()), multiprocessing.get_context("spawn"), _collect_seldom
+        min(len(specs), usable_cores()), multiprocessing.get_context("spawn"), _start_worker
     ) as pool:
         yield from pool.map(
             partial(_files_at, selection=selection, targets=targets, card=card), [spec.path for spec in specs]
