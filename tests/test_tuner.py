@@ -243,20 +243,25 @@ def test_a_worker_keeps_its_state_and_its_output_off_stdout(capfd):
     assert capfd.readouterr() == ("", "noise")
 
 
-def test_ray_spreads_workloads_over_its_gpus(job, monkeypatch):
+def test_ray_spreads_workloads_over_its_free_gpus(job, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on loopback
     monkeypatch.setenv("HOME", str(job.path.parent))  # Ray leaves files there
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), *sys.path]))
-    clusters = pytest.importorskip("ray.cluster_utils", reason="needs the ray extra")
+    clusters = pytest.importorskip("ray.cluster_utils", reason="needs ray, which `make campaign` installs")
     # Even with no dashboard and no statistics, this part of a head node would ask cloud metadata services where it is.
     monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
-    head = {"num_cpus": 2, "num_gpus": 2, "include_dashboard": False, "node_ip_address": "127.0.0.1"}
+    head = {"num_cpus": 2, "num_gpus": 3, "include_dashboard": False, "node_ip_address": "127.0.0.1"}
     cluster = clusters.Cluster(initialize_head=True, head_node_args=head)
     jobs = [job, replace(job, workload=Workload("more", {"N": 20000}))]
     try:
+        ray = sys.modules["ray"]
+        ray.init(address=cluster.address)
+        assert ray.util.placement_group([{"GPU": 1}], name="another job", lifetime="detached").wait(60)
+        ray.shutdown()
         with ray_stations(cluster.address, cpu_card) as stations:
-            assert sorted(each.measure(60, os.getenv, "CUDA_VISIBLE_DEVICES") for each in stations) == ["0", "1"]
+            assert len(stations) == 2
+            assert len({each.measure(60, os.getenv, "CUDA_VISIBLE_DEVICES") for each in stations}) == 2
             lab = ScriptedLab(script=((512, 50.0), (256, "crashes"), (1024, 40.0)))
             outcomes = tune(jobs, stations, lab, Settings(("cuda",), 600)).outcomes
     finally:

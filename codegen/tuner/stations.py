@@ -14,6 +14,8 @@ from codegen.runtime.workers import ClosedError, Worker, WorkerError
 
 T = TypeVar("T")
 
+RESERVE_SECONDS = 5  # Ray grants a free GPU at once, so one that takes longer is in use
+
 
 class Station(Protocol):
     """Calls block, may come from many threads, and raise WorkerError. Both kinds of worker share a compile cache."""
@@ -93,9 +95,11 @@ class _Resident:
 
 
 class RayStation:
-    def __init__(self, ray: Any, cores: int, open_card: Callable[[], object]) -> None:
+    def __init__(self, ray: Any, reservation: Any, cores: int, open_card: Callable[[], object]) -> None:
         self.cores, self._ray = cores, ray
-        self._actor = ray.remote(num_gpus=1, num_cpus=0, max_concurrency=256)(_Resident).remote(cores, open_card)
+        there = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reservation)
+        resident = ray.remote(num_gpus=1, num_cpus=0, max_concurrency=256, scheduling_strategy=there)(_Resident)
+        self._actor = resident.remote(cores, open_card)
 
     def compute(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
         return self._run("compute", seconds, function, *arguments)
@@ -119,11 +123,11 @@ class RayStation:
 
 @contextmanager
 def ray_stations(address: str, open_card: Callable[[], object]) -> Iterator[list[Station]]:
-    """One for each GPU of the cluster. Every node needs this package, and the specs under the same paths."""
+    """One for each free GPU of the cluster. Every node needs this package, and the specs under the same paths."""
     try:
         import ray
     except ImportError:
-        raise UnavailableError("--ray needs Ray: pip install '.[ray]' in a checkout of codegen") from None
+        raise UnavailableError("--ray needs Ray: pip install ray") from None
     with ExitStack() as stack:
         try:
             ray.init(address=address, log_to_driver=False, logging_level="ERROR")
@@ -134,5 +138,14 @@ def ray_stations(address: str, open_card: Callable[[], object]) -> Iterator[list
         if not nodes:
             raise UnavailableError(f"the Ray cluster at {address} has no GPU")
         cores = _compilers(min(int(node.get("CPU", 1) // node["GPU"]) for node in nodes))
-        count = int(sum(node["GPU"] for node in nodes))
-        yield [stack.enter_context(closing(RayStation(ray, cores, open_card))) for _ in range(count)]
+        stations: list[Station] = []
+        for _ in range(int(sum(node["GPU"] for node in nodes))):
+            reservation = ray.util.placement_group([{"GPU": 1}])
+            if not reservation.wait(RESERVE_SECONDS):
+                ray.util.remove_placement_group(reservation)
+                break
+            stack.callback(ray.util.remove_placement_group, reservation)
+            stations.append(stack.enter_context(closing(RayStation(ray, reservation, cores, open_card))))
+        if not stations:
+            raise UnavailableError(f"every GPU of the Ray cluster at {address} is taken")
+        yield stations
