@@ -1,4 +1,4 @@
-"""The markers `gpu` and `webgpu`, which skip with a reason, and compile caches that last for one run."""
+"""The markers `gpu`, `webgpu` and `glslang`, which skip with a reason, and compile caches that last for one run."""
 
 import ctypes
 import functools
@@ -31,7 +31,7 @@ def why_no_adapter():
 
         wgpu.gpu.request_adapter_sync(force_fallback_adapter=True)
     except ImportError:
-        return "needs wgpu, from the webgpu extra"
+        return "needs wgpu"
     except RuntimeError:
         return "needs WebGPU's software adapter, from Debian's mesa-vulkan-drivers"
     return None
@@ -39,6 +39,7 @@ def why_no_adapter():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "webgpu: needs WebGPU's software adapter, and is skipped without one")
+    config.addinivalue_line("markers", "glslang: needs GLSL's reference compiler, and is skipped without it")
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and is skipped without one")
     if hasattr(config, "workerinput"):  # xdist's workers inherit the caches
         return
@@ -53,3 +54,5 @@ def pytest_runtest_setup(item):
         pytest.skip(reason)
     if item.get_closest_marker("webgpu") and (reason := why_no_adapter()):
         pytest.skip(reason)
+    if item.get_closest_marker("glslang") and not shutil.which("glslangValidator"):
+        pytest.skip("needs glslangValidator, from Debian's glslang-tools")

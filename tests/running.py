@@ -19,7 +19,8 @@ from codegen.runtime.executors.manifest import BuiltShaders
 ROOT = Path(__file__).parent.parent
 SPECS = ROOT / "specs"
 KERNEL_TARGETS = ["triton", "cuda"]
-SHADER_TARGETS = [pytest.param(target, marks=pytest.mark.webgpu) for target in ("wgsl", "glsl")]
+SHADER_MARKS = {"wgsl": [pytest.mark.webgpu], "glsl": [pytest.mark.webgpu, pytest.mark.glslang]}
+SHADER_TARGETS = [pytest.param(target, marks=marks) for target, marks in SHADER_MARKS.items()]
 on_shader_targets = pytest.mark.parametrize("target", SHADER_TARGETS)
 on_kernel_targets = pytest.mark.parametrize("target", KERNEL_TARGETS)
 on_all_targets = pytest.mark.parametrize("target", ["numpy", *KERNEL_TARGETS])

@@ -1,12 +1,18 @@
 """The wheel works away from the checkout, and a missing package is answered with the command that installs it."""
 
+import ctypes
+import importlib.metadata
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+from codegen.errors import UnavailableError
+from codegen.runtime.executors import cuda_compiler
 
 ROOT = Path(__file__).parent.parent
 
@@ -39,7 +45,7 @@ def test_the_installed_wheel_makes_builds_and_tests_a_spec(tmp_path):
 
 LACKING = """
 import json, sys
-sys.modules.update(dict.fromkeys(["cuda", "matplotlib", "ray", "torch", "triton"]))  # importing one now fails
+sys.modules.update(dict.fromkeys(["cuda", "matplotlib", "ray", "torch", "triton", "wgpu"]))  # importing one now fails
 import codegen, numpy
 from click.testing import CliRunner
 from codegen.cli import main
@@ -57,6 +63,7 @@ print(json.dumps({
     "cuda-toolkit": error_of(lambda: executor("cuda", 0)),
     "cuda-bindings": error_of(driver.api),
     "ray": error_of(ray_stations("local", None).__enter__),
+    "wgpu": error_of(lambda: executor("wgsl", None)),
     "matplotlib": CliRunner().invoke(main, "bench softmax --plot chart.svg").output,
     "torch": CliRunner().invoke(main, "doctor").output,
 }))
@@ -68,3 +75,23 @@ def test_a_missing_package_is_answered_with_the_command_that_installs_it():
     assert done.returncode == 0, done.stderr
     for package, message in json.loads(done.stdout).items():
         assert any(package in command for command in message.split("pip install ")[1:]), message
+        assert "codegen-kernels" not in message and ".[" not in message
+
+
+@pytest.mark.parametrize(
+    ("driver", "installed", "major"),
+    [(12080, {"cuda-bindings": "13.0.1"}, 12), (13000, {"cuda-bindings": "12.9.4"}, 12), (13010, {}, 13), (0, {}, 13)],
+)
+def test_the_advice_suits_the_driver_and_what_is_installed(driver, installed, major, monkeypatch):
+    def version(package):
+        if package not in installed:
+            raise importlib.metadata.PackageNotFoundError(package)
+        return installed[package]
+
+    library = SimpleNamespace(cuDriverGetVersion=lambda pointer: setattr(pointer._obj, "value", driver))
+    monkeypatch.setattr(importlib.metadata, "version", version)
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: library)
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    with pytest.raises(UnavailableError) as refusal:
+        cuda_compiler._toolchain.__wrapped__()
+    assert str(refusal.value).endswith(f"'cuda-bindings=={major}.*' 'cuda-toolkit[nvrtc,cudart]=={major}.*'")

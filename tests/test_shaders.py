@@ -2,13 +2,12 @@
 
 import json
 import re
-import shutil
 import sys
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from running import ROOT, SPECS, BuiltRunner, Runner, assert_close, floats, on_shader_targets, spec_of
+from running import ROOT, SHADER_MARKS, SPECS, BuiltRunner, Runner, assert_close, floats, on_shader_targets, spec_of
 
 import codegen
 from codegen.backends.shaders.dialects import DIALECTS
@@ -20,10 +19,10 @@ from codegen.checker.trial import prepare
 from codegen.cli import main
 from codegen.frontend import read_spec
 from codegen.ir.primitives import COMPOSITES, INTERNAL, PRIMITIVES
-from codegen.runtime.executors import webgpu
+from codegen.runtime.executors import executor, webgpu
 
 needs_adapter = pytest.mark.webgpu
-needs_glslang = pytest.mark.skipif(not shutil.which("glslangValidator"), reason="needs Debian's glslang-tools")
+needs_glslang = pytest.mark.glslang
 
 # Compiling is what costs, so the specs take turns at the targets, the routes and the cases.
 TURNS = [
@@ -41,8 +40,9 @@ TURNS = [
 ]
 
 
-@needs_adapter
-@pytest.mark.parametrize(("path", "target", "route", "name"), TURNS)
+@pytest.mark.parametrize(
+    ("path", "target", "route", "name"), [pytest.param(*t, marks=SHADER_MARKS[t[1]]) for t in TURNS]
+)
 def test_shaders_agree_with_the_reference(path, target, route, name):
     spec = read_spec(ROOT / f"{path}.yaml")
     (case,) = [each for each in made_up_cases(spec, "float32", shrink=4)[0] if each.name == name]
@@ -105,8 +105,7 @@ def test_a_grid_past_65535_workgroups(target, tmp_path):
         np.testing.assert_array_equal(found, np.arange(1, 65538))
 
 
-@needs_adapter
-@pytest.mark.parametrize("target", ["wgsl", pytest.param("glsl", marks=needs_glslang)])
+@on_shader_targets
 def test_atomics_lose_no_term_and_no_carry(target, tmp_path):
     forward = (
         "total[b: 3] = 0.0\ncount[b: 3] = 0\nfor i in N:\n    total[k[i] % 3] += x[i]\n    count[k[i] % 3] += k[i]"
@@ -156,8 +155,6 @@ def test_names_that_the_languages_keep_for_themselves(target, tmp_path):
         f"shared = sum({' + '.join(f'{name}[loop]' for name in names)} for loop in programs)",
     )
     assert BuiltRunner(spec.path, target)(**{name: floats([1, 2]) for name in names}) == 30
-    if target == "glsl" and shutil.which("glslangValidator"):
-        assert all(webgpu.spirv(text) for name, text in render(spec, [target]).items() if name.endswith(".comp"))
 
 
 @needs_glslang
@@ -166,15 +163,12 @@ def test_the_reference_compiler_takes_every_helper():
     assert all(shaders := [webgpu.spirv(text) for name, text in files.items() if name.endswith(".comp")]) and shaders
 
 
-@needs_adapter
-@needs_glslang
-def test_barriers_in_glsl_go_through_spirv_on_other_adapters(monkeypatch, tmp_path):
-    compiled, spirv = [], webgpu.spirv
-    monkeypatch.setattr(webgpu, "spirv", lambda text: compiled.append(text) or spirv(text))
-    monkeypatch.setattr(webgpu.device(software=True), "_takes_barriers", False)
-    spec = spec_of(tmp_path, "x: float[N]", "y: float[]", "y = sum(x[i] * 3 for i in N)")
-    assert Runner(spec.path, "glsl")(floats(np.arange(1000))) == 3 * 499500
-    assert "barrier();" in compiled[0]
+def test_doctor_denies_glsl_without_its_compiler(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("codegen.runtime.executors.executor", executor.__wrapped__)
+    abilities = json.loads(run("doctor", "--json").stdout)["targets"]["glsl"]
+    assert not any(each["works"] for each in abilities.values())
+    assert "glslang-tools" in abilities["compile"]["lacks"]
 
 
 @needs_adapter
@@ -237,7 +231,7 @@ def test_the_checker_gives_shaders_float32_and_says_why_it_skips(monkeypatch):
     assert "skipped 2: x is bfloat16, but the floats of the wgsl target must be float32" in refused.output
 
 
-def test_without_wgpu_the_advice_names_the_extra(monkeypatch):
+def test_without_wgpu_the_advice_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "wgpu", None)
-    with pytest.raises(codegen.UnavailableError, match=r"pip install 'codegen-kernels\[webgpu\]'"):
+    with pytest.raises(codegen.UnavailableError, match=r"pip install wgpu$"):
         webgpu.device.__wrapped__(software=True)

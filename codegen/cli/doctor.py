@@ -7,7 +7,7 @@ import click
 
 from codegen.cli.reporting import finish, json_option, table
 from codegen.pipeline import BACKENDS
-from codegen.runtime.executors import driver, support
+from codegen.runtime.executors import driver, install, support
 
 ABILITIES = {"compile": "compile", "emulate": "run on the CPU", "run": "run on a GPU"}
 PACKAGES = {
@@ -36,7 +36,8 @@ def doctor(as_json: bool) -> None:
     rows = [["python", "", platform.python_version()], ["gpu", "", ", ".join(gpus) or "none"]]
     for target, found in lacks.items():
         rows += [[target, ABILITIES[ability], f"no: {lack}" if lack else "yes"] for ability, lack in found.items()]
-    rows += [[name, f"for {use}", versions[name] or f"missing: pip install {name}"] for name, use in PACKAGES.items()]
+    for name, use in PACKAGES.items():
+        rows.append([name, f"for {use}", versions[name] or f"missing: {install.command(name)}"])
     targets = {
         t: {ability: {"works": not lack, "lacks": lack} for ability, lack in f.items()} for t, f in lacks.items()
     }

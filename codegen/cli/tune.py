@@ -12,7 +12,7 @@ from codegen.cli.reporting import finish, json_option, progress, table
 from codegen.cli.selecting import Selection, takes_specs, target_option
 from codegen.errors import UnavailableError
 from codegen.ir.spec import Spec
-from codegen.runtime.executors import driver, support
+from codegen.runtime.executors import driver, install, support
 from codegen.schedule.tuned import schedule_to_json, tuned_path
 from codegen.tuner.jobs import Job
 from codegen.tuner.lab import Lab
@@ -54,7 +54,7 @@ def open_lab(targets: Sequence[str]) -> tuple[Lab, list[str]]:
         if lack := support(target)["run"]:
             raise UnavailableError(f"nothing was timed, since the {target} target cannot run on a GPU here: {lack}")
     if not importlib.util.find_spec("torch"):
-        raise UnavailableError("timing needs PyTorch, with CUDA: pip install torch")
+        raise UnavailableError(f"timing needs PyTorch, with CUDA: {install.command('torch')}")
     return Lab(), visible_gpus(driver.device_count())
 
 

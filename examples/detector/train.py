@@ -21,7 +21,7 @@ try:
     from examples.detector.trainer import Trainer, first_state
     from examples.detector.warehouse import read_warehouse
 except ModuleNotFoundError as error:
-    print(f"Error: {error.name} is missing; in the checkout, run: pip install '.[detector]'", file=sys.stderr)
+    print(f"Error: {error.name} is missing; in the checkout, run: pip install . pillow safetensors", file=sys.stderr)
     raise SystemExit(2) from error
 
 DEMO_FRAMES = 32

@@ -58,7 +58,7 @@ def support(target: str) -> dict[str, str | None]:
 
     is_shader = TARGETS[target].is_shader
     return {
-        "compile": lack(webgpu.import_wgpu if is_shader else _COMPILERS[target].version),
+        "compile": lack(functools.partial(webgpu.compiler, target) if is_shader else _COMPILERS[target].version),
         "emulate": lack(lambda: executor(target, None)),
-        "run": lack(webgpu.require_gpu if is_shader else lambda: executor(target, 0)),
+        "run": lack(lambda: executor(target, 0)) or (lack(webgpu.require_gpu) if is_shader else None),
     }

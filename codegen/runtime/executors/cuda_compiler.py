@@ -9,10 +9,10 @@ from typing import Any
 from codegen.backends import cuda as backend
 from codegen.backends.cuda.spellings import C_TYPES
 from codegen.errors import UnavailableError
-from codegen.runtime.executors import cache
+from codegen.runtime.executors import cache, install
 from codegen.runtime.executors.interface import Compiled, KernelCall, KernelFault, reported
 
-_INSTALL = "pip install 'cuda-bindings>=13,<14' 'cuda-toolkit[nvrtc,cudart]>=13,<14'"
+_PACKAGES = ("cuda-bindings", "cuda-toolkit")
 
 
 def signature(call: KernelCall) -> str:
@@ -29,13 +29,13 @@ def _toolchain() -> tuple[Any, tuple[int, int], Path]:
 
         _, major, minor = nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError, OSError) as error:
-        raise UnavailableError(f"the cuda target needs NVRTC: {_INSTALL}") from error
+        raise UnavailableError(f"the cuda target needs NVRTC: {install.command(*_PACKAGES)}") from error
     wheels = [Path(entry, "nvidia", wheel) for entry in sys.path for wheel in (f"cu{major}", "cuda_runtime")]
     homes = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
     for root in (*wheels, *homes, Path("/usr/local/cuda"), Path(sys.prefix), Path("/usr")):
         if (root / "include/cuda_bf16.h").exists():
             return nvrtc, (major, minor), root / "include"
-    raise UnavailableError(f"the cuda target needs CUDA's headers: set CUDA_HOME, or {_INSTALL}")
+    raise UnavailableError(f"the cuda target needs CUDA's headers: set CUDA_HOME, or {install.command(*_PACKAGES)}")
 
 
 def version() -> tuple[int, int]:

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from codegen.backends.source import KernelSource
 from codegen.errors import UnavailableError
+from codegen.runtime.executors import install
 from codegen.runtime.executors.interface import Compiled, KernelCall, KernelFault, Launcher
 from codegen.runtime.executors.parameters import Parameters
 
@@ -21,7 +22,7 @@ def api() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError as error:
-        raise UnavailableError("launching on a GPU needs cuda-bindings: pip install cuda-bindings") from error
+        raise UnavailableError(f"launching on a GPU needs cuda-bindings: {install.command('cuda-bindings')}") from error
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError) as error:

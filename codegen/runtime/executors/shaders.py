@@ -35,6 +35,7 @@ def _flat(address: int, memory: Memory) -> Array:
 class ShaderExecutor:
     def __init__(self, target: str, software: bool) -> None:
         self._target, self._device = target, webgpu.device(software=software)
+        webgpu.compiler(target)
 
     def prepare(self, calls: Sequence[KernelCall]) -> list[Launcher]:
         return [functools.partial(self._launch, call) for call in calls]

@@ -1,7 +1,6 @@
 """A WebGPU device through `wgpu`: host arrays go in, one shader is dispatched, and what it wrote comes back."""
 
 import functools
-import re
 import shutil
 import subprocess
 import tempfile
@@ -27,8 +26,6 @@ _LIMITS = {
     "max-compute-workgroup-storage-size": 16384,
     "max-compute-workgroups-per-dimension": MOST_WORKGROUPS,
 }
-# wgpu reads GLSL's `barrier()` as one that holds only a subgroup. Only llvmpipe then holds the whole workgroup.
-_FOR_GLSL_BARRIERS = {"subgroup", "subgroup-barrier"}
 _NO_ADAPTER = "WebGPU finds no {}adapter; Debian's mesa-vulkan-drivers has one that runs on the CPU"
 
 # Mesa's llvmpipe gives a thread 65,535 turns for all its loops together, and then silently ends each after one turn.
@@ -45,7 +42,7 @@ def import_wgpu() -> Any:
     try:
         import wgpu
     except ImportError:
-        raise UnavailableError("running shaders needs wgpu: pip install 'codegen-kernels[webgpu]'") from None
+        raise UnavailableError("running shaders needs wgpu: pip install wgpu") from None
     return wgpu
 
 
@@ -78,13 +75,22 @@ def starts(bindings: Sequence[Binding], tensors: Mapping[str, Array]) -> dict[st
     return found
 
 
+def compiler(target: str) -> object:
+    """What reads the target's text. Raises UnavailableError if that is missing."""
+    return _glslang() if DIALECTS[target] is GLSL else import_wgpu()
+
+
+def _glslang() -> str:
+    if not (path := shutil.which("glslangValidator")):
+        raise UnavailableError("the glsl target needs glslangValidator: apt install glslang-tools")
+    return path
+
+
 def spirv(glsl: str) -> bytes:
-    """By Khronos's reference compiler, for what wgpu's own reader of GLSL lacks."""
-    if not (compiler := shutil.which("glslangValidator")):
-        raise UnavailableError("wgpu cannot read this GLSL by itself; install glslang-tools, or use the wgsl target")
+    """By Khronos's reference compiler. wgpu's own reader of GLSL lacks atomics, and makes barriers too weak."""
     with tempfile.TemporaryDirectory() as folder:
         binary = Path(folder) / "shader.spv"
-        command = [compiler, "-V", "--stdin", "-S", "comp", "-o", str(binary)]
+        command = [_glslang(), "-V", "--stdin", "-S", "comp", "-o", str(binary)]
         done = subprocess.run(command, input=glsl, capture_output=True, text=True, check=False)
         if done.returncode:
             raise KernelFault(f"glslang refused a shader: {done.stdout}")
@@ -104,12 +110,10 @@ class Device:
     def __init__(self, adapter: Any) -> None:
         self.name: str = adapter.info["device"]
         self.is_software: bool = adapter.info["adapter_type"] == "CPU"
-        self._cuts_loops = is_llvmpipe = "llvmpipe" in self.name
+        self._cuts_loops = "llvmpipe" in self.name
         limits = {**_LIMITS, "max-storage-buffers-per-shader-stage": MOST_STORAGE_BUFFERS + self._cuts_loops}
-        self._takes_barriers = is_llvmpipe and adapter.features >= _FOR_GLSL_BARRIERS
-        features = sorted(_FOR_GLSL_BARRIERS) * self._takes_barriers
         self._wgpu = import_wgpu()
-        self._device = adapter.request_device_sync(required_features=features, required_limits=limits)
+        self._device = adapter.request_device_sync(required_limits=limits)
         self._lock = threading.Lock()
         self._pipeline = functools.lru_cache(maxsize=512)(self._compile)
 
@@ -117,10 +121,9 @@ class Device:
         kinds = ["uniform", *("storage" if each else "read-only-storage" for each in written)]
         entries = [{"binding": at, "visibility": "COMPUTE", "buffer": {"type": kind}} for at, kind in enumerate(kinds)]
         text = _watching_loops(DIALECTS[target], text, len(written)) if self._cuts_loops else text
-        beyond_wgpu = r"\batomic(Add|Exchange)\(" + r"|\bbarrier\(" * (not self._takes_barriers)
-        code = spirv(text) if DIALECTS[target] is GLSL and re.search(beyond_wgpu, text) else text
+        code = spirv(text) if DIALECTS[target] is GLSL else text
         try:
-            module = self._device.create_shader_module(label="compute", code=code)  # the label gives GLSL its stage
+            module = self._device.create_shader_module(code=code)
             group = self._device.create_bind_group_layout(entries=entries)
             layout = self._device.create_pipeline_layout(bind_group_layouts=[group])
             compute = {"module": module, "entry_point": "main"}
