@@ -7,10 +7,11 @@ takes most of the time, so each case changes several things at once.
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, get_args
 
+from codegen.checker.hostile import End, movable
 from codegen.checker.inputs import upstream_views
-from codegen.checker.sizes import SMALL, grow, make_legal, proper_divisions, windows
+from codegen.checker.sizes import SMALL, batch_sizes, grow, make_legal, proper_divisions, tiles, windows
 from codegen.errors import CallError
 from codegen.host.call import Call, bind, default_of
 from codegen.host.declarations import symbol_values
@@ -26,6 +27,7 @@ from codegen.reference.products import matrix_products
 
 WORK = 2**14  # points in a case's largest index space
 LONG = 2**16  # the same, where one size takes them all: enough to split a reduction, or to overflow the registers
+EMULATED_TILES = 32  # of a matrix product; an emulator pays for a whole one, however little of it is filled
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Case:
     # What it serves for besides "load": "built", "gradient", "against", and architectures to compile for. With
     # "general" those compile the general kernels, and with "inference" the forward that saves nothing runs as well.
     checks: tuple[str, ...] = ()
+    end: End | None = None  # of their dtypes' ranges, to which the inputs go
 
     def bind(self, spec: Spec) -> Call:
         return bind(spec, self.inputs, self.params)
@@ -76,6 +79,7 @@ class Recipe:
     paired: bool = False
     divided: bool = False  # a size that another has to divide is a multiple of it, and that one is not 1
     checks: tuple[str, ...] = ()
+    ends: bool = False  # its kernels also run on huge and on tiny values
 
 
 def _over(power: int, position: int) -> int:
@@ -96,18 +100,19 @@ def _far_apart(power: int, position: int) -> int:
 
 _MIXED = ("float16", "float32", "bfloat16")
 _ALL = ("built", "gradient", "against")
+_DOUBLE = (*_ALL, "sm_90")
 _GENERAL = ("built", "sm_90", "gfx942", "general")
 
 
 def _recipes(spec: Spec) -> Iterator[Recipe]:
     op = spec.op({})
     sizes = free_sizes(spec, op)
-    yield Recipe("whole", checks=("built", "sm_90", "inference", "against"))
+    yield Recipe("whole", checks=("built", "sm_90", "inference", "against"), ends=True)
     yield Recipe("over", size=_over, checks=("built", "gradient", "against"))
-    yield Recipe("under", ("float16",), _under, broadcast=True, partial=0, checks=("built",))
-    yield Recipe("pairs", ("bfloat16",), paired=True, checks=("built", "sm_90", "gfx942", "inference"))
+    yield Recipe("under", ("float16",), _under, broadcast=True, partial=0, checks=("built",), ends=True)
+    yield Recipe("pairs", ("bfloat16",), paired=True, checks=("built", "sm_90", "gfx942", "inference"), ends=True)
     yield Recipe("scattered", _MIXED, _uneven, other_params=True, scattered=True, checks=_GENERAL)
-    yield Recipe("double", ("float64",), _uneven, WORK // 8, other_params=True, partial=1, checks=(*_ALL, "sm_90"))
+    yield Recipe("double", ("float64",), _uneven, WORK // 8, other_params=True, partial=1, checks=_DOUBLE, ends=True)
     yield Recipe("mirrored", size=_under, work=WORK // 8, mirrored=True)
     yield Recipe("ratios", size=_far_apart, work=WORK // 8, divided=True, checks=("gradient", "against"))
     if op.groups:
@@ -135,7 +140,9 @@ def _recipes(spec: Spec) -> Iterator[Recipe]:
         yield Recipe("last-choices", size=_over, choices=last, checks=_ALL)
 
 
-def made_up_cases(spec: Spec, dtype: str | None = None, shrink: int = 1) -> tuple[list[Case], list[str]]:
+def made_up_cases(
+    spec: Spec, dtype: str | None = None, shrink: int = 1, emulated: bool = False
+) -> tuple[list[Case], list[str]]:
     """The cases, and what the spec must give for those choices that got none. `shrink` divides their work."""
     cases = [replace(workload_case(spec, test, dtype), checks=("gradient", "against")) for test in spec.tests.values()]
     unmet: dict[Op, tuple[Choices, str]] = {}
@@ -143,7 +150,9 @@ def made_up_cases(spec: Spec, dtype: str | None = None, shrink: int = 1) -> tupl
         if recipe.name not in spec.tests:
             adapted = replace(recipe, dtypes=(dtype,) if dtype else recipe.dtypes, work=recipe.work // shrink)
             try:
-                cases.append(_cook(spec, adapted))
+                cases.append(case := _cook(spec, adapted, emulated))
+                ends = get_args(End) if recipe.ends and movable(spec, spec.op(recipe.choices)) else ()
+                cases += [replace(case, name=f"{case.name}-{end}", checks=(), end=end) for end in ends]
             except CallError as error:  # a requirement may well forbid sizes of 0 or 1
                 unmet.setdefault(spec.op(recipe.choices), (recipe.choices, str(error)))
     covered = {case.bind(spec).op for case in cases if case.name in spec.tests or not case.name.startswith("empty-")}
@@ -162,9 +171,9 @@ def workload_case(spec: Spec, workload: Workload, dtype: str | None = None) -> C
     return Case(workload.name, call.inputs, call.params, checks=(*_ALL, "sm_90", "gfx942", "inference"))
 
 
-def _cook(spec: Spec, recipe: Recipe) -> Case:
+def _cook(spec: Spec, recipe: Recipe, emulated: bool) -> Case:
     op = spec.op(recipe.choices)
-    numbers = _numbers(spec, op, recipe)
+    numbers = _numbers(spec, op, recipe, emulated)
     sizes = {name: _split(numbers[name]) if name in op.groups else numbers[name] for name in free_sizes(spec, op)}
     params: dict[str, Setting] = {}
     for param in spec.params:
@@ -198,7 +207,7 @@ def _cook(spec: Spec, recipe: Recipe) -> Case:
     return Case(recipe.name, inputs, params, upstream, frozenset(absent), recipe.paired, recipe.checks)
 
 
-def _numbers(spec: Spec, op: Op, recipe: Recipe) -> dict[str, Any]:
+def _numbers(spec: Spec, op: Op, recipe: Recipe, emulated: bool) -> dict[str, Any]:
     """Sizes and numeric params, by symbol name. An int param with no default is treated as a size."""
     numbers: dict[str, Any] = {}
     names = free_sizes(spec, op)
@@ -219,9 +228,12 @@ def _numbers(spec: Spec, op: Op, recipe: Recipe) -> dict[str, Any]:
     long = None if recipe.long is None else names[recipe.long]
     if long in small:
         raise CallError(f"{long} is a window")
-    growing = [long] if long else free
+    batches = batch_sizes(op) & {*free}  # the work is better spent on the matrices themselves
+    growing = [long] if long else [name for name in free if name not in batches]
     start = dict.fromkeys(free, 2 if long or recipe.work < SMALL ** len(free) else SMALL) | dict.fromkeys(small, 1)
-    numbers = grow(op, numbers | start, growing[::-1], recipe.work)
+    numbers = grow(op, numbers | start | dict.fromkeys(batches, 2), growing[::-1], recipe.work)
+    while emulated and long and batches and numbers[long] > SMALL and tiles(op, numbers) > EMULATED_TILES:
+        numbers[long] //= 2
     numbers |= {name: recipe.size(numbers[name], at) for at, name in enumerate(growing)}
     fixed = [name for name in names if name not in growing]
     numbers |= {name: min(3 - at % 2, recipe.size(SMALL, at)) for at, name in enumerate(fixed)}
@@ -230,7 +242,7 @@ def _numbers(spec: Spec, op: Op, recipe: Recipe) -> dict[str, Any]:
         weight = max(reversed(op.inputs), key=lambda tensor: len(tensor.shape) > 1)
         own = [symbol.name for symbol in find(Symbol, *weight.shape) if symbol.name in free]
         pinned = dict(zip(own[-2:], recipe.matrix, strict=False))
-        numbers |= dict.fromkeys(free, 5 if len(free) > 4 else 18) | dict.fromkeys(own[:-2], 2)
+        numbers |= dict.fromkeys(free, 5 if len(free) > 4 else 18) | dict.fromkeys([*own[:-2], *batches], 2)
     return make_legal(op, numbers | pinned, pinned, proper_divisions(op) if recipe.divided else ())
 
 

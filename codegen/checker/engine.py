@@ -3,8 +3,10 @@
 import math
 import shlex
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from typing import TypeAlias
 
 from codegen.checker.against import load_function
 from codegen.checker.batches import Lost, run_batches
@@ -24,11 +26,11 @@ INTERPRETER_SHRINK = 16  # Triton's interpreter is far slower than compiled code
 PATIENCE = 600  # seconds after which a made-up case is taken to hang
 LARGEST_FOR_DIFFERENCES = 2**20  # elements; among more, some always lie within a step of a kink
 
+Progress: TypeAlias = Callable[[int, int, str, Sequence[Result] | None], None]
 
-def check(
-    specs: Sequence[Spec], options: Options | None = None, progress: Callable[[int, int, Result], None] | None = None
-) -> Report:
-    """`progress` gets the number of results so far, their final number, and the newest.
+
+def check(specs: Sequence[Spec], options: Options | None = None, progress: Progress | None = None) -> Report:
+    """`progress` gets the number of results so far, their final number, a spec's name, and its results once all are in.
 
     Workers are spawned, so a script that calls this needs the usual `if __name__ == "__main__"`.
     """
@@ -59,10 +61,11 @@ def check(
         raise CallError(f"there is no case named {options.case}; there are {', '.join(known)}")
 
     found: dict[Job, Result] = {}
+    pending = Counter(names[job.subject.path] for job in jobs)
     for job, answer in _run(jobs, options):
         outcome = Outcome(Verdict("failed", answer.reason)) if isinstance(answer, Lost) else answer
         found[job] = Result(
-            names[job.subject.path],
+            name := names[job.subject.path],
             job.subject.name,
             job.check,
             job.target,
@@ -71,8 +74,10 @@ def check(
             seconds=outcome.seconds,
             **asdict(outcome.verdict),
         )
+        pending[name] -= 1
         if progress:
-            progress(len(found), len(jobs), found[job])
+            own = None if pending[name] else [each for each in (*results, *found.values()) if each.spec == name]
+            progress(len(found), len(jobs), name, own)
     return Report(card, (*results, *(found[job] for job in jobs)))
 
 
@@ -88,17 +93,23 @@ def _place(target: str | None, options: Options) -> tuple[int | None, str]:
     return 0, (webgpu.require_gpu() if is_shader else driver.Device(0)).name
 
 
-def _kind_of_cases(target: str | None, device: int | None, options: Options) -> tuple[int, str | None]:
-    """By how much they shrink, and the type of their floats. A target with one float type gets every case in it."""
+def _kind_of_cases(target: str | None, device: int | None, options: Options) -> tuple[int, str | None, bool]:
+    """By how much they shrink, their float type if a target has only one, and whether they are emulated."""
     floats = [dtype for dtype in FLOATS if target is None or dtype in TARGETS[target].dtypes]
     interpreted = target is not None and TARGETS[target].is_interpreted and device is None and not options.workload
-    return INTERPRETER_SHRINK if interpreted else 1, options.dtype or (None if floats[1:] else floats[0])
+    return (
+        INTERPRETER_SHRINK if interpreted else 1,
+        options.dtype or (None if floats[1:] else floats[0]),
+        device is None,
+    )
 
 
-def _cases(spec: Spec, options: Options, shrink: int, dtype: str | None) -> tuple[list[Case], list[str]]:
+def _cases(
+    spec: Spec, options: Options, shrink: int, dtype: str | None, emulated: bool
+) -> tuple[list[Case], list[str]]:
     if options.workload:
         return [workload_case(spec, options.workload, dtype)], []
-    cases, needs = made_up_cases(spec, dtype, shrink)
+    cases, needs = made_up_cases(spec, dtype, shrink, emulated)
     return ([case for case in cases if case.name == options.case], []) if options.case else (cases, needs)
 
 
@@ -111,6 +122,8 @@ def _checks(spec: Spec, case: Case, options: Options) -> Iterator[tuple[str, str
             yield "written backward", None
     if options.against and "against" in case.checks:
         yield "against", None
+    if options.targets:
+        yield "numpy", None
     for target in options.targets:
         yield "load", target
         if "built" in case.checks:
@@ -121,11 +134,12 @@ def _checks(spec: Spec, case: Case, options: Options) -> Iterator[tuple[str, str
 def _run(jobs: Sequence[Job], options: Options) -> Iterator[tuple[Job, Outcome | Lost]]:
     if options.workers == 0:
         return ((job, run_job(job)) for job in jobs)
-    # Made-up cases are dear to compile, so those of one built file stay together. A workload's reference is dearer.
+    # Made-up cases are dear to compile, so those that share kernels stay together. A workload's reference is dearer.
     batches: dict[object, list[Job]] = {}
-    for job in sorted(jobs, key=lambda job: job.check != "built"):
+    turns = {path: turn for turn, path in enumerate(dict.fromkeys(job.subject.path for job in jobs))}
+    for job in sorted(jobs, key=lambda job: (turns[job.subject.path], job.check != "built")):
         by_file = job.check == "built" and not options.workload
-        batches.setdefault((job.subject.path, job.target) if by_file else job.subject, []).append(job)
+        batches.setdefault((job.subject.path, job.target if by_file else str(job.subject.case)), []).append(job)
     cores = usable_cores()
     patience = math.inf if options.workload else PATIENCE
     return run_batches(run_job, batches.values(), options.workers or cores, patience, lambda outcome: outcome.spoiled)

@@ -3,7 +3,7 @@
 import functools
 import time
 import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from codegen.autodiff.adjoint import gradient
@@ -12,6 +12,7 @@ from codegen.checker.against import check_function
 from codegen.checker.cases import Case
 from codegen.checker.expected import Verdict
 from codegen.checker.gradients import finite_differences, written_against_derived
+from codegen.checker.numpy_target import run_numpy
 from codegen.checker.trial import Trial, prepare
 from codegen.errors import CallError, SpecError, UnavailableError
 from codegen.frontend import read_spec
@@ -29,6 +30,7 @@ class Subject:
     name: str
     shrink: int
     dtype: str | None
+    emulated: bool
     seed: int
     case: Case = field(compare=False)
 
@@ -62,11 +64,19 @@ def _trial(subject: Subject) -> Trial:
 def _verdict(job: Job) -> Verdict:
     trial = _trial(job.subject)
     if job.check == "finite differences":
-        return finite_differences(trial.call, trial.arrays, gradient(trial.call.op, derived=True), job.subject.seed)
+        return finite_differences(trial.call, trial.drawn, gradient(trial.call.op, derived=True), job.subject.seed)
     if job.check == "written backward":
-        return written_against_derived(trial.call, trial.arrays)
+        return written_against_derived(trial.call, trial.drawn)
+    verdict = _run(job, trial)
+    # Every draw left most of a result in doubt, so the case would pass whatever the kernel did.
+    return replace(verdict, status="failed") if verdict.status == "skipped" and verdict.excluded else verdict
+
+
+def _run(job: Job, trial: Trial) -> Verdict:
     if job.check == "against":
-        return check_function(job.against, trial, job.device)
+        return check_function(job.against, replace(trial, arrays=trial.drawn), job.device)
+    if job.check == "numpy":
+        return run_numpy(trial)
     assert job.target
     if job.check == "load":
         return routes.run_loaded(trial, job.target, job.device)

@@ -28,7 +28,7 @@ class Result:
 
     spec: str
     case: str  # its name
-    check: str  # "load", "built", "sm_90", "gfx942", "finite differences", "written backward", "against" or "cases"
+    check: str  # load, built, sm_90, gfx942, numpy, finite differences, written backward, against or cases
     target: str | None  # None where no target is involved
     status: Status
     detail: str = ""  # why it failed or was skipped

@@ -10,13 +10,15 @@ from typing import Any
 
 from codegen.errors import CallError
 from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import ZERO, Const, Expr, Reduce, Symbol, Type, args_of
+from codegen.ir.nodes import ZERO, Const, Expr, Index, Reduce, Symbol, Type, args_of
 from codegen.ir.op import Op, Requirement, Size, Tensor
 from codegen.ir.printer import format_expr
-from codegen.ir.walk import conjuncts, find, operands, postorder
+from codegen.ir.walk import conjuncts, find, loads_in, operands, postorder
+from codegen.reference.products import matrix_products
 
 REPAIRS = 24  # changes to the wanted numbers before the search gives up
 SMALL = 4
+TILE_SIDE = 64  # of a typical tile of a matrix product
 
 
 def _with_derived(op: Op, numbers: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,6 +56,31 @@ def windows(op: Op, numbers: Mapping[str, Any], names: Sequence[str]) -> list[st
         return [evaluate(extent, values) for tensor in op.outputs for extent in tensor.shape]
 
     return [name for name in names if any(map(operator.lt, axes(**{name: 64}), axes()))]
+
+
+def _batch_indices(product: Reduce) -> frozenset[Index]:
+    """Those that are a subscript of every matrix, so that each of their values has a product of its own."""
+    matrices = [load for load in loads_in(product.body) if load.type == Type.FLOAT and load.free & {*product.indices}]
+    return product.free.intersection(*(load.subscripts for load in matrices)) if matrices[1:] else frozenset()
+
+
+def batch_sizes(op: Op) -> set[str]:
+    """The sizes that count matrices in every product of the op."""
+    extents = [[index.extent for index in _batch_indices(product)] for product in matrix_products(op)]
+    return set.intersection(*[{symbol.name for symbol in find(Symbol, *each)} for each in extents] or [set()])
+
+
+def tiles(op: Op, numbers: Mapping[str, Any]) -> int:
+    """About how many the op's largest matrix product has, if at most one of its sides is long."""
+    values = _with_derived(op, numbers)
+
+    def count(indices: Collection[Index]) -> int:
+        return _count([index.extent for index in indices], values)
+
+    return max(
+        count(batch := _batch_indices(product)) * math.ceil(count(product.free - batch) / TILE_SIDE)
+        for product in matrix_products(op)
+    )
 
 
 def grow(op: Op, numbers: Mapping[str, Any], names: Sequence[str], budget: int) -> dict[str, Any]:

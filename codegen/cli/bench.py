@@ -53,7 +53,7 @@ def bench(
         lab, _ = tune.open_lab(targets)
         card, limit = lab.open_card(), lab.limit(targets)
         for done, job in enumerate(jobs):
-            advance(str(job), done, len(jobs))
+            advance(str(job), done, len(jobs), milestone=True)
             results += _time_job(card, job, targets, against, limit)
             card.release()
     if plot:

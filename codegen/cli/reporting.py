@@ -81,13 +81,20 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[..., None]]:
-    """A bar on a terminal, and nothing elsewhere. The function takes a text, and the work done and to do."""
+    """A bar on a terminal. The function takes a text, and the work done and to do.
+
+    Elsewhere there is no bar, and a text that is a `milestone` gets a line.
+    """
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
     console = Console(stderr=True)
     with Progress(
         *columns, console=console, transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
     ) as bar:
         task = bar.add_task("", total=None)
-        yield lambda text, done=None, total=None: bar.update(
-            task, description=escape(text), completed=done, total=total
-        )
+
+        def advance(text: str, done: int | None = None, total: int | None = None, milestone: bool = False) -> None:
+            bar.update(task, description=escape(text), completed=done, total=total)
+            if milestone and bar.disable:
+                click.echo(text, err=True)
+
+        yield advance

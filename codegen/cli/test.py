@@ -1,7 +1,7 @@
 """`codegen test`."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
 import click
@@ -32,7 +32,11 @@ def test(
 ) -> None:
     runs = list(_runs(specs, selection, Options(targets, device, case=case, against=against, seed=seed)))
     with progress() as advance:
-        reports = [check(*run, lambda done, total, result: advance(result.spec, done, total)) for run in runs]
+
+        def show(done: int, total: int, name: str, results: Sequence[Result] | None) -> None:
+            advance(f"{name}: {_tally(results)}" if results else name, done, total, milestone=bool(results))
+
+        reports = [check(*run, show) for run in runs]
     report = Report(reports[0].device, tuple(result for each in reports for result in each.results))
     document = {**asdict(report), "passed": report.passed, "counts": report.counts, "unchecked": report.unchecked}
     finish(as_json, document, _summary(report), report.passed)
@@ -48,17 +52,20 @@ def _runs(specs: list[Spec], selection: Selection, options: Options) -> Iterator
             yield [spec], replace(options, workload=each, dtype=each.dtype, flags=tuple(flags))
 
 
-def _summary(report: Report) -> str:
-    def tally(results: list[Result]) -> str:
-        counts = Counter(result.status for result in results)
-        return ", ".join(f"{count} {status}" for status, count in sorted(counts.items())) or "-"
+def _tally(results: Sequence[Result]) -> str:
+    counts = Counter(result.status for result in results)
+    return ", ".join(f"{count} {status}" for status, count in sorted(counts.items())) or "-"
 
+
+def _summary(report: Report) -> str:
     specs = list(dict.fromkeys(result.spec for result in report.results))
     targets = sorted({result.target for result in report.results}, key=lambda target: target or "")
     rows = [["spec", *(target or "formula" for target in targets)]]
-    rows += [[s, *(tally([r for r in report.results if (r.spec, r.target) == (s, t)]) for t in targets)] for s in specs]
+    rows += [
+        [s, *(_tally([r for r in report.results if (r.spec, r.target) == (s, t)]) for t in targets)] for s in specs
+    ]
     skipped = Counter(result.detail for result in report.results if result.status == "skipped")
     notes = [f"skipped {count}: {reason}" for reason, count in skipped.items()]
     notes += [f"not checked: no {what} check of {spec} could compare an element" for spec, what in report.unchecked]
-    closing = f"{'passed' if report.passed else 'FAILED'} on {report.device}: {tally(list(report.results))}"
+    closing = f"{'passed' if report.passed else 'FAILED'} on {report.device}: {_tally(report.results)}"
     return "\n\n".join([*map(str, report.failures), table(rows), "\n".join([*notes, closing])])

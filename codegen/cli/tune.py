@@ -66,9 +66,14 @@ def run_tuner(jobs: Sequence[Job], settings: Settings, address: str | None = Non
     done: list[Outcome] = []
     total = sum(len(tasks_of(job, settings.targets)) for job in jobs)
     with stations as opened, progress() as advance:
+
+        def note(outcome: Outcome) -> None:
+            done.append(outcome)
+            advance(f"{outcome.task}: done", len(done), milestone=True)
+
         advance("starting the workers", 0, total)
         tuning = tune_jobs(
-            jobs, opened, lab, settings, lambda task, best: advance(f"{task}: {best:.1f} µs", len(done)), done.append
+            jobs, opened, lab, settings, lambda task, best: advance(f"{task}: {best:.1f} µs", len(done)), note
         )
     results = [_describe(outcome, tuning) for outcome in tuning.outcomes]
     document = {"limit_bytes_per_second": tuning.limits, "results": results}
