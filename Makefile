@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SECONDS ?= 600
+FIRST ?= 0
 # Python compiles the few modules that are used, which is much quicker than pip compiling all of PyTorch.
 INSTALL := $(BIN)/pip install --quiet --no-compile
+RANDOM_RUNS := PYTHONPATH=. $(BIN)/python tests/random_runs.py --seconds $(SECONDS) --first $(FIRST)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build test lint clean
+.PHONY: build test campaign lint clean
 
 build: .venv/installed
 	$(BIN)/codegen build specs/
@@ -12,6 +15,14 @@ build: .venv/installed
 test: lint
 	$(BIN)/codegen build specs/ --check
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
+
+# What takes too long for `test`. It uses the GPU if there is one; without one, Triton's interpreter needs small calls.
+campaign: .venv/installed-for-tests
+	$(INSTALL) ray
+	$(BIN)/python -m pytest -q tests/test_tuner.py -k ray
+	$(BIN)/codegen test specs/ tests/specs/ tests/specs/found/
+	$(RANDOM_RUNS) --targets formula,numpy,cuda
+	$(RANDOM_RUNS) --targets triton,triton-built,cuda-built --budget 512
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

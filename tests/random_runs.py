@@ -26,6 +26,7 @@ from codegen.checker.cases import Case
 from codegen.checker.expected import Verdict
 from codegen.checker.gradients import finite_differences
 from codegen.checker.inputs import draw_inputs, upstream_views
+from codegen.checker.numpy_target import run_numpy
 from codegen.checker.routes import run_built
 from codegen.checker.sizes import make_legal, work
 from codegen.checker.trial import prepare
@@ -42,6 +43,7 @@ from codegen.runtime.passes import Pass
 from codegen.schedule.targets import TARGETS, UnsupportedError
 
 FORMULA = "formula"  # in place of a target: the derived gradient against finite differences
+NUMPY = "numpy"
 BUILT = "-built"  # after a target: the files that `codegen build` writes, in place of the call's own kernels
 LENGTHS = (0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 8, 12, 15, 16, 16, 17, 24, 31, 32, 33, 40, 64, 65, 100, 128, 257, 1024, 4099)
 DTYPES = (*[["float32"]] * 4, ["float16"], ["bfloat16"], ["bfloat16"], ["float64"], FLOATS)
@@ -55,7 +57,7 @@ class Run(NamedTuple):
 
     @property
     def is_shader(self):
-        return self.target != FORMULA and TARGETS[self.target.removesuffix(BUILT)].is_shader
+        return self.target not in (FORMULA, NUMPY) and TARGETS[self.target.removesuffix(BUILT)].is_shader
 
 
 def random_case(spec, run):
@@ -89,7 +91,8 @@ def random_case(spec, run):
     upstream = strewn(upstream_views(bind(spec, inputs, params)))
     gradients = [f"d_{name}" for name in op.differentiable if name in inputs]
     unwanted = [name for each in (gradients, list(upstream)) for name in each[1:] if chance.random() < 0.2]
-    return Case("random", inputs, params, upstream, frozenset(unwanted))
+    end = chance.choice([None, None, None, "huge", "huge", "tiny"])
+    return Case(end or "ordinary", inputs, params, upstream, frozenset(unwanted), end=end)
 
 
 def _factors(size, chance):
@@ -119,12 +122,15 @@ def judge(text, run):
             case = random_case(spec, run)
         except CallError as error:
             return Verdict("skipped", f"no legal call: {error}"), ""
+        words = f"{case.name} values\n{case}"
+        if run.target == NUMPY:
+            return run_numpy(prepare(spec, case, 0)), words
         if run.target.endswith(BUILT):
             target = run.target.removesuffix(BUILT)
-            return run_built(prepare(spec, case, 0), target, None if why_no_gpu() else 0), str(case)
+            return run_built(prepare(spec, case, 0), target, None if why_no_gpu() else 0), words
         if run.target != FORMULA:
             program = random.Random(run.seed).choice([by_default, Pass.general_program, *[at_random(run.seed)] * 4])
-            return verdict(spec, case, run.target, program), str(case)
+            return verdict(spec, case, run.target, program), words
         call = case.bind(spec)
         if not call.op.differentiable:
             return Verdict("skipped", "it has no gradients"), str(case)
@@ -144,7 +150,7 @@ def _answer(run):
 @click.option("--seconds", default=60.0, help="After these, runs that have not ended are dropped.")
 @click.option("--first", default=0, help="The seed to count up from.")
 @click.option("--seed", "seeds", type=int, multiple=True, help="Run only this one, and print it.")
-@click.option("--targets", default=f"{FORMULA},triton,cuda", help=f"Any target, with or without `{BUILT}`.")
+@click.option("--targets", default=f"{FORMULA},{NUMPY},triton,cuda", help=f"Any target, with or without `{BUILT}`.")
 @click.option("--budget", default=2**16, help="The most points in an index space. Triton's interpreter wants 2^9.")
 @click.option("--workers", default=usable_cores())
 def main(seconds, first, seeds, targets, budget, workers):

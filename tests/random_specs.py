@@ -32,8 +32,12 @@ PAIRS = ("({} + {})", "({} - {})", "({} * {})", "({} * {})", "({} / (2 + cos({})
 CHOSEN = ("blend({}, {})", "({} if flag else {})", '({} if mode == "two" else {})')
 # Each is NaN, or has a NaN slope, wherever it is not selected.
 GUARDED = ("(sqrt({0}) if {0} > 0.1 else {1})", "({1} if {0} < 0.1 else log({0}))")
+# Each has an infinite slope where its argument is 0, which a padded or a tied read often is.
+ROOTS = ("sqrt(relu({}))", "abs({}) ** 0.5", "sqrt(({} - {}) ** 2)", "relu({}) ** (gain * gain)")
 WHOLE = ("({} + {})", "({} - {})", "({} * {})", "min({}, {})", "max({}, {})", "({} // {})", "({} % {})")
-WHOLE += ("({} // 4 ** ({} % 3))",)
+WHOLE += ("({} // 4 ** ({} % 3))", "({} // 2 ** (p * ({} % 8)) % 2 ** p)", "({} % 3 ** ({} % 4 + p))")
+# The product above the line passes 64 bits for a large integer, and the result does not.
+FRACTIONS = ("floor({} / 1000000000 * (30 * p))", "round({} * 1001 / 30000)", "ceil({} / (2 ** 31 + p) * 2 ** 30)")
 ROUNDED = ("({} // {n})", "({} % {n})", "round({} / {n})", "ceil({} / {n})", "int({} / {n})", "clamp({}, -1, 3)")
 FOLDS = (
     "({i} + {j} - {n}) % max({size}, 1)",
@@ -44,7 +48,7 @@ MOVES = ("{i} + {n}", "{i} - {n}", "{n} * {i}", "{i} // {n}", "{i} % {n}", "{siz
 BLENDS = ("{i} + {j}", "{i} - {j}", "{n} * {i} + {j} - 1", "min({i}, {j})", "{i} // {n} + {j}", "{i} * {other} + {j}")
 SCALED = ("floor({j} * {size} / ({other} + 1))", "round(({i} + 1 / 2) / {n})", "abs({i} - {n})", "({i} + {j}) % {n}")
 STORED_AS = {
-    "float": ("float",) * 6 + ("wide", "dtype(w)", "float32"),
+    "float": ("float",) * 6 + ("wide", "dtype(w)", "float32", "float64"),
     "int": ("int", "int", "int32", "int8", "uint8"),
     "bool": ("bool",),
 }
@@ -151,8 +155,18 @@ class _Writer:
         }
         sides = [{index: scope[index] for index in (*shared, own)} | summed for own in (first, last)]
         factors = [self.pick(["{}"] * 12 + [*SMOOTH, *KINKED]).format(self.varying(side)) for side in sides]
-        condition = f" if {self.bool(self.pick([*sides, scope | summed]), 0)}" * self.often(0.3)
+        if self.often(0.25):
+            skipping = self.pick(["({} if {} else 0)", "exp(tanh({}) if {} else -inf)"])
+            factors[0] = skipping.format(factors[0], self.mask(sides[0], summed))
+        condition = f" if {self.mask(self.pick([*sides, scope | summed]), summed)}" * self.often(0.4)
         return f"sum({' * '.join(factors)} {' '.join(f'for {i} in {size}' for i, size in summed.items())}{condition})"
+
+    def mask(self, scope, summed):
+        """Often one that leaves a tail of the summed axis unused, as the length of a cache does."""
+        index, size = self.pick(list(summed.items()))
+        outer = {each: extent for each, extent in scope.items() if each not in summed}
+        tail = f"{index} < {size} - 1 - {self.pick([*_plain(outer), 'p'])} % 4 - {self.read('int', outer)} % 3"
+        return tail if self.often(0.5) else self.bool(scope, 0)
 
     def varying(self, scope):
         """Of some reads, the one that has most of the indices."""
@@ -249,7 +263,9 @@ class _Writer:
             drawn = f"random({', '.join([self.pick(['p', '-7', self.read('int', scope)]), *indices])})"
             return self.pick([f"({a} if {drawn} < 0.7 else 0)", f"({a} * {drawn})"])
         if self.often(0.04):
-            return f"cast({a}, {self.pick(['dtype(x)', 'dtype(v)', 'float16', 'bfloat16'])})"
+            return f"cast({a}, {self.pick(['dtype(x)', 'dtype(v)', 'float16', 'bfloat16', 'float64'])})"
+        if self.often(0.05):
+            return self.pick(ROOTS).format(a, b)
         if self.often(0.05):
             return f"({a} * {self.pick([self.int, self.bool])(scope, 1)} / 4)"
         return self.pick(SMOOTH + OTHERS + KINKED + CHOSEN + GUARDED + PAIRS * 4).format(a, b)
@@ -272,6 +288,8 @@ class _Writer:
             return f"int({self.float(scope, 0)} * 3)"
         if self.often(0.04):
             return f"cast({self.int(scope, depth - 1)} * 40, {self.pick(['dtype(k)', 'int8', 'uint8'])})"
+        if self.often(0.1):
+            return self.pick(FRACTIONS).format(self.read("int", scope))
         if self.often(0.3):
             return self.pick(ROUNDED).format(self.int(scope, depth - 1), n=self.pick([-3, 2, 3, 4, "p"]))
         return self.pick(WHOLE).format(self.int(scope, depth - 1), self.int(scope, depth - 1))
@@ -284,7 +302,8 @@ class _Writer:
             return joined.format(self.bool(scope, depth - 1), self.bool(scope, depth - 1))
         if self.often(0.5):
             return f"({self.subscript(scope, 'A')} {self.pick(['<', '>=', '==', '!='])} {self.int(scope, 0)})"
-        return self.read("bool", scope) if self.often(0.5) else f"({self.read('float', scope)} > 0.1)"
+        test = self.pick(["> 0.1", "> 0.1", "!= 0.1", "!= gain / 7"])  # float32 holds neither number
+        return self.read("bool", scope) if self.often(0.5) else f"({self.read('float', scope)} {test})"
 
 
 def _plain(scope):

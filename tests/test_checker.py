@@ -3,14 +3,13 @@
 import os
 import re
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from running import SPECS, derived_yolo_bce, on_kernel_targets, spec_of
 
 from codegen.autodiff.adjoint import gradient
-from codegen.checker import Options, check, draw_inputs, expect, routes
+from codegen.checker import Options, Report, Result, check, draw_inputs, expect, routes
 from codegen.checker.batches import Lost, run_batches
 from codegen.checker.cases import made_up_cases
 from codegen.checker.gradients import finite_differences
@@ -167,22 +166,16 @@ def test_guard_zones_gaps_and_inputs():
 def test_near_ties_everywhere_are_no_pass(target, tmp_path):
     spec = spec_of(tmp_path, *POINTWISE, "y[i] = 1 if x[i] / 3 * 3 > x[i] else 0")
     report = check([spec], Options((target,), case="mirrored", workers=0))
-    (result,) = report.results
-    assert (result.status, result.compared, report.passed) == ("skipped", 0, False)
-    assert result.excluded > 100
+    (result,) = (result for result in report.results if result.target)
+    assert (result.status, result.compared, report.passed) == ("failed", 0, False)
+    assert result.excluded > 100 and "near-ties" in result.detail
 
 
-def test_empty_cases_alone_are_no_pass(tmp_path):
-    spec = spec_of(tmp_path, "x: float[N]", "y: float[]", "y = sum(1 for i in N if x[i] / 3 * 3 > x[i])")
-    (tmp_path / "mine.py").write_text("def wrong(x):\n    return -1\n")
-    cases = ("whole", "empty-N")
-    options = Options(("cuda",), against=f"{tmp_path / 'mine.py'}:wrong", workers=0)
-    whole, empty = (check([spec], replace(options, case=case)) for case in cases)
-    assert empty.passed
-    assert replace(whole, results=whole.results + empty.results).unchecked == [
-        ("sample", "against"),
-        ("sample", "cuda"),
-    ]
+def test_empty_cases_alone_are_no_pass():
+    empty = Result("sample", "empty-N", "load", "cuda", "passed", compared=1)
+    skipped = [Result("sample", "whole", *each, "skipped") for each in (("load", "cuda"), ("against", None))]
+    assert Report("", (empty,)).passed
+    assert Report("", (empty, *skipped)).unchecked == [("sample", "against"), ("sample", "cuda")]
 
 
 def test_target_that_cannot_run_is_no_pass(monkeypatch):
@@ -191,7 +184,7 @@ def test_target_that_cannot_run_is_no_pass(monkeypatch):
 
     monkeypatch.setattr(routes, "run_loaded", unavailable)
     report = check([shipped("mse_loss")], Options(("cuda",), case="mirrored", workers=0))
-    assert [(result.status, result.detail) for result in report.results] == [("skipped", "install it")]
+    assert [(result.status, result.detail) for result in report.results if result.target] == [("skipped", "install it")]
     assert report.unchecked == [("mse_loss", "cuda")]
     assert not report.passed
 

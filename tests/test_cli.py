@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import pytest
 from click.testing import CliRunner
 from stand_ins import InlineStation, ScriptedLab
 
+from codegen.checker import Verdict
+from codegen.checker.jobs import Outcome
 from codegen.cli import main, tune
 from codegen.frontend import find_spec, read_spec
 from codegen.runtime.executors import driver
@@ -106,6 +109,21 @@ def test_one_bad_spec_leaves_the_output_alone():
     Path("zebra.yaml").write_text(SQUARE.replace("gain * x", "gian * x"))
     assert "zebra.yaml:7" in codegen("build .", 2)
     assert not Path("generated").exists()
+
+
+def test_without_a_terminal_each_op_gets_a_line_when_it_is_done(monkeypatch, capsys):
+    Path("cube.yaml").write_text(SQUARE.replace("** 2", "** 3"))
+    printed = []
+
+    def run_batches(work, batches, *_):
+        for job in itertools.chain(*batches):
+            printed.append(capsys.readouterr().err)
+            yield job, Outcome(Verdict(compared=1))
+
+    monkeypatch.setattr("codegen.checker.engine.run_batches", run_batches)
+    main(["test", ".", "--case", "whole", "--target", "cuda"], standalone_mode=False)
+    assert printed == [""] * 4 + ["cube: 4 passed\n"] + [""] * 3
+    assert capsys.readouterr().err == "square: 4 passed\n"
 
 
 def test_a_wrong_written_backward_fails_the_test_with_a_command_that_repeats_it():

@@ -1,13 +1,14 @@
 """A few random specs, calls and schedules against the reference. `random_runs.py` makes the long run."""
 
 import pytest
-from random_runs import BUILT, FORMULA, Run, judge
+from random_runs import BUILT, FORMULA, NUMPY, Run, judge
 from random_specs import random_spec
 
 RUNS = [
     *(Run(seed, "cuda", 2**11) for seed in range(5)),
     *(Run(seed, "triton", 2**7) for seed in range(5, 7)),
     *(Run(seed, FORMULA, 2**7) for seed in range(7, 10)),
+    *(Run(seed, NUMPY, 2**9) for seed in range(12, 24)),
     Run(10, "cuda" + BUILT, 2**7),
     pytest.param(Run(11, "wgsl", 2**11), marks=pytest.mark.webgpu),
 ]

@@ -225,7 +225,7 @@ def test_the_checker_gives_shaders_float32_and_says_why_it_skips(monkeypatch):
         "codegen.checker.engine.run_batches", lambda job, batches, *_: ((j, job(j)) for b in batches for j in b)
     )
     command = ["test", "mse_loss", "--target", "wgsl", "--device", "cpu", "--case", "under"]
-    assert "passed on CPU (emulated): 2 passed" in run(*command).output
+    assert "passed on CPU (emulated): 3 passed" in run(*command).output
     refused = run(*command, "--dtype", "bfloat16")
     assert refused.exit_code == 1
     assert "skipped 2: x is bfloat16, but the floats of the wgsl target must be float32" in refused.output

@@ -27,7 +27,7 @@ from codegen.reference.products import matrix_products
 
 WORK = 2**14  # points in a case's largest index space
 LONG = 2**16  # the same, where one size takes them all: enough to split a reduction, or to overflow the registers
-EMULATED_TILES = 32  # of a matrix product; an emulator pays for a whole one, however little of it is filled
+EMULATED_TILES = 8  # of a matrix product; an emulator pays for a whole one, however little of it is filled
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Recipe:
     work: int = WORK
     long: int | None = None  # the position of the one size that grows
     empty: int | None = None  # the position of the size that is 0
-    matrix: tuple[int, ...] = ()  # the sizes of the last input with several axes, as a weight has
+    matrix: tuple[int, ...] = ()  # the sizes of the last float input with several axes, as a weight has
     choices: Choices = field(default_factory=dict)
     layout: str | None = None
     other_params: bool = False
@@ -232,14 +232,16 @@ def _numbers(spec: Spec, op: Op, recipe: Recipe, emulated: bool) -> dict[str, An
     growing = [long] if long else [name for name in free if name not in batches]
     start = dict.fromkeys(free, 2 if long or recipe.work < SMALL ** len(free) else SMALL) | dict.fromkeys(small, 1)
     numbers = grow(op, numbers | start | dict.fromkeys(batches, 2), growing[::-1], recipe.work)
-    while emulated and long and batches and numbers[long] > SMALL and tiles(op, numbers) > EMULATED_TILES:
-        numbers[long] //= 2
     numbers |= {name: recipe.size(numbers[name], at) for at, name in enumerate(growing)}
     fixed = [name for name in names if name not in growing]
     numbers |= {name: min(3 - at % 2, recipe.size(SMALL, at)) for at, name in enumerate(fixed)}
+    if emulated and long and batches:
+        numbers |= dict.fromkeys(batches - {long}, 1)
+        while numbers[long] > SMALL and tiles(op, numbers | {long: numbers[long] - 1}) > EMULATED_TILES:
+            numbers[long] = numbers[long] // 2 + 1
     pinned = {} if recipe.empty is None else {names[recipe.empty]: 0}
     if recipe.matrix:
-        weight = max(reversed(op.inputs), key=lambda tensor: len(tensor.shape) > 1)
+        weight = max(reversed(op.inputs), key=lambda tensor: (len(tensor.shape) > 1, tensor.type))
         own = [symbol.name for symbol in find(Symbol, *weight.shape) if symbol.name in free]
         pinned = dict(zip(own[-2:], recipe.matrix, strict=False))
         numbers |= dict.fromkeys(free, 5 if len(free) > 4 else 18) | dict.fromkeys([*own[:-2], *batches], 2)

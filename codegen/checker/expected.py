@@ -12,6 +12,11 @@ from codegen.checker.report import Status
 from codegen.host.call import Call
 from codegen.host.views import View
 from codegen.ir.dtypes import FLOATS, HALVES
+from codegen.ir.evaluate import evaluate
+from codegen.ir.nodes import Apply, Const, Expr, Rule, Type
+from codegen.ir.op import Op
+from codegen.ir.primitives import PRIMITIVES
+from codegen.ir.walk import rewrite
 from codegen.reference import MARGIN, Array, Value, estimate_op
 
 MOST_EXCLUDED = 0.5  # of a tensor's elements; past that, agreeing on the rest says too little
@@ -108,9 +113,29 @@ def gradient_views(call: Call, absent: Collection[str] = ()) -> dict[str, View]:
     return {f"d_{name}": call.inputs[name] for name in passed if f"d_{name}" not in absent}
 
 
+def arithmetic(call: Call) -> str:
+    return call.op.real({name: view.dtype for name, view in call.inputs.items()})
+
+
+def as_compared(op: Op, call: Call) -> Op:
+    """With each literal or param that data is compared with as float32 holds it. To equal one is then no near-tie."""
+
+    def rounded(side: Expr) -> Expr:
+        is_number = side.on_host and side.type == Type.FLOAT
+        return Const(float(round_to(evaluate(side, call.symbols), "float32"))) if is_number else side
+
+    def change(node: Expr) -> Expr:
+        compares = isinstance(node, Apply) and not node.on_host and PRIMITIVES[node.function].rule == Rule.COMPARE
+        return node.with_children([*map(rounded, node.children)]) if compares else node
+
+    if arithmetic(call) != "float32":
+        return op
+    return replace(op, definitions=tuple(each.map(lambda root: rewrite(root, change)) for each in op.definitions))
+
+
 def expect(call: Call, arrays: Mapping[str, Array], direction: str, absent: Collection[str] = ()) -> Expected:
     """The outputs for "forward". For "backward", the gradients of the inputs that were passed, less those `absent`."""
     op, views = (call.op, call.outputs) if direction == "forward" else (gradient(call.op), gradient_views(call, absent))
     real = call.binding.dtype_of("wide")
     dtypes = {name: view.dtype for name, view in views.items()}
-    return Expected(views, estimate_op(op, arrays, call.symbols, dtypes, real), real)
+    return Expected(views, estimate_op(as_compared(op, call), arrays, call.symbols, dtypes, real), real)

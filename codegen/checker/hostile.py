@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import ml_dtypes
 import numpy as np
 
+from codegen.checker.expected import as_compared
 from codegen.checker.inputs import round_to
 from codegen.checker.usage import unused_elements
 from codegen.host.call import Call
@@ -103,7 +104,7 @@ def _large(generator: np.random.Generator, array: Array, share: float) -> Any:
 
 def with_garbage(call: Call, arrays: Mapping[str, Array], seed: int) -> dict[str, Array]:
     """Elements that nothing uses become NaN or infinite."""
-    generator, unused = np.random.default_rng(seed), unused_elements(call.op, arrays, call.symbols)
+    generator, unused = np.random.default_rng(seed), unused_elements(as_compared(call.op, call), arrays, call.symbols)
     spared = _behind(call.op, expressions_of(call.op.written_backward))  # it may read what the forward does not
 
     def change(name: str, array: Array) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.autodiff.adjoint import gradient
 from codegen.checker.cases import Case
-from codegen.checker.expected import MOST_EXCLUDED, Expected, Verdict, expect, gradient_views
+from codegen.checker.expected import MOST_EXCLUDED, Expected, Verdict, arithmetic, expect, gradient_views
 from codegen.checker.hostile import End, towards, with_garbage, with_special_values
 from codegen.checker.inputs import draw_inputs, round_to, upstream_views
 from codegen.checker.memory import Guarded
@@ -78,7 +78,7 @@ def _draws(call: Call, case: Case, upstream: Mapping[str, View], seed: int) -> I
         return with_special_values(call, draw_inputs(call, number, upstream, case.paired), number)
 
     if case.end:
-        least, most = _RANGES[call.binding.dtype_of("wide")]
+        least, most = _RANGES[arithmetic(call)]
         passes = [(call.op, [*call.outputs])]
         passes += [(gradient(call.op), [*gradient_views(call, case.absent)])] if call.op.differentiable else []
         ordinary = draw(seed * DRAWS)

@@ -28,7 +28,7 @@ from codegen.ir.nodes import (
 )
 from codegen.ir.op import Definition, Op, Scatter, Tensor
 from codegen.ir.primitives import apply
-from codegen.ir.walk import all_of, postorder, substitute
+from codegen.ir.walk import all_of, postorder, rewrite, substitute
 from codegen.reference import Array, run_op
 
 _ALARMS = "alarms."
@@ -55,8 +55,6 @@ class _Usage:
 
     def __init__(self, op: Op, results: Collection[str]) -> None:
         self.op, self.sites, self.counts = op, list[_Site](), list[Definition]()
-        self._plain = {each.name: each for each in op.definitions if not each.scatters}
-        self._selected = functools.cache(self._find_selected)
         self._reads: dict[str, list[Scatter]] = defaultdict(list)
         for each in reversed(op.definitions):
             self._count(each.name, each.indices, ONE if each.name in results else ZERO)
@@ -101,10 +99,7 @@ class _Usage:
         for index in node.indices:
             own[index] = Index(f"{index.name}.{len(outer)}", substitute(index.extent, own))
         where, body = substitute(node.where, own), substitute(node.body, own)
-        skipped = self._selected(body, 0) if node.kind in ("sum", "mean") else FALSE
-        passes = all_of([when, where])
-        roots = [(where, when), (skipped, passes), (body, passes if skipped is FALSE else passes & ~skipped)]
-        self._loop(outer, tuple(own.values()), when, roots)
+        self._loop(outer, tuple(own.values()), when, [(where, when), (body, all_of([when, where]))])
         if node.default is not None:
             self._visit(outer, [(node.default, when)])
 
@@ -115,35 +110,9 @@ class _Usage:
             self._visit((*outer, *own[:position]), [(index.extent, when)])
         self._visit((*outer, *own), roots)
 
-    def _find_selected(self, node: Expr, value: float) -> Expr:
-        """Where a select gives the node this value, 0 or -inf, whatever its other operands hold."""
-        match node:
-            case Apply(function="select", args=(condition, *branches)):
-                a, b = (TRUE if _is(each, value) else self._selected(each, value) for each in branches)
-                return FALSE if a is b is FALSE else select(condition, a, b)
-            case Apply(function="mul") if value == 0:
-                return _any_of(self._selected(arg, value) for arg in node.args)
-            case Apply(function="div" | "neg") if value == 0:
-                return self._selected(node.args[0], value)
-            case Apply(function="exp") if value == 0:
-                return self._selected(node.args[0], -math.inf)
-            case Apply(function="sub") if value:
-                return self._selected(node.args[0], value)
-            case Load() if known := self._plain.get(node.tensor):
-                return substitute(
-                    self._selected(known.value, value), dict(zip(known.indices, node.subscripts, strict=True))
-                )
-        return FALSE
-
-
-def _is(node: Expr, value: float) -> bool:
-    if args := args_of(node, "neg"):
-        return _is(args[0], -value)
-    return isinstance(node, Const) and node.value == value
-
 
 def unused_elements(op: Op, arrays: Mapping[str, Array], values: Mapping[str, Any]) -> dict[str, Array]:
-    """For each float input in `arrays`, the elements that no term reads, or only a term that a select skips."""
+    """For each float input in `arrays`, the elements that no term reads. A skipped term has a filter by now."""
     names = [tensor.name for tensor in op.inputs if tensor.type == Type.FLOAT and tensor.name in arrays]
     counts = _Usage(op, [tensor.name for tensor in op.outputs]).run([*map(_uses, names)], arrays, values)
     return {name: counts[_uses(name)].reshape(arrays[name].shape) == 0 for name in names}
@@ -153,13 +122,22 @@ def stays_in_range(
     op: Op, results: Collection[str], arrays: Mapping[str, Array], values: Mapping[str, Any], least: float, most: float
 ) -> bool:
     """Whether every integer behind `results` fits in 64 bits, and every computed float is 0 or between these sizes."""
-    usage = _Usage(op, results)
+    definitions = tuple(each.map(lambda root: rewrite(root, _as_sigmoid)) for each in op.definitions)
+    usage = _Usage(replace(op, definitions=definitions), results)
     alarms = []
     for indices, used in usage.sites:
         tests = [when & test for node, when in used.items() if (test := _leaves_range(node, least, most)) is not FALSE]
         alarms += [Scatter(indices, (), ONE, _any_of(tests))] if tests else []
     usage.counts.append(Definition(_ALARMS, (), ZERO, tuple(alarms)))
     return not np.any(usage.run([_ALARMS], arrays, values)[_ALARMS])
+
+
+def _as_sigmoid(node: Expr) -> Expr:
+    """Its `exp` may overflow, since the result is then 0 either way."""
+    match node:
+        case Apply("div", (Const(1), Apply("add", (Const(1), Apply("exp", (power,)))))):
+            return apply("sigmoid", -power)
+    return node
 
 
 def _leaves_range(node: Expr, least: float, most: float) -> Expr:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.ir.nodes import Apply, Expr, Rule, Type
+from codegen.ir.nodes import Apply, Expr, Rule, Type, args_of
 from codegen.ir.primitives import PRIMITIVES
 
 Array: TypeAlias = NDArray[Any]
@@ -120,6 +120,10 @@ class Rounding:
             own = np.hypot(own, _propagate(node.function, scaled, value)[0])
         elif node.function in _CORRECTLY_ROUNDED:
             own = np.where((inherited == 0) & self._representable(value), 0.0, own)
+        if node.function == "div" and args_of(node.args[1], "float") and np.any(args[1].doubt):
+            # The gradient of a maximum that cancels, as in a softmax, is nothing however many near-ties share it.
+            nothing = args[0].negligible & args[1].doubt & (args[1].value >= 1)
+            own, doubt = np.where(nothing, args[0].error, own), np.where(nothing, args[0].doubt, doubt)
         return Value(value, np.hypot(inherited, own), either(doubt, unstable))
 
 
