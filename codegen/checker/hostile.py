@@ -84,7 +84,7 @@ def towards(end: End, share: float, call: Call, arrays: Mapping[str, Array], see
 
 
 def _scaled(array: Array, dtype: str, end: End, share: float) -> Any:
-    limits, sizes = ml_dtypes.finfo(numpy_dtype(dtype)), np.abs(array)
+    limits, sizes = ml_dtypes.finfo(numpy_dtype(dtype)), np.abs(array)  # type: ignore[no-untyped-call]
     most = float(limits.max)
     # float16's denormals are normal numbers in a kernel's arithmetic. The others may be flushed.
     least = float(limits.smallest_subnormal if dtype == "float16" else limits.smallest_normal)
