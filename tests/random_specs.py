@@ -35,7 +35,7 @@ GUARDED = ("(sqrt({0}) if {0} > 0.1 else {1})", "({1} if {0} < 0.1 else log({0})
 # Each has an infinite slope where its argument is 0, which a padded or a tied read often is.
 ROOTS = ("sqrt(relu({}))", "abs({}) ** 0.5", "sqrt(({} - {}) ** 2)", "relu({}) ** (gain * gain)")
 WHOLE = ("({} + {})", "({} - {})", "({} * {})", "min({}, {})", "max({}, {})", "({} // {})", "({} % {})")
-WHOLE += ("({} // 4 ** ({} % 3))", "({} // 2 ** (p * ({} % 8)) % 2 ** p)", "({} % 3 ** ({} % 4 + p))")
+POWERS = ("({} // 4 ** ({} % 3))", "({} // 2 ** (p * ({} % 8)) % 2 ** p)", "({} % 3 ** ({} % 4 + p))")
 # The product above the line passes 64 bits for a large integer, and the result does not.
 FRACTIONS = ("floor({} / 1000000000 * (30 * p))", "round({} * 1001 / 30000)", "ceil({} / (2 ** 31 + p) * 2 ** 30)")
 ROUNDED = ("({} // {n})", "({} % {n})", "round({} / {n})", "ceil({} / {n})", "int({} / {n})", "clamp({}, -1, 3)")
@@ -292,7 +292,7 @@ class _Writer:
             return self.pick(FRACTIONS).format(self.read("int", scope))
         if self.often(0.3):
             return self.pick(ROUNDED).format(self.int(scope, depth - 1), n=self.pick([-3, 2, 3, 4, "p"]))
-        return self.pick(WHOLE).format(self.int(scope, depth - 1), self.int(scope, depth - 1))
+        return self.pick(WHOLE + POWERS).format(self.int(scope, depth - 1), self.int(scope, depth - 1))
 
     def bool(self, scope, depth):
         if self.reduces(scope, depth, 0.3):

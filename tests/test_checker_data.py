@@ -67,6 +67,7 @@ def test_values_go_only_as_far_as_the_formula_can_take(tmp_path):
         return np.abs(trial_of(spec_of(tmp_path, *POINTWISE, f"y[i] = {formula}"), "whole-huge").arrays["x"]).max()
 
     assert 2**50 < largest("sqrt(x[i] * x[i])") < 2**64
+    assert largest("sin(3 * x[i])") < 2**14
     assert largest("log(1 + exp(x[i]))") < 89 < largest("sigmoid(x[i])")
 
 

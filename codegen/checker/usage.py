@@ -32,6 +32,7 @@ from codegen.ir.walk import all_of, postorder, rewrite, substitute
 from codegen.reference import Array, run_op
 
 _ALARMS = "alarms."
+_MOST_PERIODS = 2**12  # further out, rounding an argument can move it by a whole period, which no estimate follows
 
 
 class _Site(NamedTuple):
@@ -154,4 +155,7 @@ def _leaves_range(node: Expr, least: float, most: float) -> Expr:
         wraps = node.function in ("add", "sub", "mul", "neg", "abs")
         return size(apply(node.function, *(convert(arg, Type.FLOAT) for arg in node.args))) > most if wraps else FALSE
     outside = (size(node) > most) | ((size(node) > 0) & (size(node) < least))
+    if node.function in ("sin", "cos", "tan", "mod"):
+        period = size(node.args[1]) if node.function == "mod" else Const(math.pi)
+        outside |= size(node.args[0]) > _MOST_PERIODS * period
     return all_of([outside, *(size(arg) < math.inf for arg in node.args)])
