@@ -1,7 +1,9 @@
 """The markers `gpu`, `webgpu` and `glslang`, which skip with a reason, and compile caches that last for one run."""
 
+import contextlib
 import ctypes
 import functools
+import importlib
 import os
 import shutil
 import tempfile
@@ -26,6 +28,8 @@ def why_no_gpu():
 
 @functools.cache
 def why_no_adapter():
+    with contextlib.suppress(ImportError):  # after Mesa has loaded, this would crash
+        importlib.import_module("triton")
     try:
         import wgpu
 

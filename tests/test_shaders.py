@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 
 import numpy as np
@@ -161,6 +162,12 @@ def test_names_that_the_languages_keep_for_themselves(target, tmp_path):
 def test_the_reference_compiler_takes_every_helper():
     files = render(read_spec(ROOT / "tests/specs/every_function.yaml"), ["glsl"])
     assert all(shaders := [webgpu.spirv(text) for name, text in files.items() if name.endswith(".comp")]) and shaders
+
+
+@needs_adapter
+def test_triton_can_be_imported_after_a_shader_has_run():
+    script = "import codegen, numpy; codegen.load('softmax', 'wgsl', emulate=True)(numpy.ones(2, 'f')); import triton"
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 
 
 def test_doctor_denies_glsl_without_its_compiler(monkeypatch, tmp_path):

@@ -1,6 +1,8 @@
 """A WebGPU device through `wgpu`: host arrays go in, one shader is dispatched, and what it wrote comes back."""
 
+import contextlib
 import functools
+import importlib
 import shutil
 import subprocess
 import tempfile
@@ -49,6 +51,8 @@ def import_wgpu() -> Any:
 @functools.cache
 def device(*, software: bool) -> "Device":
     """Unless `software` is asked for, the best adapter that there is, which may be the software one too."""
+    with contextlib.suppress(ImportError):  # Triton and Mesa each bring an LLVM; Triton crashes if it is second
+        importlib.import_module("triton")
     try:
         adapter = import_wgpu().gpu.request_adapter_sync(
             power_preference="high-performance", force_fallback_adapter=software
