@@ -1,8 +1,10 @@
 """An op under a variant, cut down to what may have to be stored: reductions, scatters and outputs."""
 
 import zlib
+from collections import Counter
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 
 from codegen.autodiff.adjoint import needed_for
 from codegen.autodiff.gather import gather
@@ -18,6 +20,7 @@ from codegen.schedule.variant import Variant
 
 _MOST_RESULTS_READ = 16
 _MOST_TAPS = 256
+_MOST_STENCIL_READS = 24  # of one stencil written out at each tap of the next
 _MOST_REPEATED = 80  # instructions for each tap of a window; writing a value and reading it back takes as long
 _INSTRUCTIONS = {
     "pow": 70,
@@ -56,6 +59,13 @@ def _instructions(definition: Definition) -> int:
     """About what the special functions of one element cost."""
     own = (node for node in find(Apply, definition.value) if node.free == set(definition.indices))
     return sum(_INSTRUCTIONS.get(node.function, 0) for node in own)
+
+
+def _taps(*exprs: Expr) -> Counter[str]:
+    """At how many places each tensor is read. The items along a tiny axis count as one."""
+    loads = find(Load, *(rewrite(expr, unroll_tiny) for expr in exprs))
+    places = {(load.tensor, *(each for each in load.subscripts if each.free)): load.tensor for load in loads}
+    return Counter(places.values())
 
 
 def _takes_atomics(output: str, op: Op, variant: Variant) -> bool:
@@ -120,13 +130,17 @@ def stages_of(op: Op, variant: Variant) -> Stages:
     kept, checkpoints = [], set()
     reads = find(Load, *expressions_of(lifter.definitions))
     in_windows = {load.tensor for load in reads if len(load.free) > len(load.subscripts)}
+    taps = reduce(or_, (_taps(*each.expressions) for each in lifter.definitions), Counter[str]())
     for source in lifter.definitions:
         definition = source.map(specialise)
         costly = bool(source.scatters) or bool(reductions_in(definition.value))
         # Inlining every step of a long iteration into the next would make the work quadratic.
         is_long = len(tensors_read(definition.value) - inputs.keys()) > _MOST_RESULTS_READ
         is_dear = not costly and definition.name in in_windows and _instructions(definition) > _MOST_REPEATED
-        if (is_long or is_dear) and definition.name not in outputs:
+        # So would inlining every stencil of a chain, or worse.
+        own_taps = 0 if costly or taps[definition.name] < 2 else max(_taps(definition.value).values(), default=0)
+        is_spread = own_taps > 1 and own_taps * taps[definition.name] > _MOST_STENCIL_READS
+        if (is_long or is_dear or is_spread) and definition.name not in outputs:
             checkpoints.add(definition.name)
             costly = True
         if not costly:
