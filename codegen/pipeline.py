@@ -12,7 +12,7 @@ from codegen.ir.op import Op
 from codegen.ir.walk import allow_deep_recursion
 from codegen.schedule.fusion import fuse
 from codegen.schedule.search import choose_schedule, neighbours
-from codegen.schedule.targets import TARGETS, require_dtypes
+from codegen.schedule.targets import TARGETS, UnsupportedError, require_dtypes
 from codegen.schedule.tiling import Schedule
 from codegen.schedule.variant import Variant
 from codegen.tiles.kernel import Kernel
@@ -41,6 +41,8 @@ def compile_op(op: Op, variant: Variant, schedule: Schedule, target: str, prefix
     """One of the ops that `passes` gives, as kernels whose names start with `prefix`. A pure function."""
     allow_deep_recursion()
     require_dtypes(target, variant)
+    if op.always_double and "float64" not in TARGETS[target].dtypes:
+        raise UnsupportedError(f"{op.name} asks for float64, which the {target} target does not have")
     variant = TARGETS[target].restrict(variant)
     clusters = fuse(op, variant, schedule.fusion)
     plan = plan_launches(op, variant, clusters, schedule, TARGETS[target], prefix)

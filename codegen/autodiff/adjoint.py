@@ -8,12 +8,15 @@ from operator import add, or_
 
 from codegen.autodiff.gather import gather
 from codegen.autodiff.reduction_rules import body_gradient
+from codegen.autodiff.signs import Signs
 from codegen.autodiff.system import summed
+from codegen.autodiff.usage import tests_of_use, when_all_used, within, without
+from codegen.autodiff.written import Upstream, with_upstream
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, ne, select
-from codegen.ir.op import Definition, Op, Scatter, Tensor, positions_of, written_out
+from codegen.ir.op import Definition, Op, Scatter, Tensor, WrittenCall, positions_of, written_out
 from codegen.ir.primitives import PRIMITIVES, Only, argument_gradients
 from codegen.ir.printer import format_definitions, name_repeats
-from codegen.ir.reductions import Lifter, is_tiny, lift_reductions, names_in, not_empty
+from codegen.ir.reductions import Lifter, is_real_reduction, is_tiny, lift_reductions, names_in, not_empty
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import (
     all_of,
@@ -30,9 +33,13 @@ _NOTHING = Const(0.0)
 
 
 def gradient(op: Op, derived: bool = False) -> Op:
-    """The op from the inputs and `d_<output>` to `d_<input>`. It recomputes whatever it needs of the forward."""
+    """The op from the inputs and `d_<output>` to `d_<input>`. It recomputes whatever it needs of the forward.
+
+    `derived` sets every written backward aside, those of the specs that the op calls too.
+    """
     allow_deep_recursion()
     forward = lift_reductions(op)
+    forward = replace(forward, written_calls=()) if derived else forward
     backward = op.written_backward if op.written_backward and not derived else _Adjoint(forward).definitions()
     floats = [tensor for tensor in op.outputs if tensor.type == Type.FLOAT]
     default = 0.0 if len(floats) > 1 else None
@@ -50,6 +57,7 @@ def gradient(op: Op, derived: bool = False) -> Op:
         definitions=needed_for([tensor.name for tensor in outputs], (*forward.definitions, *backward)),
         differentiable=(),
         written_backward=(),
+        written_calls=(),
         inplace={},
     )
 
@@ -57,7 +65,7 @@ def gradient(op: Op, derived: bool = False) -> Op:
 def derived_formula(op: Op) -> str:
     """The derived backward, as text that can stand under `backward:`."""
     in_forward = {definition.name for definition in op.definitions}
-    backward = gradient(op, derived=True)
+    backward = gradient(replace(op, written_backward=()))
     own = [each for each in backward.definitions if each.name not in in_forward]
     own = list(needed_for([tensor.name for tensor in backward.outputs], own))
     own = name_repeats(own, names_in(op) | names_in(backward))
@@ -83,9 +91,22 @@ class _Adjoint:
         self.active = set(op.differentiable)
         self._carries: dict[Expr, bool] = {}
         self.positions = positions_of(op.definitions)
-        for definition in op.definitions:
-            if any(map(self.carries_gradient, [definition.value, *(each.value for each in definition.scatters)])):
-                self.active.add(definition.name)
+        self.signs = Signs(op.definitions)
+        self.upstream: dict[str, Upstream] = {}  # the gradient of each definition, once it is complete
+        self.stand_ins: dict[str, WrittenCall] = {}  # those that pass on a gradient
+        self.uses: dict[str, list[Scatter]] = defaultdict(list)  # the reads, with all that is known to hold there
+        self.hints: list[Expr] = []  # tests that pass wherever the current definition has a gradient other than 0
+        self.is_product = False  # the current definition may be a matrix product
+        self._find_active()
+
+    def _find_active(self) -> None:
+        """Nothing is derived through a call's stand-ins. Its results are active on their behalf."""
+        calls = {name: call for call in self.op.written_calls for name in call.gradients}
+        for each in self.op.definitions:
+            if any(map(self.carries_gradient, [each.value, *(scatter.value for scatter in each.scatters)])):
+                if call := calls.get(each.name):
+                    self.stand_ins[each.name] = call
+                self.active.update(call.upstream if call else [each.name])
 
     def carries_gradient(self, node: Expr) -> bool:
         if node not in self._carries:
@@ -102,31 +123,52 @@ class _Adjoint:
     def definitions(self) -> list[Definition]:
         outputs = {tensor.name for tensor in self.op.outputs}
         for definition in reversed(self.op.definitions):
-            if definition.name in self.active and (definition.name in outputs or self.reads[definition.name]):
+            if call := self.stand_ins.get(definition.name):
+                self._run_written(call, definition)
+            if self.reads[definition.name] or (definition.name in self.active and definition.name in outputs):
                 self._pull_back(definition, definition.name in outputs)
         for name in self.op.differentiable:
             indices = self._indices_for(self.op.tensors[name])
             self.lifter.definitions.append(self._collect(f"d_{name}", indices, self.reads[name], []))
         return self.lifter.definitions
 
+    def _run_written(self, call: WrittenCall, stand_in: Definition) -> None:
+        """By now every read of the call's results has been seen."""
+        if not any(name in self.upstream for name in call.upstream):
+            return
+        if call.definitions[0].name not in {each.name for each in self.lifter.definitions}:
+            given = {call.upstream[name]: self.upstream[name] for name in call.upstream if name in self.upstream}
+            self.lifter.definitions += with_upstream(call, given)
+        value = Load(call.gradients[stand_in.name], stand_in.indices, Type.FLOAT)
+        read = Scatter(stand_in.indices, stand_in.indices, value, ne(value, 0))
+        self.reads[stand_in.name] = self.uses[stand_in.name] = [read]
+
     def _pull_back(self, definition: Definition, is_output: bool) -> None:
         name, indices, reads = definition.name, definition.indices, self.reads[definition.name]
+        # An element that nothing used has a gradient of exactly 0, which must not meet an infinite slope.
+        # Of several outputs, the caller may leave any unused.
+        only_output = is_output and sum(tensor.type == Type.FLOAT for tensor in self.op.outputs) == 1
+        used = TRUE if only_output else when_all_used(reads, definition)
+        used = None if is_output and used is not TRUE else used
+        is_of_call = any(name in call.upstream for call in self.op.written_calls)
+        if used is not None and not is_of_call:  # the condition travels on with the gradient, and is tested once
+            reads = [replace(read, where=without(read.where, conjuncts(used))) for read in reads]
         upstream = [Load(f"d_{name}", indices, Type.FLOAT)] if is_output else []
         total = self._collect(f"d_{name}", indices, reads, upstream)
         if total.scatters or not isinstance(total.value, Load):
             self.lifter.definitions.append(total := replace(total, name=self.lifter.name(total.name)))
             total = Definition(total.name, total.indices, total.element)
-        # An element that nothing used has a gradient of exactly 0, which must not meet an infinite slope.
-        # Of several outputs, the caller may leave any unused.
-        only_output = is_output and sum(tensor.type == Type.FLOAT for tensor in self.op.outputs) == 1
-        all_used = only_output or any(read.where is TRUE and _covers(read, definition) for read in reads)
+        self.upstream[name] = Upstream(total, used is TRUE)
+        self.hints = tests_of_use(self.uses[name], definition) if used is None and not is_output else []
+        self.is_product = is_real_reduction(definition.value)
 
         def arriving(at: Sequence[Expr]) -> Only:
             value = substitute(total.value, dict(zip(total.indices, at, strict=True)))
-            return Only(TRUE if all_used else ne(value, 0), value)
+            return Only(ne(value, 0) if used is None else used, value)
 
         result = None if definition.scatters else definition.element
         self._propagate(definition.value, arriving(indices), indices, name, result)
+        self.hints = []
         for scatter in definition.scatters:
             used, value = arriving(scatter.subscripts)
             inside = all_of([scatter.where, *map(in_range, scatter.subscripts, definition.shape), used])
@@ -142,15 +184,16 @@ class _Adjoint:
             where, value = _merge(arrivals[node])
             known = result if node is root and result is not None else node
             if isinstance(node, Load):
-                self.reads[node.tensor].append(Scatter(domain, node.subscripts, value, where))
+                self._send(node, Scatter(domain, node.subscripts, value, within(domain, where)))
             elif lacked := self._shared_sum(node, domain, where):
                 kept = tuple(index for index in domain if index not in lacked)
                 total = self.lifter.lift(_summed_where_readable(value, lacked, where), f"d_{owner}", domain)
                 self._propagate(node, Only(where & not_empty(lacked), total), kept, owner)
             elif isinstance(node, Apply):
-                for arg, sent in zip(
-                    node.args, argument_gradients(node.function, value, known, node.args), strict=True
-                ):
+                gradients = argument_gradients(node.function, value, known, node.args)
+                if (first := gradients[0]) is not None:
+                    gradients[0] = Only(all_of([first.where, self.signs.off_a_root(node)]), first.gradient)
+                for arg, sent in zip(node.args, gradients, strict=True):
                     if sent is not None:
                         arrivals[arg].append(Only(all_of([where, sent.where]), sent.gradient))
             else:
@@ -158,6 +201,13 @@ class _Adjoint:
                 inner = (*domain, *node.indices)
                 used, value = (self.lifter.lift(part, owner, inner) for part in body_gradient(node, value, known))
                 self._propagate(node.body, Only(all_of([where, node.where, used]), value), inner, owner)
+
+    def _send(self, load: Load, read: Scatter) -> None:
+        """A matrix product can keep an unused row out of its other factor only if a test on rows says which it is."""
+        hints = [test for test in self.hints if test.free <= set(read.indices)]
+        self.uses[load.tensor].append(replace(read, where=all_of([*hints, read.where])))
+        summed_over = [test for test in hints if self.is_product and not test.free <= load.free]
+        self.reads[load.tensor].append(replace(read, where=all_of([*summed_over, read.where])))
 
     def _shared_sum(self, node: Expr, domain: tuple[Index, ...], where: Expr) -> list[Index]:
         """The axes that the node lacks, if one sum over them serves several of its reads.
@@ -213,15 +263,6 @@ def _summed_where_readable(value: Expr, indices: Sequence[Index], where: Expr) -
     computed = [load for load in loads_in(value) if not all(isinstance(each, Index) for each in load.subscripts)]
     guards = [test for test in conjuncts(where) if any(test.free <= load.free for load in computed)]
     return Reduce("sum", tuple(indices), value, all_of(guards)) if guards else summed(value, indices, TRUE)[1]
-
-
-def _covers(read: Scatter, definition: Definition) -> bool:
-    whole = [
-        s
-        for s, extent in zip(read.subscripts, definition.shape, strict=True)
-        if isinstance(s, Index) and s.extent is extent
-    ]
-    return len(set(whole)) == len(definition.indices) and all(index.extent.on_host for index in read.indices)
 
 
 def _merge(arrivals: list[Only]) -> Only:

@@ -54,7 +54,7 @@ def passes(op: Op, derived: bool = False) -> Passes:
         copy, at = Definition(output.name, output.indices, total.element), made.index(output)
         made[at : at + 1], kept[kept.index(output)], definitions = (total, copy), total, (copy, *definitions)
     saved = tuple(
-        Tensor(each.name, _saved_dtype(each), _saved_shape(op, each), each.value.type, saved=True) for each in kept
+        Tensor(each.name, _saved_dtype(op, each), _saved_shape(op, each), each.value.type, saved=True) for each in kept
     )
     training = replace(forward, outputs=(*op.outputs, *saved), definitions=tuple(made)) if saved else forward
     return Passes(forward, training, replace(backward, inputs=(*backward.inputs, *saved), definitions=definitions))
@@ -87,7 +87,9 @@ def _saved_shape(op: Op, definition: Definition) -> tuple[Expr, ...]:
     return tuple(maximum(extent, 0) if axis in later else extent for axis, extent in enumerate(definition.shape))
 
 
-def _saved_dtype(definition: Definition) -> str:
+def _saved_dtype(op: Op, definition: Definition) -> str:
+    if definition.value.type == Type.FLOAT and op.always_double:
+        return "float64"
     if definition.value.type != Type.INT or definition.scatters:
         return _SAVED_DTYPES[definition.value.type]
     return narrowest_integer(*interval(simplify(definition.value)))

@@ -1,7 +1,6 @@
 """What a generated file holds: for each choice and pass, the routes that a call tries in order."""
 
 import functools
-import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -83,7 +82,7 @@ def route_spec(
     tuned = read_tuned(spec)
     router = _Router(spec, target, tuned, card or next(iter(tuned.cards), None))
     calls = [(each.name, _bound(spec, each)) for each in (spec.workloads.values() if workloads is None else workloads)]
-    combinations = [dict(zip(spec.choices, each, strict=True)) for each in itertools.product(*spec.choices.values())]
+    combinations = spec.combinations()
     choices = tuple(router.choice(each, [c for c in calls if c[1].choices == each]) for each in combinations)
     return Routing(spec, choices, tuple(router.kernels.values()))
 

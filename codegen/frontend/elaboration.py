@@ -7,15 +7,18 @@ from dataclasses import replace
 from codegen.errors import SpecError
 from codegen.frontend.checks import cite
 from codegen.frontend.declarations import Alternatives, Module, TensorType
+from codegen.frontend.doubles import with_declared_doubles
 from codegen.frontend.expressions import condition_of, extent_of, integer_of
 from codegen.frontend.groups import ordered_groups
 from codegen.frontend.inlining import Call, symbol_names
 from codegen.frontend.memory import read_inplace, read_layouts
 from codegen.frontend.scope import Array, Choice, Context, Group, Items, Scope, Value
 from codegen.frontend.settings import read_names
+from codegen.frontend.skipping import with_skipped_terms
 from codegen.frontend.statements import Formula, settled
 from codegen.frontend.syntax import defined_names, error_at, location, names_in, source
 from codegen.frontend.text import suggest
+from codegen.frontend.wrapping import without_wrapping
 from codegen.ir.dtypes import DTYPES, integer_range, type_of
 from codegen.ir.nodes import Const, Expr, Number, Symbol, Type, size_symbol
 from codegen.ir.op import Definition, Op, Requirement, Tensor
@@ -63,7 +66,6 @@ class Elaboration:
             checks.at_least(Symbol(name), 0, f"the size `{name}` is negative", location(node))
 
     def forward(self) -> Op:
-        """The op as a caller inlines it: with no backward, and nothing proved yet."""
         module = self.module
         self.host()
         inputs = tuple(self._input(name) for name in module.inputs)
@@ -77,10 +79,17 @@ class Elaboration:
                 raise module.declared[name].error(message, hint if hint.endswith("?") else "")
         self._read_static()
         definitions, checks = tuple(formula.definitions.values()), tuple(self.context.checks.steps)
-        return Op(module.name, inputs, outputs, definitions, checks, module.groups, static=frozenset(self.static))
+        op = Op(module.name, inputs, outputs, definitions, checks, module.groups, static=frozenset(self.static))
+        return replace(op, written_calls=tuple(formula.written_calls))
+
+    def callee(self) -> Op:
+        """The op as a caller inlines it: with a backward only if that is written, and nothing proved yet."""
+        op = self._with_backward(self.forward()) if self.module.backward else self.forward()
+        return replace(op, checks=tuple(self.context.checks.steps), static=frozenset(self.static))
 
     def op(self) -> Op:
         op = self._with_backward(self.forward())
+        op = op if op.differentiable else replace(op, written_calls=())
         precision = self.module.keys["precision"]
         if not precision.is_empty:
             op = replace(op, precision=precision.scalar("a precision").one_of(("exact", "tf32"), "a precision"))
@@ -89,16 +98,9 @@ class Elaboration:
             op, checks=tuple(self.context.checks.steps), static=frozenset(self.static), ordered=ordered_groups(op)
         )
         # The inputs' shapes are matched before any check has run, so they may assume nothing.
-        return replace(prove_reads(self._tightened(op)), inputs=op.inputs, inplace=inplace, layouts=layouts)
-
-    def _tightened(self, op: Op) -> Op:
-        tighten = self.context.checks.tightened
-        return replace(
-            op,
-            inputs=tuple(replace(each, shape=tuple(map(tighten, each.shape))) for each in op.inputs),
-            outputs=tuple(replace(each, shape=tuple(map(tighten, each.shape))) for each in op.outputs),
-            definitions=tuple(definition.map(tighten) for definition in op.definitions),
-            written_backward=tuple(definition.map(tighten) for definition in op.written_backward),
+        proved = replace(prove_reads(op.map(self.context.checks.tightened)), inputs=op.inputs)
+        return with_declared_doubles(
+            with_skipped_terms(without_wrapping(replace(proved, inplace=inplace, layouts=layouts)))
         )
 
     def _param(self, param: Param) -> Value:

@@ -10,7 +10,8 @@ from codegen.frontend import fractions, operators, reads
 from codegen.frontend.checks import negation
 from codegen.frontend.fractions import Scalar
 from codegen.frontend.limits import MAX_NESTING, TOO_DEEP
-from codegen.frontend.names import FUNCTIONS, NUMBER_HINTS, as_number, look_up, not_a_function
+from codegen.frontend.names import FUNCTIONS, NUMBER_HINTS, as_number, as_operand, look_up, not_a_function
+from codegen.frontend.powers import Power
 from codegen.frontend.reductions import REDUCTIONS, Loops, reduce, with_even_ties
 from codegen.frontend.scope import (
     Array,
@@ -46,15 +47,15 @@ def value_of(node: ast.expr, scope: Scope) -> Value:
         case ast.Tuple(elts=items) | ast.List(elts=items):
             return Items(tuple([value_of(item, scope) for item in items]))
         case ast.UnaryOp(op=ast.USub()):
-            operand = number_of(node.operand, scope)
-            return Const(-math.inf) if operand is Const(math.inf) else fractions.call("neg", operand)
+            operand = operand_of(node.operand, scope)
+            return Const(-math.inf) if operand is Const(math.inf) else operators.call("neg", operand)
         case ast.UnaryOp(op=ast.UAdd()):
-            return number_of(node.operand, scope)
+            return operand_of(node.operand, scope)
         case ast.UnaryOp(op=ast.Not()):
             condition = condition_of(node.operand, scope)
             return negation(condition) if isinstance(condition, Const) else ~condition
         case ast.BinOp():
-            return operators.binary(node, number_of(node.left, scope), number_of(node.right, scope), scope.checks)
+            return operators.binary(node, operand_of(node.left, scope), operand_of(node.right, scope), scope.checks)
         case ast.BoolOp():
             return _logic(node, scope)
         case ast.Compare():
@@ -79,6 +80,10 @@ def value_of(node: ast.expr, scope: Scope) -> Value:
 
 def number_of(node: ast.expr, scope: Scope) -> Scalar:
     return as_number(node, value_of(node, scope))
+
+
+def operand_of(node: ast.expr, scope: Scope) -> Scalar | Power:
+    return as_operand(node, value_of(node, scope))
 
 
 def condition_of(node: ast.expr, scope: Scope) -> Expr:
@@ -203,11 +208,11 @@ def _select(test: ast.expr, condition: Expr, a: Value, b: Value, scope: Scope) -
         if not _is_number(value):
             message = f"{source(test)} is not known at compile time, so it selects numbers, not {describe(value)}"
             raise error_at(test, message, NUMBER_HINTS[type(value)])
-    return fractions.choose(condition, as_number(test, a), as_number(test, b))
+    return operators.call("select", condition, as_operand(test, a), as_operand(test, b))
 
 
 def _is_number(value: Value) -> bool:
-    return isinstance(value, Scalar) or (isinstance(value, Array) and not value.shape)
+    return isinstance(value, Scalar | Power) or (isinstance(value, Array) and not value.shape)
 
 
 def _element(node: ast.Subscript, scope: Scope) -> Value:
@@ -250,18 +255,18 @@ def _call(node: ast.Call, scope: Scope) -> Value:
     raise not_a_function(node, name, scope)
 
 
-def _function(node: ast.Call, name: str, scope: Scope) -> Scalar:
+def _function(node: ast.Call, name: str, scope: Scope) -> Scalar | Power:
     arity, chains = PRIMITIVES[name].arity, name in ("min", "max")
     if node.keywords or len(node.args) < arity or (len(node.args) > arity and not chains):
         count = f"{arity} or more arguments" if chains else f"{arity} argument{'s' * (arity > 1)}"
         hint = f"to reduce an axis, write {name}(x[i] for i in N)" if chains else ""
         raise error_at(node, f"`{name}` takes {count}, by position", hint)
-    args = [number_of(arg, scope) for arg in node.args]
-    result = fractions.call(name, *args[:arity])
+    args = [operand_of(arg, scope) for arg in node.args]
+    result = operators.call(name, *args[:arity])
     for arg in args[arity:]:
-        result = fractions.call(name, result, arg)
+        result = operators.call(name, result, arg)
     if len(args) > arity and isinstance(result, Expr) and result.type == Type.FLOAT and not result.on_host:
-        return with_even_ties(result, [fractions.inexact(arg) for arg in args])
+        return with_even_ties(result, [fractions.inexact(operators.usual(arg)) for arg in args])
     return result
 
 
@@ -286,12 +291,9 @@ def _cast(node: ast.Call, scope: Scope) -> Expr:
             code, kind = facts.dtype_code(array.name), array.type
         case other:
             raise error_at(other, f"{source(other)} is not a dtype", "write `dtype(x)`, or a name such as `float16`")
-    value = number_of(given["value"], scope)
-    if kind == Type.BOOL:
-        return fractions.truth(value)
-    return apply(
-        "cast", code, convert(fractions.inexact(fractions.call("round", value) if kind == Type.INT else value), kind)
-    )
+    operand = operand_of(given["value"], scope)
+    value = operators.usual(operators.call("int", operators.call("round", operand)) if kind == Type.INT else operand)
+    return fractions.truth(value) if kind == Type.BOOL else apply("cast", code, convert(fractions.inexact(value), kind))
 
 
 def _reduction(node: ast.Call, kind: str, generator: ast.GeneratorExp | ast.ListComp, scope: Scope) -> Scalar:

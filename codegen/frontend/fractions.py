@@ -8,8 +8,7 @@ from functools import reduce
 from operator import or_
 from typing import TypeAlias
 
-from codegen.frontend.powers import truncated_power
-from codegen.ir.nodes import ONE, ZERO, Const, Expr, Load, Symbol, Type, args_of, ceildiv, convert, eq, ne, select
+from codegen.ir.nodes import ONE, ZERO, Const, Expr, Index, Load, Symbol, Type, args_of, convert, eq, ne, select
 from codegen.ir.primitives import apply
 from codegen.ir.walk import operands, per_node, product
 
@@ -27,7 +26,8 @@ ROUNDINGS = ("floor", "ceil", "round", "int")
 # Scaling every argument of these by a positive number scales the result with it, or leaves it as it is.
 _SCALING = ("add", "sub", "neg", "abs", "min", "max", "clamp", "relu", "mod", "detach")
 _SCALE_FREE = ("lt", "le", "gt", "ge", "eq", "ne", "sign", "floordiv")
-_LARGEST_LITERAL_DENOMINATOR = 2**31  # beyond it, numerators would soon pass 64 bits
+_DIVIDING_OR_COMPARING = {*_SCALE_FREE, "mod"} - {"sign"}
+_LARGEST_LITERAL_DENOMINATOR = 2**31  # of a sum or a comparison; beyond it, numerators would soon pass 64 bits
 _MOST_SAFE_FACTORS = 2  # sizes and params in a denominator
 
 
@@ -58,20 +58,38 @@ def is_fine(denominator: Expr) -> bool:
     return _degree(denominator) > _MOST_SAFE_FACTORS
 
 
+def _literal_part(denominator: Expr) -> int:
+    return math.prod(int(each.value) for each in operands(denominator, "mul") if isinstance(each, Const))
+
+
 def over(numerator: Expr, denominator: Expr, rough: Callable[[], Expr] | None = None) -> Scalar:
     if denominator is ONE:
         return numerator
     may_overflow = is_fine(denominator) or _data_degree(numerator) > 1
-    fraction = Fraction(convert(numerator, Type.INT), denominator, rough() if rough and may_overflow else None)
-    too_fine = isinstance(denominator, Const) and denominator.value > _LARGEST_LITERAL_DENOMINATOR
+    too_fine = not isinstance(denominator, Const) and _literal_part(denominator) > _LARGEST_LITERAL_DENOMINATOR
+    fraction = Fraction(
+        convert(numerator, Type.INT), denominator, rough() if rough and (may_overflow or too_fine) else None
+    )
     return inexact(fraction) if too_fine else fraction
+
+
+def marked(numerator: Expr, *others: Expr) -> Expr:
+    """A numerator at the point where its fraction ends. `wrapping.py` finds it by the factor of 1, and drops that."""
+    return (
+        numerator if all(isinstance(each, Const | Symbol | Index) for each in (numerator, *others)) else ONE * numerator
+    )
+
+
+def unmarked(node: Expr) -> Expr | None:
+    args = args_of(node, "mul")
+    return args[1] if args and args[0] is ONE else None
 
 
 def inexact(value: Scalar) -> Expr:
     """A fraction as a float, and anything else as it is."""
     if not isinstance(value, Fraction):
         return value
-    return value.numerator / value.denominator if value.rough is None else value.rough
+    return marked(value.numerator) / value.denominator if value.rough is None else value.rough
 
 
 def truth(value: Scalar) -> Expr:
@@ -88,7 +106,7 @@ def align(values: Sequence[Scalar]) -> tuple[list[Expr], Expr]:
         return [inexact(value) for value in values], ONE
     pairs = [split(value) for value in values]
     literal = math.lcm(*(int(each.value) for _, each in pairs if isinstance(each, Const)))
-    if literal > _LARGEST_LITERAL_DENOMINATOR:
+    if max(literal, *(_literal_part(each) for _, each in pairs)) > _LARGEST_LITERAL_DENOMINATOR:
         return [inexact(value) for value in values], ONE
     common = reduce(or_, (_factors(each) for _, each in pairs))
 
@@ -114,14 +132,14 @@ def call(function: str, *args: Scalar) -> Scalar:
 
     if function in ROUNDINGS and not is_float(args[0]):
         return _rounded(function, *split(args[0]))
-    if function == "int" and (whole := truncated_power(inexact(args[0]))) is not None:
-        return whole
     if any(isinstance(arg, Fraction) for arg in args) and not any(map(is_float, args)):
         if function == "mul":
             (a, b), (c, d) = map(split, args)
             return over(product([a, c]), times(b, d), in_floats)
         if function in _SCALING + _SCALE_FREE:
             numerators, denominator = align(args)
+            if function in _DIVIDING_OR_COMPARING and denominator is not ONE:
+                numerators[0] = marked(*numerators)
             return over(apply(function, *numerators), denominator if function in _SCALING else ONE, in_floats)
     return in_floats()
 
@@ -136,12 +154,11 @@ def choose(condition: Expr, then: Scalar, otherwise: Scalar) -> Scalar:
 def _rounded(function: str, numerator: Expr, denominator: Expr) -> Expr:
     if denominator is ONE:
         return convert(numerator, Type.INT)
-    if function == "floor":
-        return numerator // denominator
-    if function == "ceil":
-        return ceildiv(numerator, denominator)
+    below, above = marked(numerator) // denominator, marked(numerator + denominator - 1) // denominator
+    if function in ("floor", "ceil"):
+        return below if function == "floor" else above
     if function == "int":
-        return select(numerator < 0, ceildiv(numerator, denominator), numerator // denominator)
+        return select(marked(numerator) < 0, above, below)
     # As the floor plus 0 or 1, which the range proof can bound.
-    below, twice_the_rest = numerator // denominator, 2 * (numerator % denominator)
+    twice_the_rest = 2 * (marked(numerator) % denominator)
     return below + ((twice_the_rest > denominator) | (eq(twice_the_rest, denominator) & ne(below % 2, 0)))

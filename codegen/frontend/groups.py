@@ -11,7 +11,7 @@ def ordered_groups(op: Op) -> frozenset[str]:
     def grouped(indices: Iterable[Index]) -> list[Index]:
         return [index for index in indices if op.group_of(index.extent)]
 
-    definitions = (*op.definitions, *op.written_backward)
+    definitions = op.all_definitions
     shapes, found = [grouped(each.indices) for each in definitions], list[Index]()
     for node in postorder(*expressions_of(definitions)):
         if args_of(node, "random"):

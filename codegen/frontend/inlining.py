@@ -1,25 +1,28 @@
 """Calls of the specs in `use`. The callee's op is copied into the caller, on the caller's tensors and sizes."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from codegen.frontend import fractions
 from codegen.frontend.checks import constant
 from codegen.frontend.declarations import Module
 from codegen.frontend.expressions import integer_of, number_of, value_of
+from codegen.frontend.operators import usual
+from codegen.frontend.powers import Power
 from codegen.frontend.reads import format_shape
 from codegen.frontend.scope import Array, Choice, Items, Scope, describe, index_names
 from codegen.frontend.statements import Formula
 from codegen.frontend.syntax import bind_arguments, error_at, location, source
 from codegen.frontend.text import suggest
 from codegen.ir import facts
+from codegen.ir.casts import DOUBLE
 from codegen.ir.dtypes import DTYPES
-from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, convert
-from codegen.ir.op import Definition, Op, Scatter, Size, Tensor, expressions_of
+from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, convert
+from codegen.ir.op import Definition, Op, Scatter, Size, Tensor, WrittenCall, expressions_of
 from codegen.ir.primitives import apply
 from codegen.ir.spec import Choices, Param
-from codegen.ir.walk import fresh, postorder, product, row_major
+from codegen.ir.walk import fresh, postorder, product, row_major, tensors_read
 
 
 class Call:
@@ -39,6 +42,7 @@ class Call:
         self._index_names: dict[tuple[str, int], str] = {}
         self._taken: set[str] = set()
         self._kinds: dict[str, Type] = {}  # of the callee's inputs
+        self._stand_ins: dict[str, Array] = {}  # a copy of each argument whose gradient the callee writes out
 
     def inline(self, elaborate: Callable[[Module, Choices], Op]) -> set[str]:
         """Adds the callee's checks and definitions to the caller's, and gives the symbols that become static."""
@@ -48,7 +52,7 @@ class Call:
             self._bind_input(name)
         op = elaborate(self.callee, self.choices)
         self._kinds = {tensor.name: tensor.type for tensor in op.inputs}
-        expressions = expressions_of(op.definitions)
+        expressions = expressions_of(op.all_definitions)
         nodes = sum(1 for definition in op.definitions for _ in postorder(*definition.expressions))
         self.context.spend(len(op.checks) + len(op.definitions) + nodes, self.node)
         self._taken = self.context.reserved.union(*map(index_names, expressions))
@@ -58,7 +62,8 @@ class Call:
         self._bind_sizes(given)
         self._copy_checks(op)
         self._check_shapes(given)
-        self._copy_definitions(op)
+        self._make_stand_ins(op)
+        self._copy_written_backwards(op, self._copy_definitions(op))
         values = [self.symbols[name] for name in op.static if name in self.symbols]
         return {value.name for value in values if isinstance(value, Symbol)}
 
@@ -74,7 +79,8 @@ class Call:
         if node is not None:
             items = value_of(node, self.scope)
             if isinstance(items, Items) and param.length is not None:
-                values = [fractions.inexact(item) for item in items.values if isinstance(item, fractions.Scalar)]
+                numbers = [usual(item) for item in items.values if isinstance(item, fractions.Scalar | Power)]
+                values = [fractions.inexact(number) for number in numbers]
                 if not len(values) == len(items.values) == len(names) or Type.FLOAT in (v.type for v in values):
                     raise error_at(node, f"`{param.name}` takes one integer or {len(names)}")
             else:
@@ -104,6 +110,7 @@ class Call:
         if name in self.arguments:
             node = self.arguments[name]
             value = value_of(node, self.scope)
+            value = value.usual if isinstance(value, Power) else value
             number = fractions.inexact(value) if isinstance(value, fractions.Scalar) else None
             if isinstance(value, Array):
                 self.tensors[name] = value
@@ -188,23 +195,73 @@ class Call:
             elif not known.value:
                 raise error_at(self.node, f"`{self.callee.name}` refuses this call: {check.message}")
 
-    def _copy_definitions(self, op: Op) -> None:
+    def _make_stand_ins(self, op: Op) -> None:
+        for name in op.differentiable:
+            if isinstance(array := self.tensors[name], Array) and array.type == Type.FLOAT:
+                scope, indices = self.scope, []
+                for extent in array.shape:
+                    scope, index = scope.enter("i", extent)
+                    indices.append(index)
+                value = Load(array.name, tuple(indices), Type.FLOAT)
+                copy = Definition(self.context.new_name(f"{self.callee.name}_{name}"), tuple(indices), value)
+                self._stand_ins[name] = self.formula.add(replace(copy, where=location(self.node)))
+
+    def _copy_written_backwards(self, op: Op, results: dict[str, Definition]) -> None:
+        def copied(definitions: Sequence[Definition]) -> tuple[Definition, ...]:
+            return tuple(self._named(each.name, self._copy_definition(each)) for each in definitions)
+
+        def renamed(names: Mapping[str, str]) -> dict[str, str]:
+            return {self._name_of(key): self._name_of(name) for key, name in names.items()}
+
+        for call in op.written_calls:
+            definitions = copied(call.definitions)
+            self.formula.written_calls.append(WrittenCall(renamed(call.upstream), renamed(call.gradients), definitions))
+        if self._stand_ins:
+            upstream = {
+                result.name: self._named(f"d_{name}", replace(result, value=Const(0.0), scatters=()))
+                for name, result in results.items()
+                if result.value.type == Type.FLOAT
+            }
+            definitions = (*upstream.values(), *copied(op.written_backward))
+            gradients = {copy.name: self._name_of(f"d_{name}") for name, copy in self._stand_ins.items()}
+            names = {name: each.name for name, each in upstream.items()}
+            self.formula.written_calls.append(WrittenCall(names, gradients, definitions))
+
+    def _named(self, name: str, copy: Definition) -> Definition:
+        """The copy of a written backward's definition, under a name that is free in the caller."""
+        wish = f"{self.callee.name}_{name}"
+        self.tensors[name] = array = Array(self.context.new_name(wish), copy.shape, copy.value.type)
+        return replace(copy, name=array.name)
+
+    def _name_of(self, name: str) -> str:
+        array = self.tensors[name]
+        assert isinstance(array, Array)
+        return array.name
+
+    def _copy_definitions(self, op: Op) -> dict[str, Definition]:
+        """Gives the caller's definition of each output."""
         targets = dict(zip((output.name for output in op.outputs), self._targets(), strict=True))
-        results = []
+        # A written backward must get the gradient of the caller's reads alone.
+        kept_apart = tensors_read(*expressions_of(op.all_definitions)) if self._stand_ins else set()
+        results, outputs = [], {}
         for definition in op.definitions:
             copy = self._copy_definition(definition)
             target = targets.get(definition.name)
-            if target is not None and (code := self._saturation(op.tensors[definition.name])) is not None:
+            code = None if target is None else self._saturation(op.tensors[definition.name])
+            if target is not None and op.tensors[definition.name].dtype == "float64":
+                copy = replace(copy, value=apply("cast", DOUBLE, copy.value))
+            if code is not None or (target is not None and definition.name in kept_apart):
                 whole = self.formula.add(replace(copy, name=self.context.new_name(definition.name)))
                 self.tensors[definition.name] = whole  # the callee itself reads it unsaturated
-                value = apply("cast", code, Load(whole.name, copy.indices, Type.INT))
-                copy = replace(copy, value=value, scatters=())
+                value = Load(whole.name, copy.indices, whole.type)
+                copy = replace(copy, value=value if code is None else apply("cast", code, value), scatters=())
             result = None if target is None else self.formula.results.get(target.id)
             fits = result is None or (result.shape, result.type) == (copy.shape, copy.value.type)
             name = target.id if target is not None and fits else self.context.new_name(definition.name)
             self.tensors.setdefault(definition.name, array := self.formula.add(replace(copy, name=name)))
             if target is not None:
                 results.append((target, array, copy.indices))
+                outputs[definition.name] = self.formula.definitions[name]
         for target, array, indices in results:
             self.formula.claim(target.id, target)
             if array.name == target.id:
@@ -214,6 +271,7 @@ class Call:
             self._agree(shape, array.shape, target, f"`{self.callee.name}` gives")
             indices = tuple(Index(index.name, extent) for index, extent in zip(indices, shape, strict=True))
             self.formula.store(target.id, indices, array.load(indices), target)
+        return outputs
 
     def _saturation(self, output: Tensor) -> Expr | None:
         """The code of an integer output's dtype, if that may be narrow."""
@@ -278,8 +336,8 @@ class Call:
             self._copies[node] = self._rebuilt(node)
         return self._copies[node]
 
-    def _dtype_code(self, name: str) -> Expr:
-        """A tensor that the caller has computed is as wide as can be, whatever it is stored as."""
+    def _dtype_code(self, name: str) -> Expr | None:
+        """None for a tensor that the caller has computed, which is never rounded, whatever it is stored as."""
         tensor, declared = self.tensors[name], self.callee.inputs[name].type
         if declared.dtype in DTYPES:
             return Const(DTYPES.index(declared.dtype))
@@ -287,21 +345,24 @@ class Call:
             return self._dtype_code(declared.follows)
         if isinstance(tensor, Array) and tensor.is_input and tensor.type == self._kinds[name]:
             return facts.dtype_code(tensor.name)
-        return Const(DTYPES.index("float64" if self._kinds[name] == Type.FLOAT else "int64"))
+        return None
 
     def _rebuilt(self, node: Expr) -> Expr:
         match node:
-            case Symbol() if name := facts.tensor_of_code(node):
-                return self._dtype_code(name)
+            case Apply(function="cast", args=(Symbol() as symbol, value)):
+                code = self._dtype_code(str(facts.tensor_of_code(symbol)))
+                return self._copy(value) if code is None else apply("cast", code, self._copy(value))
             case Symbol():
                 return self.symbols[node.name]
             case Index():
                 # Only `random` takes the index of a group as a number, and that counts row-major.
                 return row_major(self._indices((node,)))
             case Load():
-                tensor = self.tensors[node.tensor]
+                tensor = self._stand_ins.get(node.tensor) or self.tensors[node.tensor]
                 element = tensor.load(self._subscripts(node.subscripts)) if isinstance(tensor, Array) else tensor
-                return convert(fractions.inexact(element), node.type)
+                value, declared = convert(fractions.inexact(element), node.type), self.callee.inputs.get(node.tensor)
+                is_double = declared and declared.type.dtype == "float64" and node.tensor in self.arguments
+                return apply("cast", DOUBLE, value) if is_double else value
             case Reduce():
                 # A group of no axes has one element.
                 indices = self._indices(node.indices) or (Index(self._index_name(node.indices[0], 0), ONE),)

@@ -6,6 +6,7 @@ import math
 from codegen.errors import SpecError
 from codegen.frontend import operators
 from codegen.frontend.fractions import Scalar
+from codegen.frontend.powers import Power
 from codegen.frontend.reductions import REDUCTIONS
 from codegen.frontend.scope import (
     Array,
@@ -68,11 +69,15 @@ def look_up(node: ast.Name, scope: Scope) -> Value:
 
 
 def as_number(node: ast.expr, value: Value) -> Scalar:
+    return operators.usual(as_operand(node, value))
+
+
+def as_operand(node: ast.expr, value: Value) -> Scalar | Power:
     if isinstance(value, Array) and not value.shape:
-        return value.load(())
+        return value.element(())
     if isinstance(value, Choice) and value.value.lstrip("+-") in ("inf", "nan"):
         raise error_at(node, f"{source(node)} is not a number", f"write `{value.value}`, without quotes")
-    if not isinstance(value, Scalar):
+    if not isinstance(value, Scalar | Power):
         raise error_at(node, f"expected a number, but {source(node)} is {describe(value)}", NUMBER_HINTS[type(value)])
     return value
 

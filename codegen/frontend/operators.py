@@ -1,17 +1,18 @@
 """The operators whose meaning takes more than a primitive: division, powers, comparisons and logic."""
 
 import ast
+from collections.abc import Sequence
 
 from codegen.frontend import fractions
 from codegen.frontend.checks import Checks, constant
 from codegen.frontend.fractions import Scalar, inexact, is_float, over, split, times
-from codegen.frontend.powers import literal_power, whole_power
+from codegen.frontend.powers import Power, combined, counted_power, integer_power, whole_power
 from codegen.frontend.scope import Choice
 from codegen.frontend.syntax import error_at, location, source
 from codegen.frontend.text import suggest
 from codegen.ir.nodes import Const, Expr, Type, convert, maximum, ne, select
 from codegen.ir.primitives import apply
-from codegen.ir.walk import operands, product
+from codegen.ir.walk import all_of, operands, product
 
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "floordiv", ast.Mod: "mod"}
 COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
@@ -25,18 +26,43 @@ _INSTEAD = {
 }
 
 
-def binary(node: ast.BinOp, a: Scalar, b: Scalar, checks: Checks) -> Scalar:
-    kind = type(node.op)
+def usual(value: Scalar | Power) -> Scalar:
+    return value.usual if isinstance(value, Power) else value
+
+
+def _integers(values: Sequence[Scalar | Power]) -> list[Expr | Power]:
+    """The values, if all are integers or powers of integers and one is such a power."""
+    found = [each for each in values if isinstance(each, Power) or (isinstance(each, Expr) and not is_float(each))]
+    return found if len(found) == len(values) and any(isinstance(each, Power) for each in found) else []
+
+
+def call(function: str, *args: Scalar | Power) -> Scalar | Power:
+    """Applies a primitive, exactly where the arguments allow."""
+    values = [usual(arg) for arg in args]
+    if function == "select":
+        result = fractions.choose(inexact(values[0]), *values[1:])
+    else:
+        result = fractions.call(function, *values)
+    return combined(function, inexact(result), integers) if (integers := _integers(args)) else result
+
+
+def binary(node: ast.BinOp, left: Scalar | Power, right: Scalar | Power, checks: Checks) -> Scalar | Power:
+    kind, a, b = type(node.op), usual(left), usual(right)
     if kind in _INSTEAD:
         raise error_at(node, f"the operator in {source(node)} is not part of the language", _INSTEAD[kind])
     if kind is ast.Pow:
-        return _power(node, a, b)
+        return _power(node, left, right)
     by_sizes = not is_float(a) and not is_float(b) and split(b)[0].on_host
     if kind is ast.Div:
         return _fraction(node, a, b, checks) if by_sizes else inexact(a) / inexact(b)
     if by_sizes and kind in (ast.FloorDiv, ast.Mod):
         _refuse_zero(node, convert(split(b)[0], Type.INT), checks)
-    return fractions.call(_ARITHMETIC[kind], a, b)
+    result = call(_ARITHMETIC[kind], left, right)
+    if not by_sizes and kind in (ast.FloorDiv, ast.Mod) and isinstance(result, Expr) and not is_float(result):
+        divisor = result.children[1]
+        if divisor.on_host and _integers([left, right]):
+            _refuse_zero(node, divisor, checks)
+    return result
 
 
 def _refuse_zero(node: ast.BinOp, divisor: Expr, checks: Checks) -> None:
@@ -60,19 +86,25 @@ def _fraction(node: ast.BinOp, a: Scalar, b: Scalar, checks: Checks) -> Scalar:
     return over(numerator, times(below, divisor), lambda: inexact(a) / inexact(b))
 
 
-def _power(node: ast.BinOp, base: Scalar, exponent: Scalar) -> Expr:
-    base, exponent = inexact(base), inexact(exponent)
+def _power(node: ast.BinOp, left: Scalar | Power, right: Scalar | Power) -> Expr | Power:
+    base, exponent = inexact(usual(left)), inexact(usual(right))
+    if (parts := _integers([left, right])) and Type.FLOAT in (base.type, exponent.type):
+        inner = integer_power(*(each.exact if isinstance(each, Power) else each for each in parts))
+        holds = all_of(each.holds for each in (*parts, inner) if isinstance(each, Power))
+        return Power(apply("pow", base, exponent), inner.exact, holds)
     count = constant(exponent) if exponent.type != Type.FLOAT else None
     known = constant(base) if base.type != Type.FLOAT else None
     if known is not None and count is None and (whole := whole_power(int(known.value), exponent)) is not None:
         return whole
-    if base.type == Type.FLOAT or count is None or count.value < 0:
+    if Type.FLOAT in (base.type, exponent.type):
         return apply("pow", base, exponent)
+    if count is None or count.value < 0:
+        return integer_power(base if known is None else known, exponent)
     if count.value > 63 or (known is not None and abs(int(known.value)) ** int(count.value) >= 2**63):
         raise error_at(node, f"{source(node)} does not fit in 64 bits", "make the base a float")
     if isinstance(base, Const):
         return Const(int(base.value) ** int(count.value))
-    return literal_power(base, int(count.value))
+    return counted_power(base, int(count.value))
 
 
 def compare(function: str, a: Scalar, b: Scalar) -> Expr:

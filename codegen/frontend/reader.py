@@ -11,6 +11,7 @@ from codegen.frontend.document import Node
 from codegen.frontend.elaboration import Elaboration, completed
 from codegen.frontend.library import Library
 from codegen.frontend.scope import index_names
+from codegen.frontend.settings import read_names
 from codegen.frontend.syntax import defined_names, tokens
 from codegen.frontend.workloads import read_blocks, read_draws, read_workloads
 from codegen.ir.op import Op
@@ -18,6 +19,16 @@ from codegen.ir.spec import Choices, Spec
 from codegen.ir.walk import allow_deep_recursion
 
 _EAGER_CHOICES = 32  # combinations beyond these are elaborated when they are first called for
+# Shipped specs that were edited and kept their kernels: each one's fingerprint, and the one that it first had.
+# What was tuned for the first edition, or for a spec that uses it, so stays good.
+_EDITED = {
+    "7ad6c0acca58003c": "6a602813b9c37487",
+    "6265c8992df5a723": "ff2c699b6b67b19e",
+    "d63d51ed8ab7cf22": "6ee4b2c7898a6043",
+    "53560c53ce8e17a7": "f8cb310a8f521dec",
+    "9ca882be05667e61": "1c8a168d86653db2",
+    "548faff36c4f8ae2": "f54f4193beb46e40",
+}
 
 
 def read_spec(path: str | os.PathLike[str]) -> Spec:
@@ -27,10 +38,13 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
     elaborated = [ops(choices) for choices in _early_choices(module)]
     host = Elaboration(module, {}, ops.forward_of)
     host.host()
-    expressions = [e for op in elaborated for d in (*op.definitions, *op.written_backward) for e in d.expressions]
+    expressions = [e for op in elaborated for d in op.all_definitions for e in d.expressions]
     int_params = [name for name, param in module.params.items() if param.kind == "int"]
     axis_names = {*module.input_sizes, *module.sizes, *int_params}.union(*map(index_names, expressions))
     gradients = defined_names(module.backward) | {f"d_{name}" for op in elaborated for name in op.differentiable}
+    differentiable = tuple(name for name in module.inputs if f"d_{name}" in gradients)
+    frozen = read_names(module.keys["frozen"], "the name of an input")
+    fingerprint = _fingerprint(module, {})
     return Spec(
         name=module.name,
         path=module.path,
@@ -38,14 +52,16 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
         params=tuple(module.params.values()),
         choices=module.choices,
         op=ops,
-        differentiable=tuple(name for name in module.inputs if f"d_{name}" in gradients),
+        differentiable=differentiable,
         formula=module.keys["forward"].text.value,
-        fingerprint=_fingerprint(module, {}),
+        fingerprint=fingerprint,
+        tuned_as=_first_edition(fingerprint),
         blocks=read_blocks(module, axis_names),
         draw=read_draws(module, host.scope),
         tests=read_workloads(module, "tests"),
         workloads=read_workloads(module, "workloads"),
         autocast=_autocast(module.keys["autocast"]),
+        frozen=tuple(name.one_of(differentiable, "an input with a gradient") for name in frozen),
     )
 
 
@@ -88,16 +104,20 @@ class _Ops:
     def forward_of(self, module: Module, choices: Choices) -> Op:
         key = (module, *completed(module, choices).values())
         if key not in self._forwards:
-            self._forwards[key] = Elaboration(module, choices, self.forward_of).forward()
+            self._forwards[key] = Elaboration(module, choices, self.forward_of).callee()
         return self._forwards[key]
 
 
 def _fingerprint(module: Module, known: dict[Module, str]) -> str:
     if module not in known:
         parts = [_plain(module.keys[key]) for key in (*MEANING_KEYS, *KERNEL_KEYS)]
-        used = [_fingerprint(each, known) for each in module.uses.values()]
+        used = [_first_edition(_fingerprint(each, known)) for each in module.uses.values()]
         known[module] = hashlib.sha256(repr((parts, used)).encode()).hexdigest()[:16]
     return known[module]
+
+
+def _first_edition(fingerprint: str) -> str:
+    return _EDITED.get(fingerprint, fingerprint)
 
 
 def _plain(node: Node) -> object:

@@ -5,7 +5,9 @@ import ast
 from codegen.frontend import fractions
 from codegen.frontend.checks import constant
 from codegen.frontend.fractions import Scalar
-from codegen.frontend.scope import Array, Context, GroupIndex, Items, Padded, Value, describe
+from codegen.frontend.operators import call
+from codegen.frontend.powers import Power
+from codegen.frontend.scope import Array, Context, GroupIndex, Items, Padded, Sighting, Value, describe
 from codegen.frontend.syntax import error_at, source
 from codegen.ir.nodes import TRUE, Const, Expr, Index, Symbol, Type, convert, eq
 from codegen.ir.printer import format_expr
@@ -35,7 +37,9 @@ def _position(node: ast.expr, value: Value, extent: Expr, context: Context) -> E
             raise error_at(node, message, f"write `*b`, with `b` from the left side or from `for b in {extent.name}`")
         return value.index
     if isinstance(value, Array) and not value.shape:
-        value = value.load(())
+        value = value.element(())
+    if isinstance(value, Power):
+        return value.exact
     if isinstance(value, Expr) and value.type != Type.FLOAT:
         return convert(value, Type.INT)
     hint = "make it an integer with `int(...)`" if isinstance(value, Expr) else ""
@@ -52,22 +56,22 @@ def refuse_counting_back(subscripts: Subscripts, array: Array) -> None:
                 raise error_at(node, f"subscripts start at 0, so {source(node)} is outside", hint)
 
 
-def read(node: ast.expr, array: Array, subscripts: Subscripts, context: Context) -> Scalar:
+def read(node: ast.expr, array: Array, subscripts: Subscripts, context: Context) -> Scalar | Power:
     found = positions(node, array, subscripts, context)
     refuse_counting_back(subscripts, array)
     for position, extent in zip(found, array.shape, strict=True):
         if position in context.sightings:
-            context.sightings[position].append((extent, node))
-    return array.load(found)
+            context.sightings[position].append(Sighting(extent, node))
+    return array.element(found)
 
 
 def read_padded(node: ast.expr, padded: Padded, subscripts: Subscripts, context: Context) -> Scalar:
     found = positions(node, padded.array, subscripts, context)
     tests = []
     for position, extent in zip(found, padded.array.shape, strict=True):
-        if context.is_group(extent) and position in context.sightings:  # a group cannot be padded
-            context.sightings[position].append((extent, node))
-        elif not (isinstance(position, Index) and position.extent is extent):
+        if position in context.sightings:  # a group cannot be padded
+            context.sightings[position].append(Sighting(extent, node, padded=not context.is_group(extent)))
+        if not (context.is_group(extent) or (isinstance(position, Index) and position.extent is extent)):
             tests += [Const(0) <= position, position < extent]
     inside, element = all_of(tests), padded.array.load(found)
     if inside is TRUE:  # the fill still decides the type
@@ -80,20 +84,21 @@ def read_padded(node: ast.expr, padded: Padded, subscripts: Subscripts, context:
 def read_item(node: ast.expr, items: Items, subscripts: Subscripts, context: Context) -> Value:
     count = len(items.values)
     position = subscripts[0][1] if len(subscripts) == 1 else None
+    position = position.exact if isinstance(position, Power) else position
     if isinstance(position, Expr) and position.type != Type.FLOAT:
         known = constant(position)
         if known is not None and -count <= known.value < count:
             return items.values[int(known.value)]
-        numbers = [value for value in items.values if isinstance(value, Scalar)]
+        numbers = [value for value in items.values if isinstance(value, Scalar | Power)]
         if isinstance(position, Index) and len(numbers) == count > 0:
             if position in context.sightings:
-                context.sightings[position].append((Const(count), node))
+                context.sightings[position].append(Sighting(Const(count), node))
             extent = position.extent
             if position in context.sightings or (isinstance(extent, Const) and extent.value <= count):
                 context.spend(count, node)
                 result = numbers[-1]
                 for number in reversed(range(count - 1)):
-                    result = fractions.choose(eq(position, number), numbers[number], result)
+                    result = call("select", eq(position, number), numbers[number], result)
                 return result
     hint = f"subscript it with a literal below {count}, or with an index over {count}; pass a table as an input"
     raise error_at(node, f"{source(node)} is not an item of this list of {count}", hint)

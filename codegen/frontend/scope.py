@@ -5,13 +5,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from codegen.frontend.checks import Checks
 from codegen.frontend.fractions import Fraction, Scalar, over, split
 from codegen.frontend.limits import MAX_NODES, TOO_MANY_NODES
+from codegen.frontend.powers import Power
 from codegen.frontend.syntax import error_at
 from codegen.ir.nodes import ONE, Expr, Index, Load, Symbol, Type
+from codegen.ir.op import Definition
 from codegen.ir.walk import fresh, per_node
 
 
@@ -26,6 +28,16 @@ class Array:
     is_input: bool = False
     rough: str | None = None  # the definition that holds the `rough` of its fractions
     known: Scalar | None = None  # of a scalar that is an exact expression of sizes and params
+    power: tuple[Definition, Definition] | None = None  # the `exact` and the `holds` of its powers
+
+    def element(self, subscripts: tuple[Expr, ...]) -> Scalar | Power:
+        value = self.load(subscripts)
+        if self.power is None or not isinstance(value, Expr):
+            return value
+        exact, holds = (
+            each.value if each.value.on_host else Load(each.name, subscripts, each.value.type) for each in self.power
+        )
+        return Power(value, exact, holds)
 
     def load(self, subscripts: tuple[Expr, ...]) -> Scalar:
         if self.known is not None:
@@ -77,7 +89,7 @@ class Unsettled:
     """A name to which the branches of an `if` give values that nothing can select between."""
 
 
-Value: TypeAlias = Scalar | Array | Padded | Group | GroupIndex | Choice | Helper | Items | Unsettled
+Value: TypeAlias = Scalar | Power | Array | Padded | Group | GroupIndex | Choice | Helper | Items | Unsettled
 
 _DESCRIPTIONS = {
     Array: "a tensor",
@@ -93,9 +105,17 @@ _DESCRIPTIONS = {
 
 
 def describe(value: Value) -> str:
+    if isinstance(value, Power):
+        return describe(value.usual)
     if isinstance(value, Expr):
         return {Type.BOOL: "a bool", Type.INT: "an integer"}.get(value.type, "a float")
     return _DESCRIPTIONS[type(value)]
+
+
+class Sighting(NamedTuple):
+    extent: Expr
+    read: ast.expr
+    padded: bool = False
 
 
 @dataclass
@@ -107,7 +127,7 @@ class Context:
     reserved: set[str] = field(default_factory=set)  # no name that the compiler makes up may be one of these
     nodes: int = 0
     # While the extents of a definition's indices are sought: the axes that each has subscripted alone.
-    sightings: dict[Expr, list[tuple[Expr, ast.expr]]] = field(default_factory=dict)
+    sightings: dict[Expr, list[Sighting]] = field(default_factory=dict)
 
     def spend(self, nodes: int, at: ast.AST) -> None:
         self.nodes += nodes
@@ -153,6 +173,8 @@ def _index_names_in(value: Value) -> frozenset[str]:
         return frozenset().union(*map(_index_names_in, value.values))
     if isinstance(value, GroupIndex):
         return index_names(value.index)
+    if isinstance(value, Power):
+        return index_names(value.usual)
     if isinstance(value, Padded):
         return _index_names_in(value.fill)
     return index_names(split(value)[0]) if isinstance(value, Scalar) else frozenset()

@@ -6,14 +6,23 @@ from dataclasses import dataclass, replace
 
 from codegen.frontend import fractions, operators, reads
 from codegen.frontend.checks import negation
-from codegen.frontend.expressions import assign_locals, condition_of, enter_loop, extent_of, number_of, subscripts
+from codegen.frontend.expressions import (
+    assign_locals,
+    condition_of,
+    enter_loop,
+    extent_of,
+    number_of,
+    operand_of,
+    subscripts,
+)
 from codegen.frontend.fractions import Scalar
 from codegen.frontend.limits import MAX_AXES
+from codegen.frontend.powers import Power
 from codegen.frontend.reductions import Loops
-from codegen.frontend.scope import Array, Context, GroupIndex, Helper, Scope, describe
+from codegen.frontend.scope import Array, Context, GroupIndex, Helper, Scope, Sighting, describe
 from codegen.frontend.syntax import error_at, location, source, subscripts_of
 from codegen.ir.nodes import FALSE, ONE, Const, Expr, Index, Symbol, Type, convert, size_symbol
-from codegen.ir.op import Definition, Scatter, Tensor
+from codegen.ir.op import Definition, Scatter, Tensor, WrittenCall
 from codegen.ir.printer import format_expr
 from codegen.ir.walk import tensors_read
 
@@ -38,6 +47,7 @@ class Formula:
     ) -> None:
         self.context, self.results, self._call = context, results, call
         self.definitions: dict[str, Definition] = {}
+        self.written_calls: list[WrittenCall] = []
         self._read: set[str] = set()
         self._added_to: set[str] = set()
 
@@ -73,7 +83,8 @@ class Formula:
         self._read |= tensors_read(*definition.expressions)
         return Array(definition.name, definition.shape, definition.value.type)
 
-    def store(self, name: str, indices: tuple[Index, ...], value: Scalar, at: ast.expr) -> None:
+    def store(self, name: str, indices: tuple[Index, ...], operand: Scalar | Power, at: ast.expr) -> None:
+        value = operators.usual(operand)
         if name in self.results:
             value = self._as_result(name, value, at)
         numerator, denominator = fractions.split(value)
@@ -82,6 +93,13 @@ class Formula:
         if isinstance(value, fractions.Fraction) and value.rough is not None:
             array = replace(array, rough=self.context.new_name(f"{name}_float"))
             self.add(Definition(str(array.rough), indices, value.rough, where=location(at)))
+        if isinstance(operand, Power) and operand.usual.type == Type.FLOAT:
+            exact, holds = (
+                Definition(self.context.new_name(f"{name}_{suffix}"), indices, part, where=location(at))
+                for suffix, part in (("integer", operand.exact), ("is_integer", operand.holds))
+            )
+            self.definitions |= {exact.name: exact, holds.name: holds}
+            array = replace(array, power=(exact, holds))
         is_known = not indices and numerator.on_host and numerator.type == Type.INT and name not in self._added_to
         self.context.names[name] = replace(array, denominator=denominator, known=value if is_known else None)
 
@@ -121,7 +139,7 @@ class Formula:
         elif any(axis.extent is None for axis in axes):
             axes = self._inferred(axes, value)
         scope, indices = self._enter(axes)
-        self.store(name, indices, number_of(value, scope), target)
+        self.store(name, indices, operand_of(value, scope), target)
 
     def _axis(self, node: ast.expr) -> _Axis:
         match node:
@@ -166,14 +184,14 @@ class Formula:
             for axis, index in zip(axes, indices, strict=True)
         ]
 
-    def _agreed(self, axis: _Axis, sightings: list[tuple[Expr, ast.expr]]) -> Expr:
+    def _agreed(self, axis: _Axis, sightings: list[Sighting]) -> Expr:
         hint = f"state its extent on the left, as in `t[{'*' * axis.starred}{axis.name}: N]`"
         if not sightings and axis.starred and len(self.context.groups) == 1:
             return size_symbol(*self.context.groups)
         if not sightings:
             raise error_at(axis.node, f"`{axis.name}` subscripts no axis alone, so its extent is unknown", hint)
-        extent, first = sightings[0]
-        for other, node in sightings[1:]:
+        (extent, first, _), *others = [each for each in sightings if not each.padded] or sightings
+        for other, node, _ in others:
             if not self.context.checks.same(extent, other):
                 runs = f"`{format_expr(extent)}` in {source(first)} but `{format_expr(other)}` in {source(node)}"
                 raise error_at(node, f"the index `{axis.name}` runs over {runs}", hint)

@@ -24,8 +24,8 @@ def repeated_gradients(spec: Spec) -> dict[str, str]:
 
 
 def spared_gradients(spec: Spec) -> tuple[str, ...]:
-    """What the backward leaves out under autograd. It is tuned and timed without them."""
-    return tuple(f"d_{name}" for name in repeated_gradients(spec))
+    """What the backward leaves out under autograd, as a rule. It is tuned and timed without them."""
+    return tuple(f"d_{name}" for name in (*repeated_gradients(spec), *spec.frozen))
 
 
 def detached_outputs(spec: Spec) -> tuple[str, ...]:

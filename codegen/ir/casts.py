@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from codegen.ir.dtypes import DTYPES, FLOATS, integer_range, type_of
-from codegen.ir.nodes import Apply, Expr, Type, eq, maximum, minimum, select
+from codegen.ir.nodes import Apply, Const, Expr, Type, eq, maximum, minimum, select
 
+SINGLE, DOUBLE = (Const(DTYPES.index(dtype)) for dtype in ("float32", "float64"))
 _NARROW_FLOATS = FLOATS[:-1]
 _NARROW_INTEGERS = [dtype for dtype in DTYPES if type_of(dtype) == Type.INT and dtype != "int64"]
 ROUNDINGS = {f"to_{dtype}": dtype for dtype in _NARROW_FLOATS}  # the functions that backends spell

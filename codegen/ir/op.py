@@ -110,6 +110,17 @@ def positions_of(definitions: Iterable[Definition]) -> dict[str, Definition]:
     return found
 
 
+@dataclass(frozen=True)
+class WrittenCall:
+    """The written backward of a spec that the forward calls. It may read the forward's definitions."""
+
+    # For each float result of the call, the definition that stands for its gradient. That is 0 until autodiff knows it.
+    upstream: Mapping[str, str]
+    # The callee reads each input that it has a gradient for through a copy. For each copy, that gradient.
+    gradients: Mapping[str, str]
+    definitions: tuple[Definition, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     name: str
@@ -125,6 +136,32 @@ class Op:
     static: frozenset[str] = frozenset()  # symbol names, so `stride[0]` and `stride[1]` for `stride`
     layouts: Mapping[str, Mapping[str, tuple[int, ...]]] = field(default_factory=dict)  # axes, outermost first
     precision: str = "exact"
+    written_calls: tuple[WrittenCall, ...] = ()
+    always_double: bool = False  # the spec asks for float64, so every pass computes in it, whatever the inputs are
+
+    @property
+    def all_definitions(self) -> tuple[Definition, ...]:
+        """Of the forward and of every written backward."""
+        called = (definition for call in self.written_calls for definition in call.definitions)
+        return (*self.definitions, *self.written_backward, *called)
+
+    def map(self, change: Callable[[Expr], Expr]) -> Op:
+        """Changes every shape and every formula."""
+
+        def tensors(some: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return tuple(replace(each, shape=tuple(map(change, each.shape))) for each in some)
+
+        def formula(some: tuple[Definition, ...]) -> tuple[Definition, ...]:
+            return tuple(each.map(change) for each in some)
+
+        return replace(
+            self,
+            inputs=tensors(self.inputs),
+            outputs=tensors(self.outputs),
+            definitions=formula(self.definitions),
+            written_backward=formula(self.written_backward),
+            written_calls=tuple(replace(call, definitions=formula(call.definitions)) for call in self.written_calls),
+        )
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
@@ -137,13 +174,13 @@ class Op:
     @cached_property
     def dtype_codes(self) -> list[Symbol]:
         """Of the inputs whose dtype a `cast` takes."""
-        symbols = find(Symbol, *expressions_of((*self.definitions, *self.written_backward)))
+        symbols = find(Symbol, *expressions_of(self.all_definitions))
         return [symbol for symbol in symbols if facts.tensor_of_code(symbol)]
 
     def real(self, dtypes: Mapping[str, str | None]) -> str:
         """The type of the arithmetic. A backward has its forward's, even where an output is wider."""
         is_double = any(dtypes.get(tensor.name) == "float64" for tensor in self.inputs if not tensor.upstream)
-        return "float64" if is_double else "float32"
+        return "float64" if is_double or self.always_double else "float32"
 
     def group_of(self, extent: Expr) -> str | None:
         return extent.name if isinstance(extent, Symbol) and extent.name in self.groups else None

@@ -36,7 +36,7 @@ def prove_reads(op: Op) -> Op:
     allow_deep_recursion()
     prover = _Prover(op)
     needs: dict[Expr, Requirement] = {}
-    for definition in (*op.definitions, *op.written_backward):
+    for definition in op.all_definitions:
         for need in prover.needs(definition):
             needs.setdefault(need.condition, need)
     return replace(op, checks=(*op.checks, *needs.values()))

@@ -77,7 +77,7 @@ def identity(node: Reduce) -> Expr:
     return Const(int(max(min(end, 2**63 - 1), -(2**63))))
 
 
-def _count(node: Reduce) -> Expr:
+def count_of(node: Reduce) -> Expr:
     if node.where is TRUE and not any(index.extent.free & set(node.indices) for index in node.indices):
         return product(index.extent for index in node.indices)
     return Reduce("sum", node.indices, ONE, node.where)
@@ -99,9 +99,9 @@ def desugar(node: Expr) -> Expr:
     if node.kind == "argmin":
         return replace(node, kind="argmax", body=-node.body if node.body.type == Type.FLOAT else -1 - node.body)
     if node.default is not None and not _default_is_neutral(node):
-        return select(_count(node) > 0, desugar(plain), node.default)
+        return select(count_of(node) > 0, desugar(plain), node.default)
     if node.kind == "mean":
-        return replace(plain, kind="sum") / _count(node)
+        return replace(plain, kind="sum") / count_of(node)
     if node.kind in ("any", "all"):
         kind, start = ("max", ZERO) if node.kind == "any" else ("min", ONE)
         return ne(Reduce(kind, node.indices, convert(node.body, Type.INT), node.where, start), 0)
@@ -197,7 +197,7 @@ def _with_known_bounds(op: Op) -> Op:
 
 def names_in(op: Op) -> set[str]:
     """Every name that a new tensor must not take."""
-    definitions = (*op.definitions, *op.written_backward)
+    definitions = op.all_definitions
     roots = expressions_of(definitions)
     roots += [extent for tensor in op.tensors.values() for extent in tensor.shape]
     leaves = {node.name for node in postorder(*roots) if hasattr(node, "name")}

@@ -1,12 +1,17 @@
 """A spec file as data: what holds for all of its choices, and the way to each choice's op."""
 
+import itertools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
+from codegen.errors import Location, SpecError
 from codegen.ir.nodes import Expr
 from codegen.ir.op import Op
+
+MAX_COMBINATIONS = 128
 
 Setting: TypeAlias = bool | int | float | str | tuple[int, ...]
 Choices: TypeAlias = Mapping[str, str | bool]
@@ -55,8 +60,19 @@ class Spec:
     differentiable: tuple[str, ...]  # the inputs that have a gradient under some choice
     formula: str  # the text of `forward`
     fingerprint: str  # changes when the ops do, and not with docs, comments, tests or workloads
+    tuned_as: str  # an earlier fingerprint whose tuned results still apply, or else the same
     blocks: Mapping[str, Blocks]  # under "forward" and "backward"
     draw: Mapping[str, Draw]
     tests: Mapping[str, Workload]
     workloads: Mapping[str, Workload]
     autocast: str | None = None  # the dtype of the `float` outputs under PyTorch's autocast
+    frozen: tuple[str, ...] = ()  # the inputs whose gradient is seldom wanted
+
+    def combinations(self) -> list[dict[str, str | bool]]:
+        """Every set of choices, the default first. A generated file holds an op for each."""
+        if (count := math.prod(map(len, self.choices.values()))) > MAX_COMBINATIONS:
+            message = f"the bool and choice params and `any` inputs have {count:,} combinations"
+            message += f", and a generated file holds at most {MAX_COMBINATIONS}"
+            hint = "make some flags int params, which kernels test as they run, or use `codegen.load`"
+            raise SpecError(message, Location(str(self.path), 1), hint)
+        return [dict(zip(self.choices, each, strict=True)) for each in itertools.product(*self.choices.values())]

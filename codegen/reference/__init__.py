@@ -13,6 +13,7 @@ from codegen.ir.dtypes import FLOATS, HALVES
 from codegen.ir.nodes import Expr
 from codegen.ir.op import Op
 from codegen.ir.walk import tensors_read
+from codegen.reference.decisions import deciding_in_float32
 from codegen.reference.interpreter import Interpreter, nodes_behind
 from codegen.reference.products import has_computed_operand, matrix_products
 from codegen.reference.rounding import MARGIN, OPERAND_UNITS, Array, Rounding, Value
@@ -21,9 +22,17 @@ __all__ = ["MARGIN", "Array", "Value", "estimate_op", "run_op"]
 
 
 def run_op(
-    op: Op, arrays: Mapping[str, Array], values: Mapping[str, Any], wanted: Collection[str] | None = None
+    op: Op,
+    arrays: Mapping[str, Array],
+    values: Mapping[str, Any],
+    wanted: Collection[str] | None = None,
+    real: str = "float64",
 ) -> dict[str, Array]:
-    """The outputs (all, or those `wanted`) as new float64, int64 or bool arrays, not yet rounded to their dtypes."""
+    """The outputs (all, or those `wanted`) as new float64, int64 or bool arrays, not yet rounded to their dtypes.
+
+    Comparisons and roundings come out as in a kernel whose arithmetic is `real`.
+    """
+    op = deciding_in_float32(op) if real == "float32" else op
     names = [tensor.name for tensor in op.outputs if wanted is None or tensor.name in wanted]
     return {name: result.value for name, result in Interpreter(op, arrays, values, None).run(names).items()}
 
@@ -32,6 +41,7 @@ def estimate_op(
     op: Op, arrays: Mapping[str, Array], values: Mapping[str, Any], dtypes: Mapping[str, str], real: str
 ) -> dict[str, Value]:
     """The outputs named in `dtypes`, each with the error that arithmetic in `real` may add to it."""
+    real = "float64" if op.always_double else real
     coarse = nodes_behind(op, dtypes) - nodes_behind(op, [name for name in dtypes if dtypes[name] not in HALVES])
     rounding = Rounding(np.dtype(real), coarse if real == "float32" else set(), _operand_units(op, arrays, real))
     return Interpreter(op, arrays, values, rounding).run(list(dtypes))

@@ -147,7 +147,7 @@ def _run_with_numpy(found: Pass, order: Sequence[str], addresses: Sequence[int],
     # Saved values are rounded, and would equal none of the float64 ones that a gradient compares them with.
     op = _whole_gradient(found.call.op) if found.stage == "backward" else found.op
     inputs = {tensor.name: arrays[tensor.name] for tensor in op.inputs if tensor.name in arrays}
-    for name, value in run_op(op, inputs, found.values, found.views).items():
+    for name, value in run_op(op, inputs, found.values, found.views, str(found.variant.real)).items():
         array = arrays[found.op.inplace.get(name, name)]
         with np.errstate(over="ignore"):
             stored = np.clip(value, *integer_range(array.dtype.name)) if array.dtype.kind in "iu" else value

@@ -108,7 +108,7 @@ def read_tuned(spec: Spec) -> Tuned:
     """Nothing if there is no file, and nothing but a warning if it is stale or damaged."""
     path = tuned_path(spec)
     try:
-        return Tuned(_read_entries(path, spec.fingerprint))
+        return Tuned(_read_entries(path, spec))
     except _UnusableError as error:
         warnings.warn(f"{path} {error}; using the default schedules", TunedFileWarning, stacklevel=2)
         return Tuned()
@@ -119,7 +119,7 @@ def save_tuned(spec: Spec, entries: Iterable[Entry]) -> Path:
     path = tuned_path(spec)
     with _locked(path.parent):
         try:
-            old = _read_entries(path, spec.fingerprint)
+            old = _read_entries(path, spec)
         except _UnusableError:
             old = ()
             path.replace(path.with_name(path.name + ".bak"))
@@ -151,12 +151,12 @@ class _UnusableError(Exception):
     pass
 
 
-def _read_entries(path: Path, fingerprint: str) -> tuple[Entry, ...]:
+def _read_entries(path: Path, spec: Spec) -> tuple[Entry, ...]:
     try:
         document = json.loads(path.read_text(encoding="utf-8"))
         if document["format"] != FORMAT:
             raise _UnusableError(f"has format {document['format']!r}, and this version reads format {FORMAT}")
-        if document["formula"] != fingerprint:
+        if document["formula"] not in (spec.fingerprint, spec.tuned_as):
             raise _UnusableError("is stale: the formula has changed since `codegen tune` wrote it")
         return tuple(map(_entry_from_json, document["entries"]))
     except FileNotFoundError:

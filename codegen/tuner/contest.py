@@ -41,7 +41,7 @@ class Contest:
     def __init__(self, card: Card, job: Job, most_sets: int | None = None) -> None:
         self._card, self._call = card, job.call
         call = self._call
-        self._wanted = call.op.differentiable if job.gradients else ()
+        self._wanted = [name for name in call.op.differentiable if job.gradients and name not in call.spec.frozen]
         random = torch.Generator(card.device).manual_seed(0)
         views = {**call.inputs, **(upstream_views(call) if job.gradients else {})}
         # A backward may read nothing but the upstream gradients, so the pass that reads less decides.

@@ -1,0 +1,74 @@
+"""Which elements of a tensor its reads use."""
+
+from collections.abc import Collection, Sequence
+from functools import reduce
+from operator import or_
+
+from codegen.ir.nodes import ZERO, Expr, Index, Type, args_of
+from codegen.ir.op import Definition, Scatter
+from codegen.ir.reductions import not_empty
+from codegen.ir.simplify import simplify
+from codegen.ir.walk import all_of, conjuncts, loads_in, postorder, reductions_in, substitute
+
+_LARGEST_TEST = 64  # nodes
+
+
+def when_all_used(reads: Sequence[Scatter], definition: Definition) -> Expr | None:
+    """If a read takes in every element: the condition on sizes that there is a read at all. An empty sum has none."""
+    if not any(all(map(_is_size_test, conjuncts(read.where))) and _covers(read, definition) for read in reads):
+        return None
+    tests = [
+        all_of([*filter(_is_size_test, conjuncts(read.where)), not_empty(i for i in read.indices if i.extent.on_host)])
+        for read in reads
+    ]
+    return simplify(reduce(or_, [within(definition.indices, test) for test in tests]))
+
+
+def without(condition: Expr, tests: Collection[Expr]) -> Expr:
+    parts = conjuncts(condition)
+    return all_of(part for part in parts if part not in tests) if any(part in tests for part in parts) else condition
+
+
+def within(domain: Sequence[Index], condition: Expr) -> Expr:
+    """Without the tests for an empty axis that each point of the domain passes."""
+    return without(condition, conjuncts(not_empty(index for index in domain if index.extent.on_host)))
+
+
+def tests_of_use(reads: Sequence[Scatter], definition: Definition) -> list[Expr]:
+    """Tests that every used element passes, and that whole rows share or that need no data of the element's own."""
+    every = set(definition.indices)
+
+    def is_coarse(test: Expr) -> bool:
+        nodes = list(postorder(test))
+        is_positional = all(node.type != Type.FLOAT for node in nodes) and all(e.free < every for e in loads_in(test))
+        return len(nodes) <= _LARGEST_TEST and (test.free < every or is_positional)
+
+    asked = [list(filter(is_coarse, _tests_on(read, definition))) for read in reads]
+    shared = [test for test in asked[0] if all(test in each for each in asked)]
+    rests = [[test for test in each if test not in shared and test.free < every] for each in asked]
+    either = [reduce(or_, dict.fromkeys(map(all_of, rests)))] if all(rests) else []
+    return [*shared, *filter(is_coarse, either)]
+
+
+def _tests_on(read: Scatter, definition: Definition) -> list[Expr]:
+    """The read's tests that depend on nothing but which element it is, in terms of the definition's indices."""
+    own: dict[Index, Expr] = {
+        at: index for at, index in zip(read.subscripts, definition.indices, strict=True) if isinstance(at, Index)
+    }
+    tests = [test for test in conjuncts(read.where) if test.free and test.free <= own.keys()]
+    # A read at a computed position may have been guarded by a test that is left behind.
+    plain = [test for test in tests if all(isinstance(at, Index) for load in loads_in(test) for at in load.subscripts)]
+    return [substitute(test, own) for test in plain if not reductions_in(test)]
+
+
+def _is_size_test(test: Expr) -> bool:
+    return test.on_host and args_of(test, "gt")[1:] == (ZERO,)
+
+
+def _covers(read: Scatter, definition: Definition) -> bool:
+    whole = [
+        s
+        for s, extent in zip(read.subscripts, definition.shape, strict=True)
+        if isinstance(s, Index) and s.extent is extent
+    ]
+    return len(set(whole)) == len(definition.indices) and all(index.extent.on_host for index in read.indices)
