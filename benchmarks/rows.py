@@ -140,7 +140,12 @@ def fused() -> Iterator[Row]:
     for op in FUSED:
         (workload,) = read_spec(SPECS / f"{op}.yaml").workloads.values()
         job = Job(SPECS / f"{op}.yaml", replace(workload, dtype="bfloat16"))
-        yield Row("fused", op, workload.name, replace(job, gradients=bool(job.call.op.differentiable)))
+        yield Row(
+            "fused",
+            op,
+            workload.name,
+            replace(job, gradients=bool({*job.call.op.differentiable} - {*job.call.spec.frozen})),
+        )
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-doc: Attention weights from scores, with a mask on the keys. A query that may see no key gets zeros.
+doc: Attention weights from scores, with a mask on the keys. A query that sees no key, or only -inf, gets zeros.
 inputs:
   scores: float[N, H, Q, K]
   visible: bool[N, K] = 1
@@ -12,7 +12,8 @@ forward: |
   z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
   top[n, h, q] = detach(max(z[n, h, q, k] for k in K))
   total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-  weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0
+  counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+  weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0
 backward: [scores]
 workloads:
   gpt: {N: 8, H: 16, Q: 1024, K: 1024, causal: true}

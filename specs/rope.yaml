@@ -8,6 +8,7 @@ outputs:
 static: [D]
 forward: |
   y[n, t, h, d] = x[n, t, h, d] * cos[t, d % D] + (-x[n, t, h, d + D] if d < D else x[n, t, h, d - D]) * sin[t, d % D]
-backward: [x]
+backward: [x, cos, sin]
+frozen: [cos, sin]
 workloads:
   llm: {N: 4, T: 4096, H: 32, D: 64}

@@ -16,7 +16,7 @@ def sigmoid(x):
 
 def yolo_bce(pred, target):
     each = target * np.logaddexp(0, -pred) + (1 - target) * np.logaddexp(0, pred)
-    return {"loss": each.sum(0)}, lambda d_loss: {"pred": (sigmoid(pred) - target) * d_loss}
+    return {"loss": each.sum(0)}, lambda d_loss: {"pred": (sigmoid(pred) - target) * d_loss, "target": -pred * d_loss}
 
 
 def soft_margin_loss(x, target, reduction="mean"):
@@ -128,7 +128,7 @@ def box_iou(a, b):
 
 
 def greedy_match(boxes, truth, mask):
-    matched, targets = np.zeros(boxes.shape[:2]), np.zeros(boxes.shape)
+    matched, targets, owners = np.zeros(boxes.shape[:2]), np.zeros(boxes.shape), {}
     for image, g in np.ndindex(mask.shape):
         if mask[image, g] < 0.5:
             continue
@@ -138,18 +138,28 @@ def greedy_match(boxes, truth, mask):
             if overlap > best:
                 best, claimed = overlap, p
         matched[image, claimed], targets[image, claimed] = 1, truth[image, g]
-    return {"obj_targets": matched, "box_targets": targets, "box_weights": matched[..., None] * np.ones(4)}, None
+        owners[image, claimed] = g
+
+    def backward(d_box_targets, **_):
+        d_truth = np.zeros(truth.shape)
+        for (image, p), g in owners.items():
+            d_truth[image, g] += d_box_targets[image, p]
+        return {"truth": d_truth}
+
+    return {"obj_targets": matched, "box_targets": targets, "box_weights": matched[..., None] * np.ones(4)}, backward
 
 
 def detection_loss(boxes, scores, truth, mask, lambda_box=1, lambda_obj=1):
-    matched, targets, weights = greedy_match(boxes, truth, mask)[0].values()
+    match, match_backward = greedy_match(boxes, truth, mask)
+    matched, targets, weights = match.values()
     p = np.clip(scores, 1e-6, 1 - 1e-6)
     likelihood = np.where(matched == 1, p, 1 - p)
     per_match = lambda_box / max(matched.sum(), 1)
     loss = per_match * (np.abs(boxes - targets) * weights).sum() - lambda_obj * np.log(likelihood).mean()
     d_boxes = per_match * np.sign(boxes - targets) * weights
     d_scores = lambda_obj * (1 - 2 * matched) / likelihood * (p == scores) / scores.size
-    return {"loss": loss}, lambda d_loss: {"boxes": d_boxes * d_loss, "scores": d_scores * d_loss}
+    slopes = {"boxes": d_boxes, "scores": d_scores, **match_backward(-d_boxes)}
+    return {"loss": loss}, lambda d_loss: {name: slope * d_loss for name, slope in slopes.items()}
 
 
 def resize_taps(size, out, mode):

@@ -105,8 +105,10 @@ def assert_close(found, expected, name=""):
 
 
 def derived_yolo_bce(folder):
-    """The shipped spec with `backward: [pred]` in place of its written backward."""
-    text, replaced = re.subn(r"backward: \|\n(  .*\n)+", "backward: [pred]\n", (SPECS / "yolo_bce.yaml").read_text())
+    """The shipped spec with `backward: [pred, target]` in place of its written backward."""
+    text, replaced = re.subn(
+        r"backward: \|\n(  .*\n)+", "backward: [pred, target]\n", (SPECS / "yolo_bce.yaml").read_text()
+    )
     assert replaced == 1
     path = folder / "yolo_bce.yaml"
     path.write_text(text)

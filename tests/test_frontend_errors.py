@@ -70,7 +70,7 @@ def test_an_error_shows_file_line_caret_and_hint(tmp_path):
         ({"forward": "y[0] = 1"}, "0]", "plain indices"),
         ({"forward": "y = 1"}, "y = 1", "shape [N]"),
         ({"forward": "t[i] = x[i]"}, "y: float", "does not define the output `y`"),
-        ({"forward": "t[k] = pad(x, 0)[k]"}, "k] =", "extent is unknown"),
+        ({"forward": "t[k] = pad(x, 0)[k - 1]"}, "k] =", "extent is unknown"),
         ({"forward": "t[k] = x[k] + z[k]", "inputs": "x: float[N]; z: float[M]"}, "z[k]", "`N` in `x[k]` but `M`"),
         ({"forward": "def f(v): return f(v)\ny[i] = f(1)"}, "f(v)", "calls itself"),
         ({"forward": "def f(v):\n  if v > 0: return 1\ny[i] = f(x[i])"}, "def", "without a `return`"),

@@ -9,6 +9,7 @@ import pytest
 from running import SPECS, on_kernel_targets, spec_of
 
 from codegen.frontend import read_spec
+from codegen.host.repeats import spared_gradients
 from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
 from codegen.runtime.executors import compile_for, support
@@ -29,7 +30,7 @@ def workloads(name):
 
 
 def staged(name, workload, stage, target):
-    found = pass_of(bind_workload(shipped(name), workload), stage)
+    found = pass_of(bind_workload(shipped(name), workload), stage, absent=spared_gradients(shipped(name)))
     return found.staged(found.program(target))
 
 
@@ -112,7 +113,7 @@ def test_a_new_batch_size_gives_the_same_variant_and_schedule(name, size, batche
     workload = workloads(name)[-1]
     calls = [bind_workload(shipped(name), replace(workload, sizes={**workload.sizes, size: n})) for n in batches]
     for stage in ("training", "backward"):
-        first, *others = (pass_of(call, stage) for call in calls)
+        first, *others = (pass_of(call, stage, absent=spared_gradients(call.spec)) for call in calls)
         for other in others:
             assert (other.variant, other.schedule(target)) == (first.variant, first.schedule(target))
 

@@ -171,9 +171,9 @@ def test_dtypes_and_axis_orders(target, tmp_path):
 
 
 @on_all_targets
-def test_a_used_spec_brings_its_checks_and_not_its_backward(target, tmp_path):
+def test_a_used_spec_brings_its_checks_and_its_backward(target, tmp_path):
     keys = {"params": "window: int[2] = 1; step: int[2] = window", "sizes": "M: N // step[1]", "static": "[step]"}
-    keys |= {"require": "- step[1] >= 1", "backward": "|; d_x[i] = 0"}
+    keys |= {"require": "- step[1] >= 1", "backward": "|; d_x[i] = i * pad(d_y, 0)[i // step[1]]"}
     write_spec(
         tmp_path, "y[i] = x[i * step[1]] ** 2\nrest = N", outputs="y: float[M]; rest: int[]", name="thin", **keys
     )
@@ -190,7 +190,7 @@ def test_a_used_spec_brings_its_checks_and_not_its_backward(target, tmp_path):
     spec = write_spec(tmp_path, formula, outputs='y: float[N] if mode == "each" else float[]', **keys)
     op, x = Runner(spec, target), floats([1, 2, 3, 4, 5])
     assert op(x, k=2, mode="total") == -50
-    assert op.backward(x, k=2, mode="total", d_y=floats(1))["x"].tolist() == [-10, 0, -30, 0, 0]
+    assert op.backward(x, k=2, mode="total", d_y=floats(1))["x"].tolist() == [0, -5, -10, -15, 0]
     with pytest.raises(CallError, match=r"thin\.yaml:\d+: .*step\[1\] >= 1"):
         op(x, k=0)
 
