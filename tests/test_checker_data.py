@@ -119,6 +119,15 @@ def test_emulated_attention_has_few_tiles_in_its_long_cases():
     assert max(call.symbols["E"] for call in calls) > 256
 
 
+def test_a_range_that_grows_with_the_position_counts_towards_the_work():
+    cases, _ = made_up_cases(read_spec(ROOT / "tests/specs/running_totals.yaml"))
+    assert max(case.inputs["x"].shape[1] for case in cases) < 300
+
+
+def test_pairs_that_tie_everything_are_drawn_again_without():
+    assert trial_of(read_spec(ROOT / "tests/specs/grouped_peak.yaml"), "pairs").expected["backward"].conclusive
+
+
 def test_near_ties_for_a_maximum_that_cancels_leave_nothing_out(tmp_path):
     forward = """z[t, s] = sum(q[t, d] * tanh(k[s, d]) for d in D) / 8
 top[t] = max(z[t, s] for s in S)

@@ -13,7 +13,7 @@ from codegen.ir.evaluate import evaluate
 from codegen.ir.nodes import ZERO, Const, Expr, Index, Reduce, Symbol, Type, args_of
 from codegen.ir.op import Op, Requirement, Size, Tensor
 from codegen.ir.printer import format_expr
-from codegen.ir.walk import conjuncts, find, loads_in, operands, postorder
+from codegen.ir.walk import conjuncts, find, loads_in, operands, postorder, substitute
 from codegen.reference.products import matrix_products
 
 REPAIRS = 24  # changes to the wanted numbers before the search gives up
@@ -30,7 +30,16 @@ def _with_derived(op: Op, numbers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _count(extents: Sequence[Expr], values: Mapping[str, Any]) -> int:
-    return math.prod(max(evaluate(extent, values), 0) if extent.on_host else SMALL for extent in extents)
+    return math.prod(_length(extent, values) for extent in extents)
+
+
+def _length(extent: Expr, values: Mapping[str, Any]) -> int:
+    """One that varies, as in a running total, is taken at its indices' ends. One from data is taken to be small."""
+    if extent.on_host:
+        return max(int(evaluate(extent, values)), 0)
+    last = {index: Const(_length(index.extent, values) - 1) for index in extent.free}
+    ends = [substitute(extent, at) for at in (dict.fromkeys(last, ZERO), last)]
+    return max([SMALL, *(_length(end, values) for end in ends if end.on_host)])
 
 
 def _elements(tensors: Sequence[Tensor], values: Mapping[str, Any]) -> int:

@@ -75,7 +75,8 @@ def _draws(call: Call, case: Case, upstream: Mapping[str, View], seed: int) -> I
     """The most extreme first. Those are left out for which the formula itself overflows."""
 
     def draw(number: int) -> dict[str, Array]:
-        return with_special_values(call, draw_inputs(call, number, upstream, case.paired), number)
+        paired = case.paired and number % DRAWS < DRAWS // 2  # a sum that cancels exactly may be what makes the ties
+        return with_special_values(call, draw_inputs(call, number, upstream, paired), number)
 
     if case.end:
         least, most = _RANGES[arithmetic(call)]
