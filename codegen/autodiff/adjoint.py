@@ -170,8 +170,8 @@ class _Adjoint:
         self._propagate(definition.value, arriving(indices), indices, name, result)
         self.hints = []
         for scatter in definition.scatters:
-            used, value = arriving(scatter.subscripts)
-            inside = all_of([scatter.where, *map(in_range, scatter.subscripts, definition.shape), used])
+            arrives, value = arriving(scatter.subscripts)
+            inside = all_of([scatter.where, *map(in_range, scatter.subscripts, definition.shape), arrives])
             self._propagate(scatter.value, Only(inside, value), scatter.indices, name)
 
     def _propagate(
