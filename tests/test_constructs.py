@@ -43,9 +43,11 @@ spec_at = functools.cache(read_spec)
 )
 def test_kernels_agree_with_the_reference(path, target, case, program):
     cases, _ = made_up_cases(spec_at(path), shrink=SHRINK[target] if why_no_gpu() else 1)
-    chosen = [each for each in cases if each.name.startswith(case)] or cases
-    found = verdict(spec_at(path), chosen[-1], target, program)
-    assert found.status == "passed", found.detail
+    ordinary = [each for each in cases if not each.end]
+    chosen = ([each for each in ordinary if each.name.startswith(case)] or ordinary)[-1]
+    for each in (each for each in cases if each.name in (chosen.name, f"{chosen.name}-huge")):
+        found = verdict(spec_at(path), each, target, program)
+        assert found.status == "passed", f"{each.name}: {found.detail}"
 
 
 @on_kernel_targets
