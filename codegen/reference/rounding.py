@@ -121,7 +121,7 @@ class Rounding:
         elif node.function in _CORRECTLY_ROUNDED:
             own = np.where((inherited == 0) & self._representable(value), 0.0, own)
         if node.function == "div" and args_of(node.args[1], "float") and np.any(args[1].doubt):
-            # The gradient of a maximum that cancels, as in a softmax, is nothing however many near-ties share it.
+            # The gradient of a maximum that the formula cancels is nothing, however many near-ties share it.
             nothing = args[0].negligible & args[1].doubt & (args[1].value >= 1)
             own, doubt = np.where(nothing, args[0].error, own), np.where(nothing, args[0].doubt, doubt)
         return Value(value, np.hypot(inherited, own), either(doubt, unstable))
