@@ -1,15 +1,17 @@
-"""`python -m benchmarks [--rows REGEX] [tune] [run] [tables] [sweep] [host]`: the steps chain, in the order given."""
+"""`python -m benchmarks [--rows REGEX] [tune] [run] [tables] [compare] [sweep] [host]`: the steps chain in order."""
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
+from benchmarks import comparing
 from benchmarks import sweep as sweeping
 from benchmarks import tables as rendering
-from benchmarks.rows import CONTENDERS, OURS, PEERS, SHORT, UNTUNED, Row, all_rows
+from benchmarks.rows import CONTENDERS, FILES, OURS, PEERS, SHORT, UNTUNED, Row, all_rows
 from benchmarks.targets import faults
 from codegen.cli import tune as tuner
 from codegen.cli.reporting import Commands, table
@@ -17,7 +19,7 @@ from codegen.host.cores import usable_cores
 from codegen.tuner.stations import local_stations
 from codegen.tuner.tuning import Settings
 
-GROUPS = {"ours": OURS, "untuned": UNTUNED, "peers": PEERS, "all": CONTENDERS}
+GROUPS = {"ours": OURS, "files": FILES, "untuned": UNTUNED, "peers": PEERS, "all": CONTENDERS}
 FILE = click.Path(dir_okay=False, path_type=Path)
 SECONDS = click.FloatRange(0, min_open=True)
 HOST_MULTIPLE = 2  # of `torch.add`, at most
@@ -64,7 +66,8 @@ def list_rows(rows: list[Row]) -> None:
 @click.option("--log", type=FILE, help="Appends every trial to this file, as a line of JSON.")
 @click.pass_obj
 def tune(rows: list[Row], budget: float, targets: str, log: Path | None) -> None:
-    """Tunes the rows, and writes specs/<op>.tuned.json."""
+    """Tunes the rows, and writes specs/<op>.tuned.json. The unlisted rows stand for calls that nobody has tuned."""
+    rows = [row for row in rows if row.family != "unlisted"]
     # The two 16-bit types share their entries, so one of them is enough.
     distinct = {(row.op, row.case, row.dtype == "float32"): row.job for row in rows}
     tuner.run_tuner(list(distinct.values()), Settings(tuple(_words(targets, list(OURS))), budget, log))
@@ -94,15 +97,8 @@ def run(rows: list[Row], contenders: str, out: Path, deadline: float, workers: i
 @click.option("--into", "page", type=FILE, help="Rewrites this page's tables, and draws its chart as a PNG beside it.")
 def tables(files: tuple[Path, ...], page: Path | None) -> None:
     """Prints the Markdown tables. Of several files from one kind of card, the last that has a row gives it."""
-    merged: dict[str, Any] = {"rows": {}}
-    for file in files:
-        try:
-            document = json.loads(file.read_text())
-            if merged.get("card", document["card"]) != document["card"]:
-                raise click.UsageError(f"{file} is from {document['card']}, not {merged['card']}")
-            merged = {**document, "rows": merged["rows"] | document["rows"]}
-        except (ValueError, LookupError, TypeError) as error:
-            raise click.UsageError(f"{file} is not what `run` writes: {error}") from error
+    documents = _read(files)
+    merged = {**documents[-1], "rows": {name: row for each in documents for name, row in each["rows"].items()}}
     if page is None:
         click.echo(rendering.markdown(merged), nl=False)
         return
@@ -110,6 +106,20 @@ def tables(files: tuple[Path, ...], page: Path | None) -> None:
 
     chart.draw(merged["rows"], merged["card"], page.with_suffix(".png"))
     page.write_text(rendering.with_new_tables(page.read_text(encoding="utf-8"), merged["rows"]), encoding="utf-8")
+
+
+@main.command()
+@click.argument("old", type=FILE)
+@click.argument("new", type=FILE)
+@click.pass_obj
+def compare(rows: list[Row], old: Path, new: Path) -> None:
+    """Holds `codegen.load` in one run's JSON against another's. Fails if a row lost more than 3%, or its result."""
+    before, after = _read([old, new])
+    if not (changes := comparing.changes(rows, before["rows"], after["rows"])):
+        raise click.UsageError(f"{old} and {new} have no timed row in common")
+    click.echo(comparing.text(changes))
+    if any(change.is_loss for change in changes):
+        raise SystemExit(1)
 
 
 @main.command()
@@ -154,6 +164,20 @@ def host(out: Path | None) -> None:
             lines.append([target, cache, f"{seconds['import']:.3f}", f"{seconds['call']:.3f}", f"{limit}", status])
     click.echo("\n" + table(lines))
     _save(out, {"card": card.name, "microseconds": times, "first_call_seconds": first})
+
+
+def _read(files: Sequence[Path]) -> list[dict[str, Any]]:
+    """Runs on one kind of card."""
+    documents: list[dict[str, Any]] = []
+    for file in files:
+        try:
+            document = json.loads(file.read_text())
+            documents.append({**document, "card": document["card"], "rows": dict(document["rows"])})
+        except (ValueError, LookupError, TypeError) as error:
+            raise click.UsageError(f"{file} is not what `run` writes: {error}") from error
+        if document["card"] != documents[0]["card"]:
+            raise click.UsageError(f"{file} is from {document['card']}, not {documents[0]['card']}")
+    return documents
 
 
 def _save(out: Path | None, document: object) -> None:

@@ -4,19 +4,20 @@ import contextlib
 import fcntl
 import functools
 import importlib.metadata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
 import torch
 
 import codegen
-from benchmarks import peers
-from benchmarks.rows import COMPILED, Row
+from benchmarks import files, peers
+from benchmarks.contest import RowContest
+from benchmarks.rows import COMPILED, PEERS, Row
 from codegen.runtime.executors import cache
 from codegen.runtime.workers import describe
 from codegen.tuner.card import Card
-from codegen.tuner.contest import Contest, Function, Tensors
+from codegen.tuner.contest import Function
 from codegen.tuner.lab import Lab
 
 
@@ -65,58 +66,67 @@ def _function(op: str, path: str, contender: str, emulate: bool) -> Function:
 
 
 def _contender(card: Card, row: Row, name: str) -> Function:
+    if name == "file-cuda":
+        return files.CFunction(row.op, row.job.call, card)
+    if name == "file-triton":
+        return files.triton_function(row.op, card.number is None)
     return _function(row.op, str(row.job.path), name, card.number is None)
 
 
-def _reference(contest: Contest, row: Row) -> Tensors:
-    torch.backends.cudnn.benchmark = False
+def build(lab: Lab, op: str) -> str | None:
+    """Puts the op's C library in the disk cache, or says why not."""
     try:
-        return contest.results(peers.reference(row.op), in_float64=True)
-    finally:
-        torch.backends.cudnn.benchmark = True
+        files.c_library(op, lab.open_card())
+    except Exception as error:
+        return describe(error)
+    return None
 
 
-def warm(lab: Lab, row: Row, contenders: Sequence[str]) -> dict[str, str]:
-    """Compiles the contenders by running each once, and says which of them failed.
+def warm(lab: Lab, row: Row, name: str) -> str | None:
+    """Compiles a contender by running it once, and says why if that fails.
 
-    Eager PyTorch is left out: cuDNN picks its algorithm by timing the first call, so that waits for a quiet GPU.
+    For "eager" the reference runs instead, which loads PyTorch's libraries while the other workers do the same. cuDNN
+    picks its algorithm by timing the first call, so that waits for a quiet GPU.
     """
-    card, failures = lab.open_card(), {}
+    card, failure = lab.open_card(), None
+    try:
+        _run_once(card, row, name)
+    except torch.OutOfMemoryError:
+        pass  # the workers share the card now, and this one will have it alone
+    except Exception as error:
+        failure = describe(error)
+    card.release()  # after a fault on the device this raises, and the worker is replaced
+    return failure
+
+
+def _run_once(card: Card, row: Row, name: str) -> None:
     with _gpu_lock(fcntl.LOCK_SH):
-        contest = Contest(card, row.job, most_sets=1)
-        if "eager" in contenders:
-            _reference(contest, row)  # loads PyTorch's libraries while the other workers do the same
+        contest = RowContest(card, row, most_sets=1)
+        if name == "eager":
+            _ = contest.reference
         card.release()
-    for name in contenders:
-        try:
-            if name != "eager":
-                contest.results(_contender(card, row, name))
-        except Exception as error:
-            failures[name] = describe(error)
-    del contest
-    card.release()
-    return failures
+    if name != "eager":
+        contest.results(_contender(card, row, name))
 
 
 @functools.lru_cache(maxsize=1)
-def _contest(lab: Lab, row: Row) -> tuple[Contest, Tensors]:
-    contest = Contest(lab.open_card(), row.job)
-    return contest, _reference(contest, row)
+def _contest(lab: Lab, row: Row) -> RowContest:
+    return RowContest(lab.open_card(), row)
 
 
 def measure(lab: Lab, row: Row, name: str, last: bool) -> dict[str, Any]:
     """After the `last` of this worker's contenders, the row's memory is free for the next worker."""
     card = lab.open_card()
     try:
-        cell = _check_and_time(*_contest(lab, row), _contender(card, row, name))
+        cell = _check_and_time(_contest(lab, row), _contender(card, row, name), name not in PEERS)
     except Exception as error:
         cell = {"failure": describe(error)}
-    if last:
+    if last or not (name in PEERS or cell.get("correct")):  # a wrong kernel may have written over the inputs
         _contest.cache_clear()
     card.release()  # after a fault on the device this raises, and the worker is replaced
     return cell
 
 
-def _check_and_time(contest: Contest, expected: Tensors, function: Function) -> dict[str, Any]:
-    error = contest.error(function, expected)
+def _check_and_time(contest: RowContest, function: Function, is_ours: bool) -> dict[str, Any]:
+    error = contest.check(function, is_ours)
     return {**asdict(contest.time(function)), "error": min(error, 1e30), "correct": error <= contest.tolerance}

@@ -18,6 +18,10 @@ def soft_margin_loss(x: Tensor, target: Tensor, reduction: str) -> Tensor:
     return F.soft_margin_loss(x, target, reduction=reduction)
 
 
+def mse_loss(x: Tensor, target: Tensor) -> Tensor:
+    return F.mse_loss(x, target)
+
+
 def softmax(x: Tensor) -> Tensor:
     return F.softmax(x, -1)
 
@@ -62,6 +66,10 @@ def conv2d(x: Tensor, weight: Tensor, bias: Tensor, **params: Any) -> Tensor:
     return F.conv2d(x, weight, bias, **params)
 
 
+def conv2d_scale_silu(x: Tensor, weight: Tensor, scale: Tensor, shift: Tensor, **params: Any) -> Tensor:
+    return F.silu(F.conv2d(x, weight, **params) * scale[:, None, None] + shift[:, None, None])
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
     y = F.linear(x, weight, bias)
     return y.relu_() if activation == "relu" else y.sigmoid_() if activation == "sigmoid" else y
@@ -80,15 +88,24 @@ def box_iou(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(union <= 0, 0, shared / union)
 
 
+def greedy_match(boxes: Tensor, truth: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
+    matched, target = _matches(boxes, truth, mask)
+    weights = matched.unsqueeze(-1).expand_as(target)
+    return matched, target * weights, weights
+
+
+def _matches(boxes: Tensor, truth: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether each box is matched, and with which true box. It is vectorised, and nothing waits for the host."""
+    claim = box_iou(boxes.detach(), truth).nan_to_num(-1).argmax(1)
+    claimant = torch.where(mask >= 0.5, torch.arange(mask.shape[1], device=mask.device), -1)
+    owner = claim.new_full(boxes.shape[:2], -1).scatter_reduce(1, claim, claimant, "amax")
+    return (owner >= 0).to(boxes.dtype), truth.gather(1, owner.clamp(min=0).unsqueeze(-1).expand(-1, -1, 4))
+
+
 def detection_loss(
     boxes: Tensor, scores: Tensor, truth: Tensor, mask: Tensor, lambda_box: float, lambda_obj: float
 ) -> Tensor:
-    """The matching is vectorised, and nothing waits for the host."""
-    claim = box_iou(boxes.detach(), truth).nan_to_num(-1).argmax(1)
-    claimant = torch.where(mask >= 0.5, torch.arange(mask.shape[1], device=mask.device), -1)
-    owner = torch.full_like(scores, -1, dtype=torch.int64).scatter_reduce(1, claim, claimant, "amax")
-    matched = (owner >= 0).to(scores.dtype)
-    target = truth.gather(1, owner.clamp(min=0).unsqueeze(-1).expand(-1, -1, 4))
+    matched, target = _matches(boxes, truth, mask)
     error = ((boxes - target).abs() * matched.unsqueeze(-1)).sum()
     objectness = F.binary_cross_entropy(scores.clamp(1e-6, 1 - 1e-6), matched)
     return lambda_box * error / matched.sum().clamp(min=1) + lambda_obj * objectness

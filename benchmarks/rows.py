@@ -7,11 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from benchmarks.unlisted import entries
 from codegen.frontend import read_spec
+from codegen.host.call import Call
+from codegen.host.workloads import bind_workload
 from codegen.ir.spec import Workload
 from codegen.tuner.jobs import Job
 
 SPECS = Path(__file__).parent.parent / "specs"
+GENERATED = SPECS.with_name("generated")
 # The shapes and strides that AMD's MIOpen project published with its hand-written SoftMarginLoss kernels.
 PUBLISHED_SHAPES = Path(__file__).with_name("soft_margin_shapes.json")
 
@@ -23,11 +27,26 @@ FUSED = (
     "max_pool2d", "pixel_shuffle", "quantize_rows", "rope", "swiglu",
 )  # fmt: skip
 
-OURS = ("triton", "cuda")
+OURS = ("triton", "cuda")  # through `codegen.load`
+FILES = ("file-triton", "file-cuda")
 UNTUNED = ("triton-untuned", "cuda-untuned")
 COMPILED = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 PEERS = ("eager", *COMPILED)
-CONTENDERS = (*OURS, *UNTUNED, *PEERS)
+CONTENDERS = (*OURS, *FILES, *UNTUNED, *PEERS)
+
+
+@dataclass(frozen=True)
+class MixedJob(Job):
+    wide: tuple[str, ...] = ()  # the inputs that are float32, whatever the workload's dtype
+
+    @property
+    def call(self) -> Call:
+        return _widened(super().call, self)
+
+
+@functools.lru_cache(maxsize=256)
+def _widened(uniform: Call, job: MixedJob) -> Call:
+    return bind_workload(uniform.spec, job.workload, dtypes=dict.fromkeys(job.wide, "float32"))
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,7 @@ class Row:
     op: str
     case: str
     job: Job
+    upstream: str | None = None  # "broadcast" or "transposed", for gradients that do not lie like their outputs
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -52,9 +72,24 @@ class Row:
     @property
     def contenders(self) -> tuple[str, ...]:
         """Where a target is set against eager PyTorch, minutes of `torch.compile` would decide nothing."""
+        if self.family == "unlisted":
+            return (*OURS, *FILES)
         if self.family == "published":
-            return (*OURS, "eager")
-        return (*OURS, *UNTUNED, "eager") if self.family in ("grouped", "dense", "linear") else CONTENDERS
+            return (*OURS, *FILES, "eager")
+        return (*OURS, *FILES, *UNTUNED, "eager") if self.family in ("grouped", "dense", "linear") else CONTENDERS
+
+
+@functools.cache
+def kind_of_call(row: Row) -> str:
+    """A "workload" of the spec, another call that is "dense" in a named layout, or one that is "strided"."""
+    if row.upstream:
+        return "strided"
+    call = row.job.call
+    listed = (Job(row.job.path, workload).call for workload in call.spec.workloads.values())
+    if any((each.inputs, each.params) == (call.inputs, call.params) for each in listed):
+        return "workload"
+    dense = replace(row.job, workload=replace(row.job.workload, strides={}))
+    return "dense" if dense.call.inputs == call.inputs else "strided"
 
 
 def _rows(
@@ -143,6 +178,14 @@ def fused() -> Iterator[Row]:
         yield Row("fused", op, workload.name, replace(job, gradients=bool(job.call.op.differentiable)))
 
 
+def unlisted() -> Iterator[Row]:
+    for each in entries():
+        case = ":".join(filter(None, (each.case, "mixed" if each.wide else None, each.upstream)))
+        workload = Workload(case, each.sizes, each.params, each.dtype, each.layout)
+        job = MixedJob(SPECS / f"{each.op}.yaml", workload, wide=each.wide)
+        yield Row("unlisted", each.op, case, replace(job, gradients=bool(job.call.op.differentiable)), each.upstream)
+
+
 @functools.cache
 def all_rows() -> list[Row]:
-    return [*streaming(), *detection(), *resize(), *convolution(), *linear(), *fused(), *published()]
+    return [*streaming(), *detection(), *resize(), *convolution(), *linear(), *fused(), *unlisted(), *published()]

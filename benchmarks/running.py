@@ -2,9 +2,10 @@
 
 import functools
 import json
+import math
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import cells
-from benchmarks.rows import COMPILED, OURS, Row
+from benchmarks.rows import COMPILED, GENERATED, OURS, Row
 from benchmarks.targets import judge
 from codegen.runtime.workers import START_SECONDS, Worker, WorkerError
 from codegen.tuner.lab import Lab
@@ -58,9 +59,12 @@ def run(
         threads = stack.enter_context(ThreadPoolExecutor(count))
         prepare = functools.partial(cells.prepare, lab)
         pool = [stack.enter_context(closing(Worker(ENVIRONMENT, prepare, fragile=True))) for _ in range(count)]
-        waiting = deque(batches)
-        list(threads.map(functools.partial(_warm, lab, waiting, start, seconds), pool))
-        say(f"compiled {len(batches) - len(waiting)} of {len(batches)} batches in {time.monotonic() - start:.0f} s")
+        warming = Warming(lab, batches, start, seconds)
+        busy = threads.map(warming.work, pool)
+        moved = {row.name: {stage: row.job.fewest_bytes(stage) for stage in row.stages} for row in rows}
+        list(busy)
+        ready = sum(batch.worker is not None for batch in batches)
+        say(f"compiled {ready} of {len(batches)} batches in {time.monotonic() - start:.0f} s")
 
         limit = pool[0].call(START_SECONDS, lab.limit, OURS)
         document: dict[str, Any] = {
@@ -71,36 +75,72 @@ def run(
         }
         for row in rows:
             mine = [batch for batch in batches if batch.row is row]
-            document["rows"][row.name] = result = _describe(row, limit)
+            document["rows"][row.name] = result = _describe(moved[row.name], limit)
             for batch in mine:
-                result["contenders"] |= _time(lab, batch, start + seconds)
+                result["contenders"] |= _time(lab, batch, warming.failures(batch), start + seconds)
             document |= {"seconds": round(time.monotonic() - start, 1), "targets": judge(document["rows"])}
             draft = out.with_name(out.name + ".draft")
             draft.write_text(json.dumps(document) + "\n")
             draft.replace(out)
+    say(f"finished after {time.monotonic() - start:.0f} s")
     return document
 
 
-def _warm(lab: Lab, waiting: deque[Batch], start: float, seconds: float, worker: Worker) -> None:
-    with suppress(IndexError):
-        while (spent := time.monotonic() - start) < seconds * WARMING_SHARE:
-            batch = waiting.popleft()
-            try:
-                patience = seconds * (WARMING_SHARE + GRACE_SHARE) - spent
-                batch.failures = worker.call(patience, cells.warm, lab, batch.row, batch.contenders)
-            except WorkerError as error:
-                batch.failures = dict.fromkeys(batch.contenders, f"while compiling, {error}")
-            batch.worker = worker
+class Warming:
+    """The compiling that the workers share: first the C libraries, from the longest, and then the batches."""
+
+    def __init__(self, lab: Lab, batches: Sequence[Batch], start: float, seconds: float) -> None:
+        self._lab = lab
+        self._last_start, self._end = (start + seconds * (WARMING_SHARE + more) for more in (0, GRACE_SHARE))
+        ops = {batch.row.op for batch in batches if "file-cuda" in batch.contenders}
+        self._waiting = deque[str | Batch]([*sorted(ops, key=_source_bytes, reverse=True), *batches])
+        self._built: dict[str, str | None] = {}  # by op, why it failed
+
+    def work(self, worker: Worker) -> None:
+        with suppress(IndexError):
+            while time.monotonic() < self._last_start:
+                if isinstance(item := self._waiting.popleft(), Batch):
+                    self._warm(worker, item)
+                else:
+                    self._built[item] = self._attempt(worker, math.inf, cells.build, item)
+
+    def failures(self, batch: Batch) -> dict[str, str]:
+        found = batch.failures | {"file-cuda": self._built.get(batch.row.op) or batch.failures.get("file-cuda")}
+        return {name: why for name, why in found.items() if why and name in batch.contenders}
+
+    def _warm(self, worker: Worker, batch: Batch) -> None:
+        """One request for each contender, so that a fault on the device is charged to that one alone."""
+        by_inductor = batch.contenders[0] in COMPILED
+        for name in batch.contenders if by_inductor else dict.fromkeys(["eager", *batch.contenders]):
+            if name == "file-cuda" and self._built.get(batch.row.op, "unfinished"):
+                continue  # this worker would run nvcc again
+            patience = math.inf if by_inductor else CELL_SECONDS  # a kernel that hangs slows every worker
+            if why := self._attempt(worker, patience, cells.warm, batch.row, name):
+                batch.failures[name] = why
+        batch.worker = worker
+
+    def _attempt(
+        self, worker: Worker, patience: float, function: Callable[..., str | None], *more: object
+    ) -> str | None:
+        if (left := self._end - time.monotonic()) <= 0:
+            return None
+        try:
+            return worker.call(min(patience, left), function, self._lab, *more)
+        except WorkerError as error:
+            return f"while compiling, {error}"
 
 
-def _describe(row: Row, limit: float) -> dict[str, Any]:
-    moved = {stage: row.job.fewest_bytes(stage) for stage in row.stages}
+def _source_bytes(op: str) -> int:
+    return sum(path.stat().st_size for path in (GENERATED / op).glob("*.cu"))
+
+
+def _describe(moved: Mapping[str, int], limit: float) -> dict[str, Any]:
     limits = {stage: count / limit * 1e6 for stage, count in moved.items()}
     return {"bytes": moved, "limit": limits, "contenders": {}}
 
 
-def _time(lab: Lab, batch: Batch, deadline: float) -> dict[str, dict[str, Any]]:
-    results: dict[str, dict[str, Any]] = {name: {"failure": why} for name, why in batch.failures.items()}
+def _time(lab: Lab, batch: Batch, failures: Mapping[str, str], deadline: float) -> dict[str, dict[str, Any]]:
+    results: dict[str, dict[str, Any]] = {name: {"failure": why} for name, why in failures.items()}
     names = [name for name in batch.contenders if name not in results]
     for name in names:
         if batch.worker is None or time.monotonic() > deadline:

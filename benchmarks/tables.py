@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from benchmarks.rows import COMPILED, OURS, PEERS, SHORT, UNTUNED
-from benchmarks.targets import Measured, Results, faults, judge, measured, over_eager
+from benchmarks.rows import COMPILED, FILES, OURS, PEERS, SHORT, UNTUNED, all_rows, kind_of_call
+from benchmarks.targets import FILE_KINDS, Measured, Results, faults, file_shares, judge, measured, over_eager
 from codegen.cli.reporting import table as aligned
 
 TITLES = {
@@ -19,6 +19,7 @@ TITLES = {
     "linear": "Linear layer",
     "fused": "Other fused ops",
 }
+WORST = 5  # rows that the table of the generated files names
 
 
 def _number(value: float, suffix: str = "") -> str:
@@ -82,6 +83,47 @@ def _published_table(results: Results) -> list[dict[str, str]]:
     return table
 
 
+def _label(name: str) -> str:
+    """A row's name without its family."""
+    return " ".join(name.split("/")[1:])
+
+
+def _files_table(results: Results) -> list[dict[str, str]]:
+    table = []
+    for kind in FILE_KINDS:
+        every = file_shares(results, kind)
+        if ranked := sorted((share, name) for name, share in every.items() if not math.isnan(share)):
+            table.append(
+                {
+                    "File": kind.title,
+                    "Rows": f"{len(ranked)}" if len(ranked) == len(every) else f"{len(ranked)} of {len(every)}",
+                    "Geometric mean": f"{statistics.geometric_mean(share for share, _ in ranked):.2f}x",
+                    "Least": f"{ranked[0][0]:.2g}x",
+                    "Worst rows": "; ".join(f"{_label(name)} ({share:.2g}x)" for share, name in ranked[:WORST]),
+                }
+            )
+    return table
+
+
+def _outcome(each: Measured, contender: str) -> str:
+    cell = each.cell(contender)
+    return "FAILED" if "failure" in cell else "WRONG" if cell.get("correct") is False else _number(each.time(contender))
+
+
+def _file_rows(results: Results) -> list[dict[str, str]]:
+    """The worst come last, where the end of a log still shows them."""
+    ranked = []
+    for each in (Measured(row, results.get(row.name, {})) for row in all_rows()):
+        if shares := [each.file_share(target) for target, file in zip(OURS, FILES, strict=True) if each.cell(file)]:
+            line = {}
+            for target, file in zip(OURS, FILES, strict=True):
+                line[target], line[f"{target[0]}.file"] = _outcome(each, target), _outcome(each, file)
+                line[f"{target[0]}.ratio"] = _number(each.file_share(target), "x")
+            line |= {"call": kind_of_call(each.row), "row": _label(each.row.name)}
+            ranked.append((min(0 if math.isnan(share) else share for share in shares), line))
+    return [line for _, line in sorted(ranked, key=lambda pair: -pair[0])]
+
+
 def _reached(goal: Mapping[str, Any]) -> str:
     """Three digits, unless a miss would then read as the target itself."""
     short = f"{goal['reached']:.3g}"
@@ -110,6 +152,7 @@ def _heading(document: Mapping[str, Any]) -> str:
 def _markdown_tables(results: Results) -> dict[str, str]:
     tables = {title: _family_table(results, family) for family, title in TITLES.items()}
     tables["Published shapes"] = _published_table(results)
+    tables["Generated files"] = _files_table(results)
     # Those of the published shapes are many, and their own table shows them.
     goals = [goal for goal in judge(results) if goal["status"] != "met" or not goal["target"].startswith("published")]
     tables["Targets"] = _target_table(goals)
@@ -143,4 +186,7 @@ def text(document: Mapping[str, Any]) -> str:
     counts = [f"{sum(g['status'] == status for g in goals)} {status}" for status in ("met", "missed", "incomplete")]
     closing = f"Targets: {', '.join(counts)}. {len(problems)} cells failed, and {skipped} ran out of time."
     parts = [aligned(_lines(table)) for table in (rows, _published_table(results), _target_table(unmet))]
-    return "\n\n".join([_heading(document), *filter(None, parts), "\n".join([*problems[:8], closing])])
+    parts.append("\n".join([*problems[:8], closing]))
+    summary = [{**line, "Worst rows": "-"} for line in _files_table(results)]
+    parts += [aligned(_lines(table)) for table in (_file_rows(results), summary)]
+    return "\n\n".join([_heading(document), *filter(None, parts)])

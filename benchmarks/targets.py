@@ -1,16 +1,34 @@
 """The speed targets, each judged from a run's rows."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from benchmarks.rows import OURS, PEERS, SHORT, UNTUNED, Row, all_rows
+from benchmarks.rows import OURS, PEERS, SHORT, UNTUNED, Row, all_rows, kind_of_call
 
 Results: TypeAlias = Mapping[str, Mapping[str, Any]]  # by row name
 
 LARGE_BYTES = 80e6
+
+
+class FileKind(NamedTuple):
+    """A generated file on some of the rows, and the shares of `codegen.load`'s speed that it needs there."""
+
+    title: str
+    target: str
+    calls: str | None  # as `kind_of_call` names them, or None for all
+    needed: tuple[float, float] | None  # the geometric mean and the least
+
+
+FILE_KINDS = (
+    FileKind("Triton file", "triton", None, (0.95, 0.7)),
+    FileKind("CUDA file, on a workload of its spec", "cuda", "workload", (0.95, 0.85)),
+    FileKind("CUDA file, on other dense calls", "cuda", "dense", (0.6, 0.25)),
+    FileKind("CUDA file, on other strides", "cuda", "strided", None),
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +56,10 @@ class Measured:
 
     def speedup(self, ours: Sequence[str]) -> float:
         return self.fastest(PEERS) / self.fastest(ours)
+
+    def file_share(self, target: str) -> float:
+        """Of the speed of `codegen.load` on the same target."""
+        return self.time(target) / self.time(f"file-{target}")
 
     @property
     def has_all_peers(self) -> bool:
@@ -132,6 +154,22 @@ def _fused(rows: Sequence[Measured]) -> Iterator[dict[str, Any]]:
     yield from _goal("other fused ops: least speed-up over the peer", 0.91, values, complete=complete)
 
 
+def file_shares(results: Results, kind: FileKind, published: bool = False) -> dict[str, float]:
+    """The published shapes are kept apart, since their number would let one op decide the mean."""
+    rows = [row for row in all_rows() if (row.family == "published") == published]
+    rows = [row for row in rows if kind.calls is None or kind.calls == kind_of_call(row)]
+    return {row.name: Measured(row, results.get(row.name, {})).file_share(kind.target) for row in rows}
+
+
+def _files(results: Results) -> Iterator[dict[str, Any]]:
+    for published, kind in itertools.product((False, True), FILE_KINDS):
+        if kind.needed:
+            (mean, least), values = kind.needed, file_shares(results, kind, published)
+            title = "published shapes, " * published + kind.title
+            yield from _goal(f"{title}: geometric mean share of load's speed", mean, values, statistics.geometric_mean)
+            yield from _goal(f"{title}: least share of load's speed", least, values)
+
+
 def judge(results: Results) -> list[dict[str, Any]]:
     return [
         *_streaming(measured(results, "streaming")),
@@ -141,6 +179,7 @@ def judge(results: Results) -> list[dict[str, Any]]:
         *_family("depthwise and grouped convolution", measured(results, "grouped"), 3.0, 1.5),
         *_products(measured(results, "dense"), measured(results, "linear")),
         *_fused(measured(results, "fused")),
+        *_files(results),
     ]
 
 

@@ -2,6 +2,8 @@
 
 import functools
 import json
+import math
+import os
 import re
 from contextlib import closing, nullcontext
 from dataclasses import replace
@@ -14,7 +16,7 @@ from stand_ins import InlineStation, ScriptedLab, cpu_card
 import codegen
 from benchmarks import tables
 from benchmarks.__main__ import main
-from benchmarks.rows import OURS, PEERS, Row, all_rows
+from benchmarks.rows import FILES, OURS, PEERS, SPECS, Row, all_rows, kind_of_call
 from benchmarks.targets import judge
 from codegen.ir.spec import Workload
 from codegen.schedule.tiling import Schedule, Tiling
@@ -52,7 +54,7 @@ def test_the_limit_counts_each_needed_tensor_once(name, forward, backward):
 
 
 def test_every_row_is_a_legal_call_with_a_name_of_its_own():
-    assert len(ROWS) == len(all_rows()) == 17 + 3 + 6 + 24 + 1 + 11 + 180
+    assert len(ROWS) == len(all_rows()) == 17 + 3 + 6 + 24 + 1 + 11 + 62 + 180
     assert all(row.job.call.outputs for row in all_rows())
 
 
@@ -62,7 +64,7 @@ def test_each_peer_computes_what_its_spec_does(op, tiny):
     from codegen.tuner.contest import Contest
 
     row = tiny(FIRST_OF_EACH_OP[op])
-    if row.family == "fused":  # these have no other plain version, so they get the closer tolerance
+    if row.family in ("fused", "unlisted"):  # these have no other plain version, so they get the closer tolerance
         row = replace(row, job=replace(row.job, workload=replace(row.job.workload, dtype="float32")))
     contest = Contest(cpu_card(), row.job)
     expected = contest.results(peers.reference(op), in_float64=True)
@@ -93,6 +95,137 @@ def test_a_run_goes_on_past_a_failing_contender(tiny, tmp_path):
         r"a\n<!-- Streaming ops -->\n\| Workload.*\n(\|.*\n)+\nb\n<!-- Resize -->\n\| kept \|\n", page.read_text()
     )
     assert page.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_unlisted_rows_cover_every_op_and_layout_and_no_workload():
+    rows = [row for row in all_rows() if row.family == "unlisted"]
+    assert {row.op for row in rows} == {path.stem for path in SPECS.glob("*.yaml")}
+    layouts = {(row.op, layout) for row in rows for layout in (None, *row.job.call.op.layouts)}
+    assert layouts == {(row.op, row.job.workload.layout) for row in rows}
+    for row in rows:
+        assert row.job.workload.sizes not in [each.sizes for each in row.job.call.spec.workloads.values()]
+    assert max(math.prod(view.shape) for row in rows for view in row.job.call.inputs.values()) > 2**31
+    mixed = ROWS["unlisted/rms_norm/8192x5120:mixed/bf16"].job.call
+    assert [view.dtype for view in mixed.inputs.values()] == ["bfloat16", "float32"]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("resize/resize_bilinear/8x64x64x256:128/f32", "workload"),
+        ("resize/resize_bilinear/8x64x64x256:128/bf16", "dense"),
+        ("dense/conv2d/res56:nchw/f32", "dense"),
+        ("unlisted/conv2d/unet64:nhwc:mixed/bf16", "dense"),
+        ("unlisted/rms_norm/8192x2048:broadcast/bf16", "strided"),
+        ("streaming/soft_margin_loss/32x80x870:69600_1_80:none/f32", "strided"),
+    ],
+)
+def test_a_call_is_on_a_workload_only_if_all_of_it_is(name, kind):
+    assert kind_of_call(ROWS[name]) == kind
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "unlisted/add_rms_norm/8192x3584:mixed/bf16",
+        "unlisted/softmax/8192x1001:transposed/f16",
+        "unlisted/cross_entropy/2048x50257:broadcast/bf16",
+        "unlisted/adam/1001/f32",
+    ],
+)
+def test_the_generated_files_are_checked_and_timed(name, tiny):
+    from benchmarks import cells
+
+    row = tiny(ROWS[name])
+    for contender in FILES:
+        cell = cells.measure(Lab(cpu_card), row, contender, contender == FILES[-1])
+        assert cell.get("correct"), cell
+        assert (cell["backward"] is not None) == row.job.gradients
+
+
+@pytest.mark.parametrize(("upstream", "strides"), [(None, (5, 1)), ("broadcast", (0, 0)), ("transposed", (1, 3))])
+def test_a_contender_gets_the_rows_upstream_gradient(upstream, strides):
+    from benchmarks.contest import RowContest
+
+    def function(x):
+        (y := 2 * x).register_hook(lambda gradient: seen.append(gradient.stride()))
+        return y
+
+    seen, job = [], Job(SPECS / "softmax.yaml", Workload("small", {"B": (3,), "D": 5}))
+    RowContest(cpu_card(), Row("unlisted", "softmax", "small", job, upstream)).results(function)
+    assert seen == [strides]
+
+
+def test_ours_are_held_against_each_other_too(tiny):
+    from benchmarks import peers
+    from benchmarks.contest import RowContest
+
+    contest = RowContest(cpu_card(), tiny(ROWS["unlisted/softmax/8x50257/f32"]))
+    above, below = (lambda x, by=by: peers.softmax(x) * (1 + by * contest.tolerance) for by in (0.7, -0.7))
+    assert contest.check(above, is_ours=True) <= contest.tolerance < contest.check(below, is_ours=True)
+    assert contest.check(below, is_ours=False) <= contest.tolerance
+
+
+@pytest.mark.parametrize(("microseconds", "calls"), [(2e4, 3), (2e6, 1)])
+def test_a_slow_contender_is_called_few_times(microseconds, calls, tiny, monkeypatch):
+    from benchmarks.contest import RowContest
+
+    monkeypatch.setattr(cpu_card(), "microseconds", microseconds)
+    seen, contest = [], RowContest(cpu_card(), tiny(ROWS["unlisted/softmax/8x50257/f32"]))
+    assert contest.time(lambda x: seen.append(x) or 2 * x).both == 2 * microseconds
+    assert len(seen) == calls
+
+
+def card_that_dies_under_the_triton_file():
+    from benchmarks import files
+
+    files.triton_function = lambda op, emulate: os._exit(1)
+    return cpu_card()
+
+
+def test_a_crash_is_charged_to_one_contender(tiny, tmp_path):
+    from benchmarks import running
+
+    row, lab = tiny(ROWS["unlisted/yolo_bce/91x201600/f16"]), Lab(card_that_dies_under_the_triton_file)
+    document = running.run([row], ["cuda", *FILES], tmp_path / "out.json", 600, 1, lab, print)
+    cells = document["rows"][row.name]["contenders"]
+    assert "the worker process died" in cells["file-triton"]["failure"]
+    assert cells["cuda"].get("correct") and cells["file-cuda"].get("correct"), cells
+    assert re.search(r"FAILED .* 1.00x +dense +yolo_bce 91x201600 f16\n", tables.text(document))
+
+
+def file_results(slower):
+    """Every contender takes 10, but for those that `slower` names with their row."""
+
+    def cells(name):
+        return {each: {"both": slower.get((name, each), 10), "correct": True} for each in (*OURS, *FILES)}
+
+    return {name: {"contenders": cells(name)} for name, row in ROWS.items() if row.family != "published"}
+
+
+def test_the_files_are_held_against_load():
+    def of_files(rows):
+        return [goal["status"] for goal in judge(rows) if "load's speed" in goal["target"]]
+
+    listed, other = "detection/box_iou/8400/f32", "unlisted/softmax/65536x1000/bf16"
+    assert of_files(file_results({(other, "file-cuda"): 39, (other, "file-triton"): 14})) == ["met"] * 6
+    rows = file_results({(other, "file-triton"): 15, (listed, "file-cuda"): 12, (other, "file-cuda"): 41})
+    assert of_files(rows) == ["met", "missed"] * 3
+    assert of_files({listed: file_results({})[listed]}) == ["incomplete"] * 4
+    unlisted = {name: row for name, row in rows.items() if name.startswith("unlisted")}
+    page = tables.with_new_tables("<!-- Generated files -->\n", unlisted)
+    assert "| Triton file | 62 of 124 | 0.99x | 0.67x | softmax 65536x1000 bf16 (0.67x); " in page
+
+
+@pytest.mark.parametrize(("time", "status"), [(10.2, 0), (10.4, 1), (None, 1)])
+def test_compare_fails_for_a_row_that_lost(time, status, tmp_path):
+    name = "detection/box_iou/8400/f32"
+    old = {name: {"contenders": {target: {"both": 10, "correct": True} for target in OURS}}}
+    for file, rows in (("old", old), ("new", file_results({(name, "cuda"): time}))):
+        (tmp_path / file).write_text(json.dumps({"card": "H100", "rows": rows}))
+    result = CliRunner().invoke(main, ["compare", str(tmp_path / "old"), str(tmp_path / "new")], catch_exceptions=False)
+    assert result.exit_code == status
+    assert re.search(f"cuda +{name}\n\n", result.output)
 
 
 def results(family, ours, peer, peers=PEERS, correct=True):
@@ -213,6 +346,6 @@ def test_the_first_call_is_timed_with_a_cold_and_a_warm_cache():
 
 
 def test_flags_pick_rows():
-    result = CliRunner().invoke(main, ["--rows", "yolo|adam", "--skip", "8400|5376", "--dtypes", "f32", "list"])
+    result = CliRunner().invoke(main, ["--rows", "yolo|adam", "--skip", "8400|5376|1001", "--dtypes", "f32", "list"])
     assert result.output.split() == ["streaming/yolo_bce/80x134400/f32", "streaming/adam/67108864/f32"]
     assert CliRunner().invoke(main, ["--rows", "nothing", "list"]).exit_code == 2
