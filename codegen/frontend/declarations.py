@@ -19,7 +19,7 @@ from codegen.ir.spec import Param
 
 MEANING_KEYS = ("inputs", "params", "sizes", "require", "outputs", "forward", "backward", "use", "inplace")
 KERNEL_KEYS = ("static", "precision", "layouts")
-KEYS = ("doc", *MEANING_KEYS, *KERNEL_KEYS, "blocks", "draw", "tests", "workloads")
+KEYS = ("doc", *MEANING_KEYS, *KERNEL_KEYS, "autocast", "blocks", "draw", "tests", "workloads")
 
 
 @dataclass(frozen=True)

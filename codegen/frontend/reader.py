@@ -45,7 +45,13 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
         draw=read_draws(module, host.scope),
         tests=read_workloads(module, "tests"),
         workloads=read_workloads(module, "workloads"),
+        autocast=_autocast(module.keys["autocast"]),
     )
+
+
+def _autocast(node: Node) -> str | None:
+    what = "a dtype that `autocast` takes"
+    return None if node.is_empty else node.scalar(what).one_of(("float32",), what)
 
 
 def _early_choices(module: Module) -> list[Choices]:

@@ -59,3 +59,4 @@ class Spec:
     draw: Mapping[str, Draw]
     tests: Mapping[str, Workload]
     workloads: Mapping[str, Workload]
+    autocast: str | None = None  # the dtype of the `float` outputs under PyTorch's autocast
