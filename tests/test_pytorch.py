@@ -288,8 +288,8 @@ def test_meta_tensors_get_their_shapes(load):
 
 
 def test_opcheck(load, randn):
-    operator = glue_of(load("layer_norm")).operator
-    results = torch.library.opcheck(operator, (randn(3, 4, requires_grad=True), randn(4), None, 1e-5))
+    glue, inputs = glue_of(load("layer_norm")), (randn(3, 4, requires_grad=True), randn(4), None)
+    results = torch.library.opcheck(glue.operator.default, (glue.build, 1e-5, *inputs, None))
     assert set(results.values()) == {"SUCCESS"}
 
 

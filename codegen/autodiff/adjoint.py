@@ -66,6 +66,11 @@ def derived_formula(op: Op) -> str:
     return format_definitions(own, op.groups, shapes=shapes)
 
 
+def varying_with(op: Op, name: str) -> set[str]:
+    """The input, and the definitions whose gradient would reach it."""
+    return _Adjoint(replace(op, differentiable=(name,))).active
+
+
 def needed_for(names: Sequence[str], definitions: Sequence[Definition]) -> tuple[Definition, ...]:
     wanted, kept = set(names), []
     for definition in reversed(definitions):

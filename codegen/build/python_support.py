@@ -12,7 +12,7 @@ from importlib import resources
 _MODULES = (
     "errors",
     "ir/dtypes",
-    *(f"host/{name}" for name in ("arithmetic", "params", "views", "overlap", "signature", "layouts", "cache")),
+    *(f"host/{name}" for name in ("arithmetic", "params", "views", "overlap", "signature", "layouts")),
     "host/torch_glue",
     "build/triton_launch",
 )

@@ -59,7 +59,6 @@ def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
     instance = fresh("OP", {spec.name, *arguments["inputs"], *arguments["params"]})
     wiring = [
         f"{instance} = {glue}(",
-        f'    "{spec.name}_{hashlib.sha256(repr((kernels, plans, arguments)).encode()).hexdigest()[:12]}",',
         "    TritonPlanner(check_params, choose),",
         *(
             f"    {name}={literal(value)},"
@@ -70,6 +69,7 @@ def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
     ]
     own_code = "\n".join([*(f"def {each.name}():\n" + "\n".join(indented(each.body)) for each in plans), *wiring])
     support_imports, support = support_for(own_code)
+    wiring.insert(1, f'    "{hashlib.sha256((kernels + own_code + support).encode()).hexdigest()[:12]}",')
     name = _public_name(spec.name, "\n".join([*kernel_imports, *support_imports, kernels, own_code, support]))
     if name != spec.name and hasattr(builtins, spec.name):
         wiring += ["", "", *_alias(spec.name, name)]

@@ -19,6 +19,12 @@ def autocast_inputs(spec: Spec) -> tuple[str, ...]:
     return tuple(tensor.name for tensor in op.inputs if _is_free_float(op, tensor))
 
 
+def widening_inputs(spec: Spec) -> tuple[str, ...]:
+    """Where `autocast` widens the `float` outputs, the inputs whose dtype they would otherwise take."""
+    op = spec.op({})
+    return tuple(tensor.name for tensor in op.inputs if tensor.dtype == "float" and spec.autocast and not op.inplace)
+
+
 def _is_free_float(op: Op, tensor: Tensor) -> bool:
     if tensor.dtype.startswith("dtype("):
         return _is_free_float(op, op.tensors[tensor.dtype[6:-1]])

@@ -102,8 +102,11 @@ def bind_settled(spec: Spec, inputs: Mapping[str, View], settings: Mapping[str, 
     return Call(spec, choices, op, settings, Binding(signature_of(op), inputs, settings))
 
 
-def settle(spec: Spec, given: Mapping[str, object]) -> dict[str, Setting]:
-    """Every param, checked, in the spec's order. One that is left out, or None, takes its default."""
+def settle(spec: Spec, given: Mapping[str, object], on_device: Collection[str] = ()) -> dict[str, Setting]:
+    """Every param, checked, in the spec's order. One that is left out, or None, takes its default.
+
+    Those in `on_device` stay tensors, if they are.
+    """
     names = [param.name for param in spec.params]
     for name in given:
         if name not in names and any(tensor.name == name for tensor in spec.op({}).inputs):
@@ -116,7 +119,7 @@ def settle(spec: Spec, given: Mapping[str, object]) -> dict[str, Setting]:
             value = settings[param.default_from] if param.default_from else default_of(param)
         if value is None:
             raise CallError(f"the param {param.name} is missing")
-        settings[param.name] = _checked(param, value)
+        settings[param.name] = _checked(param, value, param.name in on_device)
     return settings
 
 
@@ -124,14 +127,14 @@ def default_of(param: Param) -> Setting | None:
     return param.options[0] if param.default is None and param.kind == "choice" else param.default
 
 
-def _checked(param: Param, value: object) -> Setting:
+def _checked(param: Param, value: object, on_device: bool) -> Setting:
     if param.kind == "choice":
         return choice_param(param.name, value, param.options)
     if param.length is not None:
         return ints_param(param.name, value, param.length)
     if param.kind == "int":
         return int_param(param.name, value)
-    return float_param(param.name, value) if param.kind == "float" else bool_param(param.name, value)
+    return float_param(param.name, value, on_device) if param.kind == "float" else bool_param(param.name, value)
 
 
 def choices_of(spec: Spec, settings: Mapping[str, Setting], dtypes: Mapping[str, str]) -> dict[str, str | bool]:

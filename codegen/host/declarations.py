@@ -1,12 +1,14 @@
 """An op's `Signature`."""
 
 import functools
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from codegen.host.autocast import autocast_inputs
+from codegen.host.autocast import autocast_inputs, widening_inputs
 from codegen.host.layouts import first_followed
 from codegen.host.python import host_value
+from codegen.host.reach import may_scatter, unlisted_inputs
 from codegen.host.repeats import detached_outputs, repeated_gradients
 from codegen.host.signature import Declared, Signature, Sizes, require
 from codegen.ir.nodes import Const, Expr, Symbol, args_of
@@ -103,20 +105,34 @@ def signature_of(op: Op) -> Signature:
     return Signature(inputs, outputs, derive, layouts, inplace, tuple(sorted(op.ordered)))
 
 
-def torch_arguments(spec: Spec) -> tuple[str, dict[str, Any]]:
-    """The name of the spec's class in `torch_glue`, and what that needs to know of it."""
-    op, types = spec.op({}), {"int": "SymInt", "float": "float", "bool": "bool", "choice": "str"}
-    arguments = {
+def torch_parts(spec: Spec) -> tuple[list[str], dict[str, Any]]:
+    """The subclasses of `TorchOp` that the spec needs, `Atomics` aside, and the keyword arguments that they take."""
+    op, types = spec.op({}), {"int": "SymInt", "float": "Scalar", "bool": "bool", "choice": "str"}
+    identity = hashlib.sha256(repr((spec.fingerprint, spec.autocast)).encode()).hexdigest()
+    arguments: dict[str, Any] = {
+        "name": f"{spec.name}_{identity[:12]}",
         "inputs": tuple(tensor.name for tensor in op.inputs),
         "outputs": tuple(tensor.name for tensor in op.outputs),
         "params": {param.name: types[param.kind] + "[]" * (param.length is not None) for param in spec.params},
-        "differentiable": spec.differentiable,
+        "gradients": spec.differentiable,
     }
-    if repeats := repeated_gradients(spec):
-        arguments["repeats"] = repeats
-    if op.inplace:
-        detached = detached_outputs(spec)
-        return "InplaceOp", arguments | {"inplace": dict(op.inplace)} | ({"detached": detached} if detached else {})
-    if autocast := autocast_inputs(spec):
-        return "AutocastOp", arguments | {"autocast": autocast}
-    return "TorchOp", arguments
+    unlisted = unlisted_inputs(spec)
+    detached = {y: tuple(name for name in unlisted if y in unlisted[name]) for y in detached_outputs(spec)}
+    parts: dict[str, dict[str, Any]] = {
+        "Autocast": {"narrowed": autocast_inputs(spec), "widening": widening_inputs(spec)},
+        "InPlace": {"inplace": dict(op.inplace), "detached": detached},
+        "Unlisted": {"unlisted": unlisted},
+        "Repeats": {"repeats": repeated_gradients(spec)},
+    }
+    names = [name for name, own in parts.items() if any(own.values())] + ["SeveralOutputs"] * (len(op.outputs) > 1)
+    return names, arguments | {key: value for own in parts.values() for key, value in own.items() if value}
+
+
+def torch_arguments(spec: Spec) -> tuple[str, dict[str, Any]]:
+    """The spec's class, as an expression over the names in `torch_glue`, and its keyword arguments.
+
+    Before those go a text that changes whenever the kernels, their plans or the glue do, and the planner.
+    """
+    names, arguments = torch_parts(spec)
+    names += ["Atomics"] * may_scatter(spec)
+    return f"mixed({', '.join(names)})" if len(names) > 1 else next(iter(names), "TorchOp"), arguments

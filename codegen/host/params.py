@@ -1,9 +1,12 @@
-"""Checks of a call's params. Each gives the value as a plain Python one."""
+"""Checks of a call's params. Each gives the value as a plain Python one, but for a tensor that kernels can read."""
 
 import numbers
 from collections.abc import Sequence
+from typing import Any
 
 from codegen.errors import CallError
+
+FLOAT_OUTPUTS = "float outputs"  # among the params, where no spec can have that name
 
 
 def int_param(name: str, value: object) -> int:
@@ -21,7 +24,16 @@ def ints_param(name: str, value: object, length: int) -> tuple[int, ...]:
     return tuple(int_param(name, one) for one in each)
 
 
-def float_param(name: str, value: object) -> float:
+def float_param(name: str, value: Any, on_device: bool = False) -> Any:
+    if getattr(value, "shape", None) == () and not isinstance(value, numbers.Real):
+        if getattr(value, "requires_grad", False):
+            raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
+        if on_device and hasattr(value, "data_ptr") and value.is_floating_point():
+            return value
+        if str(getattr(value, "device", "cpu")) != "cpu":
+            rule = "must hold a float" if on_device else "is read by `require`, `sizes` or a subscript, so it must not"
+            raise CallError(f"{name} {rule}")
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise CallError(f"{name} must be a number, not {value!r}")
     try:

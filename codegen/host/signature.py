@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from codegen.errors import CallError
+from codegen.host.params import FLOAT_OUTPUTS
 from codegen.host.views import View, axis_order, dense_strides, merge_axes, span_of
 from codegen.ir.dtypes import ITEM_SIZES
 
@@ -145,6 +146,8 @@ class Binding:
             return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
         if dtype == "wide":
             return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
+        if dtype == "float" and FLOAT_OUTPUTS in self.sizes:
+            return str(self.sizes[FLOAT_OUTPUTS])
         if dtype == "float":
             return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
         return FAMILIES.get(dtype, (dtype,))[0]

@@ -1,32 +1,42 @@
-"""Makes an op at home in PyTorch: allocation, autograd, `torch.compile`, and the rules for working in place."""
+"""Makes an op at home in PyTorch: allocation, autograd and tracers.
+
+A generated file carries the definitions that its op uses, so these use only PyTorch's public names, and what only some
+ops need is a subclass of `TorchOp`. `declarations.torch_arguments` picks them.
+
+`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that the
+forward, training or backward stage has to allocate, and a function from a device to the `Step`, which launches on the
+given tensors, then the results, then the workspace. A float param that came as a tensor is among the views, under its
+own name, and its entry in `params` then means nothing. `params[FLOAT_OUTPUTS]`, if there, is the dtype of the `float`
+outputs and of their gradients.
+"""
 
 import functools
+import operator
 import warnings
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from codegen.errors import CallError
-from codegen.host.cache import Cache
 from codegen.host.overlap import overlap_check
-from codegen.host.views import View
+from codegen.host.params import FLOAT_OUTPUTS
+from codegen.host.views import View, dense_strides
 
-Tensors = Sequence[torch.Tensor | None]
+Names = tuple[str, ...]
+Params = Mapping[str, Any]
+Tensors = Sequence[Any]  # None for one that is absent
+Results = tuple[Names, list[torch.Tensor]]  # the names, and the tensors with any workspace after them
+Run = Callable[..., Results]
 
-Results = tuple[tuple[str, ...], list[torch.Tensor]]  # the names, and the tensors with any workspace after them
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Plan = tuple[Mapping[str, View], Callable[[torch.device], Step]]
 
 
 def view_of(name: str, tensor: torch.Tensor) -> View:
@@ -35,21 +45,156 @@ def view_of(name: str, tensor: torch.Tensor) -> View:
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
+def by_name(names: Sequence[str], tensors: Tensors) -> dict[str, torch.Tensor]:
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
-def device_of(tensors: Mapping[str, torch.Tensor]) -> torch.device:
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
+class TorchOp:
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
+
+    def __init__(
+        self, build: str, planner: Any, name: str, inputs: Names, outputs: Names, params: Params, gradients: Names = ()
+    ) -> None:
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
+        if not hasattr(torch.ops.codegen, name):
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
+
+    def register(self, name: str, tensors: list[str]) -> None:
+        def serve(method: str, build: str, *args: Any) -> Any:
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
+
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
+
+    def __call__(self, tensors: Tensors, params: Params) -> Any:
+        if self.is_eager(tensors) and not (params and any(map(torch.is_tensor, params.values()))):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        for name, tensor in by_name(self.names, tensors).items():
+            if not torch.is_tensor(tensor):
+                raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
+        params = self.settle(params)
+        eager = self.is_eager([*tensors, *filter(torch.is_tensor, params.values())])
+        params = {k: v.item() if eager and torch.is_tensor(v) and v.is_cpu else v for k, v in params.items()}
+        tensors = *tensors, *[v if torch.is_tensor(v) else None for v in params.values()]
+        params = {k: 0.0 if torch.is_tensor(v) else v for k, v in params.items()}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
+
+    def is_eager(self, tensors: Tensors) -> bool:
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()  # type: ignore[attr-defined, no-untyped-call]
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
+
+    def collect(self, tensors: Tensors, fresh: Tensors) -> Any:
+        return fresh[0]
+
+    def compose(self, params: Params, *tensors: Any) -> Sequence[Any]:
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run: Run, tensors: Tensors, params: Params) -> Sequence[Any]:
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):  # type: ignore[no-untyped-call]
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)  # type: ignore[no-any-return, no-untyped-call]
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run: Run, params: Params, ctx: Any, tensors: Tensors, before: Tensors = ()) -> Tensors:
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run: Run, params: Params, names: Names, needed: list[str], ctx: Any, tensors: Tensors) -> Any:
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
+
+    def run(self, stage: str, names: Names, tensors: Tensors, params: Params, wanted: Names = ()) -> Results:
+        """Launches a stage. A call like an earlier one only allocates and launches."""
+        key: list[Any] = [stage, names, wanted, repr(params) if params else ""]
+        try:
+            for t in tensors:
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
+        except RuntimeError:
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
+
+    def prepare(self, stage: str, given: Mapping[str, Any], params: Params, wanted: Names) -> tuple[Any, ...]:
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
+
+    def allocator(self, v: View, device: torch.device) -> Callable[[], torch.Tensor]:
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
+
+    def trace(self, stage: str, names: Names, tensors: Tensors, params: Params, wanted: Names = ()) -> Results:
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
+        read = by_name(names, tensors)
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats: Params = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage: str, values: list[Any], read: dict[str, Any], out: dict[str, Any]) -> None:
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params: dict[str, Any], stage: str, names: str, read: list[Any], out: list[Any]) -> None:
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
+
+
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
+
+    @staticmethod
+    def forward(ctx: Any, body: Callable[[Any, Tensors], Any], *tensors: Any) -> Any:
+        return body(ctx, tensors)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Any) -> Any:
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))  # type: ignore[no-untyped-call]
+
+
+def mixed(*parts: type[TorchOp]) -> type[TorchOp]:
+    return type("MixedOp", parts, {})
+
+
+class SeveralOutputs(TorchOp):
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self.pack: Any = namedtuple("Outputs", self.outputs, rename=True)  # type: ignore[misc]
+
+    def collect(self, tensors: Tensors, fresh: Tensors) -> Any:
+        return self.pack(*fresh[: len(self.outputs)])
 
 
 def allow_atomics(what: str) -> None:
@@ -60,245 +205,169 @@ def allow_atomics(what: str) -> None:
         warnings.warn(message, stacklevel=3)
 
 
-def by_name(names: Sequence[str], tensors: Tensors) -> dict[str, torch.Tensor]:
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+class Atomics(TorchOp):
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self.plan = functools.partial(self.plan_checked, self.plan, named["name"].rpartition("_")[0])
+
+    def plan_checked(self, plan: Callable[..., Plan], name: str, stage: str, *call: Any) -> Plan:
+        results, step_on = plan(stage, *call)
+
+        def checked_on(device: torch.device) -> Step:
+            def launch(tensors: Tensors) -> None:
+                allow_atomics(f"the {stage} pass of {name}")
+                step.launch(tensors)
+
+            step = step_on(device)
+            return Step(step.workspace, launch, True) if step.atomic else step
+
+        return results, checked_on
 
 
-class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
+class Repeats(TorchOp):
+    """`repeats` gives, for an input, the output or the other input that has the same gradient."""
+
+    def __init__(self, *arguments: Any, repeats: Mapping[str, str], **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self.repeats = repeats
+
+    def backward(self, run: Run, params: Params, names: Names, needed: list[str], ctx: Any, tensors: Tensors) -> Any:
+        known, upstream = by_name(names, tensors), by_name(self.outputs, tensors[-len(self.outputs) :])
+        forms = {name: (t.dtype, t.stride()) for name, t in ({k: known[k] for k in needed} | upstream).items()}
+        shared = {name: source for name, source in self.repeats.items() if forms.get(name, 0) == forms.get(source)}
+        own = super().backward(run, params, names, [name for name in needed if name not in shared], ctx, tensors)
+        found = by_name(self.names, own) | upstream
+        return tuple(found.get(shared.get(name, name)) for name in self.names)
+
+
+class Unlisted(TorchOp):
+    """`unlisted` gives the outputs that vary smoothly with each input that has no gradient.
+
+    The launch is what raises, since `torch.compile` traces a backward that may never run.
+    """
+
+    def __init__(self, *arguments: Any, unlisted: Mapping[str, Names], **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self.unlisted, self.plan = unlisted, functools.partial(self.plan_refusal, self.plan)
+        self.gradients += map(self.names.index, unlisted)
+
+    def backward(self, run: Run, params: Params, names: Names, needed: list[str], ctx: Any, tensors: Tensors) -> Any:
+        used = by_name(self.outputs, tensors[-len(self.outputs) :]).keys()
+        needed = [name for name in needed if used & self.unlisted.get(name, used)]
+        return super().backward(run, params, names, needed, ctx, tensors)
+
+    def plan_refusal(
+        self, plan: Callable[..., Plan], stage: str, views: Mapping[str, View], params: Params, wanted: Names
+    ) -> Plan:
+        def refuse(device: torch.device) -> Step:
+            raise RuntimeError(
+                f"{asked[0]} requires a gradient, but the op has none for it: "
+                f"list it under `backward:` in the spec, or pass {asked[0]}.detach()"
+            )
+
+        if not (asked := [name for name in self.unlisted if f"d_{name}" in (*wanted, *views)]):
+            return plan(stage, views, params, wanted)
+        inputs = {name: views[name.removeprefix("d_")] for name in wanted}
+        return {name: View(v.shape, dense_strides(v.shape), v.dtype) for name, v in inputs.items()}, refuse
+
+
+def under_autocast(tensor: Any) -> bool:
+    """As in PyTorch's own ops, float64 stays as it is."""
+    if tensor is None or tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        return False
+    return torch.amp.is_autocast_available(tensor.device.type) and torch.is_autocast_enabled(tensor.device.type)
+
+
+class Autocast(TorchOp):
+    """The `narrowed` inputs take autocast's type. If it applies to the first of `widening`, outputs are float32."""
+
+    def __init__(self, *arguments: Any, narrowed: Names = (), widening: Names = (), **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self.narrowed, self.widening = [*map(self.names.index, narrowed)], [*map(self.names.index, widening)]
+        self.plan = functools.partial(self.plan_widened, self.plan)
+
+    def any_autocast(self) -> bool:
+        return torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu")
+
+    def apply(self, run: Run, tensors: Tensors, params: Params) -> Sequence[Any]:
+        if self.any_autocast():
+            tensors = [*tensors]
+            for at in self.narrowed:
+                if under_autocast(tensors[at]):
+                    tensors[at] = tensors[at].to(torch.get_autocast_dtype(tensors[at].device.type))
+            if under_autocast(next((tensors[at] for at in self.widening if tensors[at] is not None), None)):
+                run = functools.partial(self.run_widened, run)
+        return super().apply(run, tensors, params)
+
+    def run_widened(self, run: Run, stage: str, *call: Any) -> Results:
+        """The stage's name carries this to the backward and through a compiled graph, where autocast is off."""
+        return run(f"{stage} float32", *call)
+
+    def plan_widened(
+        self, plan: Callable[..., Plan], stage: str, views: Mapping[str, View], params: Params, wanted: Names
+    ) -> Plan:
+        stage, _, dtype = stage.partition(" ")
+        return plan(stage, views, {**params, FLOAT_OUTPUTS: dtype} if dtype else params, wanted)
+
+
+class InPlace(TorchOp):
+    """`inplace` gives the input that an output overwrites. The other outputs are the operator's results.
+
+    A `detached` output sends no gradient back, unless one of the inputs that are listed with it requires one.
     """
 
     def __init__(
-        self,
-        name: str,  # to PyTorch, so it must change whenever the op does
-        planner: Any,
-        inputs: tuple[str, ...],
-        outputs: tuple[str, ...],
-        params: Mapping[str, str],  # their types in an operator's schema
-        differentiable: tuple[str, ...] = (),
-        inplace: Mapping[str, str] | None = None,
-        repeats: Mapping[str, str] | None = None,  # for an input, the tensor that has the same gradient
-        detached: tuple[str, ...] = (),  # the outputs in place that send no gradient back
+        self, *arguments: Any, inplace: Mapping[str, str], detached: Mapping[str, Names] | None = None, **named: Any
     ) -> None:
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack: Any = namedtuple("Outputs", outputs, rename=True)  # type: ignore[misc]
-        self.prepared: Cache[Any] = Cache()
-        if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
-
-    def _register(self) -> None:
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
-
-        def named(values: Sequence[Any]) -> dict[str, Any]:
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args: Any) -> list[torch.Tensor]:
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage: str, names: str, read: list[Any], written: list[Any], *values: Any) -> None:
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
-
-    def __call__(self, tensors: Tensors, params: Mapping[str, Any]) -> Any:
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
-        for name, tensor in by_name(self.inputs, tensors).items():
-            if not isinstance(tensor, torch.Tensor):
-                raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
-
-    def apply(self, run: Callable[..., Any], tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)  # type: ignore[no-any-return, no-untyped-call]
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
-
-    def collect(self, tensors: Tensors, fresh: list[torch.Tensor]) -> list[Any]:
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
-
-    def run(
-        self,
-        stage: str,
-        names: tuple[str, ...],
-        tensors: Tensors,
-        params: Mapping[str, Any],
-        wanted: tuple[str, ...] = (),
-    ) -> Results:
-        """Launches a stage. A call like an earlier one only allocates and launches."""
-        key: list[Any] = [stage, names, wanted, repr(params) if params else ""]
-        present = []
-        try:
-            for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
-        except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
-
-    def _prepare(
-        self, stage: str, given: dict[str, torch.Tensor], params: Mapping[str, Any], wanted: tuple[str, ...]
-    ) -> Any:
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
-
-    def guard(self, stage: str, views: Mapping[str, View], step: Step) -> Step:
-        return step
-
-    def trace(
-        self,
-        stage: str,
-        names: tuple[str, ...],
-        tensors: Tensors,
-        params: Mapping[str, Any],
-        wanted: tuple[str, ...] = (),
-    ) -> Results:
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
-        read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
-
-
-def is_eager(tensors: Tensors) -> bool:
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
-
-
-class AutocastOp(TorchOp):
-    """An op with a matrix product. As in PyTorch's own, float64 stays as it is."""
-
-    def __init__(self, *arguments: Any, autocast: tuple[str, ...], **named: Any) -> None:
+        self.inplace, self.detached = inplace, detached or {}
+        self.overwritten = {output: named["inputs"].index(source) for output, source in inplace.items()}
         super().__init__(*arguments, **named)
-        self.autocast = [self.inputs.index(each) for each in autocast]
+        self.plan = functools.partial(self.plan_guarded, self.plan)
+        fresh = [name for name in self.outputs if name not in inplace]
+        self.places = [self.overwritten[y] if y in inplace else fresh.index(y) - len(fresh) for y in self.outputs]
+        self.outputs, self.count = (*fresh, *inplace), len(fresh)
 
-    def apply(self, run: Callable[..., Any], tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
-        if torch._C._is_any_autocast_enabled():
-            tensors = [as_autocast(t) if at in self.autocast and t is not None else t for at, t in enumerate(tensors)]
-        return super().apply(run, tensors, params)
+    def register(self, name: str, tensors: list[str]) -> None:
+        for at in self.overwritten.values():
+            tensors[at] = f"Tensor(a{at}!)? t{at}"
+        super().register(name, tensors)
 
+    def is_eager(self, tensors: Tensors) -> bool:
+        """With nothing to allocate, `run` would not notice a fake mode."""
+        return super().is_eager(tensors) and type(torch.empty(0)) is torch.Tensor
 
-def as_autocast(tensor: torch.Tensor) -> torch.Tensor:
-    kind = tensor.device.type
-    is_cast = tensor.dtype in (torch.float32, torch.float16, torch.bfloat16) and torch.amp.is_autocast_available(kind)
-    return tensor.to(torch.get_autocast_dtype(kind)) if is_cast and torch.is_autocast_enabled(kind) else tensor
+    def collect(self, tensors: Tensors, fresh: Tensors) -> Any:
+        return super().collect(tensors, [*map([*tensors, *fresh[: self.count]].__getitem__, self.places)])
 
-
-class InplaceOp(TorchOp):
-    def apply(self, run: Callable[..., Any], tensors: Tensors, params: Mapping[str, Any]) -> Sequence[Any]:
+    def apply(self, run: Run, tensors: Tensors, params: Params) -> Sequence[Any]:
         for at in self.overwritten.values() if torch.is_grad_enabled() else ():
             if getattr(tensors[at], "requires_grad", False):
-                raise CallError(f"{self.inputs[at]} is overwritten, so it has no gradient; call under torch.no_grad()")
+                raise CallError(f"{self.names[at]} is overwritten, so it has no gradient; call under torch.no_grad()")
         return super().apply(run, tensors, params)
 
-    def collect(self, tensors: Tensors, fresh: list[torch.Tensor]) -> list[Any]:
-        rest = list(fresh)
-        return [tensors[self.overwritten[name]] if name in self.overwritten else rest.pop(0) for name in self.outputs]
-
-    def guard(self, stage: str, views: Mapping[str, View], step: Step) -> Step:
-        if stage == "backward":
-            return step
-        sources = [self.inputs[at] for at in self.overwritten.values()]
-        check, slots = overlap_check(views, sources), [list(views).index(name) for name in sources]
-
-        def launch(tensors: list[torch.Tensor]) -> None:
-            check([tensor.data_ptr() for tensor in tensors])
-            torch.autograd.graph.increment_version([tensors[slot] for slot in slots])
-            step.launch(tensors)
-
-        return step._replace(launch=launch)
-
-
-class Forward(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, op: TorchOp, run: Callable[..., Any], params: Mapping[str, Any], *tensors: Any) -> Any:
-        dirty = op.overwritten.values()
+    def forward(self, run: Run, params: Params, ctx: Any, tensors: Tensors, before: Tensors = ()) -> Tensors:
+        dirty, needs = self.overwritten.values(), dict(zip(self.names, ctx.needs_input_grad[1:], strict=False))
         before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
+        detached = [output for output, inputs in self.detached.items() if not any(map(needs.get, inputs))]
         ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
+        ctx.mark_non_differentiable(*[tensors[self.overwritten[output]] for output in detached])
+        return *super().forward(run, params, ctx, tensors, before), *[tensors[at] for at in dirty]
 
-    @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
+    def send(self, stage: str, values: list[Any], read: dict[str, Any], out: dict[str, Any]) -> None:
+        overwritten = {name: read.pop(name) for name in self.inplace.values() if stage != "backward"}
+        super().send(stage, values, read, overwritten | out)
 
-        def gradients() -> tuple[Any, ...]:
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
+    def plan_guarded(self, plan: Callable[..., Plan], stage: str, views: Mapping[str, View], *call: Any) -> Plan:
+        results, step_on = plan(stage, views, *call)
 
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()  # type: ignore[no-untyped-call]
-        return None, None, None, *found
+        def guarded_on(device: torch.device) -> Step:
+            def launch(tensors: Tensors) -> None:
+                check([tensor.data_ptr() for tensor in tensors])
+                torch.autograd.graph.increment_version([tensors[slot] for slot in slots])
+                step.launch(tensors)
 
+            step, check = step_on(device), overlap_check(views, self.inplace.values())
+            slots = [*map([*views].index, self.inplace.values())]
+            return Step(step.workspace, launch, step.atomic)
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
-
-    @staticmethod
-    def forward(ctx: Any, gradients: Callable[[], Any], *tensors: Any) -> Any:
-        return gradients()
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: Any) -> Any:
-        raise RuntimeError("a generated op has no second derivative")
+        return results, step_on if stage == "backward" else guarded_on

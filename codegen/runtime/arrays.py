@@ -97,7 +97,7 @@ class TorchKind:
         allow_atomics(what)
 
     def allocator(self, view: View, device: int | None) -> Callable[[], Any]:
-        from codegen.host.torch_glue import allocator
+        from codegen.runtime.pytorch import allocator
 
         return allocator(view, sys.modules["torch"].device("cpu" if device is None else f"cuda:{device}"))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,11 +9,9 @@ from typing import Any, NamedTuple
 from codegen.errors import CallError
 from codegen.host.call import bind_settled
 from codegen.host.overlap import overlap_check
+from codegen.host.reach import host_symbols
 from codegen.host.views import View, byte_range
-from codegen.ir.nodes import Symbol
-from codegen.ir.op import Op, Size
 from codegen.ir.spec import Setting
-from codegen.ir.walk import find
 from codegen.pipeline import passes
 from codegen.runtime.arrays import Kind
 from codegen.runtime.passes import Pass, Run, pass_of
@@ -47,19 +44,12 @@ class Bound:
 
     def with_floats(self, floats: Mapping[str, float]) -> Bound | None:
         """For other values of the float params, unless a size or a requirement depends on one."""
-        if any(not _host_symbols(stage.found.op).isdisjoint(floats) for stage in self.stages):
+        if any(not host_symbols(stage.found.op).isdisjoint(floats) for stage in self.stages):
             return None
         stages = [stage._replace(found=replace(stage.found)) for stage in self.stages]
         for old, new in zip(self.stages, stages, strict=True):
             vars(new.found)["values"] = {**old.found.values, **floats}  # fills the cached property
         return replace(self, stages=tuple(stages))
-
-
-@functools.lru_cache(maxsize=1024)
-def _host_symbols(op: Op) -> frozenset[str]:
-    checks = [check.value if isinstance(check, Size) else check.condition for check in op.checks]
-    extents = [extent for tensor in op.tensors.values() for extent in tensor.shape]
-    return frozenset(symbol.name for symbol in find(Symbol, *checks, *extents))
 
 
 def bind_forward(planner: Planner, views: Mapping[str, View], settings: Mapping[str, Setting]) -> Bound:

@@ -2,30 +2,50 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from codegen.host import torch_glue
+from codegen.host.cache import Cache
 from codegen.host.call import settle
-from codegen.host.declarations import torch_arguments
-from codegen.host.torch_glue import Step, TorchOp
+from codegen.host.declarations import torch_parts
+from codegen.host.reach import device_params
+from codegen.host.torch_glue import (
+    PLAIN_TYPES,
+    Atomics,
+    Names,
+    Node,
+    Params,
+    Plan,
+    Results,
+    Run,
+    Step,
+    Tensors,
+    TorchOp,
+    by_name,
+    mixed,
+)
 from codegen.host.views import View
 from codegen.runtime.arrays import TORCH, gpu_number
 from codegen.runtime.planner import Planner
 
+_PLAIN_PARAMS = frozenset([bool, int, float, str, tuple, list, type(None)])
+_is_compiling = torch.compiler.is_dynamo_compiling
+_dispatch_modes, _is_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
+
 
 class _TorchPlanner:
     def __init__(self, planner: Planner) -> None:
-        self.planner = planner
+        self.planner, self.on_device = planner, device_params(planner.spec)
 
-    def settle(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        return settle(self.planner.spec, params)
+    def settle(self, params: Params) -> Params:
+        return settle(self.planner.spec, params, self.on_device)
 
-    def plan(
-        self, stage: str, views: Mapping[str, View], params: Mapping[str, Any], wanted: tuple[str, ...]
-    ) -> tuple[Mapping[str, View], Callable[[torch.device], Step]]:
+    def plan(self, stage: str, views: Mapping[str, View], params: Params, wanted: tuple[str, ...]) -> Plan:
         found, results = self.planner.find(stage, views, params, wanted)
 
         def step_on(device: torch.device) -> Step:
@@ -38,10 +58,85 @@ class _TorchPlanner:
         return results, step_on
 
 
+def allocator(view: View, device: torch.device) -> Callable[[], torch.Tensor]:
+    dtype = getattr(torch, view.dtype)
+    if device.type == "cuda" and torch.cuda.device_count() == 1:
+        # Inductor's own allocation skips the dispatcher, and can only use the current device.
+        empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+        return functools.partial(empty, view.shape, view.strides, dtype)
+    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
+
+
+class _Quick(TorchOp):
+    """The same calls at less cost to the host. A generated file has to be short, and keep to public names."""
+
+    allocator = staticmethod(allocator)  # type: ignore[assignment]
+    any_autocast = staticmethod(torch._C._is_any_autocast_enabled)
+
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self.prepared: Cache[Any] = Cache()
+
+    def __call__(self, tensors: Tensors, params: Params) -> Any:
+        if _is_compiling() or _dispatch_modes() or _is_tracing():
+            return super().__call__(tensors, params)
+        for tensor in tensors:
+            if type(tensor) not in PLAIN_TYPES:
+                return super().__call__(tensors, params)
+        for name in params:
+            if type(params[name]) not in _PLAIN_PARAMS:
+                return super().__call__(tensors, params)
+        return self.collect(tensors, self.apply(self.run, tensors, params))
+
+    def run(self, stage: str, names: Names, tensors: Tensors, params: Params, wanted: Names = ()) -> Results:
+        """No fake mode is on when this is called, since `is_eager` sees every mode."""
+        key: list[Any] = [stage, names, wanted, repr(params) if params else ""]
+        present = []
+        try:
+            for t in tensors:
+                if t is None:
+                    key.append(None)
+                else:
+                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
+                    present.append(t)
+        except RuntimeError:
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.prepared.get(call := tuple(key))):
+            prepared = self.prepared.keep(call, self.prepare(stage, by_name(names, tensors), params, wanted))
+        results, allocators, launch = prepared
+        given = len(present)
+        for allocate in allocators:
+            present.append(allocate())
+        launch(present)
+        return results, present[given:]
+
+    def is_eager(self, tensors: Tensors) -> bool:
+        traced = _is_compiling() or _dispatch_modes() or _is_tracing()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
+
+
+class _QuickTangents(TorchOp):
+    """As `_Quick`, for what the other parts call through `super`."""
+
+    def apply(self, run: Run, tensors: Tensors, params: Params) -> Sequence[Any]:
+        for at in self.gradients if torch.is_grad_enabled() else ():
+            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)  # type: ignore[no-any-return, no-untyped-call]
+        return run("forward", self.names, tensors, params)[1]
+
+
+@functools.cache
+def _compiler_version() -> list[tuple[str, int, int]]:
+    """As Python's own caches do, this goes by the sizes and times of the sources. A checkout has no other version."""
+    package = Path(torch_glue.__file__).parents[1]
+    files = {str(path.relative_to(package)): path.stat() for path in package.rglob("*.py")}
+    return sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in files.items())
+
+
 def torch_op(planner: Planner) -> TorchOp:
     spec = planner.spec
-    identity = repr((spec.fingerprint, spec.params, spec.blocks, planner.target, planner.emulate, planner.tuned))
-    name = f"{spec.name}_{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
-    glue, arguments = torch_arguments(spec)
-    op: TorchOp = getattr(torch_glue, glue)(name, _TorchPlanner(planner), **arguments)
-    return op
+    names, arguments = torch_parts(spec)
+    build = repr((_compiler_version(), spec.params, spec.blocks, planner.target, planner.emulate, planner.tuned))
+    # It takes every choice's gradient to know that no pass has atomics, and the check is free for one that has none.
+    glue = mixed(_Quick, *[getattr(torch_glue, name) for name in names], Atomics, _QuickTangents)
+    return glue(hashlib.sha256(build.encode()).hexdigest()[:12], _TorchPlanner(planner), **arguments)

@@ -1,0 +1,69 @@
+"""What a spec's inputs and params bear on, under any of its choices."""
+
+import functools
+import itertools
+import math
+
+from codegen.autodiff.adjoint import varying_with
+from codegen.autodiff.passes import passes
+from codegen.ir.nodes import Expr, Index, Load, Symbol, Type
+from codegen.ir.op import Op, Size, expressions_of
+from codegen.ir.spec import Spec
+from codegen.ir.walk import find, tensors_read
+
+_MOST_CHOICES = 32  # as many as reading a spec has elaborated already
+
+
+def _ops(spec: Spec) -> tuple[list[Op], bool]:
+    """Also whether those are all. If not, they are each option on its own."""
+    if math.prod(map(len, spec.choices.values())) <= _MOST_CHOICES:
+        every = itertools.product(*spec.choices.values())
+        return [spec.op(dict(zip(spec.choices, each, strict=True))) for each in every], True
+    return [spec.op({name: option}) for name, options in spec.choices.items() for option in options], False
+
+
+def unlisted_inputs(spec: Spec) -> dict[str, tuple[str, ...]]:
+    """For each input that has no gradient and is not overwritten, the outputs that vary smoothly with it, if any do."""
+    ops, are_all = _ops(spec)
+    found: dict[str, set[str]] = {}
+    for op in ops:
+        for tensor in op.inputs:
+            if tensor.type == Type.FLOAT and tensor.name not in (*spec.differentiable, *op.inplace.values()):
+                found.setdefault(tensor.name, set()).update(varying_with(op, tensor.name) if are_all else op.tensors)
+    floats = [*dict.fromkeys(tensor.name for op in ops for tensor in op.outputs if tensor.type == Type.FLOAT)]
+    return {name: outputs for name, reached in found.items() if (outputs := tuple(y for y in floats if y in reached))}
+
+
+def may_scatter(spec: Spec) -> bool:
+    ops, are_all = _ops(spec)
+    stages = (stage for op in ops for stage in passes(op) if stage)
+    return not are_all or any(each.scatters for stage in stages for each in stage.definitions)
+
+
+@functools.lru_cache(maxsize=1024)
+def host_symbols(op: Op) -> frozenset[str]:
+    """Those that a requirement or a size reads."""
+    checks = [check.value if isinstance(check, Size) else check.condition for check in op.checks]
+    extents = [extent for tensor in op.tensors.values() for extent in tensor.shape]
+    return frozenset(symbol.name for symbol in find(Symbol, *checks, *extents))
+
+
+def placing_symbols(op: Op) -> frozenset[str]:
+    """Those that a requirement, a size or a subscript reads, directly or through temporaries."""
+    definitions = (*op.definitions, *op.written_backward)
+    roots = expressions_of(definitions)
+    places: list[Expr] = [*find(Index, *roots), *(at for load in find(Load, *roots) for at in load.subscripts)]
+    places += [at for each in definitions for scatter in each.scatters for at in scatter.subscripts]
+    read = tensors_read(*places)
+    for each in reversed(definitions):
+        if each.name in read:
+            places += each.expressions
+            read |= tensors_read(*each.expressions)
+    return host_symbols(op) | {symbol.name for symbol in find(Symbol, *places)}
+
+
+def device_params(spec: Spec) -> tuple[str, ...]:
+    """The float params that only kernels read, and which may so be tensors on a GPU."""
+    floats = [param.name for param in spec.params if param.kind == "float"]
+    placing = {name for op in _ops(spec)[0] for name in placing_symbols(op)} if floats else set()
+    return tuple(name for name in floats if name not in placing)
