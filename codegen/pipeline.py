@@ -37,9 +37,9 @@ class Program:
     sources: tuple[KernelSource, ...]  # one for each of the plan's launches
 
 
+@allow_deep_recursion
 def compile_op(op: Op, variant: Variant, schedule: Schedule, target: str, prefix: str) -> Program:
     """One of the ops that `passes` gives, as kernels whose names start with `prefix`. A pure function."""
-    allow_deep_recursion()
     require_dtypes(target, variant)
     variant = TARGETS[target].restrict(variant)
     clusters = fuse(op, variant, schedule.fusion)

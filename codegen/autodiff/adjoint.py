@@ -29,9 +29,9 @@ from codegen.ir.walk import (
 _NOTHING = Const(0.0)
 
 
+@allow_deep_recursion
 def gradient(op: Op, derived: bool = False) -> Op:
     """The op from the inputs and `d_<output>` to `d_<input>`. It recomputes whatever it needs of the forward."""
-    allow_deep_recursion()
     forward = lift_reductions(op)
     backward = op.written_backward if op.written_backward and not derived else _Adjoint(forward).definitions()
     floats = [tensor for tensor in op.outputs if tensor.type == Type.FLOAT]

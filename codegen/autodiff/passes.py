@@ -25,9 +25,9 @@ class Passes(NamedTuple):
 
 
 @lru_cache(maxsize=256)
+@allow_deep_recursion
 def passes(op: Op, derived: bool = False) -> Passes:
     """Pointwise values are recomputed. What took a reduction or a scatter to make is saved."""
-    allow_deep_recursion()
     forward = lift_reductions(op)
     if not op.differentiable:
         return Passes(forward, forward, None)

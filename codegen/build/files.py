@@ -11,12 +11,14 @@ from codegen.build.shader_files import print_shaders
 from codegen.build.triton_file import print_triton
 from codegen.build.writer import MARK
 from codegen.ir.spec import Spec, Workload
+from codegen.ir.walk import allow_deep_recursion
 from codegen.schedule.targets import DEFAULT_TARGETS
 
 PRINTERS: dict[str, Callable[[Routing, list[str]], dict[str, str]]] = {"triton": print_triton, "cuda": print_cuda}
 PRINTERS |= {name: partial(print_shaders, dialect) for name, dialect in DIALECTS.items()}
 
 
+@allow_deep_recursion
 def render(
     spec: Spec,
     targets: Sequence[str] = DEFAULT_TARGETS,

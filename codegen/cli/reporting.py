@@ -15,6 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from codegen.build.writer import BuildError
 from codegen.errors import CallError, SpecError, UnavailableError
+from codegen.ir.walk import allow_deep_recursion
 from codegen.runtime.executors import KernelFault
 from codegen.runtime.workers import WorkerError
 
@@ -26,6 +27,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 class Commands(click.Group):
     """Turns what a user can cause into one message and an exit status."""
 
+    @allow_deep_recursion
     def invoke(self, context: click.Context) -> Any:
         as_json = "--json" in context.args
 

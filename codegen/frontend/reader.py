@@ -20,8 +20,8 @@ from codegen.ir.walk import allow_deep_recursion
 _EAGER_CHOICES = 32  # combinations beyond these are elaborated when they are first called for
 
 
+@allow_deep_recursion
 def read_spec(path: str | os.PathLike[str]) -> Spec:
-    allow_deep_recursion()
     module = Library().load(Path(path))
     ops = _Ops(module)
     elaborated = [ops(choices) for choices in _early_choices(module)]
@@ -78,12 +78,16 @@ class _Ops:
         key = tuple(chosen.values())
         if key not in self._ops:
             try:
-                self._ops.setdefault(key, Elaboration(self._module, chosen, self.forward_of).op())
+                self._ops.setdefault(key, self._elaborate(chosen))
             except SpecError as error:
                 unusual = [f"{name} is {value}" for name, value in chosen.items() if value != self._options[name][0]]
                 when = f" (when {' and '.join(unusual)})" if unusual else ""
                 raise SpecError(error.message + when, error.where, error.hint) from None
         return self._ops[key]
+
+    @allow_deep_recursion
+    def _elaborate(self, chosen: Choices) -> Op:
+        return Elaboration(self._module, chosen, self.forward_of).op()
 
     def forward_of(self, module: Module, choices: Choices) -> Op:
         key = (module, *completed(module, choices).values())

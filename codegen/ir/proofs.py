@@ -32,8 +32,8 @@ _MOST_CONTEXTS = 64  # per node; past that, its conditions are ignored, which on
 Conditions = frozenset[Expr]
 
 
+@allow_deep_recursion
 def prove_reads(op: Op) -> Op:
-    allow_deep_recursion()
     prover = _Prover(op)
     needs: dict[Expr, Requirement] = {}
     for definition in (*op.definitions, *op.written_backward):

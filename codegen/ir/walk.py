@@ -4,20 +4,51 @@ import functools
 import itertools
 import operator
 import sys
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 from codegen.ir.nodes import ONE, TRUE, ZERO, Expr, Index, Load, Operand, Reduce, Symbol, args_of, lift
 
 Result = TypeVar("Result")
 Node = TypeVar("Node", bound=Expr)
+Arguments = ParamSpec("Arguments")
 
 _FRAMES = 200_000  # a chain of 20,000 nodes, the most a spec may have, at several frames a node
 
 
-def allow_deep_recursion() -> None:
+class _RaisedLimit:
+    """The limit is one for all threads, so the first to enter raises it and the last to leave puts it back."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._before = threading.RLock(), 0, 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._inside += 1
+            if self._inside == 1:
+                self._before = sys.getrecursionlimit()
+                sys.setrecursionlimit(max(self._before, _FRAMES))
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside and sys.getrecursionlimit() == _FRAMES:  # else the program has set its own since
+                sys.setrecursionlimit(self._before)
+
+
+_RAISED_LIMIT = _RaisedLimit()
+
+
+def allow_deep_recursion(entry: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Passes recurse along chains of nodes. Python-to-Python calls use no C stack, so only the limit is in the way."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES))
+
+    @functools.wraps(entry)
+    def deep(*args: Arguments.args, **named: Arguments.kwargs) -> Result:
+        with _RAISED_LIMIT:
+            return entry(*args, **named)
+
+    return deep
 
 
 def per_node(analysis: Callable[[Expr], Result]) -> Callable[[Expr], Result]:

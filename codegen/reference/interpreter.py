@@ -93,8 +93,8 @@ class Interpreter:
     def _sizes(self, extents: Sequence[Expr]) -> tuple[int, ...]:
         return tuple(max(int(evaluate(extent, self.values)), 0) for extent in extents)
 
+    @allow_deep_recursion
     def run(self, names: Sequence[str]) -> dict[str, Value]:
-        allow_deep_recursion()
         largest = max([STORED, *(tensor.value.size for tensor in self.tensors.values())])
         with np.errstate(all="ignore"):
             for definition in definitions_behind(self.op, names):

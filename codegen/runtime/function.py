@@ -15,6 +15,7 @@ from codegen.frontend import find_spec, read_spec
 from codegen.host.cache import Cache
 from codegen.host.call import python_signature, settle
 from codegen.ir.spec import Spec
+from codegen.ir.walk import allow_deep_recursion
 from codegen.pipeline import BACKENDS
 from codegen.runtime.arrays import TORCH, first_kind, forms_of, kind_of, place_of, views_of
 from codegen.runtime.planner import Planner
@@ -149,6 +150,7 @@ class Function:
             prepared = self._prepared.keep(key, Prepared(self._planner, bound, kind, device))
         return prepared, addresses
 
+    @allow_deep_recursion
     def _bind(
         self, given: dict[str, Any], params: Mapping[str, Any], backward: _Backward | None, layout: object
     ) -> Bound:

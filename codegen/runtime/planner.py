@@ -21,7 +21,7 @@ from codegen.ir.dtypes import integer_range
 from codegen.ir.nodes import Index, Load, Symbol
 from codegen.ir.op import Op, expressions_of
 from codegen.ir.spec import Setting, Spec
-from codegen.ir.walk import find
+from codegen.ir.walk import allow_deep_recursion, find
 from codegen.pipeline import Program, passes
 from codegen.reference import run_op
 from codegen.runtime.arrays import CUPY, Kind, numpy_dtype
@@ -54,6 +54,7 @@ class Planner:
     def _programs(self) -> Cache[tuple[str, Program]]:
         return Cache()
 
+    @allow_deep_recursion
     def find(
         self, stage: str, given: Mapping[str, View], settings: Mapping[str, Setting], wanted: Collection[str]
     ) -> tuple[Pass, dict[str, View]]:
@@ -65,6 +66,7 @@ class Planner:
         found = pass_of(call, stage, given, absent)
         return found, {name: view for name, view in found.results.items() if name not in given}
 
+    @allow_deep_recursion
     def runnable(self, found: Pass, order: Sequence[str], kind: Kind, device: int | None) -> Runnable:
         """`order` names the given arrays and the results."""
         if device is None and (self.target == "numpy" or not (self.target or self.emulate)):
@@ -142,6 +144,7 @@ def _can_run(target: str) -> bool:
 _whole_gradient = functools.lru_cache(maxsize=256)(gradient)
 
 
+@allow_deep_recursion
 def _run_with_numpy(found: Pass, order: Sequence[str], addresses: Sequence[int], stream: int) -> None:
     arrays = {n: _array_at(at, found.views[n]) for n, at in zip(order, addresses, strict=True) if n in found.views}
     # Saved values are rounded, and would equal none of the float64 ones that a gradient compares them with.

@@ -30,6 +30,7 @@ from codegen.host.torch_glue import (
     mixed,
 )
 from codegen.host.views import View
+from codegen.ir.walk import allow_deep_recursion
 from codegen.runtime.arrays import TORCH, gpu_number
 from codegen.runtime.planner import Planner
 
@@ -133,6 +134,7 @@ def _compiler_version() -> list[tuple[str, int, int]]:
     return sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in files.items())
 
 
+@allow_deep_recursion
 def torch_op(planner: Planner) -> TorchOp:
     spec = planner.spec
     names, arguments = torch_parts(spec)

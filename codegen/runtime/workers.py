@@ -13,6 +13,8 @@ from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
+from codegen.ir.walk import allow_deep_recursion
+
 T = TypeVar("T")
 
 START_SECONDS = 180.0  # for imports and a CUDA context, on a cold and busy machine
@@ -115,6 +117,7 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip()[:2000]
 
 
+@allow_deep_recursion
 def serve(descriptor: int, parent: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     pipe = Connection(descriptor)

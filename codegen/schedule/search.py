@@ -32,6 +32,7 @@ _LONGEST_UNSHARED = 2**17  # elements for one of fewer programs; beyond it, shar
 _NARROWEST_TILE = 32
 
 
+@allow_deep_recursion
 def choose_schedule(
     op: Op,
     variant: Variant,
@@ -41,7 +42,6 @@ def choose_schedule(
     tuned: Schedule | None = None,
 ) -> Schedule:
     """Tuned tilings where they are legal for these values, else the defaults with the spec's `blocks`."""
-    allow_deep_recursion()
     variant = TARGETS[target].restrict(variant)
     is_roomy = TARGETS[target].has_registers_to_spare
     schedule = Schedule((), _best_fusion(op, variant, values) if is_roomy and values is not None else Fusion())
