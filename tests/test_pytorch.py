@@ -27,11 +27,15 @@ def way(request):
 
 @pytest.fixture(scope="module")
 def load(way, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ops")
+    return loader(way, tmp_path_factory.mktemp("ops"), {})
+
+
+def loader(way, folder, more_texts):
+    texts = TEXTS | more_texts
 
     @functools.cache
     def load(name):
-        spec = read_spec(write_spec(folder, name) if name in TEXTS else find_spec(name))
+        spec = read_spec(write_spec(folder, name, texts[name]) if name in texts else find_spec(name))
         if not way.startswith("file"):
             return codegen.load(spec, way)
         file = folder / f"{name}_triton.py"

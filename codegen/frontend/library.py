@@ -11,6 +11,7 @@ from codegen.frontend.document import parse_document
 from codegen.frontend.limits import MAX_USE_DEPTH
 from codegen.frontend.settings import read_names
 from codegen.frontend.text import Text, read_text, suggest
+from codegen.ir.spec import Source
 
 _SUFFIXES = (".yaml", ".yml")
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -44,6 +45,7 @@ class Library:
     """Loads each file once, however many specs use it."""
 
     def __init__(self) -> None:
+        self.sources: dict[Module, Source] = {}
         self._modules: dict[str, Module] = {}
         self._depths: dict[Module, int] = {}  # of the longest chain of `use` below each
 
@@ -58,6 +60,7 @@ class Library:
         users = (*users, os.path.realpath(path))
         uses = {name.value: self._use(name, path, users) for name in read_names(keys["use"], "the name of a spec")}
         module = declare(path, keys, uses)
+        self.sources[module] = Source(str(path), file.value, {name: self.sources[used] for name, used in uses.items()})
         self._depths[module] = max((self._depths[used] + 1 for used in uses.values()), default=0)
         return module
 
@@ -74,6 +77,14 @@ class Library:
         if real not in self._modules or len(users) + self._depths[self._modules[real]] > MAX_USE_DEPTH:
             raise name.error(f"`use` goes more than {MAX_USE_DEPTH} specs deep")
         return self._modules[real]
+
+
+def restored(source: Source, known: dict[Source, Module]) -> Module:
+    if source not in known:
+        keys = parse_document(Text(source.text, source.path, source.text.split("\n"))).fields(KEYS, "a spec")
+        uses = {name: restored(used, known) for name, used in source.uses.items()}
+        known[source] = declare(Path(source.path), keys, uses)
+    return known[source]
 
 
 def _find_used(name: Text, folder: Path) -> Path:

@@ -9,12 +9,12 @@ from codegen.errors import SpecError
 from codegen.frontend.declarations import KERNEL_KEYS, MEANING_KEYS, Module
 from codegen.frontend.document import Node
 from codegen.frontend.elaboration import Elaboration, completed
-from codegen.frontend.library import Library
+from codegen.frontend.library import Library, restored
 from codegen.frontend.scope import index_names
 from codegen.frontend.syntax import defined_names, tokens
 from codegen.frontend.workloads import read_blocks, read_draws, read_workloads
 from codegen.ir.op import Op
-from codegen.ir.spec import Choices, Spec
+from codegen.ir.spec import Choices, Source, Spec
 from codegen.ir.walk import allow_deep_recursion
 
 _EAGER_CHOICES = 32  # combinations beyond these are elaborated when they are first called for
@@ -22,7 +22,18 @@ _EAGER_CHOICES = 32  # combinations beyond these are elaborated when they are fi
 
 @allow_deep_recursion
 def read_spec(path: str | os.PathLike[str]) -> Spec:
-    module = Library().load(Path(path))
+    library = Library()
+    module = library.load(Path(path))
+    return _spec(module, library.sources[module])
+
+
+@allow_deep_recursion
+def spec_of(source: Source) -> Spec:
+    """Reads no file."""
+    return _spec(restored(source, {}), source)
+
+
+def _spec(module: Module, source: Source) -> Spec:
     ops = _Ops(module)
     elaborated = [ops(choices) for choices in _early_choices(module)]
     host = Elaboration(module, {}, ops.forward_of)
@@ -34,6 +45,7 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
     return Spec(
         name=module.name,
         path=module.path,
+        source=source,
         doc=module.keys["doc"].scalar("text (in quotes, if it holds `: `)").value.strip(),
         params=tuple(module.params.values()),
         choices=module.choices,

@@ -25,14 +25,16 @@ def ints_param(name: str, value: object, length: int) -> tuple[int, ...]:
 
 
 def float_param(name: str, value: Any, on_device: bool = False) -> Any:
-    if getattr(value, "shape", None) == () and not isinstance(value, numbers.Real):
+    """`on_device` says that no requirement, size or subscript reads the param. A tensor of floats then stays one."""
+    if not isinstance(value, numbers.Real) and getattr(value, "shape", None) == ():
         if getattr(value, "requires_grad", False):
             raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
-        if on_device and hasattr(value, "data_ptr") and value.is_floating_point():
+        on_cpu = str(getattr(value, "device", "cpu")) == "cpu"
+        if on_device and "float" in str(value.dtype) and (hasattr(value, "is_cpu") or not on_cpu):
             return value
-        if str(getattr(value, "device", "cpu")) != "cpu":
-            rule = "must hold a float" if on_device else "is read by `require`, `sizes` or a subscript, so it must not"
-            raise CallError(f"{name} {rule}")
+        if not on_cpu:
+            reason = "is no float" if on_device else "is read by `require`, `sizes` or a subscript"
+            raise CallError(f"{name} {reason}, so it must be a number or on the CPU")
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise CallError(f"{name} must be a number, not {value!r}")

@@ -9,7 +9,7 @@ from codegen.autodiff.passes import passes
 from codegen.ir.nodes import Expr, Index, Load, Symbol, Type
 from codegen.ir.op import Op, Size, expressions_of
 from codegen.ir.spec import Spec
-from codegen.ir.walk import find, tensors_read
+from codegen.ir.walk import allow_deep_recursion, find, tensors_read
 
 _MOST_CHOICES = 32  # as many as reading a spec has elaborated already
 
@@ -62,6 +62,7 @@ def placing_symbols(op: Op) -> frozenset[str]:
     return host_symbols(op) | {symbol.name for symbol in find(Symbol, *places)}
 
 
+@allow_deep_recursion
 def device_params(spec: Spec) -> tuple[str, ...]:
     """The float params that only kernels read, and which may so be tensors on a GPU."""
     floats = [param.name for param in spec.params if param.kind == "float"]

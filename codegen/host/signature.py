@@ -146,8 +146,6 @@ class Binding:
             return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
         if dtype == "wide":
             return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float" and FLOAT_OUTPUTS in self.sizes:
-            return str(self.sizes[FLOAT_OUTPUTS])
         if dtype == "float":
             return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
         return FAMILIES.get(dtype, (dtype,))[0]
@@ -164,7 +162,8 @@ class Binding:
         else:
             models = [self.inputs[name] for name in declared.like if name in self.inputs]
             order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
+        widened = self.sizes.get(FLOAT_OUTPUTS) if declared.dtype == "float" else None
+        return View(shape, dense_strides(shape, order), widened or self.dtype_of(declared.dtype))
 
     def facts(self, tensors: Sequence[Declared], views: Mapping[str, View]) -> dict[str, Any]:
         """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""

@@ -77,16 +77,16 @@ class TorchOp:
         torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors: Tensors, params: Params) -> Any:
-        if self.is_eager(tensors) and not (params and any(map(torch.is_tensor, params.values()))):
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
             return self.collect(tensors, self.apply(self.run, tensors, params))
-        for name, tensor in by_name(self.names, tensors).items():
-            if not torch.is_tensor(tensor):
-                raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
         params = self.settle(params)
-        eager = self.is_eager([*tensors, *filter(torch.is_tensor, params.values())])
-        params = {k: v.item() if eager and torch.is_tensor(v) and v.is_cpu else v for k, v in params.items()}
-        tensors = *tensors, *[v if torch.is_tensor(v) else None for v in params.values()]
-        params = {k: 0.0 if torch.is_tensor(v) else v for k, v in params.items()}
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
+            if not isinstance(tensor, torch.Tensor):
+                raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
         y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
         return self.collect(tensors, y)
 
@@ -286,11 +286,8 @@ class Autocast(TorchOp):
         self.narrowed, self.widening = [*map(self.names.index, narrowed)], [*map(self.names.index, widening)]
         self.plan = functools.partial(self.plan_widened, self.plan)
 
-    def any_autocast(self) -> bool:
-        return torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu")
-
     def apply(self, run: Run, tensors: Tensors, params: Params) -> Sequence[Any]:
-        if self.any_autocast():
+        if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"):
             tensors = [*tensors]
             for at in self.narrowed:
                 if under_autocast(tensors[at]):
@@ -337,7 +334,8 @@ class InPlace(TorchOp):
         return super().is_eager(tensors) and type(torch.empty(0)) is torch.Tensor
 
     def collect(self, tensors: Tensors, fresh: Tensors) -> Any:
-        return super().collect(tensors, [*map([*tensors, *fresh[: self.count]].__getitem__, self.places)])
+        known = [*tensors, *fresh[: self.count]]
+        return super().collect(tensors, [known[at] for at in self.places])
 
     def apply(self, run: Run, tensors: Tensors, params: Params) -> Sequence[Any]:
         for at in self.overwritten.values() if torch.is_grad_enabled() else ():
@@ -362,8 +360,8 @@ class InPlace(TorchOp):
 
         def guarded_on(device: torch.device) -> Step:
             def launch(tensors: Tensors) -> None:
-                check([tensor.data_ptr() for tensor in tensors])
-                torch.autograd.graph.increment_version([tensors[slot] for slot in slots])
+                check([*map(torch.Tensor.data_ptr, tensors)])
+                torch.autograd.graph.increment_version([*map(tensors.__getitem__, slots)])
                 step.launch(tensors)
 
             step, check = step_on(device), overlap_check(views, self.inplace.values())

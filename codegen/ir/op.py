@@ -124,7 +124,7 @@ class Op:
     inplace: Mapping[str, str] = field(default_factory=dict)  # output: input
     static: frozenset[str] = frozenset()  # symbol names, so `stride[0]` and `stride[1]` for `stride`
     layouts: Mapping[str, Mapping[str, tuple[int, ...]]] = field(default_factory=dict)  # axes, outermost first
-    precision: str = "exact"
+    precision: str = "exact"  # or tf32; or float64, whatever the inputs are
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
@@ -143,7 +143,7 @@ class Op:
     def real(self, dtypes: Mapping[str, str | None]) -> str:
         """The type of the arithmetic. A backward has its forward's, even where an output is wider."""
         is_double = any(dtypes.get(tensor.name) == "float64" for tensor in self.inputs if not tensor.upstream)
-        return "float64" if is_double else "float32"
+        return "float64" if is_double or self.precision == "float64" else "float32"
 
     def group_of(self, extent: Expr) -> str | None:
         return extent.name if isinstance(extent, Symbol) and extent.name in self.groups else None

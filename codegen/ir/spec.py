@@ -44,9 +44,19 @@ class Workload:
 
 
 @dataclass(frozen=True, eq=False)
+class Source:
+    """A spec's text and that of the specs it uses, from which it can be made again with no file."""
+
+    path: str
+    text: str
+    uses: "Mapping[str, Source]"
+
+
+@dataclass(frozen=True, eq=False)
 class Spec:
     name: str
     path: Path
+    source: Source = field(repr=False)
     doc: str
     params: tuple[Param, ...]
     # What selects an op, the default first: each choice and bool param, and "float", "int" or "bool" per `any` input.

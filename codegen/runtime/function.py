@@ -12,9 +12,11 @@ import numpy as np
 
 from codegen.errors import CallError
 from codegen.frontend import find_spec, read_spec
+from codegen.frontend.reader import spec_of
 from codegen.host.cache import Cache
 from codegen.host.call import python_signature, settle
-from codegen.ir.spec import Spec
+from codegen.host.reach import device_params
+from codegen.ir.spec import Source, Spec
 from codegen.ir.walk import allow_deep_recursion
 from codegen.pipeline import BACKENDS
 from codegen.runtime.arrays import TORCH, first_kind, forms_of, kind_of, place_of, views_of
@@ -53,7 +55,7 @@ class Function:
         self.__name__, self.__doc__, self.__signature__ = self.spec.name, self.spec.doc, python_signature(self.spec)
         self._inputs = tuple(tensor.name for tensor in op.inputs)
         self._outputs = tuple(tensor.name for tensor in op.outputs)
-        self._inplace, self._path = dict(op.inplace), self.spec.path.absolute()
+        self._inplace, self._on_device = dict(op.inplace), device_params(self.spec)
         self._pack: Any = namedtuple("Outputs", self._outputs, rename=True)  # type: ignore[misc]
         self._upstream = tuple(f"d_{name}" for name in self._outputs)
         self._prepared: Cache[Prepared] = Cache()
@@ -65,15 +67,18 @@ class Function:
     def __repr__(self) -> str:
         return f"<codegen op {self.spec.name}{self.__signature__}>"
 
+    def __deepcopy__(self, memo: object) -> Function:
+        """An op never changes, so the copy of a model shares it."""
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """So that a model that holds the op can be copied and pickled."""
-        return _reload, (self._path, self._planner.target, self._planner.emulate, self._planner.tuned)
+        return _restore, (self.spec.source, self._planner.target, self._planner.emulate, self._planner.tuned)
 
     def _torch_op(self) -> TorchOp:
         if self._torch is None:
             from codegen.runtime.pytorch import torch_op
 
-            self._torch = torch_op(self._planner)
+            self._torch = torch_op(self._planner, self._on_device)
         return self._torch
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
@@ -142,6 +147,10 @@ class Function:
         self, given: dict[str, Any], params: Mapping[str, Any], backward: _Backward | None
     ) -> tuple[Prepared, list[int]]:
         """Also gives the arrays' addresses."""
+        for name in params:
+            if hasattr(params[name], "shape"):
+                given, params = self._with_array_params(given, params)
+                break
         addresses, forms = forms_of(given)
         layout = (backward, *given, *forms)
         if (prepared := self._prepared.get(key := (layout, repr(params)))) is None:
@@ -149,6 +158,15 @@ class Function:
             bound = self._bind(given, params, backward, layout)
             prepared = self._prepared.keep(key, Prepared(self._planner, bound, kind, device))
         return prepared, addresses
+
+    def _with_array_params(
+        self, given: dict[str, Any], params: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Those on the CPU become numbers. The others join the arrays, and leave a number that nothing reads."""
+        settings: dict[str, Any] = settle(self.spec, params, self._on_device)
+        settings |= {name: value.item() for name, value in settings.items() if getattr(value, "is_cpu", False)}
+        held = {name: value for name, value in settings.items() if hasattr(value, "shape")}
+        return given | held, settings | dict.fromkeys(held, 0.0)
 
     @allow_deep_recursion
     def _bind(
@@ -177,5 +195,5 @@ def _present(names: Sequence[str], arrays: Sequence[Any]) -> dict[str, Any]:
     }
 
 
-def _reload(path: os.PathLike[str], target: str | None, emulate: bool, tuned: Tuned) -> Function:
-    return Function(Planner(read_spec(path), target, emulate, tuned))
+def _restore(source: Source, target: str | None, emulate: bool, tuned: Tuned) -> Function:
+    return Function(Planner(spec_of(source), target, emulate, tuned))

@@ -27,6 +27,7 @@ from codegen.reference import run_op
 from codegen.runtime.arrays import CUPY, Kind, numpy_dtype
 from codegen.runtime.executors import driver, support
 from codegen.runtime.passes import Pass, Run, pass_of
+from codegen.runtime.tensor_params import Preceded, reading_params
 from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
 from codegen.schedule.profile import profile
@@ -64,11 +65,27 @@ class Planner:
         backward = passes(call.op).backward if stage == "backward" else None
         absent = [name for name in backward.tensors if name not in given and name not in wanted] if backward else []
         found = pass_of(call, stage, given, absent)
+        if held := {param.name: given[param.name] for param in self.spec.params if param.name in given}:
+            found = reading_params(found, held)
         return found, {name: view for name, view in found.results.items() if name not in given}
 
     @allow_deep_recursion
     def runnable(self, found: Pass, order: Sequence[str], kind: Kind, device: int | None) -> Runnable:
         """`order` names the given arrays and the results."""
+        if not isinstance(found, Preceded):
+            return self._runnable(found, order, kind, device)
+        parts = found.before.results
+        first = self._runnable(found.before, [*order, *parts], kind, device).run
+        workspace, then, atomic = self._runnable(found, [*order, *parts], kind, device)
+        count = len(order) + len(parts)
+
+        def run(addresses: Sequence[int], stream: int) -> None:
+            first(addresses[:count], stream)
+            then(addresses, stream)
+
+        return Runnable({**parts, **workspace}, run, atomic)
+
+    def _runnable(self, found: Pass, order: Sequence[str], kind: Kind, device: int | None) -> Runnable:
         if device is None and (self.target == "numpy" or not (self.target or self.emulate)):
             return Runnable({}, functools.partial(_run_with_numpy, found, order), False)
         is_shader = self.target in TARGETS and TARGETS[self.target].is_shader
@@ -93,7 +110,8 @@ class Planner:
             fixed = "cuda" if kind is CUPY or _can_run("cuda") else "triton"  # two math libraries differ in last bits
         target, tuned = fixed or _likely_faster(found, kind, device), None
         if self.tuned.entries and device is not None:
-            problem, card = problem_of(self.spec, found.call.choices, found.op, found.values), _card(device)
+            plain = found.plain if isinstance(found, Preceded) else found
+            problem, card = problem_of(self.spec, found.call.choices, plain.op, plain.values), _card(device)
             faster = self.tuned.faster_target(problem, card)
             if faster and not fixed and _can_run(faster):
                 target = faster

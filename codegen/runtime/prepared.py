@@ -16,6 +16,7 @@ from codegen.pipeline import passes
 from codegen.runtime.arrays import Kind
 from codegen.runtime.passes import Pass, Run, pass_of
 from codegen.runtime.planner import Planner
+from codegen.runtime.tensor_params import Preceded
 
 _ALIGNMENT = 256  # bytes, as of an allocation on a GPU
 
@@ -46,10 +47,14 @@ class Bound:
         """For other values of the float params, unless a size or a requirement depends on one."""
         if any(not host_symbols(stage.found.op).isdisjoint(floats) for stage in self.stages):
             return None
-        stages = [stage._replace(found=replace(stage.found)) for stage in self.stages]
-        for old, new in zip(self.stages, stages, strict=True):
-            vars(new.found)["values"] = {**old.found.values, **floats}  # fills the cached property
+        stages = [stage._replace(found=_with_floats(stage.found, floats)) for stage in self.stages]
         return replace(self, stages=tuple(stages))
+
+
+def _with_floats(old: Pass, floats: Mapping[str, float]) -> Pass:
+    new = replace(old, before=_with_floats(old.before, floats)) if isinstance(old, Preceded) else replace(old)
+    vars(new)["values"] = {**old.values, **floats}  # fills the cached property
+    return new
 
 
 def bind_forward(planner: Planner, views: Mapping[str, View], settings: Mapping[str, Setting]) -> Bound:
@@ -65,7 +70,7 @@ def bind_backward(
     wrt: Sequence[str] | None,
     with_outputs: bool,
 ) -> Bound:
-    """`views` are of the inputs, the upstream gradients, and a copy of each input that the forward overwrites."""
+    """`views` are of the inputs, params on the device, upstream gradients, and a copy of each overwritten input."""
     declared = planner.spec.op({})
     inputs = {tensor.name: views[tensor.name] for tensor in declared.inputs if tensor.name in views}
     upstream_names = [f"d_{tensor.name}" for tensor in declared.outputs]
@@ -83,6 +88,7 @@ def bind_backward(
     needed = [tensor.name for tensor in whole.op.inputs if tensor.name in upstream_names and tensor.default is None]
     zeros = {name: whole.views[name] for name in needed if name not in upstream}
 
+    inputs |= {param.name: views[param.name] for param in planner.spec.params if param.name in views}
     stages, outputs, saved = [], {}, {}
     saved_names = [tensor.name for tensor in passes(call.op).training.outputs if tensor.saved]
     if saved_names or with_outputs:

@@ -13,10 +13,10 @@ from codegen.host import torch_glue
 from codegen.host.cache import Cache
 from codegen.host.call import settle
 from codegen.host.declarations import torch_parts
-from codegen.host.reach import device_params
 from codegen.host.torch_glue import (
     PLAIN_TYPES,
     Atomics,
+    Autocast,
     Names,
     Node,
     Params,
@@ -37,11 +37,12 @@ from codegen.runtime.planner import Planner
 _PLAIN_PARAMS = frozenset([bool, int, float, str, tuple, list, type(None)])
 _is_compiling = torch.compiler.is_dynamo_compiling
 _dispatch_modes, _is_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
+_any_autocast = torch._C._is_any_autocast_enabled
 
 
 class _TorchPlanner:
-    def __init__(self, planner: Planner) -> None:
-        self.planner, self.on_device = planner, device_params(planner.spec)
+    def __init__(self, planner: Planner, on_device: Names) -> None:
+        self.planner, self.on_device = planner, on_device
 
     def settle(self, params: Params) -> Params:
         return settle(self.planner.spec, params, self.on_device)
@@ -72,11 +73,12 @@ class _Quick(TorchOp):
     """The same calls at less cost to the host. A generated file has to be short, and keep to public names."""
 
     allocator = staticmethod(allocator)  # type: ignore[assignment]
-    any_autocast = staticmethod(torch._C._is_any_autocast_enabled)
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
         super().__init__(*arguments, **named)
         self.prepared: Cache[Any] = Cache()
+        self.casts = isinstance(self, Autocast)
+        self.apply_as_given = super(Autocast, self).apply if isinstance(self, Autocast) else self.apply
 
     def __call__(self, tensors: Tensors, params: Params) -> Any:
         if _is_compiling() or _dispatch_modes() or _is_tracing():
@@ -87,7 +89,8 @@ class _Quick(TorchOp):
         for name in params:
             if type(params[name]) not in _PLAIN_PARAMS:
                 return super().__call__(tensors, params)
-        return self.collect(tensors, self.apply(self.run, tensors, params))
+        apply = self.apply if self.casts and _any_autocast() else self.apply_as_given
+        return self.collect(tensors, apply(self.run, tensors, params))
 
     def run(self, stage: str, names: Names, tensors: Tensors, params: Params, wanted: Names = ()) -> Results:
         """No fake mode is on when this is called, since `is_eager` sees every mode."""
@@ -127,18 +130,17 @@ class _QuickTangents(TorchOp):
 
 
 @functools.cache
-def _compiler_version() -> list[tuple[str, int, int]]:
-    """As Python's own caches do, this goes by the sizes and times of the sources. A checkout has no other version."""
-    package = Path(torch_glue.__file__).parents[1]
-    files = {str(path.relative_to(package)): path.stat() for path in package.rglob("*.py")}
-    return sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in files.items())
+def _compiler_version() -> str:
+    """Of the sources, since a checkout changes while its version number stays."""
+    sources = sorted(Path(torch_glue.__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 @allow_deep_recursion
-def torch_op(planner: Planner) -> TorchOp:
+def torch_op(planner: Planner, on_device: Names) -> TorchOp:
     spec = planner.spec
     names, arguments = torch_parts(spec)
     build = repr((_compiler_version(), spec.params, spec.blocks, planner.target, planner.emulate, planner.tuned))
     # It takes every choice's gradient to know that no pass has atomics, and the check is free for one that has none.
     glue = mixed(_Quick, *[getattr(torch_glue, name) for name in names], Atomics, _QuickTangents)
-    return glue(hashlib.sha256(build.encode()).hexdigest()[:12], _TorchPlanner(planner), **arguments)
+    return glue(hashlib.sha256(build.encode()).hexdigest()[:12], _TorchPlanner(planner, on_device), **arguments)

@@ -17,6 +17,7 @@ from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.memory import Memory, digits
 from codegen.schedule.profile import estimate, stride_ranks
+from codegen.schedule.variant import without_autocast
 
 SMALLEST_SIDE = 16  # of a tile that tensor cores take
 _LONG_SIDE = 256
@@ -89,7 +90,8 @@ def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
 
 def operand_dtype(factors: Factors, memory: Memory) -> str:
     """The 16-bit type that the product's tensors share, if they do. Saved and buffered values come from the others."""
-    given = {name: dtype for name, dtype in memory.variant.dtypes.items() if not memory.op.tensors[name].saved}
+    usual = without_autocast(memory.op, memory.variant.dtypes)
+    given = {name: dtype for name, dtype in usual.items() if not memory.op.tensors[name].saved}
     read = tensors_read(*factors)
     dtypes = {dtype for name, dtype in given.items() if dtype in FLOATS and (name in read or not read <= set(given))}
     is_half = len(dtypes) == 1 and dtypes <= set(HALVES) and _has_only_small_integers(factors, given, memory)

@@ -20,7 +20,7 @@ from codegen.ir.printer import format_expr
 from codegen.ir.spec import Choices, Spec
 from codegen.ir.walk import find
 from codegen.schedule.tiling import Fusion, Schedule, Tiling
-from codegen.schedule.variant import Values, variant_of
+from codegen.schedule.variant import Values, variant_of, without_autocast
 
 FORMAT = 1
 REACH = 4  # once the sizes differ by more than this factor in all, the default knows better than an entry
@@ -48,9 +48,10 @@ class Problem:
 def problem_of(spec: Spec, choices: Choices, op: Op, values: Values) -> Problem:
     """`op` is one of the passes of `spec.op(choices)`, and `values` are as for `variant_of`."""
     variant = variant_of(op, values)
+    dtypes = without_autocast(op, variant.dtypes)
     words = [f"{name}={choices.get(name, options[0])}" for name, options in sorted(spec.choices.items())]
     # The two 16-bit types move the same bytes through the same text, so they share their results.
-    words += [f"{name}:{'half' if dtype in HALVES else dtype}" for name, dtype in variant.dtypes.items()]
+    words += [f"{name}:{'half' if dtype in HALVES else dtype}" for name, dtype in dtypes.items()]
     words += [f"{name}={value}" for name, value in sorted(variant.static.items())]
     words += [f"{name}={format_expr(stride).replace(' ', '')}" for name, stride in sorted(variant.strides.items())]
     words += sorted(f"{symbol.name}%{variant.lanes}=0" for symbol in variant.multiples)

@@ -119,6 +119,14 @@ def variant_of(op: Op, values: Values, for_any_size: bool = False) -> Variant:
     return replace(variant, narrow=all(evaluate(guard, values) for guard in _narrow_guards(op, variant)))
 
 
+def without_autocast(op: Op, dtypes: Mapping[str, str | None]) -> dict[str, str | None]:
+    """The dtypes that the tensors would have if `autocast` had not widened the `float` outputs and their gradients."""
+    floats = [tensor for tensor in op.tensors.values() if tensor.dtype == "float" and tensor.name in dtypes]
+    inputs = [tensor.name for tensor in floats if tensor in op.inputs and not tensor.upstream]
+    widened = [tensor.name for tensor in floats if tensor.name not in (*inputs, *op.inplace)]
+    return {name: dtypes[inputs[0]] if inputs and name in widened else dtype for name, dtype in dtypes.items()}
+
+
 def static_names(op: Op) -> list[str]:
     """What a variant compiles in: the `static` sizes and params, dtype codes, and the sizes that follow from those."""
     names = [*sorted(op.static - op.groups), *(symbol.name for symbol in op.dtype_codes)]
