@@ -27,11 +27,15 @@ def way(request):
 
 @pytest.fixture(scope="module")
 def load(way, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ops")
+    return loader(way, tmp_path_factory.mktemp("ops"), {})
+
+
+def loader(way, folder, more_texts):
+    texts = TEXTS | more_texts
 
     @functools.cache
     def load(name):
-        spec = read_spec(write_spec(folder, name) if name in TEXTS else find_spec(name))
+        spec = read_spec(write_spec(folder, name, texts[name]) if name in texts else find_spec(name))
         if not way.startswith("file"):
             return codegen.load(spec, way)
         file = folder / f"{name}_triton.py"
@@ -288,8 +292,8 @@ def test_meta_tensors_get_their_shapes(load):
 
 
 def test_opcheck(load, randn):
-    operator = glue_of(load("layer_norm")).operator
-    results = torch.library.opcheck(operator, (randn(3, 4, requires_grad=True), randn(4), None, 1e-5))
+    glue, inputs = glue_of(load("layer_norm")), (randn(3, 4, requires_grad=True), randn(4), None)
+    results = torch.library.opcheck(glue.operator.default, (glue.build, 1e-5, *inputs, None))
     assert set(results.values()) == {"SUCCESS"}
 
 

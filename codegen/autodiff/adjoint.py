@@ -32,12 +32,12 @@ from codegen.ir.walk import (
 _NOTHING = Const(0.0)
 
 
+@allow_deep_recursion
 def gradient(op: Op, derived: bool = False) -> Op:
     """The op from the inputs and `d_<output>` to `d_<input>`. It recomputes whatever it needs of the forward.
 
     `derived` sets every written backward aside, those of the specs that the op calls too.
     """
-    allow_deep_recursion()
     forward = lift_reductions(op)
     forward = replace(forward, written_calls=()) if derived else forward
     backward = op.written_backward if op.written_backward and not derived else _Adjoint(forward).definitions()
@@ -72,6 +72,11 @@ def derived_formula(op: Op) -> str:
     shapes = {tensor.name: tensor.shape for tensor in backward.inputs}
     shapes |= {definition.name: definition.shape for definition in (*backward.definitions, *own)}
     return format_definitions(own, op.groups, shapes=shapes)
+
+
+def varying_with(op: Op, name: str) -> set[str]:
+    """The input, and the definitions whose gradient would reach it."""
+    return _Adjoint(replace(op, differentiable=(name,))).active
 
 
 def needed_for(names: Sequence[str], definitions: Sequence[Definition]) -> tuple[Definition, ...]:

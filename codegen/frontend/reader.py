@@ -9,13 +9,13 @@ from codegen.errors import SpecError
 from codegen.frontend.declarations import KERNEL_KEYS, MEANING_KEYS, Module
 from codegen.frontend.document import Node
 from codegen.frontend.elaboration import Elaboration, completed
-from codegen.frontend.library import Library
+from codegen.frontend.library import Library, restored
 from codegen.frontend.scope import index_names
 from codegen.frontend.settings import read_names
 from codegen.frontend.syntax import defined_names, tokens
 from codegen.frontend.workloads import read_blocks, read_draws, read_workloads
 from codegen.ir.op import Op
-from codegen.ir.spec import Choices, Spec
+from codegen.ir.spec import Choices, Source, Spec
 from codegen.ir.walk import allow_deep_recursion
 
 _EAGER_CHOICES = 32  # combinations beyond these are elaborated when they are first called for
@@ -31,9 +31,20 @@ _EDITED = {
 }
 
 
+@allow_deep_recursion
 def read_spec(path: str | os.PathLike[str]) -> Spec:
-    allow_deep_recursion()
-    module = Library().load(Path(path))
+    library = Library()
+    module = library.load(Path(path))
+    return _spec(module, library.sources[module])
+
+
+@allow_deep_recursion
+def spec_of(source: Source) -> Spec:
+    """Reads no file."""
+    return _spec(restored(source, {}), source)
+
+
+def _spec(module: Module, source: Source) -> Spec:
     ops = _Ops(module)
     elaborated = [ops(choices) for choices in _early_choices(module)]
     host = Elaboration(module, {}, ops.forward_of)
@@ -48,6 +59,7 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
     return Spec(
         name=module.name,
         path=module.path,
+        source=source,
         doc=module.keys["doc"].scalar("text (in quotes, if it holds `: `)").value.strip(),
         params=tuple(module.params.values()),
         choices=module.choices,
@@ -94,12 +106,16 @@ class _Ops:
         key = tuple(chosen.values())
         if key not in self._ops:
             try:
-                self._ops.setdefault(key, Elaboration(self._module, chosen, self.forward_of).op())
+                self._ops.setdefault(key, self._elaborate(chosen))
             except SpecError as error:
                 unusual = [f"{name} is {value}" for name, value in chosen.items() if value != self._options[name][0]]
                 when = f" (when {' and '.join(unusual)})" if unusual else ""
                 raise SpecError(error.message + when, error.where, error.hint) from None
         return self._ops[key]
+
+    @allow_deep_recursion
+    def _elaborate(self, chosen: Choices) -> Op:
+        return Elaboration(self._module, chosen, self.forward_of).op()
 
     def forward_of(self, module: Module, choices: Choices) -> Op:
         key = (module, *completed(module, choices).values())

@@ -1,9 +1,12 @@
-"""Checks of a call's params. Each gives the value as a plain Python one."""
+"""Checks of a call's params. Each gives the value as a plain Python one, but for a tensor that kernels can read."""
 
 import numbers
 from collections.abc import Sequence
+from typing import Any
 
 from codegen.errors import CallError
+
+FLOAT_OUTPUTS = "float outputs"  # among the params, where no spec can have that name
 
 
 def int_param(name: str, value: object) -> int:
@@ -21,7 +24,18 @@ def ints_param(name: str, value: object, length: int) -> tuple[int, ...]:
     return tuple(int_param(name, one) for one in each)
 
 
-def float_param(name: str, value: object) -> float:
+def float_param(name: str, value: Any, on_device: bool = False) -> Any:
+    """`on_device` says that no requirement, size or subscript reads the param. A tensor of floats then stays one."""
+    if not isinstance(value, numbers.Real) and getattr(value, "shape", None) == ():
+        if getattr(value, "requires_grad", False):
+            raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
+        on_cpu = str(getattr(value, "device", "cpu")) == "cpu"
+        if on_device and "float" in str(value.dtype) and (hasattr(value, "is_cpu") or not on_cpu):
+            return value
+        if not on_cpu:
+            reason = "is no float" if on_device else "is read by `require`, `sizes` or a subscript"
+            raise CallError(f"{name} {reason}, so it must be a number or on the CPU")
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise CallError(f"{name} must be a number, not {value!r}")
     try:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from codegen.errors import CallError
+from codegen.host.params import FLOAT_OUTPUTS
 from codegen.host.views import View, axis_order, dense_strides, merge_axes, span_of
 from codegen.ir.dtypes import ITEM_SIZES
 
@@ -161,7 +162,8 @@ class Binding:
         else:
             models = [self.inputs[name] for name in declared.like if name in self.inputs]
             order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
+        widened = self.sizes.get(FLOAT_OUTPUTS) if declared.dtype == "float" else None
+        return View(shape, dense_strides(shape, order), widened or self.dtype_of(declared.dtype))
 
     def facts(self, tensors: Sequence[Declared], views: Mapping[str, View]) -> dict[str, Any]:
         """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""

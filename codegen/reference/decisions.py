@@ -15,9 +15,9 @@ _SINGLE = "single."
 
 
 @lru_cache(maxsize=256)
+@allow_deep_recursion
 def deciding_in_float32(op: Op) -> Op:
     """What feeds a decision is computed again, and rounded at each step. Everything else stays in float64."""
-    allow_deep_recursion()
     return replace(op, definitions=_Decisions(op).definitions())
 
 

@@ -21,12 +21,13 @@ from codegen.ir.dtypes import integer_range
 from codegen.ir.nodes import Index, Load, Symbol
 from codegen.ir.op import Op, expressions_of
 from codegen.ir.spec import Setting, Spec
-from codegen.ir.walk import find
+from codegen.ir.walk import allow_deep_recursion, find
 from codegen.pipeline import Program, passes
 from codegen.reference import run_op
 from codegen.runtime.arrays import CUPY, Kind, numpy_dtype
 from codegen.runtime.executors import driver, support
 from codegen.runtime.passes import Pass, Run, pass_of
+from codegen.runtime.tensor_params import Preceded, reading_params
 from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
 from codegen.schedule.profile import profile
@@ -54,6 +55,7 @@ class Planner:
     def _programs(self) -> Cache[tuple[str, Program]]:
         return Cache()
 
+    @allow_deep_recursion
     def find(
         self, stage: str, given: Mapping[str, View], settings: Mapping[str, Setting], wanted: Collection[str]
     ) -> tuple[Pass, dict[str, View]]:
@@ -63,10 +65,27 @@ class Planner:
         backward = passes(call.op).backward if stage == "backward" else None
         absent = [name for name in backward.tensors if name not in given and name not in wanted] if backward else []
         found = pass_of(call, stage, given, absent)
+        if held := {param.name: given[param.name] for param in self.spec.params if param.name in given}:
+            found = reading_params(found, held)
         return found, {name: view for name, view in found.results.items() if name not in given}
 
+    @allow_deep_recursion
     def runnable(self, found: Pass, order: Sequence[str], kind: Kind, device: int | None) -> Runnable:
         """`order` names the given arrays and the results."""
+        if not isinstance(found, Preceded):
+            return self._runnable(found, order, kind, device)
+        parts = found.before.results
+        first = self._runnable(found.before, [*order, *parts], kind, device).run
+        workspace, then, atomic = self._runnable(found, [*order, *parts], kind, device)
+        count = len(order) + len(parts)
+
+        def run(addresses: Sequence[int], stream: int) -> None:
+            first(addresses[:count], stream)
+            then(addresses, stream)
+
+        return Runnable({**parts, **workspace}, run, atomic)
+
+    def _runnable(self, found: Pass, order: Sequence[str], kind: Kind, device: int | None) -> Runnable:
         if device is None and (self.target == "numpy" or not (self.target or self.emulate)):
             return Runnable({}, functools.partial(_run_with_numpy, found, order), False)
         is_shader = self.target in TARGETS and TARGETS[self.target].is_shader
@@ -91,7 +110,8 @@ class Planner:
             fixed = "cuda" if kind is CUPY or _can_run("cuda") else "triton"  # two math libraries differ in last bits
         target, tuned = fixed or _likely_faster(found, kind, device), None
         if self.tuned.entries and device is not None:
-            problem, card = problem_of(self.spec, found.call.choices, found.op, found.values), _card(device)
+            plain = found.plain if isinstance(found, Preceded) else found
+            problem, card = problem_of(self.spec, found.call.choices, plain.op, plain.values), _card(device)
             faster = self.tuned.faster_target(problem, card)
             if faster and not fixed and _can_run(faster):
                 target = faster
@@ -142,6 +162,7 @@ def _can_run(target: str) -> bool:
 _whole_gradient = functools.lru_cache(maxsize=256)(gradient)
 
 
+@allow_deep_recursion
 def _run_with_numpy(found: Pass, order: Sequence[str], addresses: Sequence[int], stream: int) -> None:
     arrays = {n: _array_at(at, found.views[n]) for n, at in zip(order, addresses, strict=True) if n in found.views}
     # Saved values are rounded, and would equal none of the float64 ones that a gradient compares them with.
