@@ -62,7 +62,7 @@ def main(out: Path | None, batch: int, max_boxes: int, side: int, steps: int, em
     """Fails if a contender cannot run, a loss is wrong, or a step of ours waits for the GPU."""
     start, sizes = time.monotonic(), Sizes(batch, max_boxes, side)
     try:
-        architecture = "sm_90" if emulate else driver.Device(0).architecture
+        architecture = "sm_90" if emulate else driver.Gpu(0).architecture
     except UnavailableError as error:
         raise click.UsageError(str(error)) from error
     timed, exact = Case("big", "float32", sizes), [Case(model, "float64", sizes) for model in ("big", "tiny")]

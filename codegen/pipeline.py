@@ -1,5 +1,6 @@
 """The stages of the compiler, in order."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,17 +10,20 @@ from codegen.backends.shaders import ShaderBackend
 from codegen.backends.shaders.dialects import DIALECTS
 from codegen.backends.source import KernelSource
 from codegen.ir.op import Op
+from codegen.ir.spec import Blocks
 from codegen.ir.walk import allow_deep_recursion
 from codegen.schedule.fusion import fuse
 from codegen.schedule.search import choose_schedule, neighbours
 from codegen.schedule.targets import TARGETS, UnsupportedError, require_dtypes
 from codegen.schedule.tiling import Schedule
+from codegen.schedule.tuned import TunedRow
 from codegen.schedule.variant import Variant
 from codegen.tiles.kernel import Kernel
+from codegen.tiles.late_plan import plan_late
 from codegen.tiles.launches import plan_launches
 from codegen.tiles.plan import Plan
 
-__all__ = ["BACKENDS", "Passes", "Program", "choose_schedule", "compile_op", "neighbours", "passes"]
+__all__ = ["BACKENDS", "Passes", "Program", "choose_schedule", "compile_late", "compile_op", "neighbours", "passes"]
 
 
 class Backend(Protocol):
@@ -34,7 +38,7 @@ BACKENDS: dict[str, Backend] = {"triton": triton, "cuda": cuda, **{name: ShaderB
 @dataclass(frozen=True, eq=False)
 class Program:
     plan: Plan
-    sources: tuple[KernelSource, ...]  # one for each of the plan's launches
+    sources: Mapping[Kernel, KernelSource]  # for each of the plan's launches
 
 
 @allow_deep_recursion
@@ -45,5 +49,16 @@ def compile_op(op: Op, variant: Variant, schedule: Schedule, target: str, prefix
         raise UnsupportedError(f"{op.name} asks for float64, which the {target} target does not have")
     variant = TARGETS[target].restrict(variant)
     clusters = fuse(op, variant, schedule.fusion)
-    plan = plan_launches(op, variant, clusters, schedule, TARGETS[target], prefix)
-    return Program(plan, tuple(BACKENDS[target].print_kernel(launch.kernel) for launch in plan.launches))
+    return _printed(plan_launches(op, variant, clusters, schedule, TARGETS[target], prefix), target)
+
+
+@allow_deep_recursion
+def compile_late(
+    forward: Op, op: Op, target: str, blocks: Blocks, prefix: str, tuned: Sequence[TunedRow] = ()
+) -> Program:
+    """One of the passes of `forward` for any call: its plan chooses among the kernels, and gives them their tiles."""
+    return _printed(plan_late(forward, op, TARGETS[target], blocks, prefix, tuned), target)
+
+
+def _printed(plan: Plan, target: str) -> Program:
+    return Program(plan, {launch.kernel: BACKENDS[target].print_kernel(launch.kernel) for launch in plan.launches})

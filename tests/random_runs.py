@@ -129,7 +129,7 @@ def judge(text, run):
             target = run.target.removesuffix(BUILT)
             return run_built(prepare(spec, case, 0), target, None if why_no_gpu() else 0), words
         if run.target != FORMULA:
-            program = random.Random(run.seed).choice([by_default, Pass.general_program, *[at_random(run.seed)] * 4])
+            program = random.Random(run.seed).choice([by_default, Pass.late_program, *[at_random(run.seed)] * 4])
             return verdict(spec, case, run.target, program), words
         call = case.bind(spec)
         if not call.op.differentiable:

@@ -3,6 +3,7 @@
 import functools
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from codegen.host.call import bind
 from codegen.runtime.arrays import views_of
 from codegen.runtime.executors import webgpu
 from codegen.runtime.executors.manifest import BuiltShaders
+from codegen.runtime.passes import Pass
 
 ROOT = Path(__file__).parent.parent
 SPECS = ROOT / "specs"
@@ -24,6 +26,8 @@ SHADER_TARGETS = [pytest.param(target, marks=marks) for target, marks in SHADER_
 on_shader_targets = pytest.mark.parametrize("target", SHADER_TARGETS)
 on_kernel_targets = pytest.mark.parametrize("target", KERNEL_TARGETS)
 on_all_targets = pytest.mark.parametrize("target", ["numpy", *KERNEL_TARGETS])
+LATE_TARGETS = [f"{target} late" for target in KERNEL_TARGETS]  # with the kernels and the plan of a generated file
+on_all_routes = pytest.mark.parametrize("target", ["numpy", *KERNEL_TARGETS, *LATE_TARGETS])
 
 
 def floats(values):
@@ -32,6 +36,7 @@ def floats(values):
 
 class Runner:
     def __init__(self, spec, target):
+        self.is_late, target = target in LATE_TARGETS, target.split()[0]
         self.on_gpu = target in KERNEL_TARGETS and not why_no_gpu()
         path = spec if isinstance(spec, Path) else SPECS / f"{spec}.yaml"
         self.op = codegen.load(path, target=target, emulate=target != "numpy" and not self.on_gpu)
@@ -50,7 +55,9 @@ class Runner:
         return value.cpu().numpy() if self.on_gpu else np.asarray(value)
 
     def _call(self, function, args, keywords):
-        return function(*map(self._there, args), **{name: self._there(value) for name, value in keywords.items()})
+        program = (lambda one, target, *_, **__: one.late_program(target)) if self.is_late else Pass.program
+        with mock.patch.object(Pass, "program", program):
+            return function(*map(self._there, args), **{name: self._there(value) for name, value in keywords.items()})
 
     def __call__(self, *args, **keywords):
         """One array, or a dict of them."""

@@ -24,8 +24,8 @@ USUAL = [("cuda", "over", at_random(0)), ("triton", "under", by_default)]
 # Compiling is what costs, so without a GPU the specs take turns at these.
 OTHERS = [
     ("triton", "empty", by_default),
-    ("cuda", "scattered", Pass.general_program),
-    ("triton", "scattered", Pass.general_program),
+    ("cuda", "scattered", Pass.late_program),
+    ("triton", "scattered", Pass.late_program),
     ("cuda", "empty", by_default),
 ]
 SHRINK = {"cuda": 8, "triton": 128}
@@ -131,7 +131,7 @@ def test_a_broadcast_input_may_bound_the_range_of_a_scatter(tmp_path):
 @on_kernel_targets
 def test_a_backward_on_the_general_route_finds_the_maxima_of_a_fast_forward(target):
     def program(one_pass, target):
-        return (Pass.general_program if one_pass.stage == "backward" else by_default)(one_pass, target)
+        return (Pass.late_program if one_pass.stage == "backward" else by_default)(one_pass, target)
 
     spec = spec_at(ROOT / "tests/specs/found/computed_peaks.yaml")
     for way in (by_default, program):

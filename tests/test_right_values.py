@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from running import SPECS, Runner, assert_close, floats, on_all_targets, spec_of
+from running import SPECS, Runner, assert_close, floats, on_all_routes, spec_of
 
 from codegen.autodiff.adjoint import derived_formula
 from codegen.build.files import render
@@ -43,7 +43,7 @@ def saturated_power(base, exponent):
     return 0 if exponent < 0 else max(min(base**exponent, LARGEST), -LARGEST - 1)
 
 
-@on_all_targets
+@on_all_routes
 def test_bits_unpack_with_a_param_for_their_number(make):
     formula = "y[i] = w[i // 8] // 2 ** (bits * (i % 8)) % 2 ** bits"
     op = make("w: int32[N]", "y: int[8 * N]", formula, "params: {bits: int}\n")
@@ -52,7 +52,7 @@ def test_bits_unpack_with_a_param_for_their_number(make):
         op(np.int32([1]), bits=-1)
 
 
-@on_all_targets
+@on_all_routes
 def test_a_power_of_any_integers_is_exact_beside_an_integer(make):
     edges = [(2, 62), (2, 63), (-2, 63), (-2, 64), (3, 39), (3, 40), (-3, 39), (-3, 41), (7, -1), (1, -1), (0, 0)]
     edges += [(3037000499, 2), (3037000500, 2), (-1, 1001), (-1, 1000), (0, 99), (5, 999), (LARGEST, 1), (-(2**63), 1)]
@@ -62,7 +62,7 @@ def test_a_power_of_any_integers_is_exact_beside_an_integer(make):
     assert found["cube"].tolist() == [saturated_power(a, 3) for a, _ in edges]
 
 
-@on_all_targets
+@on_all_routes
 def test_int_of_arithmetic_on_powers_is_exact(make):
     formula = """\
 mask[i] = int(2 ** n[i] - 1)
@@ -78,7 +78,7 @@ whole[i] = 1000 * 2 ** -n[i] // 1"""
     assert found["share"].tolist() == found["whole"].tolist() == [2000, 1000, 500, 125, 0, 0, 0, 0, 0]
 
 
-@on_all_targets
+@on_all_routes
 def test_a_power_is_a_subscript(make):
     formula = "y[k] = x[2 ** k] + pad(x, 0)[k + base ** level]"
     op = make("x: float[N]", "y: float[K]", formula, "params: {K: int, base: int, level: int}\n")
@@ -88,7 +88,7 @@ def test_a_power_is_a_subscript(make):
         op(x, K=5, base=7, level=1)
 
 
-@on_all_targets
+@on_all_routes
 def test_a_cast_to_float64_is_float64(make):
     formula = "d[i] = cast(x[i], float64)\ny = mean(d[i] * d[i] for i in N) - mean(d[i] for i in N) ** 2"
     op, x = make("x: float[N]", "y: wide[]", formula, "backward: [x]\n"), floats([1000.125, 999.875])
@@ -96,7 +96,7 @@ def test_a_cast_to_float64_is_float64(make):
     assert op.backward(x, d_y=floats(1))["x"].tolist() == [0.125, -0.125]
 
 
-@on_all_targets
+@on_all_routes
 def test_a_saved_float64_is_not_rounded(make):
     formula = "centre = mean(cast(x[i], float64) for i in N)\ny = sum((x[i] - centre) ** 3 for i in N)"
     x = floats([2**24, 2**24 + 2, 2**24 + 2])
@@ -105,7 +105,7 @@ def test_a_saved_float64_is_not_rounded(make):
     assert_close(found["x"], 3 * (off**2 - (off**2).mean()))
 
 
-@on_all_targets
+@on_all_routes
 def test_what_feeds_a_float64_output_is_float64(make):
     op = make("ms: int[N]", "seconds: float64[N]", "seconds[i] = ms[i] * 0.001", name="seconds")
     assert op(ints([1700000030123])).tolist() == [1700000030123 * 0.001]
@@ -123,7 +123,7 @@ def test_a_cast_to_the_dtype_of_a_temporary_asks_for_no_float64(tmp_path):
     assert not spec_of(tmp_path, "x: float[D]", "y: float[D]", formula, "use: [add_rms_norm]\n").op({}).always_double
 
 
-@on_all_targets
+@on_all_routes
 @pytest.mark.parametrize("dtype", ["float", "float64"])
 def test_a_param_is_rounded_to_meet_float32_data(make, dtype):
     formula = "y = mean(x[i] for i in N if x[i] != missing)"
@@ -132,7 +132,7 @@ def test_a_param_is_rounded_to_meet_float32_data(make, dtype):
     assert op(np.float64([1, -999.9, 3]), missing=-999.9) == 2
 
 
-@on_all_targets
+@on_all_routes
 def test_roundings_and_comparisons_give_one_answer(make):
     formula = """\
 steps[i] = x[i] / 0.1
@@ -149,7 +149,7 @@ y[i] = clamp(x[i], 0, 0.3)"""
     assert op.backward(x, d_y=np.ones_like(x))["x"].tolist() == [1] * 4 + [0] * 34
 
 
-@on_all_targets
+@on_all_routes
 @pytest.mark.parametrize("fraction", ["ns[i] / 1000000000 * fps", "fps * ns[i] / unit", "frames[i]"])
 def test_a_fraction_does_not_wrap(make, fraction):
     functions = {"floor": math.floor, "ceil": math.ceil, "round": round, "int": int}
@@ -168,7 +168,7 @@ def test_a_fraction_does_not_wrap(make, fraction):
         assert found["late"].tolist() == [each > 5 for each in exact]
 
 
-@on_all_targets
+@on_all_routes
 def test_fractions_of_params_and_of_large_literals_do_not_wrap(make):
     formula = "hour[i] = floor(ns[i] / 86400000000000 * 24)\nframe[i] = floor((start + i) / 1000000000 * 30)"
     op = make("ns: int[N]", "hour: int[N]; frame: int[N]", formula, "params: {start: int}\n")
@@ -177,7 +177,7 @@ def test_fractions_of_params_and_of_large_literals_do_not_wrap(make):
     assert found["frame"].tolist() == [51000000014, 51000000015]
 
 
-@on_all_targets
+@on_all_routes
 @pytest.mark.parametrize(
     "distance",
     [
@@ -195,7 +195,7 @@ def test_a_root_of_a_zero_that_cannot_be_negative_has_slope_zero(make, distance)
     assert (found["a"][1] > 0).all()
 
 
-@on_all_targets
+@on_all_routes
 def test_a_focal_loss_has_a_slope_where_it_is_sure(make):
     formula = "p[i] = sigmoid(x[i])\ny[i] = (1 - p[i]) ** gamma * softplus(-x[i])"
     op = make("x: float[N]", "y: float[N]", formula, "params: {gamma: float}\nbackward: [x]\n")
@@ -203,13 +203,13 @@ def test_a_focal_loss_has_a_slope_where_it_is_sure(make):
     assert_close(found, [0, 0, -math.sqrt(0.5) * (0.5 + 0.25 * math.log(2))])
 
 
-@on_all_targets
+@on_all_routes
 def test_a_root_of_what_can_be_negative_keeps_its_infinite_slope(make):
     op = make("x: float[N]", "y: float[N]", "y[i] = sqrt(x[i])", "backward: [x]\n")
     assert op.backward(floats([0]), d_y=floats([1]))["x"].tolist() == [INF]
 
 
-@on_all_targets
+@on_all_routes
 def test_a_written_backward_counts_through_use(make):
     make("x: float[*B]", "y: float[*B]", "y[*b] = round(x[*b])", "backward: |\n  d_x[*b] = d_y[*b]\n", name="through")
     more = "use: [through]\nbackward: [x]\n"
@@ -221,7 +221,7 @@ def test_a_written_backward_counts_through_use(make):
     assert_close(nested.backward(x, d_y=ones)["x"], 18 * x)
 
 
-@on_all_targets
+@on_all_routes
 def test_inputs_that_a_written_backward_omits_keep_their_derived_gradient(make, tmp_path):
     written = "backward: |\n  d_x[i] = 10 * d_y[i] + 100 * d_z * y[i]\n"
     formula = "y[i] = x[i] * w[i]\nz = sum(y[i] for i in N)"
@@ -238,7 +238,7 @@ def test_inputs_that_a_written_backward_omits_keep_their_derived_gradient(make, 
             assert_close(found, expected[name], name)
 
 
-@on_all_targets
+@on_all_routes
 def test_a_written_backward_leaves_out_what_its_caller_does_not_use(make):
     formula = "each = yolo_bce(x, t)\ny = sum(each[n] for n in N if keep[n])"
     op = make(
@@ -248,7 +248,7 @@ def test_a_written_backward_leaves_out_what_its_caller_does_not_use(make):
     assert found["x"].tolist() == [[-0.5, 0]]
 
 
-@on_all_targets
+@on_all_routes
 @pytest.mark.parametrize(
     "term",
     [
@@ -271,7 +271,7 @@ def test_a_select_skips_a_term(make, term):
     assert_close(found["v"], [5, 10, 0, 0])
 
 
-@on_all_targets
+@on_all_routes
 def test_attention_ignores_the_keys_that_a_called_softmax_masks(make):
     formula = """\
 s[n, h, i, j] = sum(q[n, h, i, d] * k[n, h, j, d] for d in D)
@@ -287,12 +287,12 @@ y[n, h, i, d] = sum(p[n, h, i, j] * v[n, h, j, d] for j in J)"""
         assert_close(found, clean[name], name)
 
 
-@on_all_targets
+@on_all_routes
 def test_an_id_outside_the_table_adds_nothing_whatever_its_weight(target):
     assert Runner("embedding_bag", target)(floats([[1, 2]]), ints([[0, -1]]), floats([[3, NAN]])).tolist() == [[3, 6]]
 
 
-@on_all_targets
+@on_all_routes
 @pytest.mark.parametrize("feature", ["x[b, k]", "hidden[b, k]"])
 def test_an_ignored_row_reaches_no_gradient(make, feature):
     formula = f"""\
@@ -310,14 +310,14 @@ loss = sum(each[b] for b in B)"""
         assert_close(found, clean[name], name)
 
 
-@on_all_targets
+@on_all_routes
 def test_what_only_an_empty_sum_reads_reaches_no_gradient(make):
     formula = "t[i] = sqrt(x[i])\nu[i] = t[i] * t[i]\ny[i] = sum(u[i] * w[j] for j in M)"
     op = make("x: float[N]; w: float[M]", "y: float[N]", formula, "backward: [x]\n")
     assert op.backward(floats([NAN, 0]), floats([]), d_y=floats([1, 1]))["x"].tolist() == [0, 0]
 
 
-@on_all_targets
+@on_all_routes
 def test_extents_come_through_pad(make):
     formula = "t[i, j] = pad(x, 0)[i, j - 1] + pad(x, 0)[i - 1, j]\nu[j] = w[j] + pad(x, 0)[0, j]\n"
     formula += "y = sum(t[i, j] for i in M for j in N) + sum(u[j] for j in K)"
@@ -330,7 +330,7 @@ def test_two_padded_axes_must_agree(tmp_path):
         spec_of(tmp_path, "x: float[M]; w: float[N]", "y: float[]", "t[i] = pad(x, 0)[i] + pad(w, 0)[i]\ny = 0")
 
 
-@on_all_targets
+@on_all_routes
 def test_masked_softmax_gives_zeros_for_a_row_of_minus_infinity(target):
     op, scores = Runner("masked_softmax", target), floats([[[[-INF, -INF], [0, -INF], [NAN, 0]]]])
     np.testing.assert_array_equal(op(scores)[0, 0], [[0, 0], [1, 0], [NAN, NAN]])
@@ -338,7 +338,7 @@ def test_masked_softmax_gives_zeros_for_a_row_of_minus_infinity(target):
     np.testing.assert_allclose(found[0, 0, :2], 0, atol=1e-7)
 
 
-@on_all_targets
+@on_all_routes
 def test_quantize_rows_on_tiny_values(target):
     found = Runner("quantize_rows", target)(floats([[1e-37, 2.5e-38, 0], [1, 0.25, 0], [0, 0, 0]]))
     assert found["q"].tolist() == [[127, 32, 0], [127, 32, 0], [0, 0, 0]]
@@ -430,10 +430,63 @@ def test_the_work_on_a_chain_of_stencils_is_linear_in_its_length(tmp_path):
     assert nodes(8) <= 2.5 * nodes(4)
 
 
-@on_all_targets
+@on_all_routes
 def test_a_chain_of_stencils(make):
     x = expected = floats(np.arange(20).reshape(4, 5) % 3)
     for _ in range(8):
         wide = np.pad(expected, 1)
         expected = expected + wide[:-2, 1:-1] + wide[2:, 1:-1] + wide[1:-1, :-2] + wide[1:-1, 2:]
     assert_close(make(*stencils(8))(x), expected)
+
+
+def halves(value, *shape):
+    return np.full(shape, value, np.float16)
+
+
+@pytest.mark.parametrize("garbage", [NAN, INF])
+@on_all_routes
+def test_the_tail_of_a_cache_reaches_no_product(make, garbage):
+    formula = "y[b, t, d] = sum(p[b, t, s] * v[b, s, d] for s in S if s < length[b] - (T - 1 - t))"
+    op = make(
+        "p: float[B, T, S]; v: float[B, S, D]; length: int[B]", "y: float[B, T, D]", formula, "backward: [p, v]\n"
+    )
+    p, v = halves(1, 1, 32, 64), halves(1, 1, 64, 32)
+    p[:, :, 40:] = v[:, 40:] = garbage
+    assert op(p, v, ints([40]))[0].tolist() == [[t] * 32 for t in range(9, 41)]
+    found = op.backward(p, v, ints([40]), d_y=halves(1, 1, 32, 32))
+    assert found["p"][0].tolist() == [[32 * (s < 9 + t) for s in range(64)] for t in range(32)]
+    assert found["v"][0, :, 0].tolist() == [min(max(40 - s, 0), 32) for s in range(64)]
+
+
+@pytest.mark.parametrize("test", ["keep[t, s]", "s <= t and s > t - 4", "group[t] == s // 8"])
+@on_all_routes
+def test_an_element_that_no_row_of_a_product_keeps_is_harmless(make, test):
+    inputs = "p: float[T, S]; v: float[S, D]; keep: bool[T, S]; group: int[T]"
+    op = make(inputs, "y: float[T, D]", f"y[t, d] = sum(p[t, s] * v[s, d] for s in S if {test})")
+    p, v, keep, group = normal(24, 48), normal(48, 16), np.tri(24, 48, dtype=bool), np.arange(24) % 3
+    clean = op(p, v, keep, group)
+    v[24:] = NAN
+    assert_close(op(p, v, keep, group), clean)
+
+
+@pytest.mark.parametrize(("k", "v"), [(15, 20), (2**-14, 2**-14)])
+@on_all_routes
+def test_a_computed_factor_keeps_its_range_in_float16(make, k, v):
+    formula = """\
+kv[d, e] = sum(k[s, d] * v[s, e] for s in S)
+total[d] = sum(k[s, d] for s in S)
+y[t, e] = sum(q[t, d] * kv[d, e] for d in D) / sum(q[t, d] * total[d] for d in D)"""
+    op = make("q: float[T, D]; k: float[S, D]; v: float[S, E]", "y: float[T, E]", formula)
+    keys = 256 if k > 1 else 32
+    assert op(halves(1, 32, 32), halves(k, keys, 32), halves(v / 4, keys, 32) * 4).tolist() == [[v] * 32] * 32
+
+
+@on_all_routes
+def test_a_long_masked_row_is_summed_with_its_maximum(make):
+    formula = """\
+z[b, k] = x[b, k] if keep[b, k] else -inf
+top[b] = max(z[b, k] for k in K)
+total[b] = sum(exp(z[b, k] - top[b]) for k in K)"""
+    op = make("x: float[B, K]; keep: bool[B, K]", "total: float[B]", formula, "blocks: {forward: {K: 16}}\n")
+    x, keep = floats([[0] * 40, [NAN] * 40, [-INF] * 40]), np.arange(40) < np.array([[7], [0], [3]])
+    np.testing.assert_array_equal(op(x, keep), [7, 0, NAN])

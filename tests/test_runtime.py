@@ -124,7 +124,7 @@ def test_one_pass_runs_by_the_general_route_into_the_callers_array(target):
     given = {"x": normal(3, 5), "y": np.zeros((5, 3), np.float32).T}
     call = bind(codegen.load("softmax").spec, views_of({"x": given["x"]}))
     forward = passes.pass_of(call, "forward", views_of(given))
-    staged = forward.staged(forward.general_program(target))
+    staged = forward.staged(forward.late_program(target))
     arrays = {name: np.empty(view.shape, view.dtype) for name, view in staged.workspace.items()} | given
     staged.load(target, None)([arrays[name].ctypes.data for name in staged.views], 0)
     assert_close(given["y"], np.exp(given["x"]) / np.exp(given["x"]).sum(-1, keepdims=True))

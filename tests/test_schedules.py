@@ -1,6 +1,7 @@
 """How formulas of the kinds that users write are cut into kernels. Nothing here is compiled."""
 
 import pytest
+from codegen.schedule.narrowing import SMALL_PARAM, window_limits
 from running import SPECS, spec_of
 
 import codegen
@@ -15,7 +16,6 @@ from codegen.runtime import planner
 from codegen.runtime.arrays import TORCH
 from codegen.runtime.passes import pass_of
 from codegen.schedule.fusion import fuse
-from codegen.schedule.narrowing import SMALL_PARAM, window_limits
 from codegen.schedule.split import split_reductions
 from codegen.tiles.kernel import Var
 from codegen.tiles.kernel import statements as all_statements

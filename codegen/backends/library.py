@@ -7,6 +7,7 @@ _COMMENTS = {"//": re.compile(r"// .*"), "#": re.compile(r'(?:^|\s)# .*|""".*?""
 _DEFINED = re.compile(
     r"^(?:template <.*> )?"
     r"(?:(?:struct|class|enum(?: class)?|using) (?:alignas\(.*\) )?(\w+)"  # a type
+    r"|#define (\w+)"
     r"|var<workgroup> (\w+)"  # shared memory in WGSL
     r"|(?!template\b)\w[^(=\[\n]*?\b(\w+) ?[(=\[])",  # a function or a constant
     re.MULTILINE,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from codegen.schedule.late import Late
 from codegen.tiles.kernel import Kernel
 
 
@@ -10,14 +11,13 @@ from codegen.tiles.kernel import Kernel
 class KernelSource:
     """The kernel takes `kernel.parameters` in order. The backend's `with_helpers` makes its text a whole module.
 
-    Where `kernel.real` is None, the type of the arithmetic follows: in Triton as a last, constexpr argument, and in
-    CUDA as the template argument. A pointer with no dtype is, in CUDA, a `struct Data { void* data; int dtype; }`, and
-    axes are a `struct Axes { int64_t rank; int64_t at[8]; }`.
+    In CUDA, the arguments that pick a late kernel's instance are those of its template instead. A pointer with no dtype
+    is there a `struct { void* data; int dtype; }`, and axes are a `struct Axes { int64_t rank; int64_t at[8]; }`.
     """
 
     kernel: Kernel
     name: str
     text: str  # the definition alone; kernels that differ only in their 16-bit type have the same text
-    threads: int  # per program
-    options: Mapping[str, int | bool] = field(default_factory=dict)  # Triton: num_warps, num_stages, enable_fp_fusion
-    template: str | None = None  # CUDA: the dtype that instantiates the template, or "wide"
+    threads: Late  # per program
+    options: Mapping[str, Late] = field(default_factory=dict)  # Triton: num_warps, num_stages, enable_fp_fusion
+    template: str | None = None  # CUDA: the dtype that instantiates the template

@@ -1,14 +1,16 @@
 """Printing expressions from a table of spellings."""
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from codegen.backends.names import Namer
 from codegen.ir.nodes import Apply, Const, Expr
 from codegen.schedule.targets import UnsupportedError
-from codegen.tiles.kernel import Kernel, Pointer, Var
+from codegen.tiles.kernel import INSTANCE, Kernel, Pointer, Var
 
 ATOM = 100
+WIDTH = 120
 
 
 class Form(NamedTuple):
@@ -16,7 +18,7 @@ class Form(NamedTuple):
 
     text: str
     level: int = ATOM
-    argument_levels: tuple[int, ...] = (0, 0, 0)
+    argument_levels: tuple[int, ...] = (0, 0, 0, 0)
 
 
 def infix(symbol: str, level: int, arguments: int | None = None) -> Form:
@@ -35,7 +37,7 @@ class ExpressionPrinter:
     def __init__(self, kernel: Kernel, reserved: frozenset[str], bad_start: str | None = None) -> None:
         self.kernel, self.namer = kernel, Namer(reserved, bad_start)
         self.names: dict[Var | str, str] = {}
-        for parameter in kernel.parameters:
+        for parameter in sorted(kernel.parameters, key=lambda each: getattr(each, "variable", None) not in INSTANCE):
             if isinstance(parameter, Pointer):
                 self.names[parameter.name] = self.namer.name(f"{parameter.name}_ptr")
             else:
@@ -69,3 +71,19 @@ class ExpressionPrinter:
 
 def indent(lines: list[str], width: int) -> list[str]:
     return [" " * width + line if line else line for line in lines]
+
+
+def wrapped(opening: str, items: Sequence[str], closing: str, joint: str = ", ", room: int = WIDTH) -> list[str]:
+    """Python on one line if it fits, else with the items filled into lines of their own."""
+    if len(line := opening + joint.join(items) + closing) <= room:
+        return [line]
+    pieces = [f"{item}," for item in items] if joint == ", " else [items[0], *(joint.lstrip() + i for i in items[1:])]
+    return [opening, *indent(filled(pieces, room - 4), 4), closing]
+
+
+def filled(pieces: Sequence[str], room: int) -> list[str]:
+    """As many whole pieces to a line as there is room for."""
+    whole = " ".join(piece.replace(" ", "\0") for piece in pieces)
+    return [
+        line.replace("\0", " ") for line in textwrap.wrap(whole, room, break_long_words=False, break_on_hyphens=False)
+    ]

@@ -15,12 +15,12 @@ from codegen.host.workloads import free_sizes
 from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.nodes import TRUE, Apply, Const, Expr, Symbol, lift
-from codegen.ir.op import Op, Requirement, Tensor
+from codegen.ir.op import Op, Requirement, Size, Tensor
 from codegen.ir.printer import format_expr
 from codegen.ir.simplify import simplify
 from codegen.ir.spec import Spec
 from codegen.ir.walk import bind_symbols, product
-from codegen.tiles.plan import Launch
+from codegen.tiles.plan import Launch, leaves
 
 _WIDTH = 120
 
@@ -82,11 +82,17 @@ class _Pass:
 
     def describe(self, file_of: Callable[[str], str]) -> dict[str, Any]:
         plan, needs = self.route.program.plan, [*free_sizes(self.spec, self.choice.op), *self._params()]
-        for size in (*self.op.derived_sizes, *plan.sizes):
+        steps = list(leaves(plan.steps))
+        for size in (*self.op.derived_sizes, *(step for step, _ in steps if isinstance(step, Size))):
             self._define(size.symbol, "value", size.value)
         tensors = [self._tensor(tensor) for tensor in self.tensors]
         tensors += [
-            {"name": each.name, "role": "workspace", "dtype": each.dtype, "shape": [self._json(each.count)]}
+            {
+                "name": each.name,
+                "role": "workspace",
+                "dtype": facts.dtype_named(each.dtype),
+                "shape": [self._json(each.count)],
+            }
             for each in plan.buffers
         ]
         guards = [simplify(bind_symbols(guard, self.known)) for guard in self.route.guards]
@@ -96,9 +102,9 @@ class _Pass:
         ]
         require = [{"condition": self._json(each.condition), "message": each.message} for each in required]
         dispatches = [
-            self._dispatch(launch, source, file_of(source.name))
-            for launch, source in zip(plan.launches, self.route.program.sources, strict=True)
-            if isinstance(source, ShaderSource)
+            self._dispatch(simplify(when * step.programs), source, file_of(source.name))
+            for step, when in steps
+            if isinstance(step, Launch) and isinstance(source := self.route.program.sources[step.kernel], ShaderSource)
         ]
         values = [json.loads(line) for line in self.printer.lines]
         return {"needs": needs, "values": values, "require": require, "tensors": tensors, "dispatches": dispatches}
@@ -142,12 +148,12 @@ class _Pass:
             **({"present": facts.present(name).name} if name in variant.optional else {}),
         }
 
-    def _dispatch(self, launch: Launch, source: ShaderSource, file: str) -> dict[str, Any]:
+    def _dispatch(self, programs: Expr, source: ShaderSource, file: str) -> dict[str, Any]:
         starts = itertools.accumulate((ITEM_SIZES[each.dtype] for each in source.uniforms), initial=0)
         return {
             "shader": file,
             "workgroup_size": source.threads,
-            "programs": self._json(simplify(launch.needed * launch.programs)),
+            "programs": self._json(programs),
             "workgroups": [self._json(each) for each in workgroups(PROGRAMS)],
             "bindings": [
                 {"binding": at, "tensors": each.tensors, "element": each.element, "written": each.written}

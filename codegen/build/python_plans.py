@@ -1,199 +1,396 @@
-"""The host's part of a generated Triton file: an op's checks and its routes, as the bodies of Python functions."""
+"""The host's part of a generated Triton file, as the bodies of Python functions: binding a call, and its plans."""
 
 import functools
+import json
 import re
-import textwrap
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from codegen.backends.names import Namer
 from codegen.backends.source import KernelSource
-from codegen.build.routes import Route, uses_atomics
-from codegen.host.declarations import computed_axes, multiples, shown_symbols
-from codegen.host.python import NOT, SELECT, PythonPrinter, literal
+from codegen.backends.spelling import WIDTH, indent, wrapped
+from codegen.build.routes import Choice, Route, uses_atomics
+from codegen.host.declarations import computed_axes, declare, multiples, shown_symbols
+from codegen.host.params import FLOAT_OUTPUTS
+from codegen.host.python import SELECT, PythonPrinter, literal, tuple_of
 from codegen.ir import facts
-from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import TRUE, Expr, Symbol, args_of
+from codegen.ir.dtypes import DTYPES, type_of
+from codegen.ir.nodes import Const, Expr, Symbol, args_of, lift
 from codegen.ir.op import Op, Size, Tensor
-from codegen.ir.walk import find
-from codegen.tiles.kernel import Pointer
-from codegen.tiles.plan import Launch
+from codegen.ir.walk import operands
+from codegen.schedule.late import is_late
+from codegen.tiles.kernel import Kernel, Pointer, Scalar
+from codegen.tiles.plan import Alias, Buffer, Launch, Step, Tunable, When
 
-WIDTH = 116  # of a line in a function's body
-_USUAL = {"num_stages": 1, "enable_fp_fusion": True}  # what `Launch` takes for an option that is left out
+_USUAL = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True}  # what `Call.launch` takes for an option left out
+_FAMILIES = {"float": "FLOATS", "int": "INTS"}
 
 
 def indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}" if line else "" for line in lines]
+    return indent(list(lines), 4)
 
 
-def wrapped(opening: str, items: Sequence[str], closing: str, joint: str = ", ", room: int = WIDTH) -> list[str]:
-    """On one line if it fits, else with the items filled into lines of their own."""
-    if len(line := opening + joint.join(items) + closing) <= room:
-        return [line]
-    pieces = [f"{item}," for item in items] if joint == ", " else [items[0], *(joint.lstrip() + i for i in items[1:])]
-    filled = textwrap.wrap(
-        " ".join(piece.replace(" ", "\0") for piece in pieces), room - 4, break_long_words=False, break_on_hyphens=False
-    )
-    return [opening, *indented(line.replace("\0", " ") for line in filled), closing]
-
-
-class _Branch(NamedTuple):
-    name: str
-    dtypes: str
-    tests: list[str]
-    statements: list[str]
+def _order(op: Op, tensor: Tensor, order: Sequence[int], rank: str) -> str:
+    """Of all the axes, where one of the declared ones may be a group."""
+    group = next((at for at, extent in enumerate(tensor.shape) if op.group_of(extent)), None)
+    return literal(tuple(order)) if group is None else f"spread({literal(tuple(order))}, {group}, {rank})"
 
 
 class _Body:
-    """A function that takes the spec's names out of a mapping, and gives each a local of its own."""
+    """A function of `call`, which takes the spec's names out of that, and gives each a local of its own."""
 
-    def __init__(self, reserved: Collection[str]) -> None:
-        self._namer = Namer(reserved)
-        self.local = functools.cache(self._namer.name)
+    def __init__(self, op: Op, reserved: Collection[str]) -> None:
+        self.op, self._namer = op, Namer(reserved)
+        self.local = functools.cache(lambda name: self._namer.name(f"{name[1:]}_shape" if name[0] == "*" else name))
         self.read: dict[str, None] = {}
         self.assigned: set[str] = set()
-        self.lines: list[str] = []
-        self.begin()
+        self.room = WIDTH - 4
 
-    def begin(self) -> None:
-        """A new block, which cannot count on the parts that an earlier one named."""
-        self._printer = PythonPrinter(self.spell, lambda: self._namer.name("part"))
+    def named(self, name: str) -> str:
+        self.read |= {} if name in self.assigned else {name: None}
+        return self.local(name)
 
-    def spell(self, symbol: str) -> str:
-        base = symbol if symbol in self.assigned else re.split(r"[.\[]", symbol)[0]
-        if base not in self.assigned:
-            self.read[base] = None
-        return self.local(base) + symbol[len(base) :]
+    def symbol(self, name: str) -> str:
+        base, bracket, rest = name.partition("[")
+        return self.named(base) + bracket + rest
 
-    def text(self, expr: Expr, level: int = SELECT) -> str:
-        text = self._printer.text(expr, level)
-        self.lines += self._printer.lines
-        self._printer.lines.clear()
-        return text
+    def line(self, opening: str, values: Sequence[Expr | str], closing: str = "", joint: str = ", ") -> list[str]:
+        """After the lines that name the values' long parts."""
+        printer = PythonPrinter(self.symbol, lambda: self._namer.name("part"))
+        level = SELECT if joint == ", " else printer.level_of(joint.strip()) + 1
+        texts = [each if isinstance(each, str) else printer.text(each, level) for each in values]
+        if not closing.startswith(")") and len(opening + joint.join(texts) + closing) > self.room and len(texts) > 1:
+            opening, closing = f"{opening}(", f"){closing}"
+        is_bare = len(texts) == 1 and not closing.startswith(")")
+        if is_bare and opening and len(opening + texts[0] + closing) > self.room:
+            return [*printer.lines, *wrapped(f"{opening}(", texts[0].split(" "), f"){closing}", " ", self.room)]
+        return printer.lines + (
+            [opening + texts[0] + closing] if is_bare else wrapped(opening, texts, closing, joint, self.room)
+        )
 
-    def assign(self, name: str, text: str) -> None:
+    def assign(self, name: str, value: Expr | str) -> list[str]:
+        lines = self.line(f"{self.local(name)} = ", [value])
         self.assigned.add(name)
-        self.lines.append(f"{self.local(name)} = {text}")
-
-    def take_lines(self) -> list[str]:
-        lines, self.lines = self.lines, []
         return lines
 
-    def unpacking(self, mapping: str) -> list[str]:
-        names = [self.local(name) for name in self.read]
+    def unpacking(self) -> list[str]:
+        """Of what has been read so far."""
+        names, self.read = [*self.read], {}
+        self.assigned |= set(names)
+        locals_ = ", ".join(map(self.local, names))
         if len(names) < 2:
-            return [f"{self.local(name)} = {mapping}[{literal(name)}]" for name in self.read]
-        return wrapped(f"{', '.join(names)} = pick(", [mapping, literal(" ".join(self.read))], ")")
-
-
-def sizes_body(op: Op, saved: tuple[Tensor, ...], reserved: Collection[str]) -> list[str]:
-    """Of a `Signature.derive`, whose argument is `sizes`. Empty if there is nothing to check or to derive."""
-    body, found = _Body(reserved), {}
-    for size, label, factor in multiples(op):
-        body.assign(
-            size, f"sizes[{literal(size)}] if {literal(size)} in sizes else sizes[{literal(label)}] // {factor}"
+            return [f"({locals_},) = call[{literal(name)}]" for name in names]
+        line = f"{locals_} = call[{literal(' '.join(names))}]"
+        return (
+            [line]
+            if len(line) <= self.room
+            else wrapped(f"{locals_} = call[", [literal(" ".join(names))], "]", "", self.room)
         )
-        found[size] = body.local(size)
-    for check in op.checks:
-        if isinstance(check, Size):
-            body.assign(check.symbol.name, body.text(check.value))
-            found[check.symbol.name] = body.local(check.symbol.name)
+
+
+def bind_body(choice: Choice, autocast: bool, reserved: Collection[str]) -> list[str]:
+    """Checks the inputs, works out the sizes and lays out the results."""
+    return _Binder(choice, autocast, reserved).lines()
+
+
+class _Binder(_Body):
+    def __init__(self, choice: Choice, autocast: bool, reserved: Collection[str]) -> None:
+        super().__init__(choice.op, reserved)
+        self.choice, self.autocast = choice, autocast
+
+    def symbol(self, name: str) -> str:
+        if owner := facts.tensor_of_code(Symbol(name)):
+            return f"{literal(DTYPES)}.index({self._dtype(f'dtype({owner})')})"
+        return f"math.prod({self.named('*' + name)})" if name in self.op.groups else super().symbol(name)
+
+    def lines(self) -> list[str]:
+        op, (_, training, backward) = self.op, self.choice.passes
+        saved = tuple(tensor for tensor in training.outputs if tensor.saved)
+        inputs = [line for tensor in op.inputs for line in self._match(tensor)]
+        known = {axis for tensor in op.inputs if tensor.default is None for axis in declare(op, tensor).axes}
+        for size, label, factor in multiples(op):
+            inputs += [
+                f"if {literal(label)} in call.sizes:",
+                f"    call.sizes.setdefault({literal(size)}, call.sizes[{literal(label)}] // {factor})",
+            ]
+        unsure = [
+            axis
+            for t in op.inputs
+            for axis in declare(op, t).axes
+            if axis not in known and axis.lstrip("*").isidentifier()
+        ]
+        unsure += [size for size, _, _ in multiples(op)]
+        for axis in dict.fromkeys(
+            each for each in unsure if each not in (size.symbol.name for size in op.derived_sizes)
+        ):
+            message = f"the size of {axis} is unknown, since no input that has it was passed"
+            inputs += wrapped(
+                "require(", [f"{literal(axis)} in call.sizes", literal(message), "{}"], ")", room=self.room
+            )
+        rest = [*self._checks(), *self._facts()]
+        for tensor in (*(each for each in op.outputs if each.name not in op.inplace), *saved):
+            rest += self._result(tensor)
+        gradients = backward.outputs if backward else ()
+        for tensor in gradients:
+            like = self.named(str(tensor.like))
+            rest += ['if call.stage == "backward":'] * (tensor is gradients[0])
+            rest += [f"    call.result({literal(tensor.name)}, {like}.shape, {like}.dtype, {like})"]
+        used = set(re.findall(r"\w+", "\n".join(re.sub(r'".*?"|^\w+ = ', "", each) for each in (*inputs, *rest))))
+        inputs = [
+            line if line.partition(" = call.match")[0] in (*used, line) else line.partition(" = ")[2] for line in inputs
+        ]
+        return [*inputs, *self.unpacking(), *rest]
+
+    def _match(self, tensor: Tensor) -> list[str]:
+        declared = declare(self.op, tensor)
+        arguments = [literal(tensor.name), self._allowed(tensor), *map(literal, declared.axes)]
+        self.assigned.add(tensor.name)
+        return self.line(
+            f"{self.local(tensor.name)} = call.match(", arguments + ["optional=True"] * declared.optional, ")"
+        )
+
+    def _allowed(self, tensor: Tensor) -> str:
+        if tensor.dtype.startswith("dtype("):
+            model = self.op.tensors[tensor.dtype[6:-1]]
+            same = (
+                f"[call.views[{literal(model.name)}].dtype]"
+                if model.name not in self.assigned
+                else f"[{self.local(model.name)}.dtype]"
+            )
+            is_sure = model.default is None and model.name in self.assigned
+            return same if is_sure else f"{same} if {literal(model.name)} in call.views else {self._allowed(model)}"
+        if tensor.dtype == "any":
+            return literal(tuple(dtype for dtype in DTYPES if type_of(dtype) == tensor.type))
+        return _FAMILIES.get(tensor.dtype) or literal((tensor.dtype,))
+
+    def _checks(self) -> Iterator[str]:
+        op = self.op
+        for check in op.checks:
+            if isinstance(check, Size):
+                name = check.symbol.name
+                yield from self.line(f"{self.local(name)} = ", [check.value])
+                self.assigned.add(name)
+            else:
+                shown = ", ".join(f"{literal(name)}: {self.symbol(name)}" for name in shown_symbols(check))
+                yield from self.line("require(", [check.condition, literal(check.message), f"{{{shown}}}"], ")")
+        derived = [each.symbol.name for each in op.derived_sizes]
+        labels: dict[str, Expr] = {**computed_axes(op, op.inputs), **{name: Symbol(name) for name in derived}}
+        late = [t for t in op.inputs if not labels.keys().isdisjoint(declare(op, t).axes)]
+        items = [f"{literal(label)}: {self.line('', [extent])[-1]}" for label, extent in labels.items()]
+        yield from wrapped("call.sizes |= {", items, "}", room=self.room) if items else ()
+        for tensor in late:
+            yield from (line.removeprefix(f"{self.local(tensor.name)} = ") for line in self._match(tensor))
+
+    def _facts(self) -> Iterator[str]:
+        op = self.op
+        floats = [
+            f"{self.named(t.name)}.dtype" for t in op.inputs if t.type.name == "FLOAT" and t.dtype in ("float", "any")
+        ]
+        if any(tensor.dtype == "float64" for tensor in op.inputs if tensor.default is None):
+            yield 'call.wide = "float64"'
         else:
-            shown = ", ".join(f"{literal(name)}: {body.spell(name)}" for name in shown_symbols(check))
-            arguments = [body.text(check.condition), literal(check.message), f"{{{shown}}}"]
-            body.lines += wrapped("require(", arguments, ")")
-    found |= {label: body.text(e) for label, e in computed_axes(op, (*op.inputs, *op.outputs, *saved)).items()}
-    if not body.lines and not found:
+            floats += [f"{self.named(t.name)}.dtype" for t in op.inputs if t.dtype == "float64"]
+            yield (
+                f'call.wide = "float64" if "float64" in {tuple_of(floats)} else "float32"'
+                if floats
+                else 'call.wide = "float32"'
+            )
+        if op.layouts:
+            yield from wrapped(
+                "call.layout = layout_number(",
+                [self._layout(each) for each in op.layouts.values()],
+                ")",
+                room=self.room,
+            )
+
+    def _layout(self, layout: Mapping[str, Sequence[int]]) -> str:
+        inputs = [tensor for tensor in self.op.inputs if tensor.name in layout]
+        pairs = [
+            f"({self.named(t.name)}, {_order(self.op, t, layout[t.name], f'len({self.named(t.name)}.shape)')})"
+            for t in inputs
+        ]
+        return f"[{', '.join(pairs)}]"
+
+    def _dtype(self, dtype: str) -> str:
+        inputs = self.op.inputs
+        if dtype == "wide":
+            return "call.wide"
+        if dtype.startswith("dtype("):
+            model = self.op.tensors[dtype[6:-1]]
+            return f"{self.named(model.name)}.dtype" + (
+                "" if model.default is None else f" or {self._dtype(model.dtype)}"
+            )
+        if dtype != "float":
+            return literal({"int": "int64", "any": "float32"}.get(dtype, dtype))
+        floats = [tensor for tensor in inputs if tensor.dtype == "float"]
+        sure = next((at for at, tensor in enumerate(floats) if tensor.default is None), None)
+        options = [f"{self.named(tensor.name)}.dtype" for tensor in floats[: None if sure is None else sure + 1]]
+        first = " or ".join(options + ['"float32"'] * (sure is None))
+        return f"call.sizes.get({literal(FLOAT_OUTPUTS)}, {first})" if self.autocast else first
+
+    def _result(self, tensor: Tensor) -> Iterator[str]:
+        op, declared = self.op, declare(self.op, tensor)
+        axes = [
+            f"*{self.named(axis)}" if axis[0] == "*" else self.line("", [e])[-1]
+            for axis, e in zip(declared.axes, tensor.shape, strict=True)
+        ]
+        shape = axes[0][1:] if len(axes) == 1 and axes[0][0] == "*" else tuple_of(axes)
+        arguments = [literal(tensor.name), shape, self._dtype(declared.dtype)]
+        models = [op.tensors[name] for name in declared.like]
+        sure = next((at for at, model in enumerate(models) if model.default is None), len(models) - 1)
+        like = [self.named(model.name) for model in models[: sure + 1]]
+        arguments += [" else ".join([*(f"{name} if {name}.present" for name in like[:-1]), *like[-1:]])] * bool(like)
+        orders = [layout.get(declared.twin or tensor.name) for layout in op.layouts.values()]
+        if any(orders):
+            spelled = [_order(op, tensor, order, f"len({shape})") if order else "None" for order in orders]
+            arguments.append(f"order=(None, {', '.join(spelled)})[call.layout]")
+        yield from self.line("call.result(", arguments, ")")
+
+
+def plan_body(op: Op, route: Route, tables: dict[str, list[str]], reserved: Collection[str]) -> list[str]:
+    """Works out tiles, allocates and launches. `tables` gains the rows of the tuned numbers that it looks up."""
+    return _Planner(op, route.program.sources, tables, reserved).lines(route.program.plan.steps)
+
+
+class _Planner(_Body):
+    def __init__(
+        self, op: Op, sources: Mapping[Kernel, KernelSource], tables: dict[str, list[str]], reserved: Collection[str]
+    ) -> None:
+        super().__init__(op, reserved)
+        self.sources, self.tables = sources, tables
+        self.merged: set[str] = set()  # the names that the merging of a group has to give
+
+    def lines(self, steps: Sequence[Step]) -> list[str]:
+        body = self._steps(steps)
+        groups = [line for group in sorted(self.op.groups) for line in self._merge(group)]
+        return [*self.unpacking(), *groups, *body] or ["pass"]
+
+    def _merge(self, group: str) -> list[str]:
+        names, strides = [f"{group}.size"], []
+        for tensor in self.op.tensors.values():
+            for at in (at for at, extent in enumerate(tensor.shape) if self.op.group_of(extent) == group):
+                names.append(f"{tensor.name}.group_stride")
+                strides.append(f"{self._tensor(tensor.name)}.strides" + f"[{at}:]" * bool(at))
+        if group not in self.merged and self.merged.isdisjoint(names):
+            return []
+        shape = self.named(f"*{group}")
+        targets = ", ".join(self._part(name) if name in self.merged else "_" for name in names)
+        arguments = [shape, f"[{', '.join(strides)}]", *["sort=False"] * (group in self.op.ordered)]
+        lines = self.line(f"{targets} = merge_axes(", arguments, ")") if not self.merged.isdisjoint(names) else []
+        return lines + [f"{self.local(group)} = math.prod({shape})"] * (group in self.merged)
+
+    def _part(self, name: str) -> str:
+        owner, _, fact = name.partition(".")
+        return self.local(f"{owner}_{'sizes' if fact == 'size' else 'strides'} ")
+
+    def _tensor(self, name: str) -> str:
+        return self.named(self.op.inplace.get(name, name))
+
+    def symbol(self, name: str) -> str:
+        owner, fact, item = re.fullmatch(r"([^.\[]*)\.?([^\[]*)(.*)", name).groups()  # type: ignore[union-attr]
+        if name in self.assigned or not fact:
+            self.merged |= {name} & self.op.groups
+            return self.local(name) if name in self.assigned or name in self.op.groups else super().symbol(name)
+        if fact in ("size", "rank", "group_stride"):
+            self.merged.add(whole := f"{owner}.{'size' if fact == 'rank' else fact}")
+            return f"len({self._part(whole)})" if fact == "rank" else self._part(whole) + item
+        if fact == "stride":
+            tensor, axis = self.op.tensors[owner], int(item[1:-1])
+            is_after_group = any(map(self.op.group_of, tensor.shape[:axis]))
+            return f"{self._tensor(owner)}.strides[{axis - len(tensor.shape) * is_after_group}]"
+        if fact == "present" and owner not in self.op.tensors:  # a param that came as a tensor
+            return f"({literal(owner)} in call.views)"
+        if fact in ("present", "item_size", "dtype", "address"):
+            spelled = "itemsize({})" if fact == "item_size" else f"{{}}.{fact}"
+            return spelled.format(self._tensor(owner))
+        if fact == "packed":
+            view = self._tensor(owner)
+            order = _order(self.op, self.op.tensors[owner], json.loads(item), f"len({view}.shape)")
+            return f"is_packed({view}, {order})"
+        if fact == "code":
+            return f"{literal(DTYPES)}.index({self._tensor(owner)}.dtype or {literal(self._usual_dtype(owner))})"
+        if owner == "device":
+            return f"call.card.{fact}"
+        if name == facts.REAL.name:
+            return '"float64"' if self.op.always_double else "call.wide"
+        return literal(fact) if owner == "dtype" else name
+
+    def _usual_dtype(self, name: str) -> str:
+        declared = self.op.tensors[name].dtype if name in self.op.tensors else "float"
+        return declared if declared in DTYPES else "int64" if declared == "int" else "float32"
+
+    def _steps(self, steps: Sequence[Step]) -> list[str]:
+        lines: list[str] = []
+        rest = list(steps)
+        while rest:
+            first = rest.pop(0)
+            names = _unpacked(first, rest)
+            if isinstance(first, Size) and names:
+                lines += self.line(f"{', '.join(map(self.local, names))} = ", [first.value])
+                self.assigned |= set(names)
+                del rest[: len(names)]
+            else:
+                lines += self._step(first)
+        return lines
+
+    def _step(self, step: Step) -> list[str]:
+        match step:
+            case Size(symbol, value):
+                return self.assign(symbol.name, value)
+            case Buffer(name, dtype, count):
+                return self.line("call.allocate(", [literal(name), count, dtype], ")")
+            case Alias(name, tensor):
+                return [f"call.slots[{literal(name)}] = call.slots[{literal(tensor)}]"]
+            case Launch():
+                return self._launch(step)
+            case Tunable():
+                return self._tunable(step)
+            case When():
+                return self._when(step, "if")
+
+    def _when(self, step: When, keyword: str) -> list[str]:
+        function = "or" if len(operands(step.condition, "or")) > 1 else "and"
+        head = self.line(f"{keyword} ", operands(step.condition, function), ":", f" {function} ")
+        self.room -= 4
+        then, otherwise = self._steps(step.then), self._steps(step.otherwise)
+        self.room += 4
+        is_chain = len(step.otherwise) == 1 and otherwise[0].startswith("if ")
+        rest = [f"el{otherwise[0]}", *otherwise[1:]] if is_chain else ["else:", *indented(otherwise)] * bool(otherwise)
+        return [*head, *indented(then), *rest]
+
+    def _tunable(self, step: Tunable) -> list[str]:
+        table = Namer(self.tables).name(f"TUNED_{step.kernel.partition(self.op.name)[2]}".upper())
+        self.tables[table] = [f"{literal(row)}," for row in step.rows]
+        numbers = ", ".join(self.symbol(each.name) for each in step.symbols)
+        key = tuple_of(["call.card.name", *(self.line("", [each])[-1] for each in step.key)])
+        sizes = tuple_of([self.line("", [each])[-1] for each in step.sizes])
+        return [
+            *self.line("if found := tuned(", [table, key, sizes], "):"),
+            f"    {tuple_of([numbers])[1:-2] if len(step.symbols) > 1 else f'({numbers},)'} = found",
+        ]
+
+    def _launch(self, launch: Launch) -> list[str]:
+        source, parameters = self.sources[launch.kernel], launch.kernel.parameters
+        tensors = [self.op.inplace.get(each.name, each.name) for each in parameters if isinstance(each, Pointer)]
+        arguments: list[Expr | str] = [source.name, launch.programs, literal(" ".join(tensors))]
+        arguments += [self._argument(each) for each in parameters if isinstance(each, Scalar)]
+        for name, value in source.options.items():
+            if is_late(value) or _USUAL[name] != value:
+                arguments.append(f"{name}={self.line('', [lift(value)])[-1]}")
+        return self.line("call.launch(", arguments + ["atomic=True"] * uses_atomics([source]), ")")
+
+    def _argument(self, scalar: Scalar) -> Expr | str:
+        """The gradient of a sum arrives with strides of 0."""
+        value = scalar.value
+        owner = self.op.tensors.get(value.name.partition(".")[0]) if isinstance(value, Symbol) else None
+        is_stride = isinstance(value, Symbol) and "stride" in value.name.partition(".")[2] and not scalar.constant
+        return f"known({self.line('', [value])[-1]})" if owner and owner.upstream and is_stride else value
+
+
+def _unpacked(first: Step, rest: Sequence[Step]) -> list[str]:
+    """If the step gives several blocks, which the next steps only name and no later one reads: those names."""
+    count = len(args_of(first.value, "fill")) - 1 if isinstance(first, Size) else 0
+    sizes = [step for step in rest[: max(count, 0)] if isinstance(step, Size)]
+    if count < 1 or not isinstance(first, Size) or len(sizes) < count:
         return []
-    result = wrapped("return {", [f"{literal(name)}: {text}" for name, text in found.items()], "}")
-    return [*body.unpacking("sizes"), *body.lines, *result]
-
-
-def plan_body(op: Op, routes: Sequence[Route], reserved: Collection[str]) -> list[str]:
-    """Of a plan, whose arguments are `facts` and `wide`."""
-    body, (*fast, general) = _Body(reserved), routes
-    guards = [[f"wide == {literal(route.variant.real)}", *_guard_tests(body, op, route.guards)] for route in fast]
-    ahead = body.take_lines()
-    branches: list[_Branch] = []
-    for route, tests in zip(fast, guards, strict=True):
-        branch = _Branch(route.name, _dtype_test(body, op, route), tests, _statements(body, route))
-        if branches and branches[-1] == branch._replace(dtypes=branch.dtypes.replace('"bfloat16"', '"float16"')):
-            branch = branch._replace(dtypes=branch.dtypes.replace('"bfloat16"', '"float16 or bfloat16"'))
-            branches.pop()
-        branches.append(branch)
-
-    # A guard on a group's parts counts on the guard of its rank, so those go ahead only with it.
-    can_share = len(branches) > 1 and all(route.variant.ranks == fast[0].variant.ranks for route in fast)
-    common = [test for test in guards[0] if all(test in tests for tests in guards)] if can_share else []
-    lines: list[str] = []
-    for name, dtypes, tests, statements in branches:
-        own = [test for test in (dtypes, *tests) if test and test not in common]
-        lines += [f"# {literal(name)[1:-1]}", *_conditional(own, statements)]
-    lines = [*_conditional(common, lines), "# any call", *_statements(body, general)]
-    return [*body.unpacking("facts"), *ahead, *lines]
-
-
-def _conditional(tests: list[str], block: list[str]) -> list[str]:
-    if not tests:
-        return block
-    header = wrapped("if ", tests, ":", " and ", WIDTH - 4)
-    return [*(header if len(header) == 1 else ["if (", *header[1:-1], "):"]), *indented(block)]
-
-
-def _guard_tests(body: _Body, op: Op, guards: Sequence[Expr]) -> list[str]:
-    """Guards that ask the same of several tensors become one test."""
-    askers: dict[str, dict[str, Expr]] = {}
-    absent = {~facts.present(name): name for name in op.tensors}
-    for guard in guards:
-        first, *rest = args_of(guard, "or") or [guard]
-        optional = absent.get(first)
-        condition = rest[0] if optional and rest else guard
-        symbols = [symbol.name.partition(".") for symbol in find(Symbol, condition)]
-        tensors = {name for name, _, _ in symbols if name in op.tensors}
-        if len(tensors) == 1 and optional in {*tensors, None} and all(fact != "present" for _, _, fact in symbols):
-            local = body.spell(*tensors)
-            askers.setdefault(re.sub(rf"\b{local}\.", "each.", body.text(condition)), {})[local] = guard
-        else:
-            askers[body.text(guard, NOT)] = {"": guard}
-    return [
-        f"all({test} for each in ({', '.join(tensors)}) if each.present)"
-        if len(tensors) > 1
-        else body.text(next(iter(tensors.values())), NOT)
-        for test, tensors in askers.items()
-    ]
-
-
-def _dtype_test(body: _Body, op: Op, route: Route) -> str:
-    tensors: dict[str, list[str]] = {}
-    for name, dtype in route.variant.dtypes.items():
-        if dtype and op.tensors[name].dtype not in (*ITEM_SIZES, "wide"):
-            tensors.setdefault(dtype, []).append(body.spell(name))
-    return " and ".join(f"all_are({literal(dtype)}, {', '.join(names)})" for dtype, names in tensors.items())
-
-
-def _statements(body: _Body, route: Route) -> list[str]:
-    plan = route.program.plan
-    body.begin()
-    for size in plan.sizes:
-        body.assign(size.symbol.name, body.text(size.value))
-    for buffer in plan.buffers:
-        dtype = "wide" if buffer.dtype == "wide" else literal(buffer.dtype)
-        body.assign(buffer.name, f"Buffer({literal(buffer.name)}, {dtype}, {body.text(buffer.count)})")
-    launches = [_launch(body, *each) for each in zip(plan.launches, route.program.sources, strict=True)]
-    body.assigned.clear()
-    if len(launches) == 1 and len(line := f"return [Launch({', '.join(launches[0])})]") <= WIDTH - 8:
-        return [*body.take_lines(), line]
-    listed = [line for arguments in launches for line in wrapped("Launch(", arguments, "),", room=WIDTH - 12)]
-    return [*body.take_lines(), "return [", *indented(listed), "]"]
-
-
-def _launch(body: _Body, launch: Launch, source: KernelSource) -> list[str]:
-    arguments = [source.name, body.text(launch.programs)]
-    arguments += [
-        body.spell(p.name) if isinstance(p, Pointer) else body.text(p.value) for p in launch.kernel.parameters
-    ]
-    arguments += [] if launch.kernel.real else ["getattr(tl, wide)"]
-    arguments += [] if launch.needed is TRUE else [f"needed={body.text(launch.needed)}"]
-    arguments += ["atomic=True"] * uses_atomics([source])
-    return arguments + [f"{name}={value}" for name, value in source.options.items() if _USUAL.get(name) != value]
+    is_plain = all(args_of(size.value, "item") == (first.symbol, Const(at)) for at, size in enumerate(sizes))
+    return [size.symbol.name for size in sizes] if is_plain else []

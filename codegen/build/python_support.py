@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import re
 import symtable
 import sys
 from collections.abc import Iterable
@@ -12,11 +11,11 @@ from importlib import resources
 _MODULES = (
     "errors",
     "ir/dtypes",
-    *(f"host/{name}" for name in ("arithmetic", "params", "views", "overlap", "signature", "layouts")),
+    "ir/whole_numbers",
+    *(f"host/{name}" for name in ("arithmetic", "params", "views", "overlap", "layouts")),
     "host/torch_glue",
-    "build/triton_launch",
+    "build/triton_call",
 )
-_PROPERTY = re.compile(r"\n\n    @property\n    def (\w+).*(?:\n+ {8}.*)+")  # left out where nothing reads it
 
 
 @functools.lru_cache(maxsize=256)
@@ -85,9 +84,7 @@ def support_names() -> set[str]:
 
 def support_for(code: str) -> tuple[list[str], str]:
     """The imports and the definitions that the code needs."""
-    (imports, library), used, pending = _library(), set[str](), set(global_names(code))
-    attributes = set(re.findall(r"\.(\w+)", "\n".join([code, *library.values()])))
-    definitions = {name: _PROPERTY.sub(lambda m: m[0] * (m[1] in attributes), text) for name, text in library.items()}
+    (imports, definitions), used, pending = _library(), set[str](), set(global_names(code))
     while pending:
         used |= pending
         pending = {name for each in pending & definitions.keys() for name in global_names(definitions[each])} - used

@@ -5,12 +5,9 @@ from collections.abc import Mapping, Sequence
 from codegen.errors import CallError
 from codegen.ir import facts
 from codegen.ir.dtypes import DTYPES
-from codegen.ir.nodes import Symbol, Type
-from codegen.ir.op import Op, expressions_of
-from codegen.ir.walk import find
-from codegen.schedule.variant import Values, Variant, static_names, variant_of, with_any_presence
-
-LARGEST_STATIC = 2**14  # a sum of a few products of two such numbers fits 32 bits
+from codegen.ir.nodes import Type
+from codegen.ir.op import Op
+from codegen.schedule.variant import Values, Variant, variant_of, with_any_presence
 
 
 def shader_variant(declared: Op, op: Op, workloads: Sequence[Values]) -> Variant:
@@ -21,9 +18,8 @@ def shader_variant(declared: Op, op: Op, workloads: Sequence[Values]) -> Variant
         raise CallError(f"the workloads differ in {op.name}'s static sizes, and shaders hold only one set; pick one")
     static: Mapping[str, int] = {**(fixed[0] if fixed else {}), **codes}
     dtypes = {name: _dtype(declared, op, name) for name in op.tensors}
-    limits = {name: LARGEST_STATIC for name in _static_integers(op) if name not in static}
     ranks = dict.fromkeys(sorted(op.groups), 1)
-    return with_any_presence(op, Variant(dtypes, "float32", static=static, ranks=ranks, narrow=True, limits=limits))
+    return with_any_presence(op, Variant(dtypes, "float32", static=static, ranks=ranks, narrow=True))
 
 
 def _dtype(declared: Op, op: Op, name: str) -> str:
@@ -34,8 +30,3 @@ def _dtype(declared: Op, op: Op, name: str) -> str:
         return tensor.dtype
     is_given = any(each.name == name for each in declared.inputs)
     return {Type.FLOAT: "float32", Type.BOOL: "bool"}.get(tensor.type, "int32" if is_given else "int64")
-
-
-def _static_integers(op: Op) -> list[str]:
-    names = static_names(op)
-    return [s.name for s in find(Symbol, *expressions_of(op.definitions)) if s.name in names and s.type == Type.INT]

@@ -11,16 +11,17 @@ from typing import NamedTuple
 import jinja2
 
 from codegen.backends.names import Namer
-from codegen.build.python_plans import indented, plan_body, sizes_body, wrapped
+from codegen.backends.spelling import wrapped
+from codegen.build.python_plans import bind_body, indented, plan_body
 from codegen.build.python_support import global_names, import_block, split_imports, support_for, support_names
 from codegen.build.routes import Choice, Routing, words_of
 from codegen.host.call import python_signature
-from codegen.host.declarations import declare, torch_arguments
+from codegen.host.declarations import torch_arguments
 from codegen.host.python import literal, tuple_of
+from codegen.host.reach import device_params
 from codegen.host.signature import FAMILIES
 from codegen.ir.dtypes import type_of
-from codegen.ir.op import Op, Tensor
-from codegen.ir.spec import Param, Spec
+from codegen.ir.spec import Spec
 from codegen.ir.walk import fresh
 from codegen.pipeline import BACKENDS
 
@@ -30,7 +31,7 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
     undefined=jinja2.StrictUndefined,
 )
-_FRAME_NAMES = {"check_params", "choose", "each", "facts", "params", "sizes", "tensors", "tl", "wide", "l", "I", "O"}
+_FRAME_NAMES = {"check_params", "bind", "call", "each", "found", "params", "tl", "l", "I", "O"}
 
 
 class _Function(NamedTuple):
@@ -45,21 +46,21 @@ def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
         BACKENDS["triton"].with_helpers("\n\n\n".join(k.text.strip() for k in routing.kernels))
     )
     reserved = {*keyword.kwlist, *dir(builtins), *_FRAME_NAMES, *support_names(), *(k.name for k in routing.kernels)}
-    plans = [_Function("check_params", "params", _params_body(spec.params, reserved))]
+    plans = [_Function("check_params", "params", _params_body(spec, reserved))]
+    tables: dict[str, list[str]] = {}
     chosen: list[str] = []
     namer = Namer(reserved | {spec.name})
     for choice in routing.choices:
-        functions, result = _print_choice(choice, namer, reserved, plans)
-        plans += functions
+        result = _print_choice(spec, choice, namer, reserved, plans, tables)
         test = " and ".join(_choice_test(spec, name, value) for name, value in choice.choices.items())
         chosen += result if choice is routing.choices[-1] else [f"if {test}:", *indented(result)]
-    plans.append(_Function("choose", "params, tensors", chosen))
+    plans.append(_Function("bind", "call", chosen))
 
     glue, arguments = torch_arguments(spec)
     instance = fresh("OP", {spec.name, *arguments["inputs"], *arguments["params"]})
     wiring = [
         f"{instance} = {glue}(",
-        "    TritonPlanner(check_params, choose),",
+        "    Planner(check_params, bind),",
         *(
             f"    {name}={literal(value)},"
             for name, value in arguments.items()
@@ -67,7 +68,10 @@ def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
         ),
         ")",
     ]
-    own_code = "\n".join([*(f"def {each.name}():\n" + "\n".join(indented(each.body)) for each in plans), *wiring])
+    listed = [line for name, rows in tables.items() for line in (f"{name} = [", *indented(rows), "]")]
+    own_code = "\n".join(
+        [*listed, *(f"def {each.name}():\n" + "\n".join(indented(each.body)) for each in plans), *wiring]
+    )
     support_imports, support = support_for(own_code)
     wiring.insert(1, f'    "{hashlib.sha256((kernels + own_code + support).encode()).hexdigest()[:12]}",')
     name = _public_name(spec.name, "\n".join([*kernel_imports, *support_imports, kernels, own_code, support]))
@@ -79,6 +83,7 @@ def print_triton(routing: Routing, header: Sequence[str]) -> dict[str, str]:
         function=_public_function(spec, name, instance),
         kernels=kernels,
         plans=plans,
+        tables=listed,
         support=support,
         wiring=wiring,
     )
@@ -122,70 +127,51 @@ def _docstring(spec: Spec) -> list[str]:
     return ['"""' + re.sub('^"', '\\\\"', first), *rest, '"""']
 
 
-def _params_body(params: Sequence[Param], reserved: Collection[str]) -> list[str]:
-    namer, lines = Namer(reserved), []
+def _params_body(spec: Spec, reserved: Collection[str]) -> list[str]:
+    params, on_device, namer, lines = spec.params, device_params(spec), Namer(reserved), []
     locals_ = {param.name: namer.name(param.name) for param in params}
     for param in params:
         value = f"params[{literal(param.name)}]"
         if param.default_from:
             value = f"{locals_[param.default_from]} if {value} is None else {value}"
         extra = [param.length] if param.length is not None else [param.options] if param.kind == "choice" else []
-        arguments = ", ".join([literal(param.name), value, *map(literal, extra)])
+        arguments = ", ".join(
+            [literal(param.name), value, *map(literal, extra), *["on_device=True"] * (param.name in on_device)]
+        )
         lines.append(f"{locals_[param.name]} = {param.kind}{'s' * (param.length is not None)}_param({arguments})")
     return [*lines, *wrapped("return {", [f"{literal(name)}: {local}" for name, local in locals_.items()], "}")]
 
 
 def _choice_test(spec: Spec, name: str, value: str | bool) -> str:
     if any(param.name == name for param in spec.params):
-        given = f"params[{literal(name)}]"
+        given = f"call.sizes[{literal(name)}]"
         return f"{given} == {literal(value)}" if isinstance(value, str) else "not " * (not value) + given
     dtypes = tuple(dtype for dtype in FAMILIES["any"] if type_of(dtype).name.lower() == value)
-    test = f"tensors[{literal(name)}].dtype in {literal(dtypes)}"
-    if value == spec.choices[name][0]:
-        return f"({literal(name)} not in tensors or {test})"
-    return f"{literal(name)} in tensors and {test}"
+    usual = "float32" if spec.choices[name][0] == "float" else "int64" if spec.choices[name][0] == "int" else "bool"
+    return f"(call.views.get({literal(name)}, ABSENT).dtype or {literal(usual)}) in {literal(dtypes)}"
 
 
 def _print_choice(
-    choice: Choice, namer: Namer, reserved: Collection[str], earlier: Sequence[_Function]
-) -> tuple[list[_Function], list[str]]:
-    """The functions of one choice that no earlier one has, and the statement that returns its `Choice`."""
-    op, (_, training, backward), functions = choice.op, choice.passes, list[_Function]()
+    spec: Spec,
+    choice: Choice,
+    namer: Namer,
+    reserved: Collection[str],
+    functions: list[_Function],
+    tables: dict[str, list[str]],
+) -> list[str]:
+    """The lines of `bind` for one choice. `functions` gains those of its own that no earlier choice has."""
 
-    def define(purpose: str, parameters: str, body: list[str]) -> str:
-        if same := [each.name for each in earlier if each.body == body]:
+    def define(purpose: str, body: list[str]) -> str:
+        if same := [each.name for each in functions if each.body == body]:
             return same[0]
-        functions.append(_Function(namer.name("_".join([purpose, *words_of(choice.choices)])), parameters, body))
+        functions.append(_Function(namer.name("_".join([purpose, *words_of(choice.choices)])), "call", body))
         return functions[-1].name
 
-    saved = tuple(tensor for tensor in training.outputs if tensor.saved)
-    fields = [*_tensors("inputs", op, op.inputs), *_tensors("outputs", op, op.outputs)]
-    if sizes := sizes_body(op, saved, reserved):
-        fields.append(f"derive={define('derive_sizes', 'sizes', sizes)},")
-    fields += [f"layout=first_followed({', '.join(map(literal, op.layouts.values()))}),"] * bool(op.layouts)
-    fields += [f"inplace={literal(tuple(op.inplace.items()))},"] * bool(op.inplace)
-    fields += [f"ordered={literal(tuple(sorted(op.ordered)))},"] * bool(op.ordered)
-    fields += _tensors("saved", training, saved) if saved else []
-    plans = [define("plan_forward", "facts, wide", plan_body(training, choice.forward, reserved))]
-    if backward:
-        fields += _tensors("gradients", backward, backward.outputs)
-        plans.append(define("plan_backward", "facts, wide", plan_body(backward, choice.backward, reserved)))
-    return functions, [
-        "signature = Signature(",
-        *indented(fields),
-        ")",
-        f"return Choice(signature, {', '.join(plans)})",
-    ]
-
-
-def _tensors(field: str, op: Op, tensors: Sequence[Tensor]) -> list[str]:
-    items = []
-    for tensor in tensors:
-        name, dtype, axes, optional, like, twin = declare(op, tensor)
-        options = (
-            ["optional=True"] * optional
-            + [f"like={literal(like)}"] * bool(like)
-            + [f"twin={literal(twin)}"] * bool(twin and op.layouts)
-        )
-        items.append(f"Declared({', '.join([*map(literal, (name, dtype, axes)), *options])}),")
-    return [f"{field}=({items[0]}),"] if len(items) == 1 else [f"{field}=(", *indented(items), "),"]
+    _, training, backward = choice.passes
+    binding = bind_body(choice, spec.autocast is not None, reserved)
+    binding = [f"{define('check', binding)}(call)"] if spec.choices else binding
+    plans = [define("plan_forward", plan_body(training, choice.forward[-1], tables, reserved))]
+    plans += (
+        [define("plan_backward", plan_body(backward, choice.backward[-1], tables, reserved))] if backward else ["id"]
+    )
+    return [*binding, f"return {', '.join(plans)}"]

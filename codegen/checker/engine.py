@@ -90,7 +90,7 @@ def _place(target: str | None, options: Options) -> tuple[int | None, str]:
         use_gpu = options.device == "gpu"
     if not use_gpu:
         return None, "CPU (emulated)"
-    return 0, (webgpu.require_gpu() if is_shader else driver.Device(0)).name
+    return 0, (webgpu.require_gpu() if is_shader else driver.Gpu(0)).name
 
 
 def _kind_of_cases(target: str | None, device: int | None, options: Options) -> tuple[int, str | None, bool]:

@@ -18,7 +18,7 @@ from codegen.host.views import View
 from codegen.ir import facts
 from codegen.ir.spec import Spec
 from codegen.pipeline import passes
-from codegen.runtime.executors import cache, compile_for, driver, webgpu
+from codegen.runtime.executors import cache, compile_for, driver, install, webgpu
 from codegen.runtime.executors.c_api import CLibrary
 from codegen.runtime.executors.manifest import BuiltShaders
 from codegen.runtime.passes import Pass, pass_of
@@ -39,7 +39,7 @@ def _passes(trial: Trial) -> Iterator[Pass]:
 
 def _need_torch(purpose: str) -> None:
     if not importlib.util.find_spec("torch"):
-        raise UnavailableError(f"{purpose} needs PyTorch: pip install torch")
+        raise UnavailableError(f"{purpose} needs PyTorch: {install.command('torch')}")
 
 
 def run_loaded(trial: Trial, target: str, device: int | None) -> Verdict:
@@ -61,7 +61,7 @@ def run_loaded(trial: Trial, target: str, device: int | None) -> Verdict:
 def compile_only(trial: Trial, target: str, architecture: str) -> Verdict:
     """Emulation accepts code that a GPU's compiler refuses. A refusal raises KernelFault."""
     for each in _passes(trial):
-        program = each.general_program(target) if "general" in trial.case.checks else each.program(target)
+        program = each.late_program(target) if "general" in trial.case.checks else each.program(target)
         compile_for(target, each.staged(program).calls, architecture)
     return Verdict()
 
@@ -126,7 +126,7 @@ def autograd(outputs: Mapping[str, Any], inputs: Mapping[str, Any], upstream: Ma
 @functools.lru_cache(maxsize=16)
 def _c_library(spec: Spec, device: int | None) -> CLibrary:
     files = {path.rpartition("/")[2]: text for path, text in render(spec, ["cuda"]).items()}
-    return CLibrary(spec, files, None if device is None else driver.Device(device).architecture)
+    return CLibrary(spec, files, None if device is None else driver.Gpu(device).architecture)
 
 
 def _run_c_api(trial: Trial, device: int | None) -> Verdict:

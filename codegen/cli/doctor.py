@@ -30,7 +30,7 @@ def _version(package: str) -> str | None:
 @click.command()
 @json_option
 def doctor(as_json: bool) -> None:
-    gpus = [f"{gpu.name} ({gpu.architecture})" for gpu in map(driver.Device, range(driver.device_count()))]
+    gpus = [f"{gpu.name} ({gpu.architecture})" for gpu in map(driver.Gpu, range(driver.device_count()))]
     lacks = {target: support(target) for target in BACKENDS}
     versions = {package: _version(package) for package in PACKAGES}
     rows = [["python", "", platform.python_version()], ["gpu", "", ", ".join(gpus) or "none"]]

@@ -87,7 +87,7 @@ class Call:
 
 
 def _with_items(name: str, items: tuple[int, ...]) -> dict[str, Any]:
-    return {name: items} | {f"{name}[{at}]": item for at, item in enumerate(items)}
+    return {name: items} | {f"{name}[{at}]": items[at] for at in range(-bool(items), len(items))}
 
 
 def bind(spec: Spec, inputs: Mapping[str, View], params: Mapping[str, object] | None = None) -> Call:

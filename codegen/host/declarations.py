@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from codegen.host.autocast import autocast_inputs, widening_inputs
-from codegen.host.layouts import first_followed
+from codegen.host.params import require
 from codegen.host.python import host_value
 from codegen.host.reach import may_scatter, unlisted_inputs
 from codegen.host.repeats import detached_outputs, repeated_gradients
-from codegen.host.signature import Declared, Signature, Sizes, require
+from codegen.host.signature import Declared, Signature, Sizes
 from codegen.ir.nodes import Const, Expr, Symbol, args_of
 from codegen.ir.op import Op, Requirement, Size, Tensor
 from codegen.ir.printer import format_expr
@@ -101,7 +101,7 @@ def signature_of(op: Op) -> Signature:
         return found | {label: host_value(extent, values) for label, extent in axes.items()}
 
     inputs, outputs = (tuple(declare(op, tensor) for tensor in tensors) for tensors in (op.inputs, op.outputs))
-    layouts, inplace = first_followed(*op.layouts.values()), tuple(op.inplace.items())
+    layouts, inplace = tuple(op.layouts.values()), tuple(op.inplace.items())
     return Signature(inputs, outputs, derive, layouts, inplace, tuple(sorted(op.ordered)))
 
 

@@ -1,7 +1,7 @@
 """Checks of a call's params. Each gives the value as a plain Python one, but for a tensor that kernels can read."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from codegen.errors import CallError
@@ -54,3 +54,9 @@ def choice_param(name: str, value: object, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise CallError(f"{name} must be one of {', '.join(options)}, not {value!r}")
     return value
+
+
+def require(holds: bool, message: str, values: Mapping[str, Any]) -> None:
+    if not holds:
+        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
+        raise CallError(f"{message} ({shown})" if shown else message)

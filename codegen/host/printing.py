@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-from codegen.ir.nodes import Apply, Expr
+from codegen.ir.nodes import Apply, Expr, args_of
 from codegen.ir.primitives import COMPOSITES
 from codegen.ir.walk import postorder, rewrite
 
@@ -26,7 +26,7 @@ class HostPrinter:
         for node in postorder(expr, enter=lambda node: node not in self._done):
             if node not in self._done:
                 text, own = self._spell(node)
-                if len(text) > _LONGEST and node is not expr:
+                if len(text) > _LONGEST and node is not expr and not args_of(node, "largest"):
                     name = self._new_name()
                     self.lines.append(self.assignment.format(name, text))
                     text, own = name, ATOM

@@ -6,8 +6,10 @@ from typing import Any
 
 from codegen.host import arithmetic
 from codegen.host.printing import ATOM, HostPrinter
+from codegen.ir import whole_numbers
 from codegen.ir.nodes import Apply, Const, Expr, Symbol, Type
-from codegen.ir.walk import all_of, operands, per_node
+from codegen.ir.ranges import interval
+from codegen.ir.walk import all_of, find, operands, per_node
 
 SELECT, OR, AND, NOT, COMPARE, SUM, PRODUCT, SIGN = range(8)
 _OPERATORS = {
@@ -26,8 +28,10 @@ _OPERATORS = {
 _DIVISIONS = {"div": "/", "floordiv": "//", "mod": "%"}  # plain operators where the divisor cannot be zero
 _ON_INTS = {
     "floordiv": "floordiv({})",
+    "largest": "max({})",
     "mod": "remainder({})",
     **{name: name + "({})" for name in ("abs", "min", "max", "int", "float")},
+    **{name: name + "({})" for name in ("cdiv", "fill", "fit", "modular_inverse", "power_above", "power_below")},
 }
 _ON_FLOATS = {
     "div": "quotient({})",
@@ -48,6 +52,10 @@ _ON_FLOATS = {
 
 class PythonPrinter(HostPrinter):
     assignment = "{} = {}"
+
+    @staticmethod
+    def level_of(operator: str) -> int:
+        return _OPERATORS[operator][1]
 
     def _expand(self, node: Expr) -> Expr:
         if isinstance(node, Apply) and node.function in ("ge", "gt"):
@@ -72,12 +80,41 @@ class PythonPrinter(HostPrinter):
                 symbol, level = _OPERATORS[node.function]
                 left = NOT if symbol == "or" and self._done[a][1] != OR else level + (level == COMPARE)
                 return f"{self._at(a, left)} {symbol} {self._at(b, NOT if level < NOT else level + 1)}", level
-            case Apply(args=(a, Const() as b)) if node.function in _DIVISIONS and b.value != 0:
+            case Apply(args=(a, b)) if node.function in _DIVISIONS and _is_never_zero(b):
                 return f"{self._at(a, PRODUCT)} {_DIVISIONS[node.function]} {self._at(b, SIGN)}", PRODUCT
+            case Apply(function="item", args=(blocks, place)):
+                return f"{self._at(blocks, ATOM)}[{self._at(place, SELECT)}]", ATOM
+            case Apply(function="fit", args=(size, limit, Const(value=16))):
+                return f"fit({self._at(size, SELECT)}, {self._at(limit, SELECT)})", ATOM
+            case Apply(function="gcd" | "min" | "max", type=Type.INT):
+                parts = [
+                    "*" * (each.type == Type.AXES) + self._at(each, SELECT) for each in operands(node, node.function)
+                ]
+                return f"{'math.' * (node.function == 'gcd')}{node.function}({', '.join(parts)})", ATOM
         assert isinstance(node, Apply), f"{node} is not known on the host"
         table = _ON_FLOATS if node.args[0].type == Type.FLOAT else _ON_INTS
         spelling = table.get(node.function, f"ieee(math.{node.function}, {{}})")
         return spelling.format(", ".join(self._at(arg, SELECT) for arg in node.args)), ATOM
+
+
+def _is_never_zero(divisor: Expr) -> bool:
+    """Only bounds that hold in any call count: a requirement is tested in this same arithmetic."""
+    if isinstance(divisor, Const):
+        return divisor.value != 0
+    is_planned = all(
+        each.name.endswith((" ", " parts")) or each.name.startswith("device.") for each in find(Symbol, divisor)
+    )
+    return (divisor.type == Type.INT and is_planned and interval(divisor).lo >= 1) or _is_sized(divisor)
+
+
+def _is_sized(value: Expr) -> bool:
+    """Positive by its form, as a block is."""
+    match value:
+        case Apply(function="fit" | "item" | "power_above" | "power_below"):
+            return True
+        case Apply(function="max", type=Type.INT):
+            return any(isinstance(arg, Const) and arg.value > 0 for arg in value.args)
+    return isinstance(value, Symbol) and value.name.endswith(".item_size")
 
 
 def literal(value: object) -> str:
@@ -109,6 +146,10 @@ def _compiled(expr: Expr) -> Callable[[Mapping[str, Any]], Any]:
     printer: PythonPrinter = PythonPrinter(lambda name: f"values[{name!r}]", lambda: f"part{len(printer.lines)}")
     result = printer.text(expr)
     scope: dict[str, Any] = {}
-    exec("\n    ".join(["def value(values):", *printer.lines, f"return {result}"]), vars(arithmetic), scope)
+    exec(
+        "\n    ".join(["def value(values):", *printer.lines, f"return {result}"]),
+        vars(arithmetic) | vars(whole_numbers),
+        scope,
+    )
     function: Callable[[Mapping[str, Any]], Any] = scope["value"]
     return function

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from codegen.errors import CallError
+from codegen.host.layouts import layout_number, spread
 from codegen.host.params import FLOAT_OUTPUTS
 from codegen.host.views import View, axis_order, dense_strides, merge_axes, span_of
-from codegen.ir.dtypes import ITEM_SIZES
 
 FAMILIES = {
     "float": ("float32", "float16", "bfloat16", "float64"),
@@ -39,7 +39,7 @@ class Declared(NamedTuple):
         return places
 
     def order(self, layout: Sequence[int], rank: int) -> list[int]:
-        return [place for axis in layout for place in self.spread(rank)[axis]]
+        return spread(layout, next((at for at, axis in enumerate(self.axes) if axis[0] == "*"), rank), rank)
 
 
 class Signature(NamedTuple):
@@ -47,11 +47,9 @@ class Signature(NamedTuple):
     outputs: tuple[Declared, ...]
     # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
     derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
+    layouts: tuple[Layout, ...] = ()
     inplace: tuple[tuple[str, str], ...] = ()  # output and input
     ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
 
 
 class Facts(NamedTuple):
@@ -64,10 +62,6 @@ class Facts(NamedTuple):
     span: int
     stride: tuple[int, ...]  # by declared axis
     group_stride: tuple[int, ...]
-
-    @property
-    def code(self) -> int:
-        return list(ITEM_SIZES).index(self.dtype)
 
 
 class Group(int):
@@ -103,8 +97,13 @@ class Binding:
             self._match(declared, lambda axis: True)
         for axis in (axis for declared in signature.inputs for axis in declared.axes):
             self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
+        self.layout_number = layout_number(*map(self._arranged, signature.layouts))
+        self.layout: Layout = ({}, *signature.layouts)[self.layout_number]
         self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
+
+    def _arranged(self, layout: Layout) -> list[tuple[View, list[int]]]:
+        named = [(self.inputs[each.name], each) for each in self.passed if each.name in layout]
+        return [(view, each.order(layout[each.name], len(view.shape))) for view, each in named]
 
     def _check_dtype(self, declared: Declared) -> None:
         found, wanted = self.inputs[declared.name].dtype, declared.dtype
@@ -187,9 +186,3 @@ class Binding:
                 plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
                 found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
         return found
-
-
-def require(holds: bool, message: str, values: Mapping[str, Any]) -> None:
-    if not holds:
-        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
-        raise CallError(f"{message} ({shown})" if shown else message)

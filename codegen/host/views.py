@@ -14,6 +14,10 @@ class View(NamedTuple):
     dtype: str
     address: int = 0
 
+    @property
+    def present(self) -> bool:
+        return self.dtype != ""
+
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
     """`order` lists the axes from the outermost. Left out, it is row-major."""

@@ -4,8 +4,10 @@ The host sorts the axes of a group by stride, outermost first, and merges neighb
 At least one part remains. Strides count elements.
 """
 
+from collections.abc import Sequence
+
 from codegen.ir.dtypes import DTYPES
-from codegen.ir.nodes import Symbol, Type
+from codegen.ir.nodes import Expr, Symbol, Type
 
 
 def present(tensor: str) -> Symbol:
@@ -26,6 +28,11 @@ def span(tensor: str) -> Symbol:
 def stride(tensor: str, axis: int) -> Symbol:
     """Of a plain axis, numbered as declared: a group counts as one."""
     return Symbol(f"{tensor}.stride[{axis}]")
+
+
+def tensor_of_stride(symbol: Symbol) -> str | None:
+    owner, _, fact = symbol.name.partition(".")
+    return owner if fact.startswith("stride[") else None
 
 
 def group_stride(tensor: str, part: int | None = None) -> Symbol:
@@ -50,6 +57,36 @@ def tensor_of_code(symbol: Symbol) -> str | None:
     return symbol.name.removesuffix(".code") if symbol.name.endswith(".code") else None
 
 
-def dtype_key(tensor: str) -> str:
-    """Where a call's values hold the name of the tensor's dtype. No expression reads it."""
-    return f"{tensor}.dtype"
+def item_size(tensor: str) -> Symbol:
+    return Symbol(f"{tensor}.item_size", least=1, most=8)
+
+
+def dtype(tensor: str) -> Symbol:
+    """Like the next two, it can only be compared and selected."""
+    return Symbol(f"{tensor}.dtype")
+
+
+def named_dtype(name: str) -> Symbol:
+    return Symbol(f"dtype.{name}")
+
+
+def dtype_named(symbol: Expr) -> str:
+    """The inverse of `named_dtype`."""
+    assert isinstance(symbol, Symbol)
+    return symbol.name.removeprefix("dtype.")
+
+
+def packed(tensor: str, order: Sequence[int]) -> Symbol:
+    """Whether it is there, starts on 16 bytes, and is dense with its declared axes in that order."""
+    return Symbol(f"{tensor}.packed[{', '.join(map(str, order))}]", Type.BOOL)
+
+
+def vector(tensor: str, axis: int) -> Symbol:
+    """How many neighbours along a declared axis, up to 8, each row can move as one aligned access."""
+    return Symbol(f"{tensor}.vector[{axis}]", least=1, most=8)
+
+
+SHARED = named_dtype("shared")  # that all tensors have whose floats may be any, or else "any"
+REAL = named_dtype("real")  # of the arithmetic
+LAYOUT = Symbol("call.layout", least=0)  # the number of the named layout that the inputs are in, from 1; else 0
+REACH = Symbol("call.reach", least=0)  # the most that any tensor has of elements, of span, or along one axis

@@ -191,6 +191,13 @@ class Symbol(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Constant(Symbol):
+    """A number that is known when a kernel is compiled, but not yet when its text is written."""
+
+    typical: int = 1  # what the text is shaped for; it is right for any value
+
+
+@dataclass(frozen=True, eq=False)
 class Index(Expr):
     """A variable that runs over `[0, extent)`. In a reduction the extent may depend on outer indices and on data.
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from codegen.ir import casts, philox
+from codegen.ir import casts, philox, whole_numbers
 from codegen.ir.nodes import (
     TRUE,
     ZERO,
@@ -141,6 +141,11 @@ PRIMITIVES: dict[str, Primitive] = {
 INTERNAL: dict[str, Primitive] = {
     **{name: Primitive(1, _R, partial(casts.rounded, dtype)) for name, dtype in casts.ROUNDINGS.items()},
     "reseed": Primitive(3, Rule.WHOLE, philox.reseed),
+    # What the host sizes tiles with.
+    "gcd": Primitive(2, Rule.WHOLE, math.gcd),
+    **{name: Primitive(1, Rule.WHOLE, getattr(whole_numbers, name)) for name in ("power_above", "power_below")},
+    **{name: Primitive(2, Rule.WHOLE, getattr(whole_numbers, name)) for name in ("cdiv", "modular_inverse")},
+    "fit": Primitive(3, Rule.WHOLE, whole_numbers.fit),
 }
 
 # Functions that the backends never see, since others spell them as well.

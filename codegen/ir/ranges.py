@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from codegen.ir.nodes import Apply, Const, Expr, Index, Reduce, Symbol, Type
 from codegen.ir.walk import per_node
+from codegen.ir.whole_numbers import power_above, power_below
 
 INF = math.inf
 
@@ -74,6 +75,13 @@ _INTEGER: dict[str, _Rule] = {
     "shift": lambda a, bits: _floordiv(a, Interval(2**bits.lo, 2**bits.hi)),
     "low_bits": lambda a, mask: Interval(0, mask.hi),
     "widen": lambda a: a,
+    # The host's, for tiles.
+    "cdiv": lambda a, b: Interval(-(-a.lo // max(b.hi, 1)), -(-a.hi // max(b.lo, 1))),
+    "gcd": lambda a, b: Interval(*((1, min(x.hi for x in (a, b) if x.lo > 0)) if max(a.lo, b.lo) > 0 else (0, 2**63))),
+    "modular_inverse": lambda a, b: Interval(0, b.hi),
+    "power_above": lambda a: Interval(power_above(int(a.lo)), power_above(int(a.hi))),
+    "power_below": lambda a: Interval(power_below(int(a.lo)), power_below(int(a.hi))),
+    "fit": lambda size, most, least: Interval(1, min(power_above(int(size.hi)), power_below(int(most.hi)))),
 }
 # Only rules that rounding cannot break.
 _FLOAT: dict[str, _Rule] = {
@@ -101,6 +109,10 @@ def interval(node: Expr) -> Interval:
         case Reduce(kind="argmax" | "argmin" | "max" | "min", type=Type.INT):
             found = node.indices[0] if node.kind.startswith("arg") else node.body
             return _hull(*interval(found), *(() if node.default is None else interval(node.default)))
+        case Apply(function="item", args=(Apply(args=(elements, *_)), _)):  # a block that `fill` gives
+            return Interval(1, max(interval(elements).hi, 1))
+        case Apply(function="item"):
+            return Interval(1, 2**16)
         case Apply(function="int", args=(arg,)) if arg.type == Type.BOOL:
             return Interval(0, 1)
         case Apply(function="int" | "small_int", args=(arg,)) if interval(arg).within(-(2**62), 2**62):
@@ -118,6 +130,8 @@ def divisor(node: Expr) -> int:
             return abs(int(node.value))
         case Symbol() | Named():
             return node.step
+        case Apply(function="find", args=(*_, step)) if len(node.args) == 4:
+            return divisor(step)
         case Apply(function="mul"):
             return divisor(node.args[0]) * divisor(node.args[1])
         case Apply(function="add" | "sub" | "neg" | "min" | "max" | "mod" | "remainder" | "widen"):

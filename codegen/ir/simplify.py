@@ -211,6 +211,7 @@ _INTEGER_RULES: dict[str, _Rule] = {
     **dict.fromkeys(("min", "max"), _extremum),
     **dict.fromkeys(COMPOSITES, _expand),
     "floordiv": _floordiv,
+    "cdiv": lambda node, top, by: top if by is ONE else None,
     "mod": _mod,
     "abs": lambda node, a: a if never_negative(a) else None,
     "select": _select,

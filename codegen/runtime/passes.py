@@ -4,25 +4,34 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+from codegen.backends.source import KernelSource
 from codegen.errors import CallError
 from codegen.host.call import Call
+from codegen.host.late_values import late_values
 from codegen.host.python import host_value
 from codegen.host.views import View, byte_range
-from codegen.ir.op import Op
+from codegen.ir import facts
+from codegen.ir.dtypes import DTYPES
+from codegen.ir.nodes import lift
+from codegen.ir.op import Op, Size
 from codegen.ir.spec import Blocks
-from codegen.pipeline import Program, choose_schedule, compile_op, passes
+from codegen.pipeline import Program, choose_schedule, compile_late, compile_op, passes
 from codegen.runtime.executors import Argument, KernelCall, Memory, executor
+from codegen.runtime.executors.driver import local_card
+from codegen.schedule.device import Device
 from codegen.schedule.tiling import Schedule
-from codegen.schedule.variant import Variant, general_variant, variant_of
+from codegen.schedule.variant import Variant, variant_of
 from codegen.tiles.kernel import Pointer, Scalar
+from codegen.tiles.plan import Alias, Buffer, Launch, Step, When
 
 # Takes an address for each of the views that it was made for, in their order, and a stream handle.
 Run: TypeAlias = Callable[[Sequence[int], int], None]
 
 _compile = functools.lru_cache(maxsize=512)(compile_op)
+_DTYPES = {facts.named_dtype(name).name: name for name in (*DTYPES, "any")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,57 +59,79 @@ class Pass:
         names = [tensor.name for tensor in self.op.outputs if tensor.name not in self.op.inplace]
         return {name: self.views[name] for name in names if name in self.views}
 
-    def schedule(self, target: str, tuned: Schedule | None = None) -> Schedule:
-        """The default schedule, or the tuned one made legal for this call."""
-        return choose_schedule(self.op, self.variant, self.values, target, self.blocks, tuned)
+    def schedule(self, target: str, tuned: Schedule | None = None, card: Device | None = None) -> Schedule:
+        """The default schedule, or the tuned one made legal for this call. The card is by default the first here."""
+        return choose_schedule(self.op, self.variant, self.values, target, self.blocks, tuned, card or local_card())
 
-    def program(self, target: str, schedule: Schedule | None = None) -> Program:
+    def program(self, target: str, schedule: Schedule | None = None, card: Device | None = None) -> Program:
         """For the call's own variant. The same variant and schedule give the same object."""
-        return _compile(
-            self.op, self.variant, schedule or self.schedule(target), target, f"{self.op.name}_{self.stage}"
-        )
+        schedule, prefix = schedule or self.schedule(target, card=card), f"{self.op.name}_{self.stage}"
+        program = _compile(self.op, self.variant, schedule, target, prefix)
+        if self.variant.narrow and not self.meets_guards(program):  # some position outgrows 32 bits
+            wide = replace(self.variant, narrow=False)
+            schedule = choose_schedule(self.op, wide, self.values, target, self.blocks, schedule, card or local_card())
+            program = _compile(self.op, wide, schedule, target, prefix)
+        return program
 
-    def general_program(self, target: str) -> Program:
-        """The last route of a generated file, which takes any call."""
-        variant = general_variant(self.op)
-        schedule = choose_schedule(self.op, variant, None, target, self.blocks)
-        return _compile(self.op, variant, schedule, target, f"{self.op.name}_{self.stage}_general")
+    def late_program(self, target: str) -> Program:
+        """That of a generated file, which takes any call."""
+        return _compile_late(self.call.op, self.op, target, tuple(self.blocks.items()), f"{self.op.name}_{self.stage}")
 
     def meets_guards(self, program: Program) -> bool:
         return all(host_value(guard, self.values) for guard in program.plan.guards)
 
-    def staged(self, program: Program) -> Staged:
+    def staged(self, program: Program, card: Device | None = None) -> Staged:
         """Any program of this pass whose guards hold: one of the above, a route's, or one with its text changed."""
-        plan, values = program.plan, dict(self.values)
-        assert self.meets_guards(program), f"the call does not meet the guards {plan.guards}"
-        for size in plan.sizes:
-            values[size.symbol.name] = host_value(size.value, values)
-        real = self.op.real({name: view.dtype for name, view in self.views.items()})
-        workspace = {
-            buffer.name: View(
-                (host_value(buffer.count, values),), (1,), real if buffer.dtype == "wide" else buffer.dtype
-            )
-            for buffer in plan.buffers
-        }
-        views = {name: view for name, view in self.views.items() if name not in self.op.inplace} | workspace
+        assert self.meets_guards(program), f"the call does not meet the guards {program.plan.guards}"
+        values = self.values | _DTYPES | {facts.REAL.name: self.variant.real}
+        if any(kernel.is_late for kernel in program.sources):
+            values |= late_values(self.call, self.op, self.views, values, card or local_card())
+        views = {name: view for name, view in self.views.items() if name not in self.op.inplace}
+        workspace: dict[str, View] = {}
+        owners = dict(self.op.inplace)
+        calls, pointers = [], []
 
         def argument(parameter: Pointer | Scalar) -> Argument:
             if isinstance(parameter, Scalar):
                 value: Argument = host_value(parameter.value, values)
                 return value
-            if view := views.get(self.op.inplace.get(parameter.name, parameter.name)):
+            if view := (views | workspace).get(owners.get(parameter.name, parameter.name)):
                 return Memory(view.dtype, *byte_range(view))
-            return Memory(real if parameter.dtype in (None, "wide") else str(parameter.dtype))
+            return Memory(parameter.dtype if parameter.dtype in DTYPES else "float32")
 
-        calls, pointers = [], []
-        for launch, source in zip(plan.launches, program.sources, strict=True):
-            if host_value(launch.needed, values) and (programs := host_value(launch.programs, values)) > 0:
-                parameters = launch.kernel.parameters
-                calls.append(KernelCall(source, programs, tuple(map(argument, parameters)), launch.kernel.real or real))
-                pointers.append(
-                    tuple(self.op.inplace.get(p.name, p.name) for p in parameters if isinstance(p, Pointer))
-                )
-        return Staged(views, workspace, tuple(calls), tuple(pointers))
+        def take(step: Step) -> None:
+            match step:
+                case Size(symbol, value):
+                    values[symbol.name] = host_value(value, values)
+                case Buffer(name, dtype, count):
+                    workspace[name] = View((host_value(count, values),), (1,), host_value(dtype, values))
+                case Alias(name, tensor):
+                    owners[name] = tensor
+                case When(condition, then, otherwise):
+                    for each in then if host_value(condition, values) else otherwise:
+                        take(each)
+                case Launch(kernel, count) if (programs := host_value(count, values)) > 0:
+                    source = _settled(program.sources[kernel], values) if kernel.is_late else program.sources[kernel]
+                    calls.append(KernelCall(source, programs, tuple(map(argument, kernel.parameters))))
+                    pointers.append(
+                        tuple(owners.get(p.name, p.name) for p in kernel.parameters if isinstance(p, Pointer))
+                    )
+
+        for step in program.plan.steps:
+            take(step)
+        return Staged(views | workspace, workspace, tuple(calls), tuple(pointers))
+
+
+def _settled(source: KernelSource, values: Mapping[str, Any]) -> KernelSource:
+    options = {name: host_value(lift(value), values) for name, value in source.options.items()}
+    return replace(source, threads=host_value(lift(source.threads), values), options=options)
+
+
+@functools.lru_cache(maxsize=64)
+def _compile_late(
+    forward: Op, op: Op, target: str, blocks: tuple[tuple[str, tuple[int, ...]], ...], prefix: str
+) -> Program:
+    return compile_late(forward, op, target, dict(blocks), prefix)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,14 +26,18 @@ from codegen.pipeline import Program, passes
 from codegen.reference import run_op
 from codegen.runtime.arrays import CUPY, Kind, numpy_dtype
 from codegen.runtime.executors import driver, support
+from codegen.runtime.executors.interface import OutOfResources
 from codegen.runtime.passes import Pass, Run, pass_of
 from codegen.runtime.tensor_params import Preceded, reading_params
+from codegen.schedule.device import DEFAULT_CARD, Device
 from codegen.schedule.fusion import fuse
 from codegen.schedule.memory import Memory
 from codegen.schedule.profile import profile
 from codegen.schedule.targets import TARGETS
 from codegen.schedule.tiling import Fusion
 from codegen.schedule.tuned import Tuned, problem_of
+
+_LEAST_SHARED_BYTES = 2**12
 
 
 class Runnable(NamedTuple):
@@ -97,26 +101,40 @@ class Planner:
             how = "emulate=True" if self.emulate else f"the {self.target} target"
             raise CallError(f"{how} needs arrays on the CPU, but these are on GPU {device}")
         key = (found.op, kind, device, *_what_programs_depend_on(found).items())
-        target, program = self._programs.get(key) or self._programs.keep(key, self._choose(found, kind, device))
-        if not found.meets_guards(program):  # the key leaves out some params, and the length of a range may hang on one
-            target, program = self._choose(found, kind, device)
-        staged = found.staged(program)
-        run = staged.load(target, 0 if is_shader and not self.emulate else device, [*order, *staged.workspace])
-        return Runnable(staged.workspace, run, uses_atomics([call.source for call in staged.calls]))
+        card = driver.local_card(device or 0) if device is not None or self.emulate else DEFAULT_CARD
+        chosen = self._programs.get(key)
+        # The key leaves out some params, and the length of a range may hang on one.
+        target, program = (
+            chosen if chosen and found.meets_guards(chosen[1]) else self._choose(found, kind, device, card)
+        )
+        while True:
+            staged = found.staged(program)
+            try:
+                run = staged.load(target, 0 if is_shader and not self.emulate else device, [*order, *staged.workspace])
+            except OutOfResources:
+                if card.shared_bytes < _LEAST_SHARED_BYTES:
+                    raise
+                # Only its compiler knows what a kernel takes, so tiles shrink until it fits.
+                card = replace(card, shared_bytes=card.shared_bytes // 2)
+                program = found.program(target, card=card)
+            else:
+                self._programs.keep(key, (target, program))
+                return Runnable(staged.workspace, run, uses_atomics([call.source for call in staged.calls]))
 
-    def _choose(self, found: Pass, kind: Kind, device: int | None) -> tuple[str, Program]:
+    @allow_deep_recursion
+    def _choose(self, found: Pass, kind: Kind, device: int | None, card: Device) -> tuple[str, Program]:
         fixed = self.target
         if not fixed and device is not None and seeks_saved_values(found.call.op):
             fixed = "cuda" if kind is CUPY or _can_run("cuda") else "triton"  # two math libraries differ in last bits
-        target, tuned = fixed or _likely_faster(found, kind, device), None
+        target, tuned = fixed or _likely_faster(found, kind, device, card), None
         if self.tuned.entries and device is not None:
             plain = found.plain if isinstance(found, Preceded) else found
-            problem, card = problem_of(self.spec, found.call.choices, plain.op, plain.values), _card(device)
-            faster = self.tuned.faster_target(problem, card)
+            problem = problem_of(self.spec, found.call.choices, plain.op, plain.values)
+            faster = self.tuned.faster_target(problem, card.name)
             if faster and not fixed and _can_run(faster):
                 target = faster
-            tuned = self.tuned.schedule(problem, target, card)
-        return target, found.program(target, found.schedule(target, tuned))
+            tuned = self.tuned.schedule(problem, target, card.name)
+        return target, found.program(target, found.schedule(target, tuned, card), card)
 
 
 def _what_programs_depend_on(found: Pass) -> dict[str, Any]:
@@ -135,7 +153,7 @@ def _outside_shapes(op: Op) -> frozenset[str]:
     return frozenset(each.name for each in find(Symbol, *roots)) - {each.name for each in placing} - op.static
 
 
-def _likely_faster(found: Pass, kind: Kind, device: int | None) -> str:
+def _likely_faster(found: Pass, kind: Kind, device: int | None, card: Device) -> str:
     """Untuned, Triton has the better matrix products and transposes, and CUDA the better kernels of other shapes."""
     if kind is CUPY:
         return "cuda"
@@ -144,14 +162,10 @@ def _likely_faster(found: Pass, kind: Kind, device: int | None) -> str:
     fused = fuse(found.op, found.variant, Fusion())
     memory = Memory(found.op, found.variant, fused.buffers)
     turns_tiles = any(
-        each.product or (not each.rows and profile(each, memory).crossing is not None) for each in fused.clusters
+        card.has_triton_products if each.product else not each.rows and profile(each, memory).crossing is not None
+        for each in fused.clusters
     )
     return "triton" if turns_tiles and _can_run("triton") else "cuda"
-
-
-@functools.cache
-def _card(device: int) -> str:
-    return driver.Device(device).name
 
 
 @functools.cache

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from codegen.ir.nodes import TRUE, Expr, Index, Load, Reduce, Symbol, args_of
+from codegen.ir.nodes import TRUE, Const, Expr, Index, Load, Reduce, Symbol, args_of
 from codegen.ir.op import Definition
-from codegen.ir.walk import find, reductions_in
+from codegen.ir.walk import conjuncts, find, reductions_in
+from codegen.schedule.late import Late
 from codegen.schedule.memory import Temporary
 
 _PART = "part."  # no spec can name an index so
@@ -24,6 +26,7 @@ class Store:
     where: Expr = TRUE
     atomic: bool = False
     exact: bool = False  # another kernel may compute the value again, and compare
+    final: bool = False  # of the totals, where programs may share a reduction but one has it all
 
     def map(self, change: Callable[[Expr], Expr]) -> Store:
         target = Load(self.target.tensor, tuple(map(change, self.target.subscripts)), self.target.type)
@@ -41,8 +44,8 @@ class Product:
     along_k: tuple[bool, bool]  # whether each factor's smallest stride is along k
     stored_along_m: bool  # whether the result's is along m
     in_vectors: bool  # whether all of their reads are vectors
-    dtype: str  # that the factors are rounded to
-    precision: str  # of float32 factors: exact or tf32
+    dtype: str | Expr  # that the factors are rounded to
+    tf32: Late  # whether float32 factors may be cut to that
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Cluster:
     swept: tuple[Index, ...] = ()
     part: Index | None = None
     product: Product | None = None
+    when: Expr = TRUE  # in a late variant, other clusters may do its work in the other calls
 
     @property
     def axes(self) -> tuple[Index, ...]:
@@ -108,7 +112,8 @@ class Cluster:
         return not set(store.indices).isdisjoint(self.rows)
 
     def is_partial(self, store: Store) -> bool:
-        return self.part is not None and self.part in store.target.free
+        """Or stands in for a partial result."""
+        return self.part is not None and (self.part in store.target.free or store.final)
 
     @property
     def needs_whole_rows(self) -> bool:
@@ -131,11 +136,14 @@ def takes_one_pass(node: Reduce, rows: tuple[Index, ...]) -> bool:
 
 
 def peak_of(node: Reduce) -> Reduce | None:
-    """For `sum(exp(x - max(x)))`, that max: one pass can then carry both."""
+    """For `sum(exp(x - max(x)))`, that max: one pass can then carry both. The sum may skip an x that is set to -inf."""
     shifted = args_of(exponent[0], "sub") if node.kind == "sum" and (exponent := args_of(node.body, "exp")) else ()
-    is_plain = node.where is TRUE and all(index.extent.on_host for index in node.indices)
-    is_peak = is_plain and shifted and shifted[1] is Reduce("max", node.indices, shifted[0], node.where)
-    return shifted[1] if is_peak and isinstance(shifted[1], Reduce) else None
+    if not (shifted and isinstance(peak := shifted[1], Reduce) and all(i.extent.on_host for i in node.indices)):
+        return None
+    test, kept, other = args_of(peak.body, "select") or (TRUE, peak.body, Const(-math.inf))
+    skips = other is Const(-math.inf) and set(conjuncts(test)) == set(conjuncts(node.where))
+    is_same = shifted[0] in (peak.body, kept) if skips else shifted[0] is peak.body and node.where is TRUE
+    return peak if is_same and peak is Reduce("max", node.indices, peak.body) else None
 
 
 def is_part(index: Index) -> bool:

@@ -8,16 +8,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from codegen.ir.dtypes import FLOATS, HALVES
-from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Type, args_of, select
-from codegen.ir.ranges import interval
+from codegen.ir.inequalities import last_of
+from codegen.ir.nodes import ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, select
+from codegen.ir.polynomial import polynomial
+from codegen.ir.reductions import desugar
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, conjuncts, find, fresh, operands, postorder, product, substitute, tensors_read
+from codegen.ir.walk import all_of, conjuncts, find, fresh, operands, product, substitute, tensors_read
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Cluster, Product
+from codegen.schedule.late import Late, both, either, estimate, when_compiled
 from codegen.schedule.memory import Memory, digits
-from codegen.schedule.profile import estimate, stride_ranks
-from codegen.schedule.variant import without_autocast
+from codegen.schedule.operands import Operands
+from codegen.schedule.profile import stride_ranks
 
 SMALLEST_SIDE = 16  # of a tile that tensor cores take
 _LONG_SIDE = 256
@@ -33,8 +35,11 @@ class Factors(NamedTuple):
         return [index for index in parallel if index in only_left], [index for index in parallel if index in only_right]
 
 
-def factors_of(node: Expr, parallel: Sequence[Index]) -> Factors | None:
-    """If the node is a product that is large enough. A filter becomes a zero in each factor that has its indices."""
+def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str] = ()) -> Factors | None:
+    """If the node is a product that is large enough. A filter becomes zeros in both factors.
+
+    A test that reads `gradients` is autodiff's, for a term whose gradient is 0. It is not worth a pass of its own.
+    """
     if not (isinstance(node, Reduce) and node.kind == "sum" and node.type == Type.FLOAT) or len(find(Reduce, node)) > 1:
         return None
     factors, outer = operands(node.body, "mul"), frozenset(parallel)
@@ -45,6 +50,7 @@ def factors_of(node: Expr, parallel: Sequence[Index]) -> Factors | None:
     left, right = (outer & product(side).free for side in sides)
     foreign = right - left, left - right
     tests: list[list[Expr]] = [[], []]
+    crossing: list[list[Expr]] = [[], []]  # what zeroes the other factor, and has an index that this one lacks
     for test in conjuncts(node.where):
         fits = [at for at in (0, 1) if test.free.isdisjoint(foreign[at])]
         if not fits:
@@ -57,12 +63,44 @@ def factors_of(node: Expr, parallel: Sequence[Index]) -> Factors | None:
             zeroed, reasons = fits[-1] if test.free.isdisjoint(node.body.free) else fits[0], [test]
             tests[zeroed].append(test)
         # 0 times NaN is NaN, so the other factor is zeroed too wherever it can be.
-        tests[1 - zeroed] += [each for each in reasons if each.free.isdisjoint(foreign[1 - zeroed])]
+        for each in reasons:
+            if each.free.isdisjoint(foreign[1 - zeroed]):
+                tests[1 - zeroed].append(each)
+            elif tensors_read(each).isdisjoint(gradients):
+                crossing[1 - zeroed].append(each)
+    for at in (0, 1):
+        mine, theirs = product(sides[at]), product(sides[1 - at])
+        tests[at] += _is_used([each for each in crossing[at] if not _is_an_edge(each, mine, theirs)], foreign[at])
     found = Factors(*(simplify(select(all_of(own), product(side), 0)) for own, side in zip(tests, sides, strict=True)))
-    sizes = [math.prod(estimate(index.extent) for index in group) for group in (*found.own(parallel), node.indices)]
+    is_product = all(not side.free.isdisjoint(node.indices) for side in found)
+    return found if is_product and is_large(found, parallel, node.indices) is not False else None
+
+
+def _is_an_edge(test: Expr, mine: Expr, theirs: Expr) -> bool:
+    """Where a window or a tile hangs over the other factor's edge. That is padding, which is a number and no filter."""
+    windows = [each.free for load in find(Load, theirs) for each in load.subscripts if len(each.free) > 1]
+    return not find(Load, test) and (test.free.isdisjoint(mine.free) or any(test.free <= each for each in windows))
+
+
+def _is_used(tests: Sequence[Expr], lacked: frozenset[Index]) -> list[Expr]:
+    """Whether some term reads an element of a factor: whether the tests hold anywhere along the axes that it lacks."""
+    if not tests:
+        return []
+    test = all_of(dict.fromkeys(tests))
+    indices = sorted(test.free & lacked, key=lambda index: index.name)
+    if isinstance(test, Apply) and test.function in ("lt", "le", "gt", "ge") and test.args[0].type == Type.INT:
+        slope, rest = polynomial(test.args[0] - test.args[1]).around(indices[0])
+        if len(indices) == 1 and slope.constant and indices[0] not in rest.expression().free:
+            is_best_last = (slope.constant > 0) == (test.function in ("gt", "ge"))
+            return [substitute(test, {indices[0]: last_of(indices[0]) if is_best_last else ZERO})]
+    return [desugar(Reduce("any", tuple(indices), test))]
+
+
+def is_large(factors: Factors, parallel: Sequence[Index], rows: Sequence[Index]) -> Late:
+    m, n, k = (when_compiled(product(index.extent for index in side)) for side in (*factors.own(parallel), rows))
     # A long sum makes up for a tile that is mostly padding.
-    is_large = min(sizes) >= SMALLEST_SIDE or (min(sizes) > 1 and sorted(sizes)[1] >= _LONG_SIDE <= sizes[2])
-    return found if is_large and all(not side.free.isdisjoint(node.indices) for side in found) else None
+    is_long = both(k >= _LONG_SIDE, m > 1, n > 1, either(m >= _LONG_SIDE, n >= _LONG_SIDE))
+    return either(both(m >= SMALLEST_SIDE, n >= SMALLEST_SIDE, k >= SMALLEST_SIDE), is_long)
 
 
 def _needed_for_nonzero(value: Expr) -> list[Expr]:
@@ -79,44 +117,19 @@ def _needed_for_nonzero(value: Expr) -> list[Expr]:
 
 def find_product(cluster: Cluster, memory: Memory) -> Factors | None:
     reductions, variant = cluster.reductions, memory.variant
-    if len(reductions) != 1 or cluster.part is not None or variant.real != "float32" or not variant.narrow:
+    if variant.real is None and not variant.is_late:
         return None
-    if not variant.products:
+    if len(reductions) != 1 or cluster.part is not None or variant.real == "float64" or not variant.products:
         return None
     is_whole_work = reductions[0].indices == cluster.rows and reductions[0].free == set(cluster.parallel)
     is_plain = all(set(store.indices) == set(cluster.parallel) and not store.atomic for store in cluster.stores)
-    return factors_of(reductions[0], cluster.parallel) if is_whole_work and is_plain else None
+    inputs = memory.op.inputs
+    is_backward = any(tensor.upstream for tensor in inputs)
+    gradients = {*memory.buffers, *(t.name for t in inputs if t.upstream or t.saved)} if is_backward else ()
+    return factors_of(reductions[0], cluster.parallel, gradients) if is_whole_work and is_plain else None
 
 
-def operand_dtype(factors: Factors, memory: Memory) -> str:
-    """The 16-bit type that the product's tensors share, if they do. Saved and buffered values come from the others."""
-    usual = without_autocast(memory.op, memory.variant.dtypes)
-    given = {name: dtype for name, dtype in usual.items() if not memory.op.tensors[name].saved}
-    read = tensors_read(*factors)
-    dtypes = {dtype for name, dtype in given.items() if dtype in FLOATS and (name in read or not read <= set(given))}
-    is_half = len(dtypes) == 1 and dtypes <= set(HALVES) and _has_only_small_integers(factors, given, memory)
-    return str(dtypes.pop()) if is_half else "float32"
-
-
-def _has_only_small_integers(factors: Factors, given: Collection[str], memory: Memory) -> bool:
-    """16 bits hold any integer of one byte, however it is packed."""
-    parts = _multiplied(*factors)
-    large = [args[0] for node in parts if (args := args_of(node, "float")) and not interval(args[0]).within(-256, 256)]
-    # A count that only divides, as that of a maximum's ties does, makes nothing larger.
-    divisors = {args[1] for node in parts if (args := args_of(node, "div"))}
-    scaling = {child for node in parts for child in node.children[: 1 if args_of(node, "div") else None]} | {*factors}
-    counts = {args[0] for node in divisors - scaling if (args := args_of(node, "float"))}
-    large = [each for each in large if each not in counts or not tensors_read(each).isdisjoint(given)]
-    return {memory.dtype(node) for node in _multiplied(*large) if isinstance(node, Load)} <= {"int8", "uint8"}
-
-
-def _multiplied(*values: Expr) -> list[Expr]:
-    """Their parts, but for those of subscripts and conditions."""
-    parts = postorder(*values, enter=lambda node: not isinstance(node, Load | Index) and node.type != Type.BOOL)
-    return [node for node in parts if node.type != Type.BOOL]
-
-
-def as_matrices(cluster: Cluster, factors: Factors, dtype: str, in_vectors: bool, memory: Memory) -> Cluster:
+def as_matrices(cluster: Cluster, factors: Factors, types: Operands, in_vectors: bool, memory: Memory) -> Cluster:
     """Each of the product's three sides becomes one index, which counts in the order of memory."""
     own_left, own_right = factors.own(cluster.parallel)
     if math.prod(estimate(i.extent) for i in own_left) < math.prod(estimate(i.extent) for i in own_right):
@@ -145,5 +158,5 @@ def as_matrices(cluster: Cluster, factors: Factors, dtype: str, in_vectors: bool
     )
     stored = stride_ranks([cluster.stores[-1].target], memory)
     along_m = min(stored, key=stored.__getitem__, default=n) in own_left
-    found = Product(m, n, k, (left_along_k, right_along_k), along_m, in_vectors, dtype, memory.op.precision)
+    found = Product(m, n, k, (left_along_k, right_along_k), along_m, in_vectors, *types)
     return replace(cluster, parallel=parallel, rows=(k,), stores=stores, product=found)

@@ -1,32 +1,70 @@
 """The tiling that a kernel gets without tuning, by the shape of its traffic."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from codegen.ir.nodes import Const, Index
+from codegen.ir.nodes import Const, Expr, Index
 from codegen.schedule.cluster import peak_of
-from codegen.schedule.placement import WARP, next_power_of_two
-from codegen.schedule.product_tiles import default_product_tiling
-from codegen.schedule.profile import Profile, estimate
+from codegen.schedule.device import Device
+from codegen.schedule.late import (
+    Late,
+    both,
+    cdiv,
+    either,
+    equal,
+    filled,
+    fit,
+    is_constant,
+    is_late,
+    is_one,
+    least,
+    most,
+    negated,
+    over,
+    pick,
+    power_above,
+    power_below,
+    settled,
+    times,
+)  # fmt: skip
+from codegen.schedule.placement import WARP
+from codegen.schedule.profile import Profile
 from codegen.schedule.split import can_split, reuse_axes
-from codegen.schedule.tiling import MULTIPROCESSORS, Tiling
-from codegen.schedule.variant import Values
+from codegen.schedule.tiling import Tiling
 from codegen.schedule.windows import sliding_axes, window_taps
 
 LONGEST_WHOLE_ROW = 32768
-LONGEST_COLUMN_SUM = 8192  # each of its elements costs an accumulator
 _MOST_SUMS = 100  # accumulators in one thread
 _SMALL = 2**20  # elements; below that a kernel waits for latency, so each thread should do little
 
 
-def default_tiling(profile: Profile, values: Values | None, places_threads: bool) -> Tiling:
-    """With no values, the tiling is legal for any size. A backend that `places_threads` takes runs and odd blocks.
+@dataclass(frozen=True)
+class Setting:
+    """What a tiling is chosen for. Where the compiler places threads, its numbers are plain ones."""
 
-    It marks no row as whole: `search.py` does that, for default, pinned and tuned tilings alike.
-    """
-    if product := profile.cluster.product:
-        return default_product_tiling(profile.cluster, product, values, places_threads)
-    chooser = _Chooser(profile, values, places_threads)
+    size: Callable[[Expr], Late]  # of an extent
+    has_sizes: bool  # else those are guesses, and the tiling has to be legal for any
+    vector: Late  # how many neighbours along the last axis one access can move
+    item_size: Late  # of the largest access
+    device: Device
+    places_threads: bool  # then it takes runs and odd blocks
+    is_large: bool = False  # it is known that programs have to share the rows
+    names: dict[Expr, str] = field(default_factory=dict)  # for the parts of a late tiling, when it is printed
+
+    def named(self, name: str, value: Late) -> Late:
+        self.names.update({value: name} if is_late(value) else {})
+        return value
+
+    def is_small(self, profile: Profile) -> Late:
+        count = times(*(self.size(index.extent) for index in profile.axes))
+        return self.named("is_small", both(self.has_sizes, not self.is_large, count < _SMALL))
+
+
+def default_tiling(profile: Profile, setting: Setting) -> Tiling:
+    """Of a kernel that is no matrix product. It marks no row as whole."""
+    chooser = _Chooser(profile, setting)
     if taps := window_taps(profile):
         chooser.window(taps)
     elif not chooser.rows and profile.crossing is not None:
@@ -40,202 +78,249 @@ def default_tiling(profile: Profile, values: Values | None, places_threads: bool
     return chooser.tiling()
 
 
-def is_small(profile: Profile, values: Values | None) -> bool:
-    return values is not None and math.prod(estimate(index.extent, values) for index in profile.axes) < _SMALL
-
-
-def _round_down(number: int) -> int:
-    return 1 << (max(number, 1).bit_length() - 1)
-
-
 class _Chooser:
-    def __init__(self, profile: Profile, values: Values | None, places_threads: bool) -> None:
-        self.profile, self.values, self.places_threads = profile, values, places_threads
-        self.cluster, self.vector = profile.cluster, profile.vector
+    def __init__(self, profile: Profile, setting: Setting) -> None:
+        self.profile, self.setting, self.places_threads = profile, setting, setting.places_threads
+        self.cluster, self.vector, self.multiprocessors = (
+            profile.cluster,
+            setting.vector,
+            setting.device.multiprocessors,
+        )
         self.rows = [index for index in profile.axes if index in self.cluster.rows]
         self.parallel = [index for index in profile.axes if index not in self.rows]
-        self.blocks = dict.fromkeys(profile.axes, 1)
+        self.blocks: dict[Index, Late] = dict.fromkeys(profile.axes, 1)
         # Atomics go one element at a time, so neighbouring threads should take neighbouring ones.
         is_scatter = any(store.atomic for store in self.cluster.stores)
-        self.runs = {profile.axes[-1]: self.vector} if profile.axes and not is_scatter else {}
-        self.warps, self.stages, self.keeps_reads = 4, 1, False
-        self.is_small = is_small(profile, values)
+        self.runs: dict[Index, Late] = {profile.axes[-1]: self.vector} if profile.axes and not is_scatter else {}
+        self.warps: Late = 4
+        self.stages: Late = 1
+        self.keeps_reads, self.is_small, self.named = False, setting.is_small(profile), setting.named
+
+    def first_of(self, *cases: tuple[Late, Callable[[], Any]]) -> None:
+        """Does the first case whose condition holds. If only the call can tell, each number becomes a choice."""
+        (condition, action), *rest = cases
+        if not is_late(condition := settled(condition)):
+            action() if condition else self.first_of(*rest)
+            return
+        before = dict(self.blocks), dict(self.runs), self.warps, self.stages
+        action()
+        blocks, warps, stages = self.blocks, self.warps, self.stages
+        self.blocks, self.runs, self.warps, self.stages = before
+        self.first_of(*rest)
+        self.blocks = {index: pick(condition, blocks[index], other) for index, other in self.blocks.items()}
+        self.warps, self.stages = pick(condition, warps, self.warps), pick(condition, stages, self.stages)
 
     def is_batch(self, index: Index) -> bool:
         """The outermost axis is taken for the batch, whose exact size must not change the kernel."""
-        is_first = index is (self.parallel or self.rows)[0] and not isinstance(index.extent, Const)
+        is_first = index is (self.parallel or self.rows)[0] and not is_constant(index.extent)
         return is_first and (index is self.profile.axes[0] or len(self.parallel) > 1)
 
-    def size(self, index: Index) -> int:
-        size = estimate(index.extent, self.values)
-        return next_power_of_two(size) if self.is_batch(index) else size
+    def size(self, index: Index) -> Late:
+        size = self.setting.size(index.extent)
+        return power_above(size) if self.is_batch(index) and not is_late(size) else size
 
     def is_known(self, index: Index) -> bool:
-        return isinstance(index.extent, Const) or (self.values is not None and not self.is_batch(index))
+        return isinstance(index.extent, Const) or (self.setting.has_sizes and not self.is_batch(index))
 
-    def tiles(self, axes: Sequence[Index]) -> int:
-        return math.prod(-(-self.size(index) // self.blocks[index]) for index in axes)
+    def tiles(self, axes: Sequence[Index]) -> Late:
+        return times(*(cdiv(self.size(index), self.blocks[index]) for index in axes))
 
-    def has_tiles_to_spare(self, elements: int) -> bool:
+    def has_tiles_to_spare(self, elements: Late) -> Late:
         """If each tile had so many of the parallel elements."""
-        return self.values is not None and math.prod(map(self.size, self.parallel)) >= 4 * MULTIPROCESSORS * elements
+        count = times(*map(self.size, self.parallel))
+        return both(self.setting.has_sizes, count >= times(4, self.multiprocessors, elements))
 
-    def block_for(self, index: Index, most: int, odd: bool) -> int:
-        """The largest block up to `most` that leaves few lanes idle."""
+    def block_for(self, index: Index, limit: Late, odd: bool) -> Late:
         if not self.is_known(index):
-            return _round_down(most)
-        size, run = max(self.size(index), 1), self.runs.get(index, 1)
-        if odd and self.places_threads and isinstance(index.extent, Const) and size <= most and size % run == 0:
+            return power_below(limit)
+        size, run = self.size(index), self.runs.get(index, 1)
+        if odd and self.places_threads and isinstance(index.extent, Const) and 0 < size <= limit and size % run == 0:
             return size
-        block = min(_round_down(most), next_power_of_two(size))
-        least = max(16, 2 * run)
-        while block > least and -size % block > size / 6:
-            block //= 2
-        return block
+        return fit(size, limit, max(16, 2 * run) if self.places_threads else 16)
 
-    def fill(self, axes: Sequence[Index], elements: int, odd: bool = False) -> None:
+    def fill(self, axes: Sequence[Index], elements: Late, odd: bool = False) -> None:
+        self.named("elements", elements)
+        if len(axes) > 1 and any(map(is_late, sizes := [*map(self.size, axes)])):
+            self.blocks |= dict(zip(axes, filled(elements, sizes), strict=True))
+            return
         for index in reversed(axes):
-            self.blocks[index] = self.block_for(index, elements, odd)
-            elements //= self.blocks[index]
+            self.blocks[index] = self.named(f"{index.name}_block", self.block_for(index, elements, odd))
+            elements = over(elements, self.blocks[index])
 
-    def stretch(self, axes: Sequence[Index], factor: int) -> None:
+    def stretch(self, axes: Sequence[Index], factor: Late) -> None:
         """Gives each thread `factor` times the work, along the innermost of the axes that have room."""
-        for index in reversed(axes):
-            room = next_power_of_two(self.size(index)) // self.blocks[index] if self.is_known(index) else factor
-            grown = min(factor, _round_down(room))
-            self.blocks[index] *= grown
-            factor //= grown
+        for index in () if is_one(self.named("factor", factor)) else reversed(axes):
+            room = power_below(over(power_above(self.size(index)), self.blocks[index]))
+            grown = self.named(f"{index.name}_factor", least(factor, room)) if self.is_known(index) else factor
+            self.blocks[index], factor = times(self.blocks[index], grown), most(over(factor, grown), 1)
 
-    def share(self, index: Index, factor: int) -> None:
+    def share(self, index: Index, factor: Late) -> None:
         """Gives each thread neighbours along the axis, for which it does the rest of the work once."""
         before = self.blocks[index]
         self.stretch([index], factor)
-        self.runs[index] = self.runs.get(index, 1) * self.blocks[index] // before
+        self.runs[index] = times(self.runs.get(index, 1), over(self.blocks[index], before))
 
-    def share_planes(self, factor: int) -> None:
+    def share_planes(self, factor: Late) -> None:
         for index in reversed(self.profile.planes):
             before = self.blocks[index]
-            self.share(index, factor if self.is_known(index) else min(factor, max(self.size(index) // before, 1)))
-            factor //= self.blocks[index] // before
+            room = power_above(over(self.size(index), before))
+            self.share(index, factor if self.is_known(index) else least(factor, room))
+            factor = most(over(factor, over(self.blocks[index], before)), 1)
 
     def pointwise(self) -> None:
-        axes, sharing = self.profile.axes, self.profile.sharing
-        if self.profile.planes and not self.is_small:
+        axes, sharing, vector = self.profile.axes, self.profile.sharing, self.vector
+
+        def over_planes() -> None:
             self.runs = {}
             self.fill(axes, self.warps * WARP)
             self.share_planes(8)
-            return
-        if self.profile.interleaved and not self.places_threads:
+
+        def interleaved() -> None:
             # Triton moves such a tile from one layout to another, which is quick only for a small one.
             self.warps = 2
             self.fill(axes, self.warps * WARP * 8)
-            return
-        self.fill(axes, self.warps * WARP * self.vector, odd=self.cluster.part is None)
-        if self.is_small or (self.profile.sparse and sharing is None):
-            return
-        if sharing is not None and (self.profile.reused or self.vector != 4):
-            self.share(sharing, 4 if self.vector < 8 else 2)
-        elif not self.cluster.reductions or self.cluster.part is not None:
+
+        def in_vectors() -> None:
+            is_enough = either(self.is_small, self.profile.sparse and sharing is None)
+            shares = sharing is not None and either(bool(self.profile.reused), negated(equal(vector, 4)))
+            stays = either(is_enough, shares, bool(self.cluster.reductions) and self.cluster.part is None)
             only_spreads = bool(axes) and axes[-1] in self.profile.reused
-            self.stretch(axes, 2 if self.vector > 1 else 16 if only_spreads else 4)
+            factor = self.named("factor", pick(stays, 1, pick(vector > 1, 2, 16 if only_spreads else 4)))
+            # Filling a larger tile comes to nearly the same as stretching it, in far fewer lines of a file.
+            first, then = (factor, 1) if is_late(factor) else (1, factor)
+            self.fill(axes, times(self.warps * WARP, vector, first), odd=self.cluster.part is None)
+            if sharing is not None:
+                self.share(sharing, pick(either(is_enough, negated(shares)), 1, pick(vector < 8, 4, 2)))
+            self.stretch(axes, then)
+
+        self.first_of(
+            (both(bool(self.profile.planes), negated(self.is_small)), over_planes),
+            (both(not self.places_threads, self.profile.interleaved), interleaved),
+            (True, in_vectors),
+        )
 
     def transposing(self, crossing: Index) -> None:
         """A tile that is long in both unit-stride axes, of which a thread turns a small square."""
-        unit, side = self.profile.axes[-1], min(max(self.vector, 4), 8)
+        unit, side = self.profile.axes[-1], most(self.vector, 4)
         self.runs = {unit: self.vector, crossing: side}
         # Short runs of memory cost a write more than a read, and only Triton makes both long, through shared memory.
-        self.blocks[crossing] = self.block_for(
-            crossing, (32 if self.places_threads and self.vector > 1 else 8) * side, odd=False
-        )
-        self.fill(
-            [index for index in self.profile.axes if index is not crossing],
-            self.warps * WARP * self.vector * side // self.blocks[crossing],
-        )
+        length = 32 if self.places_threads and self.vector > 1 else 8
+        self.blocks[crossing] = self.block_for(crossing, times(length, side), odd=False)
+        others = [index for index in self.profile.axes if index is not crossing]
+        self.fill(others, over(times(self.warps * WARP, self.vector, side), self.blocks[crossing]))
 
     def along_rows(self) -> None:
-        row, sharing = self.rows[-1], self.profile.sharing
-        width = next_power_of_two(self.size(row))
-        rereads = self.cluster.rereads
-        streams = max(sum(load.free >= {row, *self.parallel} for load in self.cluster.loads), 1)
-        fits = self.is_known(row) and width <= (LONGEST_WHOLE_ROW // streams if rereads else 2048)
-        if len(self.rows) > 1 and rereads:
+        row, sharing, cluster, vector = self.rows[-1], self.profile.sharing, self.cluster, self.vector
+        width = self.named("width", power_above(self.size(row)))
+        streams = max(sum(load.free >= {row, *self.parallel} for load in cluster.loads), 1)
+        if len(self.rows) > 1 and cluster.rereads:
             self.along_planes(LONGEST_WHOLE_ROW // streams)
-        elif (
-            fits and self.vector == 1 and 16 < width <= 128 and can_split(self.cluster) and self.has_tiles_to_spare(32)
-        ):
+            return
+
+        def very_short() -> None:
             # Meeting across threads would cost more than reading so short a row.
             self.warps, self.blocks[row] = 2, 16
             self.fill(self.parallel, 32)
-        elif self.cluster.needs_whole_rows or fits:
-            self.blocks[row] = width
-            self.warps = max(min(width // (16 * WARP), 32), 4)
-            if self.cluster.needs_whole_rows and self.places_threads:
+
+        def whole() -> None:
+            self.blocks[row], self.warps = width, self.named("row_warps", most(least(over(width, 16 * WARP), 32), 4))
+            share = pick(self.is_small, most(vector, 2), pick(width <= 2048, times(2, most(vector, 4)), 8))
+            self.named("per_thread", share)
+            if cluster.needs_whole_rows and self.places_threads:
                 self.stages = 2
-            elif self.cluster.needs_whole_rows and width == 4096:
-                self.warps, self.stages = 16, 4
-            others = [*self.parallel, *self.rows[:-1]]
-            share = max(self.vector, 2) if self.is_small else 2 * max(self.vector, 4) if self.warps == 4 else 8
-            self.fill(others, self.warps * WARP * share // width)
-            if self.profile.reused and not self.is_small and self.cluster.part is None:
-                self.share(self.profile.reused[-1] if sharing is None else sharing, 4)
-        elif rereads and self.is_known(row):
+            elif cluster.needs_whole_rows:
+                room = self.setting.device.shared_bytes >= times(3 * 4096 * (streams + 1), self.setting.item_size)
+                self.warps = pick(equal(width, 4096), 16, self.warps)
+                self.stages = pick(both(equal(width, 4096), room), 4, 1)
+            self.fill([*self.parallel, *self.rows[:-1]], over(times(self.warps, WARP, share), width))
+            if self.profile.reused and cluster.part is None:
+                self.share(self.profile.reused[-1] if sharing is None else sharing, pick(self.is_small, 1, 4))
+
+        def from_the_cache() -> None:
             # Few large programs, so that the rows in flight are still in the cache for the second pass.
             # Each online sum keeps two numbers for each element, and so many threads have few registers each.
-            is_light = sum(peak_of(node) is not None for node in self.cluster.reductions) <= 1
+            is_light = sum(peak_of(node) is not None for node in cluster.reductions) <= 1
             self.warps, self.stages = 32 if is_light else 16, 1 + self.places_threads
-            self.blocks[row] = self.warps * WARP * (self.stages if is_light else 1) * self.vector
-        elif sharing is not None and self.profile.reused:
-            self.warps = 8
-            self.fill(self.rows, self.warps * WARP * self.vector)
-            self.share(sharing, 4)
-        else:
-            # A reduction that cannot be split has more to keep for each element.
-            self.warps, vectors = 8, 2 if can_split(self.cluster) and not self.is_small else 1
-            self.fill([*self.parallel, *self.rows], self.warps * WARP * max(self.vector * vectors, 4))
+            self.blocks[row] = times(self.warps * WARP * (self.stages if is_light else 1), vector)
 
-    def along_planes(self, most: int) -> None:
+        def shared() -> None:
+            assert sharing is not None
+            self.warps = 8
+            self.fill(self.rows, times(self.warps * WARP, vector))
+            self.share(sharing, 4)
+
+        def once() -> None:
+            # A reduction that cannot be split has more to keep for each element.
+            self.warps, vectors = 8, pick(both(can_split(cluster), negated(self.is_small)), 2, 1)
+            self.fill([*self.parallel, *self.rows], times(self.warps * WARP, most(times(vector, vectors), 4)))
+
+        fits = both(self.is_known(row), width <= (LONGEST_WHOLE_ROW // streams if cluster.rereads else 2048))
+        is_short = both(self.is_known(row), can_split(cluster), equal(vector, 1), width > 16, width <= 128)
+        may_be_short = not self.setting.is_large or len(self.rows) > 1
+        self.first_of(
+            (self.named("is_short", both(may_be_short, is_short, self.has_tiles_to_spare(32))), very_short),
+            (either(cluster.needs_whole_rows, self.named("fits", both(may_be_short, fits))), whole),
+            (cluster.rereads and self.is_known(row), from_the_cache),
+            (sharing is not None and bool(self.profile.reused), shared),
+            (True, once),
+        )
+
+    def along_planes(self, limit: int) -> None:
         """Rows of several axes that are read again: from registers if they fit, else from the cache."""
-        sides = {row: next_power_of_two(self.size(row)) for row in self.rows}
-        if all(map(self.is_known, self.rows)) and (area := math.prod(sides.values())) <= most:
+        sides = {row: power_above(self.size(row)) for row in self.rows}
+        area = times(*sides.values())
+
+        def whole() -> None:
             self.blocks |= sides
-            self.warps = max(min(area // (16 * WARP), 32), 4)
-            self.fill(self.parallel, self.warps * WARP * 8 // area)
-        else:
+            self.warps = most(least(over(area, 16 * WARP), 32), 4)
+            self.fill(self.parallel, over(times(self.warps, WARP * 8), area))
+
+        def from_the_cache() -> None:
             self.warps, self.stages = 32, 1 + self.places_threads
-            self.fill(self.rows, self.warps * WARP * self.vector)
+            self.fill(self.rows, times(self.warps * WARP, self.vector))
+
+        self.first_of((both(all(map(self.is_known, self.rows)), area <= limit), whole), (True, from_the_cache))
 
     def across_rows(self) -> None:
-        threads = self.warps * WARP
+        threads, run = self.warps * WARP, most(self.vector, 2)
+        count, length = (times(*map(self.size, axes)) for axes in (self.parallel, self.rows))
         # With tiles to spare, each thread has the rows of its own elements, and need not meet the others.
-        run = max(self.vector, 2)
-        self.fill(self.parallel, (threads if self.has_tiles_to_spare(threads * run) else WARP) * run)
-        if self.values is not None and can_split(self.cluster) and self.tiles(self.parallel) < 16:
-            self.fill(self.parallel, 8 * run)  # narrower tiles leave fewer partial results for each element
-        if self.values is not None and not (can_split(self.cluster) and self.tiles(self.rows) > 1024):
+        elements = self.named("wide", times(pick(self.has_tiles_to_spare(times(threads, run)), threads, WARP), run))
+        if self.setting.has_sizes:
+            # Narrower tiles leave fewer partial results for each element.
+            elements = pick(both(can_split(self.cluster), count <= times(15, elements)), times(8, run), elements)
+            self.named("wide", elements)
             # With too few tiles to fill the card, threads move from the parallel axes to the rows.
-            least = max(4, 4 * threads // max(self.tiles(self.rows), 1))
-            while self.tiles(self.parallel) < 2 * MULTIPROCESSORS and math.prod(self.blocks.values()) > least:
-                self.fill(self.parallel, math.prod(self.blocks.values()) // 2)
-        self.fill(self.rows, 2 * threads * max(self.vector, 4) // math.prod(self.blocks.values()))
+            fewer = most(over(count, times(2, self.multiprocessors)), most(over(4 * threads, most(length, 1)), 4))
+            elements = pick(
+                both(can_split(self.cluster), length > 1024),
+                elements,
+                least(elements, power_below(self.named("fewer", fewer))),
+            )
+        self.fill(self.parallel, elements)
+        self.fill(self.rows, over(times(2 * threads, most(self.vector, 4)), times(*self.blocks.values())))
 
     def window(self, taps: list[Index]) -> None:
-        """A thread owns all the taps of a patch of positions, so it reads each element of the window once."""
         others = [index for index in self.profile.axes if index not in taps]
+        if self.places_threads:
+            self.window_in_registers(taps, others)
+            return
+        # A short axis that is stored with unit stride has to be in the tile, or each store would be one element.
+        is_strided = both(set(self.rows) <= set(taps) and self.parallel[-1] not in taps, self.profile.interleaved)
+        self.warps = pick(self.named("is_strided", is_strided), 2, 4)
+        first = [index for index in self.parallel[-1:] if index in taps and self.cluster.part is None]
+        self.fill([*(tap for tap in taps if tap not in first), *others, *first], pick(is_strided, 4, 32) * WARP)
+
+    def window_in_registers(self, taps: list[Index], others: list[Index]) -> None:
+        """A thread owns all the taps of a patch of positions, so it reads each element of the window once."""
         area, unit = math.prod(map(self.size, taps)), others[-1]
         self.runs = {unit: min(self.vector, 2) if unit is self.profile.axes[-1] and area <= 16 else 1}
-        if not self.places_threads:
-            # A short axis that is stored with unit stride has to be in the tile, or each store would be one element.
-            is_strided = self.profile.interleaved and set(self.rows) <= set(taps) and self.parallel[-1] not in taps
-            self.warps, share = (2, 2) if is_strided else (4, 8)
-            first = [index for index in self.parallel[-1:] if index in taps and self.cluster.part is None]
-            self.fill([*(tap for tap in taps if tap not in first), *others, *first], self.warps * WARP * share)
-            return
         sliding = sliding_axes(self.profile)
         if not sliding:
             self.runs[unit] = self.vector if unit is self.profile.axes[-1] and not self.profile.planes else 1
         patch = [index for index in others if index is not unit and index in sliding][-2:]
         side = 8 if len(patch) == 1 else 4 if area <= 64 else 2
-        self.runs.update({index: min(side, _round_down(self.size(index))) for index in patch})
+        self.runs.update({index: min(side, power_below(self.size(index))) for index in patch})
         self.warps = 4 if set(others) & set(self.rows) else 8
         threads = self.warps * WARP
         for index in reversed(others):
@@ -261,21 +346,16 @@ class _Chooser:
         self.keeps_reads = bool(reuse) and set(taps) >= set(self.rows) and unit not in (*sliding, *reuse)
 
     def tiling(self) -> Tiling:
-        programs = MULTIPROCESSORS * max(32 // self.warps, 2)
-        if self.cluster.needs_whole_rows:
-            programs //= 2
-        elif self.cluster.part is None and not self.keeps_reads:
+        resident = most(over(32, self.warps), 2)
+        programs = times(self.multiprocessors, over(resident, 2) if self.cluster.needs_whole_rows else resident)
+        if self.cluster.part is None and not self.keeps_reads:
             # A second launch costs as much as several turns of a loop.
-            few = self.tiles(self.parallel) < 2 * MULTIPROCESSORS and self.tiles(self.rows) > (
-                16 if self.parallel else 4
-            )
+            turns, has_sizes = self.tiles(self.rows), self.setting.has_sizes
+            few = both(self.tiles(self.parallel) < times(2, self.multiprocessors), turns > (16 if self.parallel else 4))
             # Left whole, a kernel would read its rows once to reduce them and again to store along them.
-            twice = (
-                self.cluster.stores_along_rows
-                and (self.values is None or not self.is_small)
-                and self.tiles(self.rows) > 1
-            )
-            programs *= can_split(self.cluster) and (twice or (few if self.values is not None else not self.parallel))
-        runs = sorted((index.name, run) for index, run in self.runs.items() if run > 1 and self.places_threads)
+            twice = both(self.cluster.stores_along_rows, negated(self.is_small), turns > 1)
+            splits = either(self.setting.is_large, twice, few if has_sizes else not self.parallel)
+            programs = pick(self.named("is_shared", both(can_split(self.cluster), splits)), programs, 0)
+        runs = sorted((index.name, run) for index, run in self.runs.items() if self.places_threads and run > 1)
         blocks = tuple((index.name, block) for index, block in self.blocks.items())
         return Tiling(blocks, self.warps, self.stages, programs, runs=tuple(runs))

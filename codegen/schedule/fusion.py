@@ -44,7 +44,7 @@ def fuse(op: Op, variant: Variant, fusion: Fusion) -> Fused:
     fused = replace(fused, clusters=tuple(map(reindex, fused.clusters)))
     fused = with_products(fused, Memory(op, variant, fused.buffers))
     memory = Memory(op, variant, fused.buffers)
-    return replace(fused, clusters=tuple(merge_axes(cluster, memory) for cluster in fused.clusters))
+    return replace(fused, clusters=tuple(each for cluster in fused.clusters for each in merge_axes(cluster, memory)))
 
 
 def _overwrites_too_early(op: Op, clusters: Sequence[Cluster]) -> bool:

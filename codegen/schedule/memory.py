@@ -1,13 +1,16 @@
 """Where an element lies: its offset as terms of subscript times stride."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from codegen.ir import facts
-from codegen.ir.nodes import ONE, ZERO, Apply, Expr, Load, Type
+from codegen.ir.nodes import ONE, ZERO, Apply, Expr, Load, Symbol, Type
 from codegen.ir.op import Op
+from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import product
+from codegen.ir.walk import product, rewrite
+from codegen.schedule.late import Late, both, equal, typical
 from codegen.schedule.variant import Variant
 
 
@@ -35,7 +38,8 @@ class Temporary:
     """A stored value that only kernels see. It is row-major, with each group as one axis."""
 
     shape: tuple[Expr, ...]
-    dtype: str | None = None  # None: as wide as the arithmetic on it
+    dtype: str | Expr | None = None  # None: as wide as the arithmetic on it
+    original: tuple[str, Expr] | None = None  # a tensor that it copies, and when that one can stand in for it
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,38 @@ class Memory:
         if element.tensor not in self.buffers:
             return self.variant.dtypes[element.tensor]
         widest = {Type.FLOAT: self.variant.real or "wide", Type.INT: "int64", Type.BOOL: "bool"}[element.type]
-        return self.buffers[element.tensor].dtype or widest
+        dtype = self.buffers[element.tensor].dtype
+        return None if isinstance(dtype, Expr) else dtype or widest
+
+    def divisor(self, size: Expr) -> int:
+        """A number that divides the size, or that a late variant expects to."""
+        return divisor(self.expected(size))
+
+    def expected(self, expr: Expr) -> Expr:
+        """In a late variant: with typical constants, and other sizes as whole vectors."""
+        lanes = self.variant.lanes
+
+        def in_vectors(node: Expr) -> Expr:
+            return replace(node, step=lanes) if isinstance(node, Symbol) and node.least >= 0 else node
+
+        return rewrite(typical(expr), in_vectors) if self.variant.is_late else expr
+
+    def step(self, tensor: str, axis: int) -> tuple[Expr, Late]:
+        """The stride of an axis, and whether it has only that one: a group may be in several parts."""
+        group = tensor not in self.buffers and self.op.group_of(self.op.tensors[tensor].shape[axis])
+        if group and group not in self.variant.ranks:
+            return facts.group_stride(tensor, -1), equal(facts.group_rank(group), 1)
+        return self.stride(Load(tensor, (ONE,) * (axis + 1), Type.FLOAT), axis), True
+
+    def continues(self, tensor: str, outer: int, inner: int, extent: Expr) -> Late:
+        """Whether a step along the outer axis is `extent` steps along the inner one."""
+        (far, far_is_single), (near, near_is_single) = self.step(tensor, outer), self.step(tensor, inner)
+        return both(far_is_single, near_is_single, equal(far, near * extent))
+
+    @cached_property
+    def actual(self) -> "Memory":
+        """Without what is only expected."""
+        return replace(self, variant=replace(self.variant, strides={}, ranks={})) if self.variant.is_late else self
 
     def without_broadcast(self, element: Load) -> Load:
         """Along a stride of 0, every element is the first."""
@@ -77,6 +112,8 @@ class Memory:
         group = self.op.group_of(self.op.tensors[name].shape[axis])
         if group is None:
             return [(subscript, self._known(facts.stride(name, axis)))]
+        if group not in self.variant.ranks and subscript is ZERO:
+            return [(ZERO, ONE)]
         if group not in self.variant.ranks:
             return [(Apply("locate", (subscript, facts.group_size(group), facts.group_stride(name)), Type.INT), ONE)]
         parts = range(self.variant.ranks[group])

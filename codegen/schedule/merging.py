@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 
-from codegen.ir.nodes import ZERO, Expr, Index, Load, Reduce
+from codegen.ir.nodes import ZERO, Expr, Index, Load, Reduce, lift
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import find, operands, rewrite
 from codegen.schedule.cluster import Cluster, Store
+from codegen.schedule.late import both, negated
 from codegen.schedule.memory import Memory
-from codegen.schedule.profile import is_plain
+from codegen.schedule.profile import is_plain, profile
 
 _TIMES = "*"  # joins the names of a merged index's parts
 
@@ -32,17 +33,39 @@ def range_tests(element: Load, shape: Sequence[Expr]) -> list[Expr]:
     ]
 
 
-def merge_axes(cluster: Cluster, memory: Memory) -> Cluster:
-    """A merged index may need 64 bits, so a kernel that computes many subscripts is better off without."""
+def merge_axes(cluster: Cluster, memory: Memory) -> list[Cluster]:
+    """The cluster, merged. Where the strides are only expected, it comes twice: for those, and for any others."""
+    merged, runs = _with_merged_axes(cluster, memory)
+    if not memory.variant.is_late:
+        return [merged]
+    # Only along the axis of unit stride is a longer run worth a second kernel.
+    is_copy = any(
+        store.target.tensor in memory.buffers and memory.buffers[store.target.tensor].original
+        for store in cluster.stores
+    )
+    if merged is cluster or is_copy or not memory.variant.merges or not is_merged(profile(merged, memory).axes[-1]):
+        return [cluster]
+    holds = both(*(memory.actual.continues(*run) for run in runs))
+    return [
+        replace(merged, when=lift(both(cluster.when, holds))),
+        replace(cluster, when=lift(both(cluster.when, negated(holds)))),
+    ]
+
+
+def _with_merged_axes(cluster: Cluster, memory: Memory) -> tuple[Cluster, list[tuple[str, int, int, Expr]]]:
+    """Also gives, for each merge and tensor: the outer axis, the inner one, and the inner one's extent."""
+    # A merged index may need 64 bits, so a kernel that computes many subscripts is better off without.
     if cluster.product or not all(map(is_plain, cluster.loads)):
-        return cluster
+        return cluster, []
     accesses = [*cluster.loads, *(store.target for store in cluster.stores)]
     for outer, inner in (*permutations(cluster.parallel, 2), *permutations(cluster.rows, 2)):
         involved = [each for each in accesses if outer in each.free or inner in each.free]
         is_one_run = involved and all(_is_one_run(each, outer, inner, memory) for each in involved)
         if is_one_run and (merged := _merged(cluster, outer, inner)):
-            return merge_axes(merged, memory)
-    return cluster
+            runs = [(e.tensor, e.subscripts.index(outer), e.subscripts.index(inner), inner.extent) for e in involved]
+            merged, later = _with_merged_axes(merged, memory)
+            return merged, [*runs, *later]
+    return cluster, []
 
 
 def _is_one_run(element: Load, outer: Index, inner: Index, memory: Memory) -> bool:

@@ -4,28 +4,31 @@ import math
 from dataclasses import replace
 from itertools import permutations
 
-from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Type, args_of
+from codegen.ir import facts
+from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Reduce, Type, args_of, lift
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, fresh, rewrite, row_major, substitute
 from codegen.schedule.cluster import Cluster, Fused, Store
-from codegen.schedule.contraction import Factors, as_matrices, find_product, operand_dtype
+from codegen.schedule.contraction import Factors, as_matrices, find_product, is_large
+from codegen.schedule.late import Late, both, either, equal, negated
 from codegen.schedule.memory import Memory, Temporary
+from codegen.schedule.operands import operands_of
 from codegen.schedule.profile import is_plain, stride_ranks
 
 
 def with_products(fused: Fused, memory: Memory) -> Fused:
+    """In a late variant the plain reduction stays too, for the calls in which the product is small or in float64."""
     packer = _Packer(fused, memory)
     for cluster in fused.clusters:
+        when: Late = False
         if factors := find_product(cluster, packer.memory):
-            dtype = operand_dtype(factors, packer.memory)
-            packed = Factors(*(packer.pack(side, dtype, cluster) for side in factors))
-            # A kernel names its 16-bit type by a pointer, and factors made of float32 results alone have none.
-            dtype = dtype if dtype in map(packer.memory.dtype, find(Load, *packed)) else "float32"
-            in_vectors = all(packer.reads_vectors(load) for load in find(Load, *packed))
-            cluster = as_matrices(cluster, packed, dtype, in_vectors, packer.memory)
-        packer.clusters.append(cluster)
+            is_single = memory.variant.real is not None or equal(facts.REAL, facts.named_dtype("float32"))
+            when = both(is_single, is_large(factors, cluster.parallel, cluster.rows))
+            packer.add_product(replace(cluster, when=lift(when)), factors)
+        if when is not True:
+            packer.clusters.append(replace(cluster, when=lift(negated(when))))
     return replace(fused, clusters=tuple(packer.clusters), buffers=packer.memory.buffers)
 
 
@@ -34,23 +37,45 @@ class _Packer:
         self.memory, self.taken = memory, {*fused.sources, *fused.buffers, *fused.tensors}
         self.lanes = max(memory.variant.lanes, 4)
         self.clusters: list[Cluster] = []
-        self.copies: dict[tuple[Expr, str], str] = {}
+        self.copies: dict[tuple[Expr, str | Expr], str] = {}
 
-    def pack(self, factor: Expr, dtype: str, user: Cluster) -> Expr:
+    def add_product(self, cluster: Cluster, factors: Factors) -> None:
+        factors = Factors(*(rewrite(side, lambda node: self._tabulated(node, cluster)) for side in factors))
+        types = operands_of(factors, self.memory)
+        dtype = types.dtype
+        packed = Factors(*(self.pack(side, dtype, cluster) for side in factors))
+        # A kernel names its 16-bit type by a pointer, and factors made of float32 results alone have none.
+        if isinstance(dtype, str) and dtype not in map(self.memory.dtype, find(Load, *packed)):
+            types = types._replace(dtype="float32")
+        in_vectors = all(self.reads_vectors(load) for load in find(Load, *packed))
+        self.clusters.append(as_matrices(cluster, packed, types, in_vectors, self.memory))
+
+    def _tabulated(self, node: Expr, user: Cluster) -> Expr:
+        """The one reduction that a factor can hold says which of its elements are used."""
+        if not isinstance(node, Reduce):
+            return node
+        indices = tuple(index for index in user.axes if index in node.free)
+        return self._copy("used", node, indices, indices, "int8", user, "zeroed where no term reads it")
+
+    def pack(self, factor: Expr, dtype: str | Expr, user: Cluster) -> Expr:
         loads = find(Load, factor)
         can_copy = is_plain if isinstance(_unmasked(factor), Load) else _repeats_nothing
         if loads and all(map(can_copy, loads)) and not isinstance(factor, Load):
             ranks = stride_ranks(loads, self.memory)
             indices = tuple(sorted((i for i in user.axes if i in factor.free), key=lambda i: -ranks.get(i, math.inf)))
-            return self._copy("factor", factor, indices, indices, dtype, "computed once, not once for each tile")
+            return self._copy("factor", factor, indices, indices, dtype, user, "computed once, not once for each tile")
 
         def reorder(node: Expr) -> Expr:
             """Only the factor may be rounded, not what it is computed from."""
             if not isinstance(node, Load):
                 return node
-            return self._reorder(node, dtype if node is _unmasked(factor) else self.memory.dtype(node) or "float32")
+            return self._reorder(node, dtype if node is _unmasked(factor) else self._dtype_of(node), user)
 
         return rewrite(factor, reorder)
+
+    def _dtype_of(self, load: Load) -> str | Expr:
+        is_open = load.tensor not in self.memory.buffers and self.memory.dtype(load) is None
+        return facts.dtype(load.tensor) if is_open else self.memory.dtype(load) or "float32"
 
     def reads_vectors(self, load: Load) -> bool:
         return any(self.memory.stride(load, axis) is ONE for axis in self._vector_axes(load))
@@ -61,12 +86,16 @@ class _Packer:
         return [
             axis
             for axis, extent in extents
-            if divisor(extent) % self.lanes == 0 and _moves_by(self.lanes, load.subscripts[axis])
+            if self.memory.divisor(extent) % self.lanes == 0
+            and _moves_by(self.lanes, self.memory.expected(load.subscripts[axis]))
         ]
 
-    def _reorder(self, load: Load, dtype: str) -> Expr:
+    def _reorder(self, load: Load, dtype: str | Expr, user: Cluster) -> Expr:
         shape, axes, usable = self.memory.shape(load.tensor), range(len(load.subscripts)), self._vector_axes(load)
-        if load.type != Type.FLOAT or not usable or self.reads_vectors(load):
+        # Which order a late variant's tensor has is for the call to say.
+        may_differ = self.memory.variant.is_late and load.tensor not in self.memory.buffers
+        is_ready = len(usable) == len(axes) <= 3 if may_differ else self.reads_vectors(load)
+        if load.type != Type.FLOAT or not usable or is_ready:
             return load
         # Of several, the second: the channels of an image or of a weight, with the window's axes after them.
         inner = usable[0] if usable[0] or len(usable) == 1 else usable[1]
@@ -74,20 +103,38 @@ class _Packer:
         indices = [Index(f"i{axis}", shape[axis]) for axis in axes]
         element = Load(load.tensor, tuple(indices), load.type)
         moved = tuple(indices[axis] for axis in order), tuple(load.subscripts[axis] for axis in order)
-        return self._copy(load.tensor, element, *moved, dtype, "copied into an order in which it is read in vectors")
+        original = (load.tensor, facts.packed(load.tensor, order)) if may_differ else None
+        dtype = self._dtype_of(load) if may_differ else dtype
+        why = "copied into an order in which it is read in vectors"
+        return self._copy(load.tensor, element, *moved, dtype, user, why, original)
 
     def _copy(
-        self, stem: str, value: Expr, indices: tuple[Index, ...], at: tuple[Expr, ...], dtype: str, why: str
+        self,
+        stem: str,
+        value: Expr,
+        indices: tuple[Index, ...],
+        at: tuple[Expr, ...],
+        dtype: str | Expr,
+        user: Cluster,
+        why: str,
+        original: tuple[str, Expr] | None = None,
     ) -> Load:
         key = substitute(value, {index: Index(f"#{place}", index.extent) for place, index in enumerate(indices)}), dtype
         if key not in self.copies:
-            self.copies[key] = name = fresh(f"{stem}_packed", self.taken)
+            self.copies[key] = name = fresh(stem if isinstance(value, Reduce) else f"{stem}_packed", self.taken)
             self.taken.add(name)
-            buffer = Temporary(tuple(index.extent for index in indices), dtype)
+            buffer = Temporary(tuple(index.extent for index in indices), dtype, original)
             self.memory = replace(self.memory, buffers={**self.memory.buffers, name: buffer})
-            store = Store(Load(name, indices, Type.FLOAT), indices, value)
-            self.clusters.append(Cluster(name, indices, (), (store,), (name,), f"a factor of a product is {why}"))
-        return Load(self.copies[key], at, Type.FLOAT)
+            store = Store(Load(name, indices, value.type), indices, value)
+            rows = value.indices if isinstance(value, Reduce) else ()
+            reason = f"a factor of a product is {why}"
+            self.clusters.append(Cluster(name, indices, rows, (store,), (name,), reason, when=user.when))
+        else:
+            (place,) = (place for place, each in enumerate(self.clusters) if each.name == self.copies[key])
+            self.clusters[place] = replace(
+                self.clusters[place], when=lift(either(self.clusters[place].when, user.when))
+            )
+        return Load(self.copies[key], at, value.type)
 
 
 def _repeats_nothing(element: Load) -> bool:

@@ -45,10 +45,6 @@ def is_power_of_two(number: int) -> bool:
     return number & (number - 1) == 0
 
 
-def next_power_of_two(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()
-
-
 def warp_grid(rows: int, columns: int, warps: int) -> tuple[int, int]:
     """How many warps lie down and across a product's tile, so that each one's share is about square."""
     down = across = 1

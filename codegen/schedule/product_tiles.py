@@ -1,61 +1,87 @@
 """The tiles of a matrix product: the default, and which ones tensor cores and shared memory allow."""
 
-import math
-
+from codegen.ir import facts
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.contraction import SMALLEST_SIDE
-from codegen.schedule.placement import WARP, is_power_of_two, next_power_of_two, warp_grid
-from codegen.schedule.profile import estimate
-from codegen.schedule.tiling import MULTIPROCESSORS, Tiling
-from codegen.schedule.variant import Values
+from codegen.schedule.defaults import Setting
+from codegen.schedule.device import Device
+from codegen.schedule.late import (
+    Late,
+    both,
+    cdiv,
+    either,
+    equal,
+    least,
+    most,
+    negated,
+    over,
+    pick,
+    power_above,
+    times,
+    when_compiled,
+)  # fmt: skip
+from codegen.schedule.placement import WARP, is_power_of_two, warp_grid
+from codegen.schedule.tiling import Tiling
 
-_SHARED_BYTES = {True: 48 * 1024, False: 200 * 1024}  # static in CUDA; Triton asks the card for more
+STATIC_SHARED_BYTES = 48 * 1024  # what a CUDA kernel has without asking, on every card
 _MOST_SUMS = 128  # accumulators in one thread
 
 
-def default_product_tiling(cluster: Cluster, product: Product, values: Values | None, places_threads: bool) -> Tiling:
-    """It fits the shared memory of any card with tensor cores."""
-    sizes = [max(estimate(index.extent, values), 1) for index in (product.m, product.n, product.k)]
-    is_single = product.dtype == "float32"
-    if not product.in_vectors:
-        most = (64, 64, 16 if is_single else 32)  # each element read takes an address and a mask in registers
-    elif places_threads:
-        most = (128, 64, 16) if is_single else (128, 128, 32)
-    else:
-        most = (128, 64, 32) if is_single else (128, 128, 64)
-    static = [estimate(index.extent) for index in (product.m, product.n, product.k)]
-    m, n, k = (
-        max(min(limit, next_power_of_two(size)), SMALLEST_SIDE) for limit, size in zip(most, static, strict=True)
+def default_product_tiling(cluster: Cluster, product: Product, setting: Setting) -> Tiling:
+    axes, multiprocessors = (product.m, product.n, product.k), setting.device.multiprocessors
+    rows, columns, length = (setting.size(index.extent) for index in axes)
+    single = "float32" if isinstance(product.dtype, str) else facts.named_dtype("float32")
+    is_single, in_vectors = equal(product.dtype, single), both(product.in_vectors, setting.vector > 1)
+    named = setting.named
+    is_single, in_vectors = named("is_single", is_single), named("in_vectors", in_vectors)
+    # Without vectors, each element that is read takes an address and a mask in registers.
+    deep = both(in_vectors, not setting.places_threads)
+    limits = (
+        pick(in_vectors, 128, 64),
+        pick(both(in_vectors, negated(is_single)), 128, 64),
+        times(pick(is_single, 16, 32), pick(deep, 2, 1)),
     )
-    batch = {index.name: 1 for index in cluster.parallel[:-2]}
-    matrices = math.prod(estimate(index.extent, values) for index in cluster.parallel[:-2])
-    is_long = sizes[2] > 32 * k
-    while True:
-        tiles = -(-sizes[0] // m) * -(-sizes[1] // n) * matrices
-        # A short product that leaves most of the card idle is sooner done in smaller tiles.
-        if values is None or is_long or tiles >= MULTIPROCESSORS // 4 or max(m, n) <= 2 * SMALLEST_SIDE:
-            break
-        m, n = (m // 2, n) if m > n else (m, n // 2)
+    m, n, k = (
+        most(least(limit, power_above(when_compiled(index.extent))), SMALLEST_SIDE)
+        for limit, index in zip(limits, axes, strict=True)
+    )
+    matrices = times(*(setting.size(index.extent) for index in cluster.parallel[:-2]))
+    is_long = named("is_long", length > times(32, k))
+    # A short product that leaves most of the card idle is sooner done in smaller tiles.
+    area, enough = times(rows, columns, matrices), over(multiprocessors, 4)
+    is_full = either(not setting.has_sizes, is_long, area >= times(enough, m, n))
+    named("m_most", m), named("n_most", n), named("area", area)
+    side = named("side", pick(is_full, 128, pick(area >= times(enough, 64 * 64), 64, 32)))
+    m, n = least(m, side), least(n, side)
+    tiles = named("tiles", times(cdiv(rows, m), cdiv(columns, n), matrices))
     # Two smaller programs on a multiprocessor hide each other's epilogue, if there are tiles enough.
-    is_heavy = m * n > 128 * 32 if is_single else m * n > 128 * 64 and tiles < 4 * MULTIPROCESSORS
-    warps = 8 if is_heavy and not places_threads else min(m * n // 256, 4)
-    splits = values is not None and tiles < MULTIPROCESSORS * 0.7 and is_long
-    blocks = {**batch, product.m.name: m, product.n.name: n, product.k.name: k}
-    return Tiling(tuple(blocks.items()), warps, 3, 2 * MULTIPROCESSORS * splits)
+    is_heavy = pick(is_single, times(m, n) > 128 * 32, both(times(m, n) > 128 * 64, tiles < times(4, multiprocessors)))
+    warps = pick(named("is_heavy", both(is_heavy, not setting.places_threads)), 8, least(over(times(m, n), 256), 4))
+    splits = both(setting.has_sizes, is_long, times(tiles, 10) < times(multiprocessors, 7))
+    stages = pick(_shared_bytes(m, n, k, 3, pick(is_single, 4, 2)) <= setting.device.shared_bytes, 3, 2)
+    blocks = {index.name: 1 for index in cluster.parallel[:-2]} | {
+        i.name: b for i, b in zip(axes, (m, n, k), strict=True)
+    }
+    return Tiling(tuple(blocks.items()), warps, stages, pick(splits, times(2, multiprocessors), 0))
 
 
-def is_legal_product(product: Product, tiling: Tiling, places_threads: bool) -> bool:
+def _shared_bytes(m: Late, n: Late, k: Late, stages: int, item_size: Late) -> Late:
+    return times(m + n, k, stages, item_size)
+
+
+def is_legal_product(product: Product, tiling: Tiling, places_threads: bool, device: Device) -> bool:
     blocks = dict(tiling.blocks)
     m, n, k = sides = [blocks.pop(index.name) for index in (product.m, product.n, product.k)]
     if not all(is_power_of_two(side) and side >= SMALLEST_SIDE for side in sides) or set(blocks.values()) - {1}:
         return False
     down, across = warp_grid(m, n, tiling.warps)
     covered = m >= SMALLEST_SIDE * down and n >= SMALLEST_SIDE * across and min(m, n) * k >= tiling.warps * WARP
-    return (
+    room = STATIC_SHARED_BYTES if places_threads else device.shared_bytes
+    return bool(
         (covered and tiling.stages >= 2 if places_threads else True)
         and is_power_of_two(tiling.warps)
         and tiling.warps <= 16
         and m * n <= _MOST_SUMS * min(tiling.warps, 8) * WARP
-        and (m + n) * k * tiling.stages * ITEM_SIZES[product.dtype] <= _SHARED_BYTES[places_threads]
+        and _shared_bytes(m, n, k, tiling.stages, ITEM_SIZES[str(product.dtype)]) <= room
     )

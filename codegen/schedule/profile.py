@@ -1,23 +1,20 @@
 """The shape of a kernel's memory traffic, which is all that the choice of tiles looks at."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Symbol
+from codegen.ir.nodes import ONE, Const, Expr, Index, Load, Symbol, lift
 from codegen.ir.polynomial import polynomial
-from codegen.ir.ranges import divisor
-from codegen.ir.walk import find, postorder
+from codegen.ir.walk import postorder
 from codegen.schedule.cluster import Cluster
+from codegen.schedule.late import Late, both, either, estimate, is_constant, settled
 from codegen.schedule.memory import Memory
 from codegen.schedule.variant import VECTOR_BYTES
 
 _LONG_CALCULATION = 30  # nodes
-_NOMINAL = 1024  # stands in for a size that is not known
 
 
 @dataclass(frozen=True)
@@ -32,12 +29,8 @@ class Profile:
     planes: tuple[Index, ...]  # parallel axes that hardly any of a long calculation of positions depends on
     crossing: Index | None  # the unit-stride axis of a large store, if that is not the last axis
     gathers: bool  # some subscript takes arithmetic
-    interleaved: bool  # neighbours in one access are not neighbours in another: a short last axis, or a strided read
-
-
-def estimate(expr: Expr, values: Mapping[str, Any] | None = None) -> int:
-    known = {symbol.name: min(_NOMINAL, symbol.most) for symbol in find(Symbol, expr)}
-    return int(evaluate(expr, {name: (values or {}).get(name, guess) for name, guess in known.items()}))
+    interleaved: Late  # neighbours in one access are not neighbours in another: a short last axis, or a strided read
+    largest: Load | None  # the access that decides the order of the axes
 
 
 @lru_cache(maxsize=256)
@@ -59,7 +52,7 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
         for index, rank in stride_ranks([element], memory).items():
             # Of two long axes with one stride, the larger access's lies further in. Of two indices that share a
             # subscript, the tap lies further out.
-            is_row, order = index in cluster.rows, 0 if isinstance(index.extent, Const) else place
+            is_row, order = index in cluster.rows, 0 if is_constant(index.extent) else place
             strides.setdefault(index, (math.inf, 0, True) if is_row and is_minor else (rank, order, is_row))
     axes = tuple(sorted(cluster.axes, key=lambda index: strides.get(index, (math.inf, 0, False)), reverse=True))
     axes = cluster.axes if cluster.product else axes
@@ -99,7 +92,8 @@ def profile(cluster: Cluster, memory: Memory) -> Profile:
         tuple(index for index, share in shares.items() if share < 0.4 and is_positional),
         crossing,
         not all(map(is_plain, loads)),
-        any(_skips(each, axes, cluster) for each in loads[:1]),
+        either(*(_skips(each, axes, cluster) for each in loads[:1])),
+        accesses[0] if accesses else None,
     )
 
 
@@ -113,14 +107,24 @@ def stride_ranks(elements: Sequence[Load], memory: Memory) -> dict[Index, float]
     return ranks
 
 
-def _skips(load: Load, axes: tuple[Index, ...], cluster: Cluster) -> bool:
+def _skips(load: Load, axes: tuple[Index, ...], cluster: Cluster) -> Late:
     *_, before, last = (None, None, *(index for index in axes if index in cluster.parallel))
     if last is None:
         return False
-    is_short = isinstance(last.extent, Const) and last.extent.value <= 4 and before is not None
     targets = [subscript for store in cluster.stores for subscript in store.target.subscripts]
-    is_split = is_short and any({before, last} <= each.free for each in (*targets, *load.subscripts))
-    return is_split or any(_factor(subscript, last) > 1 for subscript in load.subscripts)
+    is_digit = is_constant(last.extent) and any({before, last} <= each.free for each in (*targets, *load.subscripts))
+    is_split = is_digit and both(settled(last.extent) > 1, settled(last.extent) <= 4)
+    return either(is_split, *(abs(slope) > 1 if isinstance(slope, int) else slope > 1 for slope in _slopes(load, last)))
+
+
+def _slopes(load: Load, index: Index) -> list[Late]:
+    return [slope_of(subscript, index) for subscript in load.subscripts]
+
+
+def slope_of(subscript: Expr, index: Index) -> Late:
+    """How far a step of the index moves the subscript, if that is known when the kernel is compiled. Else 0."""
+    slope = polynomial(subscript).around(index)[0].expression()
+    return settled(slope) if is_constant(slope) else 0
 
 
 def is_plain(element: Load) -> bool:
@@ -136,7 +140,7 @@ def _magnitude(stride: Expr) -> float:
 
 
 def _factor(subscript: Expr, index: Index) -> int:
-    return abs(polynomial(subscript).around(index)[0].constant or 1)
+    return abs(estimate(lift(slope_of(subscript, index))) or 1)
 
 
 def _vector(element: Load, axis: Index, memory: Memory) -> int:
@@ -145,5 +149,5 @@ def _vector(element: Load, axis: Index, memory: Memory) -> int:
     if not moving or not (element.tensor in variant.aligned or element.tensor in memory.buffers):
         return 1
     dtype = memory.dtype(element)
-    others = [divisor(stride) for _, stride in terms if stride is not ONE]
+    others = [memory.divisor(stride) for _, stride in terms if stride is not ONE]
     return math.gcd(min(VECTOR_BYTES // ITEM_SIZES.get(dtype or "", 4), 8), *others)

@@ -1,16 +1,46 @@
 """Changes of variable that rid a kernel of divisions: groups become an axis, and a strided window wastes no tap."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from codegen.ir.nodes import ONE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, ceildiv, eq, select
+from codegen.ir.nodes import (
+    ONE,
+    ZERO,
+    Apply,
+    Const,
+    Constant,
+    Expr,
+    Index,
+    Load,
+    Reduce,
+    Type,
+    args_of,
+    ceildiv,
+    eq,
+    lift,
+    maximum,
+    select,
+)
 from codegen.ir.polynomial import Polynomial, polynomial
 from codegen.ir.ranges import divisor, interval
 from codegen.ir.reductions import identity
 from codegen.ir.simplify import in_range, simplify
 from codegen.ir.walk import all_of, conjuncts, find, fresh, rewrite, row_major, substitute
 from codegen.schedule.cluster import Cluster, Store
+from codegen.schedule.late import (
+    Late,
+    cdiv,
+    equal,
+    estimate,
+    gcd,
+    is_constant,
+    is_late,
+    is_one,
+    modular_inverse,
+    most,
+    over,
+    settled,
+)
 
 _TESTS = ("lt", "le", "gt", "ge", "floordiv", "mod")
 _MOST_SECTIONS, _SHORTEST_SECTION = 4, 8
@@ -20,7 +50,8 @@ _LONGEST_RAGGED_RUN = 1024  # a split rounds the axis up to whole runs, and a ha
 def reindex(cluster: Cluster) -> Cluster:
     if cluster.part is not None or any(store.atomic for store in cluster.stores):
         return cluster
-    cluster = _keep_live_taps(_drop_single_rows(cluster))
+    stores = tuple(store.map(lambda expr: rewrite(expr, _with_positive_divisor)) for store in cluster.stores)
+    cluster = _keep_live_taps(_drop_single_rows(replace(cluster, stores=stores)))
     for index in cluster.parallel:
         if index.extent is ONE:
             cluster = _split(cluster, index, (), [ZERO])
@@ -31,17 +62,33 @@ def reindex(cluster: Cluster) -> Cluster:
     return cluster
 
 
+def _with_positive_divisor(node: Expr) -> Expr:
+    """No result depends on a division by a constant that is 0."""
+    top, by = args_of(node, "floordiv") or args_of(node, "mod") or (node, ONE)
+    may_be_zero = node.type == Type.INT and isinstance(by, Constant) and by.least == 0
+    return node.with_children([top, maximum(by, 1)]) if may_be_zero and top.free else node
+
+
 def as_digits(index: Index, expressions: Sequence[Expr]) -> tuple[Index, ...]:
-    """If the index is divided by a literal: its quotient and its remainder, as new indices."""
+    """If the index is divided by a literal or a constant: its quotient and its remainder, as new indices."""
     for node in find(Apply, *expressions):
-        if node.function in ("floordiv", "mod") and node.type == Type.INT and isinstance(by := node.args[1], Const):
+        if node.function in ("floordiv", "mod") and node.type == Type.INT and _is_radix(by := node.args[1]):
             slope, rest = polynomial(node.args[0]).around(index)
-            wastes_little = by.value <= _LONGEST_RAGGED_RUN or divisor(index.extent) % by.value == 0
-            if slope.constant == 1 and by.value > 1 and wastes_little and index not in rest.expression().free:
+            wastes_little = estimate(by) <= _LONGEST_RAGGED_RUN or divisor(index.extent) % estimate(by) == 0
+            if slope.constant == 1 and wastes_little and index not in rest.expression().free:
                 taken = {each.name for each in find(Index, *expressions)}
-                outer = Index(fresh(f"{index.name}_outer", taken), simplify(ceildiv(index.extent, by)))
+                outer = Index(fresh(f"{index.name}_outer", taken), _runs(index.extent, by))
                 return outer, Index(fresh(f"{index.name}_inner", taken), by)
     return ()
+
+
+def _runs(extent: Expr, length: Expr) -> Expr:
+    """How many of that length cover the extent."""
+    return simplify(ceildiv(extent, length)) if isinstance(length, Const) else lift(cdiv(extent, length))
+
+
+def _is_radix(by: Expr) -> bool:
+    return is_constant(by) and interval(by).lo >= 1 and interval(by).hi > 1
 
 
 def _sections(cluster: Cluster, index: Index) -> tuple[tuple[Index], list[Expr]] | None:
@@ -100,42 +147,35 @@ def _keep_live_taps(cluster: Cluster) -> Cluster:
         remainder, zero = args_of(test, "eq") or (ONE, ONE)
         top, by = args_of(remainder, "mod") or (ONE, ONE)
         taps = [row for row in node.indices if row in top.free]
-        if (
-            zero is not ZERO
-            or not isinstance(by, Const)
-            or by.value < 2
-            or len(taps) != 1
-            or taps[0] not in cluster.rows
-        ):
+        if zero is not ZERO or not _is_radix(by) or len(taps) != 1 or taps[0] not in cluster.rows:
             continue
-        tap, stride = taps[0], int(by.value)
-        slope, rest = polynomial(top).around(tap)
-        offset = rest.expression()
-        common = math.gcd(slope.constant or 0, stride)
-        if slope.constant is None or tap in offset.free or common == stride:
+        (tap,), stride = taps, settled(by)
+        step, rest = polynomial(top).around(tap)
+        slope, offset = settled(step.expression()), rest.expression()
+        if not is_constant(lift(slope)) or tap in offset.free or equal(common := gcd(slope, stride), stride) is True:
             continue
-        turn, value = _live_taps(tap, slope.constant, rest, stride)
+        turn, value = _live_taps(tap, slope, rest, stride)
         others = all_of(part for part in conjuncts(node.where) if part is not test)
         body, where = (substitute(part, {tap: value}) for part in (node.body, others))
-        where = all_of([where, eq(offset % common, 0), in_range(simplify(value), tap.extent)])
+        where = all_of([where, eq(offset % stride % common, 0), in_range(simplify(value), tap.extent)])
         live = Reduce("sum", _swap(node.indices, tap, (turn,)), body, where)
         return _keep_live_taps(_change_reductions(cluster, tap, (turn,), {node: live}))
     return cluster
 
 
-def _live_taps(tap: Index, slope: int, rest: Polynomial, stride: int) -> tuple[Index, Expr]:
+def _live_taps(tap: Index, slope: Late, rest: Polynomial, stride: Late) -> tuple[Index, Expr]:
     """A counter, and the tap at each count, that cover the solutions of `(rest + slope * tap) % stride == 0`."""
-    if slope == -1:
+    if not is_late(slope) and slope == -1 and not is_late(stride):
         # Here count 0 can mean the same quotient for every remainder, so that neighbours share their reads.
         shift = rest.terms.get((), 0)
         first = shift - (shift + stride - 1) // stride * stride
         turn = Index(tap.name, simplify(ceildiv(tap.extent - first, stride)))
         return turn, (rest - shift).expression() % stride + first + turn * stride
-    common = math.gcd(slope, stride)
-    period = stride // common
-    turn = Index(tap.name, simplify(ceildiv(tap.extent, period)))
-    inverse, offset = pow(-slope // common, -1, period), rest.expression() // common
-    return turn, (offset if inverse == 1 else offset % period * inverse) % period + turn * period
+    common = gcd(slope, stride)
+    period = most(over(stride, common), 1)
+    turn = Index(tap.name, _runs(tap.extent, lift(period)))
+    inverse, offset = modular_inverse(over(-slope, common), period), rest.expression() % stride // common
+    return turn, (offset if is_one(inverse) else offset * inverse % period) + turn * period
 
 
 def _split(cluster: Cluster, index: Index, new: tuple[Index, ...], values: Sequence[Expr]) -> Cluster:

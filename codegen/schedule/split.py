@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, ceildiv, maximum
+from codegen.ir.nodes import Expr, Index, Load, Reduce, ceildiv, eq, lift
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import fresh, product
+from codegen.ir.walk import all_of, fresh, product
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.cluster import Cluster, Fused, Store, is_part, part_index, takes_one_pass
+from codegen.schedule.late import cdiv, is_late, most, over, settled
 from codegen.schedule.memory import Temporary
+from codegen.schedule.stages import outline
 from codegen.schedule.tiling import Schedule, Tiling
 
 FINISH = ".finish"  # ends the name of a kernel that combines parts
@@ -39,43 +41,59 @@ def sweeps_for_reuse(cluster: Cluster, tiling: Tiling) -> bool:
 
 def tile_count(indices: Sequence[Index], tiling: Tiling) -> Expr:
     blocks = dict(tiling.blocks)
-    return product(simplify(ceildiv(index.extent, blocks[index.name])) for index in indices)
+    pairs = [(index.extent, blocks[index.name]) for index in indices]
+    return product(cdiv(size, block) if is_late(block) else simplify(ceildiv(size, block)) for size, block in pairs)
 
 
 def most_parts(cluster: Cluster, tiling: Tiling) -> Expr:
     """How many programs may share each tile of the grid."""
-    return maximum(Const(tiling.programs) // maximum(tile_count(cluster.grid, tiling), 1), 1)
+    return lift(most(over(tiling.programs, most(settled(tile_count(cluster.grid, tiling)), 1)), 1))
 
 
 def split_reductions(fused: Fused, schedule: Schedule) -> Fused:
-    tilings, buffers, clusters = dict(schedule.tilings), dict(fused.buffers), []
+    tilings, clusters = dict(schedule.tilings), []
     for cluster in fused.clusters:
-        part, tiling = part_index(cluster.name), tilings.get(cluster.name)
-        if tiling and tiling.programs and sweeps_for_reuse(cluster, tiling):
-            cluster = replace(cluster, swept=reuse_axes(cluster), part=part)
-        if not (tiling and tiling.programs and can_split(cluster)):
+        tiling = tilings.get(cluster.name)
+        if tiling and tiling.programs != 0 and sweeps_for_reuse(cluster, tiling):
+            cluster = replace(cluster, swept=reuse_axes(cluster), part=part_index(cluster.name))
+        if tiling and tiling.programs != 0 and can_split(cluster):
+            fused, shared, finish = split(fused, cluster)
+            clusters += [shared, finish]
+        else:
             clusters.append(cluster)
-            continue
-        partials: list[Store] = []
-        totals: dict[Reduce, Expr] = {}
-        for node in cluster.reductions:
-            indices = tuple(index for index in cluster.parallel if index in node.free)
-            if cluster.product and cluster.product.stored_along_m:
-                indices = (*indices[:-2], cluster.product.n, cluster.product.m)
-            name = fresh(
-                f"{cluster.members[min(len(totals), len(cluster.members) - 1)]}_parts",
-                {*buffers, *fused.sources, *fused.tensors},
-            )
-            buffers[name] = Temporary(tuple(index.extent for index in (part, *indices)))
-            partials.append(Store(Load(name, (part, *indices), node.type), indices, node))
-            totals[node] = Reduce(node.kind, (part,), partials[-1].target, default=node.default)
-        passing = [store for store in cluster.stores if cluster.is_along_rows(store)]
-        stores = tuple(replace(s, value=replace_nodes(s.value, totals)) for s in cluster.stores if s not in passing)
-        reason = f"it combines the parts of {cluster.name}, in a fixed order"
-        clusters += [
-            replace(
-                cluster, parallel=cluster.axes, rows=(), stores=(*passing, *partials), swept=cluster.rows, part=part
-            ),
-            Cluster(cluster.name + FINISH, cluster.parallel, (part,), stores, (), reason),
-        ]
-    return replace(fused, clusters=tuple(clusters), buffers=buffers)
+    return replace(fused, clusters=tuple(clusters))
+
+
+def split(fused: Fused, cluster: Cluster, optional: bool = False) -> tuple[Fused, Cluster, Cluster]:
+    """With buffers for the partial results; the cluster that leaves those; and the one that combines them.
+
+    If `optional`, the first also does without the second, where there is one part.
+    """
+    part, buffers = part_index(cluster.name), dict(fused.buffers)
+    partials: list[Store] = []
+    totals: dict[Reduce, Expr] = {}
+    for node in cluster.reductions:
+        indices = tuple(index for index in cluster.parallel if index in node.free)
+        if cluster.product and cluster.product.stored_along_m:
+            indices = (*indices[:-2], cluster.product.n, cluster.product.m)
+        wish = f"{cluster.members[min(len(totals), len(cluster.members) - 1)]}_parts"
+        name = fresh(wish, {*buffers, *fused.sources, *fused.tensors})
+        buffers[name] = Temporary(tuple(index.extent for index in (part, *indices)))
+        partials.append(Store(Load(name, (part, *indices), node.type), indices, node))
+        totals[node] = Reduce(node.kind, (part,), partials[-1].target, default=node.default)
+    names = {
+        outline(total): each.target.tensor.removesuffix("_parts")
+        for total, each in zip(totals.values(), partials, strict=True)
+    }
+    passing = [store for store in cluster.stores if cluster.is_along_rows(store)]
+    stores = tuple(replace(s, value=replace_nodes(s.value, totals)) for s in cluster.stores if s not in passing)
+    if optional:
+        finals = [s for s in cluster.stores if s not in passing]
+        partials = [replace(s, where=part.extent > 1) for s in partials]
+        partials += [replace(s, where=all_of([s.where, eq(part.extent, 1)]), final=True) for s in finals]
+    reason = f"it combines the parts of {cluster.name}, in a fixed order"
+    return (
+        replace(fused, buffers=buffers, labels={**names, **fused.labels}),
+        replace(cluster, parallel=cluster.axes, rows=(), stores=(*passing, *partials), swept=cluster.rows, part=part),
+        Cluster(cluster.name + FINISH, cluster.parallel, (part,), stores, (), reason),
+    )

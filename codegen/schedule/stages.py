@@ -16,6 +16,7 @@ from codegen.ir.ranges import interval
 from codegen.ir.reductions import Lifter, names_in, unroll_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, per_node, product, reductions_in, rewrite, substitute, tensors_read
+from codegen.schedule.late import typical
 from codegen.schedule.variant import Variant
 
 _MOST_RESULTS_READ = 16
@@ -83,7 +84,7 @@ def _with_gathers(definition: Definition, variant: Variant) -> Definition:
     terms = [gather(scatter, known.indices) for scatter in known.scatters]
     gathered = [term for term in terms if term is not None]
     taps = [product(index.extent for index in node.indices) for node in find(Reduce, *gathered)]
-    is_short = all(each.on_host and interval(each).hi <= _MOST_TAPS for each in taps)
+    is_short = all(each.on_host and interval(typical(each)).hi <= _MOST_TAPS for each in taps)
     if len(gathered) < len(terms) or not is_short:
         return definition
     return replace(known, value=simplify(sum(gathered, known.value)), scatters=())

@@ -19,7 +19,7 @@ class Target:
     has_vectors: bool = True  # one access can move several elements
     has_registers_to_spare: bool = True  # for column sums, and for the next turns of a loop
     takes_inverses: bool = False  # the host inverts each size that positions are divided by
-    compiles_per_dtype: bool = False  # one text serves pointers of any type
+    compiles_at_the_call: bool = False  # also in a generated file, so constants and blocks can be compiled in
     is_interpreted: bool = False  # on the CPU, and so far slower there than compiled code
     dtypes: tuple[str, ...] = DTYPES
     is_shader: bool = False  # it is built only when asked for, is never tuned, and runs on host arrays
@@ -28,10 +28,12 @@ class Target:
         """Without the assumptions that this target has no use for."""
         if not self.has_vectors:
             variant = replace(variant, lanes=1, multiples=frozenset(), aligned=frozenset())
+        if variant.is_late and not self.compiles_at_the_call:
+            variant = replace(variant, merges=False)
         return variant if self.has_products else replace(variant, products=False)
 
 
-_TRITON = Target(places_threads=False, compiles_per_dtype=True, is_interpreted=True)
+_TRITON = Target(places_threads=False, compiles_at_the_call=True, is_interpreted=True)
 
 # Within WebGPU's default limits, and without its optional features.
 _SHADER = Target(

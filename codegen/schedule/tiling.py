@@ -2,19 +2,25 @@
 
 from dataclasses import dataclass
 
-MULTIPROCESSORS = 132  # of an H100; the order of magnitude is what matters
+from codegen.schedule.late import Late
 
 
 @dataclass(frozen=True)
 class Tiling:
-    blocks: tuple[tuple[str, int], ...]  # index name and elements per tile, for each of the kernel's axes
-    warps: int
-    stages: int = 1  # how many turns of a loop are in flight
-    programs: int = 0  # how many programs sweep the tiles between them (`split.py`); 0: one for each tile
+    """In a generated file its numbers are host expressions."""
+
+    blocks: tuple[tuple[str, Late], ...]  # index name and elements per tile, for each of the kernel's axes
+    warps: Late
+    stages: Late = 1  # how many turns of a loop are in flight
+    programs: Late = 0  # how many programs sweep the tiles between them (`split.py`); 0: one for each tile
     whole: tuple[str, ...] = ()  # the rows that one tile covers, so that they need no loop; the host checks it
     runs: tuple[
         tuple[str, int], ...
     ] = ()  # neighbouring elements that one thread owns, where the compiler places threads
+
+    @property
+    def numbers(self) -> list[Late]:
+        return [*(block for _, block in self.blocks), self.warps, self.stages, self.programs]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any
 
 from codegen.ir import facts
 from codegen.ir.dtypes import HALVES
-from codegen.ir.nodes import Symbol
+from codegen.ir.nodes import Expr, Symbol
 from codegen.ir.op import Op
 from codegen.ir.printer import format_expr
 from codegen.ir.spec import Choices, Spec
@@ -99,6 +99,17 @@ class Tuned:
         found = [self.nearest(problem, target, card) for target in sorted({entry.target for entry in self.entries})]
         ranked = [(problem.distance(entry.problem), entry.microseconds, entry.target) for entry in found if entry]
         return min(ranked)[2] if ranked else None
+
+
+@dataclass(frozen=True)
+class TunedRow:
+    """An entry as a generated file tests for it: by the layout, by exact facts, and then by the nearest sizes."""
+
+    card: str
+    layout: str
+    facts: tuple[tuple[Expr, int], ...]
+    sizes: tuple[tuple[Expr, int], ...]
+    schedule: Schedule
 
 
 def tuned_path(spec: Spec) -> Path:

@@ -10,17 +10,16 @@ from typing import Any, TypeAlias
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOATS, ITEM_SIZES
 from codegen.ir.evaluate import evaluate
-from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Expr, Symbol, Type, eq
+from codegen.ir.nodes import ONE, TRUE, ZERO, Const, Constant, Expr, Symbol, Type, eq
 from codegen.ir.op import Op, Tensor, expressions_of
-from codegen.ir.polynomial import polynomial
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import bind_symbols, find, product, rewrite
-from codegen.schedule.narrowing import NARROW_SIZE, limited, position_limits, window_limits
 
 # A call's numbers by symbol name: sizes, params and all that `ir/facts.py` names.
 Values: TypeAlias = Mapping[str, Any]
 
 VECTOR_BYTES = 16
+NARROW_SIZE = 2**30  # leaves room in 32 bits for a tile's overhang and for the sum of two indices
 NARROW_SPAN = 2**31 - 1
 
 
@@ -35,9 +34,15 @@ class Variant:
     lanes: int = 1  # elements in the longest vector
     multiples: frozenset[Symbol] = frozenset()  # sizes and strides that `lanes` divides
     aligned: frozenset[str] = frozenset()  # tensors that start on 16 bytes
-    narrow: bool = False  # sizes and offsets fit 32 bits
-    limits: Mapping[str, int] = field(default_factory=dict)  # of sizes, in a narrow variant; left out: NARROW_SIZE
+    narrow: bool | None = False  # positions and offsets fit 32 bits; None: known when a kernel is compiled
+    constants: Mapping[str, int] = field(default_factory=dict)  # likewise, with their typical values
     products: bool = True  # there are tensor cores
+    merges: bool = True  # a late variant has a second kernel for axes that are one run of memory
+
+    @property
+    def is_late(self) -> bool:
+        """Then the ranks, strides and alignment are only expected: they shape the kernels, which take any."""
+        return self.narrow is None
 
     def __hash__(self) -> int:
         return hash((tuple(self.dtypes.items()), tuple(self.static.items()), tuple(self.strides.items())))
@@ -59,8 +64,11 @@ class Variant:
             return self.assume(self.strides[symbol.name])
         if symbol.type != Type.INT:
             return symbol
+        if symbol.name in self.constants:
+            return Constant(symbol.name, symbol.type, symbol.least, symbol.most, 1, self.constants[symbol.name])
         step = self.lanes if any(symbol.name == known.name for known in self.multiples) else symbol.step
-        return limited(replace(symbol, step=step), self.limits) if self.narrow else replace(symbol, step=step)
+        most = min(symbol.most, NARROW_SIZE) if self.narrow and symbol.least >= 0 else symbol.most
+        return replace(symbol, step=step, most=most)
 
     def parts(self, op: Op, tensor: Tensor) -> Iterator[tuple[Expr, Symbol]]:
         """The extent and the stride of each axis, with a group of known rank in its parts."""
@@ -88,10 +96,10 @@ def with_any_presence(op: Op, variant: Variant) -> Variant:
     return replace(variant, optional=frozenset(tensor.name for tensor in optional if tensor.name in variant.dtypes))
 
 
-def variant_of(op: Op, values: Values, for_any_size: bool = False) -> Variant:
+def variant_of(op: Op, values: Values) -> Variant:
     """All that is worth assuming about one call. Its batch size is not part of that."""
     tensors = [tensor for tensor in op.tensors.values() if values[facts.present(tensor.name).name]]
-    dtypes = {tensor.name: values[facts.dtype_key(tensor.name)] for tensor in tensors}
+    dtypes = {tensor.name: values[facts.dtype(tensor.name).name] for tensor in tensors}
     item_sizes = [ITEM_SIZES[dtype] for dtype in dtypes.values() if dtype in FLOATS]
     variant = Variant(
         dtypes,
@@ -108,14 +116,7 @@ def variant_of(op: Op, values: Values, for_any_size: bool = False) -> Variant:
         strides.update(known)
         candidates.update(worth_aligning)
     multiples = {s for s in candidates if s.name not in variant.static and values[s.name] % variant.lanes == 0}
-    limits = _size_limits(tensors, variant)
-    for name, limit in window_limits(op, tuple(variant.static.items())).items():
-        if abs(values[name]) <= limit:
-            limits[name] = min(limit, limits.get(name, limit))
-    for choices in () if for_any_size else position_limits(op, tuple(variant.static.items())):
-        met = next((each for each in choices if all(abs(values[name]) <= most for name, most in each.items())), {})
-        limits |= {name: min(most, limits.get(name, most)) for name, most in met.items()}
-    variant = replace(variant, strides=strides, multiples=frozenset(multiples), limits=limits)
+    variant = replace(variant, strides=strides, multiples=frozenset(multiples))
     return replace(variant, narrow=all(evaluate(guard, values) for guard in _narrow_guards(op, variant)))
 
 
@@ -134,16 +135,6 @@ def static_names(op: Op) -> list[str]:
         if all(symbol.name in names for symbol in find(Symbol, check.value)):
             names.append(check.symbol.name)
     return names
-
-
-def _size_limits(tensors: list[Tensor], variant: Variant) -> dict[str, int]:
-    """A size that multiplies static ones is held lower, so that their product is narrow too."""
-    limits: dict[str, int] = {}
-    for count in (each for tensor in tensors for each in (product(tensor.shape), *tensor.shape)):
-        for factors, scale in polynomial(simplify(variant.assume(count))).terms.items():
-            if len(factors) == 1 and isinstance(size := factors[0], Symbol) and scale > 1:
-                limits[size.name] = min(limits.get(size.name, NARROW_SIZE), NARROW_SPAN // scale)
-    return limits
 
 
 def _stride_classes(parts: list[tuple[Expr, Symbol]], values: Values) -> tuple[dict[str, Expr], list[Symbol]]:
@@ -175,9 +166,7 @@ def _narrow_guards(op: Op, variant: Variant) -> list[Expr]:
     formulas = expressions_of(op.definitions)
     sizes = [s for s in find(Symbol, *extents, *formulas) if s.least >= 0 and s.name not in variant.static]
     spans = [_if_present(variant, name, facts.span(name) < NARROW_SPAN) for name in variant.dtypes]
-    signed = [s for s in find(Symbol, *extents, *formulas) if s.least < 0 and s.name in variant.limits]
-    floors = [each >= -variant.limits[each.name] for each in signed]
-    return [*(size <= variant.limits.get(size.name, NARROW_SIZE) for size in (*sizes, *signed)), *floors, *spans]
+    return [*(size <= NARROW_SIZE for size in sizes), *spans]
 
 
 def _if_present(variant: Variant, tensor: str, condition: Expr) -> Expr:
@@ -186,6 +175,8 @@ def _if_present(variant: Variant, tensor: str, condition: Expr) -> Expr:
 
 def guards(op: Op, variant: Variant) -> list[Expr]:
     """With the dtypes, the conditions under which a call has this variant's properties. Ranks come first."""
+    if variant.is_late:
+        return []
     symbols = {s.name: s for s in find(Symbol, *(c.symbol for c in op.derived_sizes))}
     found = [eq(facts.group_rank(group), rank) for group, rank in variant.ranks.items()]
     found += [

@@ -3,26 +3,32 @@
 import math
 from itertools import permutations
 
-from codegen.ir.nodes import Const, Index
-from codegen.ir.polynomial import polynomial
-from codegen.schedule.profile import Profile, estimate
+from codegen.ir.nodes import Const, Index, lift
+from codegen.schedule.late import estimate, is_constant
+from codegen.schedule.profile import Profile, slope_of
 
-_LONGEST_TAP = 8
+_LONGEST_TAP, _LONGEST_CONSTANT_TAP = 8, 16
 _MOST_TAPS = 256
 
 
-def _is_short(index: Index) -> bool:
-    return isinstance(index.extent, Const) and 0 < index.extent.value <= _LONGEST_TAP
+def is_short(index: Index) -> bool:
+    longest = _LONGEST_TAP if isinstance(index.extent, Const) else _LONGEST_CONSTANT_TAP
+    return is_constant(index.extent) and 0 < estimate(index.extent) <= longest
+
+
+def _area(taps: list[Index]) -> int:
+    """Where constants are left open, there is a product for the calls in which they are large."""
+    return math.prod(estimate(tap.extent) if isinstance(tap.extent, Const) else 2 for tap in taps)
 
 
 def sliding_axes(profile: Profile) -> set[Index]:
     """The axes of the subscripts `position * stride + tap` in which neighbouring windows overlap."""
     found: set[Index] = set()
     for subscript in (each for load in profile.cluster.loads for each in load.subscripts):
-        slopes = {i: abs(polynomial(subscript).around(i)[0].constant or 0) for i in subscript.free if i in profile.axes}
+        slopes = {i: abs(estimate(lift(slope_of(subscript, i)))) for i in subscript.free if i in profile.axes}
         for position, tap in permutations(slopes, 2):
             if (
-                _is_short(tap)
+                is_short(tap)
                 and 0 < slopes[position] < slopes[tap] * estimate(tap.extent)
                 and slopes[tap] < slopes[position] * estimate(position.extent)
             ):
@@ -33,7 +39,7 @@ def sliding_axes(profile: Profile) -> set[Index]:
 def window_taps(profile: Profile) -> list[Index]:
     """If a read slides, as in a convolution, or pools: the small axes, all of which one thread should own."""
     cluster, sliding = profile.cluster, sliding_axes(profile)
-    taps = [i for i in profile.axes if _is_short(i) and i in (*sliding, *profile.reused, *cluster.rows)]
-    fits = len(taps) < len(profile.axes) and math.prod(estimate(tap.extent) for tap in taps) <= _MOST_TAPS
-    is_pooled = profile.gathers and set(cluster.rows) <= set(taps) and math.prod(estimate(t.extent) for t in taps) <= 16
+    taps = [i for i in profile.axes if is_short(i) and i in (*sliding, *profile.reused, *cluster.rows)]
+    fits = len(taps) < len(profile.axes) and _area(taps) <= _MOST_TAPS
+    is_pooled = profile.gathers and set(cluster.rows) <= set(taps) and _area(taps) <= 16
     return taps if cluster.rows and not cluster.needs_whole_rows and (sliding or is_pooled) and fits else []

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from codegen.ir.nodes import Apply, Expr
+from codegen.ir.nodes import ONE, Apply, Expr
+from codegen.schedule.late import Late
 from codegen.tiles.kernel import Pointer, Var
 
 
@@ -36,7 +37,7 @@ class Move:
     pointer: Pointer
     offset: Expr
     mask: Expr
-    width: int = 1
+    width: Expr = ONE
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Exchange:
     target: Expr
     function: str
     value: Expr
-    bits: int
+    bits: Late
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,20 @@ import math
 from collections.abc import Sequence
 
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.ir.nodes import ZERO, Const, Expr, Index, Type
+from codegen.ir.nodes import ZERO, Apply, Const, Expr, Index, Type, lift, minimum
 from codegen.ir.ranges import Interval
+from codegen.schedule.late import Late, is_late, is_one, settled, times
 from codegen.schedule.memory import digits, quotient, remainder
 from codegen.schedule.placement import WARP, Placement, is_power_of_two, place, thread_count, warp_grid
 from codegen.schedule.variant import VECTOR_BYTES
 from codegen.threads.patterns import Patterns
-from codegen.tiles.kernel import Kernel, Matrices, Read, Var, statements
+from codegen.tiles.kernel import VECTOR, Kernel, Matrices, Read, Var, statements
+
+LATE_RUN, LATE_FACTOR_RUN = 8, 4  # elements along a late kernel's vector axis, which `VECTOR` at a time are neighbours
 
 
-def scaled(value: Expr, factor: int) -> Expr:
-    return value if factor == 1 else value * factor
+def scaled(value: Expr, factor: Late) -> Expr:
+    return value if is_one(factor) else value * factor
 
 
 def total(*terms: Expr) -> Expr:
@@ -22,29 +25,35 @@ def total(*terms: Expr) -> Expr:
     return sum(parts[1:], parts[0]) if parts else ZERO
 
 
-class _Counter(Var):
+class Counter(Var):
     """Of a class of its own, so that it is never the same variable as an index of that name in the spec."""
 
 
 def _counter(name: str, count: int) -> Var:
-    return _Counter(name, Type.INT, Interval(0, count - 1))
+    return Counter(name, Type.INT, Interval(0, count - 1))
 
 
 class Layout:
     def __init__(self, kernel: Kernel) -> None:
         self.placed: dict[Index, Placement] = {}
         self.numbers: dict[Index, Expr] = {}  # a thread's place along each axis that has several
+        self.counts: dict[Index, Late] = {}  # of the threads along each axis
+        self.vector_axes: set[Index] = set()  # whose runs are as long as a late kernel's `VECTOR`
         if kernel.matrices:
             self.threads = kernel.warps * WARP
             self.thread = _counter("thread", self.threads)
             self._place_product(kernel, kernel.matrices)
+        elif kernel.is_late:
+            self.threads = kernel.warps * WARP if kernel.blocks else 1
+            self.thread = _counter("thread", self.threads)
+            self._place_late(kernel)
         else:
             placed = place(kernel.blocks, kernel.runs, kernel.warps)
             self.threads = thread_count(placed)
             self.thread = _counter("thread", self.threads)
             self._add(placed)
         self.lanes = {
-            axis: self.thread if number is self.thread else _counter(f"{axis.name}_lane", self.placed[axis].threads)
+            axis: self.thread if number is self.thread else _counter(f"{axis.name}_lane", self._most(axis))
             for axis, number in self.numbers.items()
         }
         self.slots = {a: _counter(f"{a.name}_slot", p.registers) for a, p in self.placed.items() if p.registers > 1}
@@ -53,22 +62,54 @@ class Layout:
         """The axes along which a thread holds several elements."""
         return [axis for axis in self.slots if axis in axes]
 
+    def _most(self, axis: Index) -> int:
+        count = self.count(axis)
+        return count if isinstance(count, int) else self.threads
+
+    def count(self, axis: Index) -> Late:
+        return self.counts.get(axis, self.placed[axis].threads)
+
+    def length(self, axis: Index, elements: int) -> Expr:
+        """Of a run or a vector of that many elements, as it is printed."""
+        if axis not in self.vector_axes or elements == 1:
+            return Const(elements)
+        return VECTOR if elements == self.placed[axis].run else minimum(VECTOR, elements)
+
+    def within(self, axis: Index, elements: int) -> Expr:
+        """The slot's place in a vector of that many elements."""
+        slot, placement = self.slots[axis], self.placed[axis]
+        is_whole = elements == placement.registers and axis not in self.vector_axes
+        return slot if is_whole else remainder(slot, self.length(axis, elements))
+
     def offsets(self, axis: Index) -> tuple[Expr, Expr]:
         """From the tile's start to the thread's first element, and from there to the one in the slot."""
-        placement, run = self.placed[axis], Const(self.placed[axis].run)
+        placement, run = self.placed[axis], settled(self.length(axis, self.placed[axis].run))
         slot: Expr = self.slots.get(axis, ZERO)
-        if placement.repeats > 1 and placement.threads > 1:
-            slot = total(quotient(slot, run) * (placement.threads * placement.run), remainder(slot, run))
-        return scaled(self.lanes[axis], placement.run) if axis in self.lanes else ZERO, slot
+        if (placement.repeats > 1 or axis in self.vector_axes) and placement.threads > 1:
+            slot = total(quotient(slot, lift(run)) * times(self.count(axis), run), remainder(slot, lift(run)))
+        return scaled(self.lanes[axis], run) if axis in self.lanes else ZERO, slot
 
-    def thread_bits(self, axes: frozenset[Index]) -> int:
+    def thread_bits(self, axes: frozenset[Index]) -> Late:
         """The bits of a thread's number that say where it is along these axes."""
-        bits, stride = 0, 1
-        for axis, placement in reversed(self.placed.items()):
-            bits |= (placement.threads - 1) * stride if axis in axes else 0
-            stride *= placement.threads
-        assert not bits or is_power_of_two(stride), "threads that meet have to count a power of two"
-        return bits
+        masks, stride = [], 1
+        for axis in reversed(self.placed):
+            masks += [times(self.count(axis) - 1, stride)] * (axis in axes and self.placed[axis].threads > 1)
+            stride = times(stride, self.count(axis))
+        assert not masks or is_late(stride) or is_power_of_two(stride), "threads that meet have to count a power of two"
+        return sum(masks[1:], masks[0]) if masks else 0
+
+    def _place_late(self, kernel: Kernel) -> None:
+        """A thread's share is fixed, and the blocks say how many threads lie along each axis: a power of two."""
+        inside: Late = 1
+        for axis, block in reversed(list(kernel.blocks.items())):
+            share = kernel.runs.get(axis, 1)
+            self.counts[axis] = count = quotient(block, Const(share)) if is_late(block) else block // share
+            run = share if share == LATE_RUN else 1
+            self.placed = {axis: Placement(1 if is_one(count) else 2, run, share // run), **self.placed}
+            self.vector_axes |= {axis} if share == LATE_RUN else set()
+            if not is_one(count):
+                self.numbers = {axis: Apply("lane", (self.thread, lift(inside), lift(count)), Type.INT), **self.numbers}
+            inside = times(inside, count)
 
     def _add(self, placed: dict[Index, Placement]) -> None:
         self.placed |= placed
@@ -92,8 +133,11 @@ class Layout:
     def _place_factor(self, kernel: Kernel, axes: Sequence[Index]) -> dict[Index, Placement]:
         assert kernel.matrices
         blocks = {axis: kernel.blocks[axis] for axis in axes}
-        run = min(VECTOR_BYTES // ITEM_SIZES[kernel.matrices.dtype], math.prod(blocks.values()) // self.threads)
-        in_vectors = place(blocks, {axes[-1]: run}, kernel.warps)
+        longest = LATE_FACTOR_RUN if kernel.is_late else VECTOR_BYTES // ITEM_SIZES[str(kernel.matrices.dtype)]
+        in_vectors = place(blocks, {axes[-1]: min(longest, math.prod(blocks.values()) // self.threads)}, kernel.warps)
         reads = [each for each in statements(kernel.body) if isinstance(each, Read) and axes[-1] in each.var.axes]
         patterns = Patterns(kernel, in_vectors)
-        return in_vectors if any(patterns.vector(read.access) for read in reads) else place(blocks, {}, kernel.warps)
+        if not any(patterns.vector(read.access) for read in reads):
+            return place(blocks, {}, kernel.warps)
+        self.vector_axes |= {axes[-1]} if kernel.is_late else set()
+        return in_vectors

@@ -76,7 +76,7 @@ class Threads:
         """Written as `first | lane`, the columns of four draws show a compiler that they share one block of words."""
         for axis in self._dims(column.free):
             if self.placed[axis].run % 4 == 0 and self.patterns.line(column, axis, 4) in ((1, 0), (1, 4)):
-                slot, lane = self.slots[axis], remainder(self.slots[axis], Const(4))
+                slot, lane = self.slots[axis], remainder(self.slots[axis], self.layout.length(axis, 4))
                 first = replace_nodes(self._value(column), {slot: slot - lane})
                 return Apply("with_bits", (first, lane), Type.INT)
         return self._value(column)
@@ -90,8 +90,8 @@ class Threads:
     ) -> list[Instruction]:
         nested = list(body)
         for axis in reversed(self._looped(dims, vector)):
-            step = vector[1] if vector and vector[0] is axis else 1
-            nested = [For(self.slots[axis], ZERO, Const(self.placed[axis].registers), Const(step), tuple(nested), 0)]
+            step = self.layout.length(*vector) if vector and vector[0] is axis else ONE
+            nested = [For(self.slots[axis], ZERO, Const(self.placed[axis].registers), step, tuple(nested), 0)]
         return nested
 
     def _dims_for(self, axes: frozenset[Index], vector: tuple[Index, int] | None) -> list[Index]:
@@ -99,7 +99,9 @@ class Threads:
         return sorted(self._dims(axes), key=lambda axis: vector is not None and axis is vector[0])
 
     def _looped(self, dims: Sequence[Index], vector: tuple[Index, int] | None) -> list[Index]:
-        return [axis for axis in dims if (axis, self.placed[axis].registers) != vector]
+        return [
+            axis for axis in dims if (axis, self.placed[axis].registers) != vector or axis in self.layout.vector_axes
+        ]
 
     def _move(self, kind: str, register: Expr, access: Access, mask: Expr, vector: tuple[Index, int] | None) -> Move:
         """A vector that fills its axis needs no loop, and starts at slot 0. One that fills a run starts with it."""
@@ -107,12 +109,12 @@ class Threads:
         if vector and not self._looped([vector[0]], vector):
             first[self.slots[vector[0]]] = ZERO
         elif vector and vector[1] == self.placed[vector[0]].run:
-            first[remainder(self.slots[vector[0]], Const(vector[1]))] = ZERO
+            first[self.layout.within(*vector)] = ZERO
 
         def settled(expr: Expr) -> Expr:
             return rewrite(replace_nodes(expr, first), _without_zero)
 
-        offset, width = self._value(access.offset), vector[1] if vector else 1
+        offset, width = self._value(access.offset), self.layout.length(*vector) if vector else ONE
         return Move(kind, replace_nodes(register, first), access.pointer, settled(offset), settled(mask), width)
 
     def _block(self, body: Sequence[Statement]) -> tuple[Instruction, ...]:
@@ -150,10 +152,9 @@ class Threads:
         value, read = self._value(statement.value), find(Var, statement.value)
         of_lanes = all(isinstance(self.patterns.origins.get(var), Lanes) for var in read if var.axes)
         for axis in self._dims(statement.var.axes) if of_lanes and value.type == Type.BOOL else ():
-            run, slot = self.placed[axis].run, self.slots[axis]
+            run = self.placed[axis].run
             if run > 1 and self.patterns.line(statement.value, axis, run) == (0, 1):
-                within_run = remainder(slot, Const(run)) if self.placed[axis].repeats > 1 else slot
-                value = rewrite(replace_nodes(value, {within_run: ZERO}), _without_zero)
+                value = rewrite(replace_nodes(value, {self.layout.within(axis, run): ZERO}), _without_zero)
         return value
 
     def _is_cheap(self, let: Let) -> bool:
@@ -216,7 +217,7 @@ class Threads:
             self.meaning[read.var] = element(array, [*(self.slots[axis] for axis in dims), Const(field)])
         move = self._move("load", self.meaning[first.var], first.access, self._value(first.access.mask), None)
         shape = (*(self.placed[axis].registers for axis in dims), len(reads))
-        return [Define(array, shape, constant=False), *self._nest(dims, [replace(move, width=len(reads))])]
+        return [Define(array, shape, constant=False), *self._nest(dims, [replace(move, width=Const(len(reads)))])]
 
     def _records(self, body: Sequence[Statement]) -> list[list[Read]]:
         return self.patterns.records(body)
@@ -270,10 +271,10 @@ class Threads:
         if dims == kept:
             code: list[Instruction] = [self._array(var, kept)]
         else:
-            code = self._filled(var, kept, _identity(function, var))
+            code = self._filled(var, kept, _identity(function, var, self.kernel.is_late))
             code += self._nest(dims, [_update(self._value(var), Apply(function, (self._value(var), value), var.type))])
             value = self._value(var)
-        if bits:
+        if bits != 0:
             return code + self._nest(kept, [Exchange(self._value(var), function, value, bits)])
         return code + (self._nest(kept, [Assign(self._value(var), value)]) if dims == kept else [])
 
@@ -320,8 +321,10 @@ class Threads:
         return [If(self._value(loop.var + loop.step < loop.stop), tuple(code))] if code else []
 
 
-def _identity(function: str, like: Var) -> Expr:
+def _identity(function: str, like: Var, is_late: bool) -> Expr:
     if function in ("add", "mul"):
         return convert(ZERO if function == "add" else ONE, like.type)
+    if like.type == Type.INT and is_late and not like.wide:
+        return Apply("greatest_index" if function == "min" else "least_index", (ZERO,), Type.INT)
     largest = float("inf") if like.type == Type.FLOAT else 2 ** (63 if like.wide else 31) - 1
     return Const(largest if function == "min" else -largest - 1)

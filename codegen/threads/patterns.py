@@ -34,25 +34,32 @@ class Window:
 
 class Patterns:
     def __init__(self, kernel: Kernel, placed: Mapping[Index, Placement]) -> None:
-        self.placed = placed
+        self.placed, self.is_late = placed, kernel.is_late
         self.origins = {each.var: each for each in statements(kernel.body) if isinstance(each, Let | Lanes)}
         self.lines: dict[tuple[Expr, Index, int], Line | None] = {}
 
     def vector(self, access: Access) -> tuple[Index, int] | None:
         """The axis and the width of the longest vector that is aligned, and masked as a whole."""
-        if not access.pointer.aligned or access.pointer.dtype not in ITEM_SIZES:
+        if not access.pointer.aligned:
             return None
         for axis, placement in reversed(list(self.placed.items())):
-            width = math.gcd(placement.run, VECTOR_BYTES // ITEM_SIZES[access.pointer.dtype])
+            # A late kernel moves whole runs, in as many pieces as their dtype takes.
+            most = (
+                placement.run * (placement.run >= 4)
+                if self.is_late
+                else VECTOR_BYTES // ITEM_SIZES[str(access.pointer.dtype)]
+            )
+            width = math.gcd(placement.run, most or 1)
             while width > 1:
                 offset, mask = self.line(access.offset, axis, width), self.line(access.mask, axis, width)
                 if offset and mask and (offset.slope, mask.slope, offset.step % width) == (1, 0, 0):
                     return axis, width
-                width //= 2
+                width = 0 if self.is_late else width // 2
         return None
 
     def records(self, body: Sequence[Statement]) -> list[list[Read]]:
         """Sets of reads that fill an aligned vector between them, such as the four corners of a box, in order."""
+        body = () if self.is_late else body
         fields: dict[Access, dict[int, Read]] = defaultdict(dict)
         for read in (each for each in body if isinstance(each, Read)):
             terms, field = read.access.terms, 0
@@ -69,7 +76,7 @@ class Patterns:
 
     def windows(self, access: Access, axes: list[Index]) -> list[Window]:
         found: list[Window] = []
-        for subscript, _ in access.terms:
+        for subscript, _ in () if self.is_late else access.terms:
             alone = [a for a in axes if a in subscript.free and sum(a in other.free for other, _ in access.terms) == 1]
             slopes = {
                 a: line.slope
@@ -128,6 +135,8 @@ class Patterns:
                 return Line(1, math.gcd(divisor(origin.start), width or 1))
             return None if origin is None else self.line(origin.value, axis, width)
         assert isinstance(value, Apply)
+        if value.function == "find_in_run" or (value.function == "mul" and args_of(value.args[1], "unit_stride")):
+            return self.line(value.args[0], axis, width) if width else None
         lines = [line for arg in value.args if (line := self.line(arg, axis, width))]
         if len(lines) < len(value.args):
             return None

@@ -21,7 +21,9 @@ class ProductThreads(Threads):
     def _can_copy(self, read: Read) -> bool:
         """Straight to shared memory, which takes 4 bytes or more."""
         vector = self.patterns.vector(read.access)
-        return vector is not None and vector[1] * ITEM_SIZES[str(read.access.pointer.dtype)] >= 4
+        return vector is not None and (
+            self.kernel.is_late or vector[1] * ITEM_SIZES[str(read.access.pointer.dtype)] >= 4
+        )
 
     def _statement(self, statement: Statement) -> list[Instruction]:
         match statement:

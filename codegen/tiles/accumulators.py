@@ -12,10 +12,10 @@ from codegen.ir.ranges import ANYTHING
 from codegen.ir.reductions import COMBINER, identity, not_empty
 from codegen.ir.walk import conjuncts, reductions_in
 from codegen.schedule.cluster import peak_of
+from codegen.schedule.late import Late
 from codegen.schedule.stages import outline
 from codegen.tiles.integers import choose, is_wide, widen
 from codegen.tiles.kernel import Collapse, Declare, Update, Var
-from codegen.tiles.numerics import spelling
 from codegen.tiles.values import Scope, Values
 
 
@@ -35,27 +35,25 @@ def siblings(node: Reduce, pending: Sequence[Reduce], online: bool) -> list[Redu
 
 
 def accumulators(
-    nodes: Sequence[Reduce], values: Values, scope: Scope, blocks: Mapping[Index, int], looped: bool
+    nodes: Sequence[Reduce], values: Values, scope: Scope, blocks: Mapping[Index, Late], looped: bool
 ) -> list["Accumulator"]:
-    online = {
-        node: peak
-        for node in nodes
-        if looped and values.variant.real and (peak := peak_of(node)) is not None and peak in nodes
-    }
+    online = {node: peak for node in nodes if looped and (peak := peak_of(node)) is not None and peak in nodes}
     kinds = [(_Online if node in online else _Argmax if node.kind == "argmax" else Accumulator, node) for node in nodes]
     return [kind(node, values, scope, blocks, looped) for kind, node in kinds if node not in online.values()]
 
 
 class Accumulator:
-    def __init__(self, node: Reduce, values: Values, scope: Scope, blocks: Mapping[Index, int], looped: bool) -> None:
+    def __init__(self, node: Reduce, values: Values, scope: Scope, blocks: Mapping[Index, Late], looped: bool) -> None:
         self.node, self.values, self.looped = node, values, looped
         self.name = values.labels.get(outline(node), node.kind)
         self.across = frozenset(index for index in node.indices if index in blocks)
         self.kept = frozenset().union(*(_lanes(index, blocks) for index in node.free))
         self.start(scope)
 
-    def declare(self, suffix: str, start: Expr, like: Expr, scope: Scope, folded: bool = False) -> Var:
-        var = replace(self.values.variable(f"{self.name}_{suffix}", like, self.kept | self.across), step=1)
+    def declare(
+        self, suffix: str, start: Expr, like: Expr, scope: Scope, folded: bool = False, wide: bool | None = None
+    ) -> Var:
+        var = replace(self.values.variable(f"{self.name}_{suffix}", like, self.kept | self.across, wide), step=1)
         scope.body.append(Declare(var, start, self.across if folded else frozenset()))
         return var
 
@@ -111,7 +109,8 @@ class _Argmax(Accumulator):
         self.none = self.values.of(node.indices[0].extent, scope)
         self.best = self.declare("best", identity(node), node.body, scope)
         start = ZERO if node.where is TRUE else self.none
-        self.position = self.declare("at", start, select(TRUE, node.indices[0], node.indices[0].extent), scope)
+        like = select(TRUE, node.indices[0], node.indices[0].extent)
+        self.position = self.declare("at", start, like, scope, wide=not self.values.fits(node.indices[0].extent))
 
     def add(self, scope: Scope) -> None:
         value, best = self.values.of(self.node.body, scope), self.best
@@ -145,13 +144,15 @@ class _Online(Accumulator):
         peak = peak_of(self.node)
         assert peak is not None
         self.peak = peak
-        self.top = self.declare("top", Const(float(np.finfo(str(self.values.variant.real)).min)), peak, scope)
+        real = self.values.real
+        lowest = Const(float(np.finfo(real).min)) if real else Apply("lowest", (Const(0.0),), Type.FLOAT)
+        self.top = self.declare("top", lowest, peak, scope)
         self.total = self.declare("so_far", Const(0.0), self.node, scope)
+        self.any = None if self.node.where is TRUE else self.declare("any", Const(0.0), self.node, scope)
 
     def exp(self, exponent: Expr) -> Expr:
         node = Apply("exp", (exponent,), Type.FLOAT)
-        is_single = self.values.variant.real == "float32"
-        return replace(node, function=spelling(node, False, is_single, self.values.half, None))
+        return replace(node, function=self.values.spelling(node))
 
     def add(self, scope: Scope) -> None:
         let, value, passing = self.values.let, self.values.of(self.peak.body, scope), self.passing(scope)
@@ -159,6 +160,8 @@ class _Online(Accumulator):
         ratio = let("smaller", self.exp(-apply("abs", value - self.top)), scope)
         scope.body.append(Update(self.total, select(value > self.top, self.total * ratio + 1, self.total + ratio)))
         scope.body.append(Update(self.top, maximum(self.top, value)))
+        if self.any is not None:
+            scope.body.append(Update(self.any, select(passing, 1.0, self.any)))
 
     def finish(self, scope: Scope) -> None:
         tops = self.values.let("tops", select(eq(self.total, 0), -math.inf, self.top), scope)
@@ -166,6 +169,8 @@ class _Online(Accumulator):
         # If every element is -inf this is NaN, as the formula is; only a row with no elements gives 0.
         total = self.collapse(self.name, "add", self.total * self.exp(tops - top), scope)
         has_elements = self.values.of(not_empty(self.node.indices), scope)
+        if self.any is not None:
+            has_elements = self.collapse(f"{self.name}_any", "add", self.any, scope) > 0
         scope.known[self.peak] = top
         scope.known[self.node] = (
             total if has_elements is TRUE else self.values.let(self.name, select(has_elements, total, 0), scope)
@@ -178,6 +183,6 @@ def _may_be_nan(value: Expr) -> bool:
     return value.type == Type.FLOAT and not is_replaced
 
 
-def _lanes(index: Index, blocks: Mapping[Index, int]) -> frozenset[Index]:
+def _lanes(index: Index, blocks: Mapping[Index, Late]) -> frozenset[Index]:
     """The tile axes that a value varies with if it uses this index: a range that varies brings its own."""
     return frozenset([index] if index in blocks else []).union(*(_lanes(each, blocks) for each in index.extent.free))

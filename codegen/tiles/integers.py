@@ -4,6 +4,7 @@ from codegen.ir.nodes import Apply, Const, Expr, Type, args_of, select
 from codegen.ir.ranges import interval
 from codegen.ir.walk import find, per_node
 from codegen.schedule.placement import is_power_of_two
+from codegen.schedule.variant import NARROW_SIZE
 from codegen.tiles.kernel import Var
 
 
@@ -17,7 +18,7 @@ def is_wide(expr: Expr) -> bool:
         return False
     if isinstance(expr, Var):
         return expr.wide
-    if isinstance(expr, Apply) and expr.function in ("widen", "locate"):
+    if isinstance(expr, Apply) and expr.function == "widen":
         return True
     return any(map(is_wide, expr.children)) or not fits_32_bits(expr)
 
@@ -69,13 +70,13 @@ def choose(test: Expr, a: Expr, b: Expr) -> Expr:
     return spell_integer(node, node)
 
 
-def spell_integer(source: Expr, node: Expr) -> Expr:
+def spell_integer(source: Expr, node: Expr, is_position: bool = False) -> Expr:
     """`node`, whose arguments are variables, with the widening and the kind of division that it needs."""
     assert isinstance(node, Apply)
     if node.args[-1].type != Type.INT or node.function in ("float", "locate", "random", "reseed"):
         return node
     args = node.args
-    if is_wide(node) or any(map(is_wide, args)):
+    if not is_position and (is_wide(node) or any(map(is_wide, args))):
         literal = all(isinstance(arg, Const) for arg in args if arg.type == Type.INT)
         args = tuple(
             widen(arg) if arg.type == Type.INT and (literal or not isinstance(arg, Const)) else arg for arg in args
@@ -93,7 +94,7 @@ def spell_integer(source: Expr, node: Expr) -> Expr:
                 else Apply("low_bits", (top, Const(period - 1)), Type.INT)
             )
         turns = -int(interval(top).lo // period)
-        if turns > 0 and fits_32_bits(top + turns * period):
+        if 0 < turns * period < NARROW_SIZE and fits_32_bits(top + turns * period):
             raised = Apply(plain, (top + turns * period, by), Type.INT)
             return raised - turns if divides else raised
     # Even a divisor made of sizes can be 0: under a select, or where it has taken the place of an index.

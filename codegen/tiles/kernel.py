@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from codegen.ir.dtypes import integer_range
-from codegen.ir.nodes import ZERO, Expr, Index, Type
-from codegen.ir.ranges import Named, interval
-from codegen.ir.walk import per_node, product
+from codegen.ir.nodes import ZERO, Expr, Index, Symbol, Type
+from codegen.ir.ranges import Interval, Named, interval
+from codegen.ir.walk import find, per_node, product
+from codegen.schedule.late import Late
 
 
 @dataclass(frozen=True)
@@ -23,16 +24,23 @@ class Pointer:
     written: bool
     aligned: bool  # to 16 bytes
     shared: bool = False  # another pointer of the kernel has the same memory
+    optional: bool = False  # the call may lack it
+    is_float: bool = False  # in a template, its dtype is `FLOAT`
 
 
 @dataclass(frozen=True)
 class Scalar:
-    """An argument that the host computes."""
+    """An argument that the host computes.
+
+    Beside the usual dtypes a late kernel has "index", which is as wide as its positions, "type" for a dtype, and
+    "axes": a tuple in Triton and a struct `Axes` in CUDA.
+    """
 
     name: str
-    dtype: str  # int32, int64, float32, float64, bool, or "axes": a tuple in Triton and a struct `Axes` in CUDA
+    dtype: str
     value: Expr
     variable: Var
+    constant: bool = False  # a target that compiles at the call compiles it in
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +52,14 @@ class Var(Named):
 
     def _free(self) -> frozenset[Index]:
         return self.axes
+
+
+# The arguments that pick a late kernel's instance. Their names are no size's.
+REAL, INDEX, FLOAT, ROUGH, TF32 = (
+    Var(f"{name}.", Type.INT, Interval(0, 1)) for name in ("real", "INDEX", "FLOAT", "ROUGH", "TF32")
+)
+VECTOR = Var("VECTOR.", Type.INT, Interval(1, 8), 8)
+INSTANCE = (FLOAT, VECTOR, INDEX, REAL, ROUGH, TF32)
 
 
 @dataclass(frozen=True)
@@ -165,8 +181,8 @@ class Matrices:
     right: tuple[Index, Index]
     result: tuple[Index, Index]
     unit_axes: frozenset[Index]  # of each factor, the axis along which its memory is closest to contiguous
-    dtype: str  # that the factors are rounded to
-    precision: str  # of float32 factors: exact or tf32
+    dtype: str | None  # that the factors are rounded to; None: the argument `FLOAT`
+    tf32: bool | None  # whether float32 factors may be cut to that. None: the argument `TF32` says
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,14 +192,16 @@ class Kernel:
     comment: tuple[str, ...]  # the formula, as lines
     parameters: tuple[Pointer | Scalar, ...]
     program: Var  # this program's number
-    blocks: Mapping[Index, int]  # the tile's axes, the one with unit stride last
+    blocks: Mapping[Index, Late]  # the tile's axes, the one with unit stride last; in a late kernel, arguments
     runs: Mapping[Index, int]  # neighbouring elements that one thread should own
     body: tuple[Statement, ...]
     real: str | None  # the type of the arithmetic; None: known at run time
-    warps: int
-    stages: int
+    warps: Late
+    stages: Late
     matrices: Matrices | None
     may_fuse: bool  # for a compiler that either fuses multiply-adds wherever it likes, or nowhere
+    positions: tuple[Expr, ...]  # the host's bounds of what it holds in 32 bits, or in a late kernel in `INDEX`
+    is_late: bool
 
 
 def statements(body: Sequence[Statement]) -> Iterator[Statement]:
@@ -222,3 +240,7 @@ def variables_read(statement: Statement) -> list[Var]:
 @per_node
 def _mentions(expr: Expr) -> list[Var]:
     return [expr] if isinstance(expr, Var) else [var for child in reversed(expr.children) for var in _mentions(child)]
+
+
+def float_params(*values: Expr) -> list[Symbol]:
+    return [symbol for symbol in find(Symbol, *values) if symbol.type == Type.FLOAT]

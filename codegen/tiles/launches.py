@@ -1,58 +1,72 @@
-"""The host plan of a fused op: its kernels in order, with their grids, their workspace and their guards."""
+"""The host plan of a fused op whose schedule is known: its kernels in order, with their workspace and their guards."""
 
 import textwrap
+from collections.abc import Iterator
 from functools import reduce
 from operator import or_
 
 from codegen.ir import facts
-from codegen.ir.nodes import FALSE, TRUE, Expr, Reduce, Symbol, maximum, minimum
+from codegen.ir.nodes import FALSE, TRUE, Expr, Reduce, Symbol, Type, maximum, minimum
 from codegen.ir.op import Op, Size
 from codegen.ir.printer import format_definitions, name_repeats
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import fresh, product, tensors_read
+from codegen.ir.walk import bind_symbols, conjuncts, fresh, product, tensors_read
 from codegen.schedule.cluster import Cluster, Fused, is_part
-from codegen.schedule.defaults import default_tiling
 from codegen.schedule.memory import Memory
-from codegen.schedule.profile import profile
 from codegen.schedule.split import most_parts, split_reductions, tile_count
 from codegen.schedule.targets import Target
-from codegen.schedule.tiling import Schedule
-from codegen.schedule.variant import Variant, guards
-from codegen.tiles.kernel import Pointer
+from codegen.schedule.tiling import Schedule, Tiling
+from codegen.schedule.variant import NARROW_SIZE, Variant, guards
 from codegen.tiles.lower import lower
-from codegen.tiles.plan import Buffer, Launch, Plan
+from codegen.tiles.plan import Buffer, Launch, Plan, Step, nested
+from codegen.tiles.positions import largest
 
 _COMMENT_LINES = 24
 
 
 def plan_launches(op: Op, variant: Variant, fused: Fused, schedule: Schedule, target: Target, prefix: str) -> Plan:
     fused = split_reductions(fused, schedule)
-    memory = Memory(op, variant, fused.buffers)
-    conditions, sizes, launches = guards(op, variant), [], list[Launch]()
-    needed = _when_needed(op, variant, fused)
+    memory, needed = Memory(op, variant, fused.buffers), when_needed(op, variant, fused)
+    conditions, steps, names = guards(op, variant), list[tuple[list[Expr], Step]](), list[str]()
+    positions: list[Expr] = []
+    parts: dict[str, Expr] = {}
     for cluster in fused.clusters:
-        tiling = dict(schedule.tilings).get(cluster.name) or default_tiling(profile(cluster, memory), None, False)
+        tiling = dict(schedule.tilings)[cluster.name]
         blocks = dict(tiling.blocks)
         conditions += [simplify(row.extent <= blocks[row.name]) for row in cluster.rows if row.name in tiling.whole]
-        programs = tile_count(cluster.grid, tiling)
-        if cluster.part is not None:
-            # One part even for no elements, so that the result is the identity.
-            share = minimum(tile_count(cluster.swept, tiling), most_parts(cluster, tiling))
-            assert isinstance(cluster.part.extent, Symbol)
-            sizes.append(Size(cluster.part.extent, simplify(maximum(share, 1))))
-            programs = product([programs, cluster.part.extent])
-        name = prefix if len(fused.clusters) == 1 else f"{prefix}_{cluster.name.replace('.', '_')}"
-        name = fresh(name, [launch.kernel.name for launch in launches])
-        kernel = lower(cluster, tiling, memory, target, fused.labels, name, _comment(cluster, fused, op))
-        launches.append(Launch(kernel, programs, needed[cluster.name]))
-    dtypes = {p.name: p.dtype for launch in launches for p in launch.kernel.parameters if isinstance(p, Pointer)}
-    buffers = [
-        Buffer(name, dtype, product(each.shape)) for name, each in fused.buffers.items() if (dtype := dtypes.get(name))
-    ]
-    return Plan(tuple(each for each in conditions if each is not TRUE), tuple(sizes), tuple(buffers), tuple(launches))
+        names.append(fresh(prefix if len(fused.clusters) == 1 else f"{prefix}_{cluster.name.replace('.', '_')}", names))
+        *preparing, launch = steps_of(cluster, tiling, fused, memory, target, names[-1])
+        assert isinstance(launch, Launch)
+        steps += [*(([], each) for each in preparing), (conjuncts(needed[cluster.name]), launch)]
+        parts |= {each.symbol.name: each.value for each in preparing if isinstance(each, Size)}
+        positions += [bind_symbols(bound, parts) for bound in launch.kernel.positions]
+    conditions += [bound <= NARROW_SIZE for bound in largest(positions)]
+    return Plan(tuple(each for each in conditions if each is not TRUE), nested(steps))
 
 
-def _when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:
+def steps_of(
+    cluster: Cluster, tiling: Tiling, fused: Fused, memory: Memory, target: Target, name: str
+) -> Iterator[Step]:
+    """How many programs share a reduction, the buffers that the kernel is the first to write, and last its launch."""
+    programs = tile_count(cluster.grid, tiling)
+    if cluster.part is not None:
+        # One part even for no elements, so that the result is the identity.
+        share = minimum(tile_count(cluster.swept, tiling), most_parts(cluster, tiling))
+        assert isinstance(cluster.part.extent, Symbol)
+        yield Size(cluster.part.extent, maximum(share, 1))
+        programs = product([programs, cluster.part.extent])
+    for element in {s.target.tensor: s.target for s in cluster.stores if not s.atomic}.values():
+        if buffer := memory.buffers.get(element.tensor):
+            dtype = memory.dtype(element) or buffer.dtype
+            dtype = facts.REAL if dtype == "wide" and element.type == Type.FLOAT else dtype
+            assert dtype is not None
+            named = facts.named_dtype(dtype) if isinstance(dtype, str) else dtype
+            yield Buffer(element.tensor, named, product(buffer.shape))
+    kernel = lower(cluster, tiling, memory, target, fused.labels, name, _comment(cluster, fused, memory.op))
+    yield Launch(kernel, programs)
+
+
+def when_needed(op: Op, variant: Variant, fused: Fused) -> dict[str, Expr]:
     """A kernel is skipped if all that it leads to is gradients that nobody wants."""
     wanted: dict[str, Expr] = {
         t.name: facts.present(t.name) if t.name in variant.optional else TRUE for t in op.outputs
@@ -76,9 +90,9 @@ def _comment(cluster: Cluster, fused: Fused, op: Op) -> tuple[str, ...]:
     definitions = name_repeats([each for name, each in fused.sources.items() if name in shown], fused.sources)
     text = format_definitions(definitions, op.groups, limit=600)
     lines = [part for line in text.splitlines() for part in textwrap.wrap(line, 110, subsequent_indent="    ")]
-    note = ["Each program leaves a partial result, which a later kernel combines."] * any(
+    note = ["Each of the `parts` leaves a partial result, which a later kernel combines."] * any(
         map(cluster.is_partial, cluster.stores)
     )
     note += ["Combines the partial results in a fixed order."] * finishes
-    note += [f"{cluster.reason.capitalize()}."] * (not lines)
+    note += [f"{cluster.reason.capitalize()}."] * (not lines and not finishes)
     return (*note, *lines[:_COMMENT_LINES], *["..."] * (len(lines) > _COMMENT_LINES))

@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from codegen.ir.dtypes import integer_range
-from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, maximum, minimum, select
+from codegen.ir.nodes import TRUE, ZERO, Const, Expr, Index, Load, Reduce, Type, lift, maximum, minimum, select
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import rewrite
 from codegen.schedule.cluster import Cluster, Store
+from codegen.schedule.late import Late, is_late, is_one
 from codegen.schedule.memory import Memory, digits
 from codegen.schedule.profile import profile
 from codegen.schedule.split import tile_count
@@ -18,8 +19,9 @@ from codegen.schedule.targets import Target
 from codegen.schedule.tiling import Tiling
 from codegen.tiles.accumulators import Accumulator, accumulators, siblings
 from codegen.tiles.integers import fits_32_bits, is_wide, widen
-from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Pointer, Scalar, Var, Write
-from codegen.tiles.numerics import exact_nodes, may_fuse
+from codegen.tiles.kernel import Branch, Kernel, Lanes, Let, Loop, Pointer, Scalar, Var, Write, statements
+from codegen.tiles.numerics import may_fuse
+from codegen.tiles.positions import narrowed
 from codegen.tiles.products import DotAccumulator, matrices_of
 from codegen.tiles.tidy import tidy
 from codegen.tiles.values import Scope, Values
@@ -57,19 +59,23 @@ class _Lowering:
         self, cluster: Cluster, tiling: Tiling, memory: Memory, target: Target, labels: Mapping[int, str]
     ) -> None:
         self.cluster, self.tiling, self.profile = cluster, tiling, profile(cluster, memory)
-        sizes = dict(tiling.blocks)
+        sizes, self.top = dict(tiling.blocks), Scope()
         self.axes = sorted(cluster.axes, key=lambda index: list(sizes).index(index.name))
-        self.blocks = {index: sizes[index.name] for index in self.axes if sizes[index.name] > 1}
+        long_axes = [index for index in self.axes if not is_tiny(index)] or self.axes
+        self.values = Values(cluster, memory, target, labels, long_axes[-1] if long_axes else None)
+        sizes = {name: self._argument(block) for name, block in sizes.items()}
+        self.blocks = {index: sizes[index.name] for index in self.axes if not is_one(sizes[index.name])}
         self.matrices, self.twins = matrices_of(cluster.product)
         self.blocks |= {twin: sizes[index.name] for index, twins in self.twins.items() for twin in twins}
         self.whole = [index for index in self.axes if index in cluster.rows and index.name in tiling.whole]
-        long_axes = [index for index in self.axes if not is_tiny(index)] or self.axes
-        self.values = Values(memory, target, labels, exact_nodes(cluster), long_axes[-1] if long_axes else None)
         self.values.reduce = self._reduce
         self.reductions = cluster.reductions
 
+    def _argument(self, number: Late) -> Late:
+        return self.values.of(number, self.top) if is_late(number) else number
+
     def kernel(self, name: str, comment: tuple[str, ...]) -> Kernel:
-        values, top, part = self.values, Scope(), self.cluster.part
+        values, top, part = self.values, self.top, self.cluster.part
         program = Var("program", Type.INT, Interval(0, 2**31 - 2))
         values.names.taken.add(program.name)
         cell: Expr = program
@@ -82,18 +88,21 @@ class _Lowering:
             self._bind(index, ZERO, top)
         self._tile(self.cluster.grid, cell, top, self._program)
 
+        tiling = self.tiling
+        has_stages = not self.matrices and any(isinstance(each, Loop) for each in statements(top.body))
+        stages = self._argument(tiling.stages) if has_stages else tiling.stages
         body, used = tidy(top.body, values.spec_names)
-        order = [*values.memory.op.tensors, *values.memory.buffers]
+        used |= {each for each in (*self.blocks.values(), stages) if isinstance(each, Var)}
+        used |= values.with_params_on_the_device(used)
+        order = [*values.memory.op.tensors, *values.memory.buffers, *values.pointers]
         pointers = sorted(values.pointers.values(), key=lambda pointer: order.index(pointer.name))
-        scalars = sorted(
-            (s for s in values.scalars.values() if s.variable in used), key=lambda s: (s.variable.type, s.name)
-        )
-        runs = {index: run for index in self.blocks if (run := dict(self.tiling.runs).get(index.name))}
-        real, tiling = values.variant.real, self.tiling
+        scalars = [each for each in values.scalars.values() if each.variable in used]
+        scalars.sort(key=lambda each: (each.constant, each.variable.type, each.name))
+        runs = {index: run for index in self.blocks if (run := dict(tiling.runs).get(index.name))}
         blocks = {
             index: block for index, block in self.blocks.items() if not (self.matrices and index is self.axes[-1])
         }
-        parameters: tuple[Pointer | Scalar, ...] = (*pointers, *scalars)
+        parameters: tuple[Pointer | Scalar, ...] = (*pointers, *scalars, *values.instance.arguments(body, scalars))
         return Kernel(
             name,
             self.cluster.name,
@@ -103,11 +112,13 @@ class _Lowering:
             blocks,
             runs,
             body,
-            real,
+            values.real,
             tiling.warps,
-            tiling.stages,
+            stages,
             self.matrices,
             may_fuse(values.exact),
+            tuple(values.positions),
+            values.variant.is_late,
         )
 
     def _program(self, scope: Scope) -> None:
@@ -117,7 +128,7 @@ class _Lowering:
         if cluster.part is None:
             self._store(complete, scope)
             return
-        totals = [node for store in partials if isinstance(node := store.value, Reduce)]
+        totals = [node for store in partials if isinstance(node := store.value, Reduce) and not store.final]
         running = self._accumulators(totals, scope, looped=True)
 
         def turn(inner: Scope) -> None:
@@ -144,8 +155,8 @@ class _Lowering:
         starts = {}
         for index, digit in zip(ordered, digits(number, radices), strict=True):
             block = self.blocks.get(index, 1)
-            digit = digit if fits_32_bits(index.extent + block) else widen(digit)
-            starts[index] = digit if block == 1 else ZERO if digit is ZERO else digit * block
+            digit = digit if self.values.fits(index.extent) else widen(digit)
+            starts[index] = digit if is_one(block) else ZERO if digit is ZERO else digit * block
         unit = self.axes[-1] if self.axes else None
         has_tail = (
             unit in starts
@@ -153,7 +164,7 @@ class _Lowering:
             and self.profile.flat
             and not self.matrices
             and (self.cluster.part is None or unit in self.cluster.swept)
-            and divisor(unit.extent) % self.profile.vector
+            and self.values.instance.may_end_within_a_vector(unit, self.profile.vector)
         )
         for index in ordered[:-1] if has_tail else ordered:
             self._bind(index, starts[index], scope)
@@ -178,9 +189,9 @@ class _Lowering:
         keeps_name = is_the_program or (isinstance(value, Const) and index not in self.blocks)
         if not value.children and not keeps_name:
             return value
-        var = replace(
-            self.values.variable(wish, value, wide=not fits_32_bits(index.extent + 2**20)), bounds=interval(index)
-        )
+        wide = not self.values.fits(index.extent)
+        var = self.values.variable(wish, value, wide=wide)
+        var = replace(var, bounds=interval(index) if wide else narrowed(interval(index)))
         scope.body.append(Let(var, value))
         self.values.spec_names |= {var} if keeps_name else set()
         return var
@@ -191,24 +202,25 @@ class _Lowering:
             start = self._position(f"{index.name}_start", index, start, scope)
             for twin in twins:
                 self._bind(twin, start, scope)
-        if block == 1:
+        if is_one(block):
             scope.known[index] = self._position(index.name, index, start, scope)
             is_empty = index in self.whole and interval(index.extent).lo < 1
             scope.masks[index] = values.of(simplify(index.extent > 0), scope) if is_empty else TRUE
             return
         var = values.variable(
-            index.name, index, wide=is_wide(start) if isinstance(start, Var) else not fits_32_bits(index.extent + 2**20)
+            index.name, index, wide=is_wide(start) if isinstance(start, Var) else not values.fits(index.extent)
         )
         scope.body.append(Lanes(var, index, start))
         scope.known[index] = var
-        exact = divisor(index.extent) % block == 0 and (index not in self.whole or interval(index.extent).lo > 0)
+        is_multiple = not is_late(block) and divisor(index.extent) % block == 0
+        exact = is_multiple and (index not in self.whole or interval(index.extent).lo > 0)
         extent = values.of(index.extent, scope) if masked and not exact else None
         scope.masks[index] = TRUE if extent is None else values.let(f"{index.name}_inside", var < extent, scope)
 
-    def _counter(self, wish: str, stop: Expr, step: int) -> Var:
+    def _counter(self, wish: str, stop: Expr, step: Late) -> Var:
         bounds = Interval(0, max(interval(stop).hi - 1, 0))
         var = self.values.variable(wish, stop, frozenset(), wide=is_wide(stop) or not fits_32_bits(stop + 2**20))
-        return replace(var, bounds=bounds, step=step)
+        return replace(var, bounds=bounds, step=divisor(lift(step)))
 
     def _over(self, indices: Sequence[Index], scope: Scope, visit: Visit) -> None:
         """Visits every point of the indices, with a loop for each that the tile does not cover."""
@@ -222,19 +234,17 @@ class _Lowering:
         stop, block = values.of(index.extent, scope, f"{index.name}_count"), self.blocks.get(index, 1)
         if not index.extent.on_host and (real := scope.mask(index.extent.free)) is not TRUE:
             stop = values.let(f"{index.name}_count", select(real, stop, 0), scope)
-        counter = self._counter(f"{index.name}_start" if block > 1 else index.name, stop, block)
+        counter = self._counter(index.name if is_one(block) else f"{index.name}_start", stop, block)
         self._bind(index, counter, inner)
         if stop.free:
             inner.masks[index] = values.let(f"{index.name}_inside", counter < stop, inner)
         self._over(looped[1:], inner, visit)
-        scope.body.append(Loop(counter, ZERO, stop, Const(block), tuple(inner.body)))
+        scope.body.append(Loop(counter, ZERO, stop, lift(block), tuple(inner.body)))
 
     def _reduce(self, node: Reduce, scope: Scope) -> None:
         looped = any(index not in self.whole for index in node.indices)
         pending = [each for each in self.reductions if each.free == node.free and each not in scope.known]
-        running = self._accumulators(
-            siblings(node, pending, online=looped and self.values.variant.real is not None), scope, looped
-        )
+        running = self._accumulators(siblings(node, pending, online=looped), scope, looped)
 
         def add(inner: Scope) -> None:
             for each in running:

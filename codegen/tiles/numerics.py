@@ -44,8 +44,8 @@ def _is_robust(test: Apply) -> bool:
     return test.function == "ne" and (other is test.args[0] or (isinstance(other, Const) and other.value == 0))
 
 
-def spelling(node: Apply, exact: bool, single: bool, half: bool, unit: Index | None) -> str:
-    """`single`: the arithmetic is known to be float32. `half`: every result is rounded to 16 bits.
+def spelling(node: Apply, exact: bool, single: bool, half: bool | None, unit: Index | None) -> str:
+    """`single`: the arithmetic may be float32. `half`: every result is rounded to 16 bits; None: the call says.
 
     `unit` is the tile's innermost long axis. What does not vary along it is computed too seldom for speed to matter.
     """
@@ -57,14 +57,14 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool, unit: Index | N
         return "exact_mul"
     if not single:
         return node.function
-    rough = half and not exact
+    prefix = "" if exact else "rough_" if half else "maybe_rough_" * (half is None)
     if node.function == "div":
         return _division(*node.args, exact=exact, unit=unit)
     if node.function == "pow" and node.args[1].on_host and find(Symbol, node.args[1]):
         return "param_pow"
     if node.function == "log1p" and not exact and interval(node.args[0]).within(0, 1):
-        return "rough_log1p_unit" if rough else "log1p_unit"
-    return "rough_exp" if rough and node.function == "exp" else node.function
+        return f"{prefix}log1p_unit"
+    return f"{prefix}exp" if node.function == "exp" else node.function
 
 
 def _division(top: Expr, by: Expr, *, exact: bool, unit: Index | None) -> str:

@@ -7,6 +7,7 @@ from codegen.ir.nodes import TRUE, Const, Expr, Index, Load, Reduce, args_of, se
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import substitute
 from codegen.schedule.cluster import Product
+from codegen.schedule.late import Late
 from codegen.tiles.accumulators import Accumulator
 from codegen.tiles.kernel import Dot, Kernel, Matrices, Read, statements, variables_read
 from codegen.tiles.values import Scope, Values
@@ -24,12 +25,14 @@ def matrices_of(product: Product | None) -> tuple[Matrices | None, dict[Index, l
     right = twin(product.k, "right"), twin(product.n, "right")
     twins = {product.m: [left[0]], product.n: [right[1]], product.k: [left[1], right[0]]}
     units = frozenset([left[product.along_k[0]], right[not product.along_k[1]]])
-    return Matrices(left, right, (product.m, product.n), units, product.dtype, product.precision), twins
+    dtype = product.dtype if isinstance(product.dtype, str) else None
+    tf32 = product.tf32 if isinstance(product.tf32, bool) else None
+    return Matrices(left, right, (product.m, product.n), units, dtype, tf32), twins
 
 
 class DotAccumulator(Accumulator):
     def __init__(
-        self, node: Reduce, values: Values, scope: Scope, blocks: Mapping[Index, int], matrices: Matrices
+        self, node: Reduce, values: Values, scope: Scope, blocks: Mapping[Index, Late], matrices: Matrices
     ) -> None:
         self.matrices = matrices
         super().__init__(node, values, scope, blocks, looped=True)
@@ -47,10 +50,11 @@ class DotAccumulator(Accumulator):
 
     def _factor(self, factor: Expr, k: Index, scope: Scope) -> Expr:
         """Past the end of k it is 0."""
+        test, read, zero = args_of(factor, "select") or (TRUE, factor, Const(0.0))
+        if isinstance(read, Load) and zero is Const(0.0) and k in read.free:
+            return self.values.read(read, test, scope)
         value, inside = self.values.of(factor, scope), scope.mask(frozenset([k]))
-        padded = args_of(factor, "select")
-        read = padded[1] if padded and padded[2] is Const(0.0) else factor
-        return value if inside is TRUE or (isinstance(read, Load) and k in read.free) else select(inside, value, 0)
+        return value if inside is TRUE else select(inside, value, 0)
 
     def finish(self, scope: Scope) -> None:
         scope.known[self.node] = self.total

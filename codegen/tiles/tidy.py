@@ -88,7 +88,8 @@ def _can_be_inlined(let: Let) -> bool:
 
 def _is_cheap(value: Expr) -> bool:
     """To repeat for each element. NVIDIA's compiler does not merge two copies of a helper that holds assembly."""
-    return all(node.type != Type.FLOAT or node.function not in ("min", "max") for node in find(Apply, value))
+    dear = {Type.FLOAT: ("min", "max"), Type.INT: ("find", "find_in_run")}
+    return all(node.function not in dear.get(node.type, ()) for node in find(Apply, value))
 
 
 def _inline(body: Sequence[Statement], once: set[Var]) -> tuple[Statement, ...]:

@@ -7,17 +7,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from codegen.ir import facts
-from codegen.ir.dtypes import HALVES, integer_range
+from codegen.ir.dtypes import integer_range
 from codegen.ir.nodes import ONE, TRUE, Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
 from codegen.ir.polynomial import polynomial
 from codegen.ir.printer import format_expr
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product, rewrite
+from codegen.schedule.cluster import Cluster
 from codegen.schedule.memory import Memory
 from codegen.schedule.merging import is_merged, range_tests
 from codegen.schedule.stages import outline
 from codegen.schedule.targets import Target
+from codegen.tiles.instance import Instance
 from codegen.tiles.integers import (
     fits_32_bits,
     inverse,
@@ -27,9 +29,11 @@ from codegen.tiles.integers import (
     varying_shift,
     widen,
 )
-from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var
-from codegen.tiles.numerics import spelling
+from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var, float_params
+from codegen.tiles.numerics import exact_nodes, spelling
+from codegen.tiles.positions import bound_of, narrowed
 
+_OVERHANG = 2**20  # of a tile, past the end of its axis
 _WORDS = {" + ": "_plus_", " - ": "_minus_", " * ": "_times_", " / ": "_over_", "-": "minus_", ".0": ""}
 
 
@@ -50,37 +54,49 @@ class Scope:
 
 class Values:
     def __init__(
-        self, memory: Memory, target: Target, labels: Mapping[int, str], exact: set[Expr], unit: Index | None
+        self, cluster: Cluster, memory: Memory, target: Target, labels: Mapping[int, str], unit: Index | None
     ) -> None:
-        self.memory, self.variant, self.labels, self.exact, self.unit = memory, memory.variant, labels, exact, unit
-        self.target = target
+        self.memory, self.variant, self.labels, self.unit, self.target = (
+            memory.actual,
+            memory.variant,
+            labels,
+            unit,
+            target,
+        )
+        self.exact = exact_nodes(cluster)
+        self.real = "float32" if cluster.product else self.variant.real
         self.reduce: Callable[[Reduce, Scope], None]  # puts a reduction's result into the scope
         self.pointers: dict[str, Pointer] = {}
         self.scalars: dict[Expr, Scalar] = {}
         self.names = Names()
         self.suffix = ""  # of new names
         self.spec_names: set[Var] = set()
-        floats = [
-            t for t in memory.op.outputs if t.type == Type.FLOAT and not t.saved and t.name in self.variant.dtypes
-        ]
-        self.half = bool(floats) and all(self.variant.dtypes[tensor.name] in HALVES for tensor in floats)
+        self.positions: dict[Expr, None] = {}  # the bounds that the host has to find small
+        placed = [*cluster.loads, *(store.target for store in cluster.stores), *find(Index, *cluster.expressions)]
+        self.placing = {symbol.name for symbol in find(Symbol, *placed)}
+        self.instance = Instance(cluster, memory, target)
+
+    def fits(self, node: Expr) -> bool:
+        """Whether an integer of the formula can be held in 32 bits: by its own bounds, or as a position."""
+        if fits_32_bits(node + _OVERHANG):
+            return True
+        bound = None if self.variant.narrow is False else bound_of(node, self.placing)
+        self.positions |= {} if bound is None else {bound: None}
+        return bound is not None
 
     def variable(self, wish: str, like: Expr, axes: frozenset[Index] | None = None, wide: bool | None = None) -> Var:
         name = self.names.take(re.sub(r"\W+", "_", wish).strip("_") + self.suffix or "value")
-        step = divisor(like) if like.type == Type.INT else 1
-        return Var(
-            name,
-            like.type,
-            interval(like),
-            step,
-            like.free if axes is None else axes,
-            is_wide(like) if wide is None else wide,
-        )
+        step, wide = divisor(like) if like.type == Type.INT else 1, is_wide(like) if wide is None else wide
+        bounds = narrowed(interval(like)) if like.type == Type.INT and not wide else interval(like)
+        return Var(name, like.type, bounds, step, like.free if axes is None else axes, wide)
 
-    def let(self, wish: str, value: Expr, scope: Scope) -> Expr:
+    def spelling(self, node: Apply) -> str:
+        return spelling(node, node in self.exact, self.real != "float64", self.instance.is_half, self.unit)
+
+    def let(self, wish: str, value: Expr, scope: Scope, wide: bool | None = None) -> Expr:
         if not isinstance(value, Apply):
             return value
-        scope.body.append(Let(var := self.variable(wish, value), value))
+        scope.body.append(Let(var := self.variable(wish, value, wide=wide), value))
         return var
 
     def of(self, node: Expr, scope: Scope, wish: str = "") -> Expr:
@@ -111,17 +127,10 @@ class Values:
     def _compute(self, node: Expr, scope: Scope, wish: str) -> Expr:
         if isinstance(node, Symbol) or (node.on_host and _needs_float64(node)):
             return self._scalar(node)
+        if node.on_host and self.instance.is_argument(node):
+            return self._scalar(node, wish or _describe(node))
         if isinstance(node, Load):
-            access = self.access(node, scope, node.free)
-            axes = access.mask.free.union(*(subscript.free for subscript, _ in access.terms))
-            var, dtype = (
-                self.variable(_element_name(node, self.memory.shape(node.tensor)), node, axes),
-                access.pointer.dtype,
-            )
-            if node.type == Type.INT and dtype not in (None, "int64"):
-                var = replace(var, bounds=Interval(*integer_range(str(dtype))), wide=False)
-            scope.body.append(Read(var, access))
-            return var
+            return self.read(node, TRUE, scope)
         assert isinstance(node, Apply), f"{node} is not bound here"
         args = args_of(node, "select")
         if (
@@ -131,36 +140,62 @@ class Values:
             and set(conjuncts(args[0])) <= set(self.tests(args[1]))
         ):
             return self.of(args[1], scope)
-        value, label = self._operation(node, scope), self.labels.get(outline(node))
-        result = self.let(label or wish or _describe(node), value, scope)
+        (value, is_position), label = self._operation(node, scope), self.labels.get(outline(node))
+        result = self.let(label or wish or _describe(node), value, scope, False if is_position else None)
         if label and isinstance(result, Var):
             self.spec_names.add(result)
         return result
 
-    def _operation(self, node: Apply, scope: Scope) -> Expr:
+    def read(self, element: Load, where: Expr, scope: Scope) -> Var:
+        """It is 0 where the condition fails, and no memory is touched there."""
+        scope = scope.home(element.free | where.free)
+        access = self.access(element, scope, element.free | where.free, where)
+        axes = access.mask.free.union(*(subscript.free for subscript, _ in access.terms))
+        var = self.variable(_element_name(element, self.memory.shape(element.tensor)), element, axes)
+        if element.type == Type.INT and (dtype := access.pointer.dtype) not in (None, "int64"):
+            var = replace(var, bounds=Interval(*integer_range(str(dtype))), wide=False)
+        scope.body.append(Read(var, access))
+        return var
+
+    def _operation(self, node: Apply, scope: Scope) -> tuple[Expr, bool]:
+        """Also whether it is a position that only the host knows to be narrow."""
         if (bits := varying_shift(node)) is not None:
-            return Apply("shift", (widen(self.of(node.args[0], scope)), widen(self.of(bits, scope, "bits"))), Type.INT)
-        function = spelling(node, node in self.exact, self.variant.real == "float32", self.half, self.unit)
-        value = spell_integer(node, Apply(function, tuple([self.of(arg, scope) for arg in node.args]), node.type))
+            shifted = widen(self.of(node.args[0], scope)), widen(self.of(bits, scope, "bits"))
+            return Apply("shift", shifted, Type.INT), False
+        value: Expr = Apply(self.spelling(node), tuple([self.of(arg, scope) for arg in node.args]), node.type)
+        is_position = is_wide(value) and not any(map(is_wide, value.children)) and self.fits(node)
+        value = spell_integer(node, value, is_position)
         if node.free and is_narrow_division(value):
             top = value.children[0]
-            return value.with_children([top, self.as_divisor(node.args[1], top, scope)])
-        return value
+            return value.with_children([top, self.as_divisor(node.args[1], top, scope)]), False
+        return value, is_position
 
     def _scalar(self, node: Expr, wish: str = "") -> Var:
         if node not in self.scalars:
-            wide = (
-                node.type == Type.INT
-                and not fits_32_bits(node)
-                and not (self.variant.narrow and "stride" in _fact(node))
-            )
+            # A stride is no larger than the span of its tensor, which the host tests.
+            is_stride = self.variant.narrow is not False and "stride" in _fact(node)
+            wide = node.type == Type.INT and not (is_stride or fits_32_bits(node) or self.fits(node))
             var = self.variable(wish or self.labels.get(outline(node)) or _host_name(node), node, wide=wide)
-            if not wide and node.type == Type.INT and not fits_32_bits(node):
-                var = Var(var.name, var.type, Interval(1 - 2**31, 2**31 - 1), var.step)
-            real = self.variant.real or "float64"
-            dtypes = {Type.BOOL: "bool", Type.INT: "int64" if wide else "int32", Type.FLOAT: real, Type.AXES: "axes"}
-            self.scalars[node] = Scalar(var.name, dtypes[node.type], node, var)
+            var = replace(var, step=self.instance.step(node, var.step))
+            real = "float64" if self.variant.is_late and self.target.compiles_at_the_call else self.real or "float64"
+            whole = "int64" if wide else "index" if self.variant.is_late else "int32"
+            dtypes = {Type.BOOL: "bool", Type.INT: whole, Type.FLOAT: real, Type.AXES: "axes"}
+            self.scalars[node] = Scalar(var.name, dtypes[node.type], node, var, self.instance.is_constant(node))
         return self.scalars[node].variable
+
+    def with_params_on_the_device(self, used: set[Var]) -> set[Var]:
+        """A late kernel may get a float param as a tensor, and then works out itself what the host would have.
+
+        Gives the further arguments that this takes.
+        """
+        if not (self.variant.is_late and self.target.compiles_at_the_call):
+            return set()
+        made = [each.value for each in self.scalars.values() if each.variable in used and float_params(each.value)]
+        params = float_params(*made)
+        self.pointers |= {
+            each.name: Pointer(each.name, None, Type.FLOAT, False, False, optional=True) for each in params
+        }
+        return {self._scalar(each) for each in (*find(Symbol, *made), *(facts.present(each.name) for each in params))}
 
     def tests(self, element: Load) -> list[Expr]:
         """What must hold for the element to exist, given that its indices do."""
@@ -183,27 +218,56 @@ class Values:
         """Every access tests its own subscripts, so no formula can make a kernel leave its tensors."""
         name, variant = element.tensor, self.variant
         is_buffer = name in self.memory.buffers
-        narrow = fits_32_bits(product(self.memory.shape(name))) if is_buffer else variant.narrow
+        narrow = self.fits(product(self.memory.shape(name))) if is_buffer else variant.narrow is not False
         terms = []
         for subscript, stride in self.memory.terms(element):
-            position = self.of(subscript, scope)
             step = rewrite(stride, lambda node: self._scalar(node) if isinstance(node, Symbol) else node)
-            if narrow and len(polynomial(stride).terms) > 2:
-                step = self._named_stride(name, stride, step, scope.home(frozenset()))
-            terms.append((position if narrow else widen(position), step))
+            if narrow and (len(polynomial(stride).terms) > 2 or any(map(self.instance.is_argument, postorder(stride)))):
+                step = self._named_stride(name, stride, scope.home(frozenset()))
+            if args_of(subscript, "locate"):
+                position = self._located(name, subscript, scope)
+            else:
+                position = self.of(subscript, scope)
+            terms.append((position if narrow else widen(position), self.instance.spelled_stride(stride, step)))
         dtype = self.memory.dtype(element)
         in_place = name in (*self.memory.op.inplace, *self.memory.op.inplace.values())
-        pointer = Pointer(name, dtype, element.type, written, is_buffer or name in variant.aligned, in_place)
+        pointer = Pointer(
+            name,
+            dtype,
+            element.type,
+            written,
+            self.instance.is_aligned(name),
+            in_place,
+            name in variant.optional,
+            dtype is None and self.instance.is_float(element),
+        )
         tests = [*self.tests(element), *conjuncts(where)]
         return Access(self.pointers.setdefault(name, pointer), tuple(terms), self.condition(tests, indices, scope))
 
-    def _named_stride(self, tensor: str, stride: Expr, value: Expr, top: Scope) -> Expr:
+    def _named_stride(self, tensor: str, stride: Expr, top: Scope) -> Expr:
         """That of an axis such as `H + 2 * padding` has many terms. It fits 32 bits, as its tensor does."""
-        if value not in top.known:
-            var = replace(self.variable(f"{tensor}_stride", stride, wide=False), bounds=Interval(0, 2**31 - 1))
-            top.body.append(Let(var, value))
-            top.known[value] = var
-        return top.known[value]
+        if (key := Apply("stride", (stride,), Type.INT)) not in top.known:
+
+            def spelled(node: Expr) -> Expr:
+                if isinstance(node, Symbol) or self.instance.is_argument(node):
+                    return self.of(node, top)
+                return node.with_children([spelled(child) for child in node.children])
+
+            var = self.variable(f"{tensor}_stride", value := spelled(stride), wide=False)
+            top.body.append(Let(var := replace(var, bounds=Interval(0, 2**31 - 1)), value))
+            top.known[key] = var
+        return top.known[key]
+
+    def _located(self, tensor: str, node: Expr, scope: Scope) -> Expr:
+        """The offset of an element of a group, by its number."""
+        scope = scope.home(node.free)
+        if node not in scope.known:
+            function, *more = self.instance.spelled_location(tensor)
+            value = Apply(str(function), (*(self.of(arg, scope) for arg in node.children), *more), Type.INT)
+            var = self.variable(f"{tensor}_offset", value, wide=False)
+            scope.body.append(Let(var, value))
+            scope.known[node] = var
+        return scope.known[node]
 
 
 def _is_zero(node: Expr) -> bool:
@@ -220,6 +284,10 @@ def _needs_float64(node: Expr) -> bool:
 
 
 def _host_name(node: Expr) -> str:
+    if isinstance(node, Symbol) and node.name.endswith(" parts"):
+        return "parts"
+    if node.type == Type.AXES:
+        return format_expr(node).replace(".group_", "_").replace(".", "_") + "s"
     text = re.sub(r"(float|size)\(|\.group", lambda match: "" if match[1] else ".", format_expr(node, limit=60))
     for operator, word in _WORDS.items():
         text = text.replace(operator, word)
@@ -234,7 +302,8 @@ def _element_name(element: Load, shape: tuple[Expr, ...]) -> str:
     return "_".join([element.tensor, *(str(each.value) for each in chosen if isinstance(each, Const))])
 
 
-def _describe(node: Apply) -> str:
+def _describe(node: Expr) -> str:
+    assert isinstance(node, Apply)
     first = node.args[0]
     if node.function == "select" and isinstance(first, Symbol) and isinstance(read := node.args[1], Load):
         return f"{read.tensor}_or_default"

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace adam_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,41 +71,78 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N>
+__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+  if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
+  else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
+  else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
+  else if (from.dtype == 7) load<N>(to, from.as<signed char>().get(), inside);
+  else load<N>(to, from.as<unsigned char>().get(), inside);
 }
 
-__device__ inline long long read_integer(Data from, long long offset) {
-  switch (from.dtype) {
-    case 4: return static_cast<const int*>(from.data)[offset];
-    case 5: return static_cast<const long long*>(from.data)[offset];
-    case 6: return static_cast<const short*>(from.data)[offset];
-    case 7: return static_cast<const signed char*>(from.data)[offset];
-    default: return static_cast<const unsigned char*>(from.data)[offset];
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -112,15 +150,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
@@ -135,29 +181,17 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 #endif
   return a * scale * inverse;
 }
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
 // new_m[*i] = beta1 * m[*i] + (1.0 - beta1) * grad[*i]
 // new_v[*i] = beta2 * v[*i] + (1.0 - beta2) * grad[*i] ** 2.0
 // m_bias = -expm1(float(step) * log(beta1))
 // v_bias = -expm1(float(step) * log(beta2))
 // new_weight[*i] = weight[*i] - lr * (new_m[*i] / m_bias) / (sqrt(new_v[*i] / v_bias) + eps)
-__global__ void __launch_bounds__(128) adam_forward_dense(
-    const float* weight_ptr,
-    const float* __restrict__ grad_ptr,
-    const float* m_ptr,
-    const float* v_ptr,
-    const long long* __restrict__ step_ptr,
-    float* new_weight_ptr,
-    float* new_m_ptr,
-    float* new_v_ptr,
-    int S_tail,
-    float beta1,
-    float beta2,
-    float eps,
-    float log_beta1,
-    float log_beta2,
-    float lr,
-    float one_minus_beta1,
+__global__ void __launch_bounds__(128) adam_forward_large(
+    const float* weight_ptr, const float* __restrict__ grad_ptr, const float* m_ptr, const float* v_ptr,
+    const long long* __restrict__ step_ptr, float* new_weight_ptr, float* new_m_ptr, float* new_v_ptr, int S_tail,
+    float beta1, float beta2, float eps, float log_beta1, float log_beta2, float lr, float one_minus_beta1,
     float one_minus_beta2) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -251,197 +285,117 @@ __global__ void __launch_bounds__(128) adam_forward_dense(
 // m_bias = -expm1(float(step) * log(beta1))
 // v_bias = -expm1(float(step) * log(beta2))
 // new_weight[*i] = weight[*i] - lr * (new_m[*i] / m_bias) / (sqrt(new_v[*i] / v_bias) + eps)
-template <typename Half>
-__global__ void __launch_bounds__(128) adam_forward_dense_half(
-    const Half* weight_ptr,
-    const Half* __restrict__ grad_ptr,
-    const float* m_ptr,
-    const float* v_ptr,
-    const long long* __restrict__ step_ptr,
-    Half* new_weight_ptr,
-    float* new_m_ptr,
-    float* new_v_ptr,
-    int S_tail,
-    float beta1,
-    float beta2,
-    float eps,
-    float log_beta1,
-    float log_beta2,
-    float lr,
-    float one_minus_beta1,
-    float one_minus_beta2) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) adam_forward(
+    Data<Float> weight_ptr, Data<Float> grad_ptr, const float* m_ptr, const float* v_ptr, Data<void> step_ptr,
+    Data<Float> new_weight_ptr, float* new_m_ptr, float* new_v_ptr, Index S_tail, double beta1, double beta2,
+    double eps, double log_beta1, double log_beta2, double lr, double one_minus_beta1, double one_minus_beta2,
+    READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes grad_strides, READ_IN_PLACE Axes m_strides,
+    READ_IN_PLACE Axes new_m_strides, READ_IN_PLACE Axes new_v_strides, READ_IN_PLACE Axes new_weight_strides,
+    READ_IN_PLACE Axes v_strides, READ_IN_PLACE Axes weight_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int i_lane = lane_of(thread, 1, 256);
   long long step;
-  load<1>(&step, step_ptr);
-  const int i_start = program * 1024;
-  const float float_value = float(step);
-  const float expm1_value = expm1f(float_value * log_beta1);
-  const float expm1_value2 = expm1f(float_value * log_beta2);
-  if (i_start + 1024 <= S_tail) {
-    const int i = i_start + thread * 4;
-    float m[8];
+  load_integers<1>(&step, step_ptr);
+  const Index i_start = program * 2048;
+  const real float_value = real(step);
+  const real expm1_value = expm1(float_value * real(log_beta1));
+  const real expm1_value2 = expm1(float_value * real(log_beta2));
+  if (i_start + 2048 <= S_tail) {
+    const Index i = i_start + i_lane * VECTOR;
+    real m[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&m[i_slot], m_ptr + (i + i_slot / 4 * 512));
-    float grad[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load_halves<4>(&grad[i_slot], grad_ptr + (i + i_slot / 4 * 512));
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load<VECTOR>(&m[i_slot], m_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, m_strides)));
     }
-    float v[8];
+    real grad[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&v[i_slot], v_ptr + (i + i_slot / 4 * 512));
-    float weight[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      load_halves<4>(&weight[i_slot], weight_ptr + (i + i_slot / 4 * 512));
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&grad[i_slot], grad_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, grad_strides)));
     }
-    float new_m[8];
-    float new_v[8];
-    float new_weight[8];
+    real v[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load<VECTOR>(&v[i_slot], v_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, v_strides)));
+    }
+    real weight[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&weight[i_slot], weight_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, weight_strides)));
+    }
+    real new_m[8];
+    real new_v[8];
+    real new_weight[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      new_m[i_slot] = beta1 * m[i_slot] + one_minus_beta1 * grad[i_slot];
-      new_v[i_slot] = beta2 * v[i_slot] + one_minus_beta2 * (grad[i_slot] * grad[i_slot]);
-      const float quotient3 = fast_divide(lr * fast_divide(new_m[i_slot], expm1_value), sqrtf(-fast_divide(new_v[i_slot], expm1_value2)) + eps);
+      new_m[i_slot] = real(beta1) * m[i_slot] + real(one_minus_beta1) * grad[i_slot];
+      new_v[i_slot] = real(beta2) * v[i_slot] + real(one_minus_beta2) * (grad[i_slot] * grad[i_slot]);
+      const real quotient3 = fast_divide(real(lr) * fast_divide(new_m[i_slot], expm1_value), sqrt(-fast_divide(new_v[i_slot], expm1_value2)) + real(eps));
       new_weight[i_slot] = weight[i_slot] + quotient3;
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(new_m_ptr + (i + i_slot / 4 * 512), &new_m[i_slot]);
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      store<VECTOR>(new_m_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, new_m_strides)), &new_m[i_slot]);
+    }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(new_v_ptr + (i + i_slot / 4 * 512), &new_v[i_slot]);
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      store<VECTOR>(new_v_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, new_v_strides)), &new_v[i_slot]);
+    }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      store<4>(new_weight_ptr + (i + i_slot / 4 * 512), &new_weight[i_slot]);
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      store_data<VECTOR>(new_weight_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, new_weight_strides)), &new_weight[i_slot]);
     }
   } else {
-    const int i_tail = i_start + thread * 4;
-    float m_tail[8];
+    const Index i_tail = i_start + i_lane * VECTOR;
+    real m_tail[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      load<1>(&m_tail[i_slot], m_ptr + (i_tail + (i_slot / 4 * 512 + i_slot % 4)), i_tail + (i_slot / 4 * 512 + i_slot % 4) < S_tail);
+      load<1>(&m_tail[i_slot], m_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, m_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
-    float grad_tail[8];
+    real grad_tail[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      load_halves<1>(&grad_tail[i_slot], grad_ptr + (i_tail + (i_slot / 4 * 512 + i_slot % 4)), i_tail + (i_slot / 4 * 512 + i_slot % 4) < S_tail);
+      load_data<1>(&grad_tail[i_slot], grad_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, grad_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
-    float v_tail[8];
+    real v_tail[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      load<1>(&v_tail[i_slot], v_ptr + (i_tail + (i_slot / 4 * 512 + i_slot % 4)), i_tail + (i_slot / 4 * 512 + i_slot % 4) < S_tail);
+      load<1>(&v_tail[i_slot], v_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, v_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
-    float weight_tail[8];
+    real weight_tail[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      load_halves<1>(&weight_tail[i_slot], weight_ptr + (i_tail + (i_slot / 4 * 512 + i_slot % 4)), i_tail + (i_slot / 4 * 512 + i_slot % 4) < S_tail);
+      load_data<1>(&weight_tail[i_slot], weight_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, weight_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
-    float new_m_tail[8];
-    float new_v_tail[8];
-    float new_weight_tail[8];
+    real new_m_tail[8];
+    real new_v_tail[8];
+    real new_weight_tail[8];
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      new_m_tail[i_slot] = beta1 * m_tail[i_slot] + one_minus_beta1 * grad_tail[i_slot];
-      new_v_tail[i_slot] = beta2 * v_tail[i_slot] + one_minus_beta2 * (grad_tail[i_slot] * grad_tail[i_slot]);
-      const float quotient_tail3 = fast_divide(lr * fast_divide(new_m_tail[i_slot], expm1_value), sqrtf(-fast_divide(new_v_tail[i_slot], expm1_value2)) + eps);
+      new_m_tail[i_slot] = real(beta1) * m_tail[i_slot] + real(one_minus_beta1) * grad_tail[i_slot];
+      new_v_tail[i_slot] = real(beta2) * v_tail[i_slot] + real(one_minus_beta2) * (grad_tail[i_slot] * grad_tail[i_slot]);
+      const real quotient_tail3 = fast_divide(real(lr) * fast_divide(new_m_tail[i_slot], expm1_value), sqrt(-fast_divide(new_v_tail[i_slot], expm1_value2)) + real(eps));
       new_weight_tail[i_slot] = weight_tail[i_slot] + quotient_tail3;
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (i_tail + (i_slot / 4 * 512 + i_slot % 4) < S_tail) new_m_ptr[i_tail + (i_slot / 4 * 512 + i_slot % 4)] = new_m_tail[i_slot];
+      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) new_m_ptr[(VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, new_m_strides))] = convert<float>(new_m_tail[i_slot]);
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (i_tail + (i_slot / 4 * 512 + i_slot % 4) < S_tail) new_v_ptr[i_tail + (i_slot / 4 * 512 + i_slot % 4)] = new_v_tail[i_slot];
+      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) new_v_ptr[(VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, new_v_strides))] = convert<float>(new_v_tail[i_slot]);
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (i_tail + (i_slot / 4 * 512 + i_slot % 4) < S_tail) new_weight_ptr[i_tail + (i_slot / 4 * 512 + i_slot % 4)] = convert<Half>(new_weight_tail[i_slot]);
+      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) store_one(new_weight_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, new_weight_strides)), new_weight_tail[i_slot]);
     }
   }
 }
 
-// new_m[*i] = beta1 * m[*i] + (1.0 - beta1) * grad[*i]
-// new_v[*i] = beta2 * v[*i] + (1.0 - beta2) * grad[*i] ** 2.0
-// m_bias = -expm1(float(step) * log(beta1))
-// v_bias = -expm1(float(step) * log(beta2))
-// new_weight[*i] = weight[*i] - lr * (new_m[*i] / m_bias) / (sqrt(new_v[*i] / v_bias) + eps)
-template <typename real>
-__global__ void __launch_bounds__(128) adam_forward_general(
-    Data weight_ptr,
-    Data grad_ptr,
-    const float* m_ptr,
-    const float* v_ptr,
-    Data step_ptr,
-    Data new_weight_ptr,
-    float* new_m_ptr,
-    float* new_v_ptr,
-    long long S,
-    double beta1,
-    double beta2,
-    double eps,
-    double log_beta1,
-    double log_beta2,
-    double lr,
-    double one_minus_beta1,
-    double one_minus_beta2,
-    Axes S_size,
-    Axes grad_stride,
-    Axes m_stride,
-    Axes new_m_stride,
-    Axes new_v_stride,
-    Axes new_weight_stride,
-    Axes v_stride,
-    Axes weight_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long i = static_cast<long long>(program) * 512 + thread;
-  long long step;
-  step = read_integer(step_ptr, 0);
-  real m[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    load<1>(&m[i_slot], m_ptr + locate(i + i_slot * 128, S_size, m_stride), i + i_slot * 128 < S);
-  }
-  real grad[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    grad[i_slot] = i + i_slot * 128 < S ? read_float<real>(grad_ptr, locate(i + i_slot * 128, S_size, grad_stride)) : 0;
-  }
-  real v[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    load<1>(&v[i_slot], v_ptr + locate(i + i_slot * 128, S_size, v_stride), i + i_slot * 128 < S);
-  }
-  real weight[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    weight[i_slot] = i + i_slot * 128 < S ? read_float<real>(weight_ptr, locate(i + i_slot * 128, S_size, weight_stride)) : 0;
-  }
-  const real float_value = real(step);
-  real new_m[4];
-  real new_v[4];
-  real new_weight[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    new_m[i_slot] = real(beta1) * m[i_slot] + real(one_minus_beta1) * grad[i_slot];
-    new_v[i_slot] = real(beta2) * v[i_slot] + real(one_minus_beta2) * (grad[i_slot] * grad[i_slot]);
-    const real quotient3 = real(lr) * (new_m[i_slot] / expm1(float_value * real(log_beta1))) / (sqrt(-(new_v[i_slot] / expm1(float_value * real(log_beta2)))) + real(eps));
-    new_weight[i_slot] = weight[i_slot] + quotient3;
-  }
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    if (i + i_slot * 128 < S) new_m_ptr[locate(i + i_slot * 128, S_size, new_m_stride)] = convert<float>(new_m[i_slot]);
-  }
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    if (i + i_slot * 128 < S) new_v_ptr[locate(i + i_slot * 128, S_size, new_v_stride)] = convert<float>(new_v[i_slot]);
-  }
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    if (i + i_slot * 128 < S) write_float(new_weight_ptr, locate(i + i_slot * 128, S_size, new_weight_stride), new_weight[i_slot]);
-  }
-}
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -484,12 +438,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -532,14 +481,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -552,8 +506,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -590,6 +546,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -642,7 +599,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -722,6 +679,26 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -793,6 +770,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -803,15 +793,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -850,41 +861,30 @@ struct Call {
   void forward() {
     merge(S, {&weight, &grad, &m, &v});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_INT64, {&step}) && S.rank == 1 && weight.address % 16 == 0 &&
-                             (weight.group_stride[0] == 1 || S <= 1) && grad.address % 16 == 0 &&
-                             (grad.group_stride[0] == 1 || S <= 1) && m.address % 16 == 0 &&
-                             (m.group_stride[0] == 1 || S <= 1) && v.address % 16 == 0 &&
-                             (v.group_stride[0] == 1 || S <= 1) && step.address % 16 == 0 && S <= 1073741824 &&
-                             weight.span < 2147483647 && grad.span < 2147483647 && m.span < 2147483647 &&
-                             v.span < 2147483647 && step.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&weight, &grad})) {
-      launch(plan, adam_forward_dense, (S + 1023) / 1024, 128, weight.view.data, grad.view.data, m.view.data,
-             v.view.data, step.view.data, weight.view.data, m.view.data, v.view.data, S, params.beta1, params.beta2,
-             params.eps, ::log(params.beta1), ::log(params.beta2), params.lr, 1.0 - params.beta1, 1.0 - params.beta2);
+    // large
+    if (all_are(CODEGEN_FLOAT32, {&weight, &grad}) && all_are(CODEGEN_INT64, {&step}) && S.rank == 1 &&
+        weight.address % 16 == 0 && (weight.group_stride[0] == 1 || S <= 1) && grad.address % 16 == 0 &&
+        (grad.group_stride[0] == 1 || S <= 1) && m.address % 16 == 0 && (m.group_stride[0] == 1 || S <= 1) &&
+        v.address % 16 == 0 && (v.group_stride[0] == 1 || S <= 1) && step.address % 16 == 0 && S <= 1073741824 &&
+        weight.span < 2147483647 && grad.span < 2147483647 && m.span < 2147483647 && v.span < 2147483647 &&
+        step.span < 2147483647 && S >= 256) {
+      launch(plan, adam_forward_large, (S + 1023) / 1024, 128, weight, grad, m, v, step, weight, m, v, S, params.beta1,
+             params.beta2, params.eps, ::log(params.beta1), ::log(params.beta2), params.lr, 1.0 - params.beta1,
+             1.0 - params.beta2);
       return;
     }
 
-    // dense_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&weight, &grad}) || all_are(CODEGEN_BFLOAT16, {&weight, &grad}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&weight, &grad}) && all_are(CODEGEN_INT64, {&step}),
-                    adam_forward_dense_half<__half>, adam_forward_dense_half<__nv_bfloat16>, (S + 1023) / 1024, 128,
-                    weight.view.data, grad.view.data, m.view.data, v.view.data, step.view.data, weight.view.data,
-                    m.view.data, v.view.data, S, params.beta1, params.beta2, params.eps, ::log(params.beta1),
-                    ::log(params.beta2), params.lr, 1.0 - params.beta1, 1.0 - params.beta2);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, adam_forward_general<double>, adam_forward_general<float>,
-                  (S + 511) / 512, 128, Data{weight.view.data, weight.view.dtype},
-                  Data{grad.view.data, grad.view.dtype}, m.view.data, v.view.data,
-                  Data{step.view.data, step.view.dtype}, Data{weight.view.data, weight.view.dtype}, m.view.data,
-                  v.view.data, S, params.beta1, params.beta2, params.eps, ::log(params.beta1), ::log(params.beta2),
-                  params.lr, 1.0 - params.beta1, 1.0 - params.beta2, S.size.as<Axes>(), grad.group_stride.as<Axes>(),
-                  m.group_stride.as<Axes>(), m.group_stride.as<Axes>(), v.group_stride.as<Axes>(),
-                  weight.group_stride.as<Axes>(), v.group_stride.as<Axes>(), weight.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, vector_of(m, 0)), vector_of(grad, 0)), vector_of(v, 0)), vector_of(weight,
+              0)), vector_of(m, 0)), vector_of(v, 0)), vector_of(weight, 0));
+    launch_instance(plan, CODEGEN_TEMPLATE(adam_forward), shared_dtype({&weight, &grad}), VECTOR_, INDEX,
+                    (S + 2047) / 2048, 256, weight, grad, m, v, step, weight, m, v, S, params.beta1, params.beta2,
+                    params.eps, ::log(params.beta1), ::log(params.beta2), params.lr, 1.0 - params.beta1,
+                    1.0 - params.beta2, S.size, grad.group_stride, m.group_stride, m.group_stride, v.group_stride,
+                    weight.group_stride, v.group_stride, weight.group_stride);
   }
 
   void backward() {}

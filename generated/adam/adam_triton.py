@@ -7,16 +7,15 @@
 import functools
 import math
 import numbers
-import threading
-import warnings
+import operator
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from triton.language.extra import libdevice
 
 __all__ = ["adam"]
@@ -38,15 +37,6 @@ def adam(weight, grad, m, v, step, *, lr=0.001, beta1=0.9, beta2=0.999, eps=1e-0
 
 
 @triton.jit
-def divide(a, b):
-    # Correctly rounded, which `/` is only in float64.
-    quotient = a / b
-    if quotient.dtype == tl.float32:
-        quotient = tl.div_rn(a, b)
-    return quotient
-
-
-@triton.jit
 def square_root(x):
     if x.dtype == tl.float32:
         return tl.sqrt_rn(x)
@@ -55,204 +45,113 @@ def square_root(x):
 
 
 @triton.jit
-def locate(index, sizes, strides):
-    # The offset of an element of a group of axes, by its number.
-    rest = tl.cast(index, tl.int64)
-    offset = rest * 0
+def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
+    # The offset of an element of a group of axes, by its number. VECTOR divides the strides.
+    offset = index * 0
     for axis in tl.static_range(len(sizes) - 1, 0, -1):
-        offset += rest % sizes[axis] * strides[axis]
-        rest //= sizes[axis]
-    return offset + rest * strides[0]
+        offset += index % sizes[axis] * (strides[axis] // VECTOR * VECTOR)
+        index //= sizes[axis]
+    return offset + index * (strides[0] // VECTOR * VECTOR)
 
 
 @triton.jit
-def adam_forward_dense(
-    weight_ptr,
-    grad_ptr,
-    m_ptr,
-    v_ptr,
-    step_ptr,
-    new_weight_ptr,
-    new_m_ptr,
-    new_v_ptr,
-    S_tail: tl.int32,
-    beta1: tl.float32,
-    beta2: tl.float32,
-    eps: tl.float32,
-    log_beta1: tl.float32,
-    log_beta2: tl.float32,
-    lr: tl.float32,
-    one_minus_beta1: tl.float32,
-    one_minus_beta2: tl.float32,
+def adam_forward(
+    weight_ptr, grad_ptr, m_ptr, v_ptr, step_ptr, new_weight_ptr, new_m_ptr, new_v_ptr, beta1_ptr, beta2_ptr, lr_ptr,
+    eps_ptr, S_tail, beta1: tl.float64, beta2: tl.float64, eps: tl.float64, log_beta1: tl.float64,
+    log_beta2: tl.float64, lr: tl.float64, one_minus_beta1: tl.float64, one_minus_beta2: tl.float64, S_sizes,
+    grad_strides, m_strides, new_m_strides, new_v_strides, new_weight_strides, v_strides, weight_strides,
+    beta1_present: tl.constexpr, beta2_present: tl.constexpr, eps_present: tl.constexpr, lr_present: tl.constexpr,
+    BLOCK_I: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # new_m[*i] = beta1 * m[*i] + (1.0 - beta1) * grad[*i]
     # new_v[*i] = beta2 * v[*i] + (1.0 - beta2) * grad[*i] ** 2.0
     # m_bias = -expm1(float(step) * log(beta1))
     # v_bias = -expm1(float(step) * log(beta2))
     # new_weight[*i] = weight[*i] - lr * (new_m[*i] / m_bias) / (sqrt(new_v[*i] / v_bias) + eps)
-    program = tl.program_id(0)
-    step = tl.load(step_ptr)
-    i_start = program * 1024
-    float_value = step.to(tl.float32)
+    S_tail = tl.cast(S_tail, INDEX)
+    beta1 = tl.load(beta1_ptr).to(tl.float64) if beta1_present else beta1
+    beta2 = tl.load(beta2_ptr).to(tl.float64) if beta2_present else beta2
+    eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
+    lr = tl.load(lr_ptr).to(tl.float64) if lr_present else lr
+    log_beta1 = libdevice.log(beta1) if beta1_present else log_beta1
+    log_beta2 = libdevice.log(beta2) if beta2_present else log_beta2
+    one_minus_beta1 = 1.0 - beta1 if beta1_present else one_minus_beta1
+    one_minus_beta2 = 1.0 - beta2 if beta2_present else one_minus_beta2
+    beta1, beta2, eps, log_beta1 = [tl.cast(each, real) for each in (beta1, beta2, eps, log_beta1)]
+    log_beta2, lr, one_minus_beta1 = [tl.cast(each, real) for each in (log_beta2, lr, one_minus_beta1)]
+    one_minus_beta2 = tl.cast(one_minus_beta2, real)
+    program = tl.program_id(0).to(INDEX)
+    step = tl.load(step_ptr).to(tl.int64)
+    i_start = program * BLOCK_I
+    float_value = step.to(real)
     expm1_value = libdevice.expm1(float_value * log_beta1)
     expm1_value2 = libdevice.expm1(float_value * log_beta2)
-    if i_start + 1024 <= S_tail:
-        i = i_start + tl.arange(0, 1024)
-        m = tl.load(m_ptr + i)
-        grad = tl.load(grad_ptr + i).to(tl.float32)
-        v = tl.load(v_ptr + i)
-        weight = tl.load(weight_ptr + i).to(tl.float32)
+    if i_start + BLOCK_I <= S_tail:
+        i = i_start + tl.arange(0, BLOCK_I)
+        m = tl.load(m_ptr + locate(i, S_sizes, m_strides)).to(real)
+        grad = tl.load(grad_ptr + locate(i, S_sizes, grad_strides)).to(real)
+        v = tl.load(v_ptr + locate(i, S_sizes, v_strides)).to(real)
+        weight = tl.load(weight_ptr + locate(i, S_sizes, weight_strides)).to(real)
         new_m = beta1 * m + one_minus_beta1 * grad
         new_v = beta2 * v + one_minus_beta2 * (grad * grad)
         quotient3 = lr * (new_m / expm1_value) / (square_root(-(new_v / expm1_value2)) + eps)
         new_weight = weight + quotient3
-        tl.store(new_m_ptr + i, new_m)
-        tl.store(new_v_ptr + i, new_v)
-        tl.store(new_weight_ptr + i, new_weight)
+        tl.store(new_m_ptr + locate(i, S_sizes, new_m_strides), new_m)
+        tl.store(new_v_ptr + locate(i, S_sizes, new_v_strides), new_v)
+        tl.store(new_weight_ptr + locate(i, S_sizes, new_weight_strides), new_weight)
     else:
-        i_tail = i_start + tl.arange(0, 1024)
+        i_tail = i_start + tl.arange(0, BLOCK_I)
         i_inside_tail = i_tail < S_tail
-        m_tail = tl.load(m_ptr + i_tail, mask=i_inside_tail, other=0)
-        grad_tail = tl.load(grad_ptr + i_tail, mask=i_inside_tail, other=0).to(tl.float32)
-        v_tail = tl.load(v_ptr + i_tail, mask=i_inside_tail, other=0)
-        weight_tail = tl.load(weight_ptr + i_tail, mask=i_inside_tail, other=0).to(tl.float32)
+        m_tail = tl.load(m_ptr + locate(i_tail, S_sizes, m_strides), mask=i_inside_tail, other=0).to(real)
+        grad_tail = tl.load(grad_ptr + locate(i_tail, S_sizes, grad_strides), mask=i_inside_tail, other=0).to(real)
+        v_tail = tl.load(v_ptr + locate(i_tail, S_sizes, v_strides), mask=i_inside_tail, other=0).to(real)
+        weight_tail = tl.load(weight_ptr + locate(i_tail, S_sizes, weight_strides), mask=i_inside_tail, other=0).to(real)
         new_m_tail = beta1 * m_tail + one_minus_beta1 * grad_tail
         new_v_tail = beta2 * v_tail + one_minus_beta2 * (grad_tail * grad_tail)
         quotient_tail3 = lr * (new_m_tail / expm1_value) / (square_root(-(new_v_tail / expm1_value2)) + eps)
         new_weight_tail = weight_tail + quotient_tail3
-        tl.store(new_m_ptr + i_tail, new_m_tail, mask=i_inside_tail)
-        tl.store(new_v_ptr + i_tail, new_v_tail, mask=i_inside_tail)
-        tl.store(new_weight_ptr + i_tail, new_weight_tail, mask=i_inside_tail)
+        tl.store(new_m_ptr + locate(i_tail, S_sizes, new_m_strides), new_m_tail, mask=i_inside_tail)
+        tl.store(new_v_ptr + locate(i_tail, S_sizes, new_v_strides), new_v_tail, mask=i_inside_tail)
+        tl.store(new_weight_ptr + locate(i_tail, S_sizes, new_weight_strides), new_weight_tail, mask=i_inside_tail)
 
 
-@triton.jit
-def adam_forward_general(
-    weight_ptr,
-    grad_ptr,
-    m_ptr,
-    v_ptr,
-    step_ptr,
-    new_weight_ptr,
-    new_m_ptr,
-    new_v_ptr,
-    S: tl.int64,
-    beta1: tl.float64,
-    beta2: tl.float64,
-    eps: tl.float64,
-    log_beta1: tl.float64,
-    log_beta2: tl.float64,
-    lr: tl.float64,
-    one_minus_beta1: tl.float64,
-    one_minus_beta2: tl.float64,
-    S_size,
-    grad_stride,
-    m_stride,
-    new_m_stride,
-    new_v_stride,
-    new_weight_stride,
-    v_stride,
-    weight_stride,
-    real: tl.constexpr,
-):
-    # new_m[*i] = beta1 * m[*i] + (1.0 - beta1) * grad[*i]
-    # new_v[*i] = beta2 * v[*i] + (1.0 - beta2) * grad[*i] ** 2.0
-    # m_bias = -expm1(float(step) * log(beta1))
-    # v_bias = -expm1(float(step) * log(beta2))
-    # new_weight[*i] = weight[*i] - lr * (new_m[*i] / m_bias) / (sqrt(new_v[*i] / v_bias) + eps)
-    beta1 = tl.cast(beta1, real)
-    beta2 = tl.cast(beta2, real)
-    eps = tl.cast(eps, real)
-    log_beta1 = tl.cast(log_beta1, real)
-    log_beta2 = tl.cast(log_beta2, real)
-    lr = tl.cast(lr, real)
-    one_minus_beta1 = tl.cast(one_minus_beta1, real)
-    one_minus_beta2 = tl.cast(one_minus_beta2, real)
-    program = tl.program_id(0)
-    i = tl.cast(program, tl.int64) * 512 + tl.arange(0, 512)
-    i_inside = i < S
-    step = tl.load(step_ptr).to(tl.int64)
-    m = tl.load(m_ptr + locate(i, S_size, m_stride), mask=i_inside, other=0).to(real)
-    grad = tl.load(grad_ptr + locate(i, S_size, grad_stride), mask=i_inside, other=0).to(real)
-    v = tl.load(v_ptr + locate(i, S_size, v_stride), mask=i_inside, other=0).to(real)
-    weight = tl.load(weight_ptr + locate(i, S_size, weight_stride), mask=i_inside, other=0).to(real)
-    float_value = step.to(real)
-    new_m = beta1 * m + one_minus_beta1 * grad
-    new_v = beta2 * v + one_minus_beta2 * (grad * grad)
-    quotient3 = divide(lr * divide(new_m, libdevice.expm1(float_value * log_beta1)), square_root(-divide(new_v, libdevice.expm1(float_value * log_beta2))) + eps)
-    new_weight = weight + quotient3
-    tl.store(new_m_ptr + locate(i, S_size, new_m_stride), new_m, mask=i_inside)
-    tl.store(new_v_ptr + locate(i, S_size, new_v_stride), new_v, mask=i_inside)
-    tl.store(new_weight_ptr + locate(i, S_size, new_weight_stride), new_weight, mask=i_inside)
-
-
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
 
 
 def check_params(params):
-    lr = float_param("lr", params["lr"])
-    beta1 = float_param("beta1", params["beta1"])
-    beta2 = float_param("beta2", params["beta2"])
-    eps = float_param("eps", params["eps"])
+    lr = float_param("lr", params["lr"], on_device=True)
+    beta1 = float_param("beta1", params["beta1"], on_device=True)
+    beta2 = float_param("beta2", params["beta2"], on_device=True)
+    eps = float_param("eps", params["eps"], on_device=True)
     return {"lr": lr, "beta1": beta1, "beta2": beta2, "eps": eps}
 
 
-def plan_forward(facts, wide):
-    S, weight, grad, m, v, step, new_weight, new_m, new_v, beta1, beta2, eps, lr = pick(
-        facts, "S weight grad m v step new_weight new_m new_v beta1 beta2 eps lr",
+def plan_forward(call):
+    beta1, beta2, eps, lr, weight, grad, m, v, S_shape = call["beta1 beta2 eps lr weight grad m v *S"]
+    S_sizes, weight_strides, grad_strides, m_strides, v_strides, new_weight_strides, new_m_strides, new_v_strides = merge_axes(
+        S_shape, [weight.strides, grad.strides, m.strides, v.strides, weight.strides, m.strides, v.strides],
     )
-    if (
-        wide == "float32" and S.rank == 1
-        and all(each.address % 16 == 0 for each in (weight, grad, m, v, step, new_weight, new_m, new_v) if each.present)
-        and all(each.group_stride[0] == 1 or S <= 1 for each in (weight, grad, m, v, new_weight, new_m, new_v) if each.present)
-        and S <= 1073741824
-        and all(each.span < 2147483647 for each in (weight, grad, m, v, step, new_weight, new_m, new_v) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", weight, grad, new_weight) and all_are("int64", step):
-            return [
-                Launch(
-                    adam_forward_dense, (S + 1023) // 1024, weight, grad, m, v, step, new_weight, new_m, new_v, S,
-                    beta1, beta2, eps, ieee(math.log, beta1), ieee(math.log, beta2), lr, 1.0 - beta1, 1.0 - beta2,
-                    num_warps=4,
-                ),
-            ]
-        # dense
-        if all_are("int64", step):
-            return [
-                Launch(
-                    adam_forward_dense, (S + 1023) // 1024, weight, grad, m, v, step, new_weight, new_m, new_v, S,
-                    beta1, beta2, eps, ieee(math.log, beta1), ieee(math.log, beta2), lr, 1.0 - beta1, 1.0 - beta2,
-                    num_warps=4,
-                ),
-            ]
-    # any call
-    return [
-        Launch(
-            adam_forward_general, (S + 511) // 512, weight, grad, m, v, step, new_weight, new_m, new_v, S,
-            beta1, beta2, eps, ieee(math.log, beta1), ieee(math.log, beta2), lr, 1.0 - beta1, 1.0 - beta2,
-            S.size, grad.group_stride, m.group_stride, new_m.group_stride, new_v.group_stride,
-            new_weight.group_stride, v.group_stride, weight.group_stride, getattr(tl, wide), num_warps=4,
-        ),
-    ]
+    S = math.prod(S_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    vector = 4 if m_strides[-1] == 1 else 1
+    factor = 1 if S < 1048576 else 2 if vector > 1 else 4
+    BLOCK_I = vector * factor * 128
+    call.launch(
+        adam_forward, cdiv(S, BLOCK_I), "weight grad m v step weight m v beta1 beta2 lr eps", S, beta1, beta2, eps,
+        ieee(math.log, beta1), ieee(math.log, beta2), lr, 1.0 - beta1, 1.0 - beta2, S_sizes, grad_strides, m_strides,
+        new_m_strides, new_v_strides, new_weight_strides, v_strides, weight_strides, ("beta1" in call.views),
+        ("beta2" in call.views), ("eps" in call.views), ("lr" in call.views), BLOCK_I, INDEX, call.wide,
+    )
 
 
-def choose(params, tensors):
-    signature = Signature(
-        inputs=(
-            Declared("weight", "float", ("*S",)),
-            Declared("grad", "float", ("*S",)),
-            Declared("m", "float32", ("*S",)),
-            Declared("v", "float32", ("*S",)),
-            Declared("step", "int", ()),
-        ),
-        outputs=(
-            Declared("new_weight", "float", ("*S",), like=("weight", "grad", "m", "v")),
-            Declared("new_m", "float32", ("*S",), like=("weight", "grad", "m", "v")),
-            Declared("new_v", "float32", ("*S",), like=("weight", "grad", "m", "v")),
-        ),
-        inplace=(("new_weight", "weight"), ("new_m", "m"), ("new_v", "v")),
-    )
-    return Choice(signature, plan_forward)
+def bind(call):
+    weight = call.match("weight", FLOATS, "*S")
+    grad = call.match("grad", FLOATS, "*S")
+    call.match("m", ("float32",), "*S")
+    call.match("v", ("float32",), "*S")
+    call.match("step", INTS)
+    call.wide = "float64" if "float64" in (weight.dtype, grad.dtype) else "float32"
+    return plan_forward, id
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -276,6 +175,13 @@ ITEM_SIZES = {
 }
 
 
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def cdiv(top, by):
+    return -(-top // by)
+
+
 def ieee(function, x):
     try:
         return function(x)
@@ -285,7 +191,18 @@ def ieee(function, x):
         return -math.inf if (function, x) in ((math.log, 0), (math.log2, 0), (math.log1p, -1)) else math.nan
 
 
-def float_param(name, value):
+def float_param(name, value, on_device=False):
+    """`on_device` says that no requirement, size or subscript reads the param. A tensor of floats then stays one."""
+    if not isinstance(value, numbers.Real) and getattr(value, "shape", None) == ():
+        if getattr(value, "requires_grad", False):
+            raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
+        on_cpu = str(getattr(value, "device", "cpu")) == "cpu"
+        if on_device and "float" in str(value.dtype) and (hasattr(value, "is_cpu") or not on_cpu):
+            return value
+        if not on_cpu:
+            reason = "is no float" if on_device else "is read by `require`, `sizes` or a subscript"
+            raise CallError(f"{name} {reason}, so it must be a number or on the CPU")
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise CallError(f"{name} must be a number, not {value!r}")
     try:
@@ -301,6 +218,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -391,208 +312,10 @@ def _interleave(a, b, gap):
     return False
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-MOST_PARTS = 8
-
-
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-Value = TypeVar("Value")
-
-
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -601,334 +324,369 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
-
-
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
-
-
-def allow_atomics(what):
-    if torch.are_deterministic_algorithms_enabled():
-        message = f"{what} adds with atomics: not deterministic"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=3)
-
-
 def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
 class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
         if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
     def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
         try:
             for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
         except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
 
-    def guard(self, stage, views, step):
-        return step
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
 
     def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
         read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
 
 
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
+
+    @staticmethod
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
+
+    @staticmethod
+    def backward(ctx, *upstream):
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
 
 
-class InplaceOp(TorchOp):
+def mixed(*parts):
+    return type("MixedOp", parts, {})
+
+
+class SeveralOutputs(TorchOp):
+    def __init__(self, *arguments, **named):
+        super().__init__(*arguments, **named)
+        self.pack = namedtuple("Outputs", self.outputs, rename=True)
+
+    def collect(self, tensors, fresh):
+        return self.pack(*fresh[: len(self.outputs)])
+
+
+class Unlisted(TorchOp):
+    """`unlisted` gives the outputs that vary smoothly with each input that has no gradient.
+
+    The launch is what raises, since `torch.compile` traces a backward that may never run.
+    """
+
+    def __init__(self, *arguments, unlisted, **named):
+        super().__init__(*arguments, **named)
+        self.unlisted, self.plan = unlisted, functools.partial(self.plan_refusal, self.plan)
+        self.gradients += map(self.names.index, unlisted)
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        used = by_name(self.outputs, tensors[-len(self.outputs) :]).keys()
+        needed = [name for name in needed if used & self.unlisted.get(name, used)]
+        return super().backward(run, params, names, needed, ctx, tensors)
+
+    def plan_refusal(self, plan, stage, views, params, wanted):
+        def refuse(device):
+            raise RuntimeError(
+                f"{asked[0]} requires a gradient, but the op has none for it: "
+                f"list it under `backward:` in the spec, or pass {asked[0]}.detach()"
+            )
+
+        if not (asked := [name for name in self.unlisted if f"d_{name}" in (*wanted, *views)]):
+            return plan(stage, views, params, wanted)
+        inputs = {name: views[name.removeprefix("d_")] for name in wanted}
+        return {name: View(v.shape, dense_strides(v.shape), v.dtype) for name, v in inputs.items()}, refuse
+
+
+class InPlace(TorchOp):
+    """`inplace` gives the input that an output overwrites. The other outputs are the operator's results.
+
+    A `detached` output sends no gradient back, unless one of the inputs that are listed with it requires one.
+    """
+
+    def __init__(self, *arguments, inplace, detached=None, **named):
+        self.inplace, self.detached = inplace, detached or {}
+        self.overwritten = {output: named["inputs"].index(source) for output, source in inplace.items()}
+        super().__init__(*arguments, **named)
+        self.plan = functools.partial(self.plan_guarded, self.plan)
+        fresh = [name for name in self.outputs if name not in inplace]
+        self.places = [self.overwritten[y] if y in inplace else fresh.index(y) - len(fresh) for y in self.outputs]
+        self.outputs, self.count = (*fresh, *inplace), len(fresh)
+
+    def register(self, name, tensors):
+        for at in self.overwritten.values():
+            tensors[at] = f"Tensor(a{at}!)? t{at}"
+        super().register(name, tensors)
+
+    def is_eager(self, tensors):
+        """With nothing to allocate, `run` would not notice a fake mode."""
+        return super().is_eager(tensors) and type(torch.empty(0)) is torch.Tensor
+
+    def collect(self, tensors, fresh):
+        known = [*tensors, *fresh[: self.count]]
+        return super().collect(tensors, [known[at] for at in self.places])
+
     def apply(self, run, tensors, params):
         for at in self.overwritten.values() if torch.is_grad_enabled() else ():
             if getattr(tensors[at], "requires_grad", False):
-                raise CallError(f"{self.inputs[at]} is overwritten, so it has no gradient; call under torch.no_grad()")
+                raise CallError(f"{self.names[at]} is overwritten, so it has no gradient; call under torch.no_grad()")
         return super().apply(run, tensors, params)
 
-    def collect(self, tensors, fresh):
-        rest = list(fresh)
-        return [tensors[self.overwritten[name]] if name in self.overwritten else rest.pop(0) for name in self.outputs]
-
-    def guard(self, stage, views, step):
-        if stage == "backward":
-            return step
-        sources = [self.inputs[at] for at in self.overwritten.values()]
-        check, slots = overlap_check(views, sources), [list(views).index(name) for name in sources]
-
-        def launch(tensors):
-            check([tensor.data_ptr() for tensor in tensors])
-            torch.autograd.graph.increment_version([tensors[slot] for slot in slots])
-            step.launch(tensors)
-
-        return step._replace(launch=launch)
-
-
-class Forward(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
+    def forward(self, run, params, ctx, tensors, before=()):
+        dirty, needs = self.overwritten.values(), dict(zip(self.names, ctx.needs_input_grad[1:], strict=False))
         before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
+        detached = [output for output, inputs in self.detached.items() if not any(map(needs.get, inputs))]
         ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
+        ctx.mark_non_differentiable(*[tensors[self.overwritten[output]] for output in detached])
+        return *super().forward(run, params, ctx, tensors, before), *[tensors[at] for at in dirty]
 
-    @staticmethod
-    def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
+    def send(self, stage, values, read, out):
+        overwritten = {name: read.pop(name) for name in self.inplace.values() if stage != "backward"}
+        super().send(stage, values, read, overwritten | out)
 
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
+    def plan_guarded(self, plan, stage, views, *call):
+        results, step_on = plan(stage, views, *call)
 
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
+        def guarded_on(device):
+            def launch(tensors):
+                check([*map(torch.Tensor.data_ptr, tensors)])
+                torch.autograd.graph.increment_version([*map(tensors.__getitem__, slots)])
+                step.launch(tensors)
 
+            step, check = step_on(device), overlap_check(views, self.inplace.values())
+            slots = [*map([*views].index, self.inplace.values())]
+            return Step(step.workspace, launch, step.atomic)
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
-
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
+        return results, step_on if stage == "backward" else guarded_on
 
 
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
+INTS = "int64", "int32"
 
 
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
+ABSENT = View((), (0,) * 64, "")
 
 
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
 
-def pick(values, names):
-    return [values[name] for name in names.split()]
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
 
-def all_are(dtypes, *tensors):
-    return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
 
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
+
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
+
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
+
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
+
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
+        try:
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
+
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
+
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
+
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
-OP = InplaceOp(
-    "adam_e4486603008d",
-    TritonPlanner(check_params, choose),
+OP = mixed(InPlace, Unlisted, SeveralOutputs)(
+    "78273f67c599",
+    Planner(check_params, bind),
+    name="adam_17282bd3b2f7",
     inputs=("weight", "grad", "m", "v", "step"),
     outputs=("new_weight", "new_m", "new_v"),
-    params={"lr": "float", "beta1": "float", "beta2": "float", "eps": "float"},
+    params={"lr": "Scalar", "beta1": "Scalar", "beta2": "Scalar", "eps": "Scalar"},
     inplace={"new_weight": "weight", "new_m": "m", "new_v": "v"},
+    unlisted={"grad": ("new_weight", "new_m", "new_v")},
 )

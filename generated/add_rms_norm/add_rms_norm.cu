@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace add_rms_norm_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -77,31 +78,73 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -109,15 +152,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // Both values are computed first, so there is no branch.
@@ -159,6 +210,60 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
+struct Divisor {
+  Int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 template <typename Narrow, typename Real>
 __device__ __forceinline__ Real rounded_to(Real x) {
   return static_cast<float>(static_cast<Narrow>(x));
@@ -169,15 +274,9 @@ __device__ __forceinline__ Real rounded_to(Real x) {
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
 __global__ void __launch_bounds__(256) add_rms_norm_forward_llm(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ residual_ptr,
-    const float* __restrict__ weight_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ stream_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool weight_present,
-    int D,
-    float eps) {
+    const float* __restrict__ x_ptr, const float* __restrict__ residual_ptr, const float* __restrict__ weight_ptr,
+    float* __restrict__ y_ptr, float* __restrict__ stream_ptr, float* __restrict__ scale_sum_ptr, bool weight_present,
+    int D, float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b = program;
@@ -227,474 +326,67 @@ __global__ void __launch_bounds__(256) add_rms_norm_forward_llm(
 // scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
-__global__ void __launch_bounds__(256) add_rms_norm_forward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ residual_ptr,
-    const float* __restrict__ weight_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ stream_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) add_rms_norm_forward(
+    Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> weight_ptr, Data<Float> y_ptr, Data<Float> stream_ptr,
+    real* __restrict__ scale_sum_ptr, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
+    Index residual_stride_1, Index stream_stride_1, Index weight_stride_0, Index x_code, Index x_stride_1,
+    Index y_stride_1, double eps, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes residual_strides,
+    READ_IN_PLACE Axes scale_sum_strides, READ_IN_PLACE Axes stream_strides, READ_IN_PLACE Axes x_strides,
+    READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread * 4;
-    float x[4];
-    load<4>(&x[0], x_ptr + (b * D + d), d < D);
-    float residual[4];
-    load<4>(&residual[0], residual_ptr + (b * D + d), d < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = x[d_slot] + residual[d_slot];
-      scale_sum_so_far = d < D ? scale_sum_so_far + stream * stream : scale_sum_so_far;
-    }
-  }
-  float scale_sum;
-  scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[b] = scale_sum;
-  const float scale = rsqrtf(scale_sum / float(D) + eps);
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread * 4;
-    float x2[4];
-    load<4>(&x2[0], x_ptr + (b * D + d2), d2 < D);
-    float residual2[4];
-    load<4>(&residual2[0], residual_ptr + (b * D + d2), d2 < D);
-    float weight[4];
-    load<4>(&weight[0], weight_ptr + d2, weight_present && d2 < D);
-    float stream2[4];
-    float y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      stream2[d_slot] = x2[d_slot] + residual2[d_slot];
-      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
-    }
-    if (d2 < D) store<4>(stream_ptr + (b * D + d2), &stream2[0]);
-    if (d2 < D) store<4>(y_ptr + (b * D + d2), &y[0]);
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
-template <typename Half>
-__global__ void __launch_bounds__(256) add_rms_norm_forward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ weight_ptr,
-    Half* __restrict__ y_ptr,
-    Half* __restrict__ stream_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 2048) {
-    const int d = d_start + thread * 8;
-    float x[8];
-    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
-    float residual[8];
-    load_halves<8>(&residual[0], residual_ptr + (b * D + d), d < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float stream = rounded_to<__half>(x[d_slot] + residual[d_slot]);
-      scale_sum_so_far = d < D ? scale_sum_so_far + stream * stream : scale_sum_so_far;
-    }
-  }
-  float scale_sum;
-  scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[b] = scale_sum;
-  const float scale = rsqrtf(scale_sum / float(D) + eps);
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
-    const int d2 = d_start2 + thread * 8;
-    float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
-    float residual2[8];
-    load_halves<8>(&residual2[0], residual_ptr + (b * D + d2), d2 < D);
-    float weight[8];
-    load_halves<8>(&weight[0], weight_ptr + d2, weight_present && d2 < D);
-    float stream2[8];
-    float y[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      stream2[d_slot] = rounded_to<__half>(x2[d_slot] + residual2[d_slot]);
-      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
-    }
-    if (d2 < D) store<8>(stream_ptr + (b * D + d2), &stream2[0]);
-    if (d2 < D) store<8>(y_ptr + (b * D + d2), &y[0]);
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
-template <typename Half>
-__global__ void __launch_bounds__(256) add_rms_norm_forward_dense_half2(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ weight_ptr,
-    Half* __restrict__ y_ptr,
-    Half* __restrict__ stream_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 2048) {
-    const int d = d_start + thread * 8;
-    float x[8];
-    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
-    float residual[8];
-    load_halves<8>(&residual[0], residual_ptr + (b * D + d), d < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float stream = rounded_to<__nv_bfloat16>(x[d_slot] + residual[d_slot]);
-      scale_sum_so_far = d < D ? scale_sum_so_far + stream * stream : scale_sum_so_far;
-    }
-  }
-  float scale_sum;
-  scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[b] = scale_sum;
-  const float scale = rsqrtf(scale_sum / float(D) + eps);
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
-    const int d2 = d_start2 + thread * 8;
-    float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
-    float residual2[8];
-    load_halves<8>(&residual2[0], residual_ptr + (b * D + d2), d2 < D);
-    float weight[8];
-    load_halves<8>(&weight[0], weight_ptr + d2, weight_present && d2 < D);
-    float stream2[8];
-    float y[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      stream2[d_slot] = rounded_to<__nv_bfloat16>(x2[d_slot] + residual2[d_slot]);
-      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
-    }
-    if (d2 < D) store<8>(stream_ptr + (b * D + d2), &stream2[0]);
-    if (d2 < D) store<8>(y_ptr + (b * D + d2), &y[0]);
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
-__global__ void __launch_bounds__(256) add_rms_norm_forward_odd_rows(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ residual_ptr,
-    const float* __restrict__ weight_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ stream_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float residual[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = x[d_slot] + residual[d_slot];
-      scale_sum_so_far = d + d_slot * 256 < D ? scale_sum_so_far + stream * stream : scale_sum_so_far;
-    }
-  }
-  float scale_sum;
-  scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[b] = scale_sum;
-  const float scale = rsqrtf(scale_sum / float(D) + eps);
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float residual2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&residual2[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float weight[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&weight[d_slot], weight_ptr + (d2 + d_slot * 256), weight_present && d2 + d_slot * 256 < D);
-    }
-    float stream2[4];
-    float y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      stream2[d_slot] = x2[d_slot] + residual2[d_slot];
-      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) stream_ptr[b * D + (d2 + d_slot * 256)] = stream2[d_slot];
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = y[d_slot];
-    }
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
-template <typename Half>
-__global__ void __launch_bounds__(256) add_rms_norm_forward_odd_rows_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ weight_ptr,
-    Half* __restrict__ y_ptr,
-    Half* __restrict__ stream_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float residual[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = rounded_to<__half>(x[d_slot] + residual[d_slot]);
-      scale_sum_so_far = d + d_slot * 256 < D ? scale_sum_so_far + stream * stream : scale_sum_so_far;
-    }
-  }
-  float scale_sum;
-  scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[b] = scale_sum;
-  const float scale = rsqrtf(scale_sum / float(D) + eps);
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float residual2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual2[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float weight[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&weight[d_slot], weight_ptr + (d2 + d_slot * 256), weight_present && d2 + d_slot * 256 < D);
-    }
-    float stream2[4];
-    float y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      stream2[d_slot] = rounded_to<__half>(x2[d_slot] + residual2[d_slot]);
-      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) stream_ptr[b * D + (d2 + d_slot * 256)] = convert<Half>(stream2[d_slot]);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
-    }
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
-template <typename Half>
-__global__ void __launch_bounds__(256) add_rms_norm_forward_odd_rows_half2(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ weight_ptr,
-    Half* __restrict__ y_ptr,
-    Half* __restrict__ stream_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float residual[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = rounded_to<__nv_bfloat16>(x[d_slot] + residual[d_slot]);
-      scale_sum_so_far = d + d_slot * 256 < D ? scale_sum_so_far + stream * stream : scale_sum_so_far;
-    }
-  }
-  float scale_sum;
-  scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) scale_sum_ptr[b] = scale_sum;
-  const float scale = rsqrtf(scale_sum / float(D) + eps);
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float residual2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual2[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float weight[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&weight[d_slot], weight_ptr + (d2 + d_slot * 256), weight_present && d2 + d_slot * 256 < D);
-    }
-    float stream2[4];
-    float y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      stream2[d_slot] = rounded_to<__nv_bfloat16>(x2[d_slot] + residual2[d_slot]);
-      y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : 1.0f);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) stream_ptr[b * D + (d2 + d_slot * 256)] = convert<Half>(stream2[d_slot]);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
-    }
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
-template <typename real>
-__global__ void __launch_bounds__(128) add_rms_norm_forward_general(
-    Data x_ptr,
-    Data residual_ptr,
-    Data weight_ptr,
-    Data y_ptr,
-    Data stream_ptr,
-    Data scale_sum_ptr,
-    bool weight_present,
-    long long B,
-    long long D,
-    long long residual_stride_1,
-    long long stream_stride_1,
-    long long weight_stride_0,
-    int x_code,
-    long long x_stride_1,
-    long long y_stride_1,
-    double eps,
-    Axes B_size,
-    Axes residual_stride,
-    Axes scale_sum_stride,
-    Axes stream_stride,
-    Axes x_stride,
-    Axes y_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int d_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b = static_cast<long long>(program) * 64 + b_lane;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Index b = program * BLOCK_B + b_lane;
   const bool b_inside = b < B;
   real scale_sum_so_far = real(0.0);
   const bool test = x_code == 2;
   const bool test2 = x_code == 1;
   const bool test3 = x_code == 0;
-  const long long b_index = locate(b, B_size, x_stride);
-  const long long b_index2 = locate(b, B_size, residual_stride);
-  for (long long d_start = 0; d_start < D; d_start += 16) {
-    const long long d = d_start + d_lane;
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  const Index residual_offset = find<Index>(b, B_sizes, residual_strides);
+  for (Index d_start = 0; d_start < D; d_start += BLOCK_D) {
+    const Index d = d_start + d_lane * VECTOR;
     real x[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x[d_slot] = b_inside && d + d_slot * 2 < D ? read_float<real>(x_ptr, b_index + (d + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real residual[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      residual[d_slot] = b_inside && d + d_slot * 2 < D ? read_float<real>(residual_ptr, b_index2 + (d + d_slot * 2) * residual_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&residual[d_slot], residual_ptr + (residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(residual_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const real total = x[d_slot] + residual[d_slot];
       const real stream = choose(test, rounded_to<__nv_bfloat16>(total), choose(test2, rounded_to<__half>(total), choose(test3, rounded_to<float>(total), total)));
-      scale_sum_so_far = d + d_slot * 2 < D ? scale_sum_so_far + stream * stream : scale_sum_so_far;
+      scale_sum_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + stream * stream : scale_sum_so_far;
     }
   }
   real scale_sum;
-  scale_sum = across_threads<Sum, 64, 128>(scale_sum_so_far);
-  if (b_inside && d_lane == 0) write_float(scale_sum_ptr, locate(b, B_size, scale_sum_stride), scale_sum);
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) scale_sum_ptr[find<Index>(b, B_sizes, scale_sum_strides)] = scale_sum;
   const real scale = rsqrt(scale_sum / real(D) + real(eps));
-  const long long b_index4 = locate(b, B_size, stream_stride);
-  const long long b_index5 = locate(b, B_size, y_stride);
-  for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
-    const long long d2 = d_start2 + d_lane;
+  const Index stream_offset = find<Index>(b, B_sizes, stream_strides);
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
+    const Index d2 = d_start2 + d_lane * VECTOR;
     real weight[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      weight[d_slot] = weight_present && d2 + d_slot * 2 < D ? read_float<real>(weight_ptr, (d2 + d_slot * 2) * weight_stride_0) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&weight[d_slot], weight_ptr + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real x2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x2[d_slot] = b_inside && d2 + d_slot * 2 < D ? read_float<real>(x_ptr, b_index + (d2 + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x2[d_slot], x_ptr + (x_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real residual2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      residual2[d_slot] = b_inside && d2 + d_slot * 2 < D ? read_float<real>(residual_ptr, b_index2 + (d2 + d_slot * 2) * residual_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&residual2[d_slot], residual_ptr + (residual_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(residual_stride_1)), b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real stream2[8];
     real y[8];
@@ -705,17 +397,147 @@ __global__ void __launch_bounds__(128) add_rms_norm_forward_general(
       y[d_slot] = stream2[d_slot] * scale * (weight_present ? weight[d_slot] : real(1.0));
     }
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      if (b_inside && d2 + d_slot * 2 < D) write_float(stream_ptr, b_index4 + (d2 + d_slot * 2) * stream_stride_1, stream2[d_slot]);
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(stream_ptr + (stream_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(stream_stride_1)), &stream2[d_slot]);
     }
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      if (b_inside && d2 + d_slot * 2 < D) write_float(y_ptr, b_index5 + (d2 + d_slot * 2) * y_stride_1, y[d_slot]);
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(y_ptr + (y_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
     }
   }
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
+// scale_sum[*b] = sum(stream[*b, d] ** 2.0 for d in D)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) add_rms_norm_forward_scale_sum(
+    Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> stream_ptr, real* __restrict__ scale_sum_parts_ptr,
+    Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index parts, long long parts_inverse,
+    Index residual_stride_1, Index stream_stride_1, Index x_code, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes residual_strides, READ_IN_PLACE Axes stream_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real scale_sum_so_far = real(0.0);
+  const bool test = x_code == 2;
+  const bool test2 = x_code == 1;
+  const bool test3 = x_code == 0;
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  const Index residual_offset = find<Index>(b, B_sizes, residual_strides);
+  const Index stream_offset = find<Index>(b, B_sizes, stream_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane * VECTOR;
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    real residual[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&residual[d_slot], residual_ptr + (residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(residual_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    real stream[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      const real total = x[d_slot] + residual[d_slot];
+      stream[d_slot] = choose(test, rounded_to<__nv_bfloat16>(total), choose(test2, rounded_to<__half>(total), choose(test3, rounded_to<float>(total), total)));
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(stream_ptr + (stream_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(stream_stride_1)), &stream[d_slot]);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      scale_sum_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + stream[d_slot] * stream[d_slot] : scale_sum_so_far;
+    }
+  }
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) scale_sum_parts_ptr[part * B + b] = scale_sum;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) add_rms_norm_forward_scale_sum_finish(
+    real* __restrict__ scale_sum_ptr, const real* __restrict__ scale_sum_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes scale_sum_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  real scale_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real scale_sum_parts;
+    load<1>(&scale_sum_parts, scale_sum_parts_ptr + (part * B + b), b_inside && part < parts);
+    scale_sum_so_far += scale_sum_parts;
+  }
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) scale_sum_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides))] = scale_sum;
+}
+
+// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
+// y[*b, d] = stream[*b, d] * scale[*b] * weight[d]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) add_rms_norm_forward_y(
+    Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> weight_ptr, Data<Float> y_ptr,
+    const real* __restrict__ scale_sum_ptr, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
+    Index d_tiles, long long d_tiles_inverse, Index residual_stride_1, Index weight_stride_0, Index x_code,
+    Index x_stride_1, Index y_stride_1, double eps, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes residual_strides,
+    READ_IN_PLACE Axes scale_sum_strides, READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index b = program / by_d_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  const Index residual_offset = find<Index>(b, B_sizes, residual_strides);
+  real scale_sum;
+  load<1>(&scale_sum, scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), b_inside);
+  real weight[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&weight[d_slot], weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+  }
+  real x[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+  }
+  real residual[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&residual[d_slot], residual_ptr + (residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(residual_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+  }
+  const real scale = rsqrt(scale_sum / real(D) + real(eps));
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  real y[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    const real total = x[d_slot] + residual[d_slot];
+    const real stream = choose(x_code == 2, rounded_to<__nv_bfloat16>(total), choose(x_code == 1, rounded_to<__half>(total), choose(x_code == 0, rounded_to<float>(total), total)));
+    y[d_slot] = stream * scale * (weight_present ? weight[d_slot] : real(1.0));
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // d_scale[*b] = sum(d_y[*b, d] * weight[d] * stream[*b, d] for d in D if d_y[*b, d] != 0.0)
@@ -727,24 +549,11 @@ __global__ void __launch_bounds__(128) add_rms_norm_forward_general(
 // d_residual[*b, d] = d_stream2[*b, d]
 // d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
 __global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ residual_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ d_stream_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_x_ptr,
-    float* __restrict__ d_residual_ptr,
-    float* __restrict__ d_weight_sum_parts_ptr,
-    bool d_residual_present,
-    bool d_stream_present,
-    bool d_x_present,
-    bool d_y_present,
-    bool weight_present,
-    int B,
-    int D,
-    int d_scale_parts,
-    float eps) {
+    const float* __restrict__ x_ptr, const float* __restrict__ residual_ptr, const float* __restrict__ weight_ptr,
+    const float* __restrict__ d_y_ptr, const float* __restrict__ d_stream_ptr, const float* __restrict__ scale_sum_ptr,
+    float* __restrict__ d_x_ptr, float* __restrict__ d_residual_ptr, float* __restrict__ d_weight_sum_parts_ptr,
+    bool d_residual_present, bool d_stream_present, bool d_x_present, bool d_y_present, bool weight_present, int B,
+    int D, int parts, float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int d = thread * 4;
@@ -760,23 +569,23 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
     weight_or_default[d_slot] = weight_present ? weight[d_slot] : 1.0f;
   }
-  for (int b = program; b < B; b += d_scale_parts) {
-    if (b + d_scale_parts < B) {
+  for (int b = program; b < B; b += parts) {
+    if (b + parts < B) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d_stream_present && d + d_slot / 4 * 1024 < D) prefetch(d_stream_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
+        if (d_stream_present && d + d_slot / 4 * 1024 < D) prefetch(d_stream_ptr + ((b + parts) * D + (d + d_slot / 4 * 1024)));
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d_y_present && d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
+        if (d_y_present && d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + parts) * D + (d + d_slot / 4 * 1024)));
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
+        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + parts) * D + (d + d_slot / 4 * 1024)));
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + d_slot / 4 * 1024 < D) prefetch(residual_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
+        if (d + d_slot / 4 * 1024 < D) prefetch(residual_ptr + ((b + parts) * D + (d + d_slot / 4 * 1024)));
       }
     }
     float scale_sum;
@@ -838,7 +647,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + d_slot / 4 * 1024)), &d_weight_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (program * D + (d + d_slot / 4 * 1024)), &d_weight_sum_part_so_far[d_slot]);
   }
 }
 
@@ -846,21 +655,18 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_llm_d_scale(
 // d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
 // d_weight[d] = d_weight_sum[d]
 __global__ void __launch_bounds__(64) add_rms_norm_backward_llm_d_weight_sum(
-    float* __restrict__ d_weight_ptr,
-    const float* __restrict__ d_weight_sum_parts_ptr,
-    bool d_weight_present,
-    int D,
-    int d_scale_parts) {
+    float* __restrict__ d_weight_ptr, const float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, int D,
+    int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = thread / 2;
   const int d_lane = thread % 2;
   const int d = program * 8 + d_lane * 4;
   float d_weight_sum_so_far[4] = {};
-  for (int part_start = 0; part_start < d_scale_parts; part_start += 32) {
+  for (int part_start = 0; part_start < parts; part_start += 32) {
     const int part = part_start + part_lane;
     float d_weight_sum_parts[4];
-    load<4>(&d_weight_sum_parts[0], d_weight_sum_parts_ptr + (static_cast<long long>(part) * D + static_cast<long long>(d)), d < D && part < d_scale_parts);
+    load<4>(&d_weight_sum_parts[0], d_weight_sum_parts_ptr + (part * D + d), d < D && part < parts);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) d_weight_sum_so_far[d_slot] += d_weight_sum_parts[d_slot];
   }
@@ -881,1051 +687,95 @@ __global__ void __launch_bounds__(64) add_rms_norm_backward_llm_d_weight_sum(
 //     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
 // d_x[*b, d] = d_stream2[*b, d]
 // d_residual[*b, d] = d_stream2[*b, d]
-__global__ void __launch_bounds__(256) add_rms_norm_backward_dense_d_scale(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ residual_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ d_stream_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_x_ptr,
-    float* __restrict__ d_residual_ptr,
-    bool d_residual_present,
-    bool d_stream_present,
-    bool d_x_present,
-    bool d_y_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) add_rms_norm_backward_d_scale(
+    Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, Data<Float> d_stream_ptr,
+    const real* __restrict__ scale_sum_ptr, Data<Float> d_x_ptr, Data<Float> d_residual_ptr, bool d_residual_present,
+    bool d_stream_present, bool d_x_present, bool d_y_present, bool weight_present, Index B, Index BLOCK_B,
+    Index BLOCK_D, Index D, Index d_residual_stride_1, Index d_stream_stride_1, Index d_x_stride_1, Index d_y_stride_1,
+    Index residual_stride_1, Index weight_stride_0, Index x_code, Index x_stride_1, double eps,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_residual_strides, READ_IN_PLACE Axes d_stream_strides,
+    READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes residual_strides,
+    READ_IN_PLACE Axes scale_sum_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + b);
-  const float D_float = float(D);
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  float d_scale_so_far = 0.0f;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread * 4;
-    float d_y2[4];
-    load<4>(&d_y2[0], d_y_ptr + (b * D + d2), d_y_present && d2 < D);
-    float weight2[4];
-    load<4>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
-    float x[4];
-    load<4>(&x[0], x_ptr + (b * D + d2), d2 < D);
-    float residual[4];
-    load<4>(&residual[0], residual_ptr + (b * D + d2), d2 < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = x[d_slot] + residual[d_slot];
-      d_scale_so_far = (d2 < D) & (d_y2[d_slot] != 0.0f) ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * stream : d_scale_so_far;
-    }
-  }
-  float d_scale;
-  d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = d_scale_sum != 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread * 4;
-    float d_stream[4];
-    load<4>(&d_stream[0], d_stream_ptr + (b * D + d), d_stream_present && d < D);
-    float d_y[4];
-    load<4>(&d_y[0], d_y_ptr + (b * D + d), d_y_present && d < D);
-    float weight[4];
-    load<4>(&weight[0], weight_ptr + d, weight_present && d < D);
-    float x2[4];
-    load<4>(&x2[0], x_ptr + (b * D + d), d < D);
-    float residual2[4];
-    load<4>(&residual2[0], residual_ptr + (b * D + d), d < D);
-    float d_x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
-      const float stream2 = x2[d_slot] + residual2[d_slot];
-      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-    }
-    if (d_x_present && d < D) store<4>(d_x_ptr + (b * D + d), &d_x[0]);
-    if (d_residual_present && d < D) store<4>(d_residual_ptr + (b * D + d), &d_x[0]);
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
-// d_weight[d] = d_weight_sum[d]
-__global__ void __launch_bounds__(128) add_rms_norm_backward_dense_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ residual_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    bool d_y_present,
-    int B,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int d_lane = thread % 32;
-  const int d = program * 128 + d_lane * 4;
-  float d_weight_sum_so_far[4] = {};
-  const float D_float = float(D);
-  for (int b_start = 0; b_start < B; b_start += 8) {
-    const int b = b_start + b_lane;
-    float scale_sum[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<1>(&scale_sum[b_slot], scale_sum_ptr + (b + b_slot * 4), b + b_slot * 4 < B);
-    }
-    float d_y[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * D + d), d_y_present && d < D && b + b_slot * 4 < B);
-    }
-    float x[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&x[b_slot][0], x_ptr + ((b + b_slot * 4) * D + d), d < D && b + b_slot * 4 < B);
-    }
-    float residual[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&residual[b_slot][0], residual_ptr + ((b + b_slot * 4) * D + d), d < D && b + b_slot * 4 < B);
-    }
-    float scale[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) scale[b_slot] = rsqrtf(scale_sum[b_slot] / D_float + eps);
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 4; ++d_slot) {
-        const float stream = x[b_slot][d_slot] + residual[b_slot][d_slot];
-        d_weight_sum_so_far[d_slot] = (b + b_slot * 4 < B) & (d_y[b_slot][d_slot] != 0.0f) ? d_weight_sum_so_far[d_slot] + d_y[b_slot][d_slot] * (stream * scale[b_slot]) : d_weight_sum_so_far[d_slot];
-      }
-    }
-  }
-  float d_weight_sum[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    d_weight_sum[d_slot] = across_threads<Sum, 96, 128>(d_weight_sum_so_far[d_slot]);
-  }
-  if (d_weight_present && d < D && b_lane == 0) store<4>(d_weight_ptr + d, &d_weight_sum[0]);
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_scale[*b] = sum(d_y[*b, d] * weight[d] * stream[*b, d] for d in D if d_y[*b, d] != 0.0)
-// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D) if d_scale[*b] != 0.0 else
-//     0.0
-// d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
-//     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d]
-// d_residual[*b, d] = d_stream2[*b, d]
-template <typename Half>
-__global__ void __launch_bounds__(256) add_rms_norm_backward_dense_half_d_scale(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const Half* __restrict__ d_stream_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_x_ptr,
-    Half* __restrict__ d_residual_ptr,
-    bool d_residual_present,
-    bool d_stream_present,
-    bool d_x_present,
-    bool d_y_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + b);
-  const float D_float = float(D);
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  float d_scale_so_far = 0.0f;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
-    const int d2 = d_start2 + thread * 8;
-    float d_y2[8];
-    load_halves<8>(&d_y2[0], d_y_ptr + (b * D + d2), d_y_present && d2 < D);
-    float weight2[8];
-    load_halves<8>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
-    float x[8];
-    load_halves<8>(&x[0], x_ptr + (b * D + d2), d2 < D);
-    float residual[8];
-    load_halves<8>(&residual[0], residual_ptr + (b * D + d2), d2 < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float stream = rounded_to<__half>(x[d_slot] + residual[d_slot]);
-      d_scale_so_far = (d2 < D) & (d_y2[d_slot] != 0.0f) ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * stream : d_scale_so_far;
-    }
-  }
-  float d_scale;
-  d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = d_scale_sum != 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 2048) {
-    const int d = d_start + thread * 8;
-    float d_stream[8];
-    load_halves<8>(&d_stream[0], d_stream_ptr + (b * D + d), d_stream_present && d < D);
-    float d_y[8];
-    load_halves<8>(&d_y[0], d_y_ptr + (b * D + d), d_y_present && d < D);
-    float weight[8];
-    load_halves<8>(&weight[0], weight_ptr + d, weight_present && d < D);
-    float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (b * D + d), d < D);
-    float residual2[8];
-    load_halves<8>(&residual2[0], residual_ptr + (b * D + d), d < D);
-    float d_x[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
-      const float stream2 = rounded_to<__half>(x2[d_slot] + residual2[d_slot]);
-      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-    }
-    if (d_x_present && d < D) store<8>(d_x_ptr + (b * D + d), &d_x[0]);
-    if (d_residual_present && d < D) store<8>(d_residual_ptr + (b * D + d), &d_x[0]);
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
-// d_weight[d] = d_weight_sum[d]
-template <typename Half>
-__global__ void __launch_bounds__(128) add_rms_norm_backward_dense_half_d_weight_sum(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    bool d_y_present,
-    int B,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int d_lane = thread % 32;
-  const int d = program * 256 + d_lane * 8;
-  float d_weight_sum_so_far[8] = {};
-  const float D_float = float(D);
-  for (int b_start = 0; b_start < B; b_start += 8) {
-    const int b = b_start + b_lane;
-    float scale_sum[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<1>(&scale_sum[b_slot], scale_sum_ptr + (b + b_slot * 4), b + b_slot * 4 < B);
-    }
-    float d_y[2][8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<8>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * D + d), d_y_present && d < D && b + b_slot * 4 < B);
-    }
-    float x[2][8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<8>(&x[b_slot][0], x_ptr + ((b + b_slot * 4) * D + d), d < D && b + b_slot * 4 < B);
-    }
-    float residual[2][8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<8>(&residual[b_slot][0], residual_ptr + ((b + b_slot * 4) * D + d), d < D && b + b_slot * 4 < B);
-    }
-    float scale[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) scale[b_slot] = rsqrtf(scale_sum[b_slot] / D_float + eps);
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        const float stream = rounded_to<__half>(x[b_slot][d_slot] + residual[b_slot][d_slot]);
-        d_weight_sum_so_far[d_slot] = (b + b_slot * 4 < B) & (d_y[b_slot][d_slot] != 0.0f) ? d_weight_sum_so_far[d_slot] + d_y[b_slot][d_slot] * (stream * scale[b_slot]) : d_weight_sum_so_far[d_slot];
-      }
-    }
-  }
-  float d_weight_sum[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_weight_sum[d_slot] = across_threads<Sum, 96, 128>(d_weight_sum_so_far[d_slot]);
-  }
-  if (d_weight_present && d < D && b_lane == 0) store<8>(d_weight_ptr + d, &d_weight_sum[0]);
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_scale[*b] = sum(d_y[*b, d] * weight[d] * stream[*b, d] for d in D if d_y[*b, d] != 0.0)
-// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D) if d_scale[*b] != 0.0 else
-//     0.0
-// d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
-//     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d]
-// d_residual[*b, d] = d_stream2[*b, d]
-template <typename Half>
-__global__ void __launch_bounds__(256) add_rms_norm_backward_dense_half_d_scale2(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const Half* __restrict__ d_stream_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_x_ptr,
-    Half* __restrict__ d_residual_ptr,
-    bool d_residual_present,
-    bool d_stream_present,
-    bool d_x_present,
-    bool d_y_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + b);
-  const float D_float = float(D);
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  float d_scale_so_far = 0.0f;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
-    const int d2 = d_start2 + thread * 8;
-    float d_y2[8];
-    load_halves<8>(&d_y2[0], d_y_ptr + (b * D + d2), d_y_present && d2 < D);
-    float weight2[8];
-    load_halves<8>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
-    float x[8];
-    load_halves<8>(&x[0], x_ptr + (b * D + d2), d2 < D);
-    float residual[8];
-    load_halves<8>(&residual[0], residual_ptr + (b * D + d2), d2 < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float stream = rounded_to<__nv_bfloat16>(x[d_slot] + residual[d_slot]);
-      d_scale_so_far = (d2 < D) & (d_y2[d_slot] != 0.0f) ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * stream : d_scale_so_far;
-    }
-  }
-  float d_scale;
-  d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = d_scale_sum != 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 2048) {
-    const int d = d_start + thread * 8;
-    float d_stream[8];
-    load_halves<8>(&d_stream[0], d_stream_ptr + (b * D + d), d_stream_present && d < D);
-    float d_y[8];
-    load_halves<8>(&d_y[0], d_y_ptr + (b * D + d), d_y_present && d < D);
-    float weight[8];
-    load_halves<8>(&weight[0], weight_ptr + d, weight_present && d < D);
-    float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (b * D + d), d < D);
-    float residual2[8];
-    load_halves<8>(&residual2[0], residual_ptr + (b * D + d), d < D);
-    float d_x[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
-      const float stream2 = rounded_to<__nv_bfloat16>(x2[d_slot] + residual2[d_slot]);
-      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-    }
-    if (d_x_present && d < D) store<8>(d_x_ptr + (b * D + d), &d_x[0]);
-    if (d_residual_present && d < D) store<8>(d_residual_ptr + (b * D + d), &d_x[0]);
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
-// d_weight[d] = d_weight_sum[d]
-template <typename Half>
-__global__ void __launch_bounds__(128) add_rms_norm_backward_dense_half_d_weight_sum2(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    bool d_y_present,
-    int B,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int d_lane = thread % 32;
-  const int d = program * 256 + d_lane * 8;
-  float d_weight_sum_so_far[8] = {};
-  const float D_float = float(D);
-  for (int b_start = 0; b_start < B; b_start += 8) {
-    const int b = b_start + b_lane;
-    float scale_sum[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<1>(&scale_sum[b_slot], scale_sum_ptr + (b + b_slot * 4), b + b_slot * 4 < B);
-    }
-    float d_y[2][8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<8>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * D + d), d_y_present && d < D && b + b_slot * 4 < B);
-    }
-    float x[2][8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<8>(&x[b_slot][0], x_ptr + ((b + b_slot * 4) * D + d), d < D && b + b_slot * 4 < B);
-    }
-    float residual[2][8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<8>(&residual[b_slot][0], residual_ptr + ((b + b_slot * 4) * D + d), d < D && b + b_slot * 4 < B);
-    }
-    float scale[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) scale[b_slot] = rsqrtf(scale_sum[b_slot] / D_float + eps);
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        const float stream = rounded_to<__nv_bfloat16>(x[b_slot][d_slot] + residual[b_slot][d_slot]);
-        d_weight_sum_so_far[d_slot] = (b + b_slot * 4 < B) & (d_y[b_slot][d_slot] != 0.0f) ? d_weight_sum_so_far[d_slot] + d_y[b_slot][d_slot] * (stream * scale[b_slot]) : d_weight_sum_so_far[d_slot];
-      }
-    }
-  }
-  float d_weight_sum[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_weight_sum[d_slot] = across_threads<Sum, 96, 128>(d_weight_sum_so_far[d_slot]);
-  }
-  if (d_weight_present && d < D && b_lane == 0) store<8>(d_weight_ptr + d, &d_weight_sum[0]);
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_scale[*b] = sum(d_y[*b, d] * weight[d] * stream[*b, d] for d in D if d_y[*b, d] != 0.0)
-// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D) if d_scale[*b] != 0.0 else
-//     0.0
-// d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
-//     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d]
-// d_residual[*b, d] = d_stream2[*b, d]
-__global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_d_scale(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ residual_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ d_stream_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_x_ptr,
-    float* __restrict__ d_residual_ptr,
-    bool d_residual_present,
-    bool d_stream_present,
-    bool d_x_present,
-    bool d_y_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + b);
-  const float D_float = float(D);
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  float d_scale_so_far = 0.0f;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float d_y2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d_y_present && d2 + d_slot * 256 < D);
-    }
-    float weight2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&weight2[d_slot], weight_ptr + (d2 + d_slot * 256), weight_present && d2 + d_slot * 256 < D);
-    }
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float residual[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&residual[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = x[d_slot] + residual[d_slot];
-      d_scale_so_far = (d2 + d_slot * 256 < D) & (d_y2[d_slot] != 0.0f) ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * stream : d_scale_so_far;
-    }
-  }
-  float d_scale;
-  d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = d_scale_sum != 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float d_stream[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_stream[d_slot], d_stream_ptr + (b * D + (d + d_slot * 256)), d_stream_present && d + d_slot * 256 < D);
-    }
-    float d_y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d_y_present && d + d_slot * 256 < D);
-    }
-    float weight[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&weight[d_slot], weight_ptr + (d + d_slot * 256), weight_present && d + d_slot * 256 < D);
-    }
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float residual2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&residual2[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float d_x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
-      const float stream2 = x2[d_slot] + residual2[d_slot];
-      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = d_x[d_slot];
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_residual_present && d + d_slot * 256 < D) d_residual_ptr[b * D + (d + d_slot * 256)] = d_x[d_slot];
-    }
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
-// d_weight[d] = d_weight_sum[d]
-__global__ void __launch_bounds__(128) add_rms_norm_backward_odd_rows_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ residual_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    bool d_y_present,
-    int B,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const int d = program * 64 + d_lane;
-  const bool d_inside = d < D;
-  float d_weight_sum_so_far = 0.0f;
-  const float D_float = float(D);
-  for (int b_start = 0; b_start < B; b_start += 16) {
-    const int b = b_start + b_lane;
-    float scale_sum[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&scale_sum[b_slot], scale_sum_ptr + (b + b_slot * 2), b + b_slot * 2 < B);
-    }
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * D + d), d_y_present && d_inside && b + b_slot * 2 < B);
-    }
-    float x[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&x[b_slot], x_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    float residual[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&residual[b_slot], residual_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      const float scale = rsqrtf(scale_sum[b_slot] / D_float + eps);
-      const float stream = x[b_slot] + residual[b_slot];
-      d_weight_sum_so_far = (b + b_slot * 2 < B) & (d_y[b_slot] != 0.0f) ? d_weight_sum_so_far + d_y[b_slot] * (stream * scale) : d_weight_sum_so_far;
-    }
-  }
-  float d_weight_sum;
-  d_weight_sum = across_threads<Sum, 64, 128>(d_weight_sum_so_far);
-  if (d_weight_present && d_inside && b_lane == 0) d_weight_ptr[d] = d_weight_sum;
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_scale[*b] = sum(d_y[*b, d] * weight[d] * stream[*b, d] for d in D if d_y[*b, d] != 0.0)
-// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D) if d_scale[*b] != 0.0 else
-//     0.0
-// d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
-//     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d]
-// d_residual[*b, d] = d_stream2[*b, d]
-template <typename Half>
-__global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_scale(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const Half* __restrict__ d_stream_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_x_ptr,
-    Half* __restrict__ d_residual_ptr,
-    bool d_residual_present,
-    bool d_stream_present,
-    bool d_x_present,
-    bool d_y_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + b);
-  const float D_float = float(D);
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  float d_scale_so_far = 0.0f;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float d_y2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d_y_present && d2 + d_slot * 256 < D);
-    }
-    float weight2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&weight2[d_slot], weight_ptr + (d2 + d_slot * 256), weight_present && d2 + d_slot * 256 < D);
-    }
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float residual[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = rounded_to<__half>(x[d_slot] + residual[d_slot]);
-      d_scale_so_far = (d2 + d_slot * 256 < D) & (d_y2[d_slot] != 0.0f) ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * stream : d_scale_so_far;
-    }
-  }
-  float d_scale;
-  d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = d_scale_sum != 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float d_stream[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_stream[d_slot], d_stream_ptr + (b * D + (d + d_slot * 256)), d_stream_present && d + d_slot * 256 < D);
-    }
-    float d_y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d_y_present && d + d_slot * 256 < D);
-    }
-    float weight[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&weight[d_slot], weight_ptr + (d + d_slot * 256), weight_present && d + d_slot * 256 < D);
-    }
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float residual2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual2[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float d_x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
-      const float stream2 = rounded_to<__half>(x2[d_slot] + residual2[d_slot]);
-      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_residual_present && d + d_slot * 256 < D) d_residual_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
-    }
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
-// d_weight[d] = d_weight_sum[d]
-template <typename Half>
-__global__ void __launch_bounds__(128) add_rms_norm_backward_odd_rows_half_d_weight_sum(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    bool d_y_present,
-    int B,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const int d = program * 64 + d_lane;
-  const bool d_inside = d < D;
-  float d_weight_sum_so_far = 0.0f;
-  const float D_float = float(D);
-  for (int b_start = 0; b_start < B; b_start += 16) {
-    const int b = b_start + b_lane;
-    float scale_sum[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&scale_sum[b_slot], scale_sum_ptr + (b + b_slot * 2), b + b_slot * 2 < B);
-    }
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * D + d), d_y_present && d_inside && b + b_slot * 2 < B);
-    }
-    float x[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&x[b_slot], x_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    float residual[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&residual[b_slot], residual_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      const float scale = rsqrtf(scale_sum[b_slot] / D_float + eps);
-      const float stream = rounded_to<__half>(x[b_slot] + residual[b_slot]);
-      d_weight_sum_so_far = (b + b_slot * 2 < B) & (d_y[b_slot] != 0.0f) ? d_weight_sum_so_far + d_y[b_slot] * (stream * scale) : d_weight_sum_so_far;
-    }
-  }
-  float d_weight_sum;
-  d_weight_sum = across_threads<Sum, 64, 128>(d_weight_sum_so_far);
-  if (d_weight_present && d_inside && b_lane == 0) d_weight_ptr[d] = convert<Half>(d_weight_sum);
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_scale[*b] = sum(d_y[*b, d] * weight[d] * stream[*b, d] for d in D if d_y[*b, d] != 0.0)
-// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D) if d_scale[*b] != 0.0 else
-//     0.0
-// d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
-//     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d]
-// d_residual[*b, d] = d_stream2[*b, d]
-template <typename Half>
-__global__ void __launch_bounds__(256) add_rms_norm_backward_odd_rows_half_d_scale2(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const Half* __restrict__ d_stream_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_x_ptr,
-    Half* __restrict__ d_residual_ptr,
-    bool d_residual_present,
-    bool d_stream_present,
-    bool d_x_present,
-    bool d_y_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + b);
-  const float D_float = float(D);
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  float d_scale_so_far = 0.0f;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float d_y2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d_y_present && d2 + d_slot * 256 < D);
-    }
-    float weight2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&weight2[d_slot], weight_ptr + (d2 + d_slot * 256), weight_present && d2 + d_slot * 256 < D);
-    }
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float residual[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual[d_slot], residual_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float stream = rounded_to<__nv_bfloat16>(x[d_slot] + residual[d_slot]);
-      d_scale_so_far = (d2 + d_slot * 256 < D) & (d_y2[d_slot] != 0.0f) ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f) * stream : d_scale_so_far;
-    }
-  }
-  float d_scale;
-  d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / D_float, 0.0f);
-  const bool b_test2 = d_scale_sum != 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float d_stream[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_stream[d_slot], d_stream_ptr + (b * D + (d + d_slot * 256)), d_stream_present && d + d_slot * 256 < D);
-    }
-    float d_y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d_y_present && d + d_slot * 256 < D);
-    }
-    float weight[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&weight[d_slot], weight_ptr + (d + d_slot * 256), weight_present && d + d_slot * 256 < D);
-    }
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float residual2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&residual2[d_slot], residual_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float d_x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float total2 = d_stream[d_slot] + (d_y[d_slot] != 0.0f ? d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale : 0.0f);
-      const float stream2 = rounded_to<__nv_bfloat16>(x2[d_slot] + residual2[d_slot]);
-      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (2.0f * stream2) : 0.0f);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_residual_present && d + d_slot * 256 < D) d_residual_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
-    }
-  }
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
-// d_weight[d] = d_weight_sum[d]
-template <typename Half>
-__global__ void __launch_bounds__(128) add_rms_norm_backward_odd_rows_half_d_weight_sum2(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    bool d_y_present,
-    int B,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const int d = program * 64 + d_lane;
-  const bool d_inside = d < D;
-  float d_weight_sum_so_far = 0.0f;
-  const float D_float = float(D);
-  for (int b_start = 0; b_start < B; b_start += 16) {
-    const int b = b_start + b_lane;
-    float scale_sum[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&scale_sum[b_slot], scale_sum_ptr + (b + b_slot * 2), b + b_slot * 2 < B);
-    }
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * D + d), d_y_present && d_inside && b + b_slot * 2 < B);
-    }
-    float x[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&x[b_slot], x_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    float residual[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&residual[b_slot], residual_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      const float scale = rsqrtf(scale_sum[b_slot] / D_float + eps);
-      const float stream = rounded_to<__nv_bfloat16>(x[b_slot] + residual[b_slot]);
-      d_weight_sum_so_far = (b + b_slot * 2 < B) & (d_y[b_slot] != 0.0f) ? d_weight_sum_so_far + d_y[b_slot] * (stream * scale) : d_weight_sum_so_far;
-    }
-  }
-  float d_weight_sum;
-  d_weight_sum = across_threads<Sum, 64, 128>(d_weight_sum_so_far);
-  if (d_weight_present && d_inside && b_lane == 0) d_weight_ptr[d] = convert<Half>(d_weight_sum);
-}
-
-// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_scale[*b] = sum(d_y[*b, d] * weight[d] * stream[*b, d] for d in D if d_y[*b, d] != 0.0)
-// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D) if d_scale[*b] != 0.0 else
-//     0.0
-// d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
-//     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
-// d_x[*b, d] = d_stream2[*b, d]
-// d_residual[*b, d] = d_stream2[*b, d]
-template <typename real>
-__global__ void __launch_bounds__(128) add_rms_norm_backward_general_d_scale(
-    Data x_ptr,
-    Data residual_ptr,
-    Data weight_ptr,
-    Data d_y_ptr,
-    Data d_stream_ptr,
-    Data scale_sum_ptr,
-    Data d_x_ptr,
-    Data d_residual_ptr,
-    bool d_residual_present,
-    bool d_stream_present,
-    bool d_x_present,
-    bool d_y_present,
-    bool weight_present,
-    long long B,
-    long long D,
-    long long d_residual_stride_1,
-    long long d_stream_stride_1,
-    long long d_x_stride_1,
-    long long d_y_stride_1,
-    long long residual_stride_1,
-    long long weight_stride_0,
-    int x_code,
-    long long x_stride_1,
-    double eps,
-    Axes B_size,
-    Axes d_residual_stride,
-    Axes d_stream_stride,
-    Axes d_x_stride,
-    Axes d_y_stride,
-    Axes residual_stride,
-    Axes scale_sum_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int d_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b = static_cast<long long>(program) * 64 + b_lane;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Index b = program * BLOCK_B + b_lane;
   const bool b_inside = b < B;
   real scale_sum;
-  scale_sum = b_inside ? read_float<real>(scale_sum_ptr, locate(b, B_size, scale_sum_stride)) : 0;
+  load<1>(&scale_sum, scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), b_inside);
   const real D_float = real(D);
-  const long long b_index = locate(b, B_size, d_stream_stride);
-  const long long b_index2 = locate(b, B_size, d_y_stride);
+  const Index d_stream_offset = find<Index>(b, B_sizes, d_stream_strides);
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
   const real scale = rsqrt(scale_sum / D_float + real(eps));
   real d_scale_so_far = real(0.0);
   const bool test2 = x_code == 2;
   const bool test3 = x_code == 1;
   const bool test4 = x_code == 0;
-  const long long b_index4 = locate(b, B_size, x_stride);
-  const long long b_index5 = locate(b, B_size, residual_stride);
-  for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
-    const long long d2 = d_start2 + d_lane;
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  const Index residual_offset = find<Index>(b, B_sizes, residual_strides);
+  for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
+    const Index d2 = d_start2 + d_lane * VECTOR;
     real weight2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      weight2[d_slot] = weight_present && d2 + d_slot * 2 < D ? read_float<real>(weight_ptr, (d2 + d_slot * 2) * weight_stride_0) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&weight2[d_slot], weight_ptr + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real d_y2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_y2[d_slot] = d_y_present && b_inside && d2 + d_slot * 2 < D ? read_float<real>(d_y_ptr, b_index2 + (d2 + d_slot * 2) * d_y_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y2[d_slot], d_y_ptr + (d_y_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), d_y_present && b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real x[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x[d_slot] = b_inside && d2 + d_slot * 2 < D ? read_float<real>(x_ptr, b_index4 + (d2 + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real residual[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      residual[d_slot] = b_inside && d2 + d_slot * 2 < D ? read_float<real>(residual_ptr, b_index5 + (d2 + d_slot * 2) * residual_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&residual[d_slot], residual_ptr + (residual_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(residual_stride_1)), b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const real total3 = x[d_slot] + residual[d_slot];
       const real stream = choose(test2, rounded_to<__nv_bfloat16>(total3), choose(test3, rounded_to<__half>(total3), choose(test4, rounded_to<float>(total3), total3)));
-      d_scale_so_far = (d2 + d_slot * 2 < D) & (d_y2[d_slot] != real(0.0)) ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : real(1.0)) * stream : d_scale_so_far;
+      d_scale_so_far = (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) & (d_y2[d_slot] != real(0.0)) ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : real(1.0)) * stream : d_scale_so_far;
     }
   }
   real d_scale;
-  d_scale = across_threads<Sum, 64, 128>(d_scale_so_far);
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, BLOCK_D / 8 - 1);
   const real d_scale_sum = choose(d_scale != real(0.0), real(-0.5) * d_scale * scale * scale * scale / D_float, real(0.0));
   const bool b_test2 = d_scale_sum != real(0.0);
-  const long long b_index6 = locate(b, B_size, d_x_stride);
-  const long long b_index7 = locate(b, B_size, d_residual_stride);
-  for (long long d_start = 0; d_start < D; d_start += 16) {
-    const long long d = d_start + d_lane;
+  const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+  const Index d_residual_offset = find<Index>(b, B_sizes, d_residual_strides);
+  for (Index d_start = 0; d_start < D; d_start += BLOCK_D) {
+    const Index d = d_start + d_lane * VECTOR;
     real weight[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      weight[d_slot] = weight_present && d + d_slot * 2 < D ? read_float<real>(weight_ptr, (d + d_slot * 2) * weight_stride_0) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&weight[d_slot], weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real d_stream[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_stream[d_slot] = d_stream_present && b_inside && d + d_slot * 2 < D ? read_float<real>(d_stream_ptr, b_index + (d + d_slot * 2) * d_stream_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_stream[d_slot], d_stream_ptr + (d_stream_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_stream_stride_1)), d_stream_present && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real d_y[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_y[d_slot] = d_y_present && b_inside && d + d_slot * 2 < D ? read_float<real>(d_y_ptr, b_index2 + (d + d_slot * 2) * d_y_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), d_y_present && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real x2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x2[d_slot] = b_inside && d + d_slot * 2 < D ? read_float<real>(x_ptr, b_index4 + (d + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x2[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real residual2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      residual2[d_slot] = b_inside && d + d_slot * 2 < D ? read_float<real>(residual_ptr, b_index5 + (d + d_slot * 2) * residual_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&residual2[d_slot], residual_ptr + (residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(residual_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real d_x[8];
     #pragma unroll
@@ -1936,84 +786,308 @@ __global__ void __launch_bounds__(128) add_rms_norm_backward_general_d_scale(
       d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (real(2.0) * stream2) : real(0.0));
     }
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      if (d_x_present && b_inside && d + d_slot * 2 < D) write_float(d_x_ptr, b_index6 + (d + d_slot * 2) * d_x_stride_1, d_x[d_slot]);
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (d_x_present && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
     }
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      if (d_residual_present && b_inside && d + d_slot * 2 < D) write_float(d_residual_ptr, b_index7 + (d + d_slot * 2) * d_residual_stride_1, d_x[d_slot]);
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (d_residual_present && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(d_residual_ptr + (d_residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_residual_stride_1)), &d_x[d_slot]);
     }
   }
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
 // d_weight[d] = d_weight_sum[d]
-template <typename real>
-__global__ void __launch_bounds__(256) add_rms_norm_backward_general_d_weight_sum(
-    Data x_ptr,
-    Data residual_ptr,
-    Data d_y_ptr,
-    Data scale_sum_ptr,
-    Data d_weight_ptr,
-    bool d_weight_present,
-    bool d_y_present,
-    long long B,
-    long long D,
-    long long d_weight_stride_0,
-    long long d_y_stride_1,
-    long long residual_stride_1,
-    int x_code,
-    long long x_stride_1,
-    double eps,
-    Axes B_size,
-    Axes d_y_stride,
-    Axes residual_stride,
-    Axes scale_sum_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) add_rms_norm_backward_d_weight_sum(
+    Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> d_y_ptr, const real* __restrict__ scale_sum_ptr,
+    Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, bool d_y_present,
+    Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index d_weight_stride_0, Index d_y_stride_1,
+    Index parts, long long parts_inverse, Index residual_stride_1, Index x_code, Index x_stride_1, double eps,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes residual_strides,
+    READ_IN_PLACE Axes scale_sum_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long d = static_cast<long long>(program);
-  real d_weight_sum_so_far = real(0.0);
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index d = program / by_parts * BLOCK_D + d_lane * VECTOR;
+  const Index part = program % by_parts;
+  real d_weight_sum_so_far[8] = {};
   const bool test = x_code == 2;
   const bool test2 = x_code == 1;
   const bool test3 = x_code == 0;
   const real D_float = real(D);
-  for (long long b_start = 0; b_start < B; b_start += 1024) {
-    const long long b = b_start + thread;
-    real d_y[4];
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    const Index x_offset = find<Index>(b, B_sizes, x_strides);
+    const Index residual_offset = find<Index>(b, B_sizes, residual_strides);
+    real scale_sum;
+    load<1>(&scale_sum, scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), b_inside);
+    real d_y[8];
     #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      d_y[b_slot] = d_y_present && b + b_slot * 256 < B ? read_float<real>(d_y_ptr, locate(b + b_slot * 256, B_size, d_y_stride) + d * d_y_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), d_y_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
     }
-    real x[4];
+    real x[8];
     #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      x[b_slot] = b + b_slot * 256 < B ? read_float<real>(x_ptr, locate(b + b_slot * 256, B_size, x_stride) + d * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
     }
-    real residual[4];
+    real residual[8];
     #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      residual[b_slot] = b + b_slot * 256 < B ? read_float<real>(residual_ptr, locate(b + b_slot * 256, B_size, residual_stride) + d * residual_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&residual[d_slot], residual_ptr + (residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(residual_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
     }
-    real scale_sum[4];
+    const real scale = rsqrt(scale_sum / D_float + real(eps));
     #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      scale_sum[b_slot] = b + b_slot * 256 < B ? read_float<real>(scale_sum_ptr, locate(b + b_slot * 256, B_size, scale_sum_stride)) : 0;
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      const real total = x[b_slot] + residual[b_slot];
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      const real total = x[d_slot] + residual[d_slot];
       const real stream = choose(test, rounded_to<__nv_bfloat16>(total), choose(test2, rounded_to<__half>(total), choose(test3, rounded_to<float>(total), total)));
-      const real scale = rsqrt(scale_sum[b_slot] / D_float + real(eps));
-      d_weight_sum_so_far = (b + b_slot * 256 < B) & (d_y[b_slot] != real(0.0)) ? d_weight_sum_so_far + d_y[b_slot] * (stream * scale) : d_weight_sum_so_far;
+      d_weight_sum_so_far[d_slot] = b_inside & (d_y[d_slot] != real(0.0)) ? d_weight_sum_so_far[d_slot] + d_y[d_slot] * (stream * scale) : d_weight_sum_so_far[d_slot];
     }
   }
-  real d_weight_sum;
-  d_weight_sum = across_threads<Sum, 255, 256>(d_weight_sum_so_far);
-  if (d_weight_present && thread == 0) write_float(d_weight_ptr, d * d_weight_stride_0, d_weight_sum);
+  real d_weight_sum[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    d_weight_sum[d_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (parts > 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum[d_slot]);
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (d_weight_present && parts == 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight_sum[d_slot]);
+  }
 }
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) add_rms_norm_backward_d_weight_sum_finish(
+    Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_D,
+    Index BLOCK_PART, Index D, Index d_weight_stride_0, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_D, BLOCK_PART);
+  const int d_lane = lane_of(thread, 1, BLOCK_D);
+  const Index d = program * BLOCK_D + d_lane;
+  const bool d_inside = d < D;
+  real d_weight_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_weight_sum_parts;
+    load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * D + d), d_inside && part < parts);
+    d_weight_sum_so_far += d_weight_sum_parts;
+  }
+  real d_weight_sum;
+  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * BLOCK_D);
+  if (d_weight_present && d_inside && part_lane == 0) store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight_sum);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
+// d_scale[*b] = sum(d_y[*b, d] * weight[d] * stream[*b, d] for d in D if d_y[*b, d] != 0.0)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) add_rms_norm_backward_d_scale2(
+    Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr,
+    real* __restrict__ d_scale_parts_ptr, bool d_y_present, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D,
+    Index D, Index count, Index d_y_stride_1, Index parts, long long parts_inverse, Index residual_stride_1,
+    Index weight_stride_0, Index x_code, Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes residual_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real d_scale_so_far = real(0.0);
+  const bool test = x_code == 2;
+  const bool test2 = x_code == 1;
+  const bool test3 = x_code == 0;
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  const Index residual_offset = find<Index>(b, B_sizes, residual_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane * VECTOR;
+    real weight[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&weight[d_slot], weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    real d_y[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), d_y_present && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    real residual[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&residual[d_slot], residual_ptr + (residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(residual_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      const real total = x[d_slot] + residual[d_slot];
+      const real stream = choose(test, rounded_to<__nv_bfloat16>(total), choose(test2, rounded_to<__half>(total), choose(test3, rounded_to<float>(total), total)));
+      d_scale_so_far = (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) & (d_y[d_slot] != real(0.0)) ? d_scale_so_far + d_y[d_slot] * (weight_present ? weight[d_slot] : real(1.0)) * stream : d_scale_so_far;
+    }
+  }
+  real d_scale;
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) d_scale_parts_ptr[part * B + b] = d_scale;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) add_rms_norm_backward_d_scale_finish(
+    real* __restrict__ d_scale_ptr, const real* __restrict__ d_scale_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_PART, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  real d_scale_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_scale_parts;
+    load<1>(&d_scale_parts, d_scale_parts_ptr + (part * B + b), b_inside && part < parts);
+    d_scale_so_far += d_scale_parts;
+  }
+  real d_scale;
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) d_scale_ptr[b] = d_scale;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// stream[*b, d] = cast(x[*b, d] + residual[*b, d], dtype(x))
+// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
+// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D) if d_scale[*b] != 0.0 else
+//     0.0
+// d_stream2[*b, d] = d_stream[*b, d] + (d_y[*b, d] * weight[d] * scale[*b] if d_y[*b, d] != 0.0 else 0.0) +
+//     (d_scale_sum[*b] * (2.0 * stream[*b, d]) if d_scale_sum[*b] != 0.0 else 0.0)
+// d_x[*b, d] = d_stream2[*b, d]
+// d_residual[*b, d] = d_stream2[*b, d]
+// d_weight_sum[d] = sum(d_y[*b, d] * (stream[*b, d] * scale[*b]) for b in B if d_y[*b, d] != 0.0)
+// d_weight[d] = d_weight_sum[d]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) add_rms_norm_backward_d_weight_sum2(
+    Data<Float> x_ptr, Data<Float> residual_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, Data<Float> d_stream_ptr,
+    const real* __restrict__ scale_sum_ptr, Data<Float> d_x_ptr, Data<Float> d_residual_ptr,
+    const real* __restrict__ d_scale_ptr, real* __restrict__ d_weight_sum_parts_ptr, bool d_residual_present,
+    bool d_stream_present, bool d_x_present, bool d_y_present, bool weight_present, Index B, Index BLOCK_B,
+    Index BLOCK_D, Index D, Index count, Index d_residual_stride_1, Index d_stream_stride_1, Index d_x_stride_1,
+    Index d_y_stride_1, Index parts, long long parts_inverse, Index residual_stride_1, Index weight_stride_0,
+    Index x_code, Index x_stride_1, double eps, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_residual_strides,
+    READ_IN_PLACE Axes d_stream_strides, READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes residual_strides, READ_IN_PLACE Axes scale_sum_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index d = program / by_parts * BLOCK_D + d_lane * VECTOR;
+  const Index part = program % by_parts;
+  real d_weight_sum_so_far[8] = {};
+  real weight[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&weight[d_slot], weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+  }
+  const real D_float = real(D);
+  const bool test2 = x_code == 2;
+  const bool test3 = x_code == 1;
+  const bool test4 = x_code == 0;
+  real weight_or_default[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    weight_or_default[d_slot] = weight_present ? weight[d_slot] : real(1.0);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index d_stream_offset = find<Index>(b, B_sizes, d_stream_strides);
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    const Index x_offset = find<Index>(b, B_sizes, x_strides);
+    const Index residual_offset = find<Index>(b, B_sizes, residual_strides);
+    real scale_sum;
+    load<1>(&scale_sum, scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), b_inside);
+    real d_scale;
+    load<1>(&d_scale, d_scale_ptr + b, b_inside);
+    real d_stream[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_stream[d_slot], d_stream_ptr + (d_stream_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_stream_stride_1)), d_stream_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
+    }
+    real d_y[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), d_y_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
+    }
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
+    }
+    real residual[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&residual[d_slot], residual_ptr + (residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(residual_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
+    }
+    const real scale = rsqrt(scale_sum / D_float + real(eps));
+    const real d_scale_sum = choose(d_scale != real(0.0), real(-0.5) * d_scale * scale * scale * scale / D_float, real(0.0));
+    const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+    bool test[8];
+    real stream[8];
+    real d_x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      test[d_slot] = d_y[d_slot] != real(0.0);
+      const real total3 = x[d_slot] + residual[d_slot];
+      stream[d_slot] = choose(test2, rounded_to<__nv_bfloat16>(total3), choose(test3, rounded_to<__half>(total3), choose(test4, rounded_to<float>(total3), total3)));
+      d_x[d_slot] = d_stream[d_slot] + (test[d_slot] ? d_y[d_slot] * weight_or_default[d_slot] * scale : real(0.0)) + (d_scale_sum != real(0.0) ? d_scale_sum * (real(2.0) * stream[d_slot]) : real(0.0));
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (d_x_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
+    }
+    const Index d_residual_offset = find<Index>(b, B_sizes, d_residual_strides);
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (d_residual_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside) store_data<VECTOR>(d_residual_ptr + (d_residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_residual_stride_1)), &d_x[d_slot]);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      d_weight_sum_so_far[d_slot] = b_inside && test[d_slot] ? d_weight_sum_so_far[d_slot] + d_y[d_slot] * (stream[d_slot] * scale) : d_weight_sum_so_far[d_slot];
+    }
+  }
+  real d_weight_sum[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    d_weight_sum[d_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum[d_slot]);
+  }
+}
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -2056,12 +1130,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -2104,14 +1173,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -2124,8 +1198,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -2162,6 +1238,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -2218,7 +1295,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -2316,7 +1393,7 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
 
 inline void take_saved(Plan& plan, Tensor& tensor) {
   if (!adopt(plan, tensor, tensor.view)) return;
-  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype);
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
@@ -2356,6 +1433,52 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
@@ -2429,6 +1552,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -2439,15 +1575,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -2494,81 +1651,72 @@ struct Call {
     take_result(plan, stream, call.stream);
     merge(B, {&x, &residual, &y, &stream, &scale_sum});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) &&
-                             (x.stride[1] == 1 || D <= 1) && residual.address % 16 == 0 &&
-                             (residual.group_stride[0] == D || B <= 1) && (residual.stride[1] == 1 || D <= 1) &&
-                             (!weight.present || weight.address % 16 == 0) &&
-                             (!weight.present || (weight.stride[0] == 1 || D <= 1)) && y.address % 16 == 0 &&
-                             (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) &&
-                             stream.address % 16 == 0 && (stream.group_stride[0] == D || B <= 1) &&
-                             (stream.stride[1] == 1 || D <= 1) && scale_sum.address % 16 == 0 &&
-                             (scale_sum.group_stride[0] == 1 || B <= 1) && B <= 1073741824 && D <= 1073741824 &&
-                             x.span < 2147483647 && residual.span < 2147483647 &&
-                             (!weight.present || weight.span < 2147483647) && y.span < 2147483647 &&
-                             stream.span < 2147483647 && scale_sum.span < 2147483647;
 
     // llm
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &residual, &weight, &y, &stream}) && int(x.view.dtype) == 0 &&
-        D % 4 == 0 && D <= 4096 && D >= 1024) {
-      launch(plan, add_rms_norm_forward_llm, B, 256, x.view.data, residual.view.data, weight.view.data, y.view.data,
-             stream.view.data, scale_sum.view.data, weight.present, D, params.eps);
+    if (all_are(CODEGEN_FLOAT32, {&x, &residual, &weight, &y, &stream}) && B.rank == 1 && int(x.view.dtype) == 0 &&
+        x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
+        residual.address % 16 == 0 && (residual.group_stride[0] == D || B <= 1) &&
+        (residual.stride[1] == 1 || D <= 1) && (!weight.present || weight.address % 16 == 0) &&
+        (!weight.present || (weight.stride[0] == 1 || D <= 1)) && y.address % 16 == 0 &&
+        (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && stream.address % 16 == 0 &&
+        (stream.group_stride[0] == D || B <= 1) && (stream.stride[1] == 1 || D <= 1) && scale_sum.address % 16 == 0 &&
+        (scale_sum.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
+        x.span < 2147483647 && residual.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
+        y.span < 2147483647 && stream.span < 2147483647 && scale_sum.span < 2147483647 && D <= 4096 && D >= 1024) {
+      launch(plan, add_rms_norm_forward_llm, B, 256, x, residual, weight, y, stream, scale_sum, weight.present, D,
+             params.eps);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &residual, &weight, &y, &stream}) && int(x.view.dtype) == 0 &&
-        D % 4 == 0) {
-      launch(plan, add_rms_norm_forward_dense, B, 256, x.view.data, residual.view.data, weight.view.data, y.view.data,
-             stream.view.data, scale_sum.view.data, weight.present, D, params.eps);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, scale_sum_parts = 0,
+            BLOCK_PART = 0;
+    Buffer scale_sum_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(residual, 1)), vector_of(weight, 0)),
+                vector_of(stream, 1)), vector_of(y, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(add_rms_norm_forward), shared_dtype({&x, &residual, &weight, &y, &stream}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B), 256, x, residual, weight, y, stream, scale_sum, weight.present,
+                      B, BLOCK_B, BLOCK_D, D, residual.stride[1], stream.stride[1], weight.stride[0], int(x.view.dtype),
+                      x.stride[1], y.stride[1], params.eps, B.size, residual.group_stride, scale_sum.group_stride,
+                      stream.group_stride, x.group_stride, y.group_stride);
+    } else {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(residual, 1)), vector_of(stream, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      programs = multiprocessors(plan) * 8;
+      scale_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
+      scale_sum_parts2 = plan.workspace.take(scale_sum_parts * B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_forward_scale_sum), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts,
+                   256, x, residual, stream, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   scale_sum_parts, floor_quotient(4611686018427387904, scale_sum_parts) + 1, residual.stride[1],
+                   stream.stride[1], int(x.view.dtype), x.stride[1], B.size, residual.group_stride, stream.group_stride,
+                   x.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum, 0));
+      BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                   32, 16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_forward_scale_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   scale_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_sum_parts, B.size,
+                   scale_sum.group_stride);
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(residual, 1)), vector_of(weight, 0)),
+                vector_of(y, 1));
+      D_block = fit(cdiv(D, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
+                   residual, weight, y, scale_sum, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, residual.stride[1], weight.stride[0],
+                   int(x.view.dtype), x.stride[1], y.stride[1], params.eps, B.size, residual.group_stride,
+                   scale_sum.group_stride, x.group_stride, y.group_stride);
     }
-
-    // dense_half
-    if (may_be_fast && all_are(CODEGEN_FLOAT16, {&x, &residual, &weight, &y, &stream}) && int(x.view.dtype) == 1 &&
-        D % 8 == 0) {
-      launch(plan, add_rms_norm_forward_dense_half<__half>, B, 256, x.view.data, residual.view.data, weight.view.data,
-             y.view.data, stream.view.data, scale_sum.view.data, weight.present, D, params.eps);
-      return;
-    }
-
-    // dense_half
-    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&x, &residual, &weight, &y, &stream}) && int(x.view.dtype) == 2 &&
-        D % 8 == 0) {
-      launch(plan, add_rms_norm_forward_dense_half2<__nv_bfloat16>, B, 256, x.view.data, residual.view.data,
-             weight.view.data, y.view.data, stream.view.data, scale_sum.view.data, weight.present, D, params.eps);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &residual, &weight, &y, &stream}) && int(x.view.dtype) == 0) {
-      launch(plan, add_rms_norm_forward_odd_rows, B, 256, x.view.data, residual.view.data, weight.view.data,
-             y.view.data, stream.view.data, scale_sum.view.data, weight.present, D, params.eps);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast && all_are(CODEGEN_FLOAT16, {&x, &residual, &weight, &y, &stream}) && int(x.view.dtype) == 1) {
-      launch(plan, add_rms_norm_forward_odd_rows_half<__half>, B, 256, x.view.data, residual.view.data,
-             weight.view.data, y.view.data, stream.view.data, scale_sum.view.data, weight.present, D, params.eps);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&x, &residual, &weight, &y, &stream}) && int(x.view.dtype) == 2) {
-      launch(plan, add_rms_norm_forward_odd_rows_half2<__nv_bfloat16>, B, 256, x.view.data, residual.view.data,
-             weight.view.data, y.view.data, stream.view.data, scale_sum.view.data, weight.present, D, params.eps);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, add_rms_norm_forward_general<double>,
-                  add_rms_norm_forward_general<float>, (B + 63) / 64, 128, Data{x.view.data, x.view.dtype},
-                  Data{residual.view.data, residual.view.dtype}, Data{weight.view.data, weight.view.dtype},
-                  Data{y.view.data, y.view.dtype}, Data{stream.view.data, stream.view.dtype},
-                  Data{scale_sum.view.data, scale_sum.view.dtype}, weight.present, B, D, residual.stride[1],
-                  stream.stride[1], weight.stride[0], int(x.view.dtype), x.stride[1], y.stride[1], params.eps,
-                  B.size.as<Axes>(), residual.group_stride.as<Axes>(), scale_sum.group_stride.as<Axes>(),
-                  stream.group_stride.as<Axes>(), x.group_stride.as<Axes>(), y.group_stride.as<Axes>());
   }
 
   void backward() {
@@ -2586,163 +1734,145 @@ struct Call {
     take_like(plan, d_stream, call.d_stream);
     merge(B, {&x, &residual, &d_y, &d_stream, &scale_sum, &d_x, &d_residual});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) &&
-                             (x.stride[1] == 1 || D <= 1) && residual.address % 16 == 0 &&
-                             (residual.group_stride[0] == D || B <= 1) && (residual.stride[1] == 1 || D <= 1) &&
-                             (!weight.present || weight.address % 16 == 0) &&
-                             (!weight.present || (weight.stride[0] == 1 || D <= 1)) &&
-                             (!d_y.present || d_y.address % 16 == 0) &&
-                             (!d_y.present || (d_y.group_stride[0] == D || B <= 1)) &&
-                             (!d_y.present || (d_y.stride[1] == 1 || D <= 1)) &&
-                             (!d_stream.present || d_stream.address % 16 == 0) &&
-                             (!d_stream.present || (d_stream.group_stride[0] == D || B <= 1)) &&
-                             (!d_stream.present || (d_stream.stride[1] == 1 || D <= 1)) &&
-                             scale_sum.address % 16 == 0 && (scale_sum.group_stride[0] == 1 || B <= 1) &&
-                             (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.group_stride[0] == D || B <= 1)) &&
-                             (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) &&
-                             (!d_residual.present || d_residual.address % 16 == 0) &&
-                             (!d_residual.present || (d_residual.group_stride[0] == D || B <= 1)) &&
-                             (!d_residual.present || (d_residual.stride[1] == 1 || D <= 1)) &&
-                             (!d_weight.present || d_weight.address % 16 == 0) &&
-                             (!d_weight.present || (d_weight.stride[0] == 1 || D <= 1)) && B <= 1073741824 &&
-                             D <= 1073741824 && x.span < 2147483647 && residual.span < 2147483647 &&
-                             (!weight.present || weight.span < 2147483647) && (!d_y.present || d_y.span < 2147483647) &&
-                             (!d_stream.present || d_stream.span < 2147483647) && scale_sum.span < 2147483647 &&
-                             (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_residual.present || d_residual.span < 2147483647) &&
-                             (!d_weight.present || d_weight.span < 2147483647);
 
     // llm
-    if (may_be_fast &&
-        all_are(CODEGEN_FLOAT32, {&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}) &&
-        int(x.view.dtype) == 0 && D % 4 == 0 && D <= 4096 && D >= 1024) {
-      const int64_t d_scale_parts = most(least(B, 264), 1);
-      void* const d_weight_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_residual.present || d_weight.present)
-        launch(plan, add_rms_norm_backward_llm_d_scale, d_scale_parts, 256, x.view.data, residual.view.data,
-               weight.view.data, d_y.view.data, d_stream.view.data, scale_sum.view.data, d_x.view.data,
-               d_residual.view.data, d_weight_sum_parts, d_residual.present, d_stream.present, d_x.present, d_y.present,
+    if (all_are(CODEGEN_FLOAT32, {&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}) &&
+        B.rank == 1 && int(x.view.dtype) == 0 && x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) &&
+        (x.stride[1] == 1 || D <= 1) && residual.address % 16 == 0 && (residual.group_stride[0] == D || B <= 1) &&
+        (residual.stride[1] == 1 || D <= 1) && (!weight.present || weight.address % 16 == 0) &&
+        (!weight.present || (weight.stride[0] == 1 || D <= 1)) && (!d_y.present || d_y.address % 16 == 0) &&
+        (!d_y.present || (d_y.group_stride[0] == D || B <= 1)) && (!d_y.present || (d_y.stride[1] == 1 || D <= 1)) &&
+        (!d_stream.present || d_stream.address % 16 == 0) &&
+        (!d_stream.present || (d_stream.group_stride[0] == D || B <= 1)) &&
+        (!d_stream.present || (d_stream.stride[1] == 1 || D <= 1)) && scale_sum.address % 16 == 0 &&
+        (scale_sum.group_stride[0] == 1 || B <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
+        (!d_x.present || (d_x.group_stride[0] == D || B <= 1)) && (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) &&
+        (!d_residual.present || d_residual.address % 16 == 0) &&
+        (!d_residual.present || (d_residual.group_stride[0] == D || B <= 1)) &&
+        (!d_residual.present || (d_residual.stride[1] == 1 || D <= 1)) &&
+        (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || (d_weight.stride[0] == 1 || D <= 1)) && D % 4 == 0 && B <= 1073741824 &&
+        D <= 1073741824 && x.span < 2147483647 && residual.span < 2147483647 &&
+        (!weight.present || weight.span < 2147483647) && (!d_y.present || d_y.span < 2147483647) &&
+        (!d_stream.present || d_stream.span < 2147483647) && scale_sum.span < 2147483647 &&
+        (!d_x.present || d_x.span < 2147483647) && (!d_residual.present || d_residual.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && D <= 4096 &&
+        most(least(B, multiprocessors(plan) * 2), 1) * D <= 1073741824 && D >= 1024) {
+      int64_t d_scale_parts = 0;
+      Buffer d_weight_sum_parts;
+      d_scale_parts = most(least(B, multiprocessors(plan) * 2), 1);
+      d_weight_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
+      if (d_x.present || d_residual.present || d_weight.present) {
+        launch(plan, add_rms_norm_backward_llm_d_scale, d_scale_parts, 256, x, residual, weight, d_y, d_stream, scale_sum,
+               d_x, d_residual, d_weight_sum_parts, d_residual.present, d_stream.present, d_x.present, d_y.present,
                weight.present, B, D, d_scale_parts, params.eps);
-      if (d_weight.present)
-        launch(plan, add_rms_norm_backward_llm_d_weight_sum, (D + 7) / 8, 64, d_weight.view.data, d_weight_sum_parts,
+      }
+      if (d_weight.present) {
+        launch(plan, add_rms_norm_backward_llm_d_weight_sum, (D + 7) / 8, 64, d_weight, d_weight_sum_parts,
                d_weight.present, D, d_scale_parts);
+      }
       return;
     }
 
-    // dense
-    if (may_be_fast &&
-        all_are(CODEGEN_FLOAT32, {&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}) &&
-        int(x.view.dtype) == 0 && D % 4 == 0) {
-      if (d_x.present || d_residual.present)
-        launch(plan, add_rms_norm_backward_dense_d_scale, B, 256, x.view.data, residual.view.data, weight.view.data,
-               d_y.view.data, d_stream.view.data, scale_sum.view.data, d_x.view.data, d_residual.view.data,
-               d_residual.present, d_stream.present, d_x.present, d_y.present, weight.present, D, params.eps);
-      if (d_weight.present)
-        launch(plan, add_rms_norm_backward_dense_d_weight_sum, (D + 127) / 128, 128, x.view.data, residual.view.data,
-               d_y.view.data, scale_sum.view.data, d_weight.view.data, d_weight.present, d_y.present, B, D, params.eps);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_weight_sum_parts = 0,
+            BLOCK_PART = 0, d_scale_parts = 0;
+    Buffer d_weight_sum_parts2, d_scale_parts2, d_scale;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
+      if (d_x.present || d_residual.present) {
+        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_stream, 1)), vector_of(d_y, 1)), vector_of(weight,
+                  0)), vector_of(x, 1)), vector_of(residual, 1)), vector_of(d_x, 1)), vector_of(d_residual, 1));
+        D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                  256), 16);
+        BLOCK_B = floor_quotient(256, D_block);
+        BLOCK_D = D_block * 8;
+        launch_instance(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_scale),
+                        shared_dtype({&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}), VECTOR_,
+                        INDEX, cdiv(B, BLOCK_B), 256, x, residual, weight, d_y, d_stream, scale_sum, d_x, d_residual,
+                        d_residual.present, d_stream.present, d_x.present, d_y.present, weight.present, B, BLOCK_B,
+                        BLOCK_D, D, d_residual.stride[1], d_stream.stride[1], d_x.stride[1], d_y.stride[1],
+                        residual.stride[1], weight.stride[0], int(x.view.dtype), x.stride[1], params.eps, B.size,
+                        d_residual.group_stride, d_stream.group_stride, d_x.group_stride, d_y.group_stride,
+                        residual.group_stride, scale_sum.group_stride, x.group_stride);
+      }
+      if (d_weight.present) {
+        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(residual, 1)),
+                  vector_of(d_weight, 0));
+        BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                  32, 16)), 16);
+        BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
+        programs = cdiv(D, BLOCK_D) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ? multiprocessors(plan) * 8 : 0;
+        d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(D, BLOCK_D), 1)), 1)),
+                             1);
+        if (d_weight_sum_parts > 1) {
+          d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
+        }
+        launch_instance(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_weight_sum),
+                        shared_dtype({&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}), VECTOR_,
+                        INDEX, cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, residual, d_y, scale_sum, d_weight,
+                        d_weight_sum_parts2, d_weight.present, d_y.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
+                        d_weight.stride[0], d_y.stride[1], d_weight_sum_parts,
+                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, residual.stride[1],
+                        int(x.view.dtype), x.stride[1], params.eps, B.size, d_y.group_stride, residual.group_stride,
+                        scale_sum.group_stride, x.group_stride);
+        if (d_weight_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 0));
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, D >= multiprocessors(plan) * 1024 ?
+                       int64_t(256) : 32, 16)), 16);
+          BLOCK_D = floor_quotient(256, BLOCK_PART);
+          launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D),
+                       256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_PART, D, d_weight.stride[0],
+                       d_weight_sum_parts);
+        }
+      }
+    } else {
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)),
+                vector_of(residual, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      programs = multiprocessors(plan) * 8;
+      d_scale_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
+      d_scale_parts2 = plan.workspace.take(d_scale_parts * B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_scale2), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts,
+                   256, x, residual, weight, d_y, d_scale_parts2, d_y.present, weight.present, B, BLOCK_B, BLOCK_D, D,
+                   cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts,
+                   floor_quotient(4611686018427387904, d_scale_parts) + 1, residual.stride[1], weight.stride[0],
+                   int(x.view.dtype), x.stride[1], B.size, d_y.group_stride, residual.group_stride, x.group_stride);
+      VECTOR_ = gcd(8, B);
+      BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
+                   16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      d_scale = plan.workspace.take(B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_scale_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   d_scale, d_scale_parts2, B, BLOCK_B, BLOCK_PART, d_scale_parts);
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_stream, 1)), vector_of(d_y, 1)), vector_of(weight,
+                0)), vector_of(x, 1)), vector_of(residual, 1)), vector_of(d_x, 1)), vector_of(d_residual, 1));
+      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                32, 16)), 16);
+      BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
+      programs = multiprocessors(plan) * 8;
+      d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(D, BLOCK_D), 1)), 1)),
+                           1);
+      d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_weight_sum2), VECTOR_,
+                   cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, residual, weight, d_y, d_stream, scale_sum, d_x,
+                   d_residual, d_scale, d_weight_sum_parts2, d_residual.present, d_stream.present, d_x.present,
+                   d_y.present, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B), d_residual.stride[1],
+                   d_stream.stride[1], d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
+                   floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, residual.stride[1], weight.stride[0],
+                   int(x.view.dtype), x.stride[1], params.eps, B.size, d_residual.group_stride, d_stream.group_stride,
+                   d_x.group_stride, d_y.group_stride, residual.group_stride, scale_sum.group_stride, x.group_stride);
+      VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 0));
+      BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, D >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                   32, 16)), 16);
+      BLOCK_D = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
+                   d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_PART, D, d_weight.stride[0],
+                   d_weight_sum_parts);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        all_are(CODEGEN_FLOAT16, {&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}) &&
-        int(x.view.dtype) == 1 && D % 8 == 0) {
-      if (d_x.present || d_residual.present)
-        launch(plan, add_rms_norm_backward_dense_half_d_scale<__half>, B, 256, x.view.data, residual.view.data,
-               weight.view.data, d_y.view.data, d_stream.view.data, scale_sum.view.data, d_x.view.data,
-               d_residual.view.data, d_residual.present, d_stream.present, d_x.present, d_y.present, weight.present, D,
-               params.eps);
-      if (d_weight.present)
-        launch(plan, add_rms_norm_backward_dense_half_d_weight_sum<__half>, (D + 255) / 256, 128, x.view.data,
-               residual.view.data, d_y.view.data, scale_sum.view.data, d_weight.view.data, d_weight.present,
-               d_y.present, B, D, params.eps);
-      return;
-    }
-
-    // dense_half
-    if (may_be_fast &&
-        all_are(CODEGEN_BFLOAT16, {&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}) &&
-        int(x.view.dtype) == 2 && D % 8 == 0) {
-      if (d_x.present || d_residual.present)
-        launch(plan, add_rms_norm_backward_dense_half_d_scale2<__nv_bfloat16>, B, 256, x.view.data, residual.view.data,
-               weight.view.data, d_y.view.data, d_stream.view.data, scale_sum.view.data, d_x.view.data,
-               d_residual.view.data, d_residual.present, d_stream.present, d_x.present, d_y.present, weight.present, D,
-               params.eps);
-      if (d_weight.present)
-        launch(plan, add_rms_norm_backward_dense_half_d_weight_sum2<__nv_bfloat16>, (D + 255) / 256, 128, x.view.data,
-               residual.view.data, d_y.view.data, scale_sum.view.data, d_weight.view.data, d_weight.present,
-               d_y.present, B, D, params.eps);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast &&
-        all_are(CODEGEN_FLOAT32, {&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}) &&
-        int(x.view.dtype) == 0) {
-      if (d_x.present || d_residual.present)
-        launch(plan, add_rms_norm_backward_odd_rows_d_scale, B, 256, x.view.data, residual.view.data, weight.view.data,
-               d_y.view.data, d_stream.view.data, scale_sum.view.data, d_x.view.data, d_residual.view.data,
-               d_residual.present, d_stream.present, d_x.present, d_y.present, weight.present, D, params.eps);
-      if (d_weight.present)
-        launch(plan, add_rms_norm_backward_odd_rows_d_weight_sum, (D + 63) / 64, 128, x.view.data, residual.view.data,
-               d_y.view.data, scale_sum.view.data, d_weight.view.data, d_weight.present, d_y.present, B, D, params.eps);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        all_are(CODEGEN_FLOAT16, {&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}) &&
-        int(x.view.dtype) == 1) {
-      if (d_x.present || d_residual.present)
-        launch(plan, add_rms_norm_backward_odd_rows_half_d_scale<__half>, B, 256, x.view.data, residual.view.data,
-               weight.view.data, d_y.view.data, d_stream.view.data, scale_sum.view.data, d_x.view.data,
-               d_residual.view.data, d_residual.present, d_stream.present, d_x.present, d_y.present, weight.present, D,
-               params.eps);
-      if (d_weight.present)
-        launch(plan, add_rms_norm_backward_odd_rows_half_d_weight_sum<__half>, (D + 63) / 64, 128, x.view.data,
-               residual.view.data, d_y.view.data, scale_sum.view.data, d_weight.view.data, d_weight.present,
-               d_y.present, B, D, params.eps);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        all_are(CODEGEN_BFLOAT16, {&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}) &&
-        int(x.view.dtype) == 2) {
-      if (d_x.present || d_residual.present)
-        launch(plan, add_rms_norm_backward_odd_rows_half_d_scale2<__nv_bfloat16>, B, 256, x.view.data,
-               residual.view.data, weight.view.data, d_y.view.data, d_stream.view.data, scale_sum.view.data,
-               d_x.view.data, d_residual.view.data, d_residual.present, d_stream.present, d_x.present, d_y.present,
-               weight.present, D, params.eps);
-      if (d_weight.present)
-        launch(plan, add_rms_norm_backward_odd_rows_half_d_weight_sum2<__nv_bfloat16>, (D + 63) / 64, 128, x.view.data,
-               residual.view.data, d_y.view.data, scale_sum.view.data, d_weight.view.data, d_weight.present,
-               d_y.present, B, D, params.eps);
-      return;
-    }
-
-    // general
-    if (d_x.present || d_residual.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, add_rms_norm_backward_general_d_scale<double>,
-                    add_rms_norm_backward_general_d_scale<float>, (B + 63) / 64, 128, Data{x.view.data, x.view.dtype},
-                    Data{residual.view.data, residual.view.dtype}, Data{weight.view.data, weight.view.dtype},
-                    Data{d_y.view.data, d_y.view.dtype}, Data{d_stream.view.data, d_stream.view.dtype},
-                    Data{scale_sum.view.data, scale_sum.view.dtype}, Data{d_x.view.data, d_x.view.dtype},
-                    Data{d_residual.view.data, d_residual.view.dtype}, d_residual.present, d_stream.present,
-                    d_x.present, d_y.present, weight.present, B, D, d_residual.stride[1], d_stream.stride[1],
-                    d_x.stride[1], d_y.stride[1], residual.stride[1], weight.stride[0], int(x.view.dtype),
-                    x.stride[1], params.eps, B.size.as<Axes>(), d_residual.group_stride.as<Axes>(),
-                    d_stream.group_stride.as<Axes>(), d_x.group_stride.as<Axes>(), d_y.group_stride.as<Axes>(),
-                    residual.group_stride.as<Axes>(), scale_sum.group_stride.as<Axes>(), x.group_stride.as<Axes>());
-    if (d_weight.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, add_rms_norm_backward_general_d_weight_sum<double>,
-                    add_rms_norm_backward_general_d_weight_sum<float>, D, 256, Data{x.view.data, x.view.dtype},
-                    Data{residual.view.data, residual.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
-                    Data{scale_sum.view.data, scale_sum.view.dtype}, Data{d_weight.view.data, d_weight.view.dtype},
-                    d_weight.present, d_y.present, B, D, d_weight.stride[0], d_y.stride[1], residual.stride[1],
-                    int(x.view.dtype), x.stride[1], params.eps, B.size.as<Axes>(), d_y.group_stride.as<Axes>(),
-                    residual.group_stride.as<Axes>(), scale_sum.group_stride.as<Axes>(), x.group_stride.as<Axes>());
   }
 };
 

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace box_iou_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,31 +71,73 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -102,15 +145,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -176,6 +227,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // Never fused with an addition, so that every kernel gets the same bits to compare.
 __device__ __forceinline__ float exact_product(float a, float b) { return __fmul_rn(a, b); }
 __device__ __forceinline__ double exact_product(double a, double b) { return __dmul_rn(a, b); }
@@ -192,6 +263,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 #endif
   return a * scale * inverse;
 }
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
 template <typename A, typename B>
@@ -205,21 +277,26 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
@@ -233,19 +310,14 @@ struct Divisor {
 // union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
 // iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
 __global__ void __launch_bounds__(128) box_iou_forward_batch32(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    float* __restrict__ iou_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse,
-    long long p_tiles_inverse) {
+    const float* __restrict__ a_ptr, const float* __restrict__ b_ptr, float* __restrict__ iou_ptr, int G, int P,
+    long long g_tiles_inverse, long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int p_lane = thread / 4;
   const int g_lane = thread % 4;
-  const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
-  const Divisor by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
+  const Divisor<int> by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
+  const Divisor<int> by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
   const int n = program / by_g_tiles / by_p_tiles;
   const int p = program / by_g_tiles % by_p_tiles * 128 + p_lane * 4;
   const int g = program % by_g_tiles * 16 + g_lane * 4;
@@ -311,372 +383,81 @@ __global__ void __launch_bounds__(128) box_iou_forward_batch32(
 //     for k in 2)
 // union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
 // iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-__global__ void __launch_bounds__(128) box_iou_forward_dense(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    float* __restrict__ iou_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) box_iou_forward(
+    Data<Float> a_ptr, Data<Float> b_ptr, Data<Float> iou_ptr, Index B, Index BLOCK_G, Index BLOCK_N, Index BLOCK_P,
+    Index G, Index P, Index a_stride_1, Index a_stride_2, Index b_stride_1, Index b_stride_2, Index g_tiles,
+    long long g_tiles_inverse, Index iou_stride_1, Index iou_stride_2, Index p_tiles, long long p_tiles_inverse,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes a_strides, READ_IN_PLACE Axes b_strides,
+    READ_IN_PLACE Axes iou_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
-  const Divisor by_g_tiles = {(G + 511) >> 9, g_tiles_inverse};
-  const int n = program / by_g_tiles / by_p_tiles;
-  const int p = program / by_g_tiles % by_p_tiles * 4;
-  const int g = program % by_g_tiles * 512 + thread * 4;
-  float a[4][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
-  }
-  float b[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
-  }
-  float a_high[4];
-  float a_low[4];
-  float a_high2[4];
-  float a_low2[4];
-  float a_area[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
-    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
-    a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
-    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
-    a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
-  }
-  float b_high[4];
-  float b_low[4];
-  float b_high2[4];
-  float b_low2[4];
-  float b_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(b[g_slot][0], b[g_slot][2]);
-    b_low[g_slot] = minimum(b[g_slot][0], b[g_slot][2]);
-    b_high2[g_slot] = maximum(b[g_slot][1], b[g_slot][3]);
-    b_low2[g_slot] = minimum(b[g_slot][1], b[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  float iou[4][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-      const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-      iou[p_slot][g_slot] = choose(union_ <= 0.0f, 0.0f, fast_divide(shared, union_));
-    }
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot < P && g < G) store<4>(iou_ptr + (n * (G * P) + (p + p_slot) * G + g), &iou[p_slot][0]);
-  }
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-template <typename Half>
-__global__ void __launch_bounds__(128) box_iou_forward_dense_half(
-    const Half* __restrict__ a_ptr,
-    const Half* __restrict__ b_ptr,
-    Half* __restrict__ iou_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 1) >> 1, p_tiles_inverse};
-  const Divisor by_g_tiles = {(G + 1023) >> 10, g_tiles_inverse};
-  const int n = program / by_g_tiles / by_p_tiles;
-  const int p = program / by_g_tiles % by_p_tiles * 2;
-  const int g = program % by_g_tiles * 1024 + thread * 8;
-  float a[2][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
-  }
-  float b[8][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
-  }
-  float a_high[2];
-  float a_low[2];
-  float a_high2[2];
-  float a_low2[2];
-  float a_area[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
-    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
-    a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
-    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
-    a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
-  }
-  float b_high[8];
-  float b_low[8];
-  float b_high2[8];
-  float b_low2[8];
-  float b_area[8];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    b_high[g_slot] = maximum(b[g_slot][0], b[g_slot][2]);
-    b_low[g_slot] = minimum(b[g_slot][0], b[g_slot][2]);
-    b_high2[g_slot] = maximum(b[g_slot][1], b[g_slot][3]);
-    b_low2[g_slot] = minimum(b[g_slot][1], b[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  float iou[2][8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-      const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-      iou[p_slot][g_slot] = choose(union_ <= 0.0f, 0.0f, fast_divide(shared, union_));
-    }
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    if (p + p_slot < P && g < G) store<8>(iou_ptr + (n * (G * P) + (p + p_slot) * G + g), &iou[p_slot][0]);
-  }
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-__global__ void __launch_bounds__(128) box_iou_forward_odd_rows(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    float* __restrict__ iou_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
-  const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
-  const int n = program / by_g_tiles / by_p_tiles;
-  const int p = program / by_g_tiles % by_p_tiles * 4;
-  const int g = program % by_g_tiles * 128 + thread;
-  const bool g_inside = g < G;
-  float a[4][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
-  }
-  float b[4];
-  load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float a_high[4];
-  float a_low[4];
-  float a_high2[4];
-  float a_low2[4];
-  float a_area[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
-    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
-    a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
-    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
-    a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
-  }
-  const float b_high = maximum(b[0], b[2]);
-  const float b_low = minimum(b[0], b[2]);
-  const float b_high2 = maximum(b[1], b[3]);
-  const float b_low2 = minimum(b[1], b[3]);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  float iou[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high) - maximum(a_low[p_slot], b_low), 0.0f), maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low2[p_slot], b_low2), 0.0f));
-    const float union_ = a_area[p_slot] + b_area - shared;
-    iou[p_slot] = choose(union_ <= 0.0f, 0.0f, fast_divide(shared, union_));
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot < P && g_inside) iou_ptr[n * (G * P) + (p + p_slot) * G + g] = iou[p_slot];
-  }
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-template <typename Half>
-__global__ void __launch_bounds__(128) box_iou_forward_odd_rows_half(
-    const Half* __restrict__ a_ptr,
-    const Half* __restrict__ b_ptr,
-    Half* __restrict__ iou_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
-  const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
-  const int n = program / by_g_tiles / by_p_tiles;
-  const int p = program / by_g_tiles % by_p_tiles * 4;
-  const int g = program % by_g_tiles * 128 + thread;
-  const bool g_inside = g < G;
-  float a[4][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot) * 4), p + p_slot < P);
-  }
-  float b[4];
-  load_halves<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float a_high[4];
-  float a_low[4];
-  float a_high2[4];
-  float a_low2[4];
-  float a_area[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
-    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
-    a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
-    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
-    a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
-  }
-  const float b_high = maximum(b[0], b[2]);
-  const float b_low = minimum(b[0], b[2]);
-  const float b_high2 = maximum(b[1], b[3]);
-  const float b_low2 = minimum(b[1], b[3]);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  float iou[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high) - maximum(a_low[p_slot], b_low), 0.0f), maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low2[p_slot], b_low2), 0.0f));
-    const float union_ = a_area[p_slot] + b_area - shared;
-    iou[p_slot] = choose(union_ <= 0.0f, 0.0f, fast_divide(shared, union_));
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot < P && g_inside) iou_ptr[n * (G * P) + (p + p_slot) * G + g] = convert<Half>(iou[p_slot]);
-  }
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-template <typename real>
-__global__ void __launch_bounds__(128) box_iou_forward_general(
-    Data a_ptr,
-    Data b_ptr,
-    Data iou_ptr,
-    long long B,
-    long long G,
-    long long P,
-    long long a_stride_1,
-    long long a_stride_2,
-    long long b_stride_1,
-    long long b_stride_2,
-    long long iou_stride_1,
-    long long iou_stride_2,
-    Axes B_size,
-    Axes a_stride,
-    Axes b_stride,
-    Axes iou_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n_tiles = (B + 127) >> 7;
-  const long long g = program / n_tiles % G;
-  const long long p = program / n_tiles / G * 4;
-  const long long n = program % n_tiles * 128 + thread;
+  const int n_lane = lane_of(thread, BLOCK_G / 8 * BLOCK_P, BLOCK_N);
+  const int p_lane = lane_of(thread, BLOCK_G / 8, BLOCK_P);
+  const int g_lane = lane_of(thread, 1, BLOCK_G / 8);
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index n = program / by_g_tiles / by_p_tiles * BLOCK_N + n_lane;
   const bool n_inside = n < B;
-  const long long n_index = locate(n, B_size, a_stride);
-  const long long n_index2 = locate(n, B_size, b_stride);
-  bool mask[4];
+  const Index p = program / by_g_tiles % by_p_tiles * BLOCK_P + p_lane;
+  const bool p_inside = p < P;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane * VECTOR;
+  const Index a_offset = find<Index>(n, B_sizes, a_strides);
+  const Index b_offset = find<Index>(n, B_sizes, b_strides);
+  const bool mask = n_inside && p_inside;
+  real a_0;
+  load_data<1>(&a_0, a_ptr + (a_offset + p * a_stride_1), mask);
+  real a_2;
+  load_data<1>(&a_2, a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask);
+  real a_1;
+  load_data<1>(&a_1, a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask);
+  real a_3;
+  load_data<1>(&a_3, a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask);
+  real b_0[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) mask[p_slot] = p + p_slot < P && n_inside;
-  real b_0;
-  b_0 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1) : 0;
-  real b_2;
-  b_2 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1 + static_cast<long long>(2) * b_stride_2) : 0;
-  real b_1;
-  b_1 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1 + static_cast<long long>(1) * b_stride_2) : 0;
-  real b_3;
-  b_3 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1 + static_cast<long long>(3) * b_stride_2) : 0;
-  real a_0[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    a_0[p_slot] = mask[p_slot] ? read_float<real>(a_ptr, n_index + (p + p_slot) * a_stride_1) : 0;
+  for (int g_slot = 0; g_slot < 8; ++g_slot) {
+    load_data<1>(&b_0[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
   }
-  real a_2[4];
+  real b_2[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    a_2[p_slot] = mask[p_slot] ? read_float<real>(a_ptr, n_index + (p + p_slot) * a_stride_1 + static_cast<long long>(2) * a_stride_2) : 0;
+  for (int g_slot = 0; g_slot < 8; ++g_slot) {
+    load_data<1>(&b_2[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1 + 2 * b_stride_2), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
   }
-  real a_1[4];
+  real b_1[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    a_1[p_slot] = mask[p_slot] ? read_float<real>(a_ptr, n_index + (p + p_slot) * a_stride_1 + static_cast<long long>(1) * a_stride_2) : 0;
+  for (int g_slot = 0; g_slot < 8; ++g_slot) {
+    load_data<1>(&b_1[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1 + b_stride_2), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
   }
-  real a_3[4];
+  real b_3[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    a_3[p_slot] = mask[p_slot] ? read_float<real>(a_ptr, n_index + (p + p_slot) * a_stride_1 + static_cast<long long>(3) * a_stride_2) : 0;
+  for (int g_slot = 0; g_slot < 8; ++g_slot) {
+    load_data<1>(&b_3[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1 + 3 * b_stride_2), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
   }
-  const real b_high = maximum(b_0, b_2);
-  const real b_low = minimum(b_0, b_2);
-  const real b_high2 = maximum(b_1, b_3);
-  const real b_low2 = minimum(b_1, b_3);
-  const real b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  real iou[4];
+  const Index iou_offset = find<Index>(n, B_sizes, iou_strides);
+  const real a_high = maximum(a_0, a_2);
+  const real a_low = minimum(a_0, a_2);
+  const real a_high2 = maximum(a_1, a_3);
+  const real a_low2 = minimum(a_1, a_3);
+  const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+  real iou[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    const real a_high = maximum(a_0[p_slot], a_2[p_slot]);
-    const real a_low = minimum(a_0[p_slot], a_2[p_slot]);
-    const real a_high2 = maximum(a_1[p_slot], a_3[p_slot]);
-    const real a_low2 = minimum(a_1[p_slot], a_3[p_slot]);
-    const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+  for (int g_slot = 0; g_slot < 8; ++g_slot) {
+    const real b_high = maximum(b_0[g_slot], b_2[g_slot]);
+    const real b_low = minimum(b_0[g_slot], b_2[g_slot]);
+    const real b_high2 = maximum(b_1[g_slot], b_3[g_slot]);
+    const real b_low2 = minimum(b_1[g_slot], b_3[g_slot]);
+    const real b_area = exact_product(b_high - b_low, b_high2 - b_low2);
     const real shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
     const real union_ = a_area + b_area - shared;
-    iou[p_slot] = choose(union_ <= real(0.0), real(0.0), shared / union_);
+    iou[g_slot] = choose(union_ <= real(0.0), real(0.0), fast_divide(shared, union_));
   }
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (mask[p_slot]) write_float(iou_ptr, locate(n, B_size, iou_stride) + (p + p_slot) * iou_stride_1 + g * iou_stride_2, iou[p_slot]);
+  for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
+    if (n_inside && p_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G) store_data<VECTOR>(iou_ptr + (iou_offset + p * iou_stride_1 + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR)) * unit_stride<VECTOR>(iou_stride_2)), &iou[g_slot]);
   }
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
 // a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
 // b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -690,26 +471,19 @@ __global__ void __launch_bounds__(128) box_iou_forward_general(
 //     g]) / union[*n, p, g])
 // d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
 __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    const float* __restrict__ d_iou_ptr,
-    float* __restrict__ d_b_area_parts_ptr,
-    int B,
-    int G,
-    int P,
-    int d_b_area_parts,
-    long long d_b_area_parts_inverse,
-    long long g_tiles_inverse) {
+    const float* __restrict__ a_ptr, const float* __restrict__ b_ptr, const float* __restrict__ d_iou_ptr,
+    float* __restrict__ d_b_area_parts_ptr, int B, int G, int P, long long g_tiles_inverse, int parts,
+    long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int p_lane = thread / 16;
   const int g_lane = thread % 16;
-  const Divisor by_d_b_area_parts = {d_b_area_parts, d_b_area_parts_inverse};
-  const int cell = program / by_d_b_area_parts;
-  const Divisor by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int cell = program / by_parts;
+  const Divisor<int> by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
   const int n = cell / by_g_tiles * 2;
   const int g = cell % by_g_tiles * 64 + g_lane * 4;
-  const int part = program % by_d_b_area_parts;
+  const int part = program % by_parts;
   float d_a_area_so_far[2][4] = {};
   float b[2][4][4];
   #pragma unroll
@@ -735,7 +509,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
       b_area[n_slot][g_slot] = exact_product(b_high[n_slot][g_slot] - b_low[n_slot][g_slot], b_high2[n_slot][g_slot] - b_low2[n_slot][g_slot]);
     }
   }
-  for (int tile = part; tile < ((P + 7) >> 3); tile += d_b_area_parts) {
+  for (int tile = part; tile < ((P + 7) >> 3); tile += parts) {
     const int p = tile * 8 + p_lane;
     const bool p_inside = p < P;
     float a[2][4];
@@ -782,36 +556,33 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_area(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    if (n + n_slot < B && g < G && p_lane == 0) store<4>(d_b_area_parts_ptr + (static_cast<long long>(part) * (B * G) + static_cast<long long>(n + n_slot) * G + static_cast<long long>(g)), &d_a_area[n_slot][0]);
+    if (n + n_slot < B && g < G && p_lane == 0) store<4>(d_b_area_parts_ptr + (part * (B * G) + (n + n_slot) * G + g), &d_a_area[n_slot][0]);
   }
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of d_b_area, in a fixed order.
 __global__ void __launch_bounds__(16) box_iou_backward_batch32_d_b_area_finish(
-    float* __restrict__ d_b_area_ptr,
-    const float* __restrict__ d_b_area_parts_ptr,
-    int B,
-    int G,
-    int d_b_area_parts,
-    long long g_tiles_inverse) {
+    float* __restrict__ d_b_area_ptr, const float* __restrict__ d_b_area_parts_ptr, int B, int G,
+    long long g_tiles_inverse, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const Divisor<int> by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
   const int g = program % by_g_tiles * 4;
   const int n = program / by_g_tiles;
-  float sum_so_far[4] = {};
-  for (int part_start = 0; part_start < d_b_area_parts; part_start += 16) {
+  float d_b_area_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 16) {
     const int part = part_start + thread;
-    float d_b_area_parts2[4];
-    load<4>(&d_b_area_parts2[0], d_b_area_parts_ptr + (static_cast<long long>(part) * (B * G) + static_cast<long long>(n) * G + static_cast<long long>(g)), part < d_b_area_parts);
+    float d_b_area_parts[4];
+    load<4>(&d_b_area_parts[0], d_b_area_parts_ptr + (part * (B * G) + n * G + g), part < parts);
     #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) sum_so_far[g_slot] += d_b_area_parts2[g_slot];
+    for (int g_slot = 0; g_slot < 4; ++g_slot) d_b_area_so_far[g_slot] += d_b_area_parts[g_slot];
   }
-  float sum[4];
+  float d_b_area[4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) sum[g_slot] = across_threads<Sum, 15, 16>(sum_so_far[g_slot]);
-  if (thread == 0) store<4>(d_b_area_ptr + (static_cast<long long>(n) * G + static_cast<long long>(g)), &sum[0]);
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    d_b_area[g_slot] = across_threads<Sum, 15, 16>(d_b_area_so_far[g_slot]);
+  }
+  if (thread == 0) store<4>(d_b_area_ptr + (n * G + g), &d_b_area[0]);
 }
 
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
@@ -827,18 +598,13 @@ __global__ void __launch_bounds__(16) box_iou_backward_batch32_d_b_area_finish(
 //     g]) / union[*n, p, g])
 // d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
 __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    const float* __restrict__ d_iou_ptr,
-    float* __restrict__ d_a_area_ptr,
-    int G,
-    int P,
-    long long p_tiles_inverse) {
+    const float* __restrict__ a_ptr, const float* __restrict__ b_ptr, const float* __restrict__ d_iou_ptr,
+    float* __restrict__ d_a_area_ptr, int G, int P, long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int p_lane = thread / 16;
   const int g_lane = thread % 16;
-  const Divisor by_p_tiles = {(P + 15) >> 4, p_tiles_inverse};
+  const Divisor<int> by_p_tiles = {(P + 15) >> 4, p_tiles_inverse};
   const int n = program / by_p_tiles;
   const int g = g_lane * 4;
   const int p = program % by_p_tiles * 16 + p_lane;
@@ -905,11 +671,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
   for (int p_slot = 0; p_slot < 2; ++p_slot) d_a_area[p_slot] = across_threads<Sum, 15, 128>(d_a_area[p_slot]);
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    if (p + p_slot * 8 < P && g_lane == 0) d_a_area_ptr[static_cast<long long>(n) * P + static_cast<long long>(p + p_slot * 8)] = d_a_area[p_slot];
+    if (p + p_slot * 8 < P && g_lane == 0) d_a_area_ptr[n * P + (p + p_slot * 8)] = d_a_area[p_slot];
   }
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
 // a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
 // b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -932,28 +698,20 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
 //     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
 //     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
 __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    const float* __restrict__ d_iou_ptr,
-    float* __restrict__ d_b_high_sum_parts_ptr,
-    float* __restrict__ d_b_low_sum_parts_ptr,
-    int B,
-    int G,
-    int P,
-    int d_b_high_sum_parts,
-    long long d_b_high_sum_parts_inverse,
-    long long g_tiles_inverse) {
+    const float* __restrict__ a_ptr, const float* __restrict__ b_ptr, const float* __restrict__ d_iou_ptr,
+    float* __restrict__ d_b_high_sum_parts_ptr, float* __restrict__ d_b_low_sum_parts_ptr, int B, int G, int P,
+    long long g_tiles_inverse, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int p_lane = thread / 2 / 32;
   const int g_lane = thread / 2 % 32;
   const int k_lane = thread % 2;
-  const Divisor by_d_b_high_sum_parts = {d_b_high_sum_parts, d_b_high_sum_parts_inverse};
-  const int cell = program / by_d_b_high_sum_parts;
-  const Divisor by_g_tiles = {(G + 31) >> 5, g_tiles_inverse};
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int cell = program / by_parts;
+  const Divisor<int> by_g_tiles = {(G + 31) >> 5, g_tiles_inverse};
   const int g = cell % by_g_tiles * 32 + g_lane;
   const int k = k_lane;
-  const int part = program % by_d_b_high_sum_parts;
+  const int part = program % by_parts;
   const int n = cell / by_g_tiles;
   const bool g_inside = g < G;
   float d_b_high_sum_so_far = 0.0f;
@@ -974,7 +732,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
   const bool k_test2 = k != 1;
   const float b_high = maximum(b2, b2_2);
   const float b_low3 = minimum(b2, b2_2);
-  for (int tile = part; tile < ((P + 15) >> 4); tile += d_b_high_sum_parts) {
+  for (int tile = part; tile < ((P + 15) >> 4); tile += parts) {
     const int p = tile * 16 + p_lane;
     float a[8][4];
     #pragma unroll
@@ -1024,67 +782,67 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
   d_b_high_sum = across_threads<Sum, 64, 128>(d_b_high_sum_so_far);
   float d_b_low_sum;
   d_b_low_sum = across_threads<Sum, 64, 128>(d_b_low_sum_so_far);
-  if (g_inside && p_lane == 0) d_b_high_sum_parts_ptr[static_cast<long long>(part) * (B * G * 2) + static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)] = d_b_high_sum;
-  if (g_inside && p_lane == 0) d_b_low_sum_parts_ptr[static_cast<long long>(part) * (B * G * 2) + static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)] = d_b_low_sum;
+  if (g_inside && p_lane == 0) d_b_high_sum_parts_ptr[part * (B * G * 2) + n * (G * 2) + g * 2 + k] = d_b_high_sum;
+  if (g_inside && p_lane == 0) d_b_low_sum_parts_ptr[part * (B * G * 2) + n * (G * 2) + g * 2 + k] = d_b_low_sum;
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of d_b_high_sum, in a fixed order.
 __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum_finish(
-    float* __restrict__ d_b_high_sum_ptr,
-    float* __restrict__ d_b_low_sum_ptr,
-    const float* __restrict__ d_b_high_sum_parts_ptr,
-    const float* __restrict__ d_b_low_sum_parts_ptr,
-    int B,
-    int G,
-    int d_b_high_sum_parts,
-    long long g_tiles_inverse) {
+    float* __restrict__ d_b_high_sum_ptr, float* __restrict__ d_b_low_sum_ptr,
+    const float* __restrict__ d_b_high_sum_parts_ptr, const float* __restrict__ d_b_low_sum_parts_ptr, int B, int G,
+    long long g_tiles_inverse, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = thread / 16;
   const int g_lane = thread % 16;
-  const Divisor by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
+  const Divisor<int> by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
   const int g = program % by_g_tiles * 16 + g_lane;
   const int n = program / by_g_tiles;
   const bool g_inside = g < G;
-  float sum_so_far[2] = {};
-  float sum_so_far2[2] = {};
-  for (int part_start = 0; part_start < d_b_high_sum_parts; part_start += 16) {
+  float d_b_high_sum_so_far[2] = {};
+  float d_b_low_sum_so_far[2] = {};
+  for (int part_start = 0; part_start < parts; part_start += 16) {
     const int part = part_start + part_lane;
     bool mask[2];
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      mask[part_slot] = g_inside && part + part_slot * 8 < d_b_high_sum_parts;
+      mask[part_slot] = g_inside && part + part_slot * 8 < parts;
     }
-    float d_b_high_sum_parts2[2][2];
+    float d_b_high_sum_parts[2][2];
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<2>(&d_b_high_sum_parts2[part_slot][0], d_b_high_sum_parts_ptr + (static_cast<long long>(part + part_slot * 8) * (B * G * 2) + static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(0)), mask[part_slot]);
+      load<2>(&d_b_high_sum_parts[part_slot][0], d_b_high_sum_parts_ptr + ((part + part_slot * 8) * (B * G * 2) + n * (G * 2) + g * 2), mask[part_slot]);
     }
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
       #pragma unroll
-      for (int k_slot = 0; k_slot < 2; ++k_slot) sum_so_far[k_slot] += d_b_high_sum_parts2[part_slot][k_slot];
+      for (int k_slot = 0; k_slot < 2; ++k_slot) {
+        d_b_high_sum_so_far[k_slot] += d_b_high_sum_parts[part_slot][k_slot];
+      }
     }
     float d_b_low_sum_parts[2][2];
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<2>(&d_b_low_sum_parts[part_slot][0], d_b_low_sum_parts_ptr + (static_cast<long long>(part + part_slot * 8) * (B * G * 2) + static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(0)), mask[part_slot]);
+      load<2>(&d_b_low_sum_parts[part_slot][0], d_b_low_sum_parts_ptr + ((part + part_slot * 8) * (B * G * 2) + n * (G * 2) + g * 2), mask[part_slot]);
     }
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
       #pragma unroll
-      for (int k_slot = 0; k_slot < 2; ++k_slot) sum_so_far2[k_slot] += d_b_low_sum_parts[part_slot][k_slot];
+      for (int k_slot = 0; k_slot < 2; ++k_slot) d_b_low_sum_so_far[k_slot] += d_b_low_sum_parts[part_slot][k_slot];
     }
   }
-  float sum[2];
+  float d_b_high_sum[2];
   #pragma unroll
-  for (int k_slot = 0; k_slot < 2; ++k_slot) sum[k_slot] = across_threads<Sum, 112, 128>(sum_so_far[k_slot]);
-  float sum2[2];
+  for (int k_slot = 0; k_slot < 2; ++k_slot) {
+    d_b_high_sum[k_slot] = across_threads<Sum, 112, 128>(d_b_high_sum_so_far[k_slot]);
+  }
+  float d_b_low_sum[2];
   #pragma unroll
-  for (int k_slot = 0; k_slot < 2; ++k_slot) sum2[k_slot] = across_threads<Sum, 112, 128>(sum_so_far2[k_slot]);
-  if (g_inside && part_lane == 0) store<2>(d_b_high_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(0)), &sum[0]);
-  if (g_inside && part_lane == 0) store<2>(d_b_low_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(0)), &sum2[0]);
+  for (int k_slot = 0; k_slot < 2; ++k_slot) {
+    d_b_low_sum[k_slot] = across_threads<Sum, 112, 128>(d_b_low_sum_so_far[k_slot]);
+  }
+  if (g_inside && part_lane == 0) store<2>(d_b_high_sum_ptr + (n * (G * 2) + g * 2), &d_b_high_sum[0]);
+  if (g_inside && part_lane == 0) store<2>(d_b_low_sum_ptr + (n * (G * 2) + g * 2), &d_b_low_sum[0]);
 }
 
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
@@ -1109,20 +867,15 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum_fin
 //     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
 //     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
 __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    const float* __restrict__ d_iou_ptr,
-    float* __restrict__ d_a_high_sum_ptr,
-    float* __restrict__ d_a_low_sum_ptr,
-    int G,
-    int P,
+    const float* __restrict__ a_ptr, const float* __restrict__ b_ptr, const float* __restrict__ d_iou_ptr,
+    float* __restrict__ d_a_high_sum_ptr, float* __restrict__ d_a_low_sum_ptr, int G, int P,
     long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int p_lane = thread / 2 / 4;
   const int g_lane = thread / 2 % 4;
   const int k_lane = thread % 2;
-  const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
+  const Divisor<int> by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
   const int p = program % by_p_tiles * 128 + p_lane;
   const int k = k_lane;
   const int n = program / by_p_tiles;
@@ -1220,11 +973,11 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    if (p + p_slot * 16 < P && g_lane == 0) d_a_high_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 16) * 2 + static_cast<long long>(k)] = d_a_high_sum[p_slot];
+    if (p + p_slot * 16 < P && g_lane == 0) d_a_high_sum_ptr[n * (P * 2) + (p + p_slot * 16) * 2 + k] = d_a_high_sum[p_slot];
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    if (p + p_slot * 16 < P && g_lane == 0) d_a_low_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 16) * 2 + static_cast<long long>(k)] = d_a_low_sum[p_slot];
+    if (p + p_slot * 16 < P && g_lane == 0) d_a_low_sum_ptr[n * (P * 2) + (p + p_slot * 16) * 2 + k] = d_a_low_sum[p_slot];
   }
 }
 
@@ -1241,26 +994,21 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
 //     2] == a[*n, p, k] else d_a_low[*n, p, k - 2]) if k - 2 >= 0 and d_a_low[*n, p, k - 2] != 0.0 and not a[*n,
 //     p, k] > a[*n, p, k - 2] else 0.0) + ((0.5 * d_a_low[*n, p, k] if a[*n, p, k] == ...
 __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
-    const float* __restrict__ a_ptr,
-    float* __restrict__ d_a_ptr,
-    const float* __restrict__ d_a_area_ptr,
-    const float* __restrict__ d_a_high_sum_ptr,
-    const float* __restrict__ d_a_low_sum_ptr,
-    bool d_a_present,
-    int P,
+    const float* __restrict__ a_ptr, float* __restrict__ d_a_ptr, const float* __restrict__ d_a_area_ptr,
+    const float* __restrict__ d_a_high_sum_ptr, const float* __restrict__ d_a_low_sum_ptr, bool d_a_present, int P,
     long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int p_lane = thread / 2;
   const int k_lane = thread % 2;
-  const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
+  const Divisor<int> by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
   const int n = program / by_p_tiles;
   const int p = program % by_p_tiles * 128 + p_lane;
   const int k = k_lane * 2;
   float d_a_area[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&d_a_area[p_slot], d_a_area_ptr + (static_cast<long long>(n) * P + static_cast<long long>(p + p_slot * 64)), p + p_slot * 64 < P);
+    load<1>(&d_a_area[p_slot], d_a_area_ptr + (n * P + (p + p_slot * 64)), p + p_slot * 64 < P);
   }
   float a[2][4];
   #pragma unroll
@@ -1270,7 +1018,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
   float d_a_high_sum[2][2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<2>(&d_a_high_sum[p_slot][0], d_a_high_sum_ptr + (static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 64) * 2 + static_cast<long long>(k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
+    load<2>(&d_a_high_sum[p_slot][0], d_a_high_sum_ptr + (n * (P * 2) + (p + p_slot * 64) * 2 + (k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
   }
   float a2[2][2];
   #pragma unroll
@@ -1285,7 +1033,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
   float d_a_high_sum2[2][2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<2>(&d_a_high_sum2[p_slot][0], d_a_high_sum_ptr + (static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 64) * 2 + static_cast<long long>(k)), p + p_slot * 64 < P && k < 2);
+    load<2>(&d_a_high_sum2[p_slot][0], d_a_high_sum_ptr + (n * (P * 2) + (p + p_slot * 64) * 2 + k), p + p_slot * 64 < P && k < 2);
   }
   float a3[2][2];
   #pragma unroll
@@ -1295,12 +1043,12 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
   float d_a_low_sum[2][2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<2>(&d_a_low_sum[p_slot][0], d_a_low_sum_ptr + (static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 64) * 2 + static_cast<long long>(k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
+    load<2>(&d_a_low_sum[p_slot][0], d_a_low_sum_ptr + (n * (P * 2) + (p + p_slot * 64) * 2 + (k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
   }
   float d_a_low_sum2[2][2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<2>(&d_a_low_sum2[p_slot][0], d_a_low_sum_ptr + (static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 64) * 2 + static_cast<long long>(k)), p + p_slot * 64 < P && k < 2);
+    load<2>(&d_a_low_sum2[p_slot][0], d_a_low_sum_ptr + (n * (P * 2) + (p + p_slot * 64) * 2 + k), p + p_slot * 64 < P && k < 2);
   }
   bool test[2];
   float difference[2];
@@ -1354,41 +1102,36 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
 //     2] == b[*n, g, k] else d_b_low[*n, g, k - 2]) if k - 2 >= 0 and d_b_low[*n, g, k - 2] != 0.0 and not b[*n,
 //     g, k] > b[*n, g, k - 2] else 0.0) + ((0.5 * d_b_low[*n, g, k] if b[*n, g, k] == ...
 __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b(
-    const float* __restrict__ b_ptr,
-    float* __restrict__ d_b_ptr,
-    const float* __restrict__ d_b_area_ptr,
-    const float* __restrict__ d_b_high_sum_ptr,
-    const float* __restrict__ d_b_low_sum_ptr,
-    bool d_b_present,
-    int G,
+    const float* __restrict__ b_ptr, float* __restrict__ d_b_ptr, const float* __restrict__ d_b_area_ptr,
+    const float* __restrict__ d_b_high_sum_ptr, const float* __restrict__ d_b_low_sum_ptr, bool d_b_present, int G,
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int g_lane = thread / 2;
   const int k_lane = thread % 2;
-  const Divisor by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
+  const Divisor<int> by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
   const int n = program / by_g_tiles;
   const int g = program % by_g_tiles * 64 + g_lane;
   const bool g_inside = g < G;
   const int k = k_lane * 2;
   float d_b_area;
-  load<1>(&d_b_area, d_b_area_ptr + (static_cast<long long>(n) * G + static_cast<long long>(g)), g_inside);
+  load<1>(&d_b_area, d_b_area_ptr + (n * G + g), g_inside);
   float b[4];
   load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
   float d_b_high_sum[2];
-  load<2>(&d_b_high_sum[0], d_b_high_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k - 2)), g_inside && k - 2 >= 0);
+  load<2>(&d_b_high_sum[0], d_b_high_sum_ptr + (n * (G * 2) + g * 2 + (k - 2)), g_inside && k - 2 >= 0);
   float b2[2];
   load<2>(&b2[0], b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
   float b2_2[2];
   load<2>(&b2_2[0], b_ptr + (n * (G * 4) + g * 4 + (k - 2)), g_inside && k - 2 >= 0);
   float d_b_high_sum2[2];
-  load<2>(&d_b_high_sum2[0], d_b_high_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)), g_inside && k < 2);
+  load<2>(&d_b_high_sum2[0], d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), g_inside && k < 2);
   float b3[2];
   load<2>(&b3[0], b_ptr + (n * (G * 4) + g * 4 + (k + 2)), g_inside && k + 2 < 4);
   float d_b_low_sum[2];
-  load<2>(&d_b_low_sum[0], d_b_low_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k - 2)), g_inside && k - 2 >= 0);
+  load<2>(&d_b_low_sum[0], d_b_low_sum_ptr + (n * (G * 2) + g * 2 + (k - 2)), g_inside && k - 2 >= 0);
   float d_b_low_sum2[2];
-  load<2>(&d_b_low_sum2[0], d_b_low_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)), g_inside && k < 2);
+  load<2>(&d_b_low_sum2[0], d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), g_inside && k < 2);
   const bool test = d_b_area != 0.0f;
   const float b_high = maximum(b[0], b[2]);
   const float b_low = minimum(b[0], b[2]);
@@ -1416,6 +1159,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b(
   if (d_b_present && g_inside) store<2>(d_b_ptr + (n * (G * 4) + g * 4 + k), &d_b[0]);
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
 // a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
 // b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -1428,1517 +1172,136 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b(
 // d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
 //     g]) / union[*n, p, g])
 // d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-__global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_area(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    const float* __restrict__ d_iou_ptr,
-    float* __restrict__ d_b_area_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) box_iou_backward_d_b_area(
+    Data<Float> a_ptr, Data<Float> b_ptr, Data<Float> d_iou_ptr, real* __restrict__ d_b_area_ptr,
+    real* __restrict__ d_b_area_parts_ptr, Index B, Index BLOCK_G, Index BLOCK_N, Index BLOCK_P, Index G, Index P,
+    Index a_stride_1, Index a_stride_2, Index b_stride_1, Index b_stride_2, Index count, Index d_iou_stride_1,
+    Index d_iou_stride_2, Index g_tiles, long long g_tiles_inverse, Index parts, long long parts_inverse,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes a_strides, READ_IN_PLACE Axes b_strides,
+    READ_IN_PLACE Axes d_iou_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 32;
-  const int g_lane = thread % 32;
-  const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
-  const int g = program % by_g_tiles * 128 + g_lane * 4;
-  const int n = program / by_g_tiles;
-  float d_a_area_so_far[4] = {};
-  float b[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
-  }
-  float b_high[4];
-  float b_low[4];
-  float b_high2[4];
-  float b_low2[4];
-  float b_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(b[g_slot][0], b[g_slot][2]);
-    b_low[g_slot] = minimum(b[g_slot][0], b[g_slot][2]);
-    b_high2[g_slot] = maximum(b[g_slot][1], b[g_slot][3]);
-    b_low2[g_slot] = minimum(b[g_slot][1], b[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 8) {
-    const int p = p_start + p_lane;
-    float a[2][4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
-    }
-    float d_iou[2][4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<4>(&d_iou[p_slot][0], d_iou_ptr + (n * (G * P) + (p + p_slot * 4) * G + g), g < G && p + p_slot * 4 < P);
-    }
-    float a_high[2];
-    float a_low[2];
-    float a_high2[2];
-    float a_low2[2];
-    float a_area[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
-      a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
-      a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
-      a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
-      a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-        const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-        const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[p_slot][g_slot] * fast_divide(shared, union_), union_));
-        d_a_area_so_far[g_slot] = (p + p_slot * 4 < P) & (d_union != 0.0f) ? d_a_area_so_far[g_slot] + d_union : d_a_area_so_far[g_slot];
-      }
-    }
-  }
-  float d_a_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    d_a_area[g_slot] = across_threads<Sum, 96, 128>(d_a_area_so_far[g_slot]);
-  }
-  if (g < G && p_lane == 0) store<4>(d_b_area_ptr + (static_cast<long long>(n) * G + static_cast<long long>(g)), &d_a_area[0]);
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-__global__ void __launch_bounds__(256) box_iou_backward_dense_d_a_area(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    const float* __restrict__ d_iou_ptr,
-    float* __restrict__ d_a_area_ptr,
-    int G,
-    int P,
-    long long P_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_P = {P, P_inverse};
-  const int n = program / by_P;
-  const int p = program % by_P;
-  float d_a_area_so_far = 0.0f;
-  float a[4];
-  load<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
-  const float a_high = maximum(a[0], a[2]);
-  const float a_low = minimum(a[0], a[2]);
-  const float a_high2 = maximum(a[1], a[3]);
-  const float a_low2 = minimum(a[1], a[3]);
-  const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-  for (int g_start = 0; g_start < G; g_start += 2048) {
-    const int g = g_start + thread * 4;
-    float b[8][4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + (g_slot / 4 * 1024 + g_slot % 4)) * 4), g + g_slot / 4 * 1024 < G);
-    }
-    float d_iou[8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; g_slot += 4) {
-      load<4>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + g_slot / 4 * 1024)), g + g_slot / 4 * 1024 < G);
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
-      const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
-      const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
-      const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
-      const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
-      d_a_area_so_far = (g + g_slot / 4 * 1024 < G) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
-    }
-  }
-  float d_a_area;
-  d_a_area = across_threads<Sum, 255, 256>(d_a_area_so_far);
-  if (thread == 0) d_a_area_ptr[static_cast<long long>(n) * P + static_cast<long long>(p)] = d_a_area;
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-//     g] if d_union[*n, p, g] != 0.0 else 0.0)
-// part[*n, g, k: 2, p] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-//     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-// d_b_high_sum[*n, g, k] = sum(0.5 * part[*n, g, k, p] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, g,
-//     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_high[*n, g, k] > a_high[*n, p, k])
-// d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
-//     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
-__global__ void __launch_bounds__(128) box_iou_backward_dense_d_b_high_sum(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    const float* __restrict__ d_iou_ptr,
-    float* __restrict__ d_b_high_sum_ptr,
-    float* __restrict__ d_b_low_sum_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 2 / 32;
-  const int g_lane = thread / 2 % 32;
-  const int k_lane = thread % 2;
-  const Divisor by_g_tiles = {(G + 31) >> 5, g_tiles_inverse};
-  const int g = program % by_g_tiles * 32 + g_lane;
-  const int k = k_lane;
-  const int n = program / by_g_tiles;
-  const bool g_inside = g < G;
-  float d_b_high_sum_so_far = 0.0f;
-  float d_b_low_sum_so_far = 0.0f;
-  const int k_index = k + 2;
-  float b[4];
-  load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float b2;
-  load<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
-  float b2_2;
-  load<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
-  const float b_high2 = maximum(b[0], b[2]);
-  const float b_low = minimum(b[0], b[2]);
-  const float b_high3 = maximum(b[1], b[3]);
-  const float b_low2 = minimum(b[1], b[3]);
-  const float b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
-  const bool k_test = k != 0;
-  const bool k_test2 = k != 1;
-  const float b_high = maximum(b2, b2_2);
-  const float b_low3 = minimum(b2, b2_2);
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float a[8][4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float a2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k), p + p_slot * 2 < P);
-    }
-    float a2_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k_index), p + p_slot * 2 < P);
-    }
-    float d_iou[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&d_iou[p_slot], d_iou_ptr + (n * (G * P) + (p + p_slot * 2) * G + g), g_inside && p + p_slot * 2 < P);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high2 = maximum(a[p_slot][0], a[p_slot][2]);
-      const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
-      const float a_high3 = maximum(a[p_slot][1], a[p_slot][3]);
-      const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
-      const float a_area = exact_product(a_high2 - a_low, a_high3 - a_low2);
-      const float a_high = maximum(a2[p_slot], a2_2[p_slot]);
-      const float max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0f);
-      const float max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0f);
-      const float shared = exact_product(max_value2, max_value4);
-      const float union_ = a_area + b_area - shared;
-      const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
-      const float d_shared = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
-      const bool test4 = d_shared != 0.0f;
-      const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
-      const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
-      const float product4 = 0.5f * product3;
-      const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0f);
-      d_b_high_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_high > a_high), d_b_high_sum_so_far + (a_high == b_high ? product4 : product3), d_b_high_sum_so_far);
-      d_b_low_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_low3 < a_low3), d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3), d_b_low_sum_so_far);
-    }
-  }
-  float d_b_high_sum;
-  d_b_high_sum = across_threads<Sum, 64, 128>(d_b_high_sum_so_far);
-  float d_b_low_sum;
-  d_b_low_sum = across_threads<Sum, 64, 128>(d_b_low_sum_so_far);
-  if (g_inside && p_lane == 0) d_b_high_sum_ptr[static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)] = d_b_high_sum;
-  if (g_inside && p_lane == 0) d_b_low_sum_ptr[static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)] = d_b_low_sum;
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-//     g] if d_union[*n, p, g] != 0.0 else 0.0)
-// part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-//     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-// d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
-//     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
-// d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
-//     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
-__global__ void __launch_bounds__(128) box_iou_backward_dense_d_a_high_sum(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    const float* __restrict__ d_iou_ptr,
-    float* __restrict__ d_a_high_sum_ptr,
-    float* __restrict__ d_a_low_sum_ptr,
-    int G,
-    int P,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 2 / 16;
-  const int g_lane = thread / 2 % 16;
-  const int k_lane = thread % 2;
-  const Divisor by_p_tiles = {(P + 31) >> 5, p_tiles_inverse};
-  const int p = program % by_p_tiles * 32 + p_lane;
-  const int k = k_lane;
-  const int n = program / by_p_tiles;
-  float d_a_high_sum_so_far[8] = {};
-  float d_a_low_sum_so_far[8] = {};
-  const int k_index = k + 2;
-  float a[8][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
-  }
-  float a2[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k), p + p_slot * 4 < P);
-  }
-  float a2_2[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k_index), p + p_slot * 4 < P);
-  }
-  float a_high2[8];
-  float a_low[8];
-  float a_high3[8];
-  float a_low2[8];
-  float a_area[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    a_high2[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
-    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
-    a_high3[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
-    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
-    a_area[p_slot] = exact_product(a_high2[p_slot] - a_low[p_slot], a_high3[p_slot] - a_low2[p_slot]);
-  }
-  const bool k_test = k != 0;
-  const bool k_test2 = k != 1;
-  float a_high[8];
-  float a_low3[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    a_high[p_slot] = maximum(a2[p_slot], a2_2[p_slot]);
-    a_low3[p_slot] = minimum(a2[p_slot], a2_2[p_slot]);
-  }
-  for (int g_start = 0; g_start < G; g_start += 16) {
-    const int g = g_start + g_lane;
-    const bool g_inside = g < G;
-    float b[4];
-    load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
-    float b2;
-    load<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
-    float b2_2;
-    load<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
-    float d_iou[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&d_iou[p_slot], d_iou_ptr + (n * (G * P) + (p + p_slot * 4) * G + g), p + p_slot * 4 < P && g_inside);
-    }
-    const float b_high2 = maximum(b[0], b[2]);
-    const float b_low = minimum(b[0], b[2]);
-    const float b_high3 = maximum(b[1], b[3]);
-    const float b_low2 = minimum(b[1], b[3]);
-    const float b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
-    const float b_high = maximum(b2, b2_2);
-    float max_value2[8];
-    float max_value4[8];
-    float d_shared[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      max_value2[p_slot] = maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low[p_slot], b_low), 0.0f);
-      max_value4[p_slot] = maximum(minimum(a_high3[p_slot], b_high3) - maximum(a_low2[p_slot], b_low2), 0.0f);
-      const float shared = exact_product(max_value2[p_slot], max_value4[p_slot]);
-      const float union_ = a_area[p_slot] + b_area - shared;
-      const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
-      d_shared[p_slot] = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
-    }
-    const float b_low3 = minimum(b2, b2_2);
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float product3 = d_shared[p_slot] * ((k_test ? max_value2[p_slot] : 1.0f) * (k_test2 ? max_value4[p_slot] : 1.0f));
-      const float product4 = 0.5f * product3;
-      const bool test6 = !(minimum(a_high[p_slot], b_high) - maximum(a_low3[p_slot], b_low3) <= 0.0f);
-      d_a_high_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != 0.0f) && test6) & !(a_high[p_slot] > b_high), d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product4 : product3), d_a_high_sum_so_far[p_slot]);
-      d_a_low_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != 0.0f) && test6) & !(a_low3[p_slot] < b_low3), d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product4 : -product3), d_a_low_sum_so_far[p_slot]);
-    }
-  }
-  float d_a_high_sum[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    d_a_high_sum[p_slot] = across_threads<Sum, 30, 128>(d_a_high_sum_so_far[p_slot]);
-  }
-  float d_a_low_sum[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    d_a_low_sum[p_slot] = across_threads<Sum, 30, 128>(d_a_low_sum_so_far[p_slot]);
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    if (p + p_slot * 4 < P && g_lane == 0) d_a_high_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 4) * 2 + static_cast<long long>(k)] = d_a_high_sum[p_slot];
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    if (p + p_slot * 4 < P && g_lane == 0) d_a_low_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 4) * 2 + static_cast<long long>(k)] = d_a_low_sum[p_slot];
-  }
-}
-
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// d_b_high[*n, g, k] = d_b_high_sum[*n, g, k] + (d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-//     k2 in 2 if k2 != k) if d_b_area[*n, g] != 0.0 else 0.0)
-// d_b_low[*n, g, k] = d_b_low_sum[*n, g, k] + (-(d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-//     k2 in 2 if k2 != k)) if d_b_area[*n, g] != 0.0 else 0.0)
-// d_b[*n, g, k] = ((0.5 * d_b_high[*n, g, k - 2] if b[*n, g, k - 2] == b[*n, g, k] else d_b_high[*n, g, k - 2])
-//     if k - 2 >= 0 and d_b_high[*n, g, k - 2] != 0.0 and not b[*n, g, k] < b[*n, g, k - 2] else 0.0) + ((0.5 *
-//     d_b_high[*n, g, k] if b[*n, g, k] == b[*n, g, k + 2] else d_b_high[*n, g, k]) if k < 2 and d_b_high[*n, g,
-//     k] != 0.0 and not b[*n, g, k] < b[*n, g, k + 2] else 0.0) + ((0.5 * d_b_low[*n, g, k - 2] if b[*n, g, k -
-//     2] == b[*n, g, k] else d_b_low[*n, g, k - 2]) if k - 2 >= 0 and d_b_low[*n, g, k - 2] != 0.0 and not b[*n,
-//     g, k] > b[*n, g, k - 2] else 0.0) + ((0.5 * d_b_low[*n, g, k] if b[*n, g, k] == ...
-__global__ void __launch_bounds__(128) box_iou_backward_dense_d_b(
-    const float* __restrict__ b_ptr,
-    float* __restrict__ d_b_ptr,
-    const float* __restrict__ d_b_area_ptr,
-    const float* __restrict__ d_b_high_sum_ptr,
-    const float* __restrict__ d_b_low_sum_ptr,
-    bool d_b_present,
-    int G,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int g_lane = thread / 2;
-  const int k_lane = thread % 2;
-  const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
-  const int n = program / by_g_tiles;
-  const int g = program % by_g_tiles * 128 + g_lane;
-  const int k = k_lane * 2;
-  float d_b_area[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&d_b_area[g_slot], d_b_area_ptr + (static_cast<long long>(n) * G + static_cast<long long>(g + g_slot * 64)), g + g_slot * 64 < G);
-  }
-  float b[2][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4), g + g_slot * 64 < G);
-  }
-  float d_b_high_sum[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&d_b_high_sum[g_slot][0], d_b_high_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g + g_slot * 64) * 2 + static_cast<long long>(k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
-  }
-  float b2[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&b2[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + k), g + g_slot * 64 < G);
-  }
-  float b2_2[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&b2_2[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + (k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
-  }
-  float d_b_high_sum2[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&d_b_high_sum2[g_slot][0], d_b_high_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g + g_slot * 64) * 2 + static_cast<long long>(k)), g + g_slot * 64 < G && k < 2);
-  }
-  float b3[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&b3[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + (k + 2)), g + g_slot * 64 < G && k + 2 < 4);
-  }
-  float d_b_low_sum[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&d_b_low_sum[g_slot][0], d_b_low_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g + g_slot * 64) * 2 + static_cast<long long>(k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
-  }
-  float d_b_low_sum2[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&d_b_low_sum2[g_slot][0], d_b_low_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g + g_slot * 64) * 2 + static_cast<long long>(k)), g + g_slot * 64 < G && k < 2);
-  }
-  bool test[2];
-  float difference[2];
-  float difference2[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    test[g_slot] = d_b_area[g_slot] != 0.0f;
-    const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
-    const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
-    difference[g_slot] = b_high - b_low;
-    const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
-    const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
-    difference2[g_slot] = b_high2 - b_low2;
-  }
-  float d_b[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 2; ++k_slot) {
-      const float product2 = d_b_area[g_slot] * ((k + k_slot - 2 != 0 ? difference[g_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[g_slot] : 1.0f));
-      const float d_b_high = d_b_high_sum[g_slot][k_slot] + (test[g_slot] ? product2 : 0.0f);
-      const bool test7 = b2_2[g_slot][k_slot] == b2[g_slot][k_slot];
-      const float chosen5 = ((k + k_slot - 2 >= 0) & (d_b_high != 0.0f)) & !(b2[g_slot][k_slot] < b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
-      const float product5 = d_b_area[g_slot] * ((k + k_slot != 0 ? difference[g_slot] : 1.0f) * (k + k_slot != 1 ? difference2[g_slot] : 1.0f));
-      const float d_b_high2 = d_b_high_sum2[g_slot][k_slot] + (test[g_slot] ? product5 : 0.0f);
-      const bool test13 = b2[g_slot][k_slot] == b3[g_slot][k_slot];
-      const float chosen10 = ((k < 2) & (d_b_high2 != 0.0f)) & !(b2[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
-      const float d_b_low = d_b_low_sum[g_slot][k_slot] + (test[g_slot] ? -product2 : 0.0f);
-      const float chosen13 = ((k + k_slot - 2 >= 0) & (d_b_low != 0.0f)) & !(b2[g_slot][k_slot] > b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
-      const float d_b_low2 = d_b_low_sum2[g_slot][k_slot] + (test[g_slot] ? -product5 : 0.0f);
-      const float chosen16 = ((k < 2) & (d_b_low2 != 0.0f)) & !(b2[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
-      d_b[g_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
-    }
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if (d_b_present && g + g_slot * 64 < G) store<2>(d_b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + k), &d_b[g_slot][0]);
-  }
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-template <typename Half>
-__global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_area(
-    const Half* __restrict__ a_ptr,
-    const Half* __restrict__ b_ptr,
-    const Half* __restrict__ d_iou_ptr,
-    float* __restrict__ d_b_area_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 32;
-  const int g_lane = thread % 32;
-  const Divisor by_g_tiles = {(G + 255) >> 8, g_tiles_inverse};
-  const int g = program % by_g_tiles * 256 + g_lane * 8;
-  const int n = program / by_g_tiles;
-  float d_a_area_so_far[8] = {};
-  float b[8][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    load_halves<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot) * 4), g < G);
-  }
-  float b_high[8];
-  float b_low[8];
-  float b_high2[8];
-  float b_low2[8];
-  float b_area[8];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    b_high[g_slot] = maximum(b[g_slot][0], b[g_slot][2]);
-    b_low[g_slot] = minimum(b[g_slot][0], b[g_slot][2]);
-    b_high2[g_slot] = maximum(b[g_slot][1], b[g_slot][3]);
-    b_low2[g_slot] = minimum(b[g_slot][1], b[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 8) {
-    const int p = p_start + p_lane;
-    float a[2][4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
-    }
-    float d_iou[2][8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load_halves<8>(&d_iou[p_slot][0], d_iou_ptr + (n * (G * P) + (p + p_slot * 4) * G + g), g < G && p + p_slot * 4 < P);
-    }
-    float a_high[2];
-    float a_low[2];
-    float a_high2[2];
-    float a_low2[2];
-    float a_area[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      a_high[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
-      a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
-      a_high2[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
-      a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
-      a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-        const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-        const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[p_slot][g_slot] * fast_divide(shared, union_), union_));
-        d_a_area_so_far[g_slot] = (p + p_slot * 4 < P) & (d_union != 0.0f) ? d_a_area_so_far[g_slot] + d_union : d_a_area_so_far[g_slot];
-      }
-    }
-  }
-  float d_a_area[8];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; ++g_slot) {
-    d_a_area[g_slot] = across_threads<Sum, 96, 128>(d_a_area_so_far[g_slot]);
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 8; g_slot += 4) {
-    if (g < G && p_lane == 0) store<4>(d_b_area_ptr + (static_cast<long long>(n) * G + static_cast<long long>(g + g_slot)), &d_a_area[g_slot]);
-  }
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-template <typename Half>
-__global__ void __launch_bounds__(256) box_iou_backward_dense_half_d_a_area(
-    const Half* __restrict__ a_ptr,
-    const Half* __restrict__ b_ptr,
-    const Half* __restrict__ d_iou_ptr,
-    float* __restrict__ d_a_area_ptr,
-    int G,
-    int P,
-    long long P_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_P = {P, P_inverse};
-  const int n = program / by_P;
-  const int p = program % by_P;
-  float d_a_area_so_far = 0.0f;
-  float a[4];
-  load_halves<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
-  const float a_high = maximum(a[0], a[2]);
-  const float a_low = minimum(a[0], a[2]);
-  const float a_high2 = maximum(a[1], a[3]);
-  const float a_low2 = minimum(a[1], a[3]);
-  const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-  for (int g_start = 0; g_start < G; g_start += 4096) {
-    const int g = g_start + thread * 8;
-    float b[16][4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 16; ++g_slot) {
-      load_halves<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + (g_slot / 8 * 2048 + g_slot % 8)) * 4), g + g_slot / 8 * 2048 < G);
-    }
-    float d_iou[16];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 16; g_slot += 8) {
-      load_halves<8>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + g_slot / 8 * 2048)), g + g_slot / 8 * 2048 < G);
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 16; ++g_slot) {
-      const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
-      const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
-      const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
-      const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
-      const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
-      d_a_area_so_far = (g + g_slot / 8 * 2048 < G) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
-    }
-  }
-  float d_a_area;
-  d_a_area = across_threads<Sum, 255, 256>(d_a_area_so_far);
-  if (thread == 0) d_a_area_ptr[static_cast<long long>(n) * P + static_cast<long long>(p)] = d_a_area;
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-//     g] if d_union[*n, p, g] != 0.0 else 0.0)
-// part[*n, g, k: 2, p] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-//     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-// d_b_high_sum[*n, g, k] = sum(0.5 * part[*n, g, k, p] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, g,
-//     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_high[*n, g, k] > a_high[*n, p, k])
-// d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
-//     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
-template <typename Half>
-__global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b_high_sum(
-    const Half* __restrict__ a_ptr,
-    const Half* __restrict__ b_ptr,
-    const Half* __restrict__ d_iou_ptr,
-    float* __restrict__ d_b_high_sum_ptr,
-    float* __restrict__ d_b_low_sum_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 2 / 32;
-  const int g_lane = thread / 2 % 32;
-  const int k_lane = thread % 2;
-  const Divisor by_g_tiles = {(G + 31) >> 5, g_tiles_inverse};
-  const int g = program % by_g_tiles * 32 + g_lane;
-  const int k = k_lane;
-  const int n = program / by_g_tiles;
-  const bool g_inside = g < G;
-  float d_b_high_sum_so_far = 0.0f;
-  float d_b_low_sum_so_far = 0.0f;
-  const int k_index = k + 2;
-  float b[4];
-  load_halves<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
-  float b2;
-  load_halves<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
-  float b2_2;
-  load_halves<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
-  const float b_high2 = maximum(b[0], b[2]);
-  const float b_low = minimum(b[0], b[2]);
-  const float b_high3 = maximum(b[1], b[3]);
-  const float b_low2 = minimum(b[1], b[3]);
-  const float b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
-  const bool k_test = k != 0;
-  const bool k_test2 = k != 1;
-  const float b_high = maximum(b2, b2_2);
-  const float b_low3 = minimum(b2, b2_2);
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float a[8][4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float a2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k), p + p_slot * 2 < P);
-    }
-    float a2_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4 + k_index), p + p_slot * 2 < P);
-    }
-    float d_iou[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&d_iou[p_slot], d_iou_ptr + (n * (G * P) + (p + p_slot * 2) * G + g), g_inside && p + p_slot * 2 < P);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high2 = maximum(a[p_slot][0], a[p_slot][2]);
-      const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
-      const float a_high3 = maximum(a[p_slot][1], a[p_slot][3]);
-      const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
-      const float a_area = exact_product(a_high2 - a_low, a_high3 - a_low2);
-      const float a_high = maximum(a2[p_slot], a2_2[p_slot]);
-      const float max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0f);
-      const float max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0f);
-      const float shared = exact_product(max_value2, max_value4);
-      const float union_ = a_area + b_area - shared;
-      const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
-      const float d_shared = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
-      const bool test4 = d_shared != 0.0f;
-      const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
-      const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
-      const float product4 = 0.5f * product3;
-      const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0f);
-      d_b_high_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_high > a_high), d_b_high_sum_so_far + (a_high == b_high ? product4 : product3), d_b_high_sum_so_far);
-      d_b_low_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_low3 < a_low3), d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3), d_b_low_sum_so_far);
-    }
-  }
-  float d_b_high_sum;
-  d_b_high_sum = across_threads<Sum, 64, 128>(d_b_high_sum_so_far);
-  float d_b_low_sum;
-  d_b_low_sum = across_threads<Sum, 64, 128>(d_b_low_sum_so_far);
-  if (g_inside && p_lane == 0) d_b_high_sum_ptr[static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)] = d_b_high_sum;
-  if (g_inside && p_lane == 0) d_b_low_sum_ptr[static_cast<long long>(n) * (G * 2) + static_cast<long long>(g) * 2 + static_cast<long long>(k)] = d_b_low_sum;
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-//     g] if d_union[*n, p, g] != 0.0 else 0.0)
-// part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-//     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-// d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
-//     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
-// d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
-//     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
-template <typename Half>
-__global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a_high_sum(
-    const Half* __restrict__ a_ptr,
-    const Half* __restrict__ b_ptr,
-    const Half* __restrict__ d_iou_ptr,
-    float* __restrict__ d_a_high_sum_ptr,
-    float* __restrict__ d_a_low_sum_ptr,
-    int G,
-    int P,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 2 / 16;
-  const int g_lane = thread / 2 % 16;
-  const int k_lane = thread % 2;
-  const Divisor by_p_tiles = {(P + 31) >> 5, p_tiles_inverse};
-  const int p = program % by_p_tiles * 32 + p_lane;
-  const int k = k_lane;
-  const int n = program / by_p_tiles;
-  float d_a_high_sum_so_far[8] = {};
-  float d_a_low_sum_so_far[8] = {};
-  const int k_index = k + 2;
-  float a[8][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4), p + p_slot * 4 < P);
-  }
-  float a2[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load_halves<1>(&a2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k), p + p_slot * 4 < P);
-  }
-  float a2_2[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    load_halves<1>(&a2_2[p_slot], a_ptr + (n * (P * 4) + (p + p_slot * 4) * 4 + k_index), p + p_slot * 4 < P);
-  }
-  float a_high2[8];
-  float a_low[8];
-  float a_high3[8];
-  float a_low2[8];
-  float a_area[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    a_high2[p_slot] = maximum(a[p_slot][0], a[p_slot][2]);
-    a_low[p_slot] = minimum(a[p_slot][0], a[p_slot][2]);
-    a_high3[p_slot] = maximum(a[p_slot][1], a[p_slot][3]);
-    a_low2[p_slot] = minimum(a[p_slot][1], a[p_slot][3]);
-    a_area[p_slot] = exact_product(a_high2[p_slot] - a_low[p_slot], a_high3[p_slot] - a_low2[p_slot]);
-  }
-  const bool k_test = k != 0;
-  const bool k_test2 = k != 1;
-  float a_high[8];
-  float a_low3[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    a_high[p_slot] = maximum(a2[p_slot], a2_2[p_slot]);
-    a_low3[p_slot] = minimum(a2[p_slot], a2_2[p_slot]);
-  }
-  for (int g_start = 0; g_start < G; g_start += 16) {
-    const int g = g_start + g_lane;
-    const bool g_inside = g < G;
-    float b[4];
-    load_halves<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
-    float b2;
-    load_halves<1>(&b2, b_ptr + (n * (G * 4) + g * 4 + k), g_inside);
-    float b2_2;
-    load_halves<1>(&b2_2, b_ptr + (n * (G * 4) + g * 4 + k_index), g_inside);
-    float d_iou[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&d_iou[p_slot], d_iou_ptr + (n * (G * P) + (p + p_slot * 4) * G + g), p + p_slot * 4 < P && g_inside);
-    }
-    const float b_high2 = maximum(b[0], b[2]);
-    const float b_low = minimum(b[0], b[2]);
-    const float b_high3 = maximum(b[1], b[3]);
-    const float b_low2 = minimum(b[1], b[3]);
-    const float b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
-    const float b_high = maximum(b2, b2_2);
-    float max_value2[8];
-    float max_value4[8];
-    float d_shared[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      max_value2[p_slot] = maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low[p_slot], b_low), 0.0f);
-      max_value4[p_slot] = maximum(minimum(a_high3[p_slot], b_high3) - maximum(a_low2[p_slot], b_low2), 0.0f);
-      const float shared = exact_product(max_value2[p_slot], max_value4[p_slot]);
-      const float union_ = a_area[p_slot] + b_area - shared;
-      const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
-      d_shared[p_slot] = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
-    }
-    const float b_low3 = minimum(b2, b2_2);
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float product3 = d_shared[p_slot] * ((k_test ? max_value2[p_slot] : 1.0f) * (k_test2 ? max_value4[p_slot] : 1.0f));
-      const float product4 = 0.5f * product3;
-      const bool test6 = !(minimum(a_high[p_slot], b_high) - maximum(a_low3[p_slot], b_low3) <= 0.0f);
-      d_a_high_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != 0.0f) && test6) & !(a_high[p_slot] > b_high), d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product4 : product3), d_a_high_sum_so_far[p_slot]);
-      d_a_low_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != 0.0f) && test6) & !(a_low3[p_slot] < b_low3), d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product4 : -product3), d_a_low_sum_so_far[p_slot]);
-    }
-  }
-  float d_a_high_sum[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    d_a_high_sum[p_slot] = across_threads<Sum, 30, 128>(d_a_high_sum_so_far[p_slot]);
-  }
-  float d_a_low_sum[8];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    d_a_low_sum[p_slot] = across_threads<Sum, 30, 128>(d_a_low_sum_so_far[p_slot]);
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    if (p + p_slot * 4 < P && g_lane == 0) d_a_high_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 4) * 2 + static_cast<long long>(k)] = d_a_high_sum[p_slot];
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 8; ++p_slot) {
-    if (p + p_slot * 4 < P && g_lane == 0) d_a_low_sum_ptr[static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 4) * 2 + static_cast<long long>(k)] = d_a_low_sum[p_slot];
-  }
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// d_a_high[*n, p, k] = d_a_high_sum[*n, p, k] + (d_a_area[*n, p] * prod(a_high[*n, p, k2] - a_low[*n, p, k2] for
-//     k2 in 2 if k2 != k) if d_a_area[*n, p] != 0.0 else 0.0)
-// d_a_low[*n, p, k] = d_a_low_sum[*n, p, k] + (-(d_a_area[*n, p] * prod(a_high[*n, p, k2] - a_low[*n, p, k2] for
-//     k2 in 2 if k2 != k)) if d_a_area[*n, p] != 0.0 else 0.0)
-// d_a[*n, p, k] = ((0.5 * d_a_high[*n, p, k - 2] if a[*n, p, k - 2] == a[*n, p, k] else d_a_high[*n, p, k - 2])
-//     if k - 2 >= 0 and d_a_high[*n, p, k - 2] != 0.0 and not a[*n, p, k] < a[*n, p, k - 2] else 0.0) + ((0.5 *
-//     d_a_high[*n, p, k] if a[*n, p, k] == a[*n, p, k + 2] else d_a_high[*n, p, k]) if k < 2 and d_a_high[*n, p,
-//     k] != 0.0 and not a[*n, p, k] < a[*n, p, k + 2] else 0.0) + ((0.5 * d_a_low[*n, p, k - 2] if a[*n, p, k -
-//     2] == a[*n, p, k] else d_a_low[*n, p, k - 2]) if k - 2 >= 0 and d_a_low[*n, p, k - 2] != 0.0 and not a[*n,
-//     p, k] > a[*n, p, k - 2] else 0.0) + ((0.5 * d_a_low[*n, p, k] if a[*n, p, k] == ...
-template <typename Half>
-__global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_a(
-    const Half* __restrict__ a_ptr,
-    Half* __restrict__ d_a_ptr,
-    const float* __restrict__ d_a_area_ptr,
-    const float* __restrict__ d_a_high_sum_ptr,
-    const float* __restrict__ d_a_low_sum_ptr,
-    bool d_a_present,
-    int P,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 2;
-  const int k_lane = thread % 2;
-  const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
-  const int n = program / by_p_tiles;
-  const int p = program % by_p_tiles * 128 + p_lane;
-  const int k = k_lane * 2;
-  float d_a_area[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&d_a_area[p_slot], d_a_area_ptr + (static_cast<long long>(n) * P + static_cast<long long>(p + p_slot * 64)), p + p_slot * 64 < P);
-  }
-  float a[2][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4), p + p_slot * 64 < P);
-  }
-  float d_a_high_sum[2][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<2>(&d_a_high_sum[p_slot][0], d_a_high_sum_ptr + (static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 64) * 2 + static_cast<long long>(k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
-  }
-  float a2[2][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<2>(&a2[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + k), p + p_slot * 64 < P);
-  }
-  float a2_2[2][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<2>(&a2_2[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + (k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
-  }
-  float d_a_high_sum2[2][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<2>(&d_a_high_sum2[p_slot][0], d_a_high_sum_ptr + (static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 64) * 2 + static_cast<long long>(k)), p + p_slot * 64 < P && k < 2);
-  }
-  float a3[2][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<2>(&a3[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + (k + 2)), p + p_slot * 64 < P && k + 2 < 4);
-  }
-  float d_a_low_sum[2][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<2>(&d_a_low_sum[p_slot][0], d_a_low_sum_ptr + (static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 64) * 2 + static_cast<long long>(k - 2)), p + p_slot * 64 < P && k - 2 >= 0);
-  }
-  float d_a_low_sum2[2][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<2>(&d_a_low_sum2[p_slot][0], d_a_low_sum_ptr + (static_cast<long long>(n) * (P * 2) + static_cast<long long>(p + p_slot * 64) * 2 + static_cast<long long>(k)), p + p_slot * 64 < P && k < 2);
-  }
-  bool test[2];
-  float difference[2];
-  float difference2[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    test[p_slot] = d_a_area[p_slot] != 0.0f;
-    const float a_high = maximum(a[p_slot][0], a[p_slot][2]);
-    const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
-    difference[p_slot] = a_high - a_low;
-    const float a_high2 = maximum(a[p_slot][1], a[p_slot][3]);
-    const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
-    difference2[p_slot] = a_high2 - a_low2;
-  }
-  float d_a[2][2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 2; ++k_slot) {
-      const float product2 = d_a_area[p_slot] * ((k + k_slot - 2 != 0 ? difference[p_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[p_slot] : 1.0f));
-      const float d_a_high = d_a_high_sum[p_slot][k_slot] + (test[p_slot] ? product2 : 0.0f);
-      const bool test7 = a2_2[p_slot][k_slot] == a2[p_slot][k_slot];
-      const float chosen5 = ((k + k_slot - 2 >= 0) & (d_a_high != 0.0f)) & !(a2[p_slot][k_slot] < a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_high : d_a_high) : 0.0f;
-      const float product5 = d_a_area[p_slot] * ((k + k_slot != 0 ? difference[p_slot] : 1.0f) * (k + k_slot != 1 ? difference2[p_slot] : 1.0f));
-      const float d_a_high2 = d_a_high_sum2[p_slot][k_slot] + (test[p_slot] ? product5 : 0.0f);
-      const bool test13 = a2[p_slot][k_slot] == a3[p_slot][k_slot];
-      const float chosen10 = ((k < 2) & (d_a_high2 != 0.0f)) & !(a2[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
-      const float d_a_low = d_a_low_sum[p_slot][k_slot] + (test[p_slot] ? -product2 : 0.0f);
-      const float chosen13 = ((k + k_slot - 2 >= 0) & (d_a_low != 0.0f)) & !(a2[p_slot][k_slot] > a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
-      const float d_a_low2 = d_a_low_sum2[p_slot][k_slot] + (test[p_slot] ? -product5 : 0.0f);
-      const float chosen16 = ((k < 2) & (d_a_low2 != 0.0f)) & !(a2[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
-      d_a[p_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
-    }
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    if (d_a_present && p + p_slot * 64 < P) store<2>(d_a_ptr + (n * (P * 4) + (p + p_slot * 64) * 4 + k), &d_a[p_slot][0]);
-  }
-}
-
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// d_b_high[*n, g, k] = d_b_high_sum[*n, g, k] + (d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-//     k2 in 2 if k2 != k) if d_b_area[*n, g] != 0.0 else 0.0)
-// d_b_low[*n, g, k] = d_b_low_sum[*n, g, k] + (-(d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-//     k2 in 2 if k2 != k)) if d_b_area[*n, g] != 0.0 else 0.0)
-// d_b[*n, g, k] = ((0.5 * d_b_high[*n, g, k - 2] if b[*n, g, k - 2] == b[*n, g, k] else d_b_high[*n, g, k - 2])
-//     if k - 2 >= 0 and d_b_high[*n, g, k - 2] != 0.0 and not b[*n, g, k] < b[*n, g, k - 2] else 0.0) + ((0.5 *
-//     d_b_high[*n, g, k] if b[*n, g, k] == b[*n, g, k + 2] else d_b_high[*n, g, k]) if k < 2 and d_b_high[*n, g,
-//     k] != 0.0 and not b[*n, g, k] < b[*n, g, k + 2] else 0.0) + ((0.5 * d_b_low[*n, g, k - 2] if b[*n, g, k -
-//     2] == b[*n, g, k] else d_b_low[*n, g, k - 2]) if k - 2 >= 0 and d_b_low[*n, g, k - 2] != 0.0 and not b[*n,
-//     g, k] > b[*n, g, k - 2] else 0.0) + ((0.5 * d_b_low[*n, g, k] if b[*n, g, k] == ...
-template <typename Half>
-__global__ void __launch_bounds__(128) box_iou_backward_dense_half_d_b(
-    const Half* __restrict__ b_ptr,
-    Half* __restrict__ d_b_ptr,
-    const float* __restrict__ d_b_area_ptr,
-    const float* __restrict__ d_b_high_sum_ptr,
-    const float* __restrict__ d_b_low_sum_ptr,
-    bool d_b_present,
-    int G,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int g_lane = thread / 2;
-  const int k_lane = thread % 2;
-  const Divisor by_g_tiles = {(G + 127) >> 7, g_tiles_inverse};
-  const int n = program / by_g_tiles;
-  const int g = program % by_g_tiles * 128 + g_lane;
-  const int k = k_lane * 2;
-  float d_b_area[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<1>(&d_b_area[g_slot], d_b_area_ptr + (static_cast<long long>(n) * G + static_cast<long long>(g + g_slot * 64)), g + g_slot * 64 < G);
-  }
-  float b[2][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4), g + g_slot * 64 < G);
-  }
-  float d_b_high_sum[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&d_b_high_sum[g_slot][0], d_b_high_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g + g_slot * 64) * 2 + static_cast<long long>(k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
-  }
-  float b2[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<2>(&b2[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + k), g + g_slot * 64 < G);
-  }
-  float b2_2[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<2>(&b2_2[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + (k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
-  }
-  float d_b_high_sum2[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&d_b_high_sum2[g_slot][0], d_b_high_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g + g_slot * 64) * 2 + static_cast<long long>(k)), g + g_slot * 64 < G && k < 2);
-  }
-  float b3[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load_halves<2>(&b3[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + (k + 2)), g + g_slot * 64 < G && k + 2 < 4);
-  }
-  float d_b_low_sum[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&d_b_low_sum[g_slot][0], d_b_low_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g + g_slot * 64) * 2 + static_cast<long long>(k - 2)), g + g_slot * 64 < G && k - 2 >= 0);
-  }
-  float d_b_low_sum2[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    load<2>(&d_b_low_sum2[g_slot][0], d_b_low_sum_ptr + (static_cast<long long>(n) * (G * 2) + static_cast<long long>(g + g_slot * 64) * 2 + static_cast<long long>(k)), g + g_slot * 64 < G && k < 2);
-  }
-  bool test[2];
-  float difference[2];
-  float difference2[2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    test[g_slot] = d_b_area[g_slot] != 0.0f;
-    const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
-    const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
-    difference[g_slot] = b_high - b_low;
-    const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
-    const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
-    difference2[g_slot] = b_high2 - b_low2;
-  }
-  float d_b[2][2];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 2; ++k_slot) {
-      const float product2 = d_b_area[g_slot] * ((k + k_slot - 2 != 0 ? difference[g_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[g_slot] : 1.0f));
-      const float d_b_high = d_b_high_sum[g_slot][k_slot] + (test[g_slot] ? product2 : 0.0f);
-      const bool test7 = b2_2[g_slot][k_slot] == b2[g_slot][k_slot];
-      const float chosen5 = ((k + k_slot - 2 >= 0) & (d_b_high != 0.0f)) & !(b2[g_slot][k_slot] < b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
-      const float product5 = d_b_area[g_slot] * ((k + k_slot != 0 ? difference[g_slot] : 1.0f) * (k + k_slot != 1 ? difference2[g_slot] : 1.0f));
-      const float d_b_high2 = d_b_high_sum2[g_slot][k_slot] + (test[g_slot] ? product5 : 0.0f);
-      const bool test13 = b2[g_slot][k_slot] == b3[g_slot][k_slot];
-      const float chosen10 = ((k < 2) & (d_b_high2 != 0.0f)) & !(b2[g_slot][k_slot] < b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
-      const float d_b_low = d_b_low_sum[g_slot][k_slot] + (test[g_slot] ? -product2 : 0.0f);
-      const float chosen13 = ((k + k_slot - 2 >= 0) & (d_b_low != 0.0f)) & !(b2[g_slot][k_slot] > b2_2[g_slot][k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
-      const float d_b_low2 = d_b_low_sum2[g_slot][k_slot] + (test[g_slot] ? -product5 : 0.0f);
-      const float chosen16 = ((k < 2) & (d_b_low2 != 0.0f)) & !(b2[g_slot][k_slot] > b3[g_slot][k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
-      d_b[g_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
-    }
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if (d_b_present && g + g_slot * 64 < G) store<2>(d_b_ptr + (n * (G * 4) + (g + g_slot * 64) * 4 + k), &d_b[g_slot][0]);
-  }
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-__global__ void __launch_bounds__(128) box_iou_backward_odd_rows_d_b_area(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    const float* __restrict__ d_iou_ptr,
-    float* __restrict__ d_b_area_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const Divisor by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
-  const int g = program % by_g_tiles * 64 + g_lane;
-  const int n = program / by_g_tiles;
-  const bool g_inside = g < G;
-  float d_a_area_so_far = 0.0f;
-  float b[4];
-  load<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
-  const float b_high = maximum(b[0], b[2]);
-  const float b_low = minimum(b[0], b[2]);
-  const float b_high2 = maximum(b[1], b[3]);
-  const float b_low2 = minimum(b[1], b[3]);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float a[8][4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float d_iou[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load<1>(&d_iou[p_slot], d_iou_ptr + (n * (G * P) + (p + p_slot * 2) * G + g), g_inside && p + p_slot * 2 < P);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(a[p_slot][0], a[p_slot][2]);
-      const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
-      const float a_high2 = maximum(a[p_slot][1], a[p_slot][3]);
-      const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
-      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
-      d_a_area_so_far = (p + p_slot * 2 < P) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
-    }
-  }
-  float d_a_area;
-  d_a_area = across_threads<Sum, 64, 128>(d_a_area_so_far);
-  if (g_inside && p_lane == 0) d_b_area_ptr[static_cast<long long>(n) * G + static_cast<long long>(g)] = d_a_area;
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-__global__ void __launch_bounds__(256) box_iou_backward_odd_rows_d_a_area(
-    const float* __restrict__ a_ptr,
-    const float* __restrict__ b_ptr,
-    const float* __restrict__ d_iou_ptr,
-    float* __restrict__ d_a_area_ptr,
-    int G,
-    int P,
-    long long P_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_P = {P, P_inverse};
-  const int n = program / by_P;
-  const int p = program % by_P;
-  float d_a_area_so_far = 0.0f;
-  float a[4];
-  load<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
-  const float a_high = maximum(a[0], a[2]);
-  const float a_low = minimum(a[0], a[2]);
-  const float a_high2 = maximum(a[1], a[3]);
-  const float a_low2 = minimum(a[1], a[3]);
-  const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-  for (int g_start = 0; g_start < G; g_start += 1024) {
-    const int g = g_start + thread;
-    float b[4][4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4), g + g_slot * 256 < G);
-    }
-    float d_iou[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + g_slot * 256)), g + g_slot * 256 < G);
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
-      const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
-      const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
-      const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
-      const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
-      d_a_area_so_far = (g + g_slot * 256 < G) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
-    }
-  }
-  float d_a_area;
-  d_a_area = across_threads<Sum, 255, 256>(d_a_area_so_far);
-  if (thread == 0) d_a_area_ptr[static_cast<long long>(n) * P + static_cast<long long>(p)] = d_a_area;
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-template <typename Half>
-__global__ void __launch_bounds__(128) box_iou_backward_odd_rows_half_d_b_area(
-    const Half* __restrict__ a_ptr,
-    const Half* __restrict__ b_ptr,
-    const Half* __restrict__ d_iou_ptr,
-    float* __restrict__ d_b_area_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int g_lane = thread % 64;
-  const Divisor by_g_tiles = {(G + 63) >> 6, g_tiles_inverse};
-  const int g = program % by_g_tiles * 64 + g_lane;
-  const int n = program / by_g_tiles;
-  const bool g_inside = g < G;
-  float d_a_area_so_far = 0.0f;
-  float b[4];
-  load_halves<4>(&b[0], b_ptr + (n * (G * 4) + g * 4), g_inside);
-  const float b_high = maximum(b[0], b[2]);
-  const float b_low = minimum(b[0], b[2]);
-  const float b_high2 = maximum(b[1], b[3]);
-  const float b_low2 = minimum(b[1], b[3]);
-  const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  for (int p_start = 0; p_start < P; p_start += 16) {
-    const int p = p_start + p_lane;
-    float a[8][4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<4>(&a[p_slot][0], a_ptr + (n * (P * 4) + (p + p_slot * 2) * 4), p + p_slot * 2 < P);
-    }
-    float d_iou[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      load_halves<1>(&d_iou[p_slot], d_iou_ptr + (n * (G * P) + (p + p_slot * 2) * G + g), g_inside && p + p_slot * 2 < P);
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float a_high = maximum(a[p_slot][0], a[p_slot][2]);
-      const float a_low = minimum(a[p_slot][0], a[p_slot][2]);
-      const float a_high2 = maximum(a[p_slot][1], a[p_slot][3]);
-      const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
-      const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
-      d_a_area_so_far = (p + p_slot * 2 < P) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
-    }
-  }
-  float d_a_area;
-  d_a_area = across_threads<Sum, 64, 128>(d_a_area_so_far);
-  if (g_inside && p_lane == 0) d_b_area_ptr[static_cast<long long>(n) * G + static_cast<long long>(g)] = d_a_area;
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-template <typename Half>
-__global__ void __launch_bounds__(256) box_iou_backward_odd_rows_half_d_a_area(
-    const Half* __restrict__ a_ptr,
-    const Half* __restrict__ b_ptr,
-    const Half* __restrict__ d_iou_ptr,
-    float* __restrict__ d_a_area_ptr,
-    int G,
-    int P,
-    long long P_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_P = {P, P_inverse};
-  const int n = program / by_P;
-  const int p = program % by_P;
-  float d_a_area_so_far = 0.0f;
-  float a[4];
-  load_halves<4>(&a[0], a_ptr + (n * (P * 4) + p * 4));
-  const float a_high = maximum(a[0], a[2]);
-  const float a_low = minimum(a[0], a[2]);
-  const float a_high2 = maximum(a[1], a[3]);
-  const float a_low2 = minimum(a[1], a[3]);
-  const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-  for (int g_start = 0; g_start < G; g_start += 1024) {
-    const int g = g_start + thread;
-    float b[4][4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load_halves<4>(&b[g_slot][0], b_ptr + (n * (G * 4) + (g + g_slot * 256) * 4), g + g_slot * 256 < G);
-    }
-    float d_iou[4];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load_halves<1>(&d_iou[g_slot], d_iou_ptr + (n * (G * P) + p * G + (g + g_slot * 256)), g + g_slot * 256 < G);
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float b_high = maximum(b[g_slot][0], b[g_slot][2]);
-      const float b_low = minimum(b[g_slot][0], b[g_slot][2]);
-      const float b_high2 = maximum(b[g_slot][1], b[g_slot][3]);
-      const float b_low2 = minimum(b[g_slot][1], b[g_slot][3]);
-      const float b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-      const float shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0f), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0f));
-      const float union_ = a_area + b_area - shared;
-      const float d_union = choose(union_ <= 0.0f, 0.0f, -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
-      d_a_area_so_far = (g + g_slot * 256 < G) & (d_union != 0.0f) ? d_a_area_so_far + d_union : d_a_area_so_far;
-    }
-  }
-  float d_a_area;
-  d_a_area = across_threads<Sum, 255, 256>(d_a_area_so_far);
-  if (thread == 0) d_a_area_ptr[static_cast<long long>(n) * P + static_cast<long long>(p)] = d_a_area;
-}
-
-// a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-// a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-// b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-// b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-// a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-// b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-// shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-//     for k in 2)
-// union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-// d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-//     g]) / union[*n, p, g])
-// d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-template <typename real>
-__global__ void __launch_bounds__(128) box_iou_backward_general_d_b_area(
-    Data a_ptr,
-    Data b_ptr,
-    Data d_iou_ptr,
-    real* __restrict__ d_b_area_ptr,
-    long long B,
-    long long G,
-    long long P,
-    long long a_stride_1,
-    long long a_stride_2,
-    long long b_stride_1,
-    long long b_stride_2,
-    long long d_iou_stride_1,
-    long long d_iou_stride_2,
-    Axes B_size,
-    Axes a_stride,
-    Axes b_stride,
-    Axes d_iou_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int n_lane = thread % 64;
-  const long long n_tiles = (B + 63) >> 6;
-  const long long n = program % n_tiles * 64 + n_lane;
-  const long long g = program / n_tiles;
+  const int n_lane = lane_of(thread, BLOCK_G / 8 * BLOCK_P, BLOCK_N);
+  const int p_lane = lane_of(thread, BLOCK_G / 8, BLOCK_P);
+  const int g_lane = lane_of(thread, 1, BLOCK_G / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index n = cell / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = cell % by_g_tiles * BLOCK_G + g_lane * VECTOR;
+  const Index part = program % by_parts;
   const bool n_inside = n < B;
-  real d_a_area_so_far = real(0.0);
-  const long long n_index2 = locate(n, B_size, b_stride);
-  real b_0;
-  b_0 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1) : 0;
-  real b_2;
-  b_2 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1 + static_cast<long long>(2) * b_stride_2) : 0;
-  real b_1;
-  b_1 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1 + static_cast<long long>(1) * b_stride_2) : 0;
-  real b_3;
-  b_3 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1 + static_cast<long long>(3) * b_stride_2) : 0;
-  const long long n_index = locate(n, B_size, a_stride);
-  const real b_high = maximum(b_0, b_2);
-  const real b_low = minimum(b_0, b_2);
-  const real b_high2 = maximum(b_1, b_3);
-  const real b_low2 = minimum(b_1, b_3);
-  const real b_area = exact_product(b_high - b_low, b_high2 - b_low2);
-  const long long n_index3 = locate(n, B_size, d_iou_stride);
-  for (long long p_start = 0; p_start < P; p_start += 16) {
-    const long long p = p_start + p_lane;
-    real a_0[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      a_0[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(a_ptr, n_index + (p + p_slot * 2) * a_stride_1) : 0;
-    }
-    real a_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      a_2[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(a_ptr, n_index + (p + p_slot * 2) * a_stride_1 + static_cast<long long>(2) * a_stride_2) : 0;
-    }
-    real a_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      a_1[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(a_ptr, n_index + (p + p_slot * 2) * a_stride_1 + static_cast<long long>(1) * a_stride_2) : 0;
-    }
-    real a_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      a_3[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(a_ptr, n_index + (p + p_slot * 2) * a_stride_1 + static_cast<long long>(3) * a_stride_2) : 0;
-    }
+  real d_a_area_so_far[8] = {};
+  const Index b_offset = find<Index>(n, B_sizes, b_strides);
+  real b_0[8];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; ++g_slot) {
+    load_data<1>(&b_0[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
+  }
+  real b_2[8];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; ++g_slot) {
+    load_data<1>(&b_2[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1 + 2 * b_stride_2), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
+  }
+  real b_1[8];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; ++g_slot) {
+    load_data<1>(&b_1[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1 + b_stride_2), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
+  }
+  real b_3[8];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; ++g_slot) {
+    load_data<1>(&b_3[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1 + 3 * b_stride_2), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
+  }
+  const Index a_offset = find<Index>(n, B_sizes, a_strides);
+  const Index d_iou_offset = find<Index>(n, B_sizes, d_iou_strides);
+  real b_high[8];
+  real b_low[8];
+  real b_high2[8];
+  real b_low2[8];
+  real b_area[8];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; ++g_slot) {
+    b_high[g_slot] = maximum(b_0[g_slot], b_2[g_slot]);
+    b_low[g_slot] = minimum(b_0[g_slot], b_2[g_slot]);
+    b_high2[g_slot] = maximum(b_1[g_slot], b_3[g_slot]);
+    b_low2[g_slot] = minimum(b_1[g_slot], b_3[g_slot]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index p = tile * BLOCK_P + p_lane;
+    const bool p_inside = p < P;
+    const bool mask = n_inside && p_inside;
+    real a_0;
+    load_data<1>(&a_0, a_ptr + (a_offset + p * a_stride_1), mask);
+    real a_2;
+    load_data<1>(&a_2, a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask);
+    real a_1;
+    load_data<1>(&a_1, a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask);
+    real a_3;
+    load_data<1>(&a_3, a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask);
     real d_iou[8];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      d_iou[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(d_iou_ptr, n_index3 + (p + p_slot * 2) * d_iou_stride_1 + g * d_iou_stride_2) : 0;
+    for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
+      load_data<VECTOR>(&d_iou[g_slot], d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR)) * unit_stride<VECTOR>(d_iou_stride_2)), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G && p_inside);
     }
+    const real a_high = maximum(a_0, a_2);
+    const real a_low = minimum(a_0, a_2);
+    const real a_high2 = maximum(a_1, a_3);
+    const real a_low2 = minimum(a_1, a_3);
+    const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const real a_high = maximum(a_0[p_slot], a_2[p_slot]);
-      const real a_low = minimum(a_0[p_slot], a_2[p_slot]);
-      const real a_high2 = maximum(a_1[p_slot], a_3[p_slot]);
-      const real a_low2 = minimum(a_1[p_slot], a_3[p_slot]);
-      const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-      const real shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
-      const real union_ = a_area + b_area - shared;
-      const real d_union = choose(union_ <= real(0.0), real(0.0), -(d_iou[p_slot] * (shared / union_) / union_));
-      d_a_area_so_far = (p + p_slot * 2 < P) & (d_union != real(0.0)) ? d_a_area_so_far + d_union : d_a_area_so_far;
+    for (int g_slot = 0; g_slot < 8; ++g_slot) {
+      const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
+      const real union_ = a_area + b_area[g_slot] - shared;
+      const real d_union = choose(union_ <= real(0.0), real(0.0), -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
+      d_a_area_so_far[g_slot] = p_inside & (d_union != real(0.0)) ? d_a_area_so_far[g_slot] + d_union : d_a_area_so_far[g_slot];
     }
   }
-  real d_a_area;
-  d_a_area = across_threads<Sum, 64, 128>(d_a_area_so_far);
-  if (n_inside && p_lane == 0) d_b_area_ptr[n * G + g] = d_a_area;
+  real d_a_area[8];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; ++g_slot) {
+    d_a_area[g_slot] = across_some_threads<Sum, 256>(d_a_area_so_far[g_slot], (BLOCK_P - 1) * (BLOCK_G / 8));
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
+    if (parts > 1 && n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G && p_lane == 0) store<VECTOR>(d_b_area_parts_ptr + (part * (B * G) + n * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &d_a_area[g_slot]);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
+    if (parts == 1 && n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G && p_lane == 0) store<VECTOR>(d_b_area_ptr + (n * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &d_a_area[g_slot]);
+  }
 }
 
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) box_iou_backward_d_b_area_finish(
+    real* __restrict__ d_b_area_ptr, const real* __restrict__ d_b_area_parts_ptr, Index B, Index BLOCK_G, Index BLOCK_N,
+    Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_G * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_G, BLOCK_N);
+  const int g_lane = lane_of(thread, 1, BLOCK_G);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index n = program / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool n_inside = n < B;
+  const bool g_inside = g < G;
+  real d_b_area_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_b_area_parts;
+    load<1>(&d_b_area_parts, d_b_area_parts_ptr + (part * (B * G) + n * G + g), n_inside && g_inside && part < parts);
+    d_b_area_so_far += d_b_area_parts;
+  }
+  real d_b_area;
+  d_b_area = across_some_threads<Sum, 256>(d_b_area_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
+  if (n_inside && g_inside && part_lane == 0) d_b_area_ptr[n * G + g] = d_b_area;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
 // a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
 // b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -2951,76 +1314,71 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_b_area(
 // d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
 //     g]) / union[*n, p, g])
 // d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-template <typename real>
-__global__ void __launch_bounds__(128) box_iou_backward_general_d_a_area(
-    Data a_ptr,
-    Data b_ptr,
-    Data d_iou_ptr,
-    real* __restrict__ d_a_area_ptr,
-    long long B,
-    long long G,
-    long long P,
-    long long a_stride_1,
-    long long a_stride_2,
-    long long b_stride_1,
-    long long b_stride_2,
-    long long d_iou_stride_1,
-    long long d_iou_stride_2,
-    Axes B_size,
-    Axes a_stride,
-    Axes b_stride,
-    Axes d_iou_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) box_iou_backward_d_a_area(
+    Data<Float> a_ptr, Data<Float> b_ptr, Data<Float> d_iou_ptr, real* __restrict__ d_a_area_ptr,
+    real* __restrict__ d_a_area_parts_ptr, Index B, Index BLOCK_G, Index BLOCK_N, Index BLOCK_P, Index G, Index P,
+    Index a_stride_1, Index a_stride_2, Index b_stride_1, Index b_stride_2, Index count, Index d_iou_stride_1,
+    Index d_iou_stride_2, Index p_tiles, long long p_tiles_inverse, Index parts, long long parts_inverse,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes a_strides, READ_IN_PLACE Axes b_strides,
+    READ_IN_PLACE Axes d_iou_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 64;
-  const int n_lane = thread % 64;
-  const long long n_tiles = (B + 63) >> 6;
-  const long long n = program % n_tiles * 64 + n_lane;
-  const long long p = program / n_tiles;
+  const int n_lane = lane_of(thread, BLOCK_G / 8 * BLOCK_P, BLOCK_N);
+  const int p_lane = lane_of(thread, BLOCK_G / 8, BLOCK_P);
+  const int g_lane = lane_of(thread, 1, BLOCK_G / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Index n = cell / by_p_tiles * BLOCK_N + n_lane;
+  const Index p = cell % by_p_tiles * BLOCK_P + p_lane;
+  const Index part = program % by_parts;
   const bool n_inside = n < B;
+  const bool p_inside = p < P;
   real d_a_area_so_far = real(0.0);
-  const long long n_index = locate(n, B_size, a_stride);
+  const Index a_offset = find<Index>(n, B_sizes, a_strides);
+  const bool mask = n_inside && p_inside;
   real a_0;
-  a_0 = n_inside ? read_float<real>(a_ptr, n_index + p * a_stride_1) : 0;
+  load_data<1>(&a_0, a_ptr + (a_offset + p * a_stride_1), mask);
   real a_2;
-  a_2 = n_inside ? read_float<real>(a_ptr, n_index + p * a_stride_1 + static_cast<long long>(2) * a_stride_2) : 0;
+  load_data<1>(&a_2, a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask);
   real a_1;
-  a_1 = n_inside ? read_float<real>(a_ptr, n_index + p * a_stride_1 + static_cast<long long>(1) * a_stride_2) : 0;
+  load_data<1>(&a_1, a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask);
   real a_3;
-  a_3 = n_inside ? read_float<real>(a_ptr, n_index + p * a_stride_1 + static_cast<long long>(3) * a_stride_2) : 0;
+  load_data<1>(&a_3, a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask);
+  const Index b_offset = find<Index>(n, B_sizes, b_strides);
+  const Index d_iou_offset = find<Index>(n, B_sizes, d_iou_strides);
   const real a_high = maximum(a_0, a_2);
   const real a_low = minimum(a_0, a_2);
   const real a_high2 = maximum(a_1, a_3);
   const real a_low2 = minimum(a_1, a_3);
   const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-  const long long n_index2 = locate(n, B_size, b_stride);
-  const long long n_index3 = locate(n, B_size, d_iou_stride);
-  for (long long g_start = 0; g_start < G; g_start += 16) {
-    const long long g = g_start + g_lane;
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index g = tile * BLOCK_G + g_lane * VECTOR;
     real b_0[8];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      b_0[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(b_ptr, n_index2 + (g + g_slot * 2) * b_stride_1) : 0;
+      load_data<1>(&b_0[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
     }
     real b_2[8];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      b_2[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(b_ptr, n_index2 + (g + g_slot * 2) * b_stride_1 + static_cast<long long>(2) * b_stride_2) : 0;
+      load_data<1>(&b_2[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1 + 2 * b_stride_2), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
     }
     real b_1[8];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      b_1[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(b_ptr, n_index2 + (g + g_slot * 2) * b_stride_1 + static_cast<long long>(1) * b_stride_2) : 0;
+      load_data<1>(&b_1[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1 + b_stride_2), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
     }
     real b_3[8];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      b_3[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(b_ptr, n_index2 + (g + g_slot * 2) * b_stride_1 + static_cast<long long>(3) * b_stride_2) : 0;
+      load_data<1>(&b_3[g_slot], b_ptr + (b_offset + (g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR)) * b_stride_1 + 3 * b_stride_2), n_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
     }
     real d_iou[8];
     #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      d_iou[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(d_iou_ptr, n_index3 + p * d_iou_stride_1 + (g + g_slot * 2) * d_iou_stride_2) : 0;
+    for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
+      load_data<VECTOR>(&d_iou[g_slot], d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR)) * unit_stride<VECTOR>(d_iou_stride_2)), n_inside && p_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
@@ -3031,15 +1389,44 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a_area(
       const real b_area = exact_product(b_high - b_low, b_high2 - b_low2);
       const real shared = exact_product(maximum(minimum(a_high, b_high) - maximum(a_low, b_low), real(0.0)), maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), real(0.0)));
       const real union_ = a_area + b_area - shared;
-      const real d_union = choose(union_ <= real(0.0), real(0.0), -(d_iou[g_slot] * (shared / union_) / union_));
-      d_a_area_so_far = (g + g_slot * 2 < G) & (d_union != real(0.0)) ? d_a_area_so_far + d_union : d_a_area_so_far;
+      const real d_union = choose(union_ <= real(0.0), real(0.0), -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
+      d_a_area_so_far = (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G) & (d_union != real(0.0)) ? d_a_area_so_far + d_union : d_a_area_so_far;
     }
   }
   real d_a_area;
-  d_a_area = across_threads<Sum, 64, 128>(d_a_area_so_far);
-  if (n_inside && g_lane == 0) d_a_area_ptr[n * P + p] = d_a_area;
+  d_a_area = across_some_threads<Sum, 256>(d_a_area_so_far, BLOCK_G / 8 - 1);
+  if (parts > 1 && n_inside && p_inside && g_lane == 0) d_a_area_parts_ptr[part * (B * P) + n * P + p] = d_a_area;
+  if (parts == 1 && n_inside && p_inside && g_lane == 0) d_a_area_ptr[n * P + p] = d_a_area;
 }
 
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) box_iou_backward_d_a_area_finish(
+    real* __restrict__ d_a_area_ptr, const real* __restrict__ d_a_area_parts_ptr, Index B, Index BLOCK_N, Index BLOCK_P,
+    Index BLOCK_PART, Index P, Index p_tiles, long long p_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_P * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_P, BLOCK_N);
+  const int p_lane = lane_of(thread, 1, BLOCK_P);
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Index n = program / by_p_tiles * BLOCK_N + n_lane;
+  const Index p = program % by_p_tiles * BLOCK_P + p_lane;
+  const bool n_inside = n < B;
+  const bool p_inside = p < P;
+  real d_a_area_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_a_area_parts;
+    load<1>(&d_a_area_parts, d_a_area_parts_ptr + (part * (B * P) + n * P + p), n_inside && p_inside && part < parts);
+    d_a_area_so_far += d_a_area_parts;
+  }
+  real d_a_area;
+  d_a_area = across_some_threads<Sum, 256>(d_a_area_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_N));
+  if (n_inside && p_inside && part_lane == 0) d_a_area_ptr[n * P + p] = d_a_area;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
 // a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
 // b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -3061,131 +1448,223 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a_area(
 // d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
 //     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
 //     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
-template <typename real>
-__global__ void __launch_bounds__(128) box_iou_backward_general_d_b_high_sum(
-    Data a_ptr,
-    Data b_ptr,
-    Data d_iou_ptr,
-    real* __restrict__ d_b_high_sum_ptr,
-    real* __restrict__ d_b_low_sum_ptr,
-    long long B,
-    long long G,
-    long long P,
-    long long a_stride_1,
-    long long a_stride_2,
-    long long b_stride_1,
-    long long b_stride_2,
-    long long d_iou_stride_1,
-    long long d_iou_stride_2,
-    Axes B_size,
-    Axes a_stride,
-    Axes b_stride,
-    Axes d_iou_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum(
+    Data<Float> a_ptr, Data<Float> b_ptr, Data<Float> d_iou_ptr, real* __restrict__ d_b_high_sum_ptr,
+    real* __restrict__ d_b_low_sum_ptr, real* __restrict__ d_b_high_sum_parts_ptr,
+    real* __restrict__ d_b_low_sum_parts_ptr, Index B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_N, Index BLOCK_P,
+    Index G, Index P, Index a_stride_1, Index a_stride_2, Index b_stride_1, Index b_stride_2, Index count,
+    Index d_iou_stride_1, Index d_iou_stride_2, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
+    long long k_tiles_inverse, Index parts, long long parts_inverse, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes a_strides, READ_IN_PLACE Axes b_strides, READ_IN_PLACE Axes d_iou_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 64;
-  const int n_lane = thread % 64;
-  const long long n_tiles = (B + 63) >> 6;
-  const long long n = program % n_tiles * 64 + n_lane;
-  const long long g = program / n_tiles / 2;
-  const int k = program / n_tiles % 2;
+  const int n_lane = lane_of(thread, BLOCK_K * (BLOCK_G / 4) * BLOCK_P, BLOCK_N);
+  const int p_lane = lane_of(thread, BLOCK_K * (BLOCK_G / 4), BLOCK_P);
+  const int g_lane = lane_of(thread, BLOCK_K, BLOCK_G / 4);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n = cell / by_k_tiles / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = cell / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
+  const Index part = program % by_parts;
   const bool n_inside = n < B;
-  real d_b_high_sum_so_far = real(0.0);
-  real d_b_low_sum_so_far = real(0.0);
-  const int k_index = k + 2;
-  const long long n_index2 = locate(n, B_size, b_stride);
-  real b;
-  b = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1 + static_cast<long long>(k) * b_stride_2) : 0;
-  real b2;
-  b2 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1 + static_cast<long long>(k_index) * b_stride_2) : 0;
-  real b_0;
-  b_0 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1) : 0;
-  real b_2;
-  b_2 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1 + static_cast<long long>(2) * b_stride_2) : 0;
-  real b_1;
-  b_1 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1 + static_cast<long long>(1) * b_stride_2) : 0;
-  real b_3;
-  b_3 = n_inside ? read_float<real>(b_ptr, n_index2 + g * b_stride_1 + static_cast<long long>(3) * b_stride_2) : 0;
+  const bool k_inside = k < 2;
+  real d_b_high_sum_so_far[4] = {};
+  real d_b_low_sum_so_far[4] = {};
+  const Index k_index = k + 2;
+  const Index b_offset = find<Index>(n, B_sizes, b_strides);
+  bool mask2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    mask2[g_slot] = n_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside;
+  }
+  real b_0[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&b_0[g_slot], b_ptr + (b_offset + (g + g_slot * (BLOCK_G / 4)) * b_stride_1), n_inside && g + g_slot * (BLOCK_G / 4) < G);
+  }
+  real b_2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&b_2[g_slot], b_ptr + (b_offset + (g + g_slot * (BLOCK_G / 4)) * b_stride_1 + 2 * b_stride_2), n_inside && g + g_slot * (BLOCK_G / 4) < G);
+  }
+  real b_1[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&b_1[g_slot], b_ptr + (b_offset + (g + g_slot * (BLOCK_G / 4)) * b_stride_1 + b_stride_2), n_inside && g + g_slot * (BLOCK_G / 4) < G);
+  }
+  real b_3[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&b_3[g_slot], b_ptr + (b_offset + (g + g_slot * (BLOCK_G / 4)) * b_stride_1 + 3 * b_stride_2), n_inside && g + g_slot * (BLOCK_G / 4) < G);
+  }
+  real b[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&b[g_slot], b_ptr + (b_offset + (g + g_slot * (BLOCK_G / 4)) * b_stride_1 + k * b_stride_2), mask2[g_slot]);
+  }
+  real b2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&b2[g_slot], b_ptr + (b_offset + (g + g_slot * (BLOCK_G / 4)) * b_stride_1 + k_index * b_stride_2), mask2[g_slot]);
+  }
+  const Index a_offset = find<Index>(n, B_sizes, a_strides);
+  const Index d_iou_offset = find<Index>(n, B_sizes, d_iou_strides);
   const bool k_test = k != 0;
   const bool k_test2 = k != 1;
-  const long long n_index = locate(n, B_size, a_stride);
-  const real b_high = maximum(b, b2);
-  const real b_high2 = maximum(b_0, b_2);
-  const real b_low = minimum(b_0, b_2);
-  const real b_high3 = maximum(b_1, b_3);
-  const real b_low2 = minimum(b_1, b_3);
-  const real b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
-  const long long n_index3 = locate(n, B_size, d_iou_stride);
-  const real b_low3 = minimum(b, b2);
-  for (long long p_start = 0; p_start < P; p_start += 16) {
-    const long long p = p_start + p_lane;
-    real a[8];
+  real b_high2[4];
+  real b_low[4];
+  real b_high3[4];
+  real b_low2[4];
+  real b_area[4];
+  real b_high[4];
+  real b_low3[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high2[g_slot] = maximum(b_0[g_slot], b_2[g_slot]);
+    b_low[g_slot] = minimum(b_0[g_slot], b_2[g_slot]);
+    b_high3[g_slot] = maximum(b_1[g_slot], b_3[g_slot]);
+    b_low2[g_slot] = minimum(b_1[g_slot], b_3[g_slot]);
+    b_area[g_slot] = exact_product(b_high2[g_slot] - b_low[g_slot], b_high3[g_slot] - b_low2[g_slot]);
+    b_high[g_slot] = maximum(b[g_slot], b2[g_slot]);
+    b_low3[g_slot] = minimum(b[g_slot], b2[g_slot]);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index p = tile * BLOCK_P + p_lane;
+    const bool p_inside = p < P;
+    const bool mask3 = n_inside && p_inside;
+    const bool mask = n_inside && k_inside && p_inside;
+    real a_0;
+    load_data<1>(&a_0, a_ptr + (a_offset + p * a_stride_1), mask3);
+    real a_2;
+    load_data<1>(&a_2, a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask3);
+    real a_1;
+    load_data<1>(&a_1, a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask3);
+    real a_3;
+    load_data<1>(&a_3, a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask3);
+    real a;
+    load_data<1>(&a, a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask);
+    real a2;
+    load_data<1>(&a2, a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask);
+    real d_iou[4];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      a[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(a_ptr, n_index + (p + p_slot * 2) * a_stride_1 + static_cast<long long>(k) * a_stride_2) : 0;
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      load_data<1>(&d_iou[g_slot], d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + (g + g_slot * (BLOCK_G / 4)) * d_iou_stride_2), n_inside && g + g_slot * (BLOCK_G / 4) < G && p_inside);
     }
-    real a2[8];
+    const real a_high2 = maximum(a_0, a_2);
+    const real a_low = minimum(a_0, a_2);
+    const real a_high3 = maximum(a_1, a_3);
+    const real a_low2 = minimum(a_1, a_3);
+    const real a_area = exact_product(a_high2 - a_low, a_high3 - a_low2);
+    const real a_high = maximum(a, a2);
+    real max_value2[4];
+    real max_value4[4];
+    real d_shared[4];
     #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      a2[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(a_ptr, n_index + (p + p_slot * 2) * a_stride_1 + static_cast<long long>(k_index) * a_stride_2) : 0;
-    }
-    real a_0[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      a_0[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(a_ptr, n_index + (p + p_slot * 2) * a_stride_1) : 0;
-    }
-    real a_2[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      a_2[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(a_ptr, n_index + (p + p_slot * 2) * a_stride_1 + static_cast<long long>(2) * a_stride_2) : 0;
-    }
-    real a_1[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      a_1[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(a_ptr, n_index + (p + p_slot * 2) * a_stride_1 + static_cast<long long>(1) * a_stride_2) : 0;
-    }
-    real a_3[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      a_3[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(a_ptr, n_index + (p + p_slot * 2) * a_stride_1 + static_cast<long long>(3) * a_stride_2) : 0;
-    }
-    real d_iou[8];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      d_iou[p_slot] = n_inside && p + p_slot * 2 < P ? read_float<real>(d_iou_ptr, n_index3 + (p + p_slot * 2) * d_iou_stride_1 + g * d_iou_stride_2) : 0;
-    }
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const real a_high = maximum(a[p_slot], a2[p_slot]);
-      const real a_high2 = maximum(a_0[p_slot], a_2[p_slot]);
-      const real a_low = minimum(a_0[p_slot], a_2[p_slot]);
-      const real a_high3 = maximum(a_1[p_slot], a_3[p_slot]);
-      const real a_low2 = minimum(a_1[p_slot], a_3[p_slot]);
-      const real a_area = exact_product(a_high2 - a_low, a_high3 - a_low2);
-      const real max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), real(0.0));
-      const real max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), real(0.0));
-      const real shared = exact_product(max_value2, max_value4);
-      const real union_ = a_area + b_area - shared;
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      max_value2[g_slot] = maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0));
+      max_value4[g_slot] = maximum(minimum(a_high3, b_high3[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0));
+      const real shared = exact_product(max_value2[g_slot], max_value4[g_slot]);
+      const real union_ = a_area + b_area[g_slot] - shared;
       const bool test2 = union_ <= real(0.0);
-      const real d_union = choose(test2, real(0.0), -(d_iou[p_slot] * (shared / union_) / union_));
-      const real d_shared = choose(test2, real(0.0), d_iou[p_slot] / union_) + (d_union != real(0.0) ? -d_union : real(0.0));
-      const real product3 = d_shared * ((k_test ? max_value2 : real(1.0)) * (k_test2 ? max_value4 : real(1.0)));
+      const real d_union = choose(test2, real(0.0), -fast_divide(d_iou[g_slot] * fast_divide(shared, union_), union_));
+      d_shared[g_slot] = choose(test2, real(0.0), fast_divide(d_iou[g_slot], union_)) + (d_union != real(0.0) ? -d_union : real(0.0));
+    }
+    const real a_low3 = minimum(a, a2);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const real product3 = d_shared[g_slot] * ((k_test ? max_value2[g_slot] : real(1.0)) * (k_test2 ? max_value4[g_slot] : real(1.0)));
       const real product4 = real(0.5) * product3;
-      const bool test4 = d_shared != real(0.0);
-      const real a_low3 = minimum(a[p_slot], a2[p_slot]);
-      const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= real(0.0));
-      d_b_high_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_high > a_high), d_b_high_sum_so_far + (a_high == b_high ? product4 : product3), d_b_high_sum_so_far);
-      d_b_low_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_low3 < a_low3), d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3), d_b_low_sum_so_far);
+      const bool test6 = !(minimum(a_high, b_high[g_slot]) - maximum(a_low3, b_low3[g_slot]) <= real(0.0));
+      d_b_high_sum_so_far[g_slot] = choose((p_inside & (d_shared[g_slot] != real(0.0)) && test6) & !(b_high[g_slot] > a_high), d_b_high_sum_so_far[g_slot] + (a_high == b_high[g_slot] ? product4 : product3), d_b_high_sum_so_far[g_slot]);
+      d_b_low_sum_so_far[g_slot] = choose((p_inside & (d_shared[g_slot] != real(0.0)) && test6) & !(b_low3[g_slot] < a_low3), d_b_low_sum_so_far[g_slot] + (a_low3 == b_low3[g_slot] ? -product4 : -product3), d_b_low_sum_so_far[g_slot]);
     }
   }
-  real d_b_high_sum;
-  d_b_high_sum = across_threads<Sum, 64, 128>(d_b_high_sum_so_far);
-  real d_b_low_sum;
-  d_b_low_sum = across_threads<Sum, 64, 128>(d_b_low_sum_so_far);
-  if (n_inside && p_lane == 0) d_b_high_sum_ptr[n * (G * 2) + g * 2 + static_cast<long long>(k)] = d_b_high_sum;
-  if (n_inside && p_lane == 0) d_b_low_sum_ptr[n * (G * 2) + g * 2 + static_cast<long long>(k)] = d_b_low_sum;
+  real d_b_high_sum[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    d_b_high_sum[g_slot] = across_some_threads<Sum, 256>(d_b_high_sum_so_far[g_slot], (BLOCK_P - 1) * (BLOCK_K * (BLOCK_G / 4)));
+  }
+  real d_b_low_sum[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    d_b_low_sum[g_slot] = across_some_threads<Sum, 256>(d_b_low_sum_so_far[g_slot], (BLOCK_P - 1) * (BLOCK_K * (BLOCK_G / 4)));
+  }
+  bool mask8[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    mask8[g_slot] = parts > 1 && n_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside;
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (mask8[g_slot] && p_lane == 0) d_b_high_sum_parts_ptr[part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k] = d_b_high_sum[g_slot];
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (mask8[g_slot] && p_lane == 0) d_b_low_sum_parts_ptr[part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k] = d_b_low_sum[g_slot];
+  }
+  bool mask9[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    mask9[g_slot] = parts == 1 && n_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside;
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (mask9[g_slot] && p_lane == 0) d_b_high_sum_ptr[n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k] = d_b_high_sum[g_slot];
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (mask9[g_slot] && p_lane == 0) d_b_low_sum_ptr[n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k] = d_b_low_sum[g_slot];
+  }
 }
 
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum_finish(
+    real* __restrict__ d_b_high_sum_ptr, real* __restrict__ d_b_low_sum_ptr,
+    const real* __restrict__ d_b_high_sum_parts_ptr, const real* __restrict__ d_b_low_sum_parts_ptr, Index B,
+    Index BLOCK_G, Index BLOCK_K, Index BLOCK_N, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse,
+    Index k_tiles, long long k_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_K * BLOCK_G * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_K * BLOCK_G, BLOCK_N);
+  const int g_lane = lane_of(thread, BLOCK_K, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n = program / by_k_tiles / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = program / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane;
+  const bool n_inside = n < B;
+  const bool g_inside = g < G;
+  const bool k_inside = k < 2;
+  real d_b_high_sum_so_far = real(0.0);
+  real d_b_low_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool mask = n_inside && g_inside && k_inside && part < parts;
+    real d_b_high_sum_parts;
+    load<1>(&d_b_high_sum_parts, d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask);
+    d_b_high_sum_so_far += d_b_high_sum_parts;
+    real d_b_low_sum_parts;
+    load<1>(&d_b_low_sum_parts, d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask);
+    d_b_low_sum_so_far += d_b_low_sum_parts;
+  }
+  real d_b_high_sum;
+  d_b_high_sum = across_some_threads<Sum, 256>(d_b_high_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_N));
+  real d_b_low_sum;
+  d_b_low_sum = across_some_threads<Sum, 256>(d_b_low_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_N));
+  const bool mask2 = n_inside && g_inside && k_inside;
+  if (mask2 && part_lane == 0) d_b_high_sum_ptr[n * (G * 2) + g * 2 + k] = d_b_high_sum;
+  if (mask2 && part_lane == 0) d_b_low_sum_ptr[n * (G * 2) + g * 2 + k] = d_b_low_sum;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
 // a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
 // b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -3207,129 +1686,220 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_b_high_sum(
 // d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
 //     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
 //     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
-template <typename real>
-__global__ void __launch_bounds__(128) box_iou_backward_general_d_a_high_sum(
-    Data a_ptr,
-    Data b_ptr,
-    Data d_iou_ptr,
-    real* __restrict__ d_a_high_sum_ptr,
-    real* __restrict__ d_a_low_sum_ptr,
-    long long B,
-    long long G,
-    long long P,
-    long long a_stride_1,
-    long long a_stride_2,
-    long long b_stride_1,
-    long long b_stride_2,
-    long long d_iou_stride_1,
-    long long d_iou_stride_2,
-    Axes B_size,
-    Axes a_stride,
-    Axes b_stride,
-    Axes d_iou_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum(
+    Data<Float> a_ptr, Data<Float> b_ptr, Data<Float> d_iou_ptr, real* __restrict__ d_a_high_sum_ptr,
+    real* __restrict__ d_a_low_sum_ptr, real* __restrict__ d_a_high_sum_parts_ptr,
+    real* __restrict__ d_a_low_sum_parts_ptr, Index B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_N, Index BLOCK_P,
+    Index G, Index P, Index a_stride_1, Index a_stride_2, Index b_stride_1, Index b_stride_2, Index count,
+    Index d_iou_stride_1, Index d_iou_stride_2, Index k_tiles, long long k_tiles_inverse, Index p_tiles,
+    long long p_tiles_inverse, Index parts, long long parts_inverse, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes a_strides, READ_IN_PLACE Axes b_strides, READ_IN_PLACE Axes d_iou_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 64;
-  const int n_lane = thread % 64;
-  const long long n_tiles = (B + 63) >> 6;
-  const long long n = program % n_tiles * 64 + n_lane;
-  const long long p = program / n_tiles / 2;
-  const int k = program / n_tiles % 2;
+  const int n_lane = lane_of(thread, BLOCK_K * BLOCK_G * (BLOCK_P / 4), BLOCK_N);
+  const int p_lane = lane_of(thread, BLOCK_K * BLOCK_G, BLOCK_P / 4);
+  const int g_lane = lane_of(thread, BLOCK_K, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n = cell / by_k_tiles / by_p_tiles * BLOCK_N + n_lane;
+  const Index p = cell / by_k_tiles % by_p_tiles * BLOCK_P + p_lane;
+  const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
+  const Index part = program % by_parts;
   const bool n_inside = n < B;
-  real d_a_high_sum_so_far = real(0.0);
-  real d_a_low_sum_so_far = real(0.0);
-  const int k_index = k + 2;
-  const long long n_index = locate(n, B_size, a_stride);
-  real a;
-  a = n_inside ? read_float<real>(a_ptr, n_index + p * a_stride_1 + static_cast<long long>(k) * a_stride_2) : 0;
-  real a2;
-  a2 = n_inside ? read_float<real>(a_ptr, n_index + p * a_stride_1 + static_cast<long long>(k_index) * a_stride_2) : 0;
-  real a_0;
-  a_0 = n_inside ? read_float<real>(a_ptr, n_index + p * a_stride_1) : 0;
-  real a_2;
-  a_2 = n_inside ? read_float<real>(a_ptr, n_index + p * a_stride_1 + static_cast<long long>(2) * a_stride_2) : 0;
-  real a_1;
-  a_1 = n_inside ? read_float<real>(a_ptr, n_index + p * a_stride_1 + static_cast<long long>(1) * a_stride_2) : 0;
-  real a_3;
-  a_3 = n_inside ? read_float<real>(a_ptr, n_index + p * a_stride_1 + static_cast<long long>(3) * a_stride_2) : 0;
+  const bool k_inside = k < 2;
+  real d_a_high_sum_so_far[4] = {};
+  real d_a_low_sum_so_far[4] = {};
+  const Index a_offset = find<Index>(n, B_sizes, a_strides);
+  const Index k_index = k + 2;
+  bool mask[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    mask[p_slot] = n_inside && p + p_slot * (BLOCK_P / 4) < P && k_inside;
+  }
+  real a_0[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    load_data<1>(&a_0[p_slot], a_ptr + (a_offset + (p + p_slot * (BLOCK_P / 4)) * a_stride_1), n_inside && p + p_slot * (BLOCK_P / 4) < P);
+  }
+  real a_2[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    load_data<1>(&a_2[p_slot], a_ptr + (a_offset + (p + p_slot * (BLOCK_P / 4)) * a_stride_1 + 2 * a_stride_2), n_inside && p + p_slot * (BLOCK_P / 4) < P);
+  }
+  real a_1[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    load_data<1>(&a_1[p_slot], a_ptr + (a_offset + (p + p_slot * (BLOCK_P / 4)) * a_stride_1 + a_stride_2), n_inside && p + p_slot * (BLOCK_P / 4) < P);
+  }
+  real a_3[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    load_data<1>(&a_3[p_slot], a_ptr + (a_offset + (p + p_slot * (BLOCK_P / 4)) * a_stride_1 + 3 * a_stride_2), n_inside && p + p_slot * (BLOCK_P / 4) < P);
+  }
+  real a[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    load_data<1>(&a[p_slot], a_ptr + (a_offset + (p + p_slot * (BLOCK_P / 4)) * a_stride_1 + k * a_stride_2), mask[p_slot]);
+  }
+  real a2[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    load_data<1>(&a2[p_slot], a_ptr + (a_offset + (p + p_slot * (BLOCK_P / 4)) * a_stride_1 + k_index * a_stride_2), mask[p_slot]);
+  }
+  const Index b_offset = find<Index>(n, B_sizes, b_strides);
+  const Index d_iou_offset = find<Index>(n, B_sizes, d_iou_strides);
   const bool k_test = k != 0;
   const bool k_test2 = k != 1;
-  const real a_high = maximum(a, a2);
-  const long long n_index2 = locate(n, B_size, b_stride);
-  const real a_high2 = maximum(a_0, a_2);
-  const real a_low = minimum(a_0, a_2);
-  const real a_high3 = maximum(a_1, a_3);
-  const real a_low2 = minimum(a_1, a_3);
-  const real a_area = exact_product(a_high2 - a_low, a_high3 - a_low2);
-  const long long n_index3 = locate(n, B_size, d_iou_stride);
-  const real a_low3 = minimum(a, a2);
-  for (long long g_start = 0; g_start < G; g_start += 16) {
-    const long long g = g_start + g_lane;
-    real b[8];
+  real a_high2[4];
+  real a_low[4];
+  real a_high3[4];
+  real a_low2[4];
+  real a_area[4];
+  real a_high[4];
+  real a_low3[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    a_high2[p_slot] = maximum(a_0[p_slot], a_2[p_slot]);
+    a_low[p_slot] = minimum(a_0[p_slot], a_2[p_slot]);
+    a_high3[p_slot] = maximum(a_1[p_slot], a_3[p_slot]);
+    a_low2[p_slot] = minimum(a_1[p_slot], a_3[p_slot]);
+    a_area[p_slot] = exact_product(a_high2[p_slot] - a_low[p_slot], a_high3[p_slot] - a_low2[p_slot]);
+    a_high[p_slot] = maximum(a[p_slot], a2[p_slot]);
+    a_low3[p_slot] = minimum(a[p_slot], a2[p_slot]);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index g = tile * BLOCK_G + g_lane;
+    const bool g_inside = g < G;
+    const bool mask4 = n_inside && g_inside;
+    const bool mask2 = n_inside && k_inside && g_inside;
+    real b_0;
+    load_data<1>(&b_0, b_ptr + (b_offset + g * b_stride_1), mask4);
+    real b_2;
+    load_data<1>(&b_2, b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask4);
+    real b_1;
+    load_data<1>(&b_1, b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask4);
+    real b_3;
+    load_data<1>(&b_3, b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask4);
+    real b;
+    load_data<1>(&b, b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask2);
+    real b2;
+    load_data<1>(&b2, b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask2);
+    real d_iou[4];
     #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      b[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(b_ptr, n_index2 + (g + g_slot * 2) * b_stride_1 + static_cast<long long>(k) * b_stride_2) : 0;
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
+      load_data<1>(&d_iou[p_slot], d_iou_ptr + (d_iou_offset + (p + p_slot * (BLOCK_P / 4)) * d_iou_stride_1 + g * unit_stride<VECTOR>(d_iou_stride_2)), n_inside && p + p_slot * (BLOCK_P / 4) < P && g_inside);
     }
-    real b2[8];
+    const real b_high2 = maximum(b_0, b_2);
+    const real b_low = minimum(b_0, b_2);
+    const real b_high3 = maximum(b_1, b_3);
+    const real b_low2 = minimum(b_1, b_3);
+    const real b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
+    const real b_high = maximum(b, b2);
+    real max_value2[4];
+    real max_value4[4];
+    real d_shared[4];
     #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      b2[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(b_ptr, n_index2 + (g + g_slot * 2) * b_stride_1 + static_cast<long long>(k_index) * b_stride_2) : 0;
-    }
-    real b_0[8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      b_0[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(b_ptr, n_index2 + (g + g_slot * 2) * b_stride_1) : 0;
-    }
-    real b_2[8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      b_2[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(b_ptr, n_index2 + (g + g_slot * 2) * b_stride_1 + static_cast<long long>(2) * b_stride_2) : 0;
-    }
-    real b_1[8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      b_1[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(b_ptr, n_index2 + (g + g_slot * 2) * b_stride_1 + static_cast<long long>(1) * b_stride_2) : 0;
-    }
-    real b_3[8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      b_3[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(b_ptr, n_index2 + (g + g_slot * 2) * b_stride_1 + static_cast<long long>(3) * b_stride_2) : 0;
-    }
-    real d_iou[8];
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      d_iou[g_slot] = n_inside && g + g_slot * 2 < G ? read_float<real>(d_iou_ptr, n_index3 + p * d_iou_stride_1 + (g + g_slot * 2) * d_iou_stride_2) : 0;
-    }
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      const real b_high = maximum(b[g_slot], b2[g_slot]);
-      const real b_high2 = maximum(b_0[g_slot], b_2[g_slot]);
-      const real b_low = minimum(b_0[g_slot], b_2[g_slot]);
-      const real b_high3 = maximum(b_1[g_slot], b_3[g_slot]);
-      const real b_low2 = minimum(b_1[g_slot], b_3[g_slot]);
-      const real b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
-      const real max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), real(0.0));
-      const real max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), real(0.0));
-      const real shared = exact_product(max_value2, max_value4);
-      const real union_ = a_area + b_area - shared;
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
+      max_value2[p_slot] = maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low[p_slot], b_low), real(0.0));
+      max_value4[p_slot] = maximum(minimum(a_high3[p_slot], b_high3) - maximum(a_low2[p_slot], b_low2), real(0.0));
+      const real shared = exact_product(max_value2[p_slot], max_value4[p_slot]);
+      const real union_ = a_area[p_slot] + b_area - shared;
       const bool test2 = union_ <= real(0.0);
-      const real d_union = choose(test2, real(0.0), -(d_iou[g_slot] * (shared / union_) / union_));
-      const real d_shared = choose(test2, real(0.0), d_iou[g_slot] / union_) + (d_union != real(0.0) ? -d_union : real(0.0));
-      const real product3 = d_shared * ((k_test ? max_value2 : real(1.0)) * (k_test2 ? max_value4 : real(1.0)));
+      const real d_union = choose(test2, real(0.0), -fast_divide(d_iou[p_slot] * fast_divide(shared, union_), union_));
+      d_shared[p_slot] = choose(test2, real(0.0), fast_divide(d_iou[p_slot], union_)) + (d_union != real(0.0) ? -d_union : real(0.0));
+    }
+    const real b_low3 = minimum(b, b2);
+    #pragma unroll
+    for (int p_slot = 0; p_slot < 4; ++p_slot) {
+      const real product3 = d_shared[p_slot] * ((k_test ? max_value2[p_slot] : real(1.0)) * (k_test2 ? max_value4[p_slot] : real(1.0)));
       const real product4 = real(0.5) * product3;
-      const bool test4 = d_shared != real(0.0);
-      const real b_low3 = minimum(b[g_slot], b2[g_slot]);
-      const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= real(0.0));
-      d_a_high_sum_so_far = choose((g + g_slot * 2 < G && test4 && test6) & !(a_high > b_high), d_a_high_sum_so_far + (a_high == b_high ? product4 : product3), d_a_high_sum_so_far);
-      d_a_low_sum_so_far = choose((g + g_slot * 2 < G && test4 && test6) & !(a_low3 < b_low3), d_a_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3), d_a_low_sum_so_far);
+      const bool test6 = !(minimum(a_high[p_slot], b_high) - maximum(a_low3[p_slot], b_low3) <= real(0.0));
+      d_a_high_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != real(0.0)) && test6) & !(a_high[p_slot] > b_high), d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product4 : product3), d_a_high_sum_so_far[p_slot]);
+      d_a_low_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != real(0.0)) && test6) & !(a_low3[p_slot] < b_low3), d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product4 : -product3), d_a_low_sum_so_far[p_slot]);
     }
   }
+  real d_a_high_sum[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    d_a_high_sum[p_slot] = across_some_threads<Sum, 256>(d_a_high_sum_so_far[p_slot], (BLOCK_G - 1) * BLOCK_K);
+  }
+  real d_a_low_sum[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    d_a_low_sum[p_slot] = across_some_threads<Sum, 256>(d_a_low_sum_so_far[p_slot], (BLOCK_G - 1) * BLOCK_K);
+  }
+  bool mask8[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    mask8[p_slot] = parts > 1 && n_inside && p + p_slot * (BLOCK_P / 4) < P && k_inside;
+  }
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    if (mask8[p_slot] && g_lane == 0) d_a_high_sum_parts_ptr[part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k] = d_a_high_sum[p_slot];
+  }
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    if (mask8[p_slot] && g_lane == 0) d_a_low_sum_parts_ptr[part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k] = d_a_low_sum[p_slot];
+  }
+  bool mask9[4];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    mask9[p_slot] = parts == 1 && n_inside && p + p_slot * (BLOCK_P / 4) < P && k_inside;
+  }
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    if (mask9[p_slot] && g_lane == 0) d_a_high_sum_ptr[n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k] = d_a_high_sum[p_slot];
+  }
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    if (mask9[p_slot] && g_lane == 0) d_a_low_sum_ptr[n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k] = d_a_low_sum[p_slot];
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum_finish(
+    real* __restrict__ d_a_high_sum_ptr, real* __restrict__ d_a_low_sum_ptr,
+    const real* __restrict__ d_a_high_sum_parts_ptr, const real* __restrict__ d_a_low_sum_parts_ptr, Index B,
+    Index BLOCK_K, Index BLOCK_N, Index BLOCK_P, Index BLOCK_PART, Index P, Index k_tiles, long long k_tiles_inverse,
+    Index p_tiles, long long p_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_K * BLOCK_P * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_K * BLOCK_P, BLOCK_N);
+  const int p_lane = lane_of(thread, BLOCK_K, BLOCK_P);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n = program / by_k_tiles / by_p_tiles * BLOCK_N + n_lane;
+  const Index p = program / by_k_tiles % by_p_tiles * BLOCK_P + p_lane;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane;
+  const bool n_inside = n < B;
+  const bool p_inside = p < P;
+  const bool k_inside = k < 2;
+  real d_a_high_sum_so_far = real(0.0);
+  real d_a_low_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool mask = n_inside && p_inside && k_inside && part < parts;
+    real d_a_high_sum_parts;
+    load<1>(&d_a_high_sum_parts, d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask);
+    d_a_high_sum_so_far += d_a_high_sum_parts;
+    real d_a_low_sum_parts;
+    load<1>(&d_a_low_sum_parts, d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask);
+    d_a_low_sum_so_far += d_a_low_sum_parts;
+  }
   real d_a_high_sum;
-  d_a_high_sum = across_threads<Sum, 64, 128>(d_a_high_sum_so_far);
+  d_a_high_sum = across_some_threads<Sum, 256>(d_a_high_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_P * BLOCK_N));
   real d_a_low_sum;
-  d_a_low_sum = across_threads<Sum, 64, 128>(d_a_low_sum_so_far);
-  if (n_inside && g_lane == 0) d_a_high_sum_ptr[n * (P * 2) + p * 2 + static_cast<long long>(k)] = d_a_high_sum;
-  if (n_inside && g_lane == 0) d_a_low_sum_ptr[n * (P * 2) + p * 2 + static_cast<long long>(k)] = d_a_low_sum;
+  d_a_low_sum = across_some_threads<Sum, 256>(d_a_low_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_P * BLOCK_N));
+  const bool mask2 = n_inside && p_inside && k_inside;
+  if (mask2 && part_lane == 0) d_a_high_sum_ptr[n * (P * 2) + p * 2 + k] = d_a_high_sum;
+  if (mask2 && part_lane == 0) d_a_low_sum_ptr[n * (P * 2) + p * 2 + k] = d_a_low_sum;
 }
 
 // a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
@@ -3344,96 +1914,104 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a_high_sum(
 //     k] != 0.0 and not a[*n, p, k] < a[*n, p, k + 2] else 0.0) + ((0.5 * d_a_low[*n, p, k - 2] if a[*n, p, k -
 //     2] == a[*n, p, k] else d_a_low[*n, p, k - 2]) if k - 2 >= 0 and d_a_low[*n, p, k - 2] != 0.0 and not a[*n,
 //     p, k] > a[*n, p, k - 2] else 0.0) + ((0.5 * d_a_low[*n, p, k] if a[*n, p, k] == ...
-template <typename real>
-__global__ void __launch_bounds__(128) box_iou_backward_general_d_a(
-    Data a_ptr,
-    Data d_a_ptr,
-    const real* __restrict__ d_a_area_ptr,
-    const real* __restrict__ d_a_high_sum_ptr,
-    const real* __restrict__ d_a_low_sum_ptr,
-    bool d_a_present,
-    long long B,
-    long long P,
-    long long a_stride_1,
-    long long a_stride_2,
-    long long d_a_stride_1,
-    long long d_a_stride_2,
-    Axes B_size,
-    Axes a_stride,
-    Axes d_a_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) box_iou_backward_d_a(
+    Data<Float> a_ptr, Data<Float> d_a_ptr, const real* __restrict__ d_a_area_ptr,
+    const real* __restrict__ d_a_high_sum_ptr, const real* __restrict__ d_a_low_sum_ptr, bool d_a_present, Index B,
+    Index BLOCK_N, Index BLOCK_P, Index P, Index a_stride_1, Index a_stride_2, Index d_a_stride_1, Index d_a_stride_2,
+    Index p_tiles, long long p_tiles_inverse, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes a_strides,
+    READ_IN_PLACE Axes d_a_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long n_tiles = (B + 511) >> 9;
-  const long long p = program / n_tiles / 4;
-  const int k = program / n_tiles % 4;
-  const int k_index = k - 2;
+  const int n_lane = lane_of(thread, BLOCK_P * 4, BLOCK_N / 4);
+  const int p_lane = lane_of(thread, 4, BLOCK_P);
+  const int k_lane = lane_of(thread, 1, 4);
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Index n = program / by_p_tiles * BLOCK_N + n_lane;
+  const Index p = program % by_p_tiles * BLOCK_P + p_lane;
+  const bool p_inside = p < P;
+  const Index k = k_lane;
+  const Index k_index = k - 2;
   const bool k_test = k_index >= 0;
-  const bool k_test4 = k < 2;
-  const int k_index2 = k + 2;
-  const long long n = program % n_tiles * 512 + thread;
-  real d_a_high_sum[4];
+  Index a_offset[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_a_high_sum[n_slot], d_a_high_sum_ptr + ((n + n_slot * 128) * (P * 2) + p * 2 + static_cast<long long>(k_index)), k_test && n + n_slot * 128 < B);
+    a_offset[n_slot] = find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, a_strides);
+  }
+  const bool k_test4 = k < 2;
+  const Index k_index2 = k + 2;
+  bool mask[4];
+  bool mask3[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < B && p_inside && k_test;
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < B && p_inside && k_test4;
   }
   real d_a_area[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_a_area[n_slot], d_a_area_ptr + ((n + n_slot * 128) * P + p), n + n_slot * 128 < B);
+    load<1>(&d_a_area[n_slot], d_a_area_ptr + ((n + n_slot * (BLOCK_N / 4)) * P + p), n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
   real a_0[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    a_0[n_slot] = n + n_slot * 128 < B ? read_float<real>(a_ptr, locate(n + n_slot * 128, B_size, a_stride) + p * a_stride_1) : 0;
+    load_data<1>(&a_0[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1), n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
   real a_2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    a_2[n_slot] = n + n_slot * 128 < B ? read_float<real>(a_ptr, locate(n + n_slot * 128, B_size, a_stride) + p * a_stride_1 + static_cast<long long>(2) * a_stride_2) : 0;
+    load_data<1>(&a_2[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + 2 * unit_stride<VECTOR>(a_stride_2)), n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
   real a_1[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    a_1[n_slot] = n + n_slot * 128 < B ? read_float<real>(a_ptr, locate(n + n_slot * 128, B_size, a_stride) + p * a_stride_1 + static_cast<long long>(1) * a_stride_2) : 0;
+    load_data<1>(&a_1[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + unit_stride<VECTOR>(a_stride_2)), n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
   real a_3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    a_3[n_slot] = n + n_slot * 128 < B ? read_float<real>(a_ptr, locate(n + n_slot * 128, B_size, a_stride) + p * a_stride_1 + static_cast<long long>(3) * a_stride_2) : 0;
+    load_data<1>(&a_3[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + 3 * unit_stride<VECTOR>(a_stride_2)), n + n_slot * (BLOCK_N / 4) < B && p_inside);
+  }
+  real d_a_high_sum[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    load<1>(&d_a_high_sum[n_slot], d_a_high_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (P * 2) + p * 2 + k_index), mask[n_slot]);
   }
   real a[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    a[n_slot] = n + n_slot * 128 < B ? read_float<real>(a_ptr, locate(n + n_slot * 128, B_size, a_stride) + p * a_stride_1 + static_cast<long long>(k) * a_stride_2) : 0;
+    load_data<1>(&a[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + k * unit_stride<VECTOR>(a_stride_2)), n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
   real a2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    a2[n_slot] = k_test && n + n_slot * 128 < B ? read_float<real>(a_ptr, locate(n + n_slot * 128, B_size, a_stride) + p * a_stride_1 + static_cast<long long>(k_index) * a_stride_2) : 0;
+    load_data<1>(&a2[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + k_index * unit_stride<VECTOR>(a_stride_2)), mask[n_slot]);
   }
   real d_a_high_sum2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_a_high_sum2[n_slot], d_a_high_sum_ptr + ((n + n_slot * 128) * (P * 2) + p * 2 + static_cast<long long>(k)), k_test4 && n + n_slot * 128 < B);
+    load<1>(&d_a_high_sum2[n_slot], d_a_high_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (P * 2) + p * 2 + k), mask3[n_slot]);
   }
   real a3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    a3[n_slot] = k_index2 < 4 && n + n_slot * 128 < B ? read_float<real>(a_ptr, locate(n + n_slot * 128, B_size, a_stride) + p * a_stride_1 + static_cast<long long>(k_index2) * a_stride_2) : 0;
+    load_data<1>(&a3[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + k_index2 * unit_stride<VECTOR>(a_stride_2)), n + n_slot * (BLOCK_N / 4) < B && p_inside && k_index2 < 4);
   }
   real d_a_low_sum[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_a_low_sum[n_slot], d_a_low_sum_ptr + ((n + n_slot * 128) * (P * 2) + p * 2 + static_cast<long long>(k_index)), k_test && n + n_slot * 128 < B);
+    load<1>(&d_a_low_sum[n_slot], d_a_low_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (P * 2) + p * 2 + k_index), mask[n_slot]);
   }
   real d_a_low_sum2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_a_low_sum2[n_slot], d_a_low_sum_ptr + ((n + n_slot * 128) * (P * 2) + p * 2 + static_cast<long long>(k)), k_test4 && n + n_slot * 128 < B);
+    load<1>(&d_a_low_sum2[n_slot], d_a_low_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (P * 2) + p * 2 + k), mask3[n_slot]);
   }
+  Index d_a_offset[4];
   real d_a[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    d_a_offset[n_slot] = find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, d_a_strides);
     const bool test = d_a_area[n_slot] != real(0.0);
     const real a_high = maximum(a_0[n_slot], a_2[n_slot]);
     const real a_low = minimum(a_0[n_slot], a_2[n_slot]);
@@ -3457,7 +2035,7 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (d_a_present && n + n_slot * 128 < B) write_float(d_a_ptr, locate(n + n_slot * 128, B_size, d_a_stride) + p * d_a_stride_1 + static_cast<long long>(k) * d_a_stride_2, d_a[n_slot]);
+    if (d_a_present && n + n_slot * (BLOCK_N / 4) < B && p_inside) store_one(d_a_ptr + (d_a_offset[n_slot] + p * d_a_stride_1 + k * unit_stride<VECTOR>(d_a_stride_2)), d_a[n_slot]);
   }
 }
 
@@ -3473,96 +2051,104 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_a(
 //     k] != 0.0 and not b[*n, g, k] < b[*n, g, k + 2] else 0.0) + ((0.5 * d_b_low[*n, g, k - 2] if b[*n, g, k -
 //     2] == b[*n, g, k] else d_b_low[*n, g, k - 2]) if k - 2 >= 0 and d_b_low[*n, g, k - 2] != 0.0 and not b[*n,
 //     g, k] > b[*n, g, k - 2] else 0.0) + ((0.5 * d_b_low[*n, g, k] if b[*n, g, k] == ...
-template <typename real>
-__global__ void __launch_bounds__(128) box_iou_backward_general_d_b(
-    Data b_ptr,
-    Data d_b_ptr,
-    const real* __restrict__ d_b_area_ptr,
-    const real* __restrict__ d_b_high_sum_ptr,
-    const real* __restrict__ d_b_low_sum_ptr,
-    bool d_b_present,
-    long long B,
-    long long G,
-    long long b_stride_1,
-    long long b_stride_2,
-    long long d_b_stride_1,
-    long long d_b_stride_2,
-    Axes B_size,
-    Axes b_stride,
-    Axes d_b_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) box_iou_backward_d_b(
+    Data<Float> b_ptr, Data<Float> d_b_ptr, const real* __restrict__ d_b_area_ptr,
+    const real* __restrict__ d_b_high_sum_ptr, const real* __restrict__ d_b_low_sum_ptr, bool d_b_present, Index B,
+    Index BLOCK_G, Index BLOCK_N, Index G, Index b_stride_1, Index b_stride_2, Index d_b_stride_1, Index d_b_stride_2,
+    Index g_tiles, long long g_tiles_inverse, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes b_strides,
+    READ_IN_PLACE Axes d_b_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long n_tiles = (B + 511) >> 9;
-  const long long g = program / n_tiles / 4;
-  const int k = program / n_tiles % 4;
-  const int k_index = k - 2;
+  const int n_lane = lane_of(thread, BLOCK_G * 4, BLOCK_N / 4);
+  const int g_lane = lane_of(thread, 4, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, 4);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index n = program / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool g_inside = g < G;
+  const Index k = k_lane;
+  const Index k_index = k - 2;
   const bool k_test = k_index >= 0;
-  const bool k_test4 = k < 2;
-  const int k_index2 = k + 2;
-  const long long n = program % n_tiles * 512 + thread;
-  real d_b_high_sum[4];
+  Index b_offset[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_b_high_sum[n_slot], d_b_high_sum_ptr + ((n + n_slot * 128) * (G * 2) + g * 2 + static_cast<long long>(k_index)), k_test && n + n_slot * 128 < B);
+    b_offset[n_slot] = find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, b_strides);
+  }
+  const bool k_test4 = k < 2;
+  const Index k_index2 = k + 2;
+  bool mask[4];
+  bool mask3[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < B && g_inside && k_test;
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < B && g_inside && k_test4;
   }
   real d_b_area[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_b_area[n_slot], d_b_area_ptr + ((n + n_slot * 128) * G + g), n + n_slot * 128 < B);
+    load<1>(&d_b_area[n_slot], d_b_area_ptr + ((n + n_slot * (BLOCK_N / 4)) * G + g), n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
   real b_0[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    b_0[n_slot] = n + n_slot * 128 < B ? read_float<real>(b_ptr, locate(n + n_slot * 128, B_size, b_stride) + g * b_stride_1) : 0;
+    load_data<1>(&b_0[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1), n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
   real b_2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    b_2[n_slot] = n + n_slot * 128 < B ? read_float<real>(b_ptr, locate(n + n_slot * 128, B_size, b_stride) + g * b_stride_1 + static_cast<long long>(2) * b_stride_2) : 0;
+    load_data<1>(&b_2[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + 2 * unit_stride<VECTOR>(b_stride_2)), n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
   real b_1[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    b_1[n_slot] = n + n_slot * 128 < B ? read_float<real>(b_ptr, locate(n + n_slot * 128, B_size, b_stride) + g * b_stride_1 + static_cast<long long>(1) * b_stride_2) : 0;
+    load_data<1>(&b_1[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + unit_stride<VECTOR>(b_stride_2)), n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
   real b_3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    b_3[n_slot] = n + n_slot * 128 < B ? read_float<real>(b_ptr, locate(n + n_slot * 128, B_size, b_stride) + g * b_stride_1 + static_cast<long long>(3) * b_stride_2) : 0;
+    load_data<1>(&b_3[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + 3 * unit_stride<VECTOR>(b_stride_2)), n + n_slot * (BLOCK_N / 4) < B && g_inside);
+  }
+  real d_b_high_sum[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    load<1>(&d_b_high_sum[n_slot], d_b_high_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (G * 2) + g * 2 + k_index), mask[n_slot]);
   }
   real b[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    b[n_slot] = n + n_slot * 128 < B ? read_float<real>(b_ptr, locate(n + n_slot * 128, B_size, b_stride) + g * b_stride_1 + static_cast<long long>(k) * b_stride_2) : 0;
+    load_data<1>(&b[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + k * unit_stride<VECTOR>(b_stride_2)), n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
   real b2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    b2[n_slot] = k_test && n + n_slot * 128 < B ? read_float<real>(b_ptr, locate(n + n_slot * 128, B_size, b_stride) + g * b_stride_1 + static_cast<long long>(k_index) * b_stride_2) : 0;
+    load_data<1>(&b2[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + k_index * unit_stride<VECTOR>(b_stride_2)), mask[n_slot]);
   }
   real d_b_high_sum2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_b_high_sum2[n_slot], d_b_high_sum_ptr + ((n + n_slot * 128) * (G * 2) + g * 2 + static_cast<long long>(k)), k_test4 && n + n_slot * 128 < B);
+    load<1>(&d_b_high_sum2[n_slot], d_b_high_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (G * 2) + g * 2 + k), mask3[n_slot]);
   }
   real b3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    b3[n_slot] = k_index2 < 4 && n + n_slot * 128 < B ? read_float<real>(b_ptr, locate(n + n_slot * 128, B_size, b_stride) + g * b_stride_1 + static_cast<long long>(k_index2) * b_stride_2) : 0;
+    load_data<1>(&b3[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + k_index2 * unit_stride<VECTOR>(b_stride_2)), n + n_slot * (BLOCK_N / 4) < B && g_inside && k_index2 < 4);
   }
   real d_b_low_sum[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_b_low_sum[n_slot], d_b_low_sum_ptr + ((n + n_slot * 128) * (G * 2) + g * 2 + static_cast<long long>(k_index)), k_test && n + n_slot * 128 < B);
+    load<1>(&d_b_low_sum[n_slot], d_b_low_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (G * 2) + g * 2 + k_index), mask[n_slot]);
   }
   real d_b_low_sum2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_b_low_sum2[n_slot], d_b_low_sum_ptr + ((n + n_slot * 128) * (G * 2) + g * 2 + static_cast<long long>(k)), k_test4 && n + n_slot * 128 < B);
+    load<1>(&d_b_low_sum2[n_slot], d_b_low_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (G * 2) + g * 2 + k), mask3[n_slot]);
   }
+  Index d_b_offset[4];
   real d_b[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    d_b_offset[n_slot] = find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, d_b_strides);
     const bool test = d_b_area[n_slot] != real(0.0);
     const real b_high = maximum(b_0[n_slot], b_2[n_slot]);
     const real b_low = minimum(b_0[n_slot], b_2[n_slot]);
@@ -3586,9 +2172,13 @@ __global__ void __launch_bounds__(128) box_iou_backward_general_d_b(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (d_b_present && n + n_slot * 128 < B) write_float(d_b_ptr, locate(n + n_slot * 128, B_size, d_b_stride) + g * d_b_stride_1 + static_cast<long long>(k) * d_b_stride_2, d_b[n_slot]);
+    if (d_b_present && n + n_slot * (BLOCK_N / 4) < B && g_inside) store_one(d_b_ptr + (d_b_offset[n_slot] + g * d_b_stride_1 + k * unit_stride<VECTOR>(d_b_stride_2)), d_b[n_slot]);
   }
 }
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -3631,12 +2221,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -3679,14 +2264,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -3699,8 +2289,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -3737,6 +2329,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -3787,7 +2380,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -3915,6 +2508,47 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -3991,6 +2625,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -4001,15 +2648,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -4044,65 +2712,35 @@ struct Call {
     take_result(plan, iou, call.iou);
     merge(B, {&a, &b, &iou});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && a.address % 16 == 0 && (a.group_stride[0] == P * 4 || B <= 1) &&
-                             (a.stride[1] == 4 || P <= 1) && a.stride[2] == 1 && b.address % 16 == 0 &&
-                             (b.group_stride[0] == G * 4 || B <= 1) && (b.stride[1] == 4 || G <= 1) &&
-                             b.stride[2] == 1 && iou.address % 16 == 0 && (iou.group_stride[0] == G * P || B <= 1) &&
-                             (iou.stride[1] == G || P <= 1) && (iou.stride[2] == 1 || G <= 1) && B <= 1073741824 &&
-                             P <= 1073741824 && G <= 1073741824 && a.span < 2147483647 && b.span < 2147483647 &&
-                             iou.span < 2147483647;
 
     // batch32
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou}) && G % 4 == 0 && P >= 32 && G >= 4) {
-      launch(plan, box_iou_forward_batch32, B * ((P + 127) / 128) * ((G + 15) / 16), 128, a.view.data, b.view.data,
-             iou.view.data, G, P, floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
+    if (all_are(CODEGEN_FLOAT32, {&a, &b, &iou}) && B.rank == 1 && a.address % 16 == 0 &&
+        (a.group_stride[0] == P * 4 || B <= 1) && (a.stride[1] == 4 || P <= 1) && a.stride[2] == 1 &&
+        b.address % 16 == 0 && (b.group_stride[0] == G * 4 || B <= 1) && (b.stride[1] == 4 || G <= 1) &&
+        b.stride[2] == 1 && iou.address % 16 == 0 && (iou.group_stride[0] == G * P || B <= 1) &&
+        (iou.stride[1] == G || P <= 1) && (iou.stride[2] == 1 || G <= 1) && G % 4 == 0 && B <= 1073741824 &&
+        P <= 1073741824 && G <= 1073741824 && a.span < 2147483647 && b.span < 2147483647 && iou.span < 2147483647 &&
+        P >= 32 && G >= 4) {
+      launch(plan, box_iou_forward_batch32, B * ((P + 127) / 128) * ((G + 15) / 16), 128, a, b, iou, G, P,
+             floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
              floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou}) && G % 4 == 0) {
-      launch(plan, box_iou_forward_dense, B * ((P + 3) / 4) * ((G + 511) / 512), 128, a.view.data, b.view.data,
-             iou.view.data, G, P, floor_quotient(4611686018427387904, (G + 511) / 512) + 1,
-             floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
-      return;
-    }
-
-    // dense_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&a, &b, &iou}) || all_are(CODEGEN_BFLOAT16, {&a, &b, &iou})) &&
-        G % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &iou}), box_iou_forward_dense_half<__half>,
-                    box_iou_forward_dense_half<__nv_bfloat16>, B * ((P + 1) / 2) * ((G + 1023) / 1024), 128,
-                    a.view.data, b.view.data, iou.view.data, G, P,
-                    floor_quotient(4611686018427387904, (G + 1023) / 1024) + 1,
-                    floor_quotient(4611686018427387904, (P + 1) / 2) + 1);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &iou})) {
-      launch(plan, box_iou_forward_odd_rows, B * ((P + 3) / 4) * ((G + 127) / 128), 128, a.view.data, b.view.data,
-             iou.view.data, G, P, floor_quotient(4611686018427387904, (G + 127) / 128) + 1,
-             floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&a, &b, &iou}) || all_are(CODEGEN_BFLOAT16, {&a, &b, &iou}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &iou}), box_iou_forward_odd_rows_half<__half>,
-                    box_iou_forward_odd_rows_half<__nv_bfloat16>, B * ((P + 3) / 4) * ((G + 127) / 128), 128,
-                    a.view.data, b.view.data, iou.view.data, G, P,
-                    floor_quotient(4611686018427387904, (G + 127) / 128) + 1,
-                    floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, box_iou_forward_general<double>, box_iou_forward_general<float>,
-                  (B + 127) / 128 * ((P + 3) / 4) * G, 128, Data{a.view.data, a.view.dtype},
-                  Data{b.view.data, b.view.dtype}, Data{iou.view.data, iou.view.dtype}, B, G, P, a.stride[1],
-                  a.stride[2], b.stride[1], b.stride[2], iou.stride[1], iou.stride[2], B.size.as<Axes>(),
-                  a.group_stride.as<Axes>(), b.group_stride.as<Axes>(), iou.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, G_block = 0, BLOCK_P = 0, BLOCK_N = 0, BLOCK_G = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(8, G), vector_of(iou, 2));
+    G_block = fit(cdiv(G, 8), 256, 16);
+    BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
+    BLOCK_N = floor_quotient(256, BLOCK_P * G_block);
+    BLOCK_G = G_block * 8;
+    launch_instance(plan, CODEGEN_TEMPLATE(box_iou_forward), shared_dtype({&a, &b, &iou}), VECTOR_, INDEX,
+                    cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(G, BLOCK_G), 256, a, b, iou, B, BLOCK_G, BLOCK_N,
+                    BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2], cdiv(G, BLOCK_G),
+                    floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, iou.stride[1], iou.stride[2],
+                    cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, B.size, a.group_stride,
+                    b.group_stride, iou.group_stride);
   }
 
   void backward() {
@@ -4117,267 +2755,256 @@ struct Call {
     take_like(plan, d_iou, call.d_iou);
     merge(B, {&a, &b, &d_iou, &d_a, &d_b});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && a.address % 16 == 0 && (a.group_stride[0] == P * 4 || B <= 1) &&
-                             (a.stride[1] == 4 || P <= 1) && a.stride[2] == 1 && b.address % 16 == 0 &&
-                             (b.group_stride[0] == G * 4 || B <= 1) && (b.stride[1] == 4 || G <= 1) &&
-                             b.stride[2] == 1 && d_iou.address % 16 == 0 &&
-                             (d_iou.group_stride[0] == G * P || B <= 1) && (d_iou.stride[1] == G || P <= 1) &&
-                             (d_iou.stride[2] == 1 || G <= 1) && (!d_a.present || d_a.address % 16 == 0) &&
-                             (!d_a.present || (d_a.group_stride[0] == P * 4 || B <= 1)) &&
-                             (!d_a.present || (d_a.stride[1] == 4 || P <= 1)) && (!d_a.present || d_a.stride[2] == 1) &&
-                             (!d_b.present || d_b.address % 16 == 0) &&
-                             (!d_b.present || (d_b.group_stride[0] == G * 4 || B <= 1)) &&
-                             (!d_b.present || (d_b.stride[1] == 4 || G <= 1)) && (!d_b.present || d_b.stride[2] == 1) &&
-                             B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && a.span < 2147483647 &&
-                             b.span < 2147483647 && d_iou.span < 2147483647 &&
-                             (!d_a.present || d_a.span < 2147483647) && (!d_b.present || d_b.span < 2147483647);
 
     // batch32
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &d_iou, &d_a, &d_b}) && G % 4 == 0 && G <= 64 && P >= 32 &&
-        G >= 16) {
-      const int64_t d_b_area_parts = most(least((P + 7) / 8, most(floor_quotient(1056, most((B + 1) / 2 * ((G + 63) / 64), 1)), 1)), 1);
-      const int64_t d_b_high_sum_parts = most(least((P + 15) / 16, most(floor_quotient(1056, most((G + 31) / 32 * B, 1)), 1)), 1);
-      void* const d_b_area = plan.workspace.take(B * G, CODEGEN_FLOAT32);
-      void* const d_a_area = plan.workspace.take(B * P, CODEGEN_FLOAT32);
-      void* const d_b_high_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
-      void* const d_b_low_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
-      void* const d_a_high_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
-      void* const d_a_low_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
-      void* const d_b_area_parts2 = plan.workspace.take(d_b_area_parts * B * G, CODEGEN_FLOAT32);
-      void* const d_b_high_sum_parts2 = plan.workspace.take(d_b_high_sum_parts * B * G * 2, CODEGEN_FLOAT32);
-      void* const d_b_low_sum_parts = plan.workspace.take(d_b_high_sum_parts * B * G * 2, CODEGEN_FLOAT32);
-      if (d_b.present)
-        launch(plan, box_iou_backward_batch32_d_b_area, (B + 1) / 2 * ((G + 63) / 64) * d_b_area_parts, 128,
-               a.view.data, b.view.data, d_iou.view.data, d_b_area_parts2, B, G, P, d_b_area_parts,
-               floor_quotient(4611686018427387904, d_b_area_parts) + 1,
-               floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
-      if (d_b.present)
+    if (all_are(CODEGEN_FLOAT32, {&a, &b, &d_iou, &d_a, &d_b}) && B.rank == 1 && a.address % 16 == 0 &&
+        (a.group_stride[0] == P * 4 || B <= 1) && (a.stride[1] == 4 || P <= 1) && a.stride[2] == 1 &&
+        b.address % 16 == 0 && (b.group_stride[0] == G * 4 || B <= 1) && (b.stride[1] == 4 || G <= 1) &&
+        b.stride[2] == 1 && d_iou.address % 16 == 0 && (d_iou.group_stride[0] == G * P || B <= 1) &&
+        (d_iou.stride[1] == G || P <= 1) && (d_iou.stride[2] == 1 || G <= 1) &&
+        (!d_a.present || d_a.address % 16 == 0) && (!d_a.present || (d_a.group_stride[0] == P * 4 || B <= 1)) &&
+        (!d_a.present || (d_a.stride[1] == 4 || P <= 1)) && (!d_a.present || d_a.stride[2] == 1) &&
+        (!d_b.present || d_b.address % 16 == 0) && (!d_b.present || (d_b.group_stride[0] == G * 4 || B <= 1)) &&
+        (!d_b.present || (d_b.stride[1] == 4 || G <= 1)) && (!d_b.present || d_b.stride[2] == 1) && G % 4 == 0 &&
+        B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && a.span < 2147483647 && b.span < 2147483647 &&
+        d_iou.span < 2147483647 && (!d_a.present || d_a.span < 2147483647) && (!d_b.present || d_b.span < 2147483647) &&
+        G <= 64 &&
+        most(least((P + 15) / 16, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) / 32), 1)), 1)), 1) * B * G * 2 <= 1073741824 &&
+        most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((B + 1) / 2 * ((G + 63) / 64), 1)), 1)), 1) * B * G <= 1073741824 &&
+        B * P * 2 <= 1073741824 && P >= 32 && G >= 16) {
+      int64_t d_b_area_parts = 0, d_b_high_sum_parts = 0;
+      Buffer d_b_area_parts2, d_b_area, d_a_area, d_b_high_sum_parts2, d_b_low_sum_parts, d_b_high_sum, d_b_low_sum,
+             d_a_high_sum, d_a_low_sum;
+      d_b_area_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((B + 1) / 2 * ((G + 63)
+                       / 64), 1)), 1)), 1);
+      d_b_area_parts2 = plan.workspace.take(d_b_area_parts * B * G, CODEGEN_FLOAT32);
+      if (d_b.present) {
+        launch(plan, box_iou_backward_batch32_d_b_area, (B + 1) / 2 * ((G + 63) / 64) * d_b_area_parts, 128, a, b, d_iou,
+               d_b_area_parts2, B, G, P, floor_quotient(4611686018427387904, (G + 63) / 64) + 1, d_b_area_parts,
+               floor_quotient(4611686018427387904, d_b_area_parts) + 1);
+      }
+      d_b_area = plan.workspace.take(B * G, CODEGEN_FLOAT32);
+      if (d_b.present) {
         launch(plan, box_iou_backward_batch32_d_b_area_finish, B * ((G + 3) / 4), 16, d_b_area, d_b_area_parts2, B, G,
-               d_b_area_parts, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      if (d_a.present)
-        launch(plan, box_iou_backward_batch32_d_a_area, B * ((P + 15) / 16), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_a_area, G, P, floor_quotient(4611686018427387904, (P + 15) / 16) + 1);
-      if (d_b.present)
-        launch(plan, box_iou_backward_batch32_d_b_high_sum, B * ((G + 31) / 32) * d_b_high_sum_parts, 128, a.view.data,
-               b.view.data, d_iou.view.data, d_b_high_sum_parts2, d_b_low_sum_parts, B, G, P, d_b_high_sum_parts,
-               floor_quotient(4611686018427387904, d_b_high_sum_parts) + 1,
-               floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
-      if (d_b.present)
+               floor_quotient(4611686018427387904, (G + 3) / 4) + 1, d_b_area_parts);
+      }
+      d_a_area = plan.workspace.take(B * P, CODEGEN_FLOAT32);
+      if (d_a.present) {
+        launch(plan, box_iou_backward_batch32_d_a_area, B * ((P + 15) / 16), 128, a, b, d_iou, d_a_area, G, P,
+               floor_quotient(4611686018427387904, (P + 15) / 16) + 1);
+      }
+      d_b_high_sum_parts = most(least((P + 15) / 16, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) /
+                           32), 1)), 1)), 1);
+      d_b_high_sum_parts2 = plan.workspace.take(d_b_high_sum_parts * B * G * 2, CODEGEN_FLOAT32);
+      d_b_low_sum_parts = plan.workspace.take(d_b_high_sum_parts * B * G * 2, CODEGEN_FLOAT32);
+      if (d_b.present) {
+        launch(plan, box_iou_backward_batch32_d_b_high_sum, B * ((G + 31) / 32) * d_b_high_sum_parts, 128, a, b, d_iou,
+               d_b_high_sum_parts2, d_b_low_sum_parts, B, G, P, floor_quotient(4611686018427387904, (G + 31) / 32) + 1,
+               d_b_high_sum_parts, floor_quotient(4611686018427387904, d_b_high_sum_parts) + 1);
+      }
+      d_b_high_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
+      d_b_low_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
+      if (d_b.present) {
         launch(plan, box_iou_backward_batch32_d_b_high_sum_finish, B * ((G + 15) / 16), 128, d_b_high_sum, d_b_low_sum,
-               d_b_high_sum_parts2, d_b_low_sum_parts, B, G, d_b_high_sum_parts,
-               floor_quotient(4611686018427387904, (G + 15) / 16) + 1);
-      if (d_a.present)
-        launch(plan, box_iou_backward_batch32_d_a_high_sum, B * ((P + 127) / 128), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P,
-               floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
-      if (d_a.present)
-        launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area,
-               d_a_high_sum, d_a_low_sum, d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
-      if (d_b.present)
-        launch(plan, box_iou_backward_batch32_d_b, B * ((G + 63) / 64), 128, b.view.data, d_b.view.data, d_b_area,
-               d_b_high_sum, d_b_low_sum, d_b.present, G, floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
+               d_b_high_sum_parts2, d_b_low_sum_parts, B, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
+               d_b_high_sum_parts);
+      }
+      d_a_high_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
+      d_a_low_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
+      if (d_a.present) {
+        launch(plan, box_iou_backward_batch32_d_a_high_sum, B * ((P + 127) / 128), 128, a, b, d_iou, d_a_high_sum,
+               d_a_low_sum, G, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
+        launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a, d_a, d_a_area, d_a_high_sum,
+               d_a_low_sum, d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
+      }
+      if (d_b.present) {
+        launch(plan, box_iou_backward_batch32_d_b, B * ((G + 63) / 64), 128, b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
+               d_b.present, G, floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
+      }
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &d_iou, &d_a, &d_b}) && G % 4 == 0) {
-      void* const d_b_area = plan.workspace.take(B * G, CODEGEN_FLOAT32);
-      void* const d_a_area = plan.workspace.take(B * P, CODEGEN_FLOAT32);
-      void* const d_b_high_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
-      void* const d_b_low_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
-      void* const d_a_high_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
-      void* const d_a_low_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
-      if (d_b.present)
-        launch(plan, box_iou_backward_dense_d_b_area, B * ((G + 127) / 128), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_b_area, G, P, floor_quotient(4611686018427387904, (G + 127) / 128) + 1);
-      if (d_a.present)
-        launch(plan, box_iou_backward_dense_d_a_area, B * P, 256, a.view.data, b.view.data, d_iou.view.data, d_a_area,
-               G, P, floor_quotient(4611686018427387904, P) + 1);
-      if (d_b.present)
-        launch(plan, box_iou_backward_dense_d_b_high_sum, B * ((G + 31) / 32), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P,
-               floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
-      if (d_a.present)
-        launch(plan, box_iou_backward_dense_d_a_high_sum, B * ((P + 31) / 32), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P,
-               floor_quotient(4611686018427387904, (P + 31) / 32) + 1);
-      if (d_a.present)
-        launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area,
-               d_a_high_sum, d_a_low_sum, d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
-      if (d_b.present)
-        launch(plan, box_iou_backward_dense_d_b, B * ((G + 127) / 128), 128, b.view.data, d_b.view.data, d_b_area,
-               d_b_high_sum, d_b_low_sum, d_b.present, G, floor_quotient(4611686018427387904, (G + 127) / 128) + 1);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, count = 0, G_block = 0, BLOCK_P = 0, BLOCK_N = 0, BLOCK_G = 0, programs = 0,
+            d_b_area_parts = 0, BLOCK_PART = 0, d_a_area_parts = 0, BLOCK_K = 0, d_b_high_sum_parts = 0, P_block = 0,
+            d_a_high_sum_parts = 0;
+    Buffer d_b_area_parts2, d_b_area, d_a_area_parts2, d_a_area, d_b_high_sum_parts2, d_b_low_sum_parts, d_b_high_sum,
+           d_b_low_sum, d_a_high_sum_parts2, d_a_low_sum_parts, d_a_high_sum, d_a_low_sum;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (d_b.present) {
+      VECTOR_ = gcd(gcd(8, G), vector_of(d_iou, 2));
+      count = B * cdiv(G, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      G_block = fit(cdiv(G, 8), count, 16);
+      BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(count, G_block), 16) * G_block), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_P * G_block);
+      BLOCK_G = G_block * 8;
+      programs = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(P, BLOCK_P) > 4 ?
+                 multiprocessors(plan) * 8 : 0;
+      d_b_area_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_N) * cdiv(G,
+                       BLOCK_G), 1)), 1)), 1);
+      if (d_b_area_parts > 1) {
+        d_b_area_parts2 = plan.workspace.take(d_b_area_parts * B * G, plan.real);
+      }
+      d_b_area = plan.workspace.take(B * G, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_area), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * d_b_area_parts, 256, a, b, d_iou, d_b_area,
+                      d_b_area_parts2, B, BLOCK_G, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1],
+                      b.stride[2], cdiv(P, BLOCK_P), d_iou.stride[1], d_iou.stride[2], cdiv(G, BLOCK_G),
+                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, d_b_area_parts,
+                      floor_quotient(4611686018427387904, d_b_area_parts) + 1, B.size, a.group_stride, b.group_stride,
+                      d_iou.group_stride);
+      if (d_b_area_parts > 1) {
+        VECTOR_ = gcd(8, G);
+        count = B * G >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_G = fit(G, count, 16);
+        BLOCK_PART = fit(d_b_area_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+        BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
+        launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_area_finish), VECTOR_,
+                     cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 256, d_b_area, d_b_area_parts2, B, BLOCK_G, BLOCK_N,
+                     BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                     d_b_area_parts);
+      }
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}) || all_are(CODEGEN_BFLOAT16, {&a, &b, &d_iou, &d_a, &d_b})) &&
-        G % 8 == 0) {
-      void* const d_b_area = plan.workspace.take(B * G, CODEGEN_FLOAT32);
-      void* const d_a_area = plan.workspace.take(B * P, CODEGEN_FLOAT32);
-      void* const d_b_high_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
-      void* const d_b_low_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
-      void* const d_a_high_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
-      void* const d_a_low_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
-      if (d_b.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_dense_half_d_b_area<__half>, box_iou_backward_dense_half_d_b_area<__nv_bfloat16>,
-                      B * ((G + 255) / 256), 128, a.view.data, b.view.data, d_iou.view.data, d_b_area, G, P,
-                      floor_quotient(4611686018427387904, (G + 255) / 256) + 1);
-      if (d_a.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_dense_half_d_a_area<__half>, box_iou_backward_dense_half_d_a_area<__nv_bfloat16>,
-                      B * P, 256, a.view.data, b.view.data, d_iou.view.data, d_a_area, G, P,
-                      floor_quotient(4611686018427387904, P) + 1);
-      if (d_b.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_dense_half_d_b_high_sum<__half>,
-                      box_iou_backward_dense_half_d_b_high_sum<__nv_bfloat16>, B * ((G + 31) / 32), 128, a.view.data,
-                      b.view.data, d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P,
-                      floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
-      if (d_a.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_dense_half_d_a_high_sum<__half>,
-                      box_iou_backward_dense_half_d_a_high_sum<__nv_bfloat16>, B * ((P + 31) / 32), 128, a.view.data,
-                      b.view.data, d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P,
-                      floor_quotient(4611686018427387904, (P + 31) / 32) + 1);
-      if (d_a.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_dense_half_d_a<__half>, box_iou_backward_dense_half_d_a<__nv_bfloat16>,
-                      B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area, d_a_high_sum, d_a_low_sum,
-                      d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
-      if (d_b.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_dense_half_d_b<__half>, box_iou_backward_dense_half_d_b<__nv_bfloat16>,
-                      B * ((G + 127) / 128), 128, b.view.data, d_b.view.data, d_b_area, d_b_high_sum, d_b_low_sum,
-                      d_b.present, G, floor_quotient(4611686018427387904, (G + 127) / 128) + 1);
-      return;
+    if (d_a.present) {
+      VECTOR_ = gcd(gcd(8, G), vector_of(d_iou, 2));
+      G_block = fit(cdiv(G, 8), least(most(B * P >= multiprocessors(plan) * 1024 ? power_below(cdiv(G, 8) / 4) : 256,
+                4), 256), 16);
+      BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_P * G_block);
+      BLOCK_G = G_block * 8;
+      programs = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) < multiprocessors(plan) * 4 && cdiv(G, BLOCK_G) > 4 ?
+                 multiprocessors(plan) * 8 : 0;
+      d_a_area_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_N) * cdiv(P,
+                       BLOCK_P), 1)), 1)), 1);
+      if (d_a_area_parts > 1) {
+        d_a_area_parts2 = plan.workspace.take(d_a_area_parts * B * P, plan.real);
+      }
+      d_a_area = plan.workspace.take(B * P, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_area), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * d_a_area_parts, 256, a, b, d_iou, d_a_area,
+                      d_a_area_parts2, B, BLOCK_G, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1],
+                      b.stride[2], cdiv(G, BLOCK_G), d_iou.stride[1], d_iou.stride[2], cdiv(P, BLOCK_P),
+                      floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, d_a_area_parts,
+                      floor_quotient(4611686018427387904, d_a_area_parts) + 1, B.size, a.group_stride, b.group_stride,
+                      d_iou.group_stride);
+      if (d_a_area_parts > 1) {
+        VECTOR_ = gcd(8, P);
+        count = B * P >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_P = fit(P, count, 16);
+        BLOCK_PART = fit(d_a_area_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_P), 16) * BLOCK_P), 16);
+        BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_P);
+        launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_area_finish), VECTOR_,
+                     cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 256, d_a_area, d_a_area_parts2, B, BLOCK_N, BLOCK_P,
+                     BLOCK_PART, P, cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
+                     d_a_area_parts);
+      }
     }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&a, &b, &d_iou, &d_a, &d_b})) {
-      void* const d_b_area = plan.workspace.take(B * G, CODEGEN_FLOAT32);
-      void* const d_a_area = plan.workspace.take(B * P, CODEGEN_FLOAT32);
-      void* const d_b_high_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
-      void* const d_b_low_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
-      void* const d_a_high_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
-      void* const d_a_low_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
-      if (d_b.present)
-        launch(plan, box_iou_backward_odd_rows_d_b_area, B * ((G + 63) / 64), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_b_area, G, P, floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
-      if (d_a.present)
-        launch(plan, box_iou_backward_odd_rows_d_a_area, B * P, 256, a.view.data, b.view.data, d_iou.view.data,
-               d_a_area, G, P, floor_quotient(4611686018427387904, P) + 1);
-      if (d_b.present)
-        launch(plan, box_iou_backward_dense_d_b_high_sum, B * ((G + 31) / 32), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P,
-               floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
-      if (d_a.present)
-        launch(plan, box_iou_backward_dense_d_a_high_sum, B * ((P + 31) / 32), 128, a.view.data, b.view.data,
-               d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P,
-               floor_quotient(4611686018427387904, (P + 31) / 32) + 1);
-      if (d_a.present)
-        launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area,
-               d_a_high_sum, d_a_low_sum, d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
-      if (d_b.present)
-        launch(plan, box_iou_backward_dense_d_b, B * ((G + 127) / 128), 128, b.view.data, d_b.view.data, d_b_area,
-               d_b_high_sum, d_b_low_sum, d_b.present, G, floor_quotient(4611686018427387904, (G + 127) / 128) + 1);
-      return;
+    if (d_b.present) {
+      VECTOR_ = 8;
+      count = B * cdiv(G, 4) * 2 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_K = fit(2, count, 16);
+      G_block = fit(cdiv(G, 4), floor_quotient(count, BLOCK_K), 16);
+      BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K), G_block), 16) * G_block
+                * BLOCK_K), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_P * G_block * BLOCK_K);
+      BLOCK_G = G_block * 4;
+      programs = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(P, BLOCK_P)
+                 > 4 ? multiprocessors(plan) * 8 : 0;
+      d_b_high_sum_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_N) * cdiv(G,
+                           BLOCK_G) * cdiv(2, BLOCK_K), 1)), 1)), 1);
+      if (d_b_high_sum_parts > 1) {
+        d_b_high_sum_parts2 = plan.workspace.take(d_b_high_sum_parts * B * G * 2, plan.real);
+        d_b_low_sum_parts = plan.workspace.take(d_b_high_sum_parts * B * G * 2, plan.real);
+      }
+      d_b_high_sum = plan.workspace.take(B * G * 2, plan.real);
+      d_b_low_sum = plan.workspace.take(B * G * 2, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_high_sum), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * d_b_high_sum_parts, 256,
+                      a, b, d_iou, d_b_high_sum, d_b_low_sum, d_b_high_sum_parts2, d_b_low_sum_parts, B, BLOCK_G,
+                      BLOCK_K, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2],
+                      cdiv(P, BLOCK_P), d_iou.stride[1], d_iou.stride[2], cdiv(G, BLOCK_G),
+                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(2, BLOCK_K),
+                      floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, d_b_high_sum_parts,
+                      floor_quotient(4611686018427387904, d_b_high_sum_parts) + 1, B.size, a.group_stride,
+                      b.group_stride, d_iou.group_stride);
+      if (d_b_high_sum_parts > 1) {
+        VECTOR_ = gcd(8, int64_t(1) * 2);
+        count = B * G * 2 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_K = fit(2, count, 16);
+        BLOCK_G = fit(G, floor_quotient(count, BLOCK_K), 16);
+        BLOCK_PART = fit(d_b_high_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K),
+                     BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
+        BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
+        launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_high_sum_finish), VECTOR_,
+                     cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K), 256, d_b_high_sum, d_b_low_sum,
+                     d_b_high_sum_parts2, d_b_low_sum_parts, B, BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_PART, G,
+                     cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(2, BLOCK_K),
+                     floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, d_b_high_sum_parts);
+      }
     }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}) || all_are(CODEGEN_BFLOAT16, {&a, &b, &d_iou, &d_a, &d_b}))) {
-      void* const d_b_area = plan.workspace.take(B * G, CODEGEN_FLOAT32);
-      void* const d_a_area = plan.workspace.take(B * P, CODEGEN_FLOAT32);
-      void* const d_b_high_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
-      void* const d_b_low_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
-      void* const d_a_high_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
-      void* const d_a_low_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
-      if (d_b.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_odd_rows_half_d_b_area<__half>,
-                      box_iou_backward_odd_rows_half_d_b_area<__nv_bfloat16>, B * ((G + 63) / 64), 128, a.view.data,
-                      b.view.data, d_iou.view.data, d_b_area, G, P,
-                      floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
-      if (d_a.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_odd_rows_half_d_a_area<__half>,
-                      box_iou_backward_odd_rows_half_d_a_area<__nv_bfloat16>, B * P, 256, a.view.data, b.view.data,
-                      d_iou.view.data, d_a_area, G, P, floor_quotient(4611686018427387904, P) + 1);
-      if (d_b.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_dense_half_d_b_high_sum<__half>,
-                      box_iou_backward_dense_half_d_b_high_sum<__nv_bfloat16>, B * ((G + 31) / 32), 128, a.view.data,
-                      b.view.data, d_iou.view.data, d_b_high_sum, d_b_low_sum, G, P,
-                      floor_quotient(4611686018427387904, (G + 31) / 32) + 1);
-      if (d_a.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_dense_half_d_a_high_sum<__half>,
-                      box_iou_backward_dense_half_d_a_high_sum<__nv_bfloat16>, B * ((P + 31) / 32), 128, a.view.data,
-                      b.view.data, d_iou.view.data, d_a_high_sum, d_a_low_sum, G, P,
-                      floor_quotient(4611686018427387904, (P + 31) / 32) + 1);
-      if (d_a.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_dense_half_d_a<__half>, box_iou_backward_dense_half_d_a<__nv_bfloat16>,
-                      B * ((P + 127) / 128), 128, a.view.data, d_a.view.data, d_a_area, d_a_high_sum, d_a_low_sum,
-                      d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
-      if (d_b.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&a, &b, &d_iou, &d_a, &d_b}),
-                      box_iou_backward_dense_half_d_b<__half>, box_iou_backward_dense_half_d_b<__nv_bfloat16>,
-                      B * ((G + 127) / 128), 128, b.view.data, d_b.view.data, d_b_area, d_b_high_sum, d_b_low_sum,
-                      d_b.present, G, floor_quotient(4611686018427387904, (G + 127) / 128) + 1);
-      return;
+    if (d_a.present) {
+      VECTOR_ = gcd(gcd(8, G), vector_of(d_iou, 2));
+      count = B * cdiv(P, 4) * 2 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_K = fit(2, count, 16);
+      P_block = fit(cdiv(P, 4), floor_quotient(count, BLOCK_K), 16);
+      BLOCK_G = fit(G, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K), P_block), 16) * P_block
+                * BLOCK_K), 16);
+      BLOCK_N = floor_quotient(256, P_block * BLOCK_G * BLOCK_K);
+      BLOCK_P = P_block * 4;
+      programs = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(G, BLOCK_G)
+                 > 4 ? multiprocessors(plan) * 8 : 0;
+      d_a_high_sum_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_N) * cdiv(P,
+                           BLOCK_P) * cdiv(2, BLOCK_K), 1)), 1)), 1);
+      if (d_a_high_sum_parts > 1) {
+        d_a_high_sum_parts2 = plan.workspace.take(d_a_high_sum_parts * B * P * 2, plan.real);
+        d_a_low_sum_parts = plan.workspace.take(d_a_high_sum_parts * B * P * 2, plan.real);
+      }
+      d_a_high_sum = plan.workspace.take(B * P * 2, plan.real);
+      d_a_low_sum = plan.workspace.take(B * P * 2, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_high_sum), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * d_a_high_sum_parts, 256,
+                      a, b, d_iou, d_a_high_sum, d_a_low_sum, d_a_high_sum_parts2, d_a_low_sum_parts, B, BLOCK_G,
+                      BLOCK_K, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2],
+                      cdiv(G, BLOCK_G), d_iou.stride[1], d_iou.stride[2], cdiv(2, BLOCK_K),
+                      floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, cdiv(P, BLOCK_P),
+                      floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, d_a_high_sum_parts,
+                      floor_quotient(4611686018427387904, d_a_high_sum_parts) + 1, B.size, a.group_stride,
+                      b.group_stride, d_iou.group_stride);
+      if (d_a_high_sum_parts > 1) {
+        VECTOR_ = gcd(8, int64_t(1) * 2);
+        count = B * P * 2 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_K = fit(2, count, 16);
+        BLOCK_P = fit(P, floor_quotient(count, BLOCK_K), 16);
+        BLOCK_PART = fit(d_a_high_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K),
+                     BLOCK_P), 16) * BLOCK_P * BLOCK_K), 16);
+        BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_P * BLOCK_K);
+        launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_high_sum_finish), VECTOR_,
+                     cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K), 256, d_a_high_sum, d_a_low_sum,
+                     d_a_high_sum_parts2, d_a_low_sum_parts, B, BLOCK_K, BLOCK_N, BLOCK_P, BLOCK_PART, P,
+                     cdiv(2, BLOCK_K), floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, cdiv(P, BLOCK_P),
+                     floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, d_a_high_sum_parts);
+      }
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, int64_t(1) * 2), int64_t(1) * 4), int64_t(1) * -2), vector_of(a, 2)),
+                vector_of(d_a, 2));
+      BLOCK_P = fit(P, 64, 16);
+      BLOCK_N = floor_quotient(256, BLOCK_P * 4) * 4;
+      launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_,
+                      INDEX, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 256, a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
+                      d_a.present, B, BLOCK_N, BLOCK_P, P, a.stride[1], a.stride[2], d_a.stride[1], d_a.stride[2],
+                      cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, B.size,
+                      a.group_stride, d_a.group_stride);
     }
-
-    // general
-    void* const d_b_area = plan.workspace.take(B * G, plan.wide);
-    void* const d_a_area = plan.workspace.take(B * P, plan.wide);
-    void* const d_b_high_sum = plan.workspace.take(B * G * 2, plan.wide);
-    void* const d_b_low_sum = plan.workspace.take(B * G * 2, plan.wide);
-    void* const d_a_high_sum = plan.workspace.take(B * P * 2, plan.wide);
-    void* const d_a_low_sum = plan.workspace.take(B * P * 2, plan.wide);
-    if (d_b.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, box_iou_backward_general_d_b_area<double>,
-                    box_iou_backward_general_d_b_area<float>, (B + 63) / 64 * G, 128, Data{a.view.data, a.view.dtype},
-                    Data{b.view.data, b.view.dtype}, Data{d_iou.view.data, d_iou.view.dtype}, d_b_area, B, G, P,
-                    a.stride[1], a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1], d_iou.stride[2],
-                    B.size.as<Axes>(), a.group_stride.as<Axes>(), b.group_stride.as<Axes>(),
-                    d_iou.group_stride.as<Axes>());
-    if (d_a.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, box_iou_backward_general_d_a_area<double>,
-                    box_iou_backward_general_d_a_area<float>, (B + 63) / 64 * P, 128, Data{a.view.data, a.view.dtype},
-                    Data{b.view.data, b.view.dtype}, Data{d_iou.view.data, d_iou.view.dtype}, d_a_area, B, G, P,
-                    a.stride[1], a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1], d_iou.stride[2],
-                    B.size.as<Axes>(), a.group_stride.as<Axes>(), b.group_stride.as<Axes>(),
-                    d_iou.group_stride.as<Axes>());
-    if (d_b.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, box_iou_backward_general_d_b_high_sum<double>,
-                    box_iou_backward_general_d_b_high_sum<float>, (B + 63) / 64 * G * 2, 128,
-                    Data{a.view.data, a.view.dtype}, Data{b.view.data, b.view.dtype},
-                    Data{d_iou.view.data, d_iou.view.dtype}, d_b_high_sum, d_b_low_sum, B, G, P, a.stride[1],
-                    a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1], d_iou.stride[2], B.size.as<Axes>(),
-                    a.group_stride.as<Axes>(), b.group_stride.as<Axes>(), d_iou.group_stride.as<Axes>());
-    if (d_a.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, box_iou_backward_general_d_a_high_sum<double>,
-                    box_iou_backward_general_d_a_high_sum<float>, (B + 63) / 64 * P * 2, 128,
-                    Data{a.view.data, a.view.dtype}, Data{b.view.data, b.view.dtype},
-                    Data{d_iou.view.data, d_iou.view.dtype}, d_a_high_sum, d_a_low_sum, B, G, P, a.stride[1],
-                    a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1], d_iou.stride[2], B.size.as<Axes>(),
-                    a.group_stride.as<Axes>(), b.group_stride.as<Axes>(), d_iou.group_stride.as<Axes>());
-    if (d_a.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, box_iou_backward_general_d_a<double>,
-                    box_iou_backward_general_d_a<float>, (B + 511) / 512 * P * 4, 128,
-                    Data{a.view.data, a.view.dtype}, Data{d_a.view.data, d_a.view.dtype}, d_a_area, d_a_high_sum,
-                    d_a_low_sum, d_a.present, B, P, a.stride[1], a.stride[2], d_a.stride[1], d_a.stride[2],
-                    B.size.as<Axes>(), a.group_stride.as<Axes>(), d_a.group_stride.as<Axes>());
-    if (d_b.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, box_iou_backward_general_d_b<double>,
-                    box_iou_backward_general_d_b<float>, (B + 511) / 512 * G * 4, 128,
-                    Data{b.view.data, b.view.dtype}, Data{d_b.view.data, d_b.view.dtype}, d_b_area, d_b_high_sum,
-                    d_b_low_sum, d_b.present, B, G, b.stride[1], b.stride[2], d_b.stride[1], d_b.stride[2],
-                    B.size.as<Axes>(), b.group_stride.as<Axes>(), d_b.group_stride.as<Axes>());
+    if (d_b.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, int64_t(1) * 2), int64_t(1) * 4), int64_t(1) * -2), vector_of(b, 2)),
+                vector_of(d_b, 2));
+      BLOCK_G = fit(G, 64, 16);
+      BLOCK_N = floor_quotient(256, BLOCK_G * 4) * 4;
+      launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_,
+                      INDEX, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 256, b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
+                      d_b.present, B, BLOCK_G, BLOCK_N, G, b.stride[1], b.stride[2], d_b.stride[1], d_b.stride[2],
+                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, B.size,
+                      b.group_stride, d_b.group_stride);
+    }
   }
 };
 

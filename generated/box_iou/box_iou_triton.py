@@ -6,16 +6,15 @@
 
 import functools
 import math
-import threading
-import warnings
+import operator
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 __all__ = ["box_iou"]
 
@@ -57,224 +56,20 @@ def add_2(a0, a1, b0, b1):
 
 
 @triton.jit
-def divide(a, b):
-    # Correctly rounded, which `/` is only in float64.
-    quotient = a / b
-    if quotient.dtype == tl.float32:
-        quotient = tl.div_rn(a, b)
-    return quotient
-
-
-@triton.jit
-def locate(index, sizes, strides):
-    # The offset of an element of a group of axes, by its number.
-    rest = tl.cast(index, tl.int64)
-    offset = rest * 0
+def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
+    # The offset of an element of a group of axes, by its number. VECTOR divides the strides.
+    offset = index * 0
     for axis in tl.static_range(len(sizes) - 1, 0, -1):
-        offset += rest % sizes[axis] * strides[axis]
-        rest //= sizes[axis]
-    return offset + rest * strides[0]
+        offset += index % sizes[axis] * (strides[axis] // VECTOR * VECTOR)
+        index //= sizes[axis]
+    return offset + index * (strides[0] // VECTOR * VECTOR)
 
 
 @triton.jit
-def box_iou_forward_batch32(a_ptr, b_ptr, iou_ptr, G: tl.int32, P: tl.int32, iou_parts: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    cell = program // iou_parts
-    g_tiles = (G + 15) >> 4
-    n = cell // g_tiles
-    g = cell % g_tiles * 16 + tl.arange(0, 16)[None, :]
-    g_inside = g < G
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for tile in range(program % iou_parts, (P + 63) >> 6, iou_parts):
-        p = tile * 64 + tl.arange(0, 64)[:, None]
-        p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        a_high = maximum(a_0, a_2)
-        a_low = minimum(a_0, a_2)
-        a_high2 = maximum(a_1, a_3)
-        a_low2 = minimum(a_1, a_3)
-        a_area = (a_high - a_low) * (a_high2 - a_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        iou = tl.where(union <= 0.0, 0.0, shared / union)
-        tl.store(iou_ptr + (n * (G * P) + p * G + g), iou, mask=g_inside & p_inside)
-
-
-@triton.jit
-def box_iou_forward_dense(a_ptr, b_ptr, iou_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    p_tiles = (P + 3) >> 2
-    g_tiles = (G + 511) >> 9
-    n = program // g_tiles // p_tiles
-    p = program // g_tiles % p_tiles * 4 + tl.arange(0, 4)[:, None]
-    p_inside = p < P
-    g = program % g_tiles * 512 + tl.arange(0, 512)[None, :]
-    g_inside = g < G
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high - a_low) * (a_high2 - a_low2)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-    union = a_area + b_area - shared
-    iou = tl.where(union <= 0.0, 0.0, shared / union)
-    tl.store(iou_ptr + (n * (G * P) + p * G + g), iou, mask=p_inside & g_inside)
-
-
-@triton.jit
-def box_iou_forward_dense_half(a_ptr, b_ptr, iou_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-    G = G // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    p_tiles = (P + 1) >> 1
-    g_tiles = (G + 1023) >> 10
-    n = program // g_tiles // p_tiles
-    p = program // g_tiles % p_tiles * 2 + tl.arange(0, 2)[:, None]
-    p_inside = p < P
-    g = program % g_tiles * 1024 + tl.arange(0, 1024)[None, :]
-    g_inside = g < G
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high - a_low) * (a_high2 - a_low2)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-    union = a_area + b_area - shared
-    iou = tl.where(union <= 0.0, 0.0, shared / union)
-    tl.store(iou_ptr + (n * (G * P) + p * G + g), iou, mask=p_inside & g_inside)
-
-
-@triton.jit
-def box_iou_forward_odd_rows(a_ptr, b_ptr, iou_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-    program = tl.program_id(0)
-    p_tiles = (P + 3) >> 2
-    g_tiles = (G + 127) >> 7
-    n = program // g_tiles // p_tiles
-    p = program // g_tiles % p_tiles * 4 + tl.arange(0, 4)[:, None]
-    p_inside = p < P
-    g = program % g_tiles * 128 + tl.arange(0, 128)[None, :]
-    g_inside = g < G
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high - a_low) * (a_high2 - a_low2)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-    union = a_area + b_area - shared
-    iou = tl.where(union <= 0.0, 0.0, shared / union)
-    tl.store(iou_ptr + (n * (G * P) + p * G + g), iou, mask=p_inside & g_inside)
-
-
-@triton.jit
-def box_iou_forward_general(
-    a_ptr,
-    b_ptr,
-    iou_ptr,
-    B: tl.int64,
-    G: tl.int64,
-    P: tl.int64,
-    a_stride_1: tl.int64,
-    a_stride_2: tl.int64,
-    b_stride_1: tl.int64,
-    b_stride_2: tl.int64,
-    iou_stride_1: tl.int64,
-    iou_stride_2: tl.int64,
-    B_size,
-    a_stride,
-    b_stride,
-    iou_stride,
-    real: tl.constexpr,
+def box_iou_forward(
+    a_ptr, b_ptr, iou_ptr, B, G, P, a_stride_1, a_stride_2, b_stride_1, b_stride_2, iou_stride_1, iou_stride_2, B_sizes,
+    a_strides, b_strides, iou_strides, BLOCK_G: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
     # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
@@ -286,51 +81,52 @@ def box_iou_forward_general(
     #     for k in 2)
     # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
     # iou[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else shared[*n, p, g] / union[*n, p, g]
-    program = tl.program_id(0)
-    n_tiles = (B + 127) >> 7
-    g = program // n_tiles % G
-    p = program // n_tiles // G * 4 + tl.arange(0, 4)[:, None]
-    n = program % n_tiles * 128 + tl.arange(0, 128)[None, :]
+    B, G, P, a_stride_2, b_stride_2 = [tl.cast(each, INDEX) for each in (B, G, P, a_stride_2, b_stride_2)]
+    G, iou_stride_1 = [each // VECTOR * VECTOR for each in (G, iou_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    n = program // g_tiles // p_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
     n_inside = n < B
-    n_index = locate(n, B_size, a_stride)
-    n_index2 = locate(n, B_size, b_stride)
-    mask = (p < P) & n_inside
-    b_0 = tl.load(b_ptr + (n_index2 + g * b_stride_1), mask=n_inside, other=0).to(real)
-    b_2 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(2, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b_1 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(1, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b_3 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(3, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    a_0 = tl.load(a_ptr + (n_index + p * a_stride_1), mask=mask, other=0).to(real)
-    a_2 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(2, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-    a_1 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(1, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-    a_3 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(3, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
+    p = program // g_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
+    p_inside = p < P
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
+    g_inside = g < G
+    a_offset = locate(n, B_sizes, a_strides)
+    b_offset = locate(n, B_sizes, b_strides)
+    mask = n_inside & p_inside
+    mask2 = n_inside & g_inside
+    a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask, other=0).to(real)
+    a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask, other=0).to(real)
+    a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask, other=0).to(real)
+    a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask, other=0).to(real)
+    b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask2, other=0).to(real)
+    b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask2, other=0).to(real)
+    b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask2, other=0).to(real)
+    b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask2, other=0).to(real)
     a_high = maximum(a_0, a_2)
     a_low = minimum(a_0, a_2)
     a_high2 = maximum(a_1, a_3)
     a_low2 = minimum(a_1, a_3)
     a_area = (a_high - a_low) * (a_high2 - a_low2)
-    shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), tl.full((), 0.0, real)) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), tl.full((), 0.0, real))
+    b_high = maximum(b_0, b_2)
+    b_low = minimum(b_0, b_2)
+    b_high2 = maximum(b_1, b_3)
+    b_low2 = minimum(b_1, b_3)
+    b_area = (b_high - b_low) * (b_high2 - b_low2)
+    shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
     union = a_area + b_area - shared
-    iou = tl.where(union <= 0.0, tl.full((), 0.0, real), divide(shared, union))
-    tl.store(iou_ptr + (locate(n, B_size, iou_stride) + p * iou_stride_1 + g * iou_stride_2), iou, mask=mask)
+    iou = tl.where(union <= 0.0, 0.0, shared / union)
+    tl.store(iou_ptr + (locate(n, B_sizes, iou_strides, VECTOR) + p * iou_stride_1 + g * iou_stride_2), iou, mask=n_inside & p_inside & g_inside)
 
 
 @triton.jit
-def box_iou_backward_batch32_d_b_area(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_b_area_parts_ptr,
-    B: tl.int32,
-    G: tl.int32,
-    P: tl.int32,
-    d_b_area_parts: tl.int32,
+def box_iou_backward_d_b_area(
+    a_ptr, b_ptr, d_iou_ptr, d_b_area_ptr, d_b_area_parts_ptr, B, G, P, a_stride_1, a_stride_2, b_stride_1, b_stride_2,
+    d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides, b_strides, d_iou_strides, BLOCK_G: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # Each program leaves a partial result, which a later kernel combines.
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
     # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
     # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -343,35 +139,39 @@ def box_iou_backward_batch32_d_b_area(
     # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
     #     g]) / union[*n, p, g])
     # d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    cell = program // d_b_area_parts
-    g_tiles = (G + 63) >> 6
-    n = cell // g_tiles * 2 + tl.arange(0, 2)[:, None, None]
-    g = cell % g_tiles * 64 + tl.arange(0, 64)[None, None, :]
-    part = program % d_b_area_parts
+    B, G, P, a_stride_2, b_stride_2, parts = [tl.cast(each, INDEX) for each in (B, G, P, a_stride_2, b_stride_2, parts)]
+    G, d_iou_stride_1 = [each // VECTOR * VECTOR for each in (G, d_iou_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    n = cell // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+    g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
+    part = program % parts
     n_inside = n < B
     g_inside = g < G
-    d_a_area_so_far = tl.zeros([2, 8, 64], tl.float32)
+    d_a_area_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G], real)
+    b_offset = locate(n, B_sizes, b_strides)
     mask2 = n_inside & g_inside
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=mask2, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=mask2, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=mask2, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=mask2, other=0).to(tl.float32)
+    b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask2, other=0).to(real)
+    b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask2, other=0).to(real)
+    b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask2, other=0).to(real)
+    b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask2, other=0).to(real)
+    a_offset = locate(n, B_sizes, a_strides)
+    d_iou_offset = locate(n, B_sizes, d_iou_strides, VECTOR)
     b_high = maximum(b_0, b_2)
     b_low = minimum(b_0, b_2)
     b_high2 = maximum(b_1, b_3)
     b_low2 = minimum(b_1, b_3)
     b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for tile in range(part, (P + 7) >> 3, d_b_area_parts):
-        p = tile * 8 + tl.arange(0, 8)[None, :, None]
+    for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
+        p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
         p_inside = p < P
         mask = n_inside & p_inside
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=mask, other=0).to(tl.float32)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=mask, other=0).to(tl.float32)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=mask, other=0).to(tl.float32)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=mask, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=n_inside & g_inside & p_inside, other=0).to(tl.float32)
+        a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask, other=0).to(real)
+        a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask, other=0).to(real)
+        a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask, other=0).to(real)
+        a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask, other=0).to(real)
+        d_iou = tl.load(d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + g * d_iou_stride_2), mask=n_inside & g_inside & p_inside, other=0).to(real)
         a_high = maximum(a_0, a_2)
         a_low = minimum(a_0, a_2)
         a_high2 = maximum(a_1, a_3)
@@ -382,35 +182,40 @@ def box_iou_backward_batch32_d_b_area(
         d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
         d_a_area_so_far += tl.where(p_inside & (d_union != 0.0), d_union, 0.0)
     d_a_area = tl.sum(d_a_area_so_far, 1, keep_dims=True)
-    tl.store(d_b_area_parts_ptr + (tl.cast(part, tl.int64) * (B * G) + tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), d_a_area, mask=mask2)
+    tl.store(d_b_area_parts_ptr + (part * (B * G) + n * G + g), d_a_area, mask=(parts > 1) & n_inside & g_inside)
+    tl.store(d_b_area_ptr + (n * G + g), d_a_area, mask=(parts == 1) & n_inside & g_inside)
 
 
 @triton.jit
-def box_iou_backward_batch32_d_b_area_finish(
-    d_b_area_ptr,
-    d_b_area_parts_ptr,
-    B: tl.int32,
-    G: tl.int32,
-    d_b_area_parts: tl.int32,
+def box_iou_backward_d_b_area_finish(
+    d_b_area_ptr, d_b_area_parts_ptr, B, G, parts, BLOCK_G: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
-    # It combines the parts of d_b_area, in a fixed order.
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 3) >> 2
-    g = program % g_tiles * 4 + tl.arange(0, 4)[None, :]
-    n = program // g_tiles
-    sum_so_far = tl.zeros([16, 4], tl.float32)
-    for part_start in range(0, d_b_area_parts, 16):
-        part = part_start + tl.arange(0, 16)[:, None]
-        d_b_area_parts2 = tl.load(d_b_area_parts_ptr + (tl.cast(part, tl.int64) * (B * G) + tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), mask=part < d_b_area_parts, other=0)
-        sum_so_far += d_b_area_parts2
-    sum = tl.sum(sum_so_far, 0, keep_dims=True)
-    tl.store(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), sum)
+    B, G, parts = [tl.cast(each, INDEX) for each in (B, G, parts)]
+    G = G // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
+    n_inside = n < B
+    g_inside = g < G
+    d_b_area_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        d_b_area_parts = tl.load(d_b_area_parts_ptr + (part * (B * G) + n * G + g), mask=n_inside & g_inside & (part < parts), other=0)
+        d_b_area_so_far += d_b_area_parts
+    d_b_area = tl.sum(d_b_area_so_far, 0, keep_dims=True)
+    tl.store(d_b_area_ptr + (n * G + g), d_b_area, mask=n_inside & g_inside)
 
 
 @triton.jit
-def box_iou_backward_batch32_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, G: tl.int32, P: tl.int32):
+def box_iou_backward_d_a_area(
+    a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, d_a_area_parts_ptr, B, G, P, a_stride_1, a_stride_2, b_stride_1, b_stride_2,
+    d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides, b_strides, d_iou_strides, BLOCK_G: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
     # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
     # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -423,53 +228,84 @@ def box_iou_backward_batch32_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, G: 
     # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
     #     g]) / union[*n, p, g])
     # d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    p_tiles = (P + 15) >> 4
-    n = program // p_tiles
-    g = tl.arange(0, 64)[None, :]
-    g_inside = g < G
-    p = program % p_tiles * 16 + tl.arange(0, 16)[:, None]
+    B, G, P, a_stride_2, b_stride_2, parts = [tl.cast(each, INDEX) for each in (B, G, P, a_stride_2, b_stride_2, parts)]
+    G, d_iou_stride_1 = [each // VECTOR * VECTOR for each in (G, d_iou_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    n = cell // p_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+    p = cell % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
+    part = program % parts
+    n_inside = n < B
     p_inside = p < P
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
+    d_a_area_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G], real)
+    a_offset = locate(n, B_sizes, a_strides)
+    mask = n_inside & p_inside
+    a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask, other=0).to(real)
+    a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask, other=0).to(real)
+    a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask, other=0).to(real)
+    a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask, other=0).to(real)
+    b_offset = locate(n, B_sizes, b_strides)
+    d_iou_offset = locate(n, B_sizes, d_iou_strides, VECTOR)
     a_high = maximum(a_0, a_2)
     a_low = minimum(a_0, a_2)
     a_high2 = maximum(a_1, a_3)
     a_low2 = minimum(a_1, a_3)
     a_area = (a_high - a_low) * (a_high2 - a_low2)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-    union = a_area + b_area - shared
-    d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
-    d_a_area = tl.sum(tl.where(g_inside & (d_union != 0.0), d_union, 0.0), 1, keep_dims=True)
-    tl.store(d_a_area_ptr + (tl.cast(n, tl.int64) * P + tl.cast(p, tl.int64)), d_a_area, mask=p_inside)
+    for tile in range(part, tl.cdiv(G, BLOCK_G), parts):
+        g = tile * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
+        g_inside = g < G
+        mask2 = n_inside & g_inside
+        b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask2, other=0).to(real)
+        b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask2, other=0).to(real)
+        b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask2, other=0).to(real)
+        b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask2, other=0).to(real)
+        d_iou = tl.load(d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + g * d_iou_stride_2), mask=n_inside & p_inside & g_inside, other=0).to(real)
+        b_high = maximum(b_0, b_2)
+        b_low = minimum(b_0, b_2)
+        b_high2 = maximum(b_1, b_3)
+        b_low2 = minimum(b_1, b_3)
+        b_area = (b_high - b_low) * (b_high2 - b_low2)
+        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
+        union = a_area + b_area - shared
+        d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
+        d_a_area_so_far += tl.where(g_inside & (d_union != 0.0), d_union, 0.0)
+    d_a_area = tl.sum(d_a_area_so_far, 2, keep_dims=True)
+    tl.store(d_a_area_parts_ptr + (part * (B * P) + n * P + p), d_a_area, mask=(parts > 1) & n_inside & p_inside)
+    tl.store(d_a_area_ptr + (n * P + p), d_a_area, mask=(parts == 1) & n_inside & p_inside)
 
 
 @triton.jit
-def box_iou_backward_batch32_d_b_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_b_high_sum_parts_ptr,
-    d_b_low_sum_parts_ptr,
-    B: tl.int32,
-    G: tl.int32,
-    P: tl.int32,
-    d_b_high_sum_parts: tl.int32,
+def box_iou_backward_d_a_area_finish(
+    d_a_area_ptr, d_a_area_parts_ptr, B, P, parts, BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr,
+    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # Each program leaves a partial result, which a later kernel combines.
+    # Combines the partial results in a fixed order.
+    B, P, parts = [tl.cast(each, INDEX) for each in (B, P, parts)]
+    P = P // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    n = program // p_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
+    p = program % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
+    n_inside = n < B
+    p_inside = p < P
+    d_a_area_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_P], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        d_a_area_parts = tl.load(d_a_area_parts_ptr + (part * (B * P) + n * P + p), mask=n_inside & p_inside & (part < parts), other=0)
+        d_a_area_so_far += d_a_area_parts
+    d_a_area = tl.sum(d_a_area_so_far, 0, keep_dims=True)
+    tl.store(d_a_area_ptr + (n * P + p), d_a_area, mask=n_inside & p_inside)
+
+
+@triton.jit
+def box_iou_backward_d_b_high_sum(
+    a_ptr, b_ptr, d_iou_ptr, d_b_high_sum_ptr, d_b_low_sum_ptr, d_b_high_sum_parts_ptr, d_b_low_sum_parts_ptr, B, G, P,
+    a_stride_1, a_stride_2, b_stride_1, b_stride_2, d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides,
+    b_strides, d_iou_strides, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_P: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
     # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
     # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -491,43 +327,53 @@ def box_iou_backward_batch32_d_b_high_sum(
     # d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
     #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
     #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    cell = program // d_b_high_sum_parts
-    g_tiles = (G + 31) >> 5
-    g = cell % g_tiles * 32 + tl.arange(0, 32)[None, :, None]
-    k = tl.arange(0, 2)[None, None, :]
-    part = program % d_b_high_sum_parts
-    n = cell // g_tiles
+    B, G, P, a_stride_2, b_stride_2, parts = [tl.cast(each, INDEX) for each in (B, G, P, a_stride_2, b_stride_2, parts)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(2, BLOCK_K)
+    n = cell // k_tiles // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    g = cell // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
+    k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
+    part = program % parts
+    n_inside = n < B
     g_inside = g < G
-    d_b_high_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
-    d_b_low_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
+    k_inside = k < 2
+    d_b_high_sum_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G, BLOCK_K], real)
+    d_b_low_sum_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G, BLOCK_K], real)
     k_index = k + 2
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0).to(tl.float32)
+    b_offset = locate(n, B_sizes, b_strides)
+    mask4 = n_inside & g_inside
+    mask2 = n_inside & g_inside & k_inside
+    b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask4, other=0).to(real)
+    b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask4, other=0).to(real)
+    b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask4, other=0).to(real)
+    b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask4, other=0).to(real)
+    b = tl.load(b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask=mask2, other=0).to(real)
+    b2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask=mask2, other=0).to(real)
+    a_offset = locate(n, B_sizes, a_strides)
+    d_iou_offset = locate(n, B_sizes, d_iou_strides)
+    k_test = k != 0
+    k_test2 = k != 1
     b_high2 = maximum(b_0, b_2)
     b_low = minimum(b_0, b_2)
     b_high3 = maximum(b_1, b_3)
     b_low2 = minimum(b_1, b_3)
     b_area = (b_high2 - b_low) * (b_high3 - b_low2)
-    k_test = k != 0
-    k_test2 = k != 1
     b_high = maximum(b, b2)
     b_low3 = minimum(b, b2)
-    for tile in range(part, (P + 15) >> 4, d_b_high_sum_parts):
-        p = tile * 16 + tl.arange(0, 16)[:, None, None]
+    for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
+        p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None, None]
         p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
-        a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
+        mask3 = n_inside & p_inside
+        mask = n_inside & k_inside & p_inside
+        a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask3, other=0).to(real)
+        a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask3, other=0).to(real)
+        a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask3, other=0).to(real)
+        a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask3, other=0).to(real)
+        a = tl.load(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask=mask, other=0).to(real)
+        a2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask=mask, other=0).to(real)
+        d_iou = tl.load(d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + g * d_iou_stride_2), mask=n_inside & g_inside & p_inside, other=0).to(real)
         a_high2 = maximum(a_0, a_2)
         a_low = minimum(a_0, a_2)
         a_high3 = maximum(a_1, a_3)
@@ -548,54 +394,55 @@ def box_iou_backward_batch32_d_b_high_sum(
         test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
         d_b_high_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_high > a_high), tl.where(a_high == b_high, product4, product3), 0.0)
         d_b_low_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_low3 < a_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
-    d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
-    tl.store(d_b_high_sum_parts_ptr + (tl.cast(part, tl.int64) * (B * G * 2) + tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_high_sum, mask=g_inside)
-    tl.store(d_b_low_sum_parts_ptr + (tl.cast(part, tl.int64) * (B * G * 2) + tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_low_sum, mask=g_inside)
+    d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 1, add_2, keep_dims=True)
+    mask8 = (parts > 1) & n_inside & g_inside & k_inside
+    tl.store(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), d_b_high_sum, mask=mask8)
+    tl.store(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), d_b_low_sum, mask=mask8)
+    mask9 = (parts == 1) & n_inside & g_inside & k_inside
+    tl.store(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask=mask9)
+    tl.store(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask=mask9)
 
 
 @triton.jit
-def box_iou_backward_batch32_d_b_high_sum_finish(
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    d_b_high_sum_parts_ptr,
-    d_b_low_sum_parts_ptr,
-    B: tl.int32,
-    G: tl.int32,
-    d_b_high_sum_parts: tl.int32,
+def box_iou_backward_d_b_high_sum_finish(
+    d_b_high_sum_ptr, d_b_low_sum_ptr, d_b_high_sum_parts_ptr, d_b_low_sum_parts_ptr, B, G, parts,
+    BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
-    # It combines the parts of d_b_high_sum, in a fixed order.
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 15) >> 4
-    g = program % g_tiles * 16 + tl.arange(0, 16)[None, :, None]
-    k = tl.arange(0, 2)[None, None, :]
-    n = program // g_tiles
+    B, G, parts = [tl.cast(each, INDEX) for each in (B, G, parts)]
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(2, BLOCK_K)
+    n = program // k_tiles // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None]
+    g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
+    n_inside = n < B
     g_inside = g < G
-    sum_so_far = tl.zeros([16, 16, 2], tl.float32)
-    sum_so_far2 = tl.zeros([16, 16, 2], tl.float32)
-    for part_start in range(0, d_b_high_sum_parts, 16):
-        part = part_start + tl.arange(0, 16)[:, None, None]
-        mask = g_inside & (part < d_b_high_sum_parts)
-        d_b_high_sum_parts2 = tl.load(d_b_high_sum_parts_ptr + (tl.cast(part, tl.int64) * (B * G * 2) + tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask, other=0)
-        sum_so_far += d_b_high_sum_parts2
-        d_b_low_sum_parts = tl.load(d_b_low_sum_parts_ptr + (tl.cast(part, tl.int64) * (B * G * 2) + tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask, other=0)
-        sum_so_far2 += d_b_low_sum_parts
-    sum, sum2 = tl.reduce((sum_so_far, sum_so_far2), 0, add_2, keep_dims=True)
-    tl.store(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), sum, mask=g_inside)
-    tl.store(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), sum2, mask=g_inside)
+    k_inside = k < 2
+    d_b_high_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G, BLOCK_K], real)
+    d_b_low_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G, BLOCK_K], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        mask = n_inside & g_inside & k_inside & (part < parts)
+        d_b_high_sum_parts = tl.load(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask=mask, other=0)
+        d_b_high_sum_so_far += d_b_high_sum_parts
+        d_b_low_sum_parts = tl.load(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), mask=mask, other=0)
+        d_b_low_sum_so_far += d_b_low_sum_parts
+    d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
+    mask2 = n_inside & g_inside & k_inside
+    tl.store(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask=mask2)
+    tl.store(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask=mask2)
 
 
 @triton.jit
-def box_iou_backward_batch32_d_a_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_a_high_sum_ptr,
-    d_a_low_sum_ptr,
-    G: tl.int32,
-    P: tl.int32,
+def box_iou_backward_d_a_high_sum(
+    a_ptr, b_ptr, d_iou_ptr, d_a_high_sum_ptr, d_a_low_sum_ptr, d_a_high_sum_parts_ptr, d_a_low_sum_parts_ptr, B, G, P,
+    a_stride_1, a_stride_2, b_stride_1, b_stride_2, d_iou_stride_1, d_iou_stride_2, parts, B_sizes, a_strides,
+    b_strides, d_iou_strides, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
     # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
     # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
@@ -617,40 +464,54 @@ def box_iou_backward_batch32_d_a_high_sum(
     # d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
     #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
     #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    p_tiles = (P + 127) >> 7
-    p = program % p_tiles * 128 + tl.arange(0, 128)[:, None, None]
-    k = tl.arange(0, 2)[None, None, :]
-    n = program // p_tiles
+    B, G, P, a_stride_2, b_stride_2, parts = [tl.cast(each, INDEX) for each in (B, G, P, a_stride_2, b_stride_2, parts)]
+    G, d_iou_stride_1 = [each // VECTOR * VECTOR for each in (G, d_iou_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    k_tiles = tl.cdiv(2, BLOCK_K)
+    n = cell // k_tiles // p_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    p = cell // k_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None, None]
+    k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
+    part = program % parts
+    n_inside = n < B
     p_inside = p < P
-    d_a_high_sum_so_far = tl.zeros([128, 4, 2], tl.float32)
-    d_a_low_sum_so_far = tl.zeros([128, 4, 2], tl.float32)
+    k_inside = k < 2
+    d_a_high_sum_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G, BLOCK_K], real)
+    d_a_low_sum_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G, BLOCK_K], real)
+    a_offset = locate(n, B_sizes, a_strides)
     k_index = k + 2
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
-    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
+    mask3 = n_inside & p_inside
+    mask = n_inside & p_inside & k_inside
+    a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask3, other=0).to(real)
+    a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask3, other=0).to(real)
+    a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask3, other=0).to(real)
+    a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask3, other=0).to(real)
+    a = tl.load(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask=mask, other=0).to(real)
+    a2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask=mask, other=0).to(real)
+    b_offset = locate(n, B_sizes, b_strides)
+    d_iou_offset = locate(n, B_sizes, d_iou_strides, VECTOR)
+    k_test = k != 0
+    k_test2 = k != 1
     a_high2 = maximum(a_0, a_2)
     a_low = minimum(a_0, a_2)
     a_high3 = maximum(a_1, a_3)
     a_low2 = minimum(a_1, a_3)
     a_area = (a_high2 - a_low) * (a_high3 - a_low2)
-    k_test = k != 0
-    k_test2 = k != 1
     a_high = maximum(a, a2)
     a_low3 = minimum(a, a2)
-    for g_start in range(0, G, 4):
-        g = g_start + tl.arange(0, 4)[None, :, None]
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4)).to(tl.float32)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2)).to(tl.float32)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1)).to(tl.float32)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3)).to(tl.float32)
-        b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k)).to(tl.float32)
-        b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index)).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=p_inside, other=0).to(tl.float32)
+    for tile in range(part, tl.cdiv(G, BLOCK_G), parts):
+        g = tile * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
+        g_inside = g < G
+        mask4 = n_inside & g_inside
+        mask2 = n_inside & k_inside & g_inside
+        b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask4, other=0).to(real)
+        b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask4, other=0).to(real)
+        b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask4, other=0).to(real)
+        b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask4, other=0).to(real)
+        b = tl.load(b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask=mask2, other=0).to(real)
+        b2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask=mask2, other=0).to(real)
+        d_iou = tl.load(d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + g * d_iou_stride_2), mask=n_inside & p_inside & g_inside, other=0).to(real)
         b_high2 = maximum(b_0, b_2)
         b_low = minimum(b_0, b_2)
         b_high3 = maximum(b_1, b_3)
@@ -669,22 +530,54 @@ def box_iou_backward_batch32_d_a_high_sum(
         product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
         product4 = 0.5 * product3
         test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_a_high_sum_so_far += tl.where(test4 & test6 & ~(a_high > b_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_a_low_sum_so_far += tl.where(test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
-    d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 1, add_2, keep_dims=True)
-    tl.store(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_high_sum, mask=p_inside)
-    tl.store(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_low_sum, mask=p_inside)
+        d_a_high_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_high > b_high), tl.where(a_high == b_high, product4, product3), 0.0)
+        d_a_low_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
+    d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 2, add_2, keep_dims=True)
+    mask8 = (parts > 1) & n_inside & p_inside & k_inside
+    tl.store(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), d_a_high_sum, mask=mask8)
+    tl.store(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), d_a_low_sum, mask=mask8)
+    mask9 = (parts == 1) & n_inside & p_inside & k_inside
+    tl.store(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask=mask9)
+    tl.store(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask=mask9)
 
 
 @triton.jit
-def box_iou_backward_batch32_d_a(
-    a_ptr,
-    d_a_ptr,
-    d_a_area_ptr,
-    d_a_high_sum_ptr,
-    d_a_low_sum_ptr,
-    d_a_present: tl.int1,
-    P: tl.int32,
+def box_iou_backward_d_a_high_sum_finish(
+    d_a_high_sum_ptr, d_a_low_sum_ptr, d_a_high_sum_parts_ptr, d_a_low_sum_parts_ptr, B, P, parts,
+    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, P, parts = [tl.cast(each, INDEX) for each in (B, P, parts)]
+    program = tl.program_id(0).to(INDEX)
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    k_tiles = tl.cdiv(2, BLOCK_K)
+    n = program // k_tiles // p_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None]
+    p = program // k_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :, None]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
+    n_inside = n < B
+    p_inside = p < P
+    k_inside = k < 2
+    d_a_high_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_P, BLOCK_K], real)
+    d_a_low_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_P, BLOCK_K], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        mask = n_inside & p_inside & k_inside & (part < parts)
+        d_a_high_sum_parts = tl.load(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask=mask, other=0)
+        d_a_high_sum_so_far += d_a_high_sum_parts
+        d_a_low_sum_parts = tl.load(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), mask=mask, other=0)
+        d_a_low_sum_so_far += d_a_low_sum_parts
+    d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 0, add_2, keep_dims=True)
+    mask2 = n_inside & p_inside & k_inside
+    tl.store(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask=mask2)
+    tl.store(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask=mask2)
+
+
+@triton.jit
+def box_iou_backward_d_a(
+    a_ptr, d_a_ptr, d_a_area_ptr, d_a_high_sum_ptr, d_a_low_sum_ptr, B, P, a_stride_1, a_stride_2, d_a_stride_1,
+    d_a_stride_2, B_sizes, a_strides, d_a_strides, d_a_present: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
     # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
@@ -698,30 +591,37 @@ def box_iou_backward_batch32_d_a(
     #     k] != 0.0 and not a[*n, p, k] < a[*n, p, k + 2] else 0.0) + ((0.5 * d_a_low[*n, p, k - 2] if a[*n, p, k -
     #     2] == a[*n, p, k] else d_a_low[*n, p, k - 2]) if k - 2 >= 0 and d_a_low[*n, p, k - 2] != 0.0 and not a[*n,
     #     p, k] > a[*n, p, k - 2] else 0.0) + ((0.5 * d_a_low[*n, p, k] if a[*n, p, k] == ...
-    program = tl.program_id(0)
-    p_tiles = (P + 127) >> 7
-    n = program // p_tiles
-    p = program % p_tiles * 128 + tl.arange(0, 128)[:, None]
+    B, P, a_stride_2 = [tl.cast(each, INDEX) for each in (B, P, a_stride_2)]
+    a_stride_1, d_a_stride_1 = [each // VECTOR * VECTOR for each in (a_stride_1, d_a_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    k_tiles = tl.cdiv(4, BLOCK_K)
+    n = program // k_tiles // p_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+    n_inside = n < B
+    p = program // k_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
     p_inside = p < P
-    k = tl.arange(0, 4)[None, :]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, :]
+    k_inside = k < 4
     k_index = k - 2
     k_test = k_index >= 0
+    a_offset = locate(n, B_sizes, a_strides, VECTOR)
     k_test4 = k < 2
     k_index2 = k + 2
-    mask = p_inside & k_test
-    mask2 = p_inside & k_test4
-    d_a_area = tl.load(d_a_area_ptr + (tl.cast(n, tl.int64) * P + tl.cast(p, tl.int64)), mask=p_inside, other=0)
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-    d_a_high_sum = tl.load(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
-    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=mask, other=0).to(tl.float32)
-    d_a_high_sum2 = tl.load(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    a3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index2), mask=p_inside & (k_index2 < 4), other=0).to(tl.float32)
-    d_a_low_sum = tl.load(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    d_a_low_sum2 = tl.load(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
+    mask2 = n_inside & p_inside
+    mask = n_inside & p_inside & k_inside & k_test
+    mask4 = n_inside & p_inside & k_inside & k_test4
+    d_a_area = tl.load(d_a_area_ptr + (n * P + p), mask=mask2, other=0)
+    a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask2, other=0).to(real)
+    a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask2, other=0).to(real)
+    a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask2, other=0).to(real)
+    a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask2, other=0).to(real)
+    d_a_high_sum = tl.load(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k_index), mask=mask, other=0)
+    a = tl.load(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask=n_inside & p_inside & k_inside, other=0).to(real)
+    a2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask=mask, other=0).to(real)
+    d_a_high_sum2 = tl.load(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), mask=mask4, other=0)
+    a3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + k_index2 * a_stride_2), mask=n_inside & p_inside & k_inside & (k_index2 < 4), other=0).to(real)
+    d_a_low_sum = tl.load(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k_index), mask=mask, other=0)
+    d_a_low_sum2 = tl.load(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), mask=mask4, other=0)
     test = d_a_area != 0.0
     a_high = maximum(a_0, a_2)
     a_low = minimum(a_0, a_2)
@@ -742,18 +642,14 @@ def box_iou_backward_batch32_d_a(
     d_a_low2 = d_a_low_sum2 + tl.where(test, -product5, 0.0)
     chosen16 = tl.where(k_test4 & (d_a_low2 != 0.0) & ~(a > a3), tl.where(test13, 0.5 * d_a_low2, d_a_low2), 0.0)
     d_a = chosen5 + chosen10 + chosen13 + chosen16
-    tl.store(d_a_ptr + (n * (P * 4) + p * 4 + k), d_a, mask=d_a_present & p_inside)
+    tl.store(d_a_ptr + (locate(n, B_sizes, d_a_strides, VECTOR) + p * d_a_stride_1 + k * d_a_stride_2), d_a, mask=d_a_present & n_inside & p_inside & k_inside)
 
 
 @triton.jit
-def box_iou_backward_batch32_d_b(
-    b_ptr,
-    d_b_ptr,
-    d_b_area_ptr,
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    d_b_present: tl.int1,
-    G: tl.int32,
+def box_iou_backward_d_b(
+    b_ptr, d_b_ptr, d_b_area_ptr, d_b_high_sum_ptr, d_b_low_sum_ptr, B, G, b_stride_1, b_stride_2, d_b_stride_1,
+    d_b_stride_2, B_sizes, b_strides, d_b_strides, d_b_present: tl.constexpr, BLOCK_G: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
     # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
@@ -767,31 +663,37 @@ def box_iou_backward_batch32_d_b(
     #     k] != 0.0 and not b[*n, g, k] < b[*n, g, k + 2] else 0.0) + ((0.5 * d_b_low[*n, g, k - 2] if b[*n, g, k -
     #     2] == b[*n, g, k] else d_b_low[*n, g, k - 2]) if k - 2 >= 0 and d_b_low[*n, g, k - 2] != 0.0 and not b[*n,
     #     g, k] > b[*n, g, k - 2] else 0.0) + ((0.5 * d_b_low[*n, g, k] if b[*n, g, k] == ...
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 63) >> 6
-    n = program // g_tiles
-    g = program % g_tiles * 64 + tl.arange(0, 64)[:, None]
+    B, G, b_stride_2 = [tl.cast(each, INDEX) for each in (B, G, b_stride_2)]
+    b_stride_1, d_b_stride_1 = [each // VECTOR * VECTOR for each in (b_stride_1, d_b_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(4, BLOCK_K)
+    n = program // k_tiles // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+    n_inside = n < B
+    g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None]
     g_inside = g < G
-    k = tl.arange(0, 4)[None, :]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, :]
+    k_inside = k < 4
     k_index = k - 2
     k_test = k_index >= 0
+    b_offset = locate(n, B_sizes, b_strides, VECTOR)
     k_test4 = k < 2
     k_index2 = k + 2
-    mask = g_inside & k_test
-    mask2 = g_inside & k_test4
-    d_b_area = tl.load(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    d_b_high_sum = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=mask, other=0).to(tl.float32)
-    d_b_high_sum2 = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    b3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index2), mask=g_inside & (k_index2 < 4), other=0).to(tl.float32)
-    d_b_low_sum = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    d_b_low_sum2 = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
+    mask2 = n_inside & g_inside
+    mask = n_inside & g_inside & k_inside & k_test
+    mask4 = n_inside & g_inside & k_inside & k_test4
+    d_b_area = tl.load(d_b_area_ptr + (n * G + g), mask=mask2, other=0)
+    b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask2, other=0).to(real)
+    b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask2, other=0).to(real)
+    b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask2, other=0).to(real)
+    b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask2, other=0).to(real)
+    d_b_high_sum = tl.load(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k_index), mask=mask, other=0)
+    b = tl.load(b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask=n_inside & g_inside & k_inside, other=0).to(real)
+    b2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask=mask, other=0).to(real)
+    d_b_high_sum2 = tl.load(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), mask=mask4, other=0)
+    b3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + k_index2 * b_stride_2), mask=n_inside & g_inside & k_inside & (k_index2 < 4), other=0).to(real)
+    d_b_low_sum = tl.load(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k_index), mask=mask, other=0)
+    d_b_low_sum2 = tl.load(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), mask=mask4, other=0)
     test = d_b_area != 0.0
     b_high = maximum(b_0, b_2)
     b_low = minimum(b_0, b_2)
@@ -812,1899 +714,242 @@ def box_iou_backward_batch32_d_b(
     d_b_low2 = d_b_low_sum2 + tl.where(test, -product5, 0.0)
     chosen16 = tl.where(k_test4 & (d_b_low2 != 0.0) & ~(b > b3), tl.where(test13, 0.5 * d_b_low2, d_b_low2), 0.0)
     d_b = chosen5 + chosen10 + chosen13 + chosen16
-    tl.store(d_b_ptr + (n * (G * 4) + g * 4 + k), d_b, mask=d_b_present & g_inside)
+    tl.store(d_b_ptr + (locate(n, B_sizes, d_b_strides, VECTOR) + g * d_b_stride_1 + k * d_b_stride_2), d_b, mask=d_b_present & n_inside & g_inside & k_inside)
 
 
-@triton.jit
-def box_iou_backward_dense_d_b_area(a_ptr, b_ptr, d_iou_ptr, d_b_area_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 127) >> 7
-    g = program % g_tiles * 128 + tl.arange(0, 128)[None, :]
-    n = program // g_tiles
-    g_inside = g < G
-    d_a_area_so_far = tl.zeros([8, 128], tl.float32)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for p_start in range(0, P, 8):
-        p = p_start + tl.arange(0, 8)[:, None]
-        p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
-        a_high = maximum(a_0, a_2)
-        a_low = minimum(a_0, a_2)
-        a_high2 = maximum(a_1, a_3)
-        a_low2 = minimum(a_1, a_3)
-        a_area = (a_high - a_low) * (a_high2 - a_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
-        d_a_area_so_far += tl.where(p_inside & (d_union != 0.0), d_union, 0.0)
-    d_a_area = tl.sum(d_a_area_so_far, 0, keep_dims=True)
-    tl.store(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), d_a_area, mask=g_inside)
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
 
-
-@triton.jit
-def box_iou_backward_dense_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program // P
-    p = program % P
-    d_a_area_so_far = tl.zeros([2048], tl.float32)
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4)).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2)).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1)).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3)).to(tl.float32)
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high - a_low) * (a_high2 - a_low2)
-    for g_start in range(0, G, 2048):
-        g = g_start + tl.arange(0, 2048)
-        g_inside = g < G
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside, other=0).to(tl.float32)
-        b_high = maximum(b_0, b_2)
-        b_low = minimum(b_0, b_2)
-        b_high2 = maximum(b_1, b_3)
-        b_low2 = minimum(b_1, b_3)
-        b_area = (b_high - b_low) * (b_high2 - b_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
-        d_a_area_so_far += tl.where(g_inside & (d_union != 0.0), d_union, 0.0)
-    d_a_area = tl.sum(d_a_area_so_far)
-    tl.store(d_a_area_ptr + (tl.cast(n, tl.int64) * P + tl.cast(p, tl.int64)), d_a_area)
-
-
-@triton.jit
-def box_iou_backward_dense_d_b_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    G: tl.int32,
-    P: tl.int32,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-    #     g] if d_union[*n, p, g] != 0.0 else 0.0)
-    # part[*n, g, k: 2, p] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-    #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-    # d_b_high_sum[*n, g, k] = sum(0.5 * part[*n, g, k, p] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_high[*n, g, k] > a_high[*n, p, k])
-    # d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 31) >> 5
-    g = program % g_tiles * 32 + tl.arange(0, 32)[None, :, None]
-    k = tl.arange(0, 2)[None, None, :]
-    n = program // g_tiles
-    g_inside = g < G
-    d_b_high_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
-    d_b_low_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
-    k_index = k + 2
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0).to(tl.float32)
-    b_high2 = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high3 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high2 - b_low) * (b_high3 - b_low2)
-    k_test = k != 0
-    k_test2 = k != 1
-    b_high = maximum(b, b2)
-    b_low3 = minimum(b, b2)
-    for p_start in range(0, P, 16):
-        p = p_start + tl.arange(0, 16)[:, None, None]
-        p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
-        a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
-        a_high2 = maximum(a_0, a_2)
-        a_low = minimum(a_0, a_2)
-        a_high3 = maximum(a_1, a_3)
-        a_low2 = minimum(a_1, a_3)
-        a_area = (a_high2 - a_low) * (a_high3 - a_low2)
-        a_high = maximum(a, a2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
-        shared = max_value2 * max_value4
-        union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
-        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
-        test4 = d_shared != 0.0
-        a_low3 = minimum(a, a2)
-        product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
-        product4 = 0.5 * product3
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_b_high_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_high > a_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_b_low_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_low3 < a_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
-    d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
-    tl.store(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_high_sum, mask=g_inside)
-    tl.store(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_low_sum, mask=g_inside)
-
-
-@triton.jit
-def box_iou_backward_dense_d_a_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_a_high_sum_ptr,
-    d_a_low_sum_ptr,
-    G: tl.int32,
-    P: tl.int32,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-    #     g] if d_union[*n, p, g] != 0.0 else 0.0)
-    # part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-    #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-    # d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
-    # d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    p_tiles = (P + 31) >> 5
-    p = program % p_tiles * 32 + tl.arange(0, 32)[:, None, None]
-    k = tl.arange(0, 2)[None, None, :]
-    n = program // p_tiles
-    p_inside = p < P
-    d_a_high_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
-    d_a_low_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
-    k_index = k + 2
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
-    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
-    a_high2 = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high3 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high2 - a_low) * (a_high3 - a_low2)
-    k_test = k != 0
-    k_test2 = k != 1
-    a_high = maximum(a, a2)
-    a_low3 = minimum(a, a2)
-    for g_start in range(0, G, 16):
-        g = g_start + tl.arange(0, 16)[None, :, None]
-        g_inside = g < G
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-        b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
-        b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=p_inside & g_inside, other=0).to(tl.float32)
-        b_high2 = maximum(b_0, b_2)
-        b_low = minimum(b_0, b_2)
-        b_high3 = maximum(b_1, b_3)
-        b_low2 = minimum(b_1, b_3)
-        b_area = (b_high2 - b_low) * (b_high3 - b_low2)
-        b_high = maximum(b, b2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
-        shared = max_value2 * max_value4
-        union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
-        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
-        test4 = d_shared != 0.0
-        b_low3 = minimum(b, b2)
-        product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
-        product4 = 0.5 * product3
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_a_high_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_high > b_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_a_low_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
-    d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 1, add_2, keep_dims=True)
-    tl.store(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_high_sum, mask=p_inside)
-    tl.store(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_low_sum, mask=p_inside)
-
-
-@triton.jit
-def box_iou_backward_dense_d_b(
-    b_ptr,
-    d_b_ptr,
-    d_b_area_ptr,
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    d_b_present: tl.int1,
-    G: tl.int32,
-):
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # d_b_high[*n, g, k] = d_b_high_sum[*n, g, k] + (d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-    #     k2 in 2 if k2 != k) if d_b_area[*n, g] != 0.0 else 0.0)
-    # d_b_low[*n, g, k] = d_b_low_sum[*n, g, k] + (-(d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-    #     k2 in 2 if k2 != k)) if d_b_area[*n, g] != 0.0 else 0.0)
-    # d_b[*n, g, k] = ((0.5 * d_b_high[*n, g, k - 2] if b[*n, g, k - 2] == b[*n, g, k] else d_b_high[*n, g, k - 2])
-    #     if k - 2 >= 0 and d_b_high[*n, g, k - 2] != 0.0 and not b[*n, g, k] < b[*n, g, k - 2] else 0.0) + ((0.5 *
-    #     d_b_high[*n, g, k] if b[*n, g, k] == b[*n, g, k + 2] else d_b_high[*n, g, k]) if k < 2 and d_b_high[*n, g,
-    #     k] != 0.0 and not b[*n, g, k] < b[*n, g, k + 2] else 0.0) + ((0.5 * d_b_low[*n, g, k - 2] if b[*n, g, k -
-    #     2] == b[*n, g, k] else d_b_low[*n, g, k - 2]) if k - 2 >= 0 and d_b_low[*n, g, k - 2] != 0.0 and not b[*n,
-    #     g, k] > b[*n, g, k - 2] else 0.0) + ((0.5 * d_b_low[*n, g, k] if b[*n, g, k] == ...
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 127) >> 7
-    n = program // g_tiles
-    g = program % g_tiles * 128 + tl.arange(0, 128)[:, None]
-    g_inside = g < G
-    k = tl.arange(0, 4)[None, :]
-    k_index = k - 2
-    k_test = k_index >= 0
-    k_test4 = k < 2
-    k_index2 = k + 2
-    mask = g_inside & k_test
-    mask2 = g_inside & k_test4
-    d_b_area = tl.load(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    d_b_high_sum = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=mask, other=0).to(tl.float32)
-    d_b_high_sum2 = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    b3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index2), mask=g_inside & (k_index2 < 4), other=0).to(tl.float32)
-    d_b_low_sum = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    d_b_low_sum2 = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    test = d_b_area != 0.0
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    difference = b_high - b_low
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    difference2 = b_high2 - b_low2
-    product2 = d_b_area * (tl.where(k_index != 0, difference, 1.0) * tl.where(k_index != 1, difference2, 1.0))
-    d_b_high = d_b_high_sum + tl.where(test, product2, 0.0)
-    test7 = b2 == b
-    chosen5 = tl.where(k_test & (d_b_high != 0.0) & ~(b < b2), tl.where(test7, 0.5 * d_b_high, d_b_high), 0.0)
-    product5 = d_b_area * (tl.where(k != 0, difference, 1.0) * tl.where(k != 1, difference2, 1.0))
-    d_b_high2 = d_b_high_sum2 + tl.where(test, product5, 0.0)
-    test13 = b == b3
-    chosen10 = tl.where(k_test4 & (d_b_high2 != 0.0) & ~(b < b3), tl.where(test13, 0.5 * d_b_high2, d_b_high2), 0.0)
-    d_b_low = d_b_low_sum + tl.where(test, -product2, 0.0)
-    chosen13 = tl.where(k_test & (d_b_low != 0.0) & ~(b > b2), tl.where(test7, 0.5 * d_b_low, d_b_low), 0.0)
-    d_b_low2 = d_b_low_sum2 + tl.where(test, -product5, 0.0)
-    chosen16 = tl.where(k_test4 & (d_b_low2 != 0.0) & ~(b > b3), tl.where(test13, 0.5 * d_b_low2, d_b_low2), 0.0)
-    d_b = chosen5 + chosen10 + chosen13 + chosen16
-    tl.store(d_b_ptr + (n * (G * 4) + g * 4 + k), d_b, mask=d_b_present & g_inside)
-
-
-@triton.jit
-def box_iou_backward_dense_half_d_b_area(a_ptr, b_ptr, d_iou_ptr, d_b_area_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-    G = G // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 255) >> 8
-    g = program % g_tiles * 256 + tl.arange(0, 256)[None, :]
-    n = program // g_tiles
-    g_inside = g < G
-    d_a_area_so_far = tl.zeros([8, 256], tl.float32)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for p_start in range(0, P, 8):
-        p = p_start + tl.arange(0, 8)[:, None]
-        p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
-        a_high = maximum(a_0, a_2)
-        a_low = minimum(a_0, a_2)
-        a_high2 = maximum(a_1, a_3)
-        a_low2 = minimum(a_1, a_3)
-        a_area = (a_high - a_low) * (a_high2 - a_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
-        d_a_area_so_far += tl.where(p_inside & (d_union != 0.0), d_union, 0.0)
-    d_a_area = tl.sum(d_a_area_so_far, 0, keep_dims=True)
-    tl.store(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), d_a_area, mask=g_inside)
-
-
-@triton.jit
-def box_iou_backward_dense_half_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-    G = G // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program // P
-    p = program % P
-    d_a_area_so_far = tl.zeros([4096], tl.float32)
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4)).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2)).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1)).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3)).to(tl.float32)
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high - a_low) * (a_high2 - a_low2)
-    for g_start in range(0, G, 4096):
-        g = g_start + tl.arange(0, 4096)
-        g_inside = g < G
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside, other=0).to(tl.float32)
-        b_high = maximum(b_0, b_2)
-        b_low = minimum(b_0, b_2)
-        b_high2 = maximum(b_1, b_3)
-        b_low2 = minimum(b_1, b_3)
-        b_area = (b_high - b_low) * (b_high2 - b_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
-        d_a_area_so_far += tl.where(g_inside & (d_union != 0.0), d_union, 0.0)
-    d_a_area = tl.sum(d_a_area_so_far)
-    tl.store(d_a_area_ptr + (tl.cast(n, tl.int64) * P + tl.cast(p, tl.int64)), d_a_area)
-
-
-@triton.jit
-def box_iou_backward_dense_half_d_b_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    G: tl.int32,
-    P: tl.int32,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-    #     g] if d_union[*n, p, g] != 0.0 else 0.0)
-    # part[*n, g, k: 2, p] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-    #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-    # d_b_high_sum[*n, g, k] = sum(0.5 * part[*n, g, k, p] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_high[*n, g, k] > a_high[*n, p, k])
-    # d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
-    G = G // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 31) >> 5
-    g = program % g_tiles * 32 + tl.arange(0, 32)[None, :, None]
-    k = tl.arange(0, 2)[None, None, :]
-    n = program // g_tiles
-    g_inside = g < G
-    d_b_high_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
-    d_b_low_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
-    k_index = k + 2
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0).to(tl.float32)
-    b_high2 = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high3 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high2 - b_low) * (b_high3 - b_low2)
-    k_test = k != 0
-    k_test2 = k != 1
-    b_high = maximum(b, b2)
-    b_low3 = minimum(b, b2)
-    for p_start in range(0, P, 16):
-        p = p_start + tl.arange(0, 16)[:, None, None]
-        p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
-        a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
-        a_high2 = maximum(a_0, a_2)
-        a_low = minimum(a_0, a_2)
-        a_high3 = maximum(a_1, a_3)
-        a_low2 = minimum(a_1, a_3)
-        a_area = (a_high2 - a_low) * (a_high3 - a_low2)
-        a_high = maximum(a, a2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
-        shared = max_value2 * max_value4
-        union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
-        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
-        test4 = d_shared != 0.0
-        a_low3 = minimum(a, a2)
-        product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
-        product4 = 0.5 * product3
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_b_high_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_high > a_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_b_low_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_low3 < a_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
-    d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
-    tl.store(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_high_sum, mask=g_inside)
-    tl.store(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_low_sum, mask=g_inside)
-
-
-@triton.jit
-def box_iou_backward_dense_half_d_a_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_a_high_sum_ptr,
-    d_a_low_sum_ptr,
-    G: tl.int32,
-    P: tl.int32,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-    #     g] if d_union[*n, p, g] != 0.0 else 0.0)
-    # part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-    #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-    # d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
-    # d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
-    G = G // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    p_tiles = (P + 31) >> 5
-    p = program % p_tiles * 32 + tl.arange(0, 32)[:, None, None]
-    k = tl.arange(0, 2)[None, None, :]
-    n = program // p_tiles
-    p_inside = p < P
-    d_a_high_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
-    d_a_low_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
-    k_index = k + 2
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
-    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
-    a_high2 = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high3 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high2 - a_low) * (a_high3 - a_low2)
-    k_test = k != 0
-    k_test2 = k != 1
-    a_high = maximum(a, a2)
-    a_low3 = minimum(a, a2)
-    for g_start in range(0, G, 16):
-        g = g_start + tl.arange(0, 16)[None, :, None]
-        g_inside = g < G
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-        b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
-        b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=p_inside & g_inside, other=0).to(tl.float32)
-        b_high2 = maximum(b_0, b_2)
-        b_low = minimum(b_0, b_2)
-        b_high3 = maximum(b_1, b_3)
-        b_low2 = minimum(b_1, b_3)
-        b_area = (b_high2 - b_low) * (b_high3 - b_low2)
-        b_high = maximum(b, b2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
-        shared = max_value2 * max_value4
-        union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
-        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
-        test4 = d_shared != 0.0
-        b_low3 = minimum(b, b2)
-        product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
-        product4 = 0.5 * product3
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_a_high_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_high > b_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_a_low_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
-    d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 1, add_2, keep_dims=True)
-    tl.store(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_high_sum, mask=p_inside)
-    tl.store(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_low_sum, mask=p_inside)
-
-
-@triton.jit
-def box_iou_backward_dense_half_d_b(
-    b_ptr,
-    d_b_ptr,
-    d_b_area_ptr,
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    d_b_present: tl.int1,
-    G: tl.int32,
-):
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # d_b_high[*n, g, k] = d_b_high_sum[*n, g, k] + (d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-    #     k2 in 2 if k2 != k) if d_b_area[*n, g] != 0.0 else 0.0)
-    # d_b_low[*n, g, k] = d_b_low_sum[*n, g, k] + (-(d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-    #     k2 in 2 if k2 != k)) if d_b_area[*n, g] != 0.0 else 0.0)
-    # d_b[*n, g, k] = ((0.5 * d_b_high[*n, g, k - 2] if b[*n, g, k - 2] == b[*n, g, k] else d_b_high[*n, g, k - 2])
-    #     if k - 2 >= 0 and d_b_high[*n, g, k - 2] != 0.0 and not b[*n, g, k] < b[*n, g, k - 2] else 0.0) + ((0.5 *
-    #     d_b_high[*n, g, k] if b[*n, g, k] == b[*n, g, k + 2] else d_b_high[*n, g, k]) if k < 2 and d_b_high[*n, g,
-    #     k] != 0.0 and not b[*n, g, k] < b[*n, g, k + 2] else 0.0) + ((0.5 * d_b_low[*n, g, k - 2] if b[*n, g, k -
-    #     2] == b[*n, g, k] else d_b_low[*n, g, k - 2]) if k - 2 >= 0 and d_b_low[*n, g, k - 2] != 0.0 and not b[*n,
-    #     g, k] > b[*n, g, k - 2] else 0.0) + ((0.5 * d_b_low[*n, g, k] if b[*n, g, k] == ...
-    G = G // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 127) >> 7
-    n = program // g_tiles
-    g = program % g_tiles * 128 + tl.arange(0, 128)[:, None]
-    g_inside = g < G
-    k = tl.arange(0, 4)[None, :]
-    k_index = k - 2
-    k_test = k_index >= 0
-    k_test4 = k < 2
-    k_index2 = k + 2
-    mask = g_inside & k_test
-    mask2 = g_inside & k_test4
-    d_b_area = tl.load(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    d_b_high_sum = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=mask, other=0).to(tl.float32)
-    d_b_high_sum2 = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    b3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index2), mask=g_inside & (k_index2 < 4), other=0).to(tl.float32)
-    d_b_low_sum = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    d_b_low_sum2 = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    test = d_b_area != 0.0
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    difference = b_high - b_low
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    difference2 = b_high2 - b_low2
-    product2 = d_b_area * (tl.where(k_index != 0, difference, 1.0) * tl.where(k_index != 1, difference2, 1.0))
-    d_b_high = d_b_high_sum + tl.where(test, product2, 0.0)
-    test7 = b2 == b
-    chosen5 = tl.where(k_test & (d_b_high != 0.0) & ~(b < b2), tl.where(test7, 0.5 * d_b_high, d_b_high), 0.0)
-    product5 = d_b_area * (tl.where(k != 0, difference, 1.0) * tl.where(k != 1, difference2, 1.0))
-    d_b_high2 = d_b_high_sum2 + tl.where(test, product5, 0.0)
-    test13 = b == b3
-    chosen10 = tl.where(k_test4 & (d_b_high2 != 0.0) & ~(b < b3), tl.where(test13, 0.5 * d_b_high2, d_b_high2), 0.0)
-    d_b_low = d_b_low_sum + tl.where(test, -product2, 0.0)
-    chosen13 = tl.where(k_test & (d_b_low != 0.0) & ~(b > b2), tl.where(test7, 0.5 * d_b_low, d_b_low), 0.0)
-    d_b_low2 = d_b_low_sum2 + tl.where(test, -product5, 0.0)
-    chosen16 = tl.where(k_test4 & (d_b_low2 != 0.0) & ~(b > b3), tl.where(test13, 0.5 * d_b_low2, d_b_low2), 0.0)
-    d_b = chosen5 + chosen10 + chosen13 + chosen16
-    tl.store(d_b_ptr + (n * (G * 4) + g * 4 + k), d_b, mask=d_b_present & g_inside)
-
-
-@triton.jit
-def box_iou_backward_odd_rows_d_b_area(a_ptr, b_ptr, d_iou_ptr, d_b_area_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-    program = tl.program_id(0)
-    g_tiles = (G + 63) >> 6
-    g = program % g_tiles * 64 + tl.arange(0, 64)[None, :]
-    n = program // g_tiles
-    g_inside = g < G
-    d_a_area_so_far = tl.zeros([16, 64], tl.float32)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for p_start in range(0, P, 16):
-        p = p_start + tl.arange(0, 16)[:, None]
-        p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
-        a_high = maximum(a_0, a_2)
-        a_low = minimum(a_0, a_2)
-        a_high2 = maximum(a_1, a_3)
-        a_low2 = minimum(a_1, a_3)
-        a_area = (a_high - a_low) * (a_high2 - a_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
-        d_a_area_so_far += tl.where(p_inside & (d_union != 0.0), d_union, 0.0)
-    d_a_area = tl.sum(d_a_area_so_far, 0, keep_dims=True)
-    tl.store(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), d_a_area, mask=g_inside)
-
-
-@triton.jit
-def box_iou_backward_odd_rows_d_a_area(a_ptr, b_ptr, d_iou_ptr, d_a_area_ptr, G: tl.int32, P: tl.int32):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-    program = tl.program_id(0)
-    n = program // P
-    p = program % P
-    d_a_area_so_far = tl.zeros([1024], tl.float32)
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4)).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2)).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1)).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3)).to(tl.float32)
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high - a_low) * (a_high2 - a_low2)
-    for g_start in range(0, G, 1024):
-        g = g_start + tl.arange(0, 1024)
-        g_inside = g < G
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside, other=0).to(tl.float32)
-        b_high = maximum(b_0, b_2)
-        b_low = minimum(b_0, b_2)
-        b_high2 = maximum(b_1, b_3)
-        b_low2 = minimum(b_1, b_3)
-        b_area = (b_high - b_low) * (b_high2 - b_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        d_union = tl.where(union <= 0.0, 0.0, -(d_iou * (shared / union) / union))
-        d_a_area_so_far += tl.where(g_inside & (d_union != 0.0), d_union, 0.0)
-    d_a_area = tl.sum(d_a_area_so_far)
-    tl.store(d_a_area_ptr + (tl.cast(n, tl.int64) * P + tl.cast(p, tl.int64)), d_a_area)
-
-
-@triton.jit
-def box_iou_backward_odd_rows_d_b_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    G: tl.int32,
-    P: tl.int32,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-    #     g] if d_union[*n, p, g] != 0.0 else 0.0)
-    # part[*n, g, k: 2, p] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-    #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-    # d_b_high_sum[*n, g, k] = sum(0.5 * part[*n, g, k, p] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_high[*n, g, k] > a_high[*n, p, k])
-    # d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
-    program = tl.program_id(0)
-    g_tiles = (G + 31) >> 5
-    g = program % g_tiles * 32 + tl.arange(0, 32)[None, :, None]
-    k = tl.arange(0, 2)[None, None, :]
-    n = program // g_tiles
-    g_inside = g < G
-    d_b_high_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
-    d_b_low_sum_so_far = tl.zeros([16, 32, 2], tl.float32)
-    k_index = k + 2
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0).to(tl.float32)
-    b_high2 = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high3 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high2 - b_low) * (b_high3 - b_low2)
-    k_test = k != 0
-    k_test2 = k != 1
-    b_high = maximum(b, b2)
-    b_low3 = minimum(b, b2)
-    for p_start in range(0, P, 16):
-        p = p_start + tl.arange(0, 16)[:, None, None]
-        p_inside = p < P
-        a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
-        a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=g_inside & p_inside, other=0).to(tl.float32)
-        a_high2 = maximum(a_0, a_2)
-        a_low = minimum(a_0, a_2)
-        a_high3 = maximum(a_1, a_3)
-        a_low2 = minimum(a_1, a_3)
-        a_area = (a_high2 - a_low) * (a_high3 - a_low2)
-        a_high = maximum(a, a2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
-        shared = max_value2 * max_value4
-        union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
-        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
-        test4 = d_shared != 0.0
-        a_low3 = minimum(a, a2)
-        product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
-        product4 = 0.5 * product3
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_b_high_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_high > a_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_b_low_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_low3 < a_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
-    d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
-    tl.store(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_high_sum, mask=g_inside)
-    tl.store(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), d_b_low_sum, mask=g_inside)
-
-
-@triton.jit
-def box_iou_backward_odd_rows_d_a_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_a_high_sum_ptr,
-    d_a_low_sum_ptr,
-    G: tl.int32,
-    P: tl.int32,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-    #     g] if d_union[*n, p, g] != 0.0 else 0.0)
-    # part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-    #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-    # d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
-    # d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
-    program = tl.program_id(0)
-    p_tiles = (P + 31) >> 5
-    p = program % p_tiles * 32 + tl.arange(0, 32)[:, None, None]
-    k = tl.arange(0, 2)[None, None, :]
-    n = program // p_tiles
-    p_inside = p < P
-    d_a_high_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
-    d_a_low_sum_so_far = tl.zeros([32, 16, 2], tl.float32)
-    k_index = k + 2
-    a_0 = tl.load(a_ptr + (n * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-    a_2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-    a_1 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-    a_3 = tl.load(a_ptr + (n * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-    a = tl.load(a_ptr + (n * (P * 4) + p * 4 + k), mask=p_inside, other=0).to(tl.float32)
-    a2 = tl.load(a_ptr + (n * (P * 4) + p * 4 + k_index), mask=p_inside, other=0).to(tl.float32)
-    a_high2 = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high3 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high2 - a_low) * (a_high3 - a_low2)
-    k_test = k != 0
-    k_test2 = k != 1
-    a_high = maximum(a, a2)
-    a_low3 = minimum(a, a2)
-    for g_start in range(0, G, 16):
-        g = g_start + tl.arange(0, 16)[None, :, None]
-        g_inside = g < G
-        b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-        b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-        b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-        b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-        b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
-        b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=g_inside, other=0).to(tl.float32)
-        d_iou = tl.load(d_iou_ptr + (n * (G * P) + p * G + g), mask=p_inside & g_inside, other=0).to(tl.float32)
-        b_high2 = maximum(b_0, b_2)
-        b_low = minimum(b_0, b_2)
-        b_high3 = maximum(b_1, b_3)
-        b_low2 = minimum(b_1, b_3)
-        b_area = (b_high2 - b_low) * (b_high3 - b_low2)
-        b_high = maximum(b, b2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
-        shared = max_value2 * max_value4
-        union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
-        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
-        test4 = d_shared != 0.0
-        b_low3 = minimum(b, b2)
-        product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
-        product4 = 0.5 * product3
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_a_high_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_high > b_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_a_low_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
-    d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 1, add_2, keep_dims=True)
-    tl.store(d_a_high_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_high_sum, mask=p_inside)
-    tl.store(d_a_low_sum_ptr + (tl.cast(n, tl.int64) * (P * 2) + tl.cast(p, tl.int64) * 2 + tl.cast(k, tl.int64)), d_a_low_sum, mask=p_inside)
-
-
-@triton.jit
-def box_iou_backward_odd_rows_d_b(
-    b_ptr,
-    d_b_ptr,
-    d_b_area_ptr,
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    d_b_present: tl.int1,
-    G: tl.int32,
-):
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # d_b_high[*n, g, k] = d_b_high_sum[*n, g, k] + (d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-    #     k2 in 2 if k2 != k) if d_b_area[*n, g] != 0.0 else 0.0)
-    # d_b_low[*n, g, k] = d_b_low_sum[*n, g, k] + (-(d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-    #     k2 in 2 if k2 != k)) if d_b_area[*n, g] != 0.0 else 0.0)
-    # d_b[*n, g, k] = ((0.5 * d_b_high[*n, g, k - 2] if b[*n, g, k - 2] == b[*n, g, k] else d_b_high[*n, g, k - 2])
-    #     if k - 2 >= 0 and d_b_high[*n, g, k - 2] != 0.0 and not b[*n, g, k] < b[*n, g, k - 2] else 0.0) + ((0.5 *
-    #     d_b_high[*n, g, k] if b[*n, g, k] == b[*n, g, k + 2] else d_b_high[*n, g, k]) if k < 2 and d_b_high[*n, g,
-    #     k] != 0.0 and not b[*n, g, k] < b[*n, g, k + 2] else 0.0) + ((0.5 * d_b_low[*n, g, k - 2] if b[*n, g, k -
-    #     2] == b[*n, g, k] else d_b_low[*n, g, k - 2]) if k - 2 >= 0 and d_b_low[*n, g, k - 2] != 0.0 and not b[*n,
-    #     g, k] > b[*n, g, k - 2] else 0.0) + ((0.5 * d_b_low[*n, g, k] if b[*n, g, k] == ...
-    program = tl.program_id(0)
-    g_tiles = (G + 127) >> 7
-    n = program // g_tiles
-    g = program % g_tiles * 128 + tl.arange(0, 128)[:, None]
-    g_inside = g < G
-    k = tl.arange(0, 4)[None, :]
-    k_index = k - 2
-    k_test = k_index >= 0
-    k_test4 = k < 2
-    k_index2 = k + 2
-    mask = g_inside & k_test
-    mask2 = g_inside & k_test4
-    d_b_area = tl.load(d_b_area_ptr + (tl.cast(n, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-    b_0 = tl.load(b_ptr + (n * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    b_2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    b_1 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    b_3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    d_b_high_sum = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    b = tl.load(b_ptr + (n * (G * 4) + g * 4 + k), mask=g_inside, other=0).to(tl.float32)
-    b2 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index), mask=mask, other=0).to(tl.float32)
-    d_b_high_sum2 = tl.load(d_b_high_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    b3 = tl.load(b_ptr + (n * (G * 4) + g * 4 + k_index2), mask=g_inside & (k_index2 < 4), other=0).to(tl.float32)
-    d_b_low_sum = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0)
-    d_b_low_sum2 = tl.load(d_b_low_sum_ptr + (tl.cast(n, tl.int64) * (G * 2) + tl.cast(g, tl.int64) * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0)
-    test = d_b_area != 0.0
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    difference = b_high - b_low
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    difference2 = b_high2 - b_low2
-    product2 = d_b_area * (tl.where(k_index != 0, difference, 1.0) * tl.where(k_index != 1, difference2, 1.0))
-    d_b_high = d_b_high_sum + tl.where(test, product2, 0.0)
-    test7 = b2 == b
-    chosen5 = tl.where(k_test & (d_b_high != 0.0) & ~(b < b2), tl.where(test7, 0.5 * d_b_high, d_b_high), 0.0)
-    product5 = d_b_area * (tl.where(k != 0, difference, 1.0) * tl.where(k != 1, difference2, 1.0))
-    d_b_high2 = d_b_high_sum2 + tl.where(test, product5, 0.0)
-    test13 = b == b3
-    chosen10 = tl.where(k_test4 & (d_b_high2 != 0.0) & ~(b < b3), tl.where(test13, 0.5 * d_b_high2, d_b_high2), 0.0)
-    d_b_low = d_b_low_sum + tl.where(test, -product2, 0.0)
-    chosen13 = tl.where(k_test & (d_b_low != 0.0) & ~(b > b2), tl.where(test7, 0.5 * d_b_low, d_b_low), 0.0)
-    d_b_low2 = d_b_low_sum2 + tl.where(test, -product5, 0.0)
-    chosen16 = tl.where(k_test4 & (d_b_low2 != 0.0) & ~(b > b3), tl.where(test13, 0.5 * d_b_low2, d_b_low2), 0.0)
-    d_b = chosen5 + chosen10 + chosen13 + chosen16
-    tl.store(d_b_ptr + (n * (G * 4) + g * 4 + k), d_b, mask=d_b_present & g_inside)
-
-
-@triton.jit
-def box_iou_backward_general_d_b_area(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_b_area_ptr,
-    B: tl.int64,
-    G: tl.int64,
-    P: tl.int64,
-    a_stride_1: tl.int64,
-    a_stride_2: tl.int64,
-    b_stride_1: tl.int64,
-    b_stride_2: tl.int64,
-    d_iou_stride_1: tl.int64,
-    d_iou_stride_2: tl.int64,
-    B_size,
-    a_stride,
-    b_stride,
-    d_iou_stride,
-    real: tl.constexpr,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_b_area[*n, g] = sum(d_union[*n, p, g] for p in P if d_union[*n, p, g] != 0.0)
-    program = tl.program_id(0)
-    n_tiles = (B + 63) >> 6
-    n = program % n_tiles * 64 + tl.arange(0, 64)[None, :]
-    g = program // n_tiles
-    n_inside = n < B
-    d_a_area_so_far = tl.zeros([16, 64], real)
-    n_index2 = locate(n, B_size, b_stride)
-    b_0 = tl.load(b_ptr + (n_index2 + g * b_stride_1), mask=n_inside, other=0).to(real)
-    b_2 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(2, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b_1 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(1, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b_3 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(3, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    n_index = locate(n, B_size, a_stride)
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    n_index3 = locate(n, B_size, d_iou_stride)
-    for p_start in range(0, P, 16):
-        p = p_start + tl.arange(0, 16)[:, None]
-        p_inside = p < P
-        mask = n_inside & p_inside
-        a_0 = tl.load(a_ptr + (n_index + p * a_stride_1), mask=mask, other=0).to(real)
-        a_2 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(2, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-        a_1 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(1, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-        a_3 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(3, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-        d_iou = tl.load(d_iou_ptr + (n_index3 + p * d_iou_stride_1 + g * d_iou_stride_2), mask=mask, other=0).to(real)
-        a_high = maximum(a_0, a_2)
-        a_low = minimum(a_0, a_2)
-        a_high2 = maximum(a_1, a_3)
-        a_low2 = minimum(a_1, a_3)
-        a_area = (a_high - a_low) * (a_high2 - a_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), tl.full((), 0.0, real)) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), tl.full((), 0.0, real))
-        union = a_area + b_area - shared
-        d_union = tl.where(union <= 0.0, tl.full((), 0.0, real), -divide(d_iou * divide(shared, union), union))
-        d_a_area_so_far += tl.where(p_inside & (d_union != 0.0), d_union, tl.full((), 0.0, real))
-    d_a_area = tl.sum(d_a_area_so_far, 0, keep_dims=True)
-    tl.store(d_b_area_ptr + (n * G + g), d_a_area, mask=n_inside)
-
-
-@triton.jit
-def box_iou_backward_general_d_a_area(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_a_area_ptr,
-    B: tl.int64,
-    G: tl.int64,
-    P: tl.int64,
-    a_stride_1: tl.int64,
-    a_stride_2: tl.int64,
-    b_stride_1: tl.int64,
-    b_stride_2: tl.int64,
-    d_iou_stride_1: tl.int64,
-    d_iou_stride_2: tl.int64,
-    B_size,
-    a_stride,
-    b_stride,
-    d_iou_stride,
-    real: tl.constexpr,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_a_area[*n, p] = sum(d_union[*n, p, g] for g in G if d_union[*n, p, g] != 0.0)
-    program = tl.program_id(0)
-    n_tiles = (B + 63) >> 6
-    n = program % n_tiles * 64 + tl.arange(0, 64)[None, :]
-    p = program // n_tiles
-    n_inside = n < B
-    d_a_area_so_far = tl.zeros([16, 64], real)
-    n_index = locate(n, B_size, a_stride)
-    a_0 = tl.load(a_ptr + (n_index + p * a_stride_1), mask=n_inside, other=0).to(real)
-    a_2 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(2, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    a_1 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(1, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    a_3 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(3, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high - a_low) * (a_high2 - a_low2)
-    n_index2 = locate(n, B_size, b_stride)
-    n_index3 = locate(n, B_size, d_iou_stride)
-    for g_start in range(0, G, 16):
-        g = g_start + tl.arange(0, 16)[:, None]
-        g_inside = g < G
-        mask = n_inside & g_inside
-        b_0 = tl.load(b_ptr + (n_index2 + g * b_stride_1), mask=mask, other=0).to(real)
-        b_2 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(2, tl.int64) * b_stride_2), mask=mask, other=0).to(real)
-        b_1 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(1, tl.int64) * b_stride_2), mask=mask, other=0).to(real)
-        b_3 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(3, tl.int64) * b_stride_2), mask=mask, other=0).to(real)
-        d_iou = tl.load(d_iou_ptr + (n_index3 + p * d_iou_stride_1 + g * d_iou_stride_2), mask=mask, other=0).to(real)
-        b_high = maximum(b_0, b_2)
-        b_low = minimum(b_0, b_2)
-        b_high2 = maximum(b_1, b_3)
-        b_low2 = minimum(b_1, b_3)
-        b_area = (b_high - b_low) * (b_high2 - b_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), tl.full((), 0.0, real)) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), tl.full((), 0.0, real))
-        union = a_area + b_area - shared
-        d_union = tl.where(union <= 0.0, tl.full((), 0.0, real), -divide(d_iou * divide(shared, union), union))
-        d_a_area_so_far += tl.where(g_inside & (d_union != 0.0), d_union, tl.full((), 0.0, real))
-    d_a_area = tl.sum(d_a_area_so_far, 0, keep_dims=True)
-    tl.store(d_a_area_ptr + (n * P + p), d_a_area, mask=n_inside)
-
-
-@triton.jit
-def box_iou_backward_general_d_b_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    B: tl.int64,
-    G: tl.int64,
-    P: tl.int64,
-    a_stride_1: tl.int64,
-    a_stride_2: tl.int64,
-    b_stride_1: tl.int64,
-    b_stride_2: tl.int64,
-    d_iou_stride_1: tl.int64,
-    d_iou_stride_2: tl.int64,
-    B_size,
-    a_stride,
-    b_stride,
-    d_iou_stride,
-    real: tl.constexpr,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-    #     g] if d_union[*n, p, g] != 0.0 else 0.0)
-    # part[*n, g, k: 2, p] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-    #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-    # d_b_high_sum[*n, g, k] = sum(0.5 * part[*n, g, k, p] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_high[*n, g, k] > a_high[*n, p, k])
-    # d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
-    program = tl.program_id(0)
-    n_tiles = (B + 63) >> 6
-    n = program % n_tiles * 64 + tl.arange(0, 64)[None, :]
-    g = program // n_tiles // 2
-    k = tl.cast(program // n_tiles % 2, tl.int32)
-    n_inside = n < B
-    d_b_high_sum_so_far = tl.zeros([16, 64], real)
-    d_b_low_sum_so_far = tl.zeros([16, 64], real)
-    k_index = k + 2
-    n_index2 = locate(n, B_size, b_stride)
-    b = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(k, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b2 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(k_index, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b_0 = tl.load(b_ptr + (n_index2 + g * b_stride_1), mask=n_inside, other=0).to(real)
-    b_2 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(2, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b_1 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(1, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b_3 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(3, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    k_test = k != 0
-    k_test2 = k != 1
-    n_index = locate(n, B_size, a_stride)
-    b_high = maximum(b, b2)
-    b_high2 = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    b_high3 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    b_area = (b_high2 - b_low) * (b_high3 - b_low2)
-    n_index3 = locate(n, B_size, d_iou_stride)
-    b_low3 = minimum(b, b2)
-    for p_start in range(0, P, 16):
-        p = p_start + tl.arange(0, 16)[:, None]
-        p_inside = p < P
-        mask = n_inside & p_inside
-        a = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(k, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-        a2 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(k_index, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-        a_0 = tl.load(a_ptr + (n_index + p * a_stride_1), mask=mask, other=0).to(real)
-        a_2 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(2, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-        a_1 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(1, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-        a_3 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(3, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-        d_iou = tl.load(d_iou_ptr + (n_index3 + p * d_iou_stride_1 + g * d_iou_stride_2), mask=mask, other=0).to(real)
-        a_high = maximum(a, a2)
-        a_high2 = maximum(a_0, a_2)
-        a_low = minimum(a_0, a_2)
-        a_high3 = maximum(a_1, a_3)
-        a_low2 = minimum(a_1, a_3)
-        a_area = (a_high2 - a_low) * (a_high3 - a_low2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), tl.full((), 0.0, real))
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), tl.full((), 0.0, real))
-        shared = max_value2 * max_value4
-        union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, tl.full((), 0.0, real), -divide(d_iou * divide(shared, union), union))
-        d_shared = tl.where(test2, tl.full((), 0.0, real), divide(d_iou, union)) + tl.where(d_union != 0.0, -d_union, tl.full((), 0.0, real))
-        product3 = d_shared * (tl.where(k_test, max_value2, tl.full((), 1.0, real)) * tl.where(k_test2, max_value4, tl.full((), 1.0, real)))
-        product4 = 0.5 * product3
-        test4 = d_shared != 0.0
-        a_low3 = minimum(a, a2)
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_b_high_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_high > a_high), tl.where(a_high == b_high, product4, product3), tl.full((), 0.0, real))
-        d_b_low_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_low3 < a_low3), tl.where(a_low3 == b_low3, -product4, -product3), tl.full((), 0.0, real))
-    d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 0, add_2, keep_dims=True)
-    tl.store(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + tl.cast(k, tl.int64)), d_b_high_sum, mask=n_inside)
-    tl.store(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + tl.cast(k, tl.int64)), d_b_low_sum, mask=n_inside)
-
-
-@triton.jit
-def box_iou_backward_general_d_a_high_sum(
-    a_ptr,
-    b_ptr,
-    d_iou_ptr,
-    d_a_high_sum_ptr,
-    d_a_low_sum_ptr,
-    B: tl.int64,
-    G: tl.int64,
-    P: tl.int64,
-    a_stride_1: tl.int64,
-    a_stride_2: tl.int64,
-    b_stride_1: tl.int64,
-    b_stride_2: tl.int64,
-    d_iou_stride_1: tl.int64,
-    d_iou_stride_2: tl.int64,
-    B_size,
-    a_stride,
-    b_stride,
-    d_iou_stride,
-    real: tl.constexpr,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # a_area[*n, p] = prod(a_high[*n, p, k] - a_low[*n, p, k] for k in 2)
-    # b_area[*n, g] = prod(b_high[*n, g, k] - b_low[*n, g, k] for k in 2)
-    # shared[*n, p, g] = prod(relu(min(a_high[*n, p, k], b_high[*n, g, k]) - max(a_low[*n, p, k], b_low[*n, g, k]))
-    #     for k in 2)
-    # union[*n, p, g] = a_area[*n, p] + b_area[*n, g] - shared[*n, p, g]
-    # d_union[*n, p, g] = 0.0 if union[*n, p, g] <= 0.0 else -(d_iou[*n, p, g] * (shared[*n, p, g] / union[*n, p,
-    #     g]) / union[*n, p, g])
-    # d_shared[*n, p, g] = (0.0 if union[*n, p, g] <= 0.0 else d_iou[*n, p, g] / union[*n, p, g]) + (-d_union[*n, p,
-    #     g] if d_union[*n, p, g] != 0.0 else 0.0)
-    # part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
-    #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
-    # d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
-    # d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
-    program = tl.program_id(0)
-    n_tiles = (B + 63) >> 6
-    n = program % n_tiles * 64 + tl.arange(0, 64)[None, :]
-    p = program // n_tiles // 2
-    k = tl.cast(program // n_tiles % 2, tl.int32)
-    n_inside = n < B
-    d_a_high_sum_so_far = tl.zeros([16, 64], real)
-    d_a_low_sum_so_far = tl.zeros([16, 64], real)
-    k_index = k + 2
-    n_index = locate(n, B_size, a_stride)
-    a = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(k, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    a2 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(k_index, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    a_0 = tl.load(a_ptr + (n_index + p * a_stride_1), mask=n_inside, other=0).to(real)
-    a_2 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(2, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    a_1 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(1, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    a_3 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(3, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    k_test = k != 0
-    k_test2 = k != 1
-    a_high = maximum(a, a2)
-    n_index2 = locate(n, B_size, b_stride)
-    a_high2 = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    a_high3 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    a_area = (a_high2 - a_low) * (a_high3 - a_low2)
-    n_index3 = locate(n, B_size, d_iou_stride)
-    a_low3 = minimum(a, a2)
-    for g_start in range(0, G, 16):
-        g = g_start + tl.arange(0, 16)[:, None]
-        g_inside = g < G
-        mask = n_inside & g_inside
-        b = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(k, tl.int64) * b_stride_2), mask=mask, other=0).to(real)
-        b2 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(k_index, tl.int64) * b_stride_2), mask=mask, other=0).to(real)
-        b_0 = tl.load(b_ptr + (n_index2 + g * b_stride_1), mask=mask, other=0).to(real)
-        b_2 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(2, tl.int64) * b_stride_2), mask=mask, other=0).to(real)
-        b_1 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(1, tl.int64) * b_stride_2), mask=mask, other=0).to(real)
-        b_3 = tl.load(b_ptr + (n_index2 + g * b_stride_1 + tl.cast(3, tl.int64) * b_stride_2), mask=mask, other=0).to(real)
-        d_iou = tl.load(d_iou_ptr + (n_index3 + p * d_iou_stride_1 + g * d_iou_stride_2), mask=mask, other=0).to(real)
-        b_high = maximum(b, b2)
-        b_high2 = maximum(b_0, b_2)
-        b_low = minimum(b_0, b_2)
-        b_high3 = maximum(b_1, b_3)
-        b_low2 = minimum(b_1, b_3)
-        b_area = (b_high2 - b_low) * (b_high3 - b_low2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), tl.full((), 0.0, real))
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), tl.full((), 0.0, real))
-        shared = max_value2 * max_value4
-        union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, tl.full((), 0.0, real), -divide(d_iou * divide(shared, union), union))
-        d_shared = tl.where(test2, tl.full((), 0.0, real), divide(d_iou, union)) + tl.where(d_union != 0.0, -d_union, tl.full((), 0.0, real))
-        product3 = d_shared * (tl.where(k_test, max_value2, tl.full((), 1.0, real)) * tl.where(k_test2, max_value4, tl.full((), 1.0, real)))
-        product4 = 0.5 * product3
-        test4 = d_shared != 0.0
-        b_low3 = minimum(b, b2)
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_a_high_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_high > b_high), tl.where(a_high == b_high, product4, product3), tl.full((), 0.0, real))
-        d_a_low_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), tl.full((), 0.0, real))
-    d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 0, add_2, keep_dims=True)
-    tl.store(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + tl.cast(k, tl.int64)), d_a_high_sum, mask=n_inside)
-    tl.store(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + tl.cast(k, tl.int64)), d_a_low_sum, mask=n_inside)
-
-
-@triton.jit
-def box_iou_backward_general_d_a(
-    a_ptr,
-    d_a_ptr,
-    d_a_area_ptr,
-    d_a_high_sum_ptr,
-    d_a_low_sum_ptr,
-    d_a_present: tl.int1,
-    B: tl.int64,
-    P: tl.int64,
-    a_stride_1: tl.int64,
-    a_stride_2: tl.int64,
-    d_a_stride_1: tl.int64,
-    d_a_stride_2: tl.int64,
-    B_size,
-    a_stride,
-    d_a_stride,
-    real: tl.constexpr,
-):
-    # a_low[*n, p, k] = min(a[*n, p, k], a[*n, p, k + 2])
-    # a_high[*n, p, k] = max(a[*n, p, k], a[*n, p, k + 2])
-    # d_a_high[*n, p, k] = d_a_high_sum[*n, p, k] + (d_a_area[*n, p] * prod(a_high[*n, p, k2] - a_low[*n, p, k2] for
-    #     k2 in 2 if k2 != k) if d_a_area[*n, p] != 0.0 else 0.0)
-    # d_a_low[*n, p, k] = d_a_low_sum[*n, p, k] + (-(d_a_area[*n, p] * prod(a_high[*n, p, k2] - a_low[*n, p, k2] for
-    #     k2 in 2 if k2 != k)) if d_a_area[*n, p] != 0.0 else 0.0)
-    # d_a[*n, p, k] = ((0.5 * d_a_high[*n, p, k - 2] if a[*n, p, k - 2] == a[*n, p, k] else d_a_high[*n, p, k - 2])
-    #     if k - 2 >= 0 and d_a_high[*n, p, k - 2] != 0.0 and not a[*n, p, k] < a[*n, p, k - 2] else 0.0) + ((0.5 *
-    #     d_a_high[*n, p, k] if a[*n, p, k] == a[*n, p, k + 2] else d_a_high[*n, p, k]) if k < 2 and d_a_high[*n, p,
-    #     k] != 0.0 and not a[*n, p, k] < a[*n, p, k + 2] else 0.0) + ((0.5 * d_a_low[*n, p, k - 2] if a[*n, p, k -
-    #     2] == a[*n, p, k] else d_a_low[*n, p, k - 2]) if k - 2 >= 0 and d_a_low[*n, p, k - 2] != 0.0 and not a[*n,
-    #     p, k] > a[*n, p, k - 2] else 0.0) + ((0.5 * d_a_low[*n, p, k] if a[*n, p, k] == ...
-    program = tl.program_id(0)
-    n_tiles = (B + 511) >> 9
-    p = program // n_tiles // 4
-    k = tl.cast(program // n_tiles % 4, tl.int32)
-    k_index = k - 2
-    k_test = k_index >= 0
-    k_test4 = k < 2
-    k_index2 = k + 2
-    n = program % n_tiles * 512 + tl.arange(0, 512)
-    n_inside = n < B
-    mask = k_test & n_inside
-    n_index = locate(n, B_size, a_stride)
-    mask2 = k_test4 & n_inside
-    d_a_high_sum = tl.load(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0).to(real)
-    d_a_area = tl.load(d_a_area_ptr + (n * P + p), mask=n_inside, other=0).to(real)
-    a_0 = tl.load(a_ptr + (n_index + p * a_stride_1), mask=n_inside, other=0).to(real)
-    a_2 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(2, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    a_1 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(1, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    a_3 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(3, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    a = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(k, tl.int64) * a_stride_2), mask=n_inside, other=0).to(real)
-    a2 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(k_index, tl.int64) * a_stride_2), mask=mask, other=0).to(real)
-    d_a_high_sum2 = tl.load(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0).to(real)
-    a3 = tl.load(a_ptr + (n_index + p * a_stride_1 + tl.cast(k_index2, tl.int64) * a_stride_2), mask=(k_index2 < 4) & n_inside, other=0).to(real)
-    d_a_low_sum = tl.load(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0).to(real)
-    d_a_low_sum2 = tl.load(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0).to(real)
-    test = d_a_area != 0.0
-    a_high = maximum(a_0, a_2)
-    a_low = minimum(a_0, a_2)
-    difference = a_high - a_low
-    a_high2 = maximum(a_1, a_3)
-    a_low2 = minimum(a_1, a_3)
-    difference2 = a_high2 - a_low2
-    product2 = d_a_area * (tl.where(k_index != 0, difference, tl.full((), 1.0, real)) * tl.where(k_index != 1, difference2, tl.full((), 1.0, real)))
-    d_a_high = d_a_high_sum + tl.where(test, product2, tl.full((), 0.0, real))
-    test7 = a2 == a
-    chosen5 = tl.where(k_test & (d_a_high != 0.0) & ~(a < a2), tl.where(test7, 0.5 * d_a_high, d_a_high), tl.full((), 0.0, real))
-    product5 = d_a_area * (tl.where(k != 0, difference, tl.full((), 1.0, real)) * tl.where(k != 1, difference2, tl.full((), 1.0, real)))
-    d_a_high2 = d_a_high_sum2 + tl.where(test, product5, tl.full((), 0.0, real))
-    test13 = a == a3
-    chosen10 = tl.where(k_test4 & (d_a_high2 != 0.0) & ~(a < a3), tl.where(test13, 0.5 * d_a_high2, d_a_high2), tl.full((), 0.0, real))
-    d_a_low = d_a_low_sum + tl.where(test, -product2, tl.full((), 0.0, real))
-    chosen13 = tl.where(k_test & (d_a_low != 0.0) & ~(a > a2), tl.where(test7, 0.5 * d_a_low, d_a_low), tl.full((), 0.0, real))
-    d_a_low2 = d_a_low_sum2 + tl.where(test, -product5, tl.full((), 0.0, real))
-    chosen16 = tl.where(k_test4 & (d_a_low2 != 0.0) & ~(a > a3), tl.where(test13, 0.5 * d_a_low2, d_a_low2), tl.full((), 0.0, real))
-    d_a = chosen5 + chosen10 + chosen13 + chosen16
-    tl.store(d_a_ptr + (locate(n, B_size, d_a_stride) + p * d_a_stride_1 + tl.cast(k, tl.int64) * d_a_stride_2), d_a, mask=d_a_present & n_inside)
-
-
-@triton.jit
-def box_iou_backward_general_d_b(
-    b_ptr,
-    d_b_ptr,
-    d_b_area_ptr,
-    d_b_high_sum_ptr,
-    d_b_low_sum_ptr,
-    d_b_present: tl.int1,
-    B: tl.int64,
-    G: tl.int64,
-    b_stride_1: tl.int64,
-    b_stride_2: tl.int64,
-    d_b_stride_1: tl.int64,
-    d_b_stride_2: tl.int64,
-    B_size,
-    b_stride,
-    d_b_stride,
-    real: tl.constexpr,
-):
-    # b_low[*n, g, k] = min(b[*n, g, k], b[*n, g, k + 2])
-    # b_high[*n, g, k] = max(b[*n, g, k], b[*n, g, k + 2])
-    # d_b_high[*n, g, k] = d_b_high_sum[*n, g, k] + (d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-    #     k2 in 2 if k2 != k) if d_b_area[*n, g] != 0.0 else 0.0)
-    # d_b_low[*n, g, k] = d_b_low_sum[*n, g, k] + (-(d_b_area[*n, g] * prod(b_high[*n, g, k2] - b_low[*n, g, k2] for
-    #     k2 in 2 if k2 != k)) if d_b_area[*n, g] != 0.0 else 0.0)
-    # d_b[*n, g, k] = ((0.5 * d_b_high[*n, g, k - 2] if b[*n, g, k - 2] == b[*n, g, k] else d_b_high[*n, g, k - 2])
-    #     if k - 2 >= 0 and d_b_high[*n, g, k - 2] != 0.0 and not b[*n, g, k] < b[*n, g, k - 2] else 0.0) + ((0.5 *
-    #     d_b_high[*n, g, k] if b[*n, g, k] == b[*n, g, k + 2] else d_b_high[*n, g, k]) if k < 2 and d_b_high[*n, g,
-    #     k] != 0.0 and not b[*n, g, k] < b[*n, g, k + 2] else 0.0) + ((0.5 * d_b_low[*n, g, k - 2] if b[*n, g, k -
-    #     2] == b[*n, g, k] else d_b_low[*n, g, k - 2]) if k - 2 >= 0 and d_b_low[*n, g, k - 2] != 0.0 and not b[*n,
-    #     g, k] > b[*n, g, k - 2] else 0.0) + ((0.5 * d_b_low[*n, g, k] if b[*n, g, k] == ...
-    program = tl.program_id(0)
-    n_tiles = (B + 511) >> 9
-    g = program // n_tiles // 4
-    k = tl.cast(program // n_tiles % 4, tl.int32)
-    k_index = k - 2
-    k_test = k_index >= 0
-    k_test4 = k < 2
-    k_index2 = k + 2
-    n = program % n_tiles * 512 + tl.arange(0, 512)
-    n_inside = n < B
-    mask = k_test & n_inside
-    n_index = locate(n, B_size, b_stride)
-    mask2 = k_test4 & n_inside
-    d_b_high_sum = tl.load(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0).to(real)
-    d_b_area = tl.load(d_b_area_ptr + (n * G + g), mask=n_inside, other=0).to(real)
-    b_0 = tl.load(b_ptr + (n_index + g * b_stride_1), mask=n_inside, other=0).to(real)
-    b_2 = tl.load(b_ptr + (n_index + g * b_stride_1 + tl.cast(2, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b_1 = tl.load(b_ptr + (n_index + g * b_stride_1 + tl.cast(1, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b_3 = tl.load(b_ptr + (n_index + g * b_stride_1 + tl.cast(3, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b = tl.load(b_ptr + (n_index + g * b_stride_1 + tl.cast(k, tl.int64) * b_stride_2), mask=n_inside, other=0).to(real)
-    b2 = tl.load(b_ptr + (n_index + g * b_stride_1 + tl.cast(k_index, tl.int64) * b_stride_2), mask=mask, other=0).to(real)
-    d_b_high_sum2 = tl.load(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0).to(real)
-    b3 = tl.load(b_ptr + (n_index + g * b_stride_1 + tl.cast(k_index2, tl.int64) * b_stride_2), mask=(k_index2 < 4) & n_inside, other=0).to(real)
-    d_b_low_sum = tl.load(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + tl.cast(k_index, tl.int64)), mask=mask, other=0).to(real)
-    d_b_low_sum2 = tl.load(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + tl.cast(k, tl.int64)), mask=mask2, other=0).to(real)
-    test = d_b_area != 0.0
-    b_high = maximum(b_0, b_2)
-    b_low = minimum(b_0, b_2)
-    difference = b_high - b_low
-    b_high2 = maximum(b_1, b_3)
-    b_low2 = minimum(b_1, b_3)
-    difference2 = b_high2 - b_low2
-    product2 = d_b_area * (tl.where(k_index != 0, difference, tl.full((), 1.0, real)) * tl.where(k_index != 1, difference2, tl.full((), 1.0, real)))
-    d_b_high = d_b_high_sum + tl.where(test, product2, tl.full((), 0.0, real))
-    test7 = b2 == b
-    chosen5 = tl.where(k_test & (d_b_high != 0.0) & ~(b < b2), tl.where(test7, 0.5 * d_b_high, d_b_high), tl.full((), 0.0, real))
-    product5 = d_b_area * (tl.where(k != 0, difference, tl.full((), 1.0, real)) * tl.where(k != 1, difference2, tl.full((), 1.0, real)))
-    d_b_high2 = d_b_high_sum2 + tl.where(test, product5, tl.full((), 0.0, real))
-    test13 = b == b3
-    chosen10 = tl.where(k_test4 & (d_b_high2 != 0.0) & ~(b < b3), tl.where(test13, 0.5 * d_b_high2, d_b_high2), tl.full((), 0.0, real))
-    d_b_low = d_b_low_sum + tl.where(test, -product2, tl.full((), 0.0, real))
-    chosen13 = tl.where(k_test & (d_b_low != 0.0) & ~(b > b2), tl.where(test7, 0.5 * d_b_low, d_b_low), tl.full((), 0.0, real))
-    d_b_low2 = d_b_low_sum2 + tl.where(test, -product5, tl.full((), 0.0, real))
-    chosen16 = tl.where(k_test4 & (d_b_low2 != 0.0) & ~(b > b3), tl.where(test13, 0.5 * d_b_low2, d_b_low2), tl.full((), 0.0, real))
-    d_b = chosen5 + chosen10 + chosen13 + chosen16
-    tl.store(d_b_ptr + (locate(n, B_size, d_b_stride) + g * d_b_stride_1 + tl.cast(k, tl.int64) * d_b_stride_2), d_b, mask=d_b_present & n_inside)
-
-
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+TUNED_FORWARD = [
+    (("NVIDIA H100 80GB HBM3", 4), (32, 8400, 64), (1, 64, 16)),
+]
 
 
 def check_params(params):
     return {}
 
 
-def plan_forward(facts, wide):
-    B, a, P, b, G, iou = pick(facts, "B a P b G iou")
-    if (
-        wide == "float32" and B.rank == 1 and all(each.address % 16 == 0 for each in (a, b, iou) if each.present)
-        and (a.group_stride[0] == P * 4 or B <= 1) and (a.stride[1] == 4 or P <= 1)
-        and all(each.stride[2] == 1 for each in (a, b) if each.present) and (b.group_stride[0] == G * 4 or B <= 1)
-        and (b.stride[1] == 4 or G <= 1) and (iou.group_stride[0] == G * P or B <= 1)
-        and (iou.stride[1] == G or P <= 1) and (iou.stride[2] == 1 or G <= 1) and B <= 1073741824
-        and P <= 1073741824 and G <= 1073741824
-        and all(each.span < 2147483647 for each in (a, b, iou) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", a, b, iou) and G % 8 == 0:
-            return [
-                Launch(
-                    box_iou_forward_dense_half, B * ((P + 1) // 2) * ((G + 1023) // 1024), a, b, iou, G, P, num_warps=4,
-                    enable_fp_fusion=False,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", a, b, iou):
-            return [
-                Launch(
-                    box_iou_forward_odd_rows, B * ((P + 3) // 4) * ((G + 127) // 128), a, b, iou, G, P, num_warps=4,
-                    enable_fp_fusion=False,
-                ),
-            ]
-        # batch32
-        if G % 4 == 0 and P >= 16 and G >= 4:
-            iou_parts = max(min((P + 63) // 64, max(floordiv(4224, max((G + 15) // 16 * B, 1)), 1)), 1)
-            return [
-                Launch(
-                    box_iou_forward_batch32, B * ((G + 15) // 16) * iou_parts, a, b, iou, G, P, iou_parts, num_warps=4,
-                    enable_fp_fusion=False,
-                ),
-            ]
-        # dense
-        if G % 4 == 0:
-            return [
-                Launch(
-                    box_iou_forward_dense, B * ((P + 3) // 4) * ((G + 511) // 512), a, b, iou, G, P, num_warps=4,
-                    enable_fp_fusion=False,
-                ),
-            ]
-        # odd_rows
-        return [
-            Launch(
-                box_iou_forward_odd_rows, B * ((P + 3) // 4) * ((G + 127) // 128), a, b, iou, G, P, num_warps=4,
-                enable_fp_fusion=False,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            box_iou_forward_general, (B + 127) // 128 * ((P + 3) // 4) * G, a, b, iou, B, G, P, a.stride[1],
-            a.stride[2], b.stride[1], b.stride[2], iou.stride[1], iou.stride[2], B.size, a.group_stride,
-            b.group_stride, iou.group_stride, getattr(tl, wide), num_warps=4, enable_fp_fusion=False,
-        ),
-    ]
-
-
-def plan_backward(facts, wide):
-    B, a, P, b, G, d_iou, d_a, d_b = pick(facts, "B a P b G d_iou d_a d_b")
-    if (
-        wide == "float32" and B.rank == 1
-        and all(each.address % 16 == 0 for each in (a, b, d_iou, d_a, d_b) if each.present)
-        and all(each.group_stride[0] == P * 4 or B <= 1 for each in (a, d_a) if each.present)
-        and all(each.stride[1] == 4 or P <= 1 for each in (a, d_a) if each.present)
-        and all(each.stride[2] == 1 for each in (a, b, d_a, d_b) if each.present)
-        and all(each.group_stride[0] == G * 4 or B <= 1 for each in (b, d_b) if each.present)
-        and all(each.stride[1] == 4 or G <= 1 for each in (b, d_b) if each.present)
-        and (d_iou.group_stride[0] == G * P or B <= 1) and (d_iou.stride[1] == G or P <= 1)
-        and (d_iou.stride[2] == 1 or G <= 1) and B <= 1073741824 and P <= 1073741824 and G <= 1073741824
-        and all(each.span < 2147483647 for each in (a, b, d_iou, d_a, d_b) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", a, b, d_iou, d_a, d_b) and G % 8 == 0:
-            d_b_area = Buffer("d_b_area", "float32", B * G)
-            d_a_area = Buffer("d_a_area", "float32", B * P)
-            d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
-            d_b_low_sum = Buffer("d_b_low_sum", "float32", B * G * 2)
-            d_a_high_sum = Buffer("d_a_high_sum", "float32", B * P * 2)
-            d_a_low_sum = Buffer("d_a_low_sum", "float32", B * P * 2)
-            return [
-                Launch(
-                    box_iou_backward_dense_half_d_b_area, B * ((G + 255) // 256), a, b, d_iou, d_b_area, G, P,
-                    needed=d_b.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_dense_half_d_a_area, B * P, a, b, d_iou, d_a_area, G, P, needed=d_a.present,
-                    num_warps=8, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_dense_half_d_b_high_sum, B * ((G + 31) // 32), a, b, d_iou, d_b_high_sum,
-                    d_b_low_sum, G, P, needed=d_b.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_dense_half_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum,
-                    d_a_low_sum, G, P, needed=d_a.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_batch32_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
-                    d_a.present, P, needed=d_a.present, num_warps=4,
-                ),
-                Launch(
-                    box_iou_backward_dense_half_d_b, B * ((G + 127) // 128), b, d_b, d_b_area, d_b_high_sum,
-                    d_b_low_sum, d_b.present, G, needed=d_b.present, num_warps=4,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", a, b, d_iou, d_a, d_b):
-            d_b_area = Buffer("d_b_area", "float32", B * G)
-            d_a_area = Buffer("d_a_area", "float32", B * P)
-            d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
-            d_b_low_sum = Buffer("d_b_low_sum", "float32", B * G * 2)
-            d_a_high_sum = Buffer("d_a_high_sum", "float32", B * P * 2)
-            d_a_low_sum = Buffer("d_a_low_sum", "float32", B * P * 2)
-            return [
-                Launch(
-                    box_iou_backward_odd_rows_d_b_area, B * ((G + 63) // 64), a, b, d_iou, d_b_area, G, P,
-                    needed=d_b.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_d_a_area, B * P, a, b, d_iou, d_a_area, G, P, needed=d_a.present,
-                    num_warps=8, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_d_b_high_sum, B * ((G + 31) // 32), a, b, d_iou, d_b_high_sum,
-                    d_b_low_sum, G, P, needed=d_b.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum,
-                    d_a_low_sum, G, P, needed=d_a.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_batch32_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
-                    d_a.present, P, needed=d_a.present, num_warps=4,
-                ),
-                Launch(
-                    box_iou_backward_odd_rows_d_b, B * ((G + 127) // 128), b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
-                    d_b.present, G, needed=d_b.present, num_warps=4,
-                ),
-            ]
-        # batch32
-        if G % 4 == 0 and G <= 64 and P >= 32 and G >= 16:
-            d_b_area_parts = max(min((P + 7) // 8, max(floordiv(1056, max((B + 1) // 2 * ((G + 63) // 64), 1)), 1)), 1)
-            d_b_high_sum_parts = max(min((P + 15) // 16, max(floordiv(1056, max((G + 31) // 32 * B, 1)), 1)), 1)
-            d_b_area = Buffer("d_b_area", "float32", B * G)
-            d_a_area = Buffer("d_a_area", "float32", B * P)
-            d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
-            d_b_low_sum = Buffer("d_b_low_sum", "float32", B * G * 2)
-            d_a_high_sum = Buffer("d_a_high_sum", "float32", B * P * 2)
-            d_a_low_sum = Buffer("d_a_low_sum", "float32", B * P * 2)
-            d_b_area_parts2 = Buffer("d_b_area_parts", "float32", d_b_area_parts * B * G)
-            d_b_high_sum_parts2 = Buffer("d_b_high_sum_parts", "float32", d_b_high_sum_parts * B * G * 2)
-            d_b_low_sum_parts = Buffer("d_b_low_sum_parts", "float32", d_b_high_sum_parts * B * G * 2)
-            return [
-                Launch(
-                    box_iou_backward_batch32_d_b_area, (B + 1) // 2 * ((G + 63) // 64) * d_b_area_parts, a, b, d_iou,
-                    d_b_area_parts2, B, G, P, d_b_area_parts, needed=d_b.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_batch32_d_b_area_finish, B * ((G + 3) // 4), d_b_area, d_b_area_parts2, B, G,
-                    d_b_area_parts, needed=d_b.present, num_warps=2,
-                ),
-                Launch(
-                    box_iou_backward_batch32_d_a_area, B * ((P + 15) // 16), a, b, d_iou, d_a_area, G, P,
-                    needed=d_a.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_batch32_d_b_high_sum, B * ((G + 31) // 32) * d_b_high_sum_parts, a, b, d_iou,
-                    d_b_high_sum_parts2, d_b_low_sum_parts, B, G, P, d_b_high_sum_parts, needed=d_b.present,
-                    num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_batch32_d_b_high_sum_finish, B * ((G + 15) // 16), d_b_high_sum, d_b_low_sum,
-                    d_b_high_sum_parts2, d_b_low_sum_parts, B, G, d_b_high_sum_parts, needed=d_b.present, num_warps=4,
-                ),
-                Launch(
-                    box_iou_backward_batch32_d_a_high_sum, B * ((P + 127) // 128), a, b, d_iou, d_a_high_sum,
-                    d_a_low_sum, G, P, needed=d_a.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_batch32_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
-                    d_a.present, P, needed=d_a.present, num_warps=4,
-                ),
-                Launch(
-                    box_iou_backward_batch32_d_b, B * ((G + 63) // 64), b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
-                    d_b.present, G, needed=d_b.present, num_warps=4,
-                ),
-            ]
-        # dense
-        if G % 4 == 0:
-            d_b_area = Buffer("d_b_area", "float32", B * G)
-            d_a_area = Buffer("d_a_area", "float32", B * P)
-            d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
-            d_b_low_sum = Buffer("d_b_low_sum", "float32", B * G * 2)
-            d_a_high_sum = Buffer("d_a_high_sum", "float32", B * P * 2)
-            d_a_low_sum = Buffer("d_a_low_sum", "float32", B * P * 2)
-            return [
-                Launch(
-                    box_iou_backward_dense_d_b_area, B * ((G + 127) // 128), a, b, d_iou, d_b_area, G, P,
-                    needed=d_b.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_dense_d_a_area, B * P, a, b, d_iou, d_a_area, G, P, needed=d_a.present,
-                    num_warps=8, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_dense_d_b_high_sum, B * ((G + 31) // 32), a, b, d_iou, d_b_high_sum, d_b_low_sum,
-                    G, P, needed=d_b.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_dense_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum, d_a_low_sum,
-                    G, P, needed=d_a.present, num_warps=4, enable_fp_fusion=False,
-                ),
-                Launch(
-                    box_iou_backward_batch32_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
-                    d_a.present, P, needed=d_a.present, num_warps=4,
-                ),
-                Launch(
-                    box_iou_backward_dense_d_b, B * ((G + 127) // 128), b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
-                    d_b.present, G, needed=d_b.present, num_warps=4,
-                ),
-            ]
-        # odd_rows
-        d_b_area = Buffer("d_b_area", "float32", B * G)
-        d_a_area = Buffer("d_a_area", "float32", B * P)
-        d_b_high_sum = Buffer("d_b_high_sum", "float32", B * G * 2)
-        d_b_low_sum = Buffer("d_b_low_sum", "float32", B * G * 2)
-        d_a_high_sum = Buffer("d_a_high_sum", "float32", B * P * 2)
-        d_a_low_sum = Buffer("d_a_low_sum", "float32", B * P * 2)
-        return [
-            Launch(
-                box_iou_backward_odd_rows_d_b_area, B * ((G + 63) // 64), a, b, d_iou, d_b_area, G, P,
-                needed=d_b.present, num_warps=4, enable_fp_fusion=False,
-            ),
-            Launch(
-                box_iou_backward_odd_rows_d_a_area, B * P, a, b, d_iou, d_a_area, G, P, needed=d_a.present,
-                num_warps=8, enable_fp_fusion=False,
-            ),
-            Launch(
-                box_iou_backward_odd_rows_d_b_high_sum, B * ((G + 31) // 32), a, b, d_iou, d_b_high_sum,
-                d_b_low_sum, G, P, needed=d_b.present, num_warps=4, enable_fp_fusion=False,
-            ),
-            Launch(
-                box_iou_backward_odd_rows_d_a_high_sum, B * ((P + 31) // 32), a, b, d_iou, d_a_high_sum,
-                d_a_low_sum, G, P, needed=d_a.present, num_warps=4, enable_fp_fusion=False,
-            ),
-            Launch(
-                box_iou_backward_batch32_d_a, B * ((P + 127) // 128), a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
-                d_a.present, P, needed=d_a.present, num_warps=4,
-            ),
-            Launch(
-                box_iou_backward_odd_rows_d_b, B * ((G + 127) // 128), b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
-                d_b.present, G, needed=d_b.present, num_warps=4,
-            ),
-        ]
-    # any call
-    d_b_area = Buffer("d_b_area", wide, B * G)
-    d_a_area = Buffer("d_a_area", wide, B * P)
-    d_b_high_sum = Buffer("d_b_high_sum", wide, B * G * 2)
-    d_b_low_sum = Buffer("d_b_low_sum", wide, B * G * 2)
-    d_a_high_sum = Buffer("d_a_high_sum", wide, B * P * 2)
-    d_a_low_sum = Buffer("d_a_low_sum", wide, B * P * 2)
-    return [
-        Launch(
-            box_iou_backward_general_d_b_area, (B + 63) // 64 * G, a, b, d_iou, d_b_area, B, G, P, a.stride[1],
-            a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1], d_iou.stride[2], B.size, a.group_stride,
-            b.group_stride, d_iou.group_stride, getattr(tl, wide), needed=d_b.present, num_warps=4,
-            enable_fp_fusion=False,
-        ),
-        Launch(
-            box_iou_backward_general_d_a_area, (B + 63) // 64 * P, a, b, d_iou, d_a_area, B, G, P, a.stride[1],
-            a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1], d_iou.stride[2], B.size, a.group_stride,
-            b.group_stride, d_iou.group_stride, getattr(tl, wide), needed=d_a.present, num_warps=4,
-            enable_fp_fusion=False,
-        ),
-        Launch(
-            box_iou_backward_general_d_b_high_sum, (B + 63) // 64 * G * 2, a, b, d_iou, d_b_high_sum,
-            d_b_low_sum, B, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1],
-            d_iou.stride[2], B.size, a.group_stride, b.group_stride, d_iou.group_stride, getattr(tl, wide),
-            needed=d_b.present, num_warps=4, enable_fp_fusion=False,
-        ),
-        Launch(
-            box_iou_backward_general_d_a_high_sum, (B + 63) // 64 * P * 2, a, b, d_iou, d_a_high_sum,
-            d_a_low_sum, B, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2], d_iou.stride[1],
-            d_iou.stride[2], B.size, a.group_stride, b.group_stride, d_iou.group_stride, getattr(tl, wide),
-            needed=d_a.present, num_warps=4, enable_fp_fusion=False,
-        ),
-        Launch(
-            box_iou_backward_general_d_a, (B + 511) // 512 * P * 4, a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
-            d_a.present, B, P, a.stride[1], a.stride[2], d_a.stride[1], d_a.stride[2], B.size, a.group_stride,
-            d_a.group_stride, getattr(tl, wide), needed=d_a.present, num_warps=4,
-        ),
-        Launch(
-            box_iou_backward_general_d_b, (B + 511) // 512 * G * 4, b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
-            d_b.present, B, G, b.stride[1], b.stride[2], d_b.stride[1], d_b.stride[2], B.size, b.group_stride,
-            d_b.group_stride, getattr(tl, wide), needed=d_b.present, num_warps=4,
-        ),
-    ]
-
-
-def choose(params, tensors):
-    signature = Signature(
-        inputs=(
-            Declared("a", "float", ("*B", "P", "4")),
-            Declared("b", "float", ("*B", "G", "4")),
-        ),
-        outputs=(Declared("iou", "float", ("*B", "P", "G")),),
-        gradients=(
-            Declared("d_a", "dtype(a)", ("*B", "P", "4"), like=("a",)),
-            Declared("d_b", "dtype(b)", ("*B", "G", "4"), like=("b",)),
-        ),
+def plan_forward(call):
+    G, iou, P, a, b, B_shape = call["G iou P a b *B"]
+    B_sizes, a_strides, b_strides, iou_strides = merge_axes(B_shape, [a.strides, b.strides, iou.strides])
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    VECTOR = math.gcd(8, G, *iou_strides, iou.strides[-2])
+    vector = min(VECTOR, 16 // itemsize(iou)) if iou.strides[-1] == 1 else 1
+    blocks = fill(vector * 128, B, P, G)
+    BLOCK_N = blocks[0]
+    BLOCK_G = blocks[2]
+    factor = 1 if B * P * G < 1048576 else 4 if vector < 8 else 2
+    p_factor = min(factor, power_below(power_above(P) // blocks[1]))
+    BLOCK_P = blocks[1] * p_factor
+    if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(a)), (B, P, G)):
+        BLOCK_N, BLOCK_P, BLOCK_G = found
+    call.launch(
+        box_iou_forward, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(G, BLOCK_G), "a b iou", B, G, P, a.strides[-2],
+        a.strides[-1], b.strides[-2], b.strides[-1], iou.strides[-2], iou.strides[-1], B_sizes, a_strides, b_strides,
+        iou_strides, BLOCK_G, BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
     )
-    return Choice(signature, plan_forward, plan_backward)
+
+
+def plan_backward(call):
+    d_b, G, d_iou, P, a, b, d_a, B_shape = call["d_b G d_iou P a b d_a *B"]
+    B_sizes, a_strides, b_strides, d_iou_strides, d_a_strides, d_b_strides = merge_axes(
+        B_shape, [a.strides, b.strides, d_iou.strides, d_a.strides, d_b.strides],
+    )
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    if d_b.present:
+        VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
+        vector = min(VECTOR, 16 // itemsize(d_iou)) if d_iou.strides[-1] == 1 else 1
+        wide = (128 if B * G >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        wide2 = max(vector, 2) * 8 if B * G <= wide * 15 else wide
+        fewer = max(B * G // (call.card.multiprocessors * 2), 512 // max(P, 1), 4)
+        elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
+        BLOCK_N, BLOCK_G = fill(elements, B, G)
+        elements2 = max(vector, 4) * 256 // (BLOCK_N * BLOCK_G)
+        BLOCK_P = fit(P, elements2)
+        is_shared = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(P, BLOCK_P) > 16
+        programs = call.card.multiprocessors * 8 if is_shared else 0
+        d_b_area_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 1), 1)), 1)
+        if d_b_area_parts > 1:
+            call.allocate("d_b_area_parts", d_b_area_parts * B * G, call.wide)
+        call.allocate("d_b_area", B * G, call.wide)
+        call.launch(
+            box_iou_backward_d_b_area, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * d_b_area_parts,
+            "a b d_iou d_b_area d_b_area_parts", B, G, P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1],
+            known(d_iou.strides[-2]), known(d_iou.strides[-1]), d_b_area_parts, B_sizes, a_strides, b_strides,
+            known(d_iou_strides), BLOCK_G, BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+        )
+        if d_b_area_parts > 1:
+            VECTOR = math.gcd(8, G)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(B * G // (call.card.multiprocessors * 2), 512 // d_b_area_parts, 4)
+            BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+            BLOCK_PART = fit(d_b_area_parts, 1024 // (BLOCK_N * BLOCK_G))
+            call.launch(
+                box_iou_backward_d_b_area_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), "d_b_area d_b_area_parts", B, G,
+                d_b_area_parts, BLOCK_G, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+    if d_a.present:
+        VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
+        vector = min(VECTOR, 16 // itemsize(d_iou)) if d_iou.strides[-1] == 1 else 1
+        width = power_above(G)
+        is_short = vector == 1 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
+        blocks = fill(32, B, P)
+        fits = width <= 2048
+        row_warps = max(min(width // 512, 32), 4)
+        count = B * P * G
+        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
+        blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
+        elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
+        blocks3 = fill(elements, B, P, G)
+        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+        BLOCK_P = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+        BLOCK_G = 16 if is_short else width if fits else blocks3[2]
+        count2 = 2 if is_short else row_warps if fits else 8
+        warps = min(count2, call.card.most_warps)
+        is_shared = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) < call.card.multiprocessors * 2 and cdiv(G, BLOCK_G) > 16
+        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+        d_a_area_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 1), 1)), 1)
+        if d_a_area_parts > 1:
+            call.allocate("d_a_area_parts", d_a_area_parts * B * P, call.wide)
+        call.allocate("d_a_area", B * P, call.wide)
+        call.launch(
+            box_iou_backward_d_a_area, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * d_a_area_parts,
+            "a b d_iou d_a_area d_a_area_parts", B, G, P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1],
+            known(d_iou.strides[-2]), known(d_iou.strides[-1]), d_a_area_parts, B_sizes, a_strides, b_strides,
+            known(d_iou_strides), BLOCK_G, BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
+            enable_fp_fusion=False,
+        )
+        if d_a_area_parts > 1:
+            VECTOR = math.gcd(8, P)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * P >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(B * P // (call.card.multiprocessors * 2), 512 // d_a_area_parts, 4)
+            BLOCK_N, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
+            BLOCK_PART = fit(d_a_area_parts, 1024 // (BLOCK_N * BLOCK_P))
+            call.launch(
+                box_iou_backward_d_a_area_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), "d_a_area d_a_area_parts", B, P,
+                d_a_area_parts, BLOCK_N, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+    if d_b.present:
+        count = B * G * 2
+        wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+        wide2 = 16 if count <= wide * 15 else wide
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // max(P, 1), 4)
+        elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
+        BLOCK_N, BLOCK_G, BLOCK_K = fill(elements, B, G, 2)
+        BLOCK_P = fit(P, 1024 // (BLOCK_N * BLOCK_G * BLOCK_K))
+        is_shared = (
+            cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(P, BLOCK_P)
+            > 16
+        )
+        programs = call.card.multiprocessors * 8 if is_shared else 0
+        d_b_high_sum_parts = (
+            max(min(cdiv(P, BLOCK_P), max(programs // max(cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K), 1),
+            1)), 1)
+        )
+        if d_b_high_sum_parts > 1:
+            call.allocate("d_b_high_sum_parts", d_b_high_sum_parts * B * G * 2, call.wide)
+            call.allocate("d_b_low_sum_parts", d_b_high_sum_parts * B * G * 2, call.wide)
+        call.allocate("d_b_high_sum", B * G * 2, call.wide)
+        call.allocate("d_b_low_sum", B * G * 2, call.wide)
+        call.launch(
+            box_iou_backward_d_b_high_sum, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * d_b_high_sum_parts,
+            "a b d_iou d_b_high_sum d_b_low_sum d_b_high_sum_parts d_b_low_sum_parts", B, G, P, a.strides[-2],
+            a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]), known(d_iou.strides[-1]),
+            d_b_high_sum_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_P,
+            INDEX, call.wide, enable_fp_fusion=False,
+        )
+        if d_b_high_sum_parts > 1:
+            VECTOR = math.gcd(8, 1 * 2)
+            count = B * G * 2
+            count2 = max(min(VECTOR, 4), 2)
+            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            fewer = max(count // (call.card.multiprocessors * 2), 512 // d_b_high_sum_parts, 4)
+            BLOCK_N, BLOCK_G, BLOCK_K = fill(min(wide, power_below(fewer)), B, G, 2)
+            BLOCK_PART = fit(d_b_high_sum_parts, 1024 // (BLOCK_N * BLOCK_G * BLOCK_K))
+            call.launch(
+                box_iou_backward_d_b_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K),
+                "d_b_high_sum d_b_low_sum d_b_high_sum_parts d_b_low_sum_parts", B, G, d_b_high_sum_parts, BLOCK_G,
+                BLOCK_K, BLOCK_N, BLOCK_PART, INDEX, call.wide,
+            )
+    if d_a.present:
+        VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
+        count = B * P * 2
+        wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+        wide2 = 16 if count <= wide * 15 else wide
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // max(G, 1), 4)
+        elements = wide2 if G > 1024 else min(wide2, power_below(fewer))
+        BLOCK_N, BLOCK_P, BLOCK_K = fill(elements, B, P, 2)
+        BLOCK_G = fit(G, 1024 // (BLOCK_N * BLOCK_P * BLOCK_K))
+        is_shared = (
+            cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(G, BLOCK_G)
+            > 16
+        )
+        programs = call.card.multiprocessors * 8 if is_shared else 0
+        d_a_high_sum_parts = (
+            max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K), 1),
+            1)), 1)
+        )
+        if d_a_high_sum_parts > 1:
+            call.allocate("d_a_high_sum_parts", d_a_high_sum_parts * B * P * 2, call.wide)
+            call.allocate("d_a_low_sum_parts", d_a_high_sum_parts * B * P * 2, call.wide)
+        call.allocate("d_a_high_sum", B * P * 2, call.wide)
+        call.allocate("d_a_low_sum", B * P * 2, call.wide)
+        call.launch(
+            box_iou_backward_d_a_high_sum, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * d_a_high_sum_parts,
+            "a b d_iou d_a_high_sum d_a_low_sum d_a_high_sum_parts d_a_low_sum_parts", B, G, P, a.strides[-2],
+            a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]), known(d_iou.strides[-1]),
+            d_a_high_sum_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_P,
+            VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+        )
+        if d_a_high_sum_parts > 1:
+            VECTOR = math.gcd(8, 1 * 2)
+            count = B * P * 2
+            count2 = max(min(VECTOR, 4), 2)
+            wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+            fewer = max(count // (call.card.multiprocessors * 2), 512 // d_a_high_sum_parts, 4)
+            BLOCK_N, BLOCK_P, BLOCK_K = fill(min(wide, power_below(fewer)), B, P, 2)
+            BLOCK_PART = fit(d_a_high_sum_parts, 1024 // (BLOCK_N * BLOCK_P * BLOCK_K))
+            call.launch(
+                box_iou_backward_d_a_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K),
+                "d_a_high_sum d_a_low_sum d_a_high_sum_parts d_a_low_sum_parts", B, P, d_a_high_sum_parts, BLOCK_K,
+                BLOCK_N, BLOCK_P, BLOCK_PART, INDEX, call.wide,
+            )
+        VECTOR = math.gcd(8, 1 * 2, 1 * 4, 1 * -2, *a_strides, a.strides[-2], *d_a_strides, d_a.strides[-2])
+        vector = min(VECTOR, 16 // itemsize(a)) if a.strides[-1] == 1 else 1
+        factor = 1 if B * P * 4 < 1048576 else 2 if vector > 1 else 4
+        BLOCK_N, BLOCK_P, BLOCK_K = fill(vector * factor * 128, B, P, 4)
+        call.launch(
+            box_iou_backward_d_a, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
+            "a d_a d_a_area d_a_high_sum d_a_low_sum", B, P, a.strides[-2], a.strides[-1], d_a.strides[-2],
+            d_a.strides[-1], B_sizes, a_strides, d_a_strides, d_a.present, BLOCK_K, BLOCK_N, BLOCK_P, VECTOR, INDEX,
+            call.wide,
+        )
+    if d_b.present:
+        VECTOR = math.gcd(8, 1 * 2, 1 * 4, 1 * -2, *b_strides, b.strides[-2], *d_b_strides, d_b.strides[-2])
+        vector = min(VECTOR, 16 // itemsize(b)) if b.strides[-1] == 1 else 1
+        factor = 1 if B * G * 4 < 1048576 else 2 if vector > 1 else 4
+        BLOCK_N, BLOCK_G, BLOCK_K = fill(vector * factor * 128, B, G, 4)
+        call.launch(
+            box_iou_backward_d_b, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
+            "b d_b d_b_area d_b_high_sum d_b_low_sum", B, G, b.strides[-2], b.strides[-1], d_b.strides[-2],
+            d_b.strides[-1], B_sizes, b_strides, d_b_strides, d_b.present, BLOCK_G, BLOCK_K, BLOCK_N, VECTOR, INDEX,
+            call.wide,
+        )
+
+
+def bind(call):
+    a = call.match("a", FLOATS, "*B", "P", "4")
+    b = call.match("b", FLOATS, "*B", "G", "4")
+    B_shape, P, G = call["*B P G"]
+    call.wide = "float64" if "float64" in (a.dtype, b.dtype) else "float32"
+    call.result("iou", (*B_shape, P, G), a.dtype)
+    if call.stage == "backward":
+        call.result("d_a", a.shape, a.dtype, a)
+        call.result("d_b", b.shape, b.dtype, b)
+    return plan_forward, plan_backward
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -2714,8 +959,37 @@ class CallError(ValueError):
     """A mistake in the arguments of a call."""
 
 
-def floordiv(a, b):
-    return a // b if b != 0 else 0
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
+
+
+def fit(size, most, least=16):
+    """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
+    block = min(power_below(most), power_above(size))
+    while block > least and -size % block > size / 6:
+        block //= 2
+    return block
+
+
+def fill(elements, *sizes):
+    """Blocks for axes of these sizes, which come to at most so many elements. The last axis is served first."""
+    blocks = []
+    for size in reversed(sizes):
+        blocks.insert(0, fit(size, elements // math.prod(blocks)))
+    return blocks
+
+
+def cdiv(top, by):
+    return -(-top // by)
 
 
 class View(NamedTuple):
@@ -2725,6 +999,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -2763,208 +1041,10 @@ def merge_axes(shape, strides, sort=True):
     return list(zip(*parts, strict=True))
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-MOST_PARTS = 8
-
-
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-Value = TypeVar("Value")
-
-
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -2973,309 +1053,276 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
-
-
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
-
-
-def allow_atomics(what):
-    if torch.are_deterministic_algorithms_enabled():
-        message = f"{what} adds with atomics: not deterministic"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=3)
-
-
 def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
 class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
         if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
     def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
         try:
             for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
         except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
 
-    def guard(self, stage, views, step):
-        return step
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
 
     def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
         read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
 
 
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
 
-
-class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
-        before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
-        ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
 
     @staticmethod
     def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
-
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
-
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
 
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
-
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
+ABSENT = View((), (0,) * 64, "")
 
 
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
 
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
 
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
-def pick(values, names):
-    return [values[name] for name in names.split()]
+def known(stride):
+    """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
+    return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
 
 
-def all_are(dtypes, *tensors):
-    return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
+def tuned(rows, key, sizes):
+    """The numbers of the row with that key and the nearest sizes, unless those are over four times off."""
+
+    def distance(row):
+        return math.prod(max(a, b, 1) / max(min(a, b), 1) for a, b in zip(row[1], sizes, strict=True))
+
+    near = [row for row in rows if row[0] == key and distance(row) <= 4]
+    return min(near, key=distance)[2] if near else None
 
 
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
 
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
+
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
+
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
+
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
+
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
+        try:
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
+
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
+
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
+
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
 OP = TorchOp(
-    "box_iou_21b851afd7e1",
-    TritonPlanner(check_params, choose),
+    "e1e867727763",
+    Planner(check_params, bind),
+    name="box_iou_783235f3127f",
     inputs=("a", "b"),
     outputs=("iou",),
     params={},
-    differentiable=("a", "b"),
+    gradients=("a", "b"),
 )

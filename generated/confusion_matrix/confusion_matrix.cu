@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace confusion_matrix_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -71,46 +72,91 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
 }
 
 __device__ __forceinline__ void add_atomically(float* to, float x) { atomicAdd(to, x); }
-__device__ __forceinline__ void add_atomically(double* to, double x) { atomicAdd(to, x); }
+__device__ __forceinline__ void add_atomically(double* to, double x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600  // CUDA 12 without -arch
+  unsigned long long *word = reinterpret_cast<unsigned long long*>(to), seen = *word, expected;
+  do seen = atomicCAS(word, expected = seen, __double_as_longlong(__longlong_as_double(seen) + x));
+  while (seen != expected);
+#else
+  atomicAdd(to, x);
+#endif
+}
 __device__ __forceinline__ void add_atomically(long long* to, long long x) {
   atomicAdd(reinterpret_cast<unsigned long long*>(to), static_cast<unsigned long long>(x));
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-__device__ inline long long read_integer(Data from, long long offset) {
-  switch (from.dtype) {
-    case 4: return static_cast<const int*>(from.data)[offset];
-    case 5: return static_cast<const long long*>(from.data)[offset];
-    case 6: return static_cast<const short*>(from.data)[offset];
-    case 7: return static_cast<const signed char*>(from.data)[offset];
-    default: return static_cast<const unsigned char*>(from.data)[offset];
-  }
+template <int N>
+__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+  if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
+  else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
+  else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
+  else if (from.dtype == 7) load<N>(to, from.as<signed char>().get(), inside);
+  else load<N>(to, from.as<unsigned char>().get(), inside);
 }
 
-__device__ inline void write_integer(Data to, long long offset, long long x) {
-  switch (to.dtype) {
-    case 4: static_cast<int*>(to.data)[offset] = convert<int>(x); break;
-    case 5: static_cast<long long*>(to.data)[offset] = x; break;
-    case 6: static_cast<short*>(to.data)[offset] = convert<short>(x); break;
-    case 7: static_cast<signed char*>(to.data)[offset] = convert<signed char>(x); break;
-    default: static_cast<unsigned char*>(to.data)[offset] = convert<unsigned char>(x);
-  }
+template <int N, typename Register>
+__device__ __forceinline__ void store_integers(Data<void> to, const Register* from) {
+  if (to.dtype == 5) store<N>(to.as<long long>().get(), from);
+  else if (to.dtype == 4) store<N>(to.as<int>().get(), from);
+  else if (to.dtype == 6) store<N>(to.as<short>().get(), from);
+  else if (to.dtype == 7) store<N>(to.as<signed char>().get(), from);
+  else store<N>(to.as<unsigned char>().get(), from);
 }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -118,15 +164,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -161,32 +215,23 @@ struct Minimum {
   template <typename T> __device__ static T of(T a, T b) { return minimum(a, b); }
 };
 
-// Combines x across the threads whose numbers differ only in BITS. All of them get the same result.
-template <typename Combine, int BITS, int THREADS, typename T>
-__device__ __forceinline__ T across_threads(T x) {
-  constexpr unsigned lanes = THREADS < 32 ? (1u << THREADS % 32) - 1 : ~0u;
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
   #pragma unroll
   for (int bit = 1; bit < 32; bit *= 2) {
-    if (BITS & bit) x = Combine::of(x, __shfl_xor_sync(lanes, x, bit));
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
   }
-  if constexpr (BITS >= 32 && BITS == THREADS - 1) {
-    __shared__ T warps[THREADS / 32];
-    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
-    __syncthreads();
-    x = across_threads<Combine, THREADS / 32 - 1, 32>(warps[threadIdx.x % (THREADS / 32)]);
-    __syncthreads();
-  } else if constexpr (BITS >= 32) {
-    __shared__ T parts[THREADS];
-    parts[threadIdx.x] = x;
-    __syncthreads();
-    const int first = threadIdx.x & ~BITS;
-    x = parts[first];
-    #pragma unroll
-    for (int warp = 32; warp < THREADS; warp += 32) {
-      if ((warp & BITS) == warp) x = Combine::of(x, parts[first | warp]);
-    }
-    __syncthreads();
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
   }
+  __syncthreads();
   return x;
 }
 
@@ -202,229 +247,36 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 // best[n, *s] = argmax(scores[n, c, *s] for c in C)
-__global__ void __launch_bounds__(128) confusion_matrix_forward_dense_best(
-    const float* __restrict__ scores_ptr,
-    int* __restrict__ best_ptr,
-    int C,
-    int S,
-    long long s_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int c_lane = thread / 32;
-  const int s_lane = thread % 32;
-  const Divisor by_s_tiles = {(S + 127) >> 7, s_tiles_inverse};
-  const int s = program % by_s_tiles * 128 + s_lane * 4;
-  const int n = program / by_s_tiles;
-  float best_best[2][4];
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 2; ++c_slot) {
-    #pragma unroll
-    for (int s_slot = 0; s_slot < 4; ++s_slot) best_best[c_slot][s_slot] = -infinity();
-  }
-  int best_at[2][4] = {};
-  for (int c_start = 0; c_start < C; c_start += 8) {
-    const int c = c_start + c_lane;
-    float scores[2][4];
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      load<4>(&scores[c_slot][0], scores_ptr + (n * (C * S) + (c + c_slot * 4) * S + s), s < S && c + c_slot * 4 < C);
-    }
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      #pragma unroll
-      for (int s_slot = 0; s_slot < 4; ++s_slot) {
-        const bool wins = (c + c_slot * 4 < C) & (!(scores[c_slot][s_slot] <= best_best[c_slot][s_slot]) & (best_best[c_slot][s_slot] == best_best[c_slot][s_slot]));
-        best_best[c_slot][s_slot] = wins ? scores[c_slot][s_slot] : best_best[c_slot][s_slot];
-        best_at[c_slot][s_slot] = wins ? c + c_slot * 4 : best_at[c_slot][s_slot];
-      }
-    }
-  }
-  float best_top[4];
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) best_top[s_slot] = -infinity();
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 2; ++c_slot) {
-    #pragma unroll
-    for (int s_slot = 0; s_slot < 4; ++s_slot) {
-      best_top[s_slot] = maximum(best_top[s_slot], best_best[c_slot][s_slot]);
-    }
-  }
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    best_top[s_slot] = across_threads<Maximum, 96, 128>(best_top[s_slot]);
-  }
-  int best[4];
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) best[s_slot] = 2147483647;
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 2; ++c_slot) {
-    #pragma unroll
-    for (int s_slot = 0; s_slot < 4; ++s_slot) {
-      best[s_slot] = minimum(best[s_slot], (best_best[c_slot][s_slot] == best_top[s_slot]) | (best_best[c_slot][s_slot] != best_best[c_slot][s_slot]) ? best_at[c_slot][s_slot] : C);
-    }
-  }
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) best[s_slot] = across_threads<Minimum, 96, 128>(best[s_slot]);
-  if (s < S && c_lane == 0) store<4>(best_ptr + (static_cast<long long>(n) * S + static_cast<long long>(s)), &best[0]);
-}
-
-// counts[t: C, p: C] = 0
-// for n in N:
-//     for s in S:
-//         counts[label[n, *s], best[n, *s]] += 1
-__global__ void __launch_bounds__(128) confusion_matrix_forward_dense_counts(
-    long long* __restrict__ counts_ptr,
-    int C) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long t_p = static_cast<long long>(program) * 512 + thread * 2;
-  int counts_out[4];
-  #pragma unroll
-  for (int t_p_slot = 0; t_p_slot < 4; ++t_p_slot) counts_out[t_p_slot] = 0;
-  #pragma unroll
-  for (int t_p_slot = 0; t_p_slot < 4; t_p_slot += 2) {
-    if (t_p + t_p_slot / 2 * 256 < static_cast<long long>(C) * static_cast<long long>(C)) store<2>(counts_ptr + (t_p + t_p_slot / 2 * 256), &counts_out[t_p_slot]);
-  }
-}
-
-// counts[t: C, p: C] = 0
-// for n in N:
-//     for s in S:
-//         counts[label[n, *s], best[n, *s]] += 1
-__global__ void __launch_bounds__(128) confusion_matrix_forward_dense_counts_scatter(
-    const long long* __restrict__ label_ptr,
-    long long* __restrict__ counts_ptr,
-    const int* __restrict__ best_ptr,
-    int C,
-    int S,
-    long long s_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_s_tiles = {(S + 511) >> 9, s_tiles_inverse};
-  const int n = program / by_s_tiles;
-  const int s = program % by_s_tiles * 512 + thread;
-  long long label[4];
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    load<1>(&label[s_slot], label_ptr + (n * S + (s + s_slot * 128)), s + s_slot * 128 < S);
-  }
-  int best[4];
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    load<1>(&best[s_slot], best_ptr + (static_cast<long long>(n) * S + static_cast<long long>(s + s_slot * 128)), s + s_slot * 128 < S);
-  }
-  bool mask[4];
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    mask[s_slot] = s + s_slot * 128 < S && label[s_slot] >= 0 && label[s_slot] < static_cast<long long>(C) && best[s_slot] >= 0 && best[s_slot] < C;
-  }
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    if (mask[s_slot]) add_atomically(counts_ptr + (label[s_slot] * C + best[s_slot]), 1);
-  }
-}
-
-// best[n, *s] = argmax(scores[n, c, *s] for c in C)
-template <typename Half>
-__global__ void __launch_bounds__(128) confusion_matrix_forward_dense_half_best(
-    const Half* __restrict__ scores_ptr,
-    int* __restrict__ best_ptr,
-    int C,
-    int S,
-    long long s_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int c_lane = thread / 32;
-  const int s_lane = thread % 32;
-  const Divisor by_s_tiles = {(S + 255) >> 8, s_tiles_inverse};
-  const int s = program % by_s_tiles * 256 + s_lane * 8;
-  const int n = program / by_s_tiles;
-  float best_best[2][8];
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 2; ++c_slot) {
-    #pragma unroll
-    for (int s_slot = 0; s_slot < 8; ++s_slot) best_best[c_slot][s_slot] = -infinity();
-  }
-  int best_at[2][8] = {};
-  for (int c_start = 0; c_start < C; c_start += 8) {
-    const int c = c_start + c_lane;
-    float scores[2][8];
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      load_halves<8>(&scores[c_slot][0], scores_ptr + (n * (C * S) + (c + c_slot * 4) * S + s), s < S);
-    }
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      #pragma unroll
-      for (int s_slot = 0; s_slot < 8; ++s_slot) {
-        const bool wins = !(scores[c_slot][s_slot] <= best_best[c_slot][s_slot]) & (best_best[c_slot][s_slot] == best_best[c_slot][s_slot]);
-        best_best[c_slot][s_slot] = wins ? scores[c_slot][s_slot] : best_best[c_slot][s_slot];
-        best_at[c_slot][s_slot] = wins ? c + c_slot * 4 : best_at[c_slot][s_slot];
-      }
-    }
-  }
-  float best_top[8];
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 8; ++s_slot) best_top[s_slot] = -infinity();
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 2; ++c_slot) {
-    #pragma unroll
-    for (int s_slot = 0; s_slot < 8; ++s_slot) {
-      best_top[s_slot] = maximum(best_top[s_slot], best_best[c_slot][s_slot]);
-    }
-  }
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 8; ++s_slot) {
-    best_top[s_slot] = across_threads<Maximum, 96, 128>(best_top[s_slot]);
-  }
-  int best[8];
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 8; ++s_slot) best[s_slot] = 2147483647;
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 2; ++c_slot) {
-    #pragma unroll
-    for (int s_slot = 0; s_slot < 8; ++s_slot) {
-      best[s_slot] = minimum(best[s_slot], (best_best[c_slot][s_slot] == best_top[s_slot]) | (best_best[c_slot][s_slot] != best_best[c_slot][s_slot]) ? best_at[c_slot][s_slot] : C);
-    }
-  }
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 8; ++s_slot) best[s_slot] = across_threads<Minimum, 96, 128>(best[s_slot]);
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 8; s_slot += 4) {
-    if (s < S && c_lane == 0) store<4>(best_ptr + (static_cast<long long>(n) * S + static_cast<long long>(s + s_slot)), &best[s_slot]);
-  }
-}
-
-// best[n, *s] = argmax(scores[n, c, *s] for c in C)
 __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_best(
-    const float* __restrict__ scores_ptr,
-    int* __restrict__ best_ptr,
-    int C,
-    int S,
-    long long s_tiles_inverse) {
+    const float* __restrict__ scores_ptr, int* __restrict__ best_ptr, int C, int S, long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_s_tiles = {(S + 511) >> 9, s_tiles_inverse};
+  const Divisor<int> by_s_tiles = {(S + 511) >> 9, s_tiles_inverse};
   const int s = program % by_s_tiles * 512 + thread * 4;
   const int n = program / by_s_tiles;
   float best_best[2][4];
@@ -471,7 +323,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_bes
       best[s_slot] = minimum(best[s_slot], (best_best[c_slot][s_slot] == best_top[s_slot]) | (best_best[c_slot][s_slot] != best_best[c_slot][s_slot]) ? best_at[c_slot][s_slot] : C);
     }
   }
-  if (s < S) store<4>(best_ptr + (static_cast<long long>(n) * S + static_cast<long long>(s)), &best[0]);
+  if (s < S) store<4>(best_ptr + (n * S + s), &best[0]);
 }
 
 // counts[t: C, p: C] = 0
@@ -479,20 +331,19 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_bes
 //     for s in S:
 //         counts[label[n, *s], best[n, *s]] += 1
 __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_counts(
-    long long* __restrict__ counts_ptr,
-    int C_tail) {
+    long long* __restrict__ counts_ptr, int C_tail) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long t_p_start = static_cast<long long>(program) * 256;
-  const long long C_count_tail = static_cast<long long>(C_tail) * static_cast<long long>(C_tail);
+  const int t_p_start = program * 256;
+  const int C_count_tail = C_tail * C_tail;
   if (t_p_start + 256 <= C_count_tail) {
-    const long long t_p = t_p_start + thread * 2;
+    const int t_p = t_p_start + thread * 2;
     int counts_out[2];
     #pragma unroll
     for (int t_p_slot = 0; t_p_slot < 2; ++t_p_slot) counts_out[t_p_slot] = 0;
     store<2>(counts_ptr + t_p, &counts_out[0]);
   } else {
-    const long long t_p_tail = t_p_start + thread * 2;
+    const int t_p_tail = t_p_start + thread * 2;
     #pragma unroll
     for (int t_p_slot = 0; t_p_slot < 2; ++t_p_slot) {
       if (t_p_tail + t_p_slot < C_count_tail) counts_ptr[t_p_tail + t_p_slot] = 0;
@@ -500,234 +351,24 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_cou
   }
 }
 
-// best[n, *s] = argmax(scores[n, c, *s] for c in C)
-__global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_best(
-    const float* __restrict__ scores_ptr,
-    int* __restrict__ best_ptr,
-    int C,
-    int S,
-    long long s_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int c_lane = thread / 64;
-  const int s_lane = thread % 64;
-  const Divisor by_s_tiles = {(S + 63) >> 6, s_tiles_inverse};
-  const int s = program % by_s_tiles * 64 + s_lane;
-  const int n = program / by_s_tiles;
-  const bool s_inside = s < S;
-  float best_best[8];
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; ++c_slot) best_best[c_slot] = -infinity();
-  int best_at[8] = {};
-  for (int c_start = 0; c_start < C; c_start += 16) {
-    const int c = c_start + c_lane;
-    float scores[8];
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 8; ++c_slot) {
-      load<1>(&scores[c_slot], scores_ptr + (n * (C * S) + (c + c_slot * 2) * S + s), s_inside && c + c_slot * 2 < C);
-    }
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 8; ++c_slot) {
-      const bool wins = (c + c_slot * 2 < C) & (!(scores[c_slot] <= best_best[c_slot]) & (best_best[c_slot] == best_best[c_slot]));
-      best_best[c_slot] = wins ? scores[c_slot] : best_best[c_slot];
-      best_at[c_slot] = wins ? c + c_slot * 2 : best_at[c_slot];
-    }
-  }
-  float best_top = -infinity();
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; ++c_slot) best_top = maximum(best_top, best_best[c_slot]);
-  best_top = across_threads<Maximum, 64, 128>(best_top);
-  int best = 2147483647;
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; ++c_slot) {
-    best = minimum(best, (best_best[c_slot] == best_top) | (best_best[c_slot] != best_best[c_slot]) ? best_at[c_slot] : C);
-  }
-  best = across_threads<Minimum, 64, 128>(best);
-  if (s_inside && c_lane == 0) best_ptr[static_cast<long long>(n) * S + static_cast<long long>(s)] = convert<int>(static_cast<long long>(best));
-}
-
 // counts[t: C, p: C] = 0
 // for n in N:
 //     for s in S:
 //         counts[label[n, *s], best[n, *s]] += 1
-__global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_counts(
-    long long* __restrict__ counts_ptr,
-    int C_tail) {
+__global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_counts_scatter(
+    const long long* __restrict__ label_ptr, long long* __restrict__ counts_ptr, const int* __restrict__ best_ptr,
+    int C, int S, long long s_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long t_p_start = static_cast<long long>(program) * 512;
-  const long long C_count_tail = static_cast<long long>(C_tail) * static_cast<long long>(C_tail);
-  if (t_p_start + 512 <= C_count_tail) {
-    const long long t_p = t_p_start + thread * 2;
-    int counts_out[4];
-    #pragma unroll
-    for (int t_p_slot = 0; t_p_slot < 4; ++t_p_slot) counts_out[t_p_slot] = 0;
-    #pragma unroll
-    for (int t_p_slot = 0; t_p_slot < 4; t_p_slot += 2) {
-      store<2>(counts_ptr + (t_p + t_p_slot / 2 * 256), &counts_out[t_p_slot]);
-    }
-  } else {
-    const long long t_p_tail = t_p_start + thread * 2;
-    #pragma unroll
-    for (int t_p_slot = 0; t_p_slot < 4; ++t_p_slot) {
-      if (t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2) < C_count_tail) counts_ptr[t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2)] = 0;
-    }
-  }
-}
-
-// best[n, *s] = argmax(scores[n, c, *s] for c in C)
-template <typename Half>
-__global__ void __launch_bounds__(128) confusion_matrix_forward_odd_rows_half_best(
-    const Half* __restrict__ scores_ptr,
-    int* __restrict__ best_ptr,
-    int C,
-    int S,
-    long long s_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int c_lane = thread / 64;
-  const int s_lane = thread % 64;
-  const Divisor by_s_tiles = {(S + 63) >> 6, s_tiles_inverse};
-  const int s = program % by_s_tiles * 64 + s_lane;
+  const Divisor<int> by_s_tiles = {(S + 511) >> 9, s_tiles_inverse};
   const int n = program / by_s_tiles;
-  const bool s_inside = s < S;
-  float best_best[8];
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; ++c_slot) best_best[c_slot] = -infinity();
-  int best_at[8] = {};
-  for (int c_start = 0; c_start < C; c_start += 16) {
-    const int c = c_start + c_lane;
-    float scores[8];
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 8; ++c_slot) {
-      load_halves<1>(&scores[c_slot], scores_ptr + (n * (C * S) + (c + c_slot * 2) * S + s), s_inside && c + c_slot * 2 < C);
-    }
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 8; ++c_slot) {
-      const bool wins = (c + c_slot * 2 < C) & (!(scores[c_slot] <= best_best[c_slot]) & (best_best[c_slot] == best_best[c_slot]));
-      best_best[c_slot] = wins ? scores[c_slot] : best_best[c_slot];
-      best_at[c_slot] = wins ? c + c_slot * 2 : best_at[c_slot];
-    }
-  }
-  float best_top = -infinity();
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; ++c_slot) best_top = maximum(best_top, best_best[c_slot]);
-  best_top = across_threads<Maximum, 64, 128>(best_top);
-  int best = 2147483647;
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; ++c_slot) {
-    best = minimum(best, (best_best[c_slot] == best_top) | (best_best[c_slot] != best_best[c_slot]) ? best_at[c_slot] : C);
-  }
-  best = across_threads<Minimum, 64, 128>(best);
-  if (s_inside && c_lane == 0) best_ptr[static_cast<long long>(n) * S + static_cast<long long>(s)] = convert<int>(static_cast<long long>(best));
-}
-
-// best[n, *s] = argmax(scores[n, c, *s] for c in C)
-template <typename real>
-__global__ void __launch_bounds__(128) confusion_matrix_forward_general_best(
-    Data scores_ptr,
-    long long* __restrict__ best_ptr,
-    long long C,
-    long long S,
-    long long scores_stride_0,
-    long long scores_stride_1,
-    Axes S_size,
-    Axes scores_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int c_lane = thread / 64;
-  const int s_lane = thread % 64;
-  const long long s_tiles = (S + 63) >> 6;
-  const long long s = program % s_tiles * 64 + s_lane;
-  const long long n = program / s_tiles;
-  const bool s_inside = s < S;
-  real best_best[8];
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; ++c_slot) best_best[c_slot] = real(-infinity());
-  long long best_at[8] = {};
-  const long long s_index = locate(s, S_size, scores_stride);
-  for (long long c_start = 0; c_start < C; c_start += 16) {
-    const long long c = c_start + c_lane;
-    real scores[8];
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 8; ++c_slot) {
-      scores[c_slot] = s_inside && c + c_slot * 2 < C ? read_float<real>(scores_ptr, n * scores_stride_0 + (c + c_slot * 2) * scores_stride_1 + s_index) : 0;
-    }
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 8; ++c_slot) {
-      const bool wins = (c + c_slot * 2 < C) & (!(scores[c_slot] <= best_best[c_slot]) & (best_best[c_slot] == best_best[c_slot]));
-      best_best[c_slot] = wins ? scores[c_slot] : best_best[c_slot];
-      best_at[c_slot] = wins ? c + c_slot * 2 : best_at[c_slot];
-    }
-  }
-  real best_top = real(-infinity());
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; ++c_slot) best_top = maximum(best_top, best_best[c_slot]);
-  best_top = across_threads<Maximum, 64, 128>(best_top);
-  long long best = 9223372036854775807LL;
-  #pragma unroll
-  for (int c_slot = 0; c_slot < 8; ++c_slot) {
-    best = minimum(best, (best_best[c_slot] == best_top) | (best_best[c_slot] != best_best[c_slot]) ? best_at[c_slot] : C);
-  }
-  best = across_threads<Minimum, 64, 128>(best);
-  if (s_inside && c_lane == 0) best_ptr[n * S + s] = best;
-}
-
-// counts_total[t: C, p: C] = 0
-// for n in N:
-//     for s in S:
-//         counts_total[label[n, *s], best[n, *s]] += 1
-template <typename real>
-__global__ void __launch_bounds__(128) confusion_matrix_forward_general_counts_total(
-    long long* __restrict__ counts_total_ptr,
-    long long C_tail) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long t_p_start = static_cast<long long>(program) * 512;
-  const long long C_count_tail = C_tail * C_tail;
-  if (t_p_start + 512 <= C_count_tail) {
-    const long long t_p = t_p_start + thread * 2;
-    int counts_total_out[4];
-    #pragma unroll
-    for (int t_p_slot = 0; t_p_slot < 4; ++t_p_slot) counts_total_out[t_p_slot] = 0;
-    #pragma unroll
-    for (int t_p_slot = 0; t_p_slot < 4; t_p_slot += 2) {
-      store<2>(counts_total_ptr + (t_p + t_p_slot / 2 * 256), &counts_total_out[t_p_slot]);
-    }
-  } else {
-    const long long t_p_tail = t_p_start + thread * 2;
-    #pragma unroll
-    for (int t_p_slot = 0; t_p_slot < 4; ++t_p_slot) {
-      if (t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2) < C_count_tail) counts_total_ptr[t_p_tail + (t_p_slot / 2 * 256 + t_p_slot % 2)] = 0;
-    }
-  }
-}
-
-// counts_total[t: C, p: C] = 0
-// for n in N:
-//     for s in S:
-//         counts_total[label[n, *s], best[n, *s]] += 1
-template <typename real>
-__global__ void __launch_bounds__(128) confusion_matrix_forward_general_counts_total_scatter(
-    Data label_ptr,
-    const long long* __restrict__ best_ptr,
-    long long* __restrict__ counts_total_ptr,
-    long long C,
-    long long S,
-    long long label_stride_0,
-    Axes S_size,
-    Axes label_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long s_tiles = (S + 511) >> 9;
-  const long long n = program / s_tiles;
-  const long long s = program % s_tiles * 512 + thread;
+  const int s = program % by_s_tiles * 512 + thread;
   long long label[4];
   #pragma unroll
   for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    label[s_slot] = s + s_slot * 128 < S ? read_integer(label_ptr, n * label_stride_0 + locate(s + s_slot * 128, S_size, label_stride)) : 0;
+    load<1>(&label[s_slot], label_ptr + (n * S + (s + s_slot * 128)), s + s_slot * 128 < S);
   }
-  long long best[4];
+  int best[4];
   #pragma unroll
   for (int s_slot = 0; s_slot < 4; ++s_slot) {
     load<1>(&best[s_slot], best_ptr + (n * S + (s + s_slot * 128)), s + s_slot * 128 < S);
@@ -735,37 +376,301 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_general_counts_t
   bool mask[4];
   #pragma unroll
   for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    mask[s_slot] = s + s_slot * 128 < S && label[s_slot] >= 0 && label[s_slot] < C && best[s_slot] >= 0 && best[s_slot] < C;
+    mask[s_slot] = s + s_slot * 128 < S && label[s_slot] >= 0 && label[s_slot] < static_cast<long long>(C) && best[s_slot] >= 0 && best[s_slot] < C;
   }
   #pragma unroll
   for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    if (mask[s_slot]) add_atomically(counts_total_ptr + (label[s_slot] * C + best[s_slot]), 1);
+    if (mask[s_slot]) add_atomically(counts_ptr + (label[s_slot] * C + best[s_slot]), 1);
   }
 }
 
-// counts[t, p] = counts_total[t, p]
-template <typename real>
-__global__ void __launch_bounds__(128) confusion_matrix_forward_general_counts(
-    Data counts_ptr,
-    const long long* __restrict__ counts_total_ptr,
-    long long C,
-    long long counts_stride_0,
-    long long counts_stride_1) {
-  const int program = blockIdx.x;
+// best[n, *s] = argmax(scores[n, c, *s] for c in C)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) confusion_matrix_forward_best(
+    Data<Float> scores_ptr, long long* __restrict__ best_ptr, Index BLOCK_C, Index BLOCK_N, Index BLOCK_S, Index C,
+    Index N, Index S, Index s_tiles, long long s_tiles_inverse, Index scores_stride_0, Index scores_stride_1,
+    READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes scores_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long p_tiles = (C + 511) >> 9;
-  const long long t = program / p_tiles;
-  const long long p = program % p_tiles * 512 + thread;
-  long long counts_total[4];
+  const int n_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_C, BLOCK_N);
+  const int c_lane = lane_of(thread, BLOCK_S / 8, BLOCK_C);
+  const int s_lane = lane_of(thread, 1, BLOCK_S / 8);
+  const Divisor<Index> by_s_tiles = {s_tiles, s_tiles_inverse};
+  const Index n = program / by_s_tiles * BLOCK_N + n_lane;
+  const Index s = program % by_s_tiles * BLOCK_S + s_lane * VECTOR;
+  const bool n_inside = n < N;
+  real best_best[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&counts_total[p_slot], counts_total_ptr + (t * C + (p + p_slot * 128)), p + p_slot * 128 < C);
+  for (int s_slot = 0; s_slot < 8; ++s_slot) best_best[s_slot] = real(-infinity());
+  Index best_at[8] = {};
+  for (Index c_start = 0; c_start < C; c_start += BLOCK_C) {
+    const Index c = c_start + c_lane;
+    const bool c_inside = c < C;
+    real scores[8];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+      load_data<VECTOR>(&scores[s_slot], scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, scores_strides))), n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_inside);
+    }
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+      const bool wins = c_inside & (!(scores[s_slot] <= best_best[s_slot]) & (best_best[s_slot] == best_best[s_slot]));
+      best_best[s_slot] = wins ? scores[s_slot] : best_best[s_slot];
+      best_at[s_slot] = wins ? c : best_at[s_slot];
+    }
+  }
+  real best_top[8];
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 8; ++s_slot) {
+    best_top[s_slot] = across_some_threads<Maximum, 256>(best_best[s_slot], (BLOCK_C - 1) * (BLOCK_S / 8));
+  }
+  Index best[8];
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 8; ++s_slot) {
+    best[s_slot] = across_some_threads<Minimum, 256>((best_best[s_slot] == best_top[s_slot]) | (best_best[s_slot] != best_best[s_slot]) ? best_at[s_slot] : C, (BLOCK_C - 1) * (BLOCK_S / 8));
   }
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot * 128 < C) write_integer(counts_ptr, t * counts_stride_0 + (p + p_slot * 128) * counts_stride_1, counts_total[p_slot]);
+  for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+    if (n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_lane == 0) store<VECTOR>(best_ptr + (n * S + (s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR))), &best[s_slot]);
   }
 }
+
+// counts_total[t: C, p: C] = 0
+// for n in N:
+//     for s in S:
+//         counts_total[label[n, *s], best[n, *s]] += 1
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) confusion_matrix_forward_counts_total(
+    long long* __restrict__ counts_total_ptr, Index BLOCK_P, Index BLOCK_T, Index C, Index p_tiles,
+    long long p_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int t_lane = lane_of(thread, BLOCK_P / 8, BLOCK_T);
+  const int p_lane = lane_of(thread, 1, BLOCK_P / 8);
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Index t = program / by_p_tiles * BLOCK_T + t_lane;
+  const Index p = program % by_p_tiles * BLOCK_P + p_lane * VECTOR;
+  Index counts_total_out[8];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) counts_total_out[p_slot] = 0;
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; p_slot += VECTOR) {
+    if (t < C && p + p_slot / VECTOR * (BLOCK_P / 8 * VECTOR) < C) store<VECTOR>(counts_total_ptr + (t * C + (p + p_slot / VECTOR * (BLOCK_P / 8 * VECTOR))), &counts_total_out[p_slot]);
+  }
+}
+
+// counts_total[t: C, p: C] = 0
+// for n in N:
+//     for s in S:
+//         counts_total[label[n, *s], best[n, *s]] += 1
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) confusion_matrix_forward_counts_total_scatter(
+    Data<void> label_ptr, const long long* __restrict__ best_ptr, long long* __restrict__ counts_total_ptr,
+    Index BLOCK_N, Index BLOCK_S, Index C, Index N, Index S, Index label_stride_0, Index s_tiles,
+    long long s_tiles_inverse, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes label_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_S, BLOCK_N);
+  const int s_lane = lane_of(thread, 1, BLOCK_S);
+  const Divisor<Index> by_s_tiles = {s_tiles, s_tiles_inverse};
+  const Index n = program / by_s_tiles * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
+  const Index s = program % by_s_tiles * BLOCK_S + s_lane;
+  const bool s_inside = s < S;
+  const Index label_offset = (VECTOR > 1 ? s : find<Index>(s, S_sizes, label_strides));
+  const bool mask = n_inside && s_inside;
+  long long label;
+  load_integers<1>(&label, label_ptr + (n * label_stride_0 + label_offset), mask);
+  long long best;
+  load<1>(&best, best_ptr + (n * S + s), mask);
+  const bool mask2 = n_inside && s_inside && label >= 0 && label < static_cast<long long>(C) && best >= 0 && best < static_cast<long long>(C);
+  if (mask2) add_atomically(counts_total_ptr + (label * C + best), 1);
+}
+
+// counts[t, p] = counts_total[t, p]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) confusion_matrix_forward_counts(
+    Data<void> counts_ptr, const long long* __restrict__ counts_total_ptr, Index BLOCK_P, Index BLOCK_T, Index C,
+    Index counts_stride_0, Index counts_stride_1, Index p_tiles, long long p_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int t_lane = lane_of(thread, BLOCK_P / 8, BLOCK_T);
+  const int p_lane = lane_of(thread, 1, BLOCK_P / 8);
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Index t = program / by_p_tiles * BLOCK_T + t_lane;
+  const Index p = program % by_p_tiles * BLOCK_P + p_lane * VECTOR;
+  bool mask[8];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
+    mask[p_slot] = t < C && p + p_slot / VECTOR * (BLOCK_P / 8 * VECTOR) < C;
+  }
+  long long counts_total[8];
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; p_slot += VECTOR) {
+    load<VECTOR>(&counts_total[p_slot], counts_total_ptr + (t * C + (p + p_slot / VECTOR * (BLOCK_P / 8 * VECTOR))), mask[p_slot]);
+  }
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; p_slot += VECTOR) {
+    if (mask[p_slot]) store_integers<VECTOR>(counts_ptr + (t * counts_stride_0 + (p + p_slot / VECTOR * (BLOCK_P / 8 * VECTOR)) * unit_stride<VECTOR>(counts_stride_1)), &counts_total[p_slot]);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// .
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) confusion_matrix_forward_best_top(
+    Data<Float> scores_ptr, real* __restrict__ best_top_parts_ptr, Index BLOCK_C, Index BLOCK_N, Index BLOCK_S, Index C,
+    Index N, Index S, Index count, Index parts, long long parts_inverse, Index s_tiles, long long s_tiles_inverse,
+    Index scores_stride_0, Index scores_stride_1, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes scores_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_C, BLOCK_N);
+  const int c_lane = lane_of(thread, BLOCK_S / 8, BLOCK_C);
+  const int s_lane = lane_of(thread, 1, BLOCK_S / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_s_tiles = {s_tiles, s_tiles_inverse};
+  const Index n = cell / by_s_tiles * BLOCK_N + n_lane;
+  const Index s = cell % by_s_tiles * BLOCK_S + s_lane * VECTOR;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  real best_top_so_far[8];
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 8; ++s_slot) best_top_so_far[s_slot] = real(-infinity());
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index c = tile * BLOCK_C + c_lane;
+    const bool c_inside = c < C;
+    real scores[8];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+      load_data<VECTOR>(&scores[s_slot], scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, scores_strides))), n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_inside);
+    }
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+      best_top_so_far[s_slot] = maximum(best_top_so_far[s_slot], c_inside ? scores[s_slot] : real(-infinity()));
+    }
+  }
+  real best_top[8];
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 8; ++s_slot) {
+    best_top[s_slot] = across_some_threads<Maximum, 256>(best_top_so_far[s_slot], (BLOCK_C - 1) * (BLOCK_S / 8));
+  }
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+    if (n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_lane == 0) store<VECTOR>(best_top_parts_ptr + (part * (N * S) + n * S + (s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR))), &best_top[s_slot]);
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) confusion_matrix_forward_best_top_finish(
+    real* __restrict__ best_top_ptr, const real* __restrict__ best_top_parts_ptr, Index BLOCK_N, Index BLOCK_PART,
+    Index BLOCK_S, Index N, Index S, Index parts, Index s_tiles, long long s_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_S * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_S, BLOCK_N);
+  const int s_lane = lane_of(thread, 1, BLOCK_S);
+  const Divisor<Index> by_s_tiles = {s_tiles, s_tiles_inverse};
+  const Index n = program / by_s_tiles * BLOCK_N + n_lane;
+  const Index s = program % by_s_tiles * BLOCK_S + s_lane;
+  const bool n_inside = n < N;
+  const bool s_inside = s < S;
+  real best_top_so_far = real(-infinity());
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    real best_top_parts;
+    load<1>(&best_top_parts, best_top_parts_ptr + (part * (N * S) + n * S + s), n_inside && s_inside && part_inside);
+    best_top_so_far = maximum(best_top_so_far, part_inside ? best_top_parts : real(-infinity()));
+  }
+  real best_top;
+  best_top = across_some_threads<Maximum, 256>(best_top_so_far, (BLOCK_PART - 1) * (BLOCK_S * BLOCK_N));
+  if (n_inside && s_inside && part_lane == 0) best_top_ptr[n * S + s] = best_top;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// best[n, *s] = argmax(scores[n, c, *s] for c in C)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) confusion_matrix_forward_best2(
+    Data<Float> scores_ptr, const real* __restrict__ best_top_ptr, long long* __restrict__ best_parts_ptr,
+    Index BLOCK_C, Index BLOCK_N, Index BLOCK_S, Index C, Index N, Index S, Index count, Index parts,
+    long long parts_inverse, Index s_tiles, long long s_tiles_inverse, Index scores_stride_0, Index scores_stride_1,
+    READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes scores_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_C, BLOCK_N);
+  const int c_lane = lane_of(thread, BLOCK_S / 8, BLOCK_C);
+  const int s_lane = lane_of(thread, 1, BLOCK_S / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_s_tiles = {s_tiles, s_tiles_inverse};
+  const Index n = cell / by_s_tiles * BLOCK_N + n_lane;
+  const Index s = cell % by_s_tiles * BLOCK_S + s_lane * VECTOR;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  long long best_so_far[8];
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 8; ++s_slot) best_so_far[s_slot] = 9223372036854775806LL;
+  real best_top[8];
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+    load<VECTOR>(&best_top[s_slot], best_top_ptr + (n * S + (s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR))), n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index c = tile * BLOCK_C + c_lane;
+    const bool c_inside = c < C;
+    real scores[8];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+      load_data<VECTOR>(&scores[s_slot], scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, scores_strides))), n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_inside);
+    }
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+      best_so_far[s_slot] = minimum(best_so_far[s_slot], c_inside & ((scores[s_slot] == best_top[s_slot]) | (scores[s_slot] != scores[s_slot])) ? static_cast<long long>(c) : 9223372036854775806LL);
+    }
+  }
+  long long best[8];
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 8; ++s_slot) {
+    best[s_slot] = across_some_threads<Minimum, 256>(best_so_far[s_slot], (BLOCK_C - 1) * (BLOCK_S / 8));
+  }
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+    if (n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c_lane == 0) store<VECTOR>(best_parts_ptr + (part * (N * S) + n * S + (s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR))), &best[s_slot]);
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) confusion_matrix_forward_best_finish(
+    long long* __restrict__ best_ptr, const long long* __restrict__ best_parts_ptr, Index BLOCK_N, Index BLOCK_PART,
+    Index BLOCK_S, Index N, Index S, Index parts, Index s_tiles, long long s_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_S * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_S, BLOCK_N);
+  const int s_lane = lane_of(thread, 1, BLOCK_S);
+  const Divisor<Index> by_s_tiles = {s_tiles, s_tiles_inverse};
+  const Index n = program / by_s_tiles * BLOCK_N + n_lane;
+  const Index s = program % by_s_tiles * BLOCK_S + s_lane;
+  const bool n_inside = n < N;
+  const bool s_inside = s < S;
+  long long best_so_far = 9223372036854775807LL;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    long long best_parts;
+    load<1>(&best_parts, best_parts_ptr + (part * (N * S) + n * S + s), n_inside && s_inside && part_inside);
+    best_so_far = minimum(best_so_far, part_inside ? best_parts : 9223372036854775807LL);
+  }
+  long long best;
+  best = across_some_threads<Minimum, 256>(best_so_far, (BLOCK_PART - 1) * (BLOCK_S * BLOCK_N));
+  if (n_inside && s_inside && part_lane == 0) best_ptr[n * S + s] = best;
+}
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -808,12 +713,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -856,14 +756,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -876,8 +781,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -914,6 +821,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -966,7 +874,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1101,6 +1009,47 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -1177,6 +1126,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1187,15 +1149,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1228,91 +1211,140 @@ struct Call {
     take_result(plan, counts, call.counts);
     merge(S, {&scores, &label});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_INT64, {&label, &counts}) && S.rank == 1 && scores.address % 16 == 0 &&
-                             (scores.stride[0] == C * S || N <= 1) && (scores.stride[1] == S || C <= 1) &&
-                             (scores.group_stride[0] == 1 || S <= 1) && label.address % 16 == 0 &&
-                             (label.stride[0] == S || N <= 1) && (label.group_stride[0] == 1 || S <= 1) &&
-                             counts.address % 16 == 0 && (counts.stride[0] == C || C <= 1) &&
-                             (counts.stride[1] == 1 || C <= 1) && N <= 1073741824 && C <= 1073741824 &&
-                             S <= 1073741824 && scores.span < 2147483647 && label.span < 2147483647 &&
-                             counts.span < 2147483647;
-
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores}) && C % 4 == 0 && S % 4 == 0) {
-      void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
-      launch(plan, confusion_matrix_forward_dense_best, N * ((S + 127) / 128), 128, scores.view.data, best, C, S,
-             floor_quotient(4611686018427387904, (S + 127) / 128) + 1);
-      launch(plan, confusion_matrix_forward_dense_counts, (C * C + 511) / 512, 128, counts.view.data, C);
-      launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
-             counts.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
-      return;
-    }
-
-    // dense_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&scores}) || all_are(CODEGEN_BFLOAT16, {&scores})) && C % 8 == 0 &&
-        S % 8 == 0) {
-      void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores}) && all_are(CODEGEN_INT64, {&label, &counts}),
-                    confusion_matrix_forward_dense_half_best<__half>,
-                    confusion_matrix_forward_dense_half_best<__nv_bfloat16>, N * ((S + 255) / 256), 128,
-                    scores.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 255) / 256) + 1);
-      launch(plan, confusion_matrix_forward_dense_counts, (C * C + 511) / 512, 128, counts.view.data, C);
-      launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
-             counts.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
-      return;
-    }
 
     // segmentation
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores}) && S % 4 == 0) {
-      void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
-      launch(plan, confusion_matrix_forward_segmentation_best, N * ((S + 511) / 512), 128, scores.view.data, best, C, S,
+    if (all_are(CODEGEN_FLOAT32, {&scores}) && all_are(CODEGEN_INT64, {&label, &counts}) && S.rank == 1 &&
+        scores.address % 16 == 0 && (scores.stride[0] == C * S || N <= 1) && (scores.stride[1] == S || C <= 1) &&
+        (scores.group_stride[0] == 1 || S <= 1) && label.address % 16 == 0 && (label.stride[0] == S || N <= 1) &&
+        (label.group_stride[0] == 1 || S <= 1) && counts.address % 16 == 0 && (counts.stride[0] == C || C <= 1) &&
+        (counts.stride[1] == 1 || C <= 1) && S % 4 == 0 && N <= 1073741824 && C <= 1073741824 && S <= 1073741824 &&
+        scores.span < 2147483647 && label.span < 2147483647 && counts.span < 2147483647 && N * S <= 1073741824 &&
+        C * C <= 1073741824 && S >= 128 && C * C >= 64) {
+      Buffer best;
+      best = plan.workspace.take(N * S, CODEGEN_INT32);
+      launch(plan, confusion_matrix_forward_segmentation_best, N * ((S + 511) / 512), 128, scores, best, C, S,
              floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
-      launch(plan, confusion_matrix_forward_segmentation_counts, (C * C + 255) / 256, 128, counts.view.data, C);
-      launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
-             counts.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
+      launch(plan, confusion_matrix_forward_segmentation_counts, (C * C + 255) / 256, 128, counts, C);
+      launch(plan, confusion_matrix_forward_segmentation_counts_scatter, N * ((S + 511) / 512), 128, label, counts, best,
+             C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
       return;
     }
 
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores})) {
-      void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
-      launch(plan, confusion_matrix_forward_odd_rows_best, N * ((S + 63) / 64), 128, scores.view.data, best, C, S,
-             floor_quotient(4611686018427387904, (S + 63) / 64) + 1);
-      launch(plan, confusion_matrix_forward_odd_rows_counts, (C * C + 511) / 512, 128, counts.view.data, C);
-      launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
-             counts.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, count = 0, S_block = 0, BLOCK_C = 0, BLOCK_N = 0, BLOCK_S = 0, C_block = 0,
+            BLOCK_T = 0, BLOCK_P = 0, programs = 0, best_top_parts = 0, BLOCK_PART = 0, best_parts = 0;
+    Buffer best, counts_total, best_top_parts2, best_top, best_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(C > 4096 && N * S * 11 < multiprocessors(plan) * 256)) {
+      VECTOR_ = gcd(gcd(8, S), vector_of(scores, 2));
+      count = N * cdiv(S, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      S_block = fit(cdiv(S, 8), count, 16);
+      BLOCK_C = fit(C, floor_quotient(256, fit(N, floor_quotient(count, S_block), 16) * S_block), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C * S_block);
+      BLOCK_S = S_block * 8;
+      best = plan.workspace.take(N * S, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best), shared_dtype({&scores}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, scores, best, BLOCK_C, BLOCK_N, BLOCK_S, C, N, S,
+                      cdiv(S, BLOCK_S), floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scores.stride[0],
+                      scores.stride[1], S.size, scores.group_stride);
+      VECTOR_ = gcd(8, C);
+      C_block = fit(cdiv(C, 8), 256, 16);
+      BLOCK_T = floor_quotient(256, C_block);
+      BLOCK_P = C_block * 8;
+      counts_total = plan.workspace.take(C * C, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total), shared_dtype({&scores}), VECTOR_,
+                      INDEX, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), 256, counts_total, BLOCK_P, BLOCK_T, C,
+                      cdiv(C, BLOCK_P), floor_quotient(4611686018427387904, cdiv(C, BLOCK_P)) + 1);
+      VECTOR_ = gcd(gcd(8, S), vector_of(label, 1));
+      BLOCK_S = fit(S, 256, 16);
+      BLOCK_N = floor_quotient(256, BLOCK_S);
+      launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total_scatter), shared_dtype({&scores}),
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, label, best, counts_total, BLOCK_N,
+                      BLOCK_S, C, N, S, label.stride[0], cdiv(S, BLOCK_S),
+                      floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, S.size, label.group_stride);
+      VECTOR_ = gcd(gcd(8, C), vector_of(counts, 1));
+      C_block = fit(cdiv(C, 8), 256, 16);
+      BLOCK_T = floor_quotient(256, C_block);
+      BLOCK_P = C_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts), shared_dtype({&scores}), VECTOR_, INDEX,
+                      cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), 256, counts, counts_total, BLOCK_P, BLOCK_T, C,
+                      counts.stride[0], counts.stride[1], cdiv(C, BLOCK_P),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_P)) + 1);
+    } else {
+      VECTOR_ = gcd(gcd(8, S), vector_of(scores, 2));
+      count = N * cdiv(S, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      S_block = fit(cdiv(S, 8), count, 16);
+      BLOCK_C = fit(C, floor_quotient(256, fit(N, floor_quotient(count, S_block), 16) * S_block), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C * S_block);
+      BLOCK_S = S_block * 8;
+      programs = multiprocessors(plan) * 8;
+      best_top_parts = most(least(cdiv(C, BLOCK_C), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(S,
+                       BLOCK_S), 1)), 1)), 1);
+      best_top_parts2 = plan.workspace.take(best_top_parts * N * S, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_top), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_top_parts, 256, scores, best_top_parts2, BLOCK_C, BLOCK_N,
+                   BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_top_parts,
+                   floor_quotient(4611686018427387904, best_top_parts) + 1, cdiv(S, BLOCK_S),
+                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scores.stride[0], scores.stride[1],
+                   S.size, scores.group_stride);
+      VECTOR_ = gcd(8, S);
+      count = N * S >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_S = fit(S, count, 16);
+      BLOCK_PART = fit(best_top_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_S), 16) * BLOCK_S), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_S);
+      best_top = plan.workspace.take(N * S, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_top_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, best_top, best_top_parts2, BLOCK_N, BLOCK_PART, BLOCK_S, N,
+                   S, best_top_parts, cdiv(S, BLOCK_S), floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1);
+      VECTOR_ = gcd(gcd(8, S), vector_of(scores, 2));
+      count = N * cdiv(S, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      S_block = fit(cdiv(S, 8), count, 16);
+      BLOCK_C = fit(C, floor_quotient(256, fit(N, floor_quotient(count, S_block), 16) * S_block), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C * S_block);
+      BLOCK_S = S_block * 8;
+      programs = multiprocessors(plan) * 8;
+      best_parts = most(least(cdiv(C, BLOCK_C), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S),
+                   1)), 1)), 1);
+      best_parts2 = plan.workspace.take(best_parts * N * S, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best2), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_parts, 256, scores, best_top, best_parts2, BLOCK_C,
+                   BLOCK_N, BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_parts,
+                   floor_quotient(4611686018427387904, best_parts) + 1, cdiv(S, BLOCK_S),
+                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scores.stride[0], scores.stride[1],
+                   S.size, scores.group_stride);
+      VECTOR_ = gcd(8, S);
+      count = N * S >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_S = fit(S, count, 16);
+      BLOCK_PART = fit(best_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_S), 16) * BLOCK_S), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_S);
+      best = plan.workspace.take(N * S, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, best, best_parts2, BLOCK_N, BLOCK_PART, BLOCK_S, N, S,
+                   best_parts, cdiv(S, BLOCK_S), floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1);
+      VECTOR_ = gcd(8, C);
+      C_block = fit(cdiv(C, 8), 256, 16);
+      BLOCK_T = floor_quotient(256, C_block);
+      BLOCK_P = C_block * 8;
+      counts_total = plan.workspace.take(C * C, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total), shared_dtype({&scores}), VECTOR_,
+                      INDEX, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), 256, counts_total, BLOCK_P, BLOCK_T, C,
+                      cdiv(C, BLOCK_P), floor_quotient(4611686018427387904, cdiv(C, BLOCK_P)) + 1);
+      VECTOR_ = gcd(gcd(8, S), vector_of(label, 1));
+      BLOCK_S = fit(S, 256, 16);
+      BLOCK_N = floor_quotient(256, BLOCK_S);
+      launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total_scatter), shared_dtype({&scores}),
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, label, best, counts_total, BLOCK_N,
+                      BLOCK_S, C, N, S, label.stride[0], cdiv(S, BLOCK_S),
+                      floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, S.size, label.group_stride);
+      VECTOR_ = gcd(gcd(8, C), vector_of(counts, 1));
+      C_block = fit(cdiv(C, 8), 256, 16);
+      BLOCK_T = floor_quotient(256, C_block);
+      BLOCK_P = C_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts), shared_dtype({&scores}), VECTOR_, INDEX,
+                      cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), 256, counts, counts_total, BLOCK_P, BLOCK_T, C,
+                      counts.stride[0], counts.stride[1], cdiv(C, BLOCK_P),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_P)) + 1);
     }
-
-    // odd_rows_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&scores}) || all_are(CODEGEN_BFLOAT16, {&scores}))) {
-      void* const best = plan.workspace.take(N * S, CODEGEN_INT32);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores}) && all_are(CODEGEN_INT64, {&label, &counts}),
-                    confusion_matrix_forward_odd_rows_half_best<__half>,
-                    confusion_matrix_forward_odd_rows_half_best<__nv_bfloat16>, N * ((S + 63) / 64), 128,
-                    scores.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 63) / 64) + 1);
-      launch(plan, confusion_matrix_forward_odd_rows_counts, (C * C + 511) / 512, 128, counts.view.data, C);
-      launch(plan, confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) / 512), 128, label.view.data,
-             counts.view.data, best, C, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
-      return;
-    }
-
-    // general
-    void* const best = plan.workspace.take(N * S, CODEGEN_INT64);
-    void* const counts_total = plan.workspace.take(C * C, CODEGEN_INT64);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, confusion_matrix_forward_general_best<double>,
-                  confusion_matrix_forward_general_best<float>, N * ((S + 63) / 64), 128,
-                  Data{scores.view.data, scores.view.dtype}, best, C, S, scores.stride[0], scores.stride[1],
-                  S.size.as<Axes>(), scores.group_stride.as<Axes>());
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, confusion_matrix_forward_general_counts_total<double>,
-                  confusion_matrix_forward_general_counts_total<float>, (C * C + 511) / 512, 128, counts_total, C);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, confusion_matrix_forward_general_counts_total_scatter<double>,
-                  confusion_matrix_forward_general_counts_total_scatter<float>, N * ((S + 511) / 512), 128,
-                  Data{label.view.data, label.view.dtype}, best, counts_total, C, S, label.stride[0],
-                  S.size.as<Axes>(), label.group_stride.as<Axes>());
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, confusion_matrix_forward_general_counts<double>,
-                  confusion_matrix_forward_general_counts<float>, C * ((C + 511) / 512), 128,
-                  Data{counts.view.data, counts.view.dtype}, counts_total, C, counts.stride[0], counts.stride[1]);
   }
 
   void backward() {}

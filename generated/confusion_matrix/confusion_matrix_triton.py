@@ -6,16 +6,16 @@
 
 import functools
 import math
-import threading
+import operator
 import warnings
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 __all__ = ["confusion_matrix"]
 
@@ -48,452 +48,430 @@ def saturate(x, pointer):
 
 
 @triton.jit
-def locate(index, sizes, strides):
-    # The offset of an element of a group of axes, by its number.
-    rest = tl.cast(index, tl.int64)
-    offset = rest * 0
+def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
+    # The offset of an element of a group of axes, by its number. VECTOR divides the strides.
+    offset = index * 0
     for axis in tl.static_range(len(sizes) - 1, 0, -1):
-        offset += rest % sizes[axis] * strides[axis]
-        rest //= sizes[axis]
-    return offset + rest * strides[0]
+        offset += index % sizes[axis] * (strides[axis] // VECTOR * VECTOR)
+        index //= sizes[axis]
+    return offset + index * (strides[0] // VECTOR * VECTOR)
 
 
 @triton.jit
-def confusion_matrix_forward_dense_best(scores_ptr, best_ptr, C: tl.int32, S: tl.int32):
-    # best[n, *s] = argmax(scores[n, c, *s] for c in C)
-    C = C // 4 * 4  # the same value, now known to allow vectors
-    S = S // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    s_tiles = (S + 127) >> 7
-    s = program % s_tiles * 128 + tl.arange(0, 128)[None, :]
-    n = program // s_tiles
-    s_inside = s < S
-    best_best = tl.full([8, 128], float("-inf"), tl.float32)
-    best_at = tl.zeros([8, 128], tl.int32)
-    for c_start in range(0, C, 8):
-        c = c_start + tl.arange(0, 8)[:, None]
-        c_inside = c < C
-        scores = tl.load(scores_ptr + (n * (C * S) + c * S + s), mask=s_inside & c_inside, other=0).to(tl.float32)
-        wins = c_inside & ~(scores <= best_best) & (best_best == best_best)
-        best_best = tl.where(wins, scores, best_best)
-        best_at = tl.where(wins, c, best_at)
-    best_top = tl.reduce(best_best, 0, maximum, keep_dims=True)
-    best = tl.min(tl.where((best_best == best_top) | (best_best != best_best), best_at, C), 0, keep_dims=True)
-    tl.store(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), best, mask=s_inside)
-
-
-@triton.jit
-def confusion_matrix_forward_dense_counts(counts_ptr, C: tl.int32):
-    # counts[t: C, p: C] = 0
-    # for n in N:
-    #     for s in S:
-    #         counts[label[n, *s], best[n, *s]] += 1
-    C = C // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    t_p = tl.cast(program, tl.int64) * 512 + tl.arange(0, 512)
-    tl.store(counts_ptr + t_p, 0, mask=t_p < tl.cast(C, tl.int64) * tl.cast(C, tl.int64))
-
-
-@triton.jit
-def confusion_matrix_forward_dense_counts_scatter(label_ptr, counts_ptr, best_ptr, C: tl.int32, S: tl.int32):
-    # counts[t: C, p: C] = 0
-    # for n in N:
-    #     for s in S:
-    #         counts[label[n, *s], best[n, *s]] += 1
-    C = C // 4 * 4  # the same value, now known to allow vectors
-    S = S // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    s_tiles = (S + 511) >> 9
-    n = program // s_tiles
-    s = program % s_tiles * 512 + tl.arange(0, 512)
-    s_inside = s < S
-    label = tl.load(label_ptr + (n * S + s), mask=s_inside, other=0)
-    best = tl.load(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), mask=s_inside, other=0)
-    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < C)
-    tl.atomic_add(counts_ptr + (label * C + best), 1, mask=mask, sem="relaxed")
-
-
-@triton.jit
-def confusion_matrix_forward_dense_half_best(scores_ptr, best_ptr, C: tl.int32, S: tl.int32):
-    # best[n, *s] = argmax(scores[n, c, *s] for c in C)
-    C = C // 8 * 8  # the same value, now known to allow vectors
-    S = S // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    s_tiles = (S + 255) >> 8
-    s = program % s_tiles * 256 + tl.arange(0, 256)[None, :]
-    n = program // s_tiles
-    s_inside = s < S
-    best_best = tl.full([8, 256], float("-inf"), tl.float32)
-    best_at = tl.zeros([8, 256], tl.int32)
-    for c_start in range(0, C, 8):
-        c = c_start + tl.arange(0, 8)[:, None]
-        scores = tl.load(scores_ptr + (n * (C * S) + c * S + s), mask=s_inside, other=0).to(tl.float32)
-        wins = ~(scores <= best_best) & (best_best == best_best)
-        best_best = tl.where(wins, scores, best_best)
-        best_at = tl.where(wins, c, best_at)
-    best_top = tl.reduce(best_best, 0, maximum, keep_dims=True)
-    best = tl.min(tl.where((best_best == best_top) | (best_best != best_best), best_at, C), 0, keep_dims=True)
-    tl.store(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), best, mask=s_inside)
-
-
-@triton.jit
-def confusion_matrix_forward_dense_half_counts(counts_ptr, C: tl.int32):
-    # counts[t: C, p: C] = 0
-    # for n in N:
-    #     for s in S:
-    #         counts[label[n, *s], best[n, *s]] += 1
-    C = C // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    t_p = tl.cast(program, tl.int64) * 512 + tl.arange(0, 512)
-    tl.store(counts_ptr + t_p, 0, mask=t_p < tl.cast(C, tl.int64) * tl.cast(C, tl.int64))
-
-
-@triton.jit
-def confusion_matrix_forward_dense_half_counts_scatter(label_ptr, counts_ptr, best_ptr, C: tl.int32, S: tl.int32):
-    # counts[t: C, p: C] = 0
-    # for n in N:
-    #     for s in S:
-    #         counts[label[n, *s], best[n, *s]] += 1
-    C = C // 8 * 8  # the same value, now known to allow vectors
-    S = S // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    s_tiles = (S + 511) >> 9
-    n = program // s_tiles
-    s = program % s_tiles * 512 + tl.arange(0, 512)
-    s_inside = s < S
-    label = tl.load(label_ptr + (n * S + s), mask=s_inside, other=0)
-    best = tl.load(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), mask=s_inside, other=0)
-    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < C)
-    tl.atomic_add(counts_ptr + (label * C + best), 1, mask=mask, sem="relaxed")
-
-
-@triton.jit
-def confusion_matrix_forward_segmentation_best(scores_ptr, best_ptr, C: tl.int32, S: tl.int32):
-    # best[n, *s] = argmax(scores[n, c, *s] for c in C)
-    S = S // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    s_tiles = (S + 511) >> 9
-    s = program % s_tiles * 512 + tl.arange(0, 512)[None, :]
-    n = program // s_tiles
-    s_inside = s < S
-    best_best = tl.full([2, 512], float("-inf"), tl.float32)
-    best_at = tl.zeros([2, 512], tl.int32)
-    for c_start in range(0, C, 2):
-        c = c_start + tl.arange(0, 2)[:, None]
-        c_inside = c < C
-        scores = tl.load(scores_ptr + (n * (C * S) + c * S + s), mask=s_inside & c_inside, other=0).to(tl.float32)
-        wins = c_inside & ~(scores <= best_best) & (best_best == best_best)
-        best_best = tl.where(wins, scores, best_best)
-        best_at = tl.where(wins, c, best_at)
-    best_top = tl.reduce(best_best, 0, maximum, keep_dims=True)
-    best = tl.min(tl.where((best_best == best_top) | (best_best != best_best), best_at, C), 0, keep_dims=True)
-    tl.store(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), best, mask=s_inside)
-
-
-@triton.jit
-def confusion_matrix_forward_segmentation_counts(counts_ptr, C_tail: tl.int32):
-    # counts[t: C, p: C] = 0
-    # for n in N:
-    #     for s in S:
-    #         counts[label[n, *s], best[n, *s]] += 1
-    program = tl.program_id(0)
-    t_p_start = tl.cast(program, tl.int64) * 256
-    C_count_tail = tl.cast(C_tail, tl.int64) * tl.cast(C_tail, tl.int64)
-    if t_p_start + 256 <= C_count_tail:
-        t_p = t_p_start + tl.arange(0, 256)
-        tl.store(counts_ptr + t_p, 0)
-    else:
-        t_p_tail = t_p_start + tl.arange(0, 256)
-        tl.store(counts_ptr + t_p_tail, 0, mask=t_p_tail < C_count_tail)
-
-
-@triton.jit
-def confusion_matrix_forward_segmentation_counts_scatter(label_ptr, counts_ptr, best_ptr, C: tl.int32, S: tl.int32):
-    # counts[t: C, p: C] = 0
-    # for n in N:
-    #     for s in S:
-    #         counts[label[n, *s], best[n, *s]] += 1
-    S = S // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    s_tiles = (S + 511) >> 9
-    n = program // s_tiles
-    s = program % s_tiles * 512 + tl.arange(0, 512)
-    s_inside = s < S
-    label = tl.load(label_ptr + (n * S + s), mask=s_inside, other=0)
-    best = tl.load(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), mask=s_inside, other=0)
-    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < C)
-    tl.atomic_add(counts_ptr + (label * C + best), 1, mask=mask, sem="relaxed")
-
-
-@triton.jit
-def confusion_matrix_forward_odd_rows_best(scores_ptr, best_ptr, C: tl.int32, S: tl.int32):
-    # best[n, *s] = argmax(scores[n, c, *s] for c in C)
-    program = tl.program_id(0)
-    s_tiles = (S + 63) >> 6
-    s = program % s_tiles * 64 + tl.arange(0, 64)[None, :]
-    n = program // s_tiles
-    s_inside = s < S
-    best_best = tl.full([16, 64], float("-inf"), tl.float32)
-    best_at = tl.zeros([16, 64], tl.int32)
-    for c_start in range(0, C, 16):
-        c = c_start + tl.arange(0, 16)[:, None]
-        c_inside = c < C
-        scores = tl.load(scores_ptr + (n * (C * S) + c * S + s), mask=s_inside & c_inside, other=0).to(tl.float32)
-        wins = c_inside & ~(scores <= best_best) & (best_best == best_best)
-        best_best = tl.where(wins, scores, best_best)
-        best_at = tl.where(wins, c, best_at)
-    best_top = tl.reduce(best_best, 0, maximum, keep_dims=True)
-    best = tl.min(tl.where((best_best == best_top) | (best_best != best_best), best_at, C), 0, keep_dims=True)
-    tl.store(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), best, mask=s_inside)
-
-
-@triton.jit
-def confusion_matrix_forward_odd_rows_counts(counts_ptr, C_tail: tl.int32):
-    # counts[t: C, p: C] = 0
-    # for n in N:
-    #     for s in S:
-    #         counts[label[n, *s], best[n, *s]] += 1
-    program = tl.program_id(0)
-    t_p_start = tl.cast(program, tl.int64) * 512
-    C_count_tail = tl.cast(C_tail, tl.int64) * tl.cast(C_tail, tl.int64)
-    if t_p_start + 512 <= C_count_tail:
-        t_p = t_p_start + tl.arange(0, 512)
-        tl.store(counts_ptr + t_p, 0)
-    else:
-        t_p_tail = t_p_start + tl.arange(0, 512)
-        tl.store(counts_ptr + t_p_tail, 0, mask=t_p_tail < C_count_tail)
-
-
-@triton.jit
-def confusion_matrix_forward_odd_rows_counts_scatter(label_ptr, counts_ptr, best_ptr, C: tl.int32, S: tl.int32):
-    # counts[t: C, p: C] = 0
-    # for n in N:
-    #     for s in S:
-    #         counts[label[n, *s], best[n, *s]] += 1
-    program = tl.program_id(0)
-    s_tiles = (S + 511) >> 9
-    n = program // s_tiles
-    s = program % s_tiles * 512 + tl.arange(0, 512)
-    s_inside = s < S
-    label = tl.load(label_ptr + (n * S + s), mask=s_inside, other=0)
-    best = tl.load(best_ptr + (tl.cast(n, tl.int64) * S + tl.cast(s, tl.int64)), mask=s_inside, other=0)
-    mask = s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < C)
-    tl.atomic_add(counts_ptr + (label * C + best), 1, mask=mask, sem="relaxed")
-
-
-@triton.jit
-def confusion_matrix_forward_general_best(
-    scores_ptr,
-    best_ptr,
-    C: tl.int64,
-    S: tl.int64,
-    scores_stride_0: tl.int64,
-    scores_stride_1: tl.int64,
-    S_size,
-    scores_stride,
-    real: tl.constexpr,
+def confusion_matrix_forward_best(
+    scores_ptr, best_ptr, C, N, S, scores_stride_0, scores_stride_1, S_sizes, scores_strides, BLOCK_C: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # best[n, *s] = argmax(scores[n, c, *s] for c in C)
-    program = tl.program_id(0)
-    s_tiles = (S + 63) >> 6
-    s = program % s_tiles * 64 + tl.arange(0, 64)[None, :]
-    n = program // s_tiles
+    C, N, S = [tl.cast(each, INDEX) for each in (C, N, S)]
+    S, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (S, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    s_tiles = tl.cdiv(S, BLOCK_S)
+    n = program // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+    s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, :]
+    n_inside = n < N
     s_inside = s < S
-    best_best = tl.full([16, 64], float("-inf"), real)
-    best_at = tl.zeros([16, 64], tl.int64)
-    s_index = locate(s, S_size, scores_stride)
-    for c_start in range(0, C, 16):
-        c = c_start + tl.arange(0, 16)[:, None]
+    best_best = tl.full([BLOCK_N, BLOCK_C, BLOCK_S], float("-inf"), real)
+    best_at = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_S], INDEX)
+    scores_offset = locate(s, S_sizes, scores_strides)
+    for c_start in range(0, C, BLOCK_C):
+        c = c_start + tl.arange(0, BLOCK_C)[None, :, None]
         c_inside = c < C
-        scores = tl.load(scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + s_index), mask=s_inside & c_inside, other=0).to(real)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + scores_offset), mask=n_inside & s_inside & c_inside, other=0).to(real)
         wins = c_inside & ~(scores <= best_best) & (best_best == best_best)
         best_best = tl.where(wins, scores, best_best)
         best_at = tl.where(wins, c, best_at)
-    best_top = tl.reduce(best_best, 0, maximum, keep_dims=True)
-    best = tl.min(tl.where((best_best == best_top) | (best_best != best_best), best_at, C), 0, keep_dims=True)
-    tl.store(best_ptr + (n * S + s), best, mask=s_inside)
+    best_top = tl.reduce(best_best, 1, maximum, keep_dims=True)
+    best = tl.min(tl.where((best_best == best_top) | (best_best != best_best), best_at, C), 1, keep_dims=True)
+    tl.store(best_ptr + (n * S + s), best, mask=n_inside & s_inside)
 
 
 @triton.jit
-def confusion_matrix_forward_general_counts_total(counts_total_ptr, C_tail: tl.int64, real: tl.constexpr):
+def confusion_matrix_forward_counts_total(
+    counts_total_ptr, C_tail, BLOCK_T_P: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
     # counts_total[t: C, p: C] = 0
     # for n in N:
     #     for s in S:
     #         counts_total[label[n, *s], best[n, *s]] += 1
-    program = tl.program_id(0)
-    t_p_start = tl.cast(program, tl.int64) * 512
+    C_tail = tl.cast(C_tail, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    t_p_start = program * BLOCK_T_P
     C_count_tail = C_tail * C_tail
-    if t_p_start + 512 <= C_count_tail:
-        t_p = t_p_start + tl.arange(0, 512)
+    if t_p_start + BLOCK_T_P <= C_count_tail:
+        t_p = t_p_start + tl.arange(0, BLOCK_T_P)
         tl.store(counts_total_ptr + t_p, 0)
     else:
-        t_p_tail = t_p_start + tl.arange(0, 512)
+        t_p_tail = t_p_start + tl.arange(0, BLOCK_T_P)
         tl.store(counts_total_ptr + t_p_tail, 0, mask=t_p_tail < C_count_tail)
 
 
 @triton.jit
-def confusion_matrix_forward_general_counts_total_scatter(
-    label_ptr,
-    best_ptr,
-    counts_total_ptr,
-    C: tl.int64,
-    S: tl.int64,
-    label_stride_0: tl.int64,
-    S_size,
-    label_stride,
+def confusion_matrix_forward_counts_total2(
+    counts_total_ptr, C, BLOCK_P: tl.constexpr, BLOCK_T: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
     # counts_total[t: C, p: C] = 0
     # for n in N:
     #     for s in S:
     #         counts_total[label[n, *s], best[n, *s]] += 1
-    program = tl.program_id(0)
-    s_tiles = (S + 511) >> 9
-    n = program // s_tiles
-    s = program % s_tiles * 512 + tl.arange(0, 512)
-    s_inside = s < S
-    label = tl.load(label_ptr + (n * label_stride_0 + locate(s, S_size, label_stride)), mask=s_inside, other=0).to(tl.int64)
-    best = tl.load(best_ptr + (n * S + s), mask=s_inside, other=0)
-    mask = s_inside & (label >= 0) & (label < C) & (best >= 0) & (best < C)
-    tl.atomic_add(counts_total_ptr + (label * C + best), 1, mask=mask, sem="relaxed")
+    C = tl.cast(C, INDEX)
+    C = C // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    p_tiles = tl.cdiv(C, BLOCK_P)
+    t = program // p_tiles * BLOCK_T + tl.arange(0, BLOCK_T)[:, None]
+    p = program % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
+    tl.store(counts_total_ptr + (t * C + p), 0, mask=(t < C) & (p < C))
 
 
 @triton.jit
-def confusion_matrix_forward_general_counts(
-    counts_ptr,
-    counts_total_ptr,
-    C: tl.int64,
-    counts_stride_0: tl.int64,
-    counts_stride_1: tl.int64,
+def confusion_matrix_forward_counts_total_scatter(
+    label_ptr, best_ptr, counts_total_ptr, C, N, S, label_stride_0, S_sizes, label_strides, BLOCK_N: tl.constexpr,
+    BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # counts_total[t: C, p: C] = 0
+    # for n in N:
+    #     for s in S:
+    #         counts_total[label[n, *s], best[n, *s]] += 1
+    C, N, S = [tl.cast(each, INDEX) for each in (C, N, S)]
+    S, label_stride_0 = [each // VECTOR * VECTOR for each in (S, label_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    s_tiles = tl.cdiv(S, BLOCK_S)
+    n = program // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
+    n_inside = n < N
+    s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, :]
+    s_inside = s < S
+    mask = n_inside & s_inside
+    label = tl.load(label_ptr + (n * label_stride_0 + locate(s, S_sizes, label_strides)), mask=mask, other=0).to(tl.int64)
+    best = tl.load(best_ptr + (n * S + s), mask=mask, other=0)
+    mask2 = n_inside & s_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (best >= 0) & (best < tl.cast(C, tl.int64))
+    tl.atomic_add(counts_total_ptr + (label * C + best), 1, mask=mask2, sem="relaxed")
+
+
+@triton.jit
+def confusion_matrix_forward_counts(
+    counts_ptr, counts_total_ptr, C_tail, counts_stride_1, BLOCK_T_P: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
     # counts[t, p] = counts_total[t, p]
-    program = tl.program_id(0)
-    p_tiles = (C + 511) >> 9
-    t = program // p_tiles
-    p = program % p_tiles * 512 + tl.arange(0, 512)
-    p_inside = p < C
-    counts_total = tl.load(counts_total_ptr + (t * C + p), mask=p_inside, other=0)
-    tl.store(counts_ptr + (t * counts_stride_0 + p * counts_stride_1), saturate(counts_total, counts_ptr), mask=p_inside)
+    C_tail = tl.cast(C_tail, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    t_p_start = program * BLOCK_T_P
+    C_count_tail = C_tail * C_tail
+    if t_p_start + BLOCK_T_P <= C_count_tail:
+        t_p = t_p_start + tl.arange(0, BLOCK_T_P)
+        counts_total = tl.load(counts_total_ptr + t_p)
+        tl.store(counts_ptr + t_p * counts_stride_1, saturate(counts_total, counts_ptr))
+    else:
+        t_p_tail = t_p_start + tl.arange(0, BLOCK_T_P)
+        t_p_inside_tail = t_p_tail < C_count_tail
+        counts_total_tail = tl.load(counts_total_ptr + t_p_tail, mask=t_p_inside_tail, other=0)
+        tl.store(counts_ptr + t_p_tail * counts_stride_1, saturate(counts_total_tail, counts_ptr), mask=t_p_inside_tail)
 
 
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+@triton.jit
+def confusion_matrix_forward_counts2(
+    counts_ptr, counts_total_ptr, C, counts_stride_0, counts_stride_1, BLOCK_P: tl.constexpr, BLOCK_T: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # counts[t, p] = counts_total[t, p]
+    C = tl.cast(C, INDEX)
+    C, counts_stride_0 = [each // VECTOR * VECTOR for each in (C, counts_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    p_tiles = tl.cdiv(C, BLOCK_P)
+    t = program // p_tiles * BLOCK_T + tl.arange(0, BLOCK_T)[:, None]
+    p = program % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
+    mask = (t < C) & (p < C)
+    counts_total = tl.load(counts_total_ptr + (t * C + p), mask=mask, other=0)
+    tl.store(counts_ptr + (t * counts_stride_0 + p * counts_stride_1), saturate(counts_total, counts_ptr), mask=mask)
+
+
+@triton.jit
+def confusion_matrix_forward_best_top(
+    scores_ptr, best_top_parts_ptr, C, N, S, parts, scores_stride_0, scores_stride_1, S_sizes, scores_strides,
+    BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # .
+    C, N, S, parts = [tl.cast(each, INDEX) for each in (C, N, S, parts)]
+    S, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (S, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    s_tiles = tl.cdiv(S, BLOCK_S)
+    n = cell // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+    s = cell % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, :]
+    part = program % parts
+    n_inside = n < N
+    s_inside = s < S
+    best_top_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_S], float("-inf"), real)
+    scores_offset = locate(s, S_sizes, scores_strides)
+    for tile in range(part, tl.cdiv(C, BLOCK_C), parts):
+        c = tile * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None]
+        c_inside = c < C
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + scores_offset), mask=n_inside & s_inside & c_inside, other=0).to(real)
+        best_top_so_far = maximum(best_top_so_far, tl.where(c_inside, scores, float("-inf")))
+    best_top = tl.reduce(best_top_so_far, 1, maximum, keep_dims=True)
+    tl.store(best_top_parts_ptr + (part * (N * S) + n * S + s), best_top, mask=n_inside & s_inside)
+
+
+@triton.jit
+def confusion_matrix_forward_best_top_finish(
+    best_top_ptr, best_top_parts_ptr, N, S, parts, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
+    BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    N, S, parts = [tl.cast(each, INDEX) for each in (N, S, parts)]
+    S = S // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    s_tiles = tl.cdiv(S, BLOCK_S)
+    n = program // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
+    s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, :]
+    n_inside = n < N
+    s_inside = s < S
+    best_top_so_far = tl.full([BLOCK_PART, BLOCK_N, BLOCK_S], float("-inf"), real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        part_inside = part < parts
+        best_top_parts = tl.load(best_top_parts_ptr + (part * (N * S) + n * S + s), mask=n_inside & s_inside & part_inside, other=0)
+        best_top_so_far = maximum(best_top_so_far, tl.where(part_inside, best_top_parts, float("-inf")))
+    best_top = tl.reduce(best_top_so_far, 0, maximum, keep_dims=True)
+    tl.store(best_top_ptr + (n * S + s), best_top, mask=n_inside & s_inside)
+
+
+@triton.jit
+def confusion_matrix_forward_best2(
+    scores_ptr, best_top_ptr, best_parts_ptr, C, N, S, parts, scores_stride_0, scores_stride_1, S_sizes, scores_strides,
+    BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # best[n, *s] = argmax(scores[n, c, *s] for c in C)
+    C, N, S, parts = [tl.cast(each, INDEX) for each in (C, N, S, parts)]
+    S, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (S, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    s_tiles = tl.cdiv(S, BLOCK_S)
+    n = cell // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+    s = cell % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, :]
+    part = program % parts
+    n_inside = n < N
+    s_inside = s < S
+    best_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_S], 9223372036854775806, tl.int64)
+    mask2 = n_inside & s_inside
+    best_top = tl.load(best_top_ptr + (n * S + s), mask=mask2, other=0)
+    scores_offset = locate(s, S_sizes, scores_strides)
+    for tile in range(part, tl.cdiv(C, BLOCK_C), parts):
+        c = tile * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None]
+        c_inside = c < C
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + scores_offset), mask=n_inside & s_inside & c_inside, other=0).to(real)
+        best_so_far = tl.minimum(best_so_far, tl.where(c_inside & ((scores == best_top) | (scores != scores)), tl.cast(c, tl.int64), 9223372036854775806))
+    best = tl.min(best_so_far, 1, keep_dims=True)
+    tl.store(best_parts_ptr + (part * (N * S) + n * S + s), best, mask=mask2)
+
+
+@triton.jit
+def confusion_matrix_forward_best_finish(
+    best_ptr, best_parts_ptr, N, S, parts, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, BLOCK_S: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    N, S, parts = [tl.cast(each, INDEX) for each in (N, S, parts)]
+    S = S // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    s_tiles = tl.cdiv(S, BLOCK_S)
+    n = program // s_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
+    s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, :]
+    n_inside = n < N
+    s_inside = s < S
+    best_so_far = tl.full([BLOCK_PART, BLOCK_N, BLOCK_S], 9223372036854775807, tl.int64)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        part_inside = part < parts
+        best_parts = tl.load(best_parts_ptr + (part * (N * S) + n * S + s), mask=n_inside & s_inside & part_inside, other=0)
+        best_so_far = tl.minimum(best_so_far, tl.where(part_inside, best_parts, 9223372036854775807))
+    best = tl.min(best_so_far, 0, keep_dims=True)
+    tl.store(best_ptr + (n * S + s), best, mask=n_inside & s_inside)
+
+
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
 
 
 def check_params(params):
     return {}
 
 
-def derive_sizes(sizes):
-    C = sizes["C"]
+def plan_forward(call):
+    C, N, scores, label, counts, S_shape = call["C N scores label counts *S"]
+    S_sizes, scores_strides, label_strides = merge_axes(S_shape, [scores.strides[2:], label.strides[1:]])
+    S = math.prod(S_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    if not (C > 4096 and N * S * 11 < call.card.multiprocessors * 256):
+        VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
+        vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
+        wide = (128 if N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
+        BLOCK_N, BLOCK_S = fill(min(wide, power_below(fewer)), N, S)
+        elements = max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
+        BLOCK_C = fit(C, elements)
+        call.allocate("best", N * S, "int64")
+        call.launch(
+            confusion_matrix_forward_best, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "scores best", C, N, S,
+            scores.strides[0], scores.strides[1], S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX,
+            call.wide,
+        )
+        BLOCK_T_P = (1 if C * C < 1048576 else 2) * 256
+        call.allocate("counts_total", C * C, "int64")
+        call.launch(
+            confusion_matrix_forward_counts_total, cdiv(C * C, BLOCK_T_P), "counts_total", C, BLOCK_T_P, INDEX,
+            call.wide,
+        )
+        if False:
+            VECTOR = math.gcd(8, C)
+            vector = min(VECTOR, 2)
+            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
+            BLOCK_T, BLOCK_P = fill(vector * factor * 128, C, C)
+            call.allocate("counts_total", C * C, "int64")
+            call.launch(
+                confusion_matrix_forward_counts_total2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts_total", C, BLOCK_P,
+                BLOCK_T, VECTOR, INDEX, call.wide,
+            )
+        VECTOR = math.gcd(8, S, label.strides[0])
+        vector = min(VECTOR, 16 // itemsize(label)) if label_strides[-1] == 1 else 1
+        factor = 1 if N * S < 1048576 else 2 if vector > 1 else 4
+        BLOCK_N, BLOCK_S = fill(vector * factor * 128, N, S)
+        call.launch(
+            confusion_matrix_forward_counts_total_scatter, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S),
+            "label best counts_total", C, N, S, label.strides[0], S_sizes, label_strides, BLOCK_N, BLOCK_S, VECTOR,
+            INDEX, call.wide, atomic=True,
+        )
+        if counts.strides[0] == C * counts.strides[1]:
+            VECTOR = math.gcd(8, counts.strides[0])
+            vector = min(VECTOR, 2)
+            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
+            BLOCK_T_P = power_below(vector * factor * 128)
+            call.launch(
+                confusion_matrix_forward_counts, cdiv(C * C, BLOCK_T_P), "counts counts_total", C, counts.strides[1],
+                BLOCK_T_P, INDEX, call.wide,
+            )
+        else:
+            VECTOR = math.gcd(8, C, counts.strides[0])
+            vector = min(VECTOR, 2)
+            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
+            BLOCK_T, BLOCK_P = fill(vector * factor * 128, C, C)
+            call.launch(
+                confusion_matrix_forward_counts2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts counts_total", C,
+                counts.strides[0], counts.strides[1], BLOCK_P, BLOCK_T, VECTOR, INDEX, call.wide,
+            )
+    else:
+        VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
+        vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
+        wide = (128 if N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        wide2 = max(vector, 2) * 8 if N * S <= wide * 15 else wide
+        fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
+        elements = wide2 if C > 1024 else min(wide2, power_below(fewer))
+        BLOCK_N, BLOCK_S = fill(elements, N, S)
+        elements2 = max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
+        BLOCK_C = fit(C, elements2)
+        programs = call.card.multiprocessors * 8
+        best_top_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 1), 1)), 1)
+        call.allocate("best_top_parts", best_top_parts * N * S, call.wide)
+        call.launch(
+            confusion_matrix_forward_best_top, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_top_parts,
+            "scores best_top_parts", C, N, S, best_top_parts, scores.strides[0], scores.strides[1], S_sizes,
+            scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, S)
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if N * S >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        fewer = max(N * S // (call.card.multiprocessors * 2), 512 // best_top_parts, 4)
+        BLOCK_N, BLOCK_S = fill(min(wide, power_below(fewer)), N, S)
+        BLOCK_PART = fit(best_top_parts, 1024 // (BLOCK_N * BLOCK_S))
+        call.allocate("best_top", N * S, call.wide)
+        call.launch(
+            confusion_matrix_forward_best_top_finish, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best_top best_top_parts", N,
+            S, best_top_parts, BLOCK_N, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
+        vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
+        wide = (128 if N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        wide2 = max(vector, 2) * 8 if N * S <= wide * 15 else wide
+        fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
+        elements = wide2 if C > 1024 else min(wide2, power_below(fewer))
+        BLOCK_N, BLOCK_S = fill(elements, N, S)
+        elements2 = max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
+        BLOCK_C = fit(C, elements2)
+        programs = call.card.multiprocessors * 8
+        best_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 1), 1)), 1)
+        call.allocate("best_parts", best_parts * N * S, "int64")
+        call.launch(
+            confusion_matrix_forward_best2, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_parts,
+            "scores best_top best_parts", C, N, S, best_parts, scores.strides[0], scores.strides[1], S_sizes,
+            scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, S)
+        wide = (128 if N * S >= call.card.multiprocessors * 1024 else 32) * 2
+        fewer = max(N * S // (call.card.multiprocessors * 2), 512 // best_parts, 4)
+        BLOCK_N, BLOCK_S = fill(min(wide, power_below(fewer)), N, S)
+        BLOCK_PART = fit(best_parts, 1024 // (BLOCK_N * BLOCK_S))
+        call.allocate("best", N * S, "int64")
+        call.launch(
+            confusion_matrix_forward_best_finish, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best best_parts", N, S,
+            best_parts, BLOCK_N, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
+        )
+        BLOCK_T_P = (1 if C * C < 1048576 else 2) * 256
+        call.allocate("counts_total", C * C, "int64")
+        call.launch(
+            confusion_matrix_forward_counts_total, cdiv(C * C, BLOCK_T_P), "counts_total", C, BLOCK_T_P, INDEX,
+            call.wide,
+        )
+        if False:
+            VECTOR = math.gcd(8, C)
+            vector = min(VECTOR, 2)
+            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
+            BLOCK_T, BLOCK_P = fill(vector * factor * 128, C, C)
+            call.allocate("counts_total", C * C, "int64")
+            call.launch(
+                confusion_matrix_forward_counts_total2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts_total", C, BLOCK_P,
+                BLOCK_T, VECTOR, INDEX, call.wide,
+            )
+        VECTOR = math.gcd(8, S, label.strides[0])
+        vector = min(VECTOR, 16 // itemsize(label)) if label_strides[-1] == 1 else 1
+        factor = 1 if N * S < 1048576 else 2 if vector > 1 else 4
+        BLOCK_N, BLOCK_S = fill(vector * factor * 128, N, S)
+        call.launch(
+            confusion_matrix_forward_counts_total_scatter, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S),
+            "label best counts_total", C, N, S, label.strides[0], S_sizes, label_strides, BLOCK_N, BLOCK_S, VECTOR,
+            INDEX, call.wide, atomic=True,
+        )
+        if counts.strides[0] == C * counts.strides[1]:
+            VECTOR = math.gcd(8, counts.strides[0])
+            vector = min(VECTOR, 2)
+            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
+            BLOCK_T_P = power_below(vector * factor * 128)
+            call.launch(
+                confusion_matrix_forward_counts, cdiv(C * C, BLOCK_T_P), "counts counts_total", C, counts.strides[1],
+                BLOCK_T_P, INDEX, call.wide,
+            )
+        else:
+            VECTOR = math.gcd(8, C, counts.strides[0])
+            vector = min(VECTOR, 2)
+            factor = 1 if C * C < 1048576 else 2 if vector > 1 else 4
+            BLOCK_T, BLOCK_P = fill(vector * factor * 128, C, C)
+            call.launch(
+                confusion_matrix_forward_counts2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts counts_total", C,
+                counts.strides[0], counts.strides[1], BLOCK_P, BLOCK_T, VECTOR, INDEX, call.wide,
+            )
+
+
+def bind(call):
+    scores = call.match("scores", FLOATS, "N", "C", "*S")
+    call.match("label", INTS, "N", "*S")
+    (C,) = call["C"]
     require(C >= 1, "confusion_matrix.yaml:8: `argmax` has no value over the empty axis `C`", {"C": C})
-    return {}
-
-
-def plan_forward(facts, wide):
-    S, scores, C, N, label, counts = pick(facts, "S scores C N label counts")
-    if (
-        wide == "float32" and S.rank == 1
-        and all(each.address % 16 == 0 for each in (scores, label, counts) if each.present)
-        and (scores.stride[0] == C * S or N <= 1) and (scores.stride[1] == S or C <= 1)
-        and all(each.group_stride[0] == 1 or S <= 1 for each in (scores, label) if each.present)
-        and (label.stride[0] == S or N <= 1) and (counts.stride[0] == C or C <= 1)
-        and (counts.stride[1] == 1 or C <= 1) and N <= 1073741824 and C <= 1073741824 and S <= 1073741824
-        and all(each.span < 2147483647 for each in (scores, label, counts) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", scores) and all_are("int64", label, counts) and C % 8 == 0 and S % 8 == 0:
-            best = Buffer("best", "int32", N * S)
-            return [
-                Launch(
-                    confusion_matrix_forward_dense_half_best, N * ((S + 255) // 256), scores, best, C, S, num_warps=4,
-                ),
-                Launch(confusion_matrix_forward_dense_half_counts, (C * C + 511) // 512, counts, C, num_warps=4),
-                Launch(
-                    confusion_matrix_forward_dense_half_counts_scatter, N * ((S + 511) // 512), label, counts, best, C,
-                    S, atomic=True, num_warps=4,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", scores) and all_are("int64", label, counts):
-            best = Buffer("best", "int32", N * S)
-            return [
-                Launch(confusion_matrix_forward_odd_rows_best, N * ((S + 63) // 64), scores, best, C, S, num_warps=4),
-                Launch(confusion_matrix_forward_odd_rows_counts, (C * C + 511) // 512, counts, C, num_warps=4),
-                Launch(
-                    confusion_matrix_forward_odd_rows_counts_scatter, N * ((S + 511) // 512), label, counts, best, C, S,
-                    atomic=True, num_warps=4,
-                ),
-            ]
-        # dense
-        if all_are("int64", label, counts) and C % 4 == 0 and S % 4 == 0:
-            best = Buffer("best", "int32", N * S)
-            return [
-                Launch(confusion_matrix_forward_dense_best, N * ((S + 127) // 128), scores, best, C, S, num_warps=4),
-                Launch(confusion_matrix_forward_dense_counts, (C * C + 511) // 512, counts, C, num_warps=4),
-                Launch(
-                    confusion_matrix_forward_dense_counts_scatter, N * ((S + 511) // 512), label, counts, best, C, S,
-                    atomic=True, num_warps=4,
-                ),
-            ]
-        # segmentation
-        if all_are("int64", label, counts) and S % 4 == 0:
-            best = Buffer("best", "int32", N * S)
-            return [
-                Launch(
-                    confusion_matrix_forward_segmentation_best, N * ((S + 511) // 512), scores, best, C, S, num_warps=4,
-                ),
-                Launch(confusion_matrix_forward_segmentation_counts, (C * C + 255) // 256, counts, C, num_warps=4),
-                Launch(
-                    confusion_matrix_forward_segmentation_counts_scatter, N * ((S + 511) // 512), label, counts, best,
-                    C, S, atomic=True, num_warps=4,
-                ),
-            ]
-        # odd_rows
-        if all_are("int64", label, counts):
-            best = Buffer("best", "int32", N * S)
-            return [
-                Launch(confusion_matrix_forward_odd_rows_best, N * ((S + 63) // 64), scores, best, C, S, num_warps=4),
-                Launch(confusion_matrix_forward_odd_rows_counts, (C * C + 511) // 512, counts, C, num_warps=4),
-                Launch(
-                    confusion_matrix_forward_odd_rows_counts_scatter, N * ((S + 511) // 512), label, counts, best, C, S,
-                    atomic=True, num_warps=4,
-                ),
-            ]
-    # any call
-    best = Buffer("best", "int64", N * S)
-    counts_total = Buffer("counts_total", "int64", C * C)
-    return [
-        Launch(
-            confusion_matrix_forward_general_best, N * ((S + 63) // 64), scores, best, C, S, scores.stride[0],
-            scores.stride[1], S.size, scores.group_stride, getattr(tl, wide), num_warps=4,
-        ),
-        Launch(
-            confusion_matrix_forward_general_counts_total, (C * C + 511) // 512, counts_total, C,
-            getattr(tl, wide), num_warps=4,
-        ),
-        Launch(
-            confusion_matrix_forward_general_counts_total_scatter, N * ((S + 511) // 512), label, best,
-            counts_total, C, S, label.stride[0], S.size, label.group_stride, getattr(tl, wide), atomic=True,
-            num_warps=4,
-        ),
-        Launch(
-            confusion_matrix_forward_general_counts, C * ((C + 511) // 512), counts, counts_total, C,
-            counts.stride[0], counts.stride[1], getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def choose(params, tensors):
-    signature = Signature(
-        inputs=(
-            Declared("scores", "float", ("N", "C", "*S")),
-            Declared("label", "int", ("N", "*S")),
-        ),
-        outputs=(Declared("counts", "int", ("C", "C")),),
-        derive=derive_sizes,
-    )
-    return Choice(signature, plan_forward)
+    call.wide = "float64" if "float64" in (scores.dtype,) else "float32"
+    call.result("counts", (C, C), "int64")
+    return plan_forward, id
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -503,6 +481,49 @@ class CallError(ValueError):
     """A mistake in the arguments of a call."""
 
 
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
+
+
+def fit(size, most, least=16):
+    """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
+    block = min(power_below(most), power_above(size))
+    while block > least and -size % block > size / 6:
+        block //= 2
+    return block
+
+
+def fill(elements, *sizes):
+    """Blocks for axes of these sizes, which come to at most so many elements. The last axis is served first."""
+    blocks = []
+    for size in reversed(sizes):
+        blocks.insert(0, fit(size, elements // math.prod(blocks)))
+    return blocks
+
+
+def cdiv(top, by):
+    return -(-top // by)
+
+
+def floordiv(a, b):
+    return a // b if b != 0 else 0
+
+
+def require(holds, message, values):
+    if not holds:
+        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
+        raise CallError(f"{message} ({shown})" if shown else message)
+
+
 class View(NamedTuple):
     """A tensor without its data. Strides count elements, and the address counts bytes."""
 
@@ -510,6 +531,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -548,214 +573,10 @@ def merge_axes(shape, strides, sort=True):
     return list(zip(*parts, strict=True))
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-MOST_PARTS = 8
-
-
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-def require(holds, message, values):
-    if not holds:
-        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
-        raise CallError(f"{message} ({shown})" if shown else message)
-
-
-Value = TypeVar("Value")
-
-
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -764,21 +585,141 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
+def by_name(names, tensors):
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
+class TorchOp:
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
+
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
+        if not hasattr(torch.ops.codegen, name):
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
+
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
+
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
+
+    def __call__(self, tensors, params):
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
+            if not isinstance(tensor, torch.Tensor):
+                raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
+
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
+
+    def collect(self, tensors, fresh):
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
+
+    def run(self, stage, names, tensors, params, wanted=()):
+        """Launches a stage. A call like an earlier one only allocates and launches."""
+        key = [stage, names, wanted, repr(params) if params else ""]
+        try:
+            for t in tensors:
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
+        except RuntimeError:
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
+
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
+
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
+
+    def trace(self, stage, names, tensors, params, wanted=()):
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
+        read = by_name(names, tensors)
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
+
+
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
+
+    @staticmethod
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
+
+    @staticmethod
+    def backward(ctx, *upstream):
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
 
 
 def allow_atomics(what):
@@ -789,282 +730,144 @@ def allow_atomics(what):
         warnings.warn(message, stacklevel=3)
 
 
-def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+class Atomics(TorchOp):
+    def __init__(self, *arguments, **named):
+        super().__init__(*arguments, **named)
+        self.plan = functools.partial(self.plan_checked, self.plan, named["name"].rpartition("_")[0])
+
+    def plan_checked(self, plan, name, stage, *call):
+        results, step_on = plan(stage, *call)
+
+        def checked_on(device):
+            def launch(tensors):
+                allow_atomics(f"the {stage} pass of {name}")
+                step.launch(tensors)
+
+            step = step_on(device)
+            return Step(step.workspace, launch, True) if step.atomic else step
+
+        return results, checked_on
 
 
-class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+INTS = "int64", "int32"
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
-        if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+ABSENT = View((), (0,) * 64, "")
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
 
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
 
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
-    def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
 
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
-            if not isinstance(tensor, torch.Tensor):
-                raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
 
-    def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
 
-    def run(self, stage, names, tensors, params, wanted=()):
-        """Launches a stage. A call like an earlier one only allocates and launches."""
-        key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
+
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
+
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
+
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
+
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
         try:
-            for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
-        except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
 
-    def guard(self, stage, views, step):
-        return step
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
 
-    def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
-        read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
 
-
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
-
-
-class Forward(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
-        before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
-        ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
-
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
-
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
-
-
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
-
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
-
-
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
-
-
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
-
-
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
-
-
-def pick(values, names):
-    return [values[name] for name in names.split()]
-
-
-def all_are(dtypes, *tensors):
-    return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
-
-
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
-
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
-OP = TorchOp(
-    "confusion_matrix_c138a23c4993",
-    TritonPlanner(check_params, choose),
+OP = Atomics(
+    "cb520c7e997b",
+    Planner(check_params, bind),
+    name="confusion_matrix_c239da25275f",
     inputs=("scores", "label"),
     outputs=("counts",),
     params={},

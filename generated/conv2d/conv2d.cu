@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace conv2d_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -37,6 +38,31 @@ __device__ __forceinline__ void load(Register* to, const T* from, bool inside = 
   for (int i = 0; i < N; ++i) to[i] = static_cast<Register>(pack.at[i]);
 }
 
+__device__ __forceinline__ void unpack(unsigned pair, const __nv_bfloat16*, float& low, float& high) {
+  low = __int_as_float(pair << 16);
+  high = __int_as_float(pair & 0xffff0000u);
+}
+__device__ __forceinline__ void unpack(unsigned pair, const __half*, float& low, float& high) {
+  low = __half2float(__ushort_as_half(pair & 0xffff));
+  high = __half2float(__ushort_as_half(pair >> 16));
+}
+
+// As whole words: a masked load of 16-bit elements would wait for its data before the next load could start.
+template <int N, typename Half>
+__device__ __forceinline__ void load_halves(float* to, const Half* from, bool inside = true) {
+  if constexpr (N == 1) {
+    unsigned word = 0;
+    if (inside) word = *reinterpret_cast<const unsigned short*>(from);
+    float unused;
+    unpack(word, from, to[0], unused);
+  } else {
+    Pack<unsigned, N / 2> pairs = {};
+    if (inside) pairs = *reinterpret_cast<const Pack<unsigned, N / 2>*>(from);
+    #pragma unroll
+    for (int i = 0; i < N / 2; ++i) unpack(pairs.at[i], from, to[2 * i], to[2 * i + 1]);
+  }
+}
+
 template <int N, typename T, typename Register>
 __device__ __forceinline__ void store(T* to, const Register* from) {
   Pack<T, N> pack;
@@ -45,31 +71,85 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
+
+// Unlike fmax, it keeps NaN.
+template <typename A, typename B>
+__device__ __forceinline__ auto maximum(A a, B b) -> decltype(a + b) {
+  return a > b || a != a ? a : b;
+}
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+__device__ __forceinline__ float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
 
 struct Sum {
   template <typename T> __device__ static T of(T a, T b) { return a + b; }
@@ -104,6 +184,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // Rounds down, as Python does, and gives 0 for a zero divisor.
 template <typename A, typename B>
 __device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
@@ -116,21 +216,26 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 // Starts a copy to shared memory. Where it is not `inside`, zeros arrive.
@@ -148,11 +253,28 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
 #endif
 }
 
-constexpr bool has_tensor_cores =
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
-    false;
-#else
-    true;
+// As `copy_async`, from any dtype and for any length.
+template <int N, typename T, typename From>
+__device__ __forceinline__ void copy_factor(T& to, const From* from, bool inside = true) {
+  if constexpr (N * sizeof(T) >= 4) copy_async<N>(to, from, inside);
+  else to = inside ? *from : T(0.0f);
+}
+template <int N, typename T, typename From>
+__device__ __forceinline__ void copy_factor(T& to, Data<From> from, bool inside = true) { copy_factor<N>(to, from.get(), inside); }
+template <int N>
+__device__ __forceinline__ void copy_factor(float& to, Data<void> from, bool inside = true) { load_data<N>(&to, from, inside); }
+
+template <typename Float> struct OperandOf { using type = Float; };
+template <> struct OperandOf<void> { using type = float; };
+template <typename Float> using Operand = typename OperandOf<Float>::type;
+
+// Turing has them for float16 alone.
+template <typename T> constexpr bool has_tensor_cores = false;
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 750
+template <> inline constexpr bool has_tensor_cores<__half> = true;
+#endif
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+template <> inline constexpr bool has_tensor_cores<__nv_bfloat16> = true;
 #endif
 
 // Four 8 x 8 matrices, for each of which 8 lanes name the rows.
@@ -178,6 +300,11 @@ __device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* 
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 750
+  for (int k = 0; k < 2; ++k) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]) : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
+  }
 #elif !defined(__CUDACC__)
   emulation::mma(upper, lower, a, b, kind);
 #endif
@@ -210,7 +337,7 @@ struct alignas(16) Factor {
 // DOWN x ACROSS warps interleave over the sums. A lane has row lane / 4 of every 8, and pair lane % 4 of every 8 columns.
 template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
 struct Pipeline {
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS);
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
@@ -239,7 +366,7 @@ struct Pipeline {
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (++turns < STAGES) return;
     const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 8, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (sizeof(T) == 2 && has_tensor_cores) {
+    if constexpr (has_tensor_cores<T>) {
       on_tensor_cores(sums, stage(filling), m, n, lane);
     } else {
       in_registers(sums, stage(filling), m + lane / 4, n + lane % 4 * 2);
@@ -268,7 +395,7 @@ struct Pipeline {
   }
 
   __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll
+    #pragma unroll(K > 16 ? 4 : K)
     for (int k = 0; k < K; ++k) {
       #pragma unroll
       for (int i = 0; i < rows; ++i) {
@@ -287,12 +414,8 @@ struct Pipeline {
 //     0.0) * weight[o, c, kh, kw] for c in CG for kh in KH for kw in KW)
 // y[n, o, oh, ow] = bias[o] + y_sum[n, o, oh, ow]
 __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    bool bias_present,
-    int N) {
+    const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
+    float* __restrict__ y_ptr, bool bias_present, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
@@ -322,7 +445,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
     m_left_index3[m_left_slot] = m_left_index % 56;
   }
   Pipeline<float, 128, 64, 16, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < 576 + 32; k_start += 16) {
+  for (int k_start = 0; k_start < 576 + 16 * tiles.ahead; k_start += 16) {
     tiles.wait();
     if (k_start < 576) {
       const int k_left = k_start + k_left_lane * 4;
@@ -334,7 +457,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 / 3 + m_left_index3[m_left_slot] - 1;
+          index2[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] + (k_left + k_left_slot) / 64 / 3 - 1;
           index4[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 32) % 56 - 1;
           mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56 && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < 56;
         }
@@ -365,101 +488,404 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
   }
 }
 
+// A factor of a product is copied into an order in which it is read in vectors.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_forward_x_packed(
+    Data<Float> x_ptr, Data<Float> x_packed_ptr, Index BLOCK_I0, Index BLOCK_I1, Index BLOCK_I2, Index BLOCK_I3,
+    Index C, Index H, Index N, Index W, Index i1_tiles, long long i1_tiles_inverse, Index i2_tiles,
+    long long i2_tiles_inverse, Index i3_tiles, long long i3_tiles_inverse, Index x_stride_0, Index x_stride_1,
+    Index x_stride_2, Index x_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int i0_lane = lane_of(thread, BLOCK_I3 / 8 * BLOCK_I2 * BLOCK_I1, BLOCK_I0);
+  const int i1_lane = lane_of(thread, BLOCK_I3 / 8 * BLOCK_I2, BLOCK_I1);
+  const int i2_lane = lane_of(thread, BLOCK_I3 / 8, BLOCK_I2);
+  const int i3_lane = lane_of(thread, 1, BLOCK_I3 / 8);
+  const Divisor<Index> by_i1_tiles = {i1_tiles, i1_tiles_inverse};
+  const Divisor<Index> by_i2_tiles = {i2_tiles, i2_tiles_inverse};
+  const Divisor<Index> by_i3_tiles = {i3_tiles, i3_tiles_inverse};
+  const Index i0 = program / by_i3_tiles / by_i2_tiles / by_i1_tiles * BLOCK_I0 + i0_lane;
+  const Index i1 = program / by_i3_tiles / by_i2_tiles % by_i1_tiles * BLOCK_I1 + i1_lane;
+  const Index i2 = program / by_i3_tiles % by_i2_tiles * BLOCK_I2 + i2_lane;
+  const Index i3 = program % by_i3_tiles * BLOCK_I3 + i3_lane * VECTOR;
+  bool mask[8];
+  #pragma unroll
+  for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
+    mask[i3_slot] = i0 < N && i1 < C && i2 < H && i3 + i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) < W;
+  }
+  real x[8];
+  #pragma unroll
+  for (int i3_slot = 0; i3_slot < 8; i3_slot += VECTOR) {
+    load_data<VECTOR>(&x[i3_slot], x_ptr + (i0 * x_stride_0 + i1 * x_stride_1 + i2 * x_stride_2 + (i3 + i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[i3_slot]);
+  }
+  #pragma unroll
+  for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
+    if (mask[i3_slot]) store_one(x_packed_ptr + (i0 * (C * H * W) + i2 * (C * W) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * C + i1), x[i3_slot]);
+  }
+}
+
+// A factor of a product is copied into an order in which it is read in vectors.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_forward_weight_packed(
+    Data<Float> weight_ptr, Data<Float> weight_packed_ptr, Index BLOCK_I0, Index BLOCK_I1, Index BLOCK_I2,
+    Index BLOCK_I3, Index CG, Index KH, Index KW, Index O, Index i1_tiles, long long i1_tiles_inverse, Index i2_tiles,
+    long long i2_tiles_inverse, Index i3_tiles, long long i3_tiles_inverse, Index weight_stride_0,
+    Index weight_stride_1, Index weight_stride_2, Index weight_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int i0_lane = lane_of(thread, BLOCK_I3 * BLOCK_I2 * BLOCK_I1, BLOCK_I0 / 4);
+  const int i1_lane = lane_of(thread, BLOCK_I3 * BLOCK_I2, BLOCK_I1);
+  const int i2_lane = lane_of(thread, BLOCK_I3, BLOCK_I2);
+  const int i3_lane = lane_of(thread, 1, BLOCK_I3);
+  const Divisor<Index> by_i1_tiles = {i1_tiles, i1_tiles_inverse};
+  const Divisor<Index> by_i2_tiles = {i2_tiles, i2_tiles_inverse};
+  const Divisor<Index> by_i3_tiles = {i3_tiles, i3_tiles_inverse};
+  const Index i0 = program / by_i3_tiles / by_i2_tiles / by_i1_tiles * BLOCK_I0 + i0_lane;
+  const Index i1 = program / by_i3_tiles / by_i2_tiles % by_i1_tiles * BLOCK_I1 + i1_lane;
+  const Index i2 = program / by_i3_tiles % by_i2_tiles * BLOCK_I2 + i2_lane;
+  const Index i3 = program % by_i3_tiles * BLOCK_I3 + i3_lane;
+  bool mask[4];
+  #pragma unroll
+  for (int i0_slot = 0; i0_slot < 4; ++i0_slot) {
+    mask[i0_slot] = i0 + i0_slot * (BLOCK_I0 / 4) < O && i1 < CG && i2 < KH && i3 < KW;
+  }
+  real weight[4];
+  #pragma unroll
+  for (int i0_slot = 0; i0_slot < 4; ++i0_slot) {
+    load_data<1>(&weight[i0_slot], weight_ptr + ((i0 + i0_slot * (BLOCK_I0 / 4)) * weight_stride_0 + i1 * weight_stride_1 + i2 * weight_stride_2 + i3 * weight_stride_3), mask[i0_slot]);
+  }
+  #pragma unroll
+  for (int i0_slot = 0; i0_slot < 4; ++i0_slot) {
+    if (mask[i0_slot]) store_one(weight_packed_ptr + ((i0 + i0_slot * (BLOCK_I0 / 4)) * (CG * KH * KW) + i2 * (CG * KW) + i3 * CG + i1), weight[i0_slot]);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // y_sum[n, o, oh: OH, ow: OW] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * dilation[0] - padding[0], ow *
 //     stride[1] + kw * dilation[1] - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh *
 //     stride[0] + kh * dilation[0] - padding[0] and oh * stride[0] + kh * dilation[0] - padding[0] < H and 0 <=
 //     ow * stride[1] + kw * dilation[1] - padding[1] and ow * stride[1] + kw * dilation[1] - padding[1] < W else
 //     0.0) * weight[o, c, kh, kw] for c in CG for kh in KH for kw in KW)
 // y[n, o, oh, ow] = bias[o] + y_sum[n, o, oh, ow]
-template <typename real>
-__global__ void __launch_bounds__(128) conv2d_forward_general(
-    Data x_ptr,
-    Data weight_ptr,
-    Data bias_ptr,
-    Data y_ptr,
-    bool bias_present,
-    long long C,
-    long long CG,
-    long long H,
-    long long KH,
-    long long KW,
-    long long O,
-    long long OG,
-    long long OH,
-    long long OW,
-    long long W,
-    long long bias_stride_0,
-    long long dilation_0,
-    long long dilation_1,
-    long long padding_0,
-    long long padding_1,
-    long long stride_0,
-    long long stride_1,
-    long long weight_stride_0,
-    long long weight_stride_1,
-    long long weight_stride_2,
-    long long weight_stride_3,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long x_stride_2,
-    long long x_stride_3,
-    long long y_stride_0,
-    long long y_stride_1,
-    long long y_stride_2,
-    long long y_stride_3) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
+    Data<void> bias_ptr, Data<void> y_ptr, Data<Float> x_packed_ptr, Data<Float> weight_packed_ptr,
+    float* __restrict__ y_sum_parts_ptr, bool bias_present, Index C, Index CG, long long CG_inverse, Index H, Index KH,
+    Index KW, long long KW_inverse, Index N, Index O, Index OG, Index OH, long long OH_inverse, Index OW,
+    long long OW_inverse, Index W, Index bias_stride_0, Index count3, Index count6, Index dilation_0, Index dilation_1,
+    Index m_tiles, long long m_tiles_inverse, Index o_inner_tiles, long long o_inner_tiles_inverse, Index padding_0,
+    Index padding_1, Index parts, long long parts_inverse, Index stride_0, Index stride_1, Index y_stride_0,
+    Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int kw_lane = thread / 64;
-  const int ow_lane = thread % 64;
-  const long long ow_tiles = (OW + 63) >> 6;
-  const long long o = program / ow_tiles / OH % O;
-  const long long ow = program % ow_tiles * 64 + ow_lane;
-  real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, o * bias_stride_0) : 0;
-  const long long n = program / ow_tiles / OH / O;
-  const long long oh = program / ow_tiles % OH;
-  const bool ow_inside = ow < OW;
-  real y_sum_so_far = real(0.0);
-  const long long o_index2 = o / OG * CG;
-  const long long oh_index = oh * stride_0;
-  const long long ow_index = ow * stride_1;
-  for (long long c = 0; c < CG; ++c) {
-    const long long index = o_index2 + c;
-    const bool test = index < C;
-    for (long long kh = 0; kh < KH; ++kh) {
-      const long long index3 = kh * dilation_0 + oh_index - padding_0;
-      const bool test2 = index3 >= 0;
-      const bool test3 = index3 < H;
-      for (long long kw_start = 0; kw_start < KW; kw_start += 16) {
-        const long long kw = kw_start + kw_lane;
-        long long index5[8];
-        bool mask[8];
+  const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int o_inner_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int m_left_lane = thread / 8;
+  const int k_left_lane = thread % 8;
+  const int o_inner_right_lane = thread / 8;
+  const int k_right_lane = thread % 8;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
+  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
+  const Index m_start = cell / by_o_inner_tiles % by_m_tiles * 128;
+  const Index o_inner_start = cell % by_o_inner_tiles * 64;
+  const Index m_left = m_start + m_left_lane;
+  const Index m = m_start + m_lane;
+  const Index o_inner_right = o_inner_start + o_inner_right_lane;
+  const Index o_inner = o_inner_start + o_inner_lane * 2;
+  const Index part = program % by_parts;
+  const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
+  const Index count2 = N * OH * OW;
+  float sum_so_far[8][8] = {};
+  const Index count5 = CG * KH * KW;
+  const Divisor<Index> by_OW = {OW, OW_inverse};
+  const Divisor<Index> by_OH = {OH, OH_inverse};
+  const Divisor<Index> by_CG = {CG, CG_inverse};
+  const Divisor<Index> by_KW = {KW, KW_inverse};
+  const Index o_outer_index = o_outer * CG;
+  const Index o_outer_index2 = o_outer * OG;
+  Index m_left_index2[8];
+  Index m_left_index4[8];
+  Index m_left_index6[8];
+  #pragma unroll
+  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+    const Index m_left_index = (m_left + m_left_slot * 16) / by_OW;
+    m_left_index2[m_left_slot] = m_left_index / by_OH;
+    m_left_index4[m_left_slot] = m_left_index % by_OH * stride_0;
+    m_left_index6[m_left_slot] = (m_left + m_left_slot * 16) % by_OW * stride_1;
+  }
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
+    tiles.wait();
+    if (tile < count3) {
+      const Index k_start = tile * 32;
+      const Index k_left = k_start + k_left_lane * VECTOR;
+      const Index k_right = k_start + k_right_lane * VECTOR;
+      Index index5[4];
+      #pragma unroll
+      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
+        index5[k_left_slot] = o_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) % by_CG;
+      }
+      Index k_right_index2[4];
+      Index k_right_index3[4];
+      #pragma unroll
+      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+        const Index k_right_index = (k_right + (k_right_slot / VECTOR * (VECTOR * 8) + k_right_slot % VECTOR)) / by_CG;
+        k_right_index2[k_right_slot] = k_right_index / by_KW;
+        k_right_index3[k_right_slot] = k_right_index % by_KW;
+      }
+      Index index2[8][4];
+      Index index4[8][4];
+      bool mask[8][4];
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
-        for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-          index5[kw_slot] = (kw + kw_slot * 2) * dilation_1 + ow_index - padding_1;
-          mask[kw_slot] = test && test2 && test3 && ow_inside && kw + kw_slot * 2 < KW && index5[kw_slot] >= 0 && index5[kw_slot] < W;
+        for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
+          index2[m_left_slot][k_left_slot] = (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_CG / by_KW * dilation_0 + m_left_index4[m_left_slot] - padding_0;
+          index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_CG % by_KW * dilation_1 - padding_1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count2 && k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR) < count5 && index5[k_left_slot] < C && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < H && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < W;
         }
-        real weight[8];
+      }
+      bool mask2[4][4];
+      #pragma unroll
+      for (int o_inner_right_slot = 0; o_inner_right_slot < 4; ++o_inner_right_slot) {
         #pragma unroll
-        for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-          weight[kw_slot] = kw + kw_slot * 2 < KW ? read_float<real>(weight_ptr, o * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + (kw + kw_slot * 2) * weight_stride_3) : 0;
+        for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+          mask2[o_inner_right_slot][k_right_slot] = o_inner_right + o_inner_right_slot * 16 < OG && k_right + (k_right_slot / VECTOR * (VECTOR * 8) + k_right_slot % VECTOR) < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot * 16) < O && k_right_index2[k_right_slot] < KH && k_right_index3[k_right_slot] < KW && (k_right + (k_right_slot / VECTOR * (VECTOR * 8) + k_right_slot % VECTOR)) % by_CG < CG;
         }
-        real x[8];
+      }
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
-        for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-          x[kw_slot] = mask[kw_slot] ? read_float<real>(x_ptr, n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5[kw_slot] * x_stride_3) : 0;
+        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index2[m_left_slot][k_left_slot] * (C * W) + index4[m_left_slot][k_left_slot] * C + index5[k_left_slot]), mask[m_left_slot][k_left_slot]);
         }
+      }
+      #pragma unroll
+      for (int o_inner_right_slot = 0; o_inner_right_slot < 4; ++o_inner_right_slot) {
         #pragma unroll
-        for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-          y_sum_so_far = kw + kw_slot * 2 < KW ? y_sum_so_far + x[kw_slot] * weight[kw_slot] : y_sum_so_far;
+        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0), o_inner_right_lane + o_inner_right_slot * 16), weight_packed_ptr + ((o_outer_index2 + (o_inner_right + o_inner_right_slot * 16)) * (CG * KH * KW) + k_right_index2[k_right_slot] * (CG * KW) + k_right_index3[k_right_slot] * CG + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) % by_CG), mask2[o_inner_right_slot][k_right_slot]);
         }
       }
     }
+    tiles.multiply(sum_so_far);
+  }
+  float bias[8];
+  #pragma unroll
+  for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
+    load_data<1>(&bias[o_inner_slot], bias_ptr + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * bias_stride_0, bias_present && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O);
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+    #pragma unroll
+    for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
+      if (parts > 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG) y_sum_parts_ptr[part * (count6 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (N * OH * OW) + (m + m_slot * 16)] = sum_so_far[m_slot][o_inner_slot];
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+    #pragma unroll
+    for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
+      if (parts == 1 && m + m_slot * 16 < count2 && o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O) store_one(y_ptr + ((m + m_slot * 16) / by_OW / by_OH * y_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * y_stride_1 + (m + m_slot * 16) / by_OW % by_OH * y_stride_2 + (m + m_slot * 16) % by_OW * y_stride_3), bias[o_inner_slot] + sum_so_far[m_slot][o_inner_slot]);
+    }
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_forward_y_sum_product_finish(
+    Data<Float> bias_ptr, Data<Float> y_ptr, const real* __restrict__ y_sum_parts_ptr, bool bias_present, Index BLOCK_M,
+    Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index N, Index O, Index OG, Index OH,
+    long long OH_inverse, Index OW, long long OW_inverse, Index bias_stride_0, Index count, Index m_tiles,
+    long long m_tiles_inverse, Index o_inner_tiles, long long o_inner_tiles_inverse, Index parts, Index y_stride_0,
+    Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_PART);
+  const int o_outer_lane = lane_of(thread, BLOCK_M * BLOCK_O_INNER, BLOCK_O_OUTER);
+  const int o_inner_lane = lane_of(thread, BLOCK_M, BLOCK_O_INNER);
+  const int m_lane = lane_of(thread, 1, BLOCK_M);
+  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
+  const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
+  const Index o_outer = program / by_m_tiles / by_o_inner_tiles * BLOCK_O_OUTER + o_outer_lane;
+  const bool o_outer_inside = o_outer < count;
+  const Index o_inner = program / by_m_tiles % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
+  const bool o_inner_inside = o_inner < OG;
+  const Index m = program % by_m_tiles * BLOCK_M + m_lane;
+  const Index index = o_outer * OG + o_inner;
+  const bool test = index < O;
+  real bias;
+  load_data<1>(&bias, bias_ptr + index * bias_stride_0, bias_present && o_outer_inside && o_inner_inside && test);
+  const bool m_inside = m < N * OH * OW;
+  real y_sum_so_far = real(0.0);
+  const Index y_sum_parts_stride = count * N * OG * OH * OW;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real y_sum_parts;
+    load<1>(&y_sum_parts, y_sum_parts_ptr + (part * y_sum_parts_stride + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), o_outer_inside && o_inner_inside && m_inside && part < parts);
+    y_sum_so_far += y_sum_parts;
   }
   real y_sum;
-  y_sum = across_threads<Sum, 64, 128>(y_sum_so_far);
-  const real y = bias + y_sum;
-  if (ow_inside && kw_lane == 0) write_float(y_ptr, n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3, y);
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
+  const Divisor<Index> by_OW = {OW, OW_inverse};
+  const Divisor<Index> by_OH = {OH, OH_inverse};
+  const Index m_index = m / by_OW;
+  if (o_outer_inside && o_inner_inside && m_inside && test && part_lane == 0) store_one(y_ptr + (m_index / by_OH * y_stride_0 + index * y_stride_1 + m_index % by_OH * y_stride_2 + m % by_OW * unit_stride<VECTOR>(y_stride_3)), bias + y_sum);
+}
+
+// y_sum[n, o, oh: OH, ow: OW] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * dilation[0] - padding[0], ow *
+//     stride[1] + kw * dilation[1] - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh *
+//     stride[0] + kh * dilation[0] - padding[0] and oh * stride[0] + kh * dilation[0] - padding[0] < H and 0 <=
+//     ow * stride[1] + kw * dilation[1] - padding[1] and ow * stride[1] + kw * dilation[1] - padding[1] < W else
+//     0.0) * weight[o, c, kh, kw] for c in CG for kh in KH for kw in KW)
+// y[n, o, oh, ow] = bias[o] + y_sum[n, o, oh, ow]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_forward_y_sum_channels_last(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr, bool bias_present,
+    Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW, Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H,
+    Index KH, Index KW, Index N, Index O, Index OG, Index OH, Index OW, Index W, Index bias_stride_0, Index count,
+    Index dilation_0, Index dilation_1, Index o_inner_tiles, long long o_inner_tiles_inverse, Index o_outer_tiles,
+    long long o_outer_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse, Index ow_tiles,
+    long long ow_tiles_inverse, Index padding_0, Index padding_1, Index stride_0, Index stride_1, Index weight_stride_0,
+    Index weight_stride_1, Index weight_stride_2, Index weight_stride_3, Index x_stride_0, Index x_stride_1,
+    Index x_stride_2, Index x_stride_3, Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_OW * BLOCK_OH, BLOCK_N / 4);
+  const int oh_lane = lane_of(thread, BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_OW, BLOCK_OH);
+  const int ow_lane = lane_of(thread, BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_OW);
+  const int o_outer_lane = lane_of(thread, BLOCK_O_INNER, BLOCK_O_OUTER);
+  const int o_inner_lane = lane_of(thread, 1, BLOCK_O_INNER);
+  const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
+  const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
+  const Divisor<Index> by_o_outer_tiles = {o_outer_tiles, o_outer_tiles_inverse};
+  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
+  const Index n = program / by_o_inner_tiles / by_o_outer_tiles / by_ow_tiles / by_oh_tiles * BLOCK_N + n_lane;
+  const Index oh = program / by_o_inner_tiles / by_o_outer_tiles / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index ow = program / by_o_inner_tiles / by_o_outer_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
+  const Index o_outer = program / by_o_inner_tiles % by_o_outer_tiles * BLOCK_O_OUTER + o_outer_lane;
+  const bool o_outer_inside = o_outer < count;
+  const Index o_inner = program % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
+  const bool o_inner_inside = o_inner < OG;
+  const Index index = o_outer * OG + o_inner;
+  const bool test = index < O;
+  real bias;
+  load_data<1>(&bias, bias_ptr + index * unit_stride<VECTOR>(bias_stride_0), bias_present && o_outer_inside && o_inner_inside && test);
+  const bool oh_inside = oh < OH;
+  const bool ow_inside = ow < OW;
+  real sum_so_far[4] = {};
+  const Index o_outer_index2 = o_outer * CG;
+  const Index oh_index = oh * stride_0;
+  const Index ow_index = ow * stride_1;
+  for (Index kh = 0; kh < KH; ++kh) {
+    const Index index4 = kh * dilation_0 + oh_index - padding_0;
+    const bool test3 = index4 >= 0;
+    const bool test4 = index4 < H;
+    for (Index kw = 0; kw < KW; ++kw) {
+      const Index index6 = kw * dilation_1 + ow_index - padding_1;
+      const bool test5 = index6 >= 0;
+      const bool test6 = index6 < W;
+      for (Index c = 0; c < CG; ++c) {
+        const Index index2 = o_outer_index2 + c;
+        bool mask2[4];
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && index2 < C && test3 && test4 && test5 && test6;
+        }
+        real weight;
+        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), o_outer_inside && o_inner_inside && test);
+        real x[4];
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask2[n_slot]);
+        }
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 4; ++n_slot) sum_so_far[n_slot] += x[n_slot] * weight;
+      }
+    }
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test) store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + index * unit_stride<VECTOR>(y_stride_1) + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far[n_slot]);
+  }
+}
+
+// y_sum[n, o, oh: OH, ow: OW] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * dilation[0] - padding[0], ow *
+//     stride[1] + kw * dilation[1] - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh *
+//     stride[0] + kh * dilation[0] - padding[0] and oh * stride[0] + kh * dilation[0] - padding[0] < H and 0 <=
+//     ow * stride[1] + kw * dilation[1] - padding[1] and ow * stride[1] + kw * dilation[1] - padding[1] < W else
+//     0.0) * weight[o, c, kh, kw] for c in CG for kh in KH for kw in KW)
+// y[n, o, oh, ow] = bias[o] + y_sum[n, o, oh, ow]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_forward_y_sum(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr, bool bias_present,
+    Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW, Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H,
+    Index KH, Index KW, Index N, Index O, Index OG, Index OH, Index OW, Index W, Index bias_stride_0, Index count,
+    Index dilation_0, Index dilation_1, Index o_inner_tiles, long long o_inner_tiles_inverse, Index o_outer_tiles,
+    long long o_outer_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse, Index ow_tiles,
+    long long ow_tiles_inverse, Index padding_0, Index padding_1, Index stride_0, Index stride_1, Index weight_stride_0,
+    Index weight_stride_1, Index weight_stride_2, Index weight_stride_3, Index x_stride_0, Index x_stride_1,
+    Index x_stride_2, Index x_stride_3, Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_OW * BLOCK_OH * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_N / 4);
+  const int o_outer_lane = lane_of(thread, BLOCK_OW * BLOCK_OH * BLOCK_O_INNER, BLOCK_O_OUTER);
+  const int o_inner_lane = lane_of(thread, BLOCK_OW * BLOCK_OH, BLOCK_O_INNER);
+  const int oh_lane = lane_of(thread, BLOCK_OW, BLOCK_OH);
+  const int ow_lane = lane_of(thread, 1, BLOCK_OW);
+  const Divisor<Index> by_o_outer_tiles = {o_outer_tiles, o_outer_tiles_inverse};
+  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
+  const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
+  const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
+  const Index n = program / by_ow_tiles / by_oh_tiles / by_o_inner_tiles / by_o_outer_tiles * BLOCK_N + n_lane;
+  const Index o_outer = program / by_ow_tiles / by_oh_tiles / by_o_inner_tiles % by_o_outer_tiles * BLOCK_O_OUTER + o_outer_lane;
+  const bool o_outer_inside = o_outer < count;
+  const Index o_inner = program / by_ow_tiles / by_oh_tiles % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
+  const bool o_inner_inside = o_inner < OG;
+  const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane;
+  const Index index = o_outer * OG + o_inner;
+  const bool test = index < O;
+  real bias;
+  load_data<1>(&bias, bias_ptr + index * bias_stride_0, bias_present && o_outer_inside && o_inner_inside && test);
+  const bool oh_inside = oh < OH;
+  const bool ow_inside = ow < OW;
+  real sum_so_far[4] = {};
+  const Index o_outer_index2 = o_outer * CG;
+  const Index oh_index = oh * stride_0;
+  const Index ow_index = ow * stride_1;
+  for (Index c = 0; c < CG; ++c) {
+    const Index index2 = o_outer_index2 + c;
+    const bool test2 = index2 < C;
+    for (Index kh = 0; kh < KH; ++kh) {
+      const Index index4 = kh * dilation_0 + oh_index - padding_0;
+      const bool test3 = index4 >= 0;
+      const bool test4 = index4 < H;
+      for (Index kw = 0; kw < KW; ++kw) {
+        const Index index6 = kw * dilation_1 + ow_index - padding_1;
+        bool mask2[4];
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && oh_inside && ow_inside && test2 && test3 && test4 && index6 >= 0 && index6 < W;
+        }
+        real weight;
+        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), o_outer_inside && o_inner_inside && test);
+        real x[4];
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask2[n_slot]);
+        }
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 4; ++n_slot) sum_so_far[n_slot] += x[n_slot] * weight;
+      }
+    }
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test) store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + index * y_stride_1 + oh * y_stride_2 + ow * unit_stride<VECTOR>(y_stride_3)), bias + sum_so_far[n_slot]);
+  }
 }
 
 // d_x_sum[n, c2: C, h: H, w: W] = sum(d_y[n, c2 // CG * OG + o, (h + padding[0] - kh * dilation[0]) //
@@ -471,11 +897,8 @@ __global__ void __launch_bounds__(128) conv2d_forward_general(
 //     OW)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_x_ptr,
-    bool d_x_present,
-    int N) {
+    const float* __restrict__ weight_ptr, const float* __restrict__ d_y_ptr, float* __restrict__ d_x_ptr,
+    bool d_x_present, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
@@ -502,7 +925,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
     m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % 56 + 1;
   }
   Pipeline<float, 128, 64, 16, true, false, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < 576 + 32; k_start += 16) {
+  for (int k_start = 0; k_start < 576 + 16 * tiles.ahead; k_start += 16) {
     tiles.wait();
     if (k_start < 576) {
       const int k_left = k_start + k_left_lane * 4;
@@ -539,7 +962,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
   }
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_y[n, o, oh, ow] * (x[n, o // OG * CG + c, kh * dilation[0] + oh
 //     * stride[0] - padding[0], kw * dilation[1] + ow * stride[1] - padding[1]] if o // OG * CG + c < C and kh *
 //     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
@@ -547,12 +970,8 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
 //     else 0.0) for n in N for oh in OH for ow in OW)
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_weight_sum_parts_ptr,
-    int N,
-    int d_weight_sum_parts,
-    long long d_weight_sum_parts_inverse) {
+    const float* __restrict__ x_ptr, const float* __restrict__ d_y_ptr, float* __restrict__ d_weight_sum_parts_ptr,
+    int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
@@ -561,13 +980,13 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
   const int m_left_lane = thread % 32;
   const int k_right_lane = thread / 16;
   const int o_right_lane = thread % 16;
-  const Divisor by_d_weight_sum_parts = {d_weight_sum_parts, d_weight_sum_parts_inverse};
-  const int m_start = program / by_d_weight_sum_parts * 128;
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int m_start = program / by_parts * 128;
   const int m_left = m_start + m_left_lane * 4;
   const int m = m_start + m_lane;
   const int o_right = o_right_lane * 4;
   const int o = o_lane * 2;
-  const int part = program % by_d_weight_sum_parts;
+  const int part = program % by_parts;
   float sum_so_far[8][8] = {};
   int m_left_index3[4];
   int m_left_index4[4];
@@ -578,7 +997,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
     m_left_index4[m_left_slot] = m_left_index2 % 3;
   }
   Pipeline<float, 128, 64, 16, false, false, 2, 2, 3> tiles;
-  for (int tile = part; tile < N * 196 + d_weight_sum_parts * 2; tile += d_weight_sum_parts) {
+  for (int tile = part; tile < N * 196 + parts * tiles.ahead; tile += parts) {
     tiles.wait();
     if (tile < N * 196) {
       const int k_start = tile * 16;
@@ -611,62 +1030,60 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; ++o_slot) {
-      if (m + m_slot * 16 < 576) d_weight_sum_parts_ptr[static_cast<long long>(part) * 36864 + static_cast<long long>(o + (o_slot / 2 * 16 + o_slot % 2)) * 576 + static_cast<long long>(m + m_slot * 16)] = sum_so_far[m_slot][o_slot];
+      if (m + m_slot * 16 < 576) d_weight_sum_parts_ptr[part * 36864 + (o + (o_slot / 2 * 16 + o_slot % 2)) * 576 + (m + m_slot * 16)] = sum_so_far[m_slot][o_slot];
     }
   }
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of d_weight_sum, in a fixed order.
 __global__ void __launch_bounds__(128) conv2d_backward_res56_d_weight_sum_finish(
-    float* __restrict__ d_weight_ptr,
-    const float* __restrict__ d_weight_sum_parts_ptr,
-    bool d_weight_present,
-    int d_weight_sum_parts) {
+    float* __restrict__ d_weight_ptr, const float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present,
+    int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = thread / 32;
   const int m_lane = thread % 32;
   const int m = program % 5 * 128 + m_lane * 4;
   const int o = program / 5;
-  float sum_so_far[4] = {};
-  for (int part_start = 0; part_start < d_weight_sum_parts; part_start += 8) {
+  float d_weight_sum_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 8) {
     const int part = part_start + part_lane;
-    float d_weight_sum_parts2[2][4];
+    float d_weight_sum_parts[2][4];
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<4>(&d_weight_sum_parts2[part_slot][0], d_weight_sum_parts_ptr + (static_cast<long long>(part + part_slot * 4) * 36864 + static_cast<long long>(o) * 576 + static_cast<long long>(m)), m < 576 && part + part_slot * 4 < d_weight_sum_parts);
+      load<4>(&d_weight_sum_parts[part_slot][0], d_weight_sum_parts_ptr + ((part + part_slot * 4) * 36864 + o * 576 + m), m < 576 && part + part_slot * 4 < parts);
     }
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
       #pragma unroll
-      for (int m_slot = 0; m_slot < 4; ++m_slot) sum_so_far[m_slot] += d_weight_sum_parts2[part_slot][m_slot];
+      for (int m_slot = 0; m_slot < 4; ++m_slot) {
+        d_weight_sum_so_far[m_slot] += d_weight_sum_parts[part_slot][m_slot];
+      }
     }
   }
-  float sum[4];
+  float d_weight_sum[4];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 4; ++m_slot) sum[m_slot] = across_threads<Sum, 96, 128>(sum_so_far[m_slot]);
-  if (d_weight_present && m < 576 && part_lane == 0) store<4>(d_weight_ptr + (o * 576 + m % 64 + m / 64 / 3 * 192 + m / 64 % 3 * 64), &sum[0]);
+  for (int m_slot = 0; m_slot < 4; ++m_slot) {
+    d_weight_sum[m_slot] = across_threads<Sum, 96, 128>(d_weight_sum_so_far[m_slot]);
+  }
+  if (d_weight_present && m < 576 && part_lane == 0) store<4>(d_weight_ptr + (o * 576 + m % 64 + m / 64 / 3 * 192 + m / 64 % 3 * 64), &d_weight_sum[0]);
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
 // d_bias[o] = d_bias_sum[o]
 __global__ void __launch_bounds__(128) conv2d_backward_res56_d_bias_sum(
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_bias_sum_parts_ptr,
-    int N,
-    int d_bias_sum_parts,
-    long long d_bias_sum_parts_inverse) {
+    const float* __restrict__ d_y_ptr, float* __restrict__ d_bias_sum_parts_ptr, int N, int parts,
+    long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_oh_ow_lane = thread / 8;
   const int o_lane = thread % 8;
-  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
-  const int o = program / by_d_bias_sum_parts * 32 + o_lane * 4;
-  const int part = program % by_d_bias_sum_parts;
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int o = program / by_parts * 32 + o_lane * 4;
+  const int part = program % by_parts;
   float d_bias_sum_so_far[4] = {};
-  for (int tile = part; tile < N * 98; tile += d_bias_sum_parts) {
+  for (int tile = part; tile < N * 98; tile += parts) {
     const int n_oh_ow = tile * 32 + n_oh_ow_lane;
     float d_y[2][4];
     #pragma unroll
@@ -688,27 +1105,297 @@ __global__ void __launch_bounds__(128) conv2d_backward_res56_d_bias_sum(
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of d_bias_sum, in a fixed order.
 __global__ void __launch_bounds__(64) conv2d_backward_res56_d_bias_sum_finish(
-    float* __restrict__ d_bias_ptr,
-    const float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_bias_present,
-    int d_bias_sum_parts) {
+    float* __restrict__ d_bias_ptr, const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int o = program * 4;
-  float sum_so_far[4] = {};
-  for (int part_start = 0; part_start < d_bias_sum_parts; part_start += 64) {
+  float d_bias_sum_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 64) {
     const int part = part_start + thread;
-    float d_bias_sum_parts2[4];
-    load<4>(&d_bias_sum_parts2[0], d_bias_sum_parts_ptr + (part * 64 + o), part < d_bias_sum_parts);
+    float d_bias_sum_parts[4];
+    load<4>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (part * 64 + o), part < parts);
     #pragma unroll
-    for (int o_slot = 0; o_slot < 4; ++o_slot) sum_so_far[o_slot] += d_bias_sum_parts2[o_slot];
+    for (int o_slot = 0; o_slot < 4; ++o_slot) d_bias_sum_so_far[o_slot] += d_bias_sum_parts[o_slot];
   }
-  float sum[4];
+  float d_bias_sum[4];
   #pragma unroll
-  for (int o_slot = 0; o_slot < 4; ++o_slot) sum[o_slot] = across_threads<Sum, 63, 64>(sum_so_far[o_slot]);
-  if (d_bias_present && thread == 0) store<4>(d_bias_ptr + o, &sum[0]);
+  for (int o_slot = 0; o_slot < 4; ++o_slot) {
+    d_bias_sum[o_slot] = across_threads<Sum, 63, 64>(d_bias_sum_so_far[o_slot]);
+  }
+  if (d_bias_present && thread == 0) store<4>(d_bias_ptr + o, &d_bias_sum[0]);
+}
+
+// A factor of a product is copied into an order in which it is read in vectors.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_backward_d_y_packed(
+    Data<Float> d_y_ptr, Data<Float> d_y_packed_ptr, Index BLOCK_I0, Index BLOCK_I1, Index BLOCK_I2, Index BLOCK_I3,
+    Index N, Index O, Index OH, Index OW, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2,
+    Index d_y_stride_3, Index i1_tiles, long long i1_tiles_inverse, Index i2_tiles, long long i2_tiles_inverse,
+    Index i3_tiles, long long i3_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int i0_lane = lane_of(thread, BLOCK_I3 / 8 * BLOCK_I2 * BLOCK_I1, BLOCK_I0);
+  const int i1_lane = lane_of(thread, BLOCK_I3 / 8 * BLOCK_I2, BLOCK_I1);
+  const int i2_lane = lane_of(thread, BLOCK_I3 / 8, BLOCK_I2);
+  const int i3_lane = lane_of(thread, 1, BLOCK_I3 / 8);
+  const Divisor<Index> by_i1_tiles = {i1_tiles, i1_tiles_inverse};
+  const Divisor<Index> by_i2_tiles = {i2_tiles, i2_tiles_inverse};
+  const Divisor<Index> by_i3_tiles = {i3_tiles, i3_tiles_inverse};
+  const Index i0 = program / by_i3_tiles / by_i2_tiles / by_i1_tiles * BLOCK_I0 + i0_lane;
+  const Index i1 = program / by_i3_tiles / by_i2_tiles % by_i1_tiles * BLOCK_I1 + i1_lane;
+  const Index i2 = program / by_i3_tiles % by_i2_tiles * BLOCK_I2 + i2_lane;
+  const Index i3 = program % by_i3_tiles * BLOCK_I3 + i3_lane * VECTOR;
+  bool mask[8];
+  #pragma unroll
+  for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
+    mask[i3_slot] = i0 < N && i1 < O && i2 < OH && i3 + i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) < OW;
+  }
+  real d_y[8];
+  #pragma unroll
+  for (int i3_slot = 0; i3_slot < 8; i3_slot += VECTOR) {
+    load_data<VECTOR>(&d_y[i3_slot], d_y_ptr + (i0 * d_y_stride_0 + i1 * d_y_stride_1 + i2 * d_y_stride_2 + (i3 + i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), mask[i3_slot]);
+  }
+  #pragma unroll
+  for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
+    if (mask[i3_slot]) store_one(d_y_packed_ptr + (i0 * (O * OH * OW) + i2 * (O * OW) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1), d_y[i3_slot]);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_x_sum[n, c2: C, h: H, w: W] = sum(d_y[n, c2 // CG * OG + o, (h + padding[0] - kh * dilation[0]) //
+//     stride[0], (w + padding[1] - kw * dilation[1]) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw]
+//     for o in OG for kh in KH for kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh * dilation[0]) %
+//     stride[0] == 0 and (h + padding[0] - kh * dilation[0]) // stride[0] >= 0 and (h + padding[0] - kh *
+//     dilation[0]) // stride[0] < OH and (w + padding[1] - kw * dilation[1]) % stride[1] == 0 and (w +
+//     padding[1] - kw * dilation[1]) // stride[1] >= 0 and (w + padding[1] - kw * dilation[1]) // stride[1] <
+//     OW)
+// d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
+    Data<void> d_x_ptr, Data<Float> d_y_packed_ptr, Data<Float> weight_packed_ptr,
+    float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, Index CG, Index CG_count, Index H, Index KH,
+    Index KW, Index N, Index O, Index OG, long long OG_inverse, Index OH, Index OW, Index W, Index c2_inner_tiles,
+    long long c2_inner_tiles_inverse, Index count, Index count10, long long count10_inverse, Index count11,
+    Index count12, long long count13_inverse, Index count14, long long count14_inverse, Index count15, Index count16,
+    long long count17_inverse, Index count18, Index count2, long long count2_inverse, Index count5, Index count6,
+    Index count7, long long count7_inverse, long long count_inverse, Index d_x_stride_0, Index d_x_stride_1,
+    Index d_x_stride_2, Index d_x_stride_3, Index dilation_0, Index dilation_1, Index m_tiles,
+    long long m_tiles_inverse, Index padding_0, Index padding_1, Index parts, long long parts_inverse, Index stride_0,
+    long long stride_0_inverse, Index stride_1, long long stride_1_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int c2_inner_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int m_left_lane = thread / 8;
+  const int k_left_lane = thread % 8;
+  const int k_right_lane = thread / 16;
+  const int c2_inner_right_lane = thread % 16;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
+  const Divisor<Index> by_c2_inner_tiles = {c2_inner_tiles, c2_inner_tiles_inverse};
+  const Index m_start = cell / by_c2_inner_tiles % by_m_tiles * 128;
+  const Index c2_inner_start = cell % by_c2_inner_tiles * 64;
+  const Index m_left = m_start + m_left_lane;
+  const Index m = m_start + m_lane;
+  const Index c2_inner_right = c2_inner_start + c2_inner_right_lane * VECTOR;
+  const Index c2_inner = c2_inner_start + c2_inner_lane * 2;
+  const Index part = program % by_parts;
+  const Divisor<Index> by_stride_0 = {stride_0, stride_0_inverse};
+  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
+  const Index c2_outer = cell / by_c2_inner_tiles / by_m_tiles / by_stride_1 / by_stride_0;
+  const Index h_inner = cell / by_c2_inner_tiles / by_m_tiles / by_stride_1 % by_stride_0;
+  const Index w_inner = cell / by_c2_inner_tiles / by_m_tiles % by_stride_1;
+  const Index count4 = count * count2 * N;
+  float sum_so_far[8][8] = {};
+  const Index count9 = count6 * count7 * OG;
+  const Divisor<Index> by_count2 = {count2, count2_inverse};
+  const Divisor<Index> by_count = {count, count_inverse};
+  const Index h_inner_index = h_inner + padding_0;
+  const Index h_inner_index2 = h_inner_index % by_stride_0;
+  const Divisor<Index> by_count10 = {count10, count10_inverse};
+  const Index count13 = maximum(count12, 1);
+  const Divisor<Index> by_count13 = {count13, count13_inverse};
+  const Index h_inner_index5 = h_inner_index2 / by_count10 * count11 % by_count13;
+  const Index h_inner_index7 = h_inner_index - h_inner_index5 * dilation_0;
+  const Divisor<Index> by_OG = {OG, OG_inverse};
+  const Divisor<Index> by_count7 = {count7, count7_inverse};
+  const Index w_inner_index = w_inner + padding_1;
+  const Index w_inner_index2 = w_inner_index % by_stride_1;
+  const Divisor<Index> by_count14 = {count14, count14_inverse};
+  const Index count17 = maximum(count16, 1);
+  const Divisor<Index> by_count17 = {count17, count17_inverse};
+  const Index w_inner_index5 = w_inner_index2 / by_count14 * count15 % by_count17;
+  const Index w_inner_index7 = w_inner_index - w_inner_index5 * dilation_1;
+  const Index c2_outer_index = c2_outer * OG;
+  const bool h_inner_test = h_inner_index2 % by_count10 == 0;
+  const bool w_inner_test = w_inner_index2 % by_count14 == 0;
+  Index m_left_index2[8];
+  Index m_left_index3[8];
+  #pragma unroll
+  for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+    const Index m_left_index = (m_left + m_left_slot * 16) / by_count2;
+    m_left_index2[m_left_slot] = m_left_index / by_count;
+    m_left_index3[m_left_slot] = m_left_index % by_count;
+  }
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < count5 + parts * tiles.ahead; tile += parts) {
+    tiles.wait();
+    if (tile < count5) {
+      const Index k_start = tile * 32;
+      const Index k_left = k_start + k_left_lane * VECTOR;
+      const Index k_right = k_start + k_right_lane;
+      Index k_left_index3[4];
+      Index k_left_index6[4];
+      Index index7[4];
+      #pragma unroll
+      for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
+        const Index k_left_index = (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) / by_OG;
+        k_left_index3[k_left_slot] = k_left_index / by_count7 * count13;
+        k_left_index6[k_left_slot] = k_left_index % by_count7 * count17;
+        index7[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR)) % by_OG;
+      }
+      Index index10[4];
+      Index index11[4];
+      Index index12[4];
+      #pragma unroll
+      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+        index10[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 8) % by_OG;
+        const Index k_right_index2 = (k_right + k_right_slot * 8) / by_OG;
+        index11[k_right_slot] = k_right_index2 / by_count7 * count13 + h_inner_index5;
+        index12[k_right_slot] = k_right_index2 % by_count7 * count17 + w_inner_index5;
+      }
+      Index index3[8][4];
+      Index index6[8][4];
+      bool mask[8][4];
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
+          index3[m_left_slot][k_left_slot] = floor_divide(h_inner_index7 - k_left_index3[k_left_slot] * dilation_0, by_stride_0) + m_left_index3[m_left_slot];
+          index6[m_left_slot][k_left_slot] = floor_divide(w_inner_index7 - k_left_index6[k_left_slot] * dilation_1, by_stride_1) + (m_left + m_left_slot * 16) % by_count2;
+          mask[m_left_slot][k_left_slot] = h_inner_test && w_inner_test && m_left + m_left_slot * 16 < count4 && k_left + (k_left_slot / VECTOR * (VECTOR * 8) + k_left_slot % VECTOR) < count9 && m_left_index2[m_left_slot] < N && index7[k_left_slot] < O && k_left_index3[k_left_slot] + h_inner_index5 < KH && k_left_index6[k_left_slot] + w_inner_index5 < KW && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OH && index6[m_left_slot][k_left_slot] >= 0 && index6[m_left_slot][k_left_slot] < OW;
+        }
+      }
+      bool mask2[4][4];
+      #pragma unroll
+      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+        #pragma unroll
+        for (int c2_inner_right_slot = 0; c2_inner_right_slot < 4; ++c2_inner_right_slot) {
+          mask2[k_right_slot][c2_inner_right_slot] = h_inner_test && w_inner_test && c2_inner_right + c2_inner_right_slot / VECTOR * (VECTOR * 16) < CG_count && k_right + k_right_slot * 8 < count9 && index10[k_right_slot] < O && index11[k_right_slot] < KH && index12[k_right_slot] < KW && c2_inner_right + c2_inner_right_slot / VECTOR * (VECTOR * 16) < CG;
+        }
+      }
+      #pragma unroll
+      for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), d_y_packed_ptr + (m_left_index2[m_left_slot] * (O * OH * OW) + index3[m_left_slot][k_left_slot] * (O * OW) + index6[m_left_slot][k_left_slot] * O + index7[k_left_slot]), mask[m_left_slot][k_left_slot]);
+        }
+      }
+      #pragma unroll
+      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
+        #pragma unroll
+        for (int c2_inner_right_slot = 0; c2_inner_right_slot < 4; c2_inner_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 8, c2_inner_right_lane * VECTOR + (c2_inner_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_packed_ptr + (index10[k_right_slot] * (CG * KH * KW) + index11[k_right_slot] * (CG * KW) + index12[k_right_slot] * CG + (c2_inner_right + c2_inner_right_slot / VECTOR * (VECTOR * 16))), mask2[k_right_slot][c2_inner_right_slot]);
+        }
+      }
+    }
+    tiles.multiply(sum_so_far);
+  }
+  const Index d_x_sum_parts_stride = CG_count * count * count18 * count2 * N * stride_0 * stride_1;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+    #pragma unroll
+    for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
+      if (parts > 1 && m + m_slot * 16 < count4 && c2_inner + c2_inner_slot / 2 * 16 < CG_count) d_x_sum_parts_ptr[part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + h_inner * (CG_count * count * count2 * N * stride_1) + w_inner * (CG_count * count * count2 * N) + (m + m_slot * 16) * CG_count + (c2_inner + (c2_inner_slot / 2 * 16 + c2_inner_slot % 2))] = sum_so_far[m_slot][c2_inner_slot];
+    }
+  }
+  Index index13[8];
+  #pragma unroll
+  for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
+    index13[c2_inner_slot] = c2_outer * CG_count + (c2_inner + (c2_inner_slot / 2 * 16 + c2_inner_slot % 2));
+  }
+  Index index14[8];
+  Index index15[8];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+    index14[m_slot] = (m + m_slot * 16) / by_count2 % by_count * stride_0 + h_inner;
+    index15[m_slot] = (m + m_slot * 16) % by_count2 * stride_1 + w_inner;
+  }
+  bool mask4[8][8];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+    #pragma unroll
+    for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
+      mask4[m_slot][c2_inner_slot] = d_x_present && parts == 1 && m + m_slot * 16 < count4 && c2_inner + c2_inner_slot / 2 * 16 < CG_count && (m + m_slot * 16) / by_count2 / by_count < N && index13[c2_inner_slot] < C && index14[m_slot] < H && index15[m_slot] < W;
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+    #pragma unroll
+    for (int c2_inner_slot = 0; c2_inner_slot < 8; ++c2_inner_slot) {
+      if (mask4[m_slot][c2_inner_slot]) store_one(d_x_ptr + ((m + m_slot * 16) / by_count2 / by_count * d_x_stride_0 + index13[c2_inner_slot] * d_x_stride_1 + index14[m_slot] * d_x_stride_2 + index15[m_slot] * d_x_stride_3), c2_inner + (c2_inner_slot / 2 * 16 + c2_inner_slot % 2) < CG ? sum_so_far[m_slot][c2_inner_slot] : 0.0f);
+    }
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_product_finish(
+    Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index BLOCK_C2_INNER,
+    Index BLOCK_C2_OUTER, Index BLOCK_H_INNER, Index BLOCK_M, Index BLOCK_PART, Index BLOCK_W_INNER, Index C, Index CG,
+    Index CG_count, Index H, Index N, Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse, Index count,
+    Index count2, long long count2_inverse, Index count3, long long count3_inverse, Index d_x_stride_0,
+    Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index h_inner_tiles, long long h_inner_tiles_inverse,
+    Index m_tiles, long long m_tiles_inverse, Index parts, Index stride_0, Index stride_1, Index w_inner_tiles,
+    long long w_inner_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER * BLOCK_H_INNER * BLOCK_C2_OUTER, BLOCK_PART);
+  const int c2_outer_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER * BLOCK_H_INNER, BLOCK_C2_OUTER);
+  const int h_inner_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER, BLOCK_H_INNER);
+  const int w_inner_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_M, BLOCK_W_INNER);
+  const int m_lane = lane_of(thread, BLOCK_C2_INNER, BLOCK_M);
+  const int c2_inner_lane = lane_of(thread, 1, BLOCK_C2_INNER);
+  const Divisor<Index> by_h_inner_tiles = {h_inner_tiles, h_inner_tiles_inverse};
+  const Divisor<Index> by_w_inner_tiles = {w_inner_tiles, w_inner_tiles_inverse};
+  const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
+  const Divisor<Index> by_c2_inner_tiles = {c2_inner_tiles, c2_inner_tiles_inverse};
+  const Index c2_outer = program / by_c2_inner_tiles / by_m_tiles / by_w_inner_tiles / by_h_inner_tiles * BLOCK_C2_OUTER + c2_outer_lane;
+  const Index h_inner = program / by_c2_inner_tiles / by_m_tiles / by_w_inner_tiles % by_h_inner_tiles * BLOCK_H_INNER + h_inner_lane;
+  const Index w_inner = program / by_c2_inner_tiles / by_m_tiles % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
+  const Index m = program / by_c2_inner_tiles % by_m_tiles * BLOCK_M + m_lane;
+  const Index c2_inner = program % by_c2_inner_tiles * BLOCK_C2_INNER + c2_inner_lane;
+  const bool c2_outer_inside = c2_outer < count;
+  const bool h_inner_inside = h_inner < stride_0;
+  const bool w_inner_inside = w_inner < stride_1;
+  const bool m_inside = m < count2 * count3 * N;
+  const bool c2_inner_inside = c2_inner < CG_count;
+  real d_x_sum_so_far = real(0.0);
+  const Index d_x_sum_parts_stride = CG_count * count2 * count * count3 * N * stride_0 * stride_1;
+  const Index d_x_sum_parts_stride2 = CG_count * count2 * count3 * N * stride_0 * stride_1;
+  const Index d_x_sum_parts_stride3 = CG_count * count2 * count3 * N * stride_1;
+  const Index d_x_sum_parts_stride4 = CG_count * count2 * count3 * N;
+  const Index d_x_sum_parts_stride5 = CG_count;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool mask = c2_outer_inside && h_inner_inside && w_inner_inside && m_inside && c2_inner_inside && part < parts;
+    real d_x_sum_parts;
+    load<1>(&d_x_sum_parts, d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * d_x_sum_parts_stride2 + h_inner * d_x_sum_parts_stride3 + w_inner * d_x_sum_parts_stride4 + m * d_x_sum_parts_stride5 + c2_inner), mask);
+    d_x_sum_so_far += d_x_sum_parts;
+  }
+  real d_x_sum;
+  d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_C2_INNER * BLOCK_M * BLOCK_W_INNER * BLOCK_H_INNER * BLOCK_C2_OUTER));
+  const Divisor<Index> by_count3 = {count3, count3_inverse};
+  const Divisor<Index> by_count2 = {count2, count2_inverse};
+  const Index m_index = m / by_count3;
+  const Index m_index2 = m_index / by_count2;
+  const Index index = c2_outer * CG_count + c2_inner;
+  const Index index2 = m_index % by_count2 * stride_0 + h_inner;
+  const Index index3 = m % by_count3 * stride_1 + w_inner;
+  const bool mask2 = d_x_present && c2_outer_inside && h_inner_inside && w_inner_inside && m_inside && c2_inner_inside && m_index2 < N && index < C && index2 < H && index3 < W;
+  if (mask2 && part_lane == 0) store_one(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), c2_inner < CG ? d_x_sum : real(0.0));
 }
 
 // d_x_sum[n, c2: C, h: H, w: W] = sum(d_y[n, c2 // CG * OG + o, (h + padding[0] - kh * dilation[0]) //
@@ -719,226 +1406,767 @@ __global__ void __launch_bounds__(64) conv2d_backward_res56_d_bias_sum_finish(
 //     padding[1] - kw * dilation[1]) // stride[1] >= 0 and (w + padding[1] - kw * dilation[1]) // stride[1] <
 //     OW)
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
-template <typename real>
-__global__ void __launch_bounds__(128) conv2d_backward_general_d_x_sum(
-    Data weight_ptr,
-    Data d_y_ptr,
-    Data d_x_ptr,
-    bool d_x_present,
-    long long C,
-    long long CG,
-    long long H,
-    long long KH,
-    long long KW,
-    long long O,
-    long long OG,
-    long long OH,
-    long long OW,
-    long long W,
-    long long d_x_stride_0,
-    long long d_x_stride_1,
-    long long d_x_stride_2,
-    long long d_x_stride_3,
-    long long d_y_stride_0,
-    long long d_y_stride_1,
-    long long d_y_stride_2,
-    long long d_y_stride_3,
-    long long dilation_0,
-    long long dilation_1,
-    long long padding_0,
-    long long padding_1,
-    long long stride_0,
-    long long stride_1,
-    long long weight_stride_0,
-    long long weight_stride_1,
-    long long weight_stride_2,
-    long long weight_stride_3) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_channels_last(
+    Data<Float> weight_ptr, Data<Float> d_y_ptr, Data<Float> d_x_ptr, bool d_x_present, Index BLOCK_C2_INNER,
+    Index BLOCK_C2_OUTER, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER,
+    Index BLOCK_W_OUTER, Index C, Index CG, Index CG_count, Index H, Index KH, Index KW, Index N, Index O, Index OG,
+    Index OH, Index OW, Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse, Index c2_outer_tiles,
+    long long c2_outer_tiles_inverse, Index count, Index count10, long long count11_inverse, Index count2, Index count3,
+    Index count4, long long count4_inverse, Index count5, Index count6, long long count7_inverse, Index count8,
+    long long count8_inverse, Index count9, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2,
+    Index d_x_stride_3, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3,
+    Index dilation_0, Index dilation_1, Index h_inner_tiles, long long h_inner_tiles_inverse, Index h_outer_tiles,
+    long long h_outer_tiles_inverse, Index kh_count, Index kw_count, Index padding_0, Index padding_1, Index stride_0,
+    long long stride_0_inverse, Index stride_1, long long stride_1_inverse, Index w_inner_tiles,
+    long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse, Index weight_stride_0,
+    Index weight_stride_1, Index weight_stride_2, Index weight_stride_3) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int kw_lane = thread / 64;
-  const int w_lane = thread % 64;
-  const long long w_tiles = (W + 63) >> 6;
-  const long long w = program % w_tiles * 64 + w_lane;
-  const long long n = program / w_tiles / H / C;
-  const long long c2 = program / w_tiles / H % C;
-  const long long h = program / w_tiles % H;
-  const long long c2_index = floor_modulo(c2, CG);
-  const bool c2_test = c2_index < CG;
-  const bool w_inside = w < W;
-  real d_x_sum_so_far = real(0.0);
-  const long long c2_index3 = floor_divide(c2, CG) * OG;
-  const long long h_index = h + padding_0;
-  const long long w_index = w + padding_1;
-  for (long long o = 0; o < OG; ++o) {
-    const long long index = c2_index3 + o;
-    const bool test = index < O;
-    for (long long kh = 0; kh < KH; ++kh) {
-      const long long index2 = h_index - kh * dilation_0;
-      const long long index3 = floor_divide(index2, stride_0);
-      const bool test2 = index3 >= 0;
-      const bool test3 = index3 < OH;
-      const bool test6 = floor_modulo(index2, stride_0) == 0;
-      for (long long kw_start = 0; kw_start < KW; kw_start += 16) {
-        const long long kw = kw_start + kw_lane;
-        long long index4[8];
-        bool mask[8];
+  const int n_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_C2_OUTER * BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER, BLOCK_N / 4);
+  const int h_outer_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_C2_OUTER * BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER, BLOCK_H_OUTER);
+  const int h_inner_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_C2_OUTER * BLOCK_W_INNER * BLOCK_W_OUTER, BLOCK_H_INNER);
+  const int w_outer_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_C2_OUTER * BLOCK_W_INNER, BLOCK_W_OUTER);
+  const int w_inner_lane = lane_of(thread, BLOCK_C2_INNER * BLOCK_C2_OUTER, BLOCK_W_INNER);
+  const int c2_outer_lane = lane_of(thread, BLOCK_C2_INNER, BLOCK_C2_OUTER);
+  const int c2_inner_lane = lane_of(thread, 1, BLOCK_C2_INNER);
+  const Divisor<Index> by_h_outer_tiles = {h_outer_tiles, h_outer_tiles_inverse};
+  const Divisor<Index> by_h_inner_tiles = {h_inner_tiles, h_inner_tiles_inverse};
+  const Divisor<Index> by_w_outer_tiles = {w_outer_tiles, w_outer_tiles_inverse};
+  const Divisor<Index> by_w_inner_tiles = {w_inner_tiles, w_inner_tiles_inverse};
+  const Divisor<Index> by_c2_outer_tiles = {c2_outer_tiles, c2_outer_tiles_inverse};
+  const Divisor<Index> by_c2_inner_tiles = {c2_inner_tiles, c2_inner_tiles_inverse};
+  const Index n = program / by_c2_inner_tiles / by_c2_outer_tiles / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles * BLOCK_N + n_lane;
+  const Index h_outer = program / by_c2_inner_tiles / by_c2_outer_tiles / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles % by_h_outer_tiles * BLOCK_H_OUTER + h_outer_lane;
+  const Index h_inner = program / by_c2_inner_tiles / by_c2_outer_tiles / by_w_inner_tiles / by_w_outer_tiles % by_h_inner_tiles * BLOCK_H_INNER + h_inner_lane;
+  const Index w_outer = program / by_c2_inner_tiles / by_c2_outer_tiles / by_w_inner_tiles % by_w_outer_tiles * BLOCK_W_OUTER + w_outer_lane;
+  const Index w_inner = program / by_c2_inner_tiles / by_c2_outer_tiles % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
+  const Index c2_outer = program / by_c2_inner_tiles % by_c2_outer_tiles * BLOCK_C2_OUTER + c2_outer_lane;
+  const Index c2_inner = program % by_c2_inner_tiles * BLOCK_C2_INNER + c2_inner_lane;
+  const bool h_outer_inside = h_outer < count;
+  const bool h_inner_inside = h_inner < stride_0;
+  const bool w_outer_inside = w_outer < count2;
+  const bool w_inner_inside = w_inner < stride_1;
+  const bool c2_outer_inside = c2_outer < count3;
+  const bool c2_inner_inside = c2_inner < CG_count;
+  const bool c2_inner_test = c2_inner < CG;
+  real sum_so_far[4] = {};
+  const Divisor<Index> by_stride_0 = {stride_0, stride_0_inverse};
+  const Divisor<Index> by_count4 = {count4, count4_inverse};
+  const Index count7 = maximum(count6, 1);
+  const Divisor<Index> by_count7 = {count7, count7_inverse};
+  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
+  const Divisor<Index> by_count8 = {count8, count8_inverse};
+  const Index count11 = maximum(count10, 1);
+  const Divisor<Index> by_count11 = {count11, count11_inverse};
+  const Index c2_outer_index = c2_outer * OG;
+  const Index h_inner_index = h_inner + padding_0;
+  const Index h_inner_index2 = h_inner_index % by_stride_0;
+  const Index h_inner_index5 = h_inner_index2 / by_count4 * count5 % by_count7;
+  const Index h_inner_index7 = h_inner_index - h_inner_index5 * dilation_0;
+  const Index w_inner_index = w_inner + padding_1;
+  const Index w_inner_index2 = w_inner_index % by_stride_1;
+  const Index w_inner_index5 = w_inner_index2 / by_count8 * count9 % by_count11;
+  const Index w_inner_index7 = w_inner_index - w_inner_index5 * dilation_1;
+  const bool h_inner_test = h_inner_index2 % by_count4 == 0;
+  const bool w_inner_test = w_inner_index2 % by_count8 == 0;
+  for (Index kh = 0; kh < kh_count; ++kh) {
+    const Index kh_index = kh * count7;
+    const Index index8 = kh_index + h_inner_index5;
+    const bool test6 = index8 < KH;
+    const Index index4 = floor_divide(h_inner_index7 - kh_index * dilation_0, by_stride_0) + h_outer;
+    const bool test2 = index4 >= 0;
+    const bool test3 = index4 < OH;
+    for (Index kw = 0; kw < kw_count; ++kw) {
+      const Index kw_index = kw * count11;
+      const Index index9 = kw_index + w_inner_index5;
+      const bool test7 = index9 < KW;
+      const Index index7 = floor_divide(w_inner_index7 - kw_index * dilation_1, by_stride_1) + w_outer;
+      const bool test4 = index7 >= 0;
+      const bool test5 = index7 < OW;
+      for (Index o = 0; o < OG; ++o) {
+        const Index index = c2_outer_index + o;
+        const bool test = index < O;
+        const bool mask2 = h_inner_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && test && c2_inner_test && test6 && test7;
+        bool mask[4];
         #pragma unroll
-        for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-          index4[kw_slot] = w_index - (kw + kw_slot * 2) * dilation_1;
-          mask[kw_slot] = test && test2 && test3 && w_inside && kw + kw_slot * 2 < KW && floor_divide(index4[kw_slot], stride_1) >= 0 && floor_divide(index4[kw_slot], stride_1) < OW;
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c2_outer_inside && test && test2 && test3 && test4 && test5;
         }
-        real weight[8];
+        real weight;
+        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c2_inner * unit_stride<VECTOR>(weight_stride_1) + index8 * weight_stride_2 + index9 * weight_stride_3), mask2);
+        real d_y[4];
         #pragma unroll
-        for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-          weight[kw_slot] = test && c2_test && kw + kw_slot * 2 < KW ? read_float<real>(weight_ptr, index * weight_stride_0 + c2_index * weight_stride_1 + kh * weight_stride_2 + (kw + kw_slot * 2) * weight_stride_3) : 0;
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + index4 * d_y_stride_2 + index7 * d_y_stride_3), mask[n_slot]);
         }
-        real d_y[8];
+        const bool mask3 = test && h_inner_test && test6 && w_inner_test && test7 && test2 && test3 && test4 && test5;
         #pragma unroll
-        for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-          d_y[kw_slot] = mask[kw_slot] ? read_float<real>(d_y_ptr, n * d_y_stride_0 + index * d_y_stride_1 + index3 * d_y_stride_2 + floor_divide(index4[kw_slot], stride_1) * d_y_stride_3) : 0;
-        }
-        #pragma unroll
-        for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-          const bool mask3 = test && test6 && test2 && test3 && kw + kw_slot * 2 < KW && floor_modulo(index4[kw_slot], stride_1) == 0 && floor_divide(index4[kw_slot], stride_1) >= 0 && floor_divide(index4[kw_slot], stride_1) < OW;
-          d_x_sum_so_far = mask3 ? d_x_sum_so_far + d_y[kw_slot] * weight[kw_slot] : d_x_sum_so_far;
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          sum_so_far[n_slot] = mask3 ? sum_so_far[n_slot] + d_y[n_slot] * weight : sum_so_far[n_slot];
         }
       }
     }
   }
-  real d_x_sum;
-  d_x_sum = across_threads<Sum, 64, 128>(d_x_sum_so_far);
-  const real d_x = c2_test ? d_x_sum : real(0.0);
-  if (d_x_present && w_inside && kw_lane == 0) write_float(d_x_ptr, n * d_x_stride_0 + c2 * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3, d_x);
+  const Index index10 = c2_outer * CG_count + c2_inner;
+  const Index index11 = h_outer * stride_0 + h_inner;
+  const Index index12 = w_outer * stride_1 + w_inner;
+  bool mask4[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask4[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && index10 < C && index11 < H && index12 < W;
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (mask4[n_slot]) store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index10 * unit_stride<VECTOR>(d_x_stride_1) + index11 * d_x_stride_2 + index12 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0));
+  }
 }
 
+// d_x_sum[n, c2: C, h: H, w: W] = sum(d_y[n, c2 // CG * OG + o, (h + padding[0] - kh * dilation[0]) //
+//     stride[0], (w + padding[1] - kw * dilation[1]) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw]
+//     for o in OG for kh in KH for kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh * dilation[0]) %
+//     stride[0] == 0 and (h + padding[0] - kh * dilation[0]) // stride[0] >= 0 and (h + padding[0] - kh *
+//     dilation[0]) // stride[0] < OH and (w + padding[1] - kw * dilation[1]) % stride[1] == 0 and (w +
+//     padding[1] - kw * dilation[1]) // stride[1] >= 0 and (w + padding[1] - kw * dilation[1]) // stride[1] <
+//     OW)
+// d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_backward_d_x_sum(
+    Data<Float> weight_ptr, Data<Float> d_y_ptr, Data<Float> d_x_ptr, bool d_x_present, Index BLOCK_C2_INNER,
+    Index BLOCK_C2_OUTER, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER,
+    Index BLOCK_W_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N, Index O, Index OG, Index OH, Index OW,
+    Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse, Index c2_outer_tiles,
+    long long c2_outer_tiles_inverse, Index count, Index count10, long long count11_inverse, Index count2, Index count3,
+    Index count4, long long count4_inverse, Index count5, Index count6, long long count7_inverse, Index count8,
+    long long count8_inverse, Index count9, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2,
+    Index d_x_stride_3, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3,
+    Index dilation_0, Index dilation_1, Index h_inner_tiles, long long h_inner_tiles_inverse, Index h_outer_tiles,
+    long long h_outer_tiles_inverse, Index kh_count, Index kw_count, Index padding_0, Index padding_1, Index stride_0,
+    long long stride_0_inverse, Index stride_1, long long stride_1_inverse, Index w_inner_tiles,
+    long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse, Index weight_stride_0,
+    Index weight_stride_1, Index weight_stride_2, Index weight_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER * BLOCK_C2_INNER * BLOCK_C2_OUTER, BLOCK_N / 4);
+  const int c2_outer_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER * BLOCK_C2_INNER, BLOCK_C2_OUTER);
+  const int c2_inner_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER, BLOCK_C2_INNER);
+  const int h_outer_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER, BLOCK_H_OUTER);
+  const int h_inner_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER, BLOCK_H_INNER);
+  const int w_outer_lane = lane_of(thread, BLOCK_W_INNER, BLOCK_W_OUTER);
+  const int w_inner_lane = lane_of(thread, 1, BLOCK_W_INNER);
+  const Divisor<Index> by_c2_outer_tiles = {c2_outer_tiles, c2_outer_tiles_inverse};
+  const Divisor<Index> by_c2_inner_tiles = {c2_inner_tiles, c2_inner_tiles_inverse};
+  const Divisor<Index> by_h_outer_tiles = {h_outer_tiles, h_outer_tiles_inverse};
+  const Divisor<Index> by_h_inner_tiles = {h_inner_tiles, h_inner_tiles_inverse};
+  const Divisor<Index> by_w_outer_tiles = {w_outer_tiles, w_outer_tiles_inverse};
+  const Divisor<Index> by_w_inner_tiles = {w_inner_tiles, w_inner_tiles_inverse};
+  const Index n = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles / by_c2_inner_tiles / by_c2_outer_tiles * BLOCK_N + n_lane;
+  const Index c2_outer = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles / by_c2_inner_tiles % by_c2_outer_tiles * BLOCK_C2_OUTER + c2_outer_lane;
+  const Index c2_inner = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles % by_c2_inner_tiles * BLOCK_C2_INNER + c2_inner_lane;
+  const Index h_outer = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles % by_h_outer_tiles * BLOCK_H_OUTER + h_outer_lane;
+  const Index h_inner = program / by_w_inner_tiles / by_w_outer_tiles % by_h_inner_tiles * BLOCK_H_INNER + h_inner_lane;
+  const Index w_outer = program / by_w_inner_tiles % by_w_outer_tiles * BLOCK_W_OUTER + w_outer_lane;
+  const Index w_inner = program % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
+  const Index CG_count = maximum(CG, 1);
+  const bool c2_outer_inside = c2_outer < count;
+  const bool c2_inner_inside = c2_inner < CG_count;
+  const bool h_outer_inside = h_outer < count2;
+  const bool h_inner_inside = h_inner < stride_0;
+  const bool w_outer_inside = w_outer < count3;
+  const bool w_inner_inside = w_inner < stride_1;
+  const bool c2_inner_test = c2_inner < CG;
+  real sum_so_far[4] = {};
+  const Divisor<Index> by_stride_0 = {stride_0, stride_0_inverse};
+  const Divisor<Index> by_count4 = {count4, count4_inverse};
+  const Index count7 = maximum(count6, 1);
+  const Divisor<Index> by_count7 = {count7, count7_inverse};
+  const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
+  const Divisor<Index> by_count8 = {count8, count8_inverse};
+  const Index count11 = maximum(count10, 1);
+  const Divisor<Index> by_count11 = {count11, count11_inverse};
+  const Index c2_outer_index = c2_outer * OG;
+  const Index h_inner_index = h_inner + padding_0;
+  const Index h_inner_index2 = h_inner_index % by_stride_0;
+  const Index h_inner_index5 = h_inner_index2 / by_count4 * count5 % by_count7;
+  const Index h_inner_index7 = h_inner_index - h_inner_index5 * dilation_0;
+  const Index w_inner_index = w_inner + padding_1;
+  const Index w_inner_index2 = w_inner_index % by_stride_1;
+  const Index w_inner_index5 = w_inner_index2 / by_count8 * count9 % by_count11;
+  const Index w_inner_index7 = w_inner_index - w_inner_index5 * dilation_1;
+  const bool h_inner_test = h_inner_index2 % by_count4 == 0;
+  const bool w_inner_test = w_inner_index2 % by_count8 == 0;
+  for (Index o = 0; o < OG; ++o) {
+    const Index index = c2_outer_index + o;
+    const bool test = index < O;
+    for (Index kh = 0; kh < kh_count; ++kh) {
+      const Index kh_index = kh * count7;
+      const Index index8 = kh_index + h_inner_index5;
+      const bool test6 = index8 < KH;
+      const Index index4 = floor_divide(h_inner_index7 - kh_index * dilation_0, by_stride_0) + h_outer;
+      const bool test2 = index4 >= 0;
+      const bool test3 = index4 < OH;
+      for (Index kw = 0; kw < kw_count; ++kw) {
+        const Index kw_index = kw * count11;
+        const Index index9 = kw_index + w_inner_index5;
+        const bool test7 = index9 < KW;
+        const Index index7 = floor_divide(w_inner_index7 - kw_index * dilation_1, by_stride_1) + w_outer;
+        const bool test4 = index7 >= 0;
+        const bool test5 = index7 < OW;
+        const bool mask2 = c2_outer_inside && c2_inner_inside && h_inner_inside && w_inner_inside && test && c2_inner_test && test6 && test7;
+        bool mask[4];
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && test && test2 && test3 && test4 && test5;
+        }
+        real weight;
+        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index9 * weight_stride_3), mask2);
+        real d_y[4];
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + index4 * d_y_stride_2 + index7 * d_y_stride_3), mask[n_slot]);
+        }
+        const bool mask3 = test && h_inner_test && test6 && w_inner_test && test7 && test2 && test3 && test4 && test5;
+        #pragma unroll
+        for (int n_slot = 0; n_slot < 4; ++n_slot) {
+          sum_so_far[n_slot] = mask3 ? sum_so_far[n_slot] + d_y[n_slot] * weight : sum_so_far[n_slot];
+        }
+      }
+    }
+  }
+  const Index index10 = c2_outer * CG_count + c2_inner;
+  const Index index11 = h_outer * stride_0 + h_inner;
+  const Index index12 = w_outer * stride_1 + w_inner;
+  bool mask4[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask4[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && c2_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index10 < C && index11 < H && index12 < W;
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (mask4[n_slot]) store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index10 * d_x_stride_1 + index11 * d_x_stride_2 + index12 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0));
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_y[n, o, oh, ow] * (x[n, o // OG * CG + c, kh * dilation[0] + oh
 //     * stride[0] - padding[0], kw * dilation[1] + ow * stride[1] - padding[1]] if o // OG * CG + c < C and kh *
 //     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
 //     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
 //     else 0.0) for n in N for oh in OH for ow in OW)
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
-template <typename real>
-__global__ void __launch_bounds__(128) conv2d_backward_general_d_weight_sum(
-    Data x_ptr,
-    Data d_y_ptr,
-    Data d_weight_ptr,
-    bool d_weight_present,
-    long long C,
-    long long CG,
-    long long H,
-    long long KH,
-    long long KW,
-    long long N,
-    long long OG,
-    long long OH,
-    long long OW,
-    long long W,
-    long long d_weight_stride_0,
-    long long d_weight_stride_1,
-    long long d_weight_stride_2,
-    long long d_weight_stride_3,
-    long long d_y_stride_0,
-    long long d_y_stride_1,
-    long long d_y_stride_2,
-    long long d_y_stride_3,
-    long long dilation_0,
-    long long dilation_1,
-    long long padding_0,
-    long long padding_1,
-    long long stride_0,
-    long long stride_1,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long x_stride_2,
-    long long x_stride_3) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
+    Data<void> d_weight_ptr, Data<Float> d_y_packed_ptr, Data<Float> x_packed_ptr,
+    float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index C, Index CG, long long CG_inverse, Index H,
+    Index KH, Index KW, long long KW_inverse, Index N, Index O, Index OG, Index OH, long long OH_inverse, Index OW,
+    long long OW_inverse, Index W, Index count3, Index count6, Index d_weight_stride_0, Index d_weight_stride_1,
+    Index d_weight_stride_2, Index d_weight_stride_3, Index dilation_0, Index dilation_1, Index m_tiles,
+    long long m_tiles_inverse, Index o_inner_tiles, long long o_inner_tiles_inverse, Index padding_0, Index padding_1,
+    Index parts, long long parts_inverse, Index stride_0, Index stride_1) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int ow_lane = thread / 64;
-  const int kw_lane = thread % 64;
-  const long long kw_tiles = (KW + 63) >> 6;
-  const long long kw = program % kw_tiles * 64 + kw_lane;
-  const long long o = program / kw_tiles / KH / CG;
-  const long long c = program / kw_tiles / KH % CG;
-  const long long kh = program / kw_tiles % KH;
-  const bool kw_inside = kw < KW;
-  real d_weight_sum_so_far = real(0.0);
-  const long long index = o / OG * CG + c;
-  const long long kh_index = kh * dilation_0;
-  const bool test = index < C;
-  const long long kw_index = kw * dilation_1;
-  for (long long n = 0; n < N; ++n) {
-    for (long long oh = 0; oh < OH; ++oh) {
-      const long long index3 = kh_index + oh * stride_0 - padding_0;
-      const bool test2 = index3 >= 0;
-      const bool test3 = index3 < H;
-      for (long long ow_start = 0; ow_start < OW; ow_start += 16) {
-        const long long ow = ow_start + ow_lane;
-        long long index5[8];
-        bool mask[8];
+  const int m_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int o_inner_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int k_left_lane = thread / 32;
+  const int m_left_lane = thread % 32;
+  const int k_right_lane = thread / 16;
+  const int o_inner_right_lane = thread % 16;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
+  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
+  const Index m_start = cell / by_o_inner_tiles % by_m_tiles * 128;
+  const Index o_inner_start = cell % by_o_inner_tiles * 64;
+  const Index m_left = m_start + m_left_lane * VECTOR;
+  const Index m = m_start + m_lane;
+  const Index o_inner_right = o_inner_start + o_inner_right_lane * VECTOR;
+  const Index o_inner = o_inner_start + o_inner_lane * 2;
+  const Index part = program % by_parts;
+  const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
+  const Index count2 = CG * KH * KW;
+  float sum_so_far[8][8] = {};
+  const Index count5 = N * OH * OW;
+  const Divisor<Index> by_OW = {OW, OW_inverse};
+  const Divisor<Index> by_OH = {OH, OH_inverse};
+  const Divisor<Index> by_CG = {CG, CG_inverse};
+  const Divisor<Index> by_KW = {KW, KW_inverse};
+  const Index o_outer_index2 = o_outer * OG;
+  Index m_left_index3[4];
+  Index m_left_index5[4];
+  Index index5[4];
+  #pragma unroll
+  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+    const Index m_left_index = (m_left + (m_left_slot / VECTOR * (VECTOR * 32) + m_left_slot % VECTOR)) / by_CG;
+    m_left_index3[m_left_slot] = m_left_index / by_KW * dilation_0;
+    m_left_index5[m_left_slot] = m_left_index % by_KW * dilation_1;
+    index5[m_left_slot] = o_outer * CG + (m_left + (m_left_slot / VECTOR * (VECTOR * 32) + m_left_slot % VECTOR)) % by_CG;
+  }
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
+    tiles.wait();
+    if (tile < count3) {
+      const Index k_start = tile * 32;
+      const Index k_left = k_start + k_left_lane;
+      const Index k_right = k_start + k_right_lane;
+      Index index2[8][4];
+      Index index4[8][4];
+      bool mask[8][4];
+      #pragma unroll
+      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
         #pragma unroll
-        for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-          index5[ow_slot] = kw_index + (ow + ow_slot * 2) * stride_1 - padding_1;
-          mask[ow_slot] = test && test2 && test3 && kw_inside && ow + ow_slot * 2 < OW && index5[ow_slot] >= 0 && index5[ow_slot] < W;
+        for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) / by_OW % by_OH * stride_0 + m_left_index3[m_left_slot] - padding_0;
+          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) % by_OW * stride_1 + m_left_index5[m_left_slot] - padding_1;
+          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 32) < count2 && k_left + k_left_slot * 4 < count5 && index5[m_left_slot] < C && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < H && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < W;
         }
-        real d_y[8];
+      }
+      #pragma unroll
+      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
         #pragma unroll
-        for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-          d_y[ow_slot] = ow + ow_slot * 2 < OW ? read_float<real>(d_y_ptr, n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + (ow + ow_slot * 2) * d_y_stride_3) : 0;
+        for (int m_left_slot = 0; m_left_slot < 4; m_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + (m_left_slot / VECTOR * (VECTOR * 32) + 0), k_left_lane + k_left_slot * 4), x_packed_ptr + ((k_left + k_left_slot * 4) / by_OW / by_OH * (C * H * W) + index2[k_left_slot][m_left_slot] * (C * W) + index4[k_left_slot][m_left_slot] * C + index5[m_left_slot]), mask[k_left_slot][m_left_slot]);
         }
-        real x[8];
+      }
+      #pragma unroll
+      for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
         #pragma unroll
-        for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-          x[ow_slot] = mask[ow_slot] ? read_float<real>(x_ptr, n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5[ow_slot] * x_stride_3) : 0;
-        }
-        #pragma unroll
-        for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-          d_weight_sum_so_far = ow + ow_slot * 2 < OW ? d_weight_sum_so_far + d_y[ow_slot] * x[ow_slot] : d_weight_sum_so_far;
+        for (int o_inner_right_slot = 0; o_inner_right_slot < 4; o_inner_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 8, o_inner_right_lane * VECTOR + (o_inner_right_slot / VECTOR * (VECTOR * 16) + 0)), d_y_packed_ptr + ((k_right + k_right_slot * 8) / by_OW / by_OH * (O * OH * OW) + (k_right + k_right_slot * 8) / by_OW % by_OH * (O * OW) + (k_right + k_right_slot * 8) % by_OW * O + (o_outer_index2 + (o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 16)))), o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 16) < OG && k_right + k_right_slot * 8 < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 16)) < O);
         }
       }
     }
+    tiles.multiply(sum_so_far);
   }
-  real d_weight_sum;
-  d_weight_sum = across_threads<Sum, 64, 128>(d_weight_sum_so_far);
-  if (d_weight_present && kw_inside && ow_lane == 0) write_float(d_weight_ptr, o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight_sum);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+    #pragma unroll
+    for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
+      if (parts > 1 && m + m_slot * 16 < count2 && o_inner + o_inner_slot / 2 * 16 < OG) d_weight_sum_parts_ptr[part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) * (CG * KH * KW) + (m + m_slot * 16)] = sum_so_far[m_slot][o_inner_slot];
+    }
+  }
+  Index m_index3[8];
+  Index m_index4[8];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+    const Index m_index2 = (m + m_slot * 16) / by_CG;
+    m_index3[m_slot] = m_index2 / by_KW;
+    m_index4[m_slot] = m_index2 % by_KW;
+  }
+  bool mask4[8][8];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+    #pragma unroll
+    for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
+      mask4[m_slot][o_inner_slot] = d_weight_present && parts == 1 && m + m_slot * 16 < count2 && o_inner + o_inner_slot / 2 * 16 < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2)) < O && (m + m_slot * 16) % by_CG < CG && m_index3[m_slot] < KH && m_index4[m_slot] < KW;
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 8; ++m_slot) {
+    #pragma unroll
+    for (int o_inner_slot = 0; o_inner_slot < 8; ++o_inner_slot) {
+      if (mask4[m_slot][o_inner_slot]) store_one(d_weight_ptr + ((o_outer_index2 + (o_inner + (o_inner_slot / 2 * 16 + o_inner_slot % 2))) * d_weight_stride_0 + (m + m_slot * 16) % by_CG * d_weight_stride_1 + m_index3[m_slot] * d_weight_stride_2 + m_index4[m_slot] * d_weight_stride_3), sum_so_far[m_slot][o_inner_slot]);
+    }
+  }
 }
 
-// d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
-// d_bias[o] = d_bias_sum[o]
-template <typename real>
-__global__ void __launch_bounds__(256) conv2d_backward_general_d_bias_sum(
-    Data d_y_ptr,
-    Data d_bias_ptr,
-    bool d_bias_present,
-    long long N,
-    long long OH,
-    long long OW,
-    long long d_bias_stride_0,
-    long long d_y_stride_0,
-    long long d_y_stride_1,
-    long long d_y_stride_2,
-    long long d_y_stride_3) {
-  const int program = blockIdx.x;
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_product_finish(
+    Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_M,
+    Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index CG, long long CG_inverse, Index KH, Index KW,
+    long long KW_inverse, Index O, Index OG, Index count, Index d_weight_stride_0, Index d_weight_stride_1,
+    Index d_weight_stride_2, Index d_weight_stride_3, Index m_tiles, long long m_tiles_inverse, Index o_inner_tiles,
+    long long o_inner_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long o = static_cast<long long>(program);
-  real d_bias_sum_so_far = real(0.0);
-  for (long long n = 0; n < N; ++n) {
-    for (long long oh = 0; oh < OH; ++oh) {
-      for (long long ow_start = 0; ow_start < OW; ow_start += 1024) {
-        const long long ow = ow_start + thread;
-        real d_y[4];
-        #pragma unroll
-        for (int ow_slot = 0; ow_slot < 4; ++ow_slot) {
-          d_y[ow_slot] = ow + ow_slot * 256 < OW ? read_float<real>(d_y_ptr, n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + (ow + ow_slot * 256) * d_y_stride_3) : 0;
-        }
-        #pragma unroll
-        for (int ow_slot = 0; ow_slot < 4; ++ow_slot) d_bias_sum_so_far += d_y[ow_slot];
-      }
+  const int part_lane = lane_of(thread, BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_PART);
+  const int o_outer_lane = lane_of(thread, BLOCK_M * BLOCK_O_INNER, BLOCK_O_OUTER);
+  const int o_inner_lane = lane_of(thread, BLOCK_M, BLOCK_O_INNER);
+  const int m_lane = lane_of(thread, 1, BLOCK_M);
+  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
+  const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
+  const Index o_outer = program / by_m_tiles / by_o_inner_tiles * BLOCK_O_OUTER + o_outer_lane;
+  const Index o_inner = program / by_m_tiles % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
+  const Index m = program % by_m_tiles * BLOCK_M + m_lane;
+  const bool o_outer_inside = o_outer < count;
+  const bool o_inner_inside = o_inner < OG;
+  const bool m_inside = m < CG * KH * KW;
+  real d_weight_sum_so_far = real(0.0);
+  const Index d_weight_sum_parts_stride = count * CG * KH * KW * OG;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_weight_sum_parts;
+    load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), o_outer_inside && o_inner_inside && m_inside && part < parts);
+    d_weight_sum_so_far += d_weight_sum_parts;
+  }
+  real d_weight_sum;
+  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
+  const Divisor<Index> by_CG = {CG, CG_inverse};
+  const Divisor<Index> by_KW = {KW, KW_inverse};
+  const Index m_index = m % by_CG;
+  const Index m_index2 = m / by_CG;
+  const Index m_index3 = m_index2 / by_KW;
+  const Index m_index4 = m_index2 % by_KW;
+  const Index index = o_outer * OG + o_inner;
+  const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && m_inside && m_index < CG && m_index3 < KH && m_index4 < KW && index < O;
+  if (mask2 && part_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_sum);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_y[n, o, oh, ow] * (x[n, o // OG * CG + c, kh * dilation[0] + oh
+//     * stride[0] - padding[0], kw * dilation[1] + ow * stride[1] - padding[1]] if o // OG * CG + c < C and kh *
+//     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
+//     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
+//     else 0.0) for n in N for oh in OH for ow in OW)
+// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_last(
+    Data<Float> x_ptr, Data<Float> d_y_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
+    bool d_weight_present, Index BLOCK_C, Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW,
+    Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N, Index O,
+    Index OG, Index OH, Index OW, Index W, Index c_tiles, long long c_tiles_inverse, Index count, Index count2,
+    Index count3, long long count3_inverse, Index count5, long long count5_inverse, Index d_weight_stride_0,
+    Index d_weight_stride_1, Index d_weight_stride_2, Index d_weight_stride_3, Index d_y_stride_0, Index d_y_stride_1,
+    Index d_y_stride_2, Index d_y_stride_3, Index dilation_0, Index dilation_1, Index kw_tiles,
+    long long kw_tiles_inverse, Index o_inner_tiles, long long o_inner_tiles_inverse, Index o_outer_tiles,
+    long long o_outer_tiles_inverse, Index padding_0, Index padding_1, Index parts, long long parts_inverse,
+    Index stride_0, Index stride_1, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_N / 4);
+  const int oh_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH, BLOCK_OH);
+  const int kh_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW, BLOCK_KH);
+  const int ow_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW, BLOCK_OW);
+  const int kw_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_KW);
+  const int o_outer_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER, BLOCK_O_OUTER);
+  const int o_inner_lane = lane_of(thread, BLOCK_C, BLOCK_O_INNER);
+  const int c_lane = lane_of(thread, 1, BLOCK_C);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_kw_tiles = {kw_tiles, kw_tiles_inverse};
+  const Divisor<Index> by_o_outer_tiles = {o_outer_tiles, o_outer_tiles_inverse};
+  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Index kh = cell / by_c_tiles / by_o_inner_tiles / by_o_outer_tiles / by_kw_tiles * BLOCK_KH + kh_lane;
+  const Index kw = cell / by_c_tiles / by_o_inner_tiles / by_o_outer_tiles % by_kw_tiles * BLOCK_KW + kw_lane;
+  const Index o_outer = cell / by_c_tiles / by_o_inner_tiles % by_o_outer_tiles * BLOCK_O_OUTER + o_outer_lane;
+  const Index o_inner = cell / by_c_tiles % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
+  const Index c = cell % by_c_tiles * BLOCK_C + c_lane;
+  const Index part = program % by_parts;
+  const bool kh_inside = kh < KH;
+  const bool kw_inside = kw < KW;
+  const bool o_outer_inside = o_outer < count;
+  const bool o_inner_inside = o_inner < OG;
+  const bool c_inside = c < CG;
+  real sum_so_far = real(0.0);
+  const Divisor<Index> by_count3 = {count3, count3_inverse};
+  const Divisor<Index> by_count5 = {count5, count5_inverse};
+  const Index kh_index = kh * dilation_0;
+  const Index kw_index = kw * dilation_1;
+  const Index index = o_outer * OG + o_inner;
+  const bool test = index < O;
+  const Index index2 = o_outer * CG + c;
+  const bool test2 = index2 < C;
+  for (Index tile = part; tile < count2 * count3 * count5; tile += parts) {
+    const Index n = tile / by_count5 / by_count3 * BLOCK_N + n_lane;
+    const Index oh = tile / by_count5 % by_count3 * BLOCK_OH + oh_lane;
+    const bool oh_inside = oh < OH;
+    const Index ow = tile % by_count5 * BLOCK_OW + ow_lane;
+    const bool ow_inside = ow < OW;
+    const Index index4 = kh_index + oh * stride_0 - padding_0;
+    const Index index6 = kw_index + ow * stride_1 - padding_1;
+    bool mask2[4];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      mask2[n_slot] = kh_inside && kw_inside && o_outer_inside && c_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
+    }
+    real d_y[4];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
+    }
+    real x[4];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * unit_stride<VECTOR>(x_stride_1) + index4 * x_stride_2 + index6 * x_stride_3), mask2[n_slot]);
+    }
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      sum_so_far = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? sum_so_far + d_y[n_slot] * x[n_slot] : sum_so_far;
     }
   }
-  real d_bias_sum;
-  d_bias_sum = across_threads<Sum, 255, 256>(d_bias_sum_so_far);
-  if (d_bias_present && thread == 0) write_float(d_bias_ptr, o * d_bias_stride_0, d_bias_sum);
+  real sum;
+  sum = across_some_threads<Sum, 256>(sum_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
+  const bool mask4 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
+  if (mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_weight_sum_parts_ptr[part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw] = sum;
+  const bool mask5 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test;
+  if (mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum);
 }
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_last_finish(
+    Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_C,
+    Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index BLOCK_PART, Index CG, Index KH,
+    Index KW, Index O, Index OG, Index c_tiles, long long c_tiles_inverse, Index count, Index d_weight_stride_0,
+    Index d_weight_stride_1, Index d_weight_stride_2, Index d_weight_stride_3, Index kh_tiles,
+    long long kh_tiles_inverse, Index kw_tiles, long long kw_tiles_inverse, Index o_inner_tiles,
+    long long o_inner_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_PART);
+  const int o_outer_lane = lane_of(thread, BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER, BLOCK_O_OUTER);
+  const int o_inner_lane = lane_of(thread, BLOCK_KW * BLOCK_KH * BLOCK_C, BLOCK_O_INNER);
+  const int c_lane = lane_of(thread, BLOCK_KW * BLOCK_KH, BLOCK_C);
+  const int kh_lane = lane_of(thread, BLOCK_KW, BLOCK_KH);
+  const int kw_lane = lane_of(thread, 1, BLOCK_KW);
+  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_kh_tiles = {kh_tiles, kh_tiles_inverse};
+  const Divisor<Index> by_kw_tiles = {kw_tiles, kw_tiles_inverse};
+  const Index o_outer = program / by_kw_tiles / by_kh_tiles / by_c_tiles / by_o_inner_tiles * BLOCK_O_OUTER + o_outer_lane;
+  const Index o_inner = program / by_kw_tiles / by_kh_tiles / by_c_tiles % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
+  const Index c = program / by_kw_tiles / by_kh_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const Index kh = program / by_kw_tiles % by_kh_tiles * BLOCK_KH + kh_lane;
+  const Index kw = program % by_kw_tiles * BLOCK_KW + kw_lane;
+  const bool o_outer_inside = o_outer < count;
+  const bool o_inner_inside = o_inner < OG;
+  const bool c_inside = c < CG;
+  const bool kh_inside = kh < KH;
+  const bool kw_inside = kw < KW;
+  real d_weight_sum_so_far = real(0.0);
+  const Index d_weight_sum_parts_stride = count * CG * KH * KW * OG;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool mask = o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && part < parts;
+    real d_weight_sum_parts;
+    load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask);
+    d_weight_sum_so_far += d_weight_sum_parts;
+  }
+  real d_weight_sum;
+  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  const Index index = o_outer * OG + o_inner;
+  const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && index < O;
+  if (mask2 && part_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_y[n, o, oh, ow] * (x[n, o // OG * CG + c, kh * dilation[0] + oh
+//     * stride[0] - padding[0], kw * dilation[1] + ow * stride[1] - padding[1]] if o // OG * CG + c < C and kh *
+//     dilation[0] + oh * stride[0] - padding[0] >= 0 and kh * dilation[0] + oh * stride[0] - padding[0] < H and
+//     kw * dilation[1] + ow * stride[1] - padding[1] >= 0 and kw * dilation[1] + ow * stride[1] - padding[1] < W
+//     else 0.0) for n in N for oh in OH for ow in OW)
+// d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum(
+    Data<Float> x_ptr, Data<Float> d_y_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
+    bool d_weight_present, Index BLOCK_C, Index BLOCK_KH, Index BLOCK_KW, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW,
+    Index BLOCK_O_INNER, Index BLOCK_O_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N, Index O,
+    Index OG, Index OH, Index OW, Index W, Index c_tiles, long long c_tiles_inverse, Index count, Index count2,
+    Index count3, long long count3_inverse, Index count5, long long count5_inverse, Index d_weight_stride_0,
+    Index d_weight_stride_1, Index d_weight_stride_2, Index d_weight_stride_3, Index d_y_stride_0, Index d_y_stride_1,
+    Index d_y_stride_2, Index d_y_stride_3, Index dilation_0, Index dilation_1, Index kh_tiles,
+    long long kh_tiles_inverse, Index kw_tiles, long long kw_tiles_inverse, Index o_inner_tiles,
+    long long o_inner_tiles_inverse, Index padding_0, Index padding_1, Index parts, long long parts_inverse,
+    Index stride_0, Index stride_1, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_N / 4);
+  const int o_outer_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER, BLOCK_O_OUTER);
+  const int o_inner_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C, BLOCK_O_INNER);
+  const int c_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_C);
+  const int oh_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH, BLOCK_OH);
+  const int kh_lane = lane_of(thread, BLOCK_KW * BLOCK_OW, BLOCK_KH);
+  const int ow_lane = lane_of(thread, BLOCK_KW, BLOCK_OW);
+  const int kw_lane = lane_of(thread, 1, BLOCK_KW);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_kh_tiles = {kh_tiles, kh_tiles_inverse};
+  const Divisor<Index> by_kw_tiles = {kw_tiles, kw_tiles_inverse};
+  const Index o_outer = cell / by_kw_tiles / by_kh_tiles / by_c_tiles / by_o_inner_tiles * BLOCK_O_OUTER + o_outer_lane;
+  const Index o_inner = cell / by_kw_tiles / by_kh_tiles / by_c_tiles % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
+  const Index c = cell / by_kw_tiles / by_kh_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const Index kh = cell / by_kw_tiles % by_kh_tiles * BLOCK_KH + kh_lane;
+  const Index kw = cell % by_kw_tiles * BLOCK_KW + kw_lane;
+  const Index part = program % by_parts;
+  const bool o_outer_inside = o_outer < count;
+  const bool o_inner_inside = o_inner < OG;
+  const bool c_inside = c < CG;
+  const bool kh_inside = kh < KH;
+  const bool kw_inside = kw < KW;
+  real sum_so_far = real(0.0);
+  const Divisor<Index> by_count3 = {count3, count3_inverse};
+  const Divisor<Index> by_count5 = {count5, count5_inverse};
+  const Index kh_index = kh * dilation_0;
+  const Index kw_index = kw * dilation_1;
+  const Index index = o_outer * OG + o_inner;
+  const bool test = index < O;
+  const Index index2 = o_outer * CG + c;
+  const bool test2 = index2 < C;
+  for (Index tile = part; tile < count2 * count3 * count5; tile += parts) {
+    const Index n = tile / by_count5 / by_count3 * BLOCK_N + n_lane;
+    const Index oh = tile / by_count5 % by_count3 * BLOCK_OH + oh_lane;
+    const bool oh_inside = oh < OH;
+    const Index ow = tile % by_count5 * BLOCK_OW + ow_lane;
+    const bool ow_inside = ow < OW;
+    const Index index4 = kh_index + oh * stride_0 - padding_0;
+    const Index index6 = kw_index + ow * stride_1 - padding_1;
+    bool mask2[4];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      mask2[n_slot] = o_outer_inside && c_inside && kh_inside && kw_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
+    }
+    real d_y[4];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * unit_stride<VECTOR>(d_y_stride_3)), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
+    }
+    real x[4];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask2[n_slot]);
+    }
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      sum_so_far = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? sum_so_far + d_y[n_slot] * x[n_slot] : sum_so_far;
+    }
+  }
+  real sum;
+  sum = across_some_threads<Sum, 256>(sum_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  const bool mask4 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
+  if (mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_weight_sum_parts_ptr[part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw] = sum;
+  const bool mask5 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test;
+  if (mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
+// d_bias[o] = d_bias_sum[o]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last(
+    Data<Float> d_y_ptr, Data<Float> d_bias_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present,
+    Index BLOCK_N, Index BLOCK_O, Index BLOCK_OH, Index BLOCK_OW, Index N, Index O, Index OH, Index OW, Index count,
+    Index count2, long long count2_inverse, Index count4, long long count4_inverse, Index d_bias_stride_0,
+    Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index parts,
+    long long parts_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_O / 8 * BLOCK_OW * BLOCK_OH, BLOCK_N);
+  const int oh_lane = lane_of(thread, BLOCK_O / 8 * BLOCK_OW, BLOCK_OH);
+  const int ow_lane = lane_of(thread, BLOCK_O / 8, BLOCK_OW);
+  const int o_lane = lane_of(thread, 1, BLOCK_O / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index o = program / by_parts * BLOCK_O + o_lane * VECTOR;
+  const Index part = program % by_parts;
+  real d_bias_sum_so_far[8] = {};
+  const Divisor<Index> by_count2 = {count2, count2_inverse};
+  const Divisor<Index> by_count4 = {count4, count4_inverse};
+  for (Index tile = part; tile < count * count2 * count4; tile += parts) {
+    const Index n = tile / by_count4 / by_count2 * BLOCK_N + n_lane;
+    const Index oh = tile / by_count4 % by_count2 * BLOCK_OH + oh_lane;
+    const Index ow = tile % by_count4 * BLOCK_OW + ow_lane;
+    bool mask[8];
+    #pragma unroll
+    for (int o_slot = 0; o_slot < 8; ++o_slot) {
+      mask[o_slot] = o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n < N && oh < OH && ow < OW;
+    }
+    real d_y[8];
+    #pragma unroll
+    for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[o_slot], d_y_ptr + (n * d_y_stride_0 + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1) + oh * d_y_stride_2 + ow * d_y_stride_3), mask[o_slot]);
+    }
+    #pragma unroll
+    for (int o_slot = 0; o_slot < 8; ++o_slot) d_bias_sum_so_far[o_slot] += d_y[o_slot];
+  }
+  real d_bias_sum[8];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; ++o_slot) {
+    d_bias_sum[o_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[o_slot], (BLOCK_OW - 1) * (BLOCK_O / 8) + (BLOCK_OH - 1) * (BLOCK_O / 8 * BLOCK_OW) + (BLOCK_N - 1) * (BLOCK_O / 8 * BLOCK_OW * BLOCK_OH));
+  }
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    if (parts > 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_bias_sum[o_slot]);
+  }
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
+    if (d_bias_present && parts == 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_data<VECTOR>(d_bias_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[o_slot]);
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last_finish(
+    Data<Float> d_bias_ptr, const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index BLOCK_O,
+    Index BLOCK_PART, Index O, Index d_bias_stride_0, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_O, BLOCK_PART);
+  const int o_lane = lane_of(thread, 1, BLOCK_O);
+  const Index o = program * BLOCK_O + o_lane;
+  const bool o_inside = o < O;
+  real d_bias_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_bias_sum_parts;
+    load<1>(&d_bias_sum_parts, d_bias_sum_parts_ptr + (part * O + o), o_inside && part < parts);
+    d_bias_sum_so_far += d_bias_sum_parts;
+  }
+  real d_bias_sum;
+  d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * BLOCK_O);
+  if (d_bias_present && o_inside && part_lane == 0) store_one(d_bias_ptr + o * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_bias_sum[o] = sum(d_y[n, o, oh, ow] for n in N for oh in OH for ow in OW)
+// d_bias[o] = d_bias_sum[o]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum(
+    Data<Float> d_y_ptr, Data<Float> d_bias_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present,
+    Index BLOCK_N, Index BLOCK_O, Index BLOCK_OH, Index BLOCK_OW, Index N, Index O, Index OH, Index OW, Index count,
+    Index count2, long long count2_inverse, Index count4, long long count4_inverse, Index d_bias_stride_0,
+    Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index parts,
+    long long parts_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH * BLOCK_O, BLOCK_N);
+  const int o_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH, BLOCK_O);
+  const int oh_lane = lane_of(thread, BLOCK_OW / 8, BLOCK_OH);
+  const int ow_lane = lane_of(thread, 1, BLOCK_OW / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index o = program / by_parts * BLOCK_O + o_lane;
+  const Index part = program % by_parts;
+  const bool o_inside = o < O;
+  real d_bias_sum_so_far = real(0.0);
+  const Divisor<Index> by_count2 = {count2, count2_inverse};
+  const Divisor<Index> by_count4 = {count4, count4_inverse};
+  for (Index tile = part; tile < count * count2 * count4; tile += parts) {
+    const Index n = tile / by_count4 / by_count2 * BLOCK_N + n_lane;
+    const Index oh = tile / by_count4 % by_count2 * BLOCK_OH + oh_lane;
+    const Index ow = tile % by_count4 * BLOCK_OW + ow_lane * VECTOR;
+    bool mask[8];
+    #pragma unroll
+    for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+      mask[ow_slot] = o_inside && n < N && oh < OH && ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR) < OW;
+    }
+    real d_y[8];
+    #pragma unroll
+    for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[ow_slot], d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), mask[ow_slot]);
+    }
+    #pragma unroll
+    for (int ow_slot = 0; ow_slot < 8; ++ow_slot) d_bias_sum_so_far += d_y[ow_slot];
+  }
+  real d_bias_sum;
+  d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
+  if (parts > 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0) d_bias_sum_parts_ptr[part * O + o] = d_bias_sum;
+  if (d_bias_present && parts == 1 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0) store_one(d_bias_ptr + o * d_bias_stride_0, d_bias_sum);
+}
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -981,12 +2209,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -1029,14 +2252,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -1049,8 +2277,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -1087,6 +2317,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -1137,7 +2368,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1240,6 +2471,14 @@ inline bool follows(List<Arranged> layout) {
   return meant || !moved;
 }
 
+// Whether it starts on 16 bytes, and is dense in that order of its declared axes.
+inline bool is_packed(const Tensor& tensor, List<int> order) {
+  const codegen_tensor wanted = dense(tensor.view, order_of(tensor, order));
+  for (int axis = 0; axis < wanted.rank; ++axis)
+    if (wanted.shape[axis] != 1 && wanted.strides[axis] != tensor.view.strides[axis]) return false;
+  return tensor.present && tensor.address % 16 == 0;
+}
+
 // Gives a result its dtype and shape, and the axis order of the first model that is present, else row-major.
 inline void lay_out(Tensor& tensor, codegen_dtype dtype, List<Axis> axes, List<const Tensor*> models = {}) {
   declare(tensor, axes);
@@ -1288,6 +2527,59 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t largest(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) found = most(found, number);
+  return found;
+}
+
+// Of a number that shares no factor with the modulus.
+inline int64_t modular_inverse(int64_t number, int64_t modulus) {
+  const int64_t rest = (number % modulus + modulus) % modulus;
+  return rest < 2 ? rest : modulus - int64_t((__int128(modular_inverse(modulus, rest)) * modulus - 1) / rest);
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
 }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
@@ -1366,6 +2658,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1376,15 +2681,50 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
+}
+
+// Likewise for a product, which needs its factors' dtype to reach the tensor cores.
+template <class Kernel, class... Arguments>
+void launch_product(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  const auto take_halves = [&](auto half) {
+    if (index == CODEGEN_INT64) take(Instance<decltype(half), 4, long long>());
+    else vector < 4 ? take(Instance<decltype(half), 1>()) : take(Instance<decltype(half), 4>());
+  };
+  const bool is_half = floats == CODEGEN_FLOAT16 || floats == CODEGEN_BFLOAT16;
+  if (index == CODEGEN_INT64 && (vector < 4 || !is_half)) take(Instance<void, 1, long long>());
+  else if (is_half) floats == CODEGEN_FLOAT16 ? take_halves(__half()) : take_halves(__nv_bfloat16());
+  else floats == CODEGEN_FLOAT32 && vector >= 4 ? take(Instance<float, 4>()) : take(Instance<void, 1>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1459,22 +2799,144 @@ struct Call {
         x.stride[3] == 64 && weight.address % 16 == 0 && weight.stride[0] == 576 && weight.stride[1] == 1 &&
         weight.stride[2] == 192 && weight.stride[3] == 64 && (!bias.present || bias.address % 16 == 0) &&
         (!bias.present || bias.stride[0] == 1) && y.address % 16 == 0 && (y.stride[0] == 200704 || N <= 1) &&
-        y.stride[1] == 1 && y.stride[2] == 3584 && y.stride[3] == 64 && N <= 10699 && x.span < 2147483647 &&
-        weight.span < 2147483647 && (!bias.present || bias.span < 2147483647) && y.span < 2147483647) {
-      launch(plan, conv2d_forward_res56, (N * 3136 + 127) / 128, 128, x.view.data, weight.view.data, bias.view.data,
-             y.view.data, bias.present, N);
+        y.stride[1] == 1 && y.stride[2] == 3584 && y.stride[3] == 64 && N <= 1073741824 && x.span < 2147483647 &&
+        weight.span < 2147483647 && (!bias.present || bias.span < 2147483647) && y.span < 2147483647 &&
+        N * 3136 <= 1073741824 && N * 3136 >= 32) {
+      launch(plan, conv2d_forward_res56, (N * 3136 + 127) / 128, 128, x, weight, bias, y, bias.present, N);
       return;
     }
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, conv2d_forward_general<double>, conv2d_forward_general<float>,
-                  N * O * OH * ((OW + 63) / 64), 128, Data{x.view.data, x.view.dtype},
-                  Data{weight.view.data, weight.view.dtype}, Data{bias.view.data, bias.view.dtype},
-                  Data{y.view.data, y.view.dtype}, bias.present, C, CG, H, KH, KW, O, OG, OH, OW, W, bias.stride[0],
-                  params.dilation[0], params.dilation[1], params.padding[0], params.padding[1], params.stride[0],
-                  params.stride[1], weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3],
-                  x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
-                  y.stride[3]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I2 = 0, BLOCK_I1 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
+            y_sum_parts = 0, count = 0, count2 = 0, BLOCK_M = 0, BLOCK_O_INNER = 0, BLOCK_PART = 0, BLOCK_O_OUTER = 0,
+            BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_N = 0;
+    bool is_product = 0;
+    Buffer x_packed, weight_packed, y_sum_parts2;
+    const auto term = largest({plan.reach, CG * KH * KW * params.dilation[0] + OH * params.stride[0], cdiv(O, OG) * N * OG * OH * OW, KH * params.dilation[0] + OH * params.stride[0], KW * params.dilation[1] + OW * params.stride[1], cdiv(O, OG) * OG + OG, cdiv(O, OG) * CG + CG, params.dilation[0], params.dilation[1], (OG + 63) / 64, params.padding[0], params.padding[1], (N * OH * OW + 127) / 128, (CG * KH * KW + 31) / 32}) <= 1073741824;
+    INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
+    is_product = plan.real == CODEGEN_FLOAT32 && ((OG >= 16 && CG * KH * KW >= 16) || (CG * KH * KW >= 256 && OG > 1));
+    if (is_product) {
+      if (is_packed(x, {0, 2, 3, 1})) {
+        x_packed = {x.view.data, x.view.dtype};
+      } else {
+        VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
+        W_block = fit(cdiv(W, 8), 256, 16);
+        BLOCK_I2 = fit(H, floor_quotient(256, W_block), 16);
+        BLOCK_I1 = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_I2), 16);
+        BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * W_block);
+        BLOCK_I3 = W_block * 8;
+        x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_x_packed), shared_dtype({&x, &weight, &bias, &y}),
+                        VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1),
+                        256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
+                        floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
+                        floor_quotient(4611686018427387904, cdiv(H, BLOCK_I2)) + 1, cdiv(W, BLOCK_I3),
+                        floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
+                        x.stride[2], x.stride[3]);
+      }
+      if (is_packed(weight, {0, 2, 3, 1})) {
+        weight_packed = {weight.view.data, weight.view.dtype};
+      } else {
+        VECTOR_ = 8;
+        BLOCK_I3 = fit(KW, 256, 16);
+        BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I3), 16);
+        BLOCK_I1 = fit(CG, floor_quotient(floor_quotient(256, BLOCK_I3), BLOCK_I2), 16);
+        BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
+        weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_weight_packed), shared_dtype({&x, &weight, &bias, &y}),
+                        VECTOR_, INDEX,
+                        cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
+                        weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
+                        floor_quotient(4611686018427387904, cdiv(CG, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
+                        floor_quotient(4611686018427387904, cdiv(KH, BLOCK_I2)) + 1, cdiv(KW, BLOCK_I3),
+                        floor_quotient(4611686018427387904, cdiv(KW, BLOCK_I3)) + 1, weight.stride[0], weight.stride[1],
+                        weight.stride[2], weight.stride[3]);
+      }
+      VECTOR_ = gcd(gcd(8, C), CG);
+      programs = cdiv(O, OG) * cdiv(N * OH * OW, 128) * cdiv(OG, 64) < multiprocessors(plan) && CG * KH * KW > 1024 ?
+                 multiprocessors(plan) * 4 : 0;
+      y_sum_parts = most(least((CG * KH * KW + 31) / 32, most(floor_quotient(programs, most(cdiv(O, OG) * ((N * OH * OW
+                    + 127) / 128) * ((OG + 63) / 64), 1)), 1)), 1);
+      if (y_sum_parts > 1) {
+        y_sum_parts2 = plan.workspace.take(y_sum_parts * cdiv(O, OG) * OG * (N * OH * OW), plan.real);
+      }
+      launch_product(plan, CODEGEN_TEMPLATE(conv2d_forward_y_sum_product),
+                     kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                     VECTOR_, INDEX, cdiv(O, OG) * ((N * OH * OW + 127) / 128) * ((OG + 63) / 64) * y_sum_parts, 128,
+                     bias, y, x_packed, weight_packed, y_sum_parts2, bias.present, C, CG,
+                     floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
+                     floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH,
+                     floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
+                     bias.stride[0], (CG * KH * KW + 31) / 32, cdiv(O, OG), params.dilation[0], params.dilation[1],
+                     (N * OH * OW + 127) / 128, floor_quotient(4611686018427387904, (N * OH * OW + 127) / 128) + 1,
+                     (OG + 63) / 64, floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0],
+                     params.padding[1], y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1,
+                     params.stride[0], params.stride[1], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+      if (y_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(8, OW), vector_of(y, 3));
+        count = N * OH * OW;
+        count2 = cdiv(O, OG) * OG * count >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_M = fit(count, count2, 16);
+        BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_M), 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count2,
+                     BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M), 16);
+        BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
+        launch_plain(plan, CODEGEN_TEMPLATE(conv2d_forward_y_sum_product_finish), VECTOR_,
+                     cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256, bias,
+                     y, y_sum_parts2, bias.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, N, O, OG, OH,
+                     floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1,
+                     bias.stride[0], cdiv(O, OG), cdiv(N * OH * OW, BLOCK_M),
+                     floor_quotient(4611686018427387904, cdiv(N * OH * OW, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
+                     floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, y_sum_parts, y.stride[0],
+                     y.stride[1], y.stride[2], y.stride[3]);
+      }
+    } else {
+      if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
+        VECTOR_ = gcd(gcd(gcd(gcd(8, O), OG), vector_of(bias, 0)), vector_of(y, 1));
+        BLOCK_O_INNER = fit(OG, 256, 16);
+        BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(256, BLOCK_O_INNER), 16);
+        count = floor_quotient(floor_quotient(256, BLOCK_O_INNER), BLOCK_O_OUTER);
+        BLOCK_OW = fit(OW, count, 16);
+        BLOCK_OH = fit(OH, floor_quotient(count, BLOCK_OW), 16);
+        BLOCK_N = floor_quotient(256, BLOCK_OH * BLOCK_OW * BLOCK_O_OUTER * BLOCK_O_INNER) * 4;
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_y_sum_channels_last),
+                        shared_dtype({&x, &weight, &bias, &y}), VECTOR_, INDEX,
+                        cdiv(N, BLOCK_N) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                        256, x, weight, bias, y, bias.present, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
+                        BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW, W, bias.stride[0], cdiv(O, OG),
+                        params.dilation[0], params.dilation[1], cdiv(OG, BLOCK_O_INNER),
+                        floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
+                        cdiv(cdiv(O, OG), BLOCK_O_OUTER),
+                        floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH, BLOCK_OH),
+                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
+                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, params.padding[0],
+                        params.padding[1], params.stride[0], params.stride[1], weight.stride[0], weight.stride[1],
+                        weight.stride[2], weight.stride[3], x.stride[0], x.stride[1], x.stride[2], x.stride[3],
+                        y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+      } else {
+        VECTOR_ = gcd(gcd(8, OW), vector_of(y, 3));
+        BLOCK_OW = fit(OW, 256, 16);
+        BLOCK_OH = fit(OH, floor_quotient(256, BLOCK_OW), 16);
+        count = floor_quotient(floor_quotient(256, BLOCK_OW), BLOCK_OH);
+        BLOCK_O_INNER = fit(OG, count, 16);
+        BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(count, BLOCK_O_INNER), 16);
+        BLOCK_N = floor_quotient(256, BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_OH * BLOCK_OW) * 4;
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}), VECTOR_,
+                        INDEX,
+                        cdiv(N, BLOCK_N) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                        256, x, weight, bias, y, bias.present, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
+                        BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW, W, bias.stride[0], cdiv(O, OG),
+                        params.dilation[0], params.dilation[1], cdiv(OG, BLOCK_O_INNER),
+                        floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
+                        cdiv(cdiv(O, OG), BLOCK_O_OUTER),
+                        floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH, BLOCK_OH),
+                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
+                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, params.padding[0],
+                        params.padding[1], params.stride[0], params.stride[1], weight.stride[0], weight.stride[1],
+                        weight.stride[2], weight.stride[3], x.stride[0], x.stride[1], x.stride[2], x.stride[3],
+                        y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+      }
+    }
   }
 
   void backward() {
@@ -1505,56 +2967,534 @@ struct Call {
         (!d_x.present || d_x.stride[3] == 64) && (!d_weight.present || d_weight.address % 16 == 0) &&
         (!d_weight.present || d_weight.stride[0] == 576) && (!d_weight.present || d_weight.stride[1] == 1) &&
         (!d_weight.present || d_weight.stride[2] == 192) && (!d_weight.present || d_weight.stride[3] == 64) &&
-        (!d_bias.present || d_bias.address % 16 == 0) && (!d_bias.present || d_bias.stride[0] == 1) && N <= 10699 &&
-        x.span < 2147483647 && weight.span < 2147483647 && (!bias.present || bias.span < 2147483647) &&
-        d_y.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
-        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647)) {
-      const int64_t d_weight_sum_parts = most(least(N * 196, 52), 1);
-      const int64_t d_bias_sum_parts = most(least(N * 98, 528), 1);
-      void* const d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
-      void* const d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 64, CODEGEN_FLOAT32);
-      if (d_x.present)
-        launch(plan, conv2d_backward_res56_d_x_sum, (N * 3136 + 127) / 128, 128, weight.view.data, d_y.view.data,
-               d_x.view.data, d_x.present, N);
-      if (d_weight.present)
-        launch(plan, conv2d_backward_res56_d_weight_sum, 5 * d_weight_sum_parts, 128, x.view.data, d_y.view.data,
-               d_weight_sum_parts2, N, d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
-      if (d_weight.present)
-        launch(plan, conv2d_backward_res56_d_weight_sum_finish, int64_t(5) * 64, 128, d_weight.view.data,
-               d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
-      if (d_bias.present)
-        launch(plan, conv2d_backward_res56_d_bias_sum, 2 * d_bias_sum_parts, 128, d_y.view.data, d_bias_sum_parts2, N,
+        (!d_bias.present || d_bias.address % 16 == 0) && (!d_bias.present || d_bias.stride[0] == 1) &&
+        N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
+        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647) &&
+        most(least(N * 196, most(multiprocessors(plan) * 2 / 5, 1)), 1) * 36864 <= 1073741824 &&
+        N * 3136 <= 1073741824 && N * 3136 >= 32) {
+      int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
+      Buffer d_weight_sum_parts2, d_bias_sum_parts2;
+      if (d_x.present) {
+        launch(plan, conv2d_backward_res56_d_x_sum, (N * 3136 + 127) / 128, 128, weight, d_y, d_x, d_x.present, N);
+      }
+      d_weight_sum_parts = most(least(N * 196, most(multiprocessors(plan) * 2 / 5, 1)), 1);
+      d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
+      if (d_weight.present) {
+        launch(plan, conv2d_backward_res56_d_weight_sum, 5 * d_weight_sum_parts, 128, x, d_y, d_weight_sum_parts2, N,
+               d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+        launch(plan, conv2d_backward_res56_d_weight_sum_finish, int64_t(5) * 64, 128, d_weight, d_weight_sum_parts2,
+               d_weight.present, d_weight_sum_parts);
+      }
+      d_bias_sum_parts = most(least(N * 98, multiprocessors(plan) * 8 / 2), 1);
+      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 64, CODEGEN_FLOAT32);
+      if (d_bias.present) {
+        launch(plan, conv2d_backward_res56_d_bias_sum, 2 * d_bias_sum_parts, 128, d_y, d_bias_sum_parts2, N,
                d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
-      if (d_bias.present)
-        launch(plan, conv2d_backward_res56_d_bias_sum_finish, 16, 64, d_bias.view.data, d_bias_sum_parts2,
-               d_bias.present, d_bias_sum_parts);
+        launch(plan, conv2d_backward_res56_d_bias_sum_finish, 16, 64, d_bias, d_bias_sum_parts2, d_bias.present,
+               d_bias_sum_parts);
+      }
       return;
     }
 
-    // general
-    if (d_x.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, conv2d_backward_general_d_x_sum<double>,
-                    conv2d_backward_general_d_x_sum<float>, N * C * H * ((W + 63) / 64), 128,
-                    Data{weight.view.data, weight.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
-                    Data{d_x.view.data, d_x.view.dtype}, d_x.present, C, CG, H, KH, KW, O, OG, OH, OW, W,
-                    d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
-                    d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1], params.padding[0],
-                    params.padding[1], params.stride[0], params.stride[1], weight.stride[0], weight.stride[1],
-                    weight.stride[2], weight.stride[3]);
-    if (d_weight.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, conv2d_backward_general_d_weight_sum<double>,
-                    conv2d_backward_general_d_weight_sum<float>, O * CG * KH * ((KW + 63) / 64), 128,
-                    Data{x.view.data, x.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
-                    Data{d_weight.view.data, d_weight.view.dtype}, d_weight.present, C, CG, H, KH, KW, N, OG, OH, OW,
-                    W, d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0],
-                    d_y.stride[1], d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1],
-                    params.padding[0], params.padding[1], params.stride[0], params.stride[1], x.stride[0],
-                    x.stride[1], x.stride[2], x.stride[3]);
-    if (d_bias.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, conv2d_backward_general_d_bias_sum<double>,
-                    conv2d_backward_general_d_bias_sum<float>, O, 256, Data{d_y.view.data, d_y.view.dtype},
-                    Data{d_bias.view.data, d_bias.view.dtype}, d_bias.present, N, OH, OW, d_bias.stride[0],
-                    d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I2 = 0, BLOCK_I1 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
+            d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_C2_INNER = 0, BLOCK_M = 0, count4 = 0,
+            BLOCK_W_INNER = 0, BLOCK_H_INNER = 0, BLOCK_PART = 0, BLOCK_C2_OUTER = 0, BLOCK_W_OUTER = 0,
+            BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, d_weight_sum_parts = 0, BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0,
+            BLOCK_C = 0, BLOCK_KW = 0, BLOCK_OW = 0, BLOCK_OH = 0, N_block = 0, BLOCK_KH = 0, BLOCK_O = 0,
+            d_bias_sum_parts = 0;
+    bool is_product = 0, is_product2 = 0;
+    Buffer d_y_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
+    const auto term2 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1);
+    const auto term3 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1) * params.dilation[0];
+    const auto term4 = cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1) * params.dilation[1];
+    const auto term5 = modular_inverse(floor_quotient(params.dilation[1], gcd(-params.dilation[1], params.stride[1])), most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1]));
+    const auto term6 = floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])) * modular_inverse(floor_quotient(params.dilation[0], gcd(-params.dilation[0], params.stride[0])), most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1));
+    const auto term7 = cdiv(H, params.stride[0]) + floor_quotient(term2 * params.dilation[0] + most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1) * params.dilation[0] * 2 + params.padding[0], params.stride[0]);
+    const auto term8 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG + 31;
+    const auto term9 = largest({plan.reach, term2 * params.dilation[0] + most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1) * params.dilation[0] * 2 + params.padding[0] + params.stride[0], term3 + most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1) * params.dilation[0] + params.padding[0] + params.stride[0], term4 + most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1) * params.dilation[1] + params.padding[1] + params.stride[1], most(CG, 1) * cdiv(H, params.stride[0]) * cdiv(C, most(CG, 1)) * cdiv(W, params.stride[1]) * N * params.stride[0] * params.stride[1], CG * KH * KW * params.dilation[0] + OH * params.stride[0], KH * params.dilation[0] + OH * params.stride[0], cdiv(O, OG) * CG * KH * KW * OG, KW * params.dilation[1] + OW * params.stride[1], cdiv(W, params.stride[1]) * params.stride[1] + params.stride[1], term5 + modular_inverse(floor_quotient(params.dilation[1], gcd(-params.dilation[1], params.stride[1])), most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)), cdiv(O, OG) * OG + OG, cdiv(O, OG) * CG + CG, most(CG, 1) * cdiv(C, most(CG, 1)) + most(CG, 1), cdiv(H, params.stride[0]) * params.stride[0] + params.stride[0], term6 + modular_inverse(floor_quotient(params.dilation[0], gcd(-params.dilation[0], params.stride[0])), most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)), cdiv(C, most(CG, 1)) * OG + OG, floor_quotient(term4 + most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1) * params.dilation[1] + params.padding[1], params.stride[1]) + cdiv(W, params.stride[1]), cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG, term7, cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, cdiv(H, params.stride[0]) + floor_quotient(term3 + most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1) * params.dilation[0] + params.padding[0], params.stride[0]), cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]), (OG + 63) / 64, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128, (N * OH * OW + 31) / 32, (most(CG, 1) + 63) / 64, floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), gcd(-params.dilation[1], params.stride[1]), (CG * KH * KW + 127) / 128, gcd(-params.dilation[0], params.stride[0]), term8 / 32, floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1]))}) <= 1073741824;
+    INDEX = term9 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term10 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG >= 16;
+    const auto term11 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG >= 256;
+    const auto term12 = (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 && most(CG, 1) >= 16 && term10) || (term11 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) >= 256));
+    is_product = plan.real == CODEGEN_FLOAT32 && term12;
+    is_product2 = plan.real == CODEGEN_FLOAT32 && ((CG * KH * KW >= 16 && OG >= 16) || (CG * KH * KW > 1 && OG > 1 &&
+                  (CG * KH * KW >= 256 || OG >= 256)));
+    if ((d_weight.present || d_x.present) && (is_product || is_product2)) {
+      if (is_packed(d_y, {0, 2, 3, 1})) {
+        d_y_packed = {d_y.view.data, d_y.view.dtype};
+      } else {
+        VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
+        OW_block = fit(cdiv(OW, 8), 256, 16);
+        BLOCK_I2 = fit(OH, floor_quotient(256, OW_block), 16);
+        BLOCK_I1 = fit(O, floor_quotient(floor_quotient(256, OW_block), BLOCK_I2), 16);
+        BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * OW_block);
+        BLOCK_I3 = OW_block * 8;
+        d_y_packed = plan.workspace.take(N * OH * OW * O, d_y.view.dtype);
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_y_packed),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, d_y,
+                        d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0], d_y.stride[1],
+                        d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1),
+                        floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(OH, BLOCK_I2),
+                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_I2)) + 1, cdiv(OW, BLOCK_I3),
+                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1);
+      }
+    }
+    if (d_x.present) {
+      if (is_product) {
+        if (is_packed(weight, {0, 2, 3, 1})) {
+          weight_packed = {weight.view.data, weight.view.dtype};
+        } else {
+          VECTOR_ = 8;
+          BLOCK_I3 = fit(KW, 256, 16);
+          BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I3), 16);
+          BLOCK_I1 = fit(CG, floor_quotient(floor_quotient(256, BLOCK_I3), BLOCK_I2), 16);
+          BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * BLOCK_I3) * 4;
+          weight_packed = plan.workspace.take(O * KH * KW * CG, weight.view.dtype);
+          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_weight_packed),
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
+                          weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
+                          floor_quotient(4611686018427387904, cdiv(CG, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
+                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_I2)) + 1, cdiv(KW, BLOCK_I3),
+                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_I3)) + 1, weight.stride[0],
+                          weight.stride[1], weight.stride[2], weight.stride[3]);
+        }
+        VECTOR_ = gcd(gcd(gcd(gcd(8, O), OG), CG), most(CG, 1));
+        const auto term13 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG > 1024;
+        programs = cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * cdiv(cdiv(H, params.stride[0]) * cdiv(W,
+                   params.stride[1]) * N, 128) * cdiv(most(CG, 1), 64) < multiprocessors(plan) && term13 ?
+                   multiprocessors(plan) * 4 : 0;
+        const auto term14 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG + 31;
+        const auto term15 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) + 63) / 64), 1)), 1);
+        d_x_sum_parts = most(least(term14 / 32, term15), 1);
+        if (d_x_sum_parts > 1) {
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N) * most(CG, 1),
+                                               plan.real);
+        }
+        const auto term16 = cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) * cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) * OG + 31;
+        launch_product(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_product),
+                       kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX,
+                       cdiv(C, most(CG, 1)) * params.stride[0] * params.stride[1] * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) + 63) / 64) * d_x_sum_parts,
+                       128, d_x, d_y_packed, weight_packed, d_x_sum_parts2, d_x.present, C, CG, most(CG, 1), H, KH, KW,
+                       N, O, OG, floor_quotient(4611686018427387904, OG) + 1, OH, OW, W, (most(CG, 1) + 63) / 64,
+                       floor_quotient(4611686018427387904, (most(CG, 1) + 63) / 64) + 1, cdiv(H, params.stride[0]),
+                       gcd(-params.dilation[0], params.stride[0]),
+                       floor_quotient(4611686018427387904, gcd(-params.dilation[0], params.stride[0])) + 1,
+                       modular_inverse(floor_quotient(params.dilation[0], gcd(-params.dilation[0], params.stride[0])), most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
+                       floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])),
+                       floor_quotient(4611686018427387904, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) + 1,
+                       gcd(-params.dilation[1], params.stride[1]),
+                       floor_quotient(4611686018427387904, gcd(-params.dilation[1], params.stride[1])) + 1,
+                       modular_inverse(floor_quotient(params.dilation[1], gcd(-params.dilation[1], params.stride[1])), most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
+                       floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])),
+                       floor_quotient(4611686018427387904, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) + 1,
+                       cdiv(C, most(CG, 1)), cdiv(W, params.stride[1]),
+                       floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1, term16 / 32,
+                       cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
+                       cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
+                       floor_quotient(4611686018427387904, cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1))) + 1,
+                       floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x.stride[0], d_x.stride[1],
+                       d_x.stride[2], d_x.stride[3], params.dilation[0], params.dilation[1],
+                       (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128,
+                       floor_quotient(4611686018427387904, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) + 1,
+                       params.padding[0], params.padding[1], d_x_sum_parts,
+                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, params.stride[0],
+                       floor_quotient(4611686018427387904, params.stride[0]) + 1, params.stride[1],
+                       floor_quotient(4611686018427387904, params.stride[1]) + 1);
+        if (d_x_sum_parts > 1) {
+          VECTOR_ = gcd(8, most(CG, 1));
+          count = cdiv(C, most(CG, 1));
+          count2 = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
+          count3 = count * params.stride[0] * params.stride[1] * count2 * most(CG, 1) >= multiprocessors(plan) * 1024 ?
+                   int64_t(256) : 32;
+          BLOCK_C2_INNER = fit(most(CG, 1), count3, 16);
+          BLOCK_M = fit(count2, floor_quotient(count3, BLOCK_C2_INNER), 16);
+          count4 = floor_quotient(floor_quotient(count3, BLOCK_C2_INNER), BLOCK_M);
+          BLOCK_W_INNER = fit(params.stride[1], count4, 16);
+          BLOCK_H_INNER = fit(params.stride[0], floor_quotient(count4, BLOCK_W_INNER), 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(floor_quotient(count4,
+                       BLOCK_W_INNER), BLOCK_H_INNER), 16) * BLOCK_H_INNER * BLOCK_W_INNER * BLOCK_M * BLOCK_C2_INNER),
+                       16);
+          BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_H_INNER * BLOCK_W_INNER * BLOCK_M * BLOCK_C2_INNER);
+          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(params.stride[1], BLOCK_W_INNER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1), BLOCK_C2_INNER),
+                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_M,
+                       BLOCK_PART, BLOCK_W_INNER, C, CG, most(CG, 1), H, N, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
+                       floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1, cdiv(C, most(CG, 1)),
+                       cdiv(H, params.stride[0]), floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1,
+                       cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
+                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
+                       cdiv(params.stride[0], BLOCK_H_INNER),
+                       floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
+                       cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M),
+                       floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M)) + 1,
+                       d_x_sum_parts, params.stride[0], params.stride[1], cdiv(params.stride[1], BLOCK_W_INNER),
+                       floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1);
+        }
+      } else {
+        if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
+          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, CG), most(CG, 1)), C), vector_of(weight, 1)), vector_of(d_x, 1));
+          BLOCK_C2_INNER = fit(most(CG, 1), 256, 16);
+          BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(256, BLOCK_C2_INNER), 16);
+          count = floor_quotient(floor_quotient(256, BLOCK_C2_INNER), BLOCK_C2_OUTER);
+          BLOCK_W_INNER = fit(params.stride[1], count, 16);
+          BLOCK_W_OUTER = fit(cdiv(W, params.stride[1]), floor_quotient(count, BLOCK_W_INNER), 16);
+          count2 = floor_quotient(floor_quotient(count, BLOCK_W_INNER), BLOCK_W_OUTER);
+          BLOCK_H_INNER = fit(params.stride[0], count2, 16);
+          BLOCK_H_OUTER = fit(cdiv(H, params.stride[0]), floor_quotient(count2, BLOCK_H_INNER), 16);
+          BLOCK_N = floor_quotient(256, BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER * BLOCK_C2_OUTER *
+                    BLOCK_C2_INNER) * 4;
+          const auto term17 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_channels_last),
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          term17 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
+                          BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
+                          BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG, OH, OW, W,
+                          cdiv(most(CG, 1), BLOCK_C2_INNER),
+                          floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
+                          cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
+                          floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
+                          cdiv(H, params.stride[0]),
+                          floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])),
+                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) + 1,
+                          cdiv(W, params.stride[1]), cdiv(C, most(CG, 1)), gcd(-params.dilation[0], params.stride[0]),
+                          floor_quotient(4611686018427387904, gcd(-params.dilation[0], params.stride[0])) + 1,
+                          modular_inverse(floor_quotient(params.dilation[0], gcd(-params.dilation[0], params.stride[0])), most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
+                          floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])),
+                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) + 1,
+                          gcd(-params.dilation[1], params.stride[1]),
+                          floor_quotient(4611686018427387904, gcd(-params.dilation[1], params.stride[1])) + 1,
+                          modular_inverse(floor_quotient(params.dilation[1], gcd(-params.dilation[1], params.stride[1])), most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
+                          d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
+                          d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1],
+                          cdiv(params.stride[0], BLOCK_H_INNER),
+                          floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
+                          cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
+                          floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
+                          cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
+                          cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
+                          params.padding[0], params.padding[1], params.stride[0],
+                          floor_quotient(4611686018427387904, params.stride[0]) + 1, params.stride[1],
+                          floor_quotient(4611686018427387904, params.stride[1]) + 1,
+                          cdiv(params.stride[1], BLOCK_W_INNER),
+                          floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1,
+                          cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER),
+                          floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)) + 1,
+                          weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3]);
+        } else {
+          VECTOR_ = 8;
+          BLOCK_W_INNER = fit(params.stride[1], 256, 16);
+          BLOCK_W_OUTER = fit(cdiv(W, params.stride[1]), floor_quotient(256, BLOCK_W_INNER), 16);
+          count = floor_quotient(floor_quotient(256, BLOCK_W_INNER), BLOCK_W_OUTER);
+          BLOCK_H_INNER = fit(params.stride[0], count, 16);
+          BLOCK_H_OUTER = fit(cdiv(H, params.stride[0]), floor_quotient(count, BLOCK_H_INNER), 16);
+          count2 = floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER);
+          BLOCK_C2_INNER = fit(most(CG, 1), count2, 16);
+          BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(count2, BLOCK_C2_INNER), 16);
+          BLOCK_N = floor_quotient(256, BLOCK_C2_OUTER * BLOCK_C2_INNER * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER
+                    * BLOCK_W_INNER) * 4;
+          const auto term18 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum),
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          term18 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
+                          BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
+                          BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
+                          floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
+                          cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
+                          floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
+                          cdiv(C, most(CG, 1)),
+                          floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])),
+                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)) + 1,
+                          cdiv(H, params.stride[0]), cdiv(W, params.stride[1]),
+                          gcd(-params.dilation[0], params.stride[0]),
+                          floor_quotient(4611686018427387904, gcd(-params.dilation[0], params.stride[0])) + 1,
+                          modular_inverse(floor_quotient(params.dilation[0], gcd(-params.dilation[0], params.stride[0])), most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
+                          floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])),
+                          floor_quotient(4611686018427387904, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)) + 1,
+                          gcd(-params.dilation[1], params.stride[1]),
+                          floor_quotient(4611686018427387904, gcd(-params.dilation[1], params.stride[1])) + 1,
+                          modular_inverse(floor_quotient(params.dilation[1], gcd(-params.dilation[1], params.stride[1])), most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
+                          d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
+                          d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1],
+                          cdiv(params.stride[0], BLOCK_H_INNER),
+                          floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
+                          cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
+                          floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
+                          cdiv(KH, most(floor_quotient(params.stride[0], gcd(-params.dilation[0], params.stride[0])), 1)),
+                          cdiv(KW, most(floor_quotient(params.stride[1], gcd(-params.dilation[1], params.stride[1])), 1)),
+                          params.padding[0], params.padding[1], params.stride[0],
+                          floor_quotient(4611686018427387904, params.stride[0]) + 1, params.stride[1],
+                          floor_quotient(4611686018427387904, params.stride[1]) + 1,
+                          cdiv(params.stride[1], BLOCK_W_INNER),
+                          floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1,
+                          cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER),
+                          floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)) + 1,
+                          weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3]);
+        }
+      }
+    }
+    if (d_weight.present) {
+      if (is_product2) {
+        if (is_packed(x, {0, 2, 3, 1})) {
+          x_packed = {x.view.data, x.view.dtype};
+        } else {
+          VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
+          W_block = fit(cdiv(W, 8), 256, 16);
+          BLOCK_I2 = fit(H, floor_quotient(256, W_block), 16);
+          BLOCK_I1 = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_I2), 16);
+          BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * W_block);
+          BLOCK_I3 = W_block * 8;
+          x_packed = plan.workspace.take(N * H * W * C, x.view.dtype);
+          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_x_packed),
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), 256, x,
+                          x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
+                          floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
+                          floor_quotient(4611686018427387904, cdiv(H, BLOCK_I2)) + 1, cdiv(W, BLOCK_I3),
+                          floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
+                          x.stride[2], x.stride[3]);
+        }
+        VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), O), OG);
+        programs = cdiv(O, OG) * cdiv(CG * KH * KW, 128) * cdiv(OG, 64) < multiprocessors(plan) && N * OH * OW > 1024 ?
+                   multiprocessors(plan) * 4 : 0;
+        d_weight_sum_parts = most(least((N * OH * OW + 31) / 32, most(floor_quotient(programs, most(cdiv(O, OG) * ((CG *
+                             KH * KW + 127) / 128) * ((OG + 63) / 64), 1)), 1)), 1);
+        if (d_weight_sum_parts > 1) {
+          d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * (CG * KH * KW), plan.real);
+        }
+        launch_product(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_product),
+                       kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX,
+                       cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64) * d_weight_sum_parts, 128,
+                       d_weight, d_y_packed, x_packed, d_weight_sum_parts2, d_weight.present, C, CG,
+                       floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
+                       floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH,
+                       floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
+                       (N * OH * OW + 31) / 32, cdiv(O, OG), d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
+                       d_weight.stride[3], params.dilation[0], params.dilation[1], (CG * KH * KW + 127) / 128,
+                       floor_quotient(4611686018427387904, (CG * KH * KW + 127) / 128) + 1, (OG + 63) / 64,
+                       floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0], params.padding[1],
+                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1,
+                       params.stride[0], params.stride[1]);
+        if (d_weight_sum_parts > 1) {
+          VECTOR_ = gcd(8, CG);
+          count = CG * KH * KW;
+          count2 = cdiv(O, OG) * OG * count >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_M = fit(count, count2, 16);
+          BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_M), 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
+                       floor_quotient(floor_quotient(count2, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
+                       16);
+          BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
+          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256,
+                       d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
+                       BLOCK_PART, CG, floor_quotient(4611686018427387904, CG) + 1, KH, KW,
+                       floor_quotient(4611686018427387904, KW) + 1, O, OG, cdiv(O, OG), d_weight.stride[0],
+                       d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(CG * KH * KW, BLOCK_M),
+                       floor_quotient(4611686018427387904, cdiv(CG * KH * KW, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
+                       floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
+        }
+      } else {
+        if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
+          VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight, 1));
+          count = KH * KW * cdiv(O, OG) * OG * CG >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_C = fit(CG, count, 16);
+          BLOCK_O_INNER = fit(OG, floor_quotient(count, BLOCK_C), 16);
+          count2 = floor_quotient(floor_quotient(count, BLOCK_C), BLOCK_O_INNER);
+          BLOCK_O_OUTER = fit(cdiv(O, OG), count2, 16);
+          BLOCK_KW = fit(KW, floor_quotient(count2, BLOCK_O_OUTER), 16);
+          count3 = floor_quotient(256, fit(KH, floor_quotient(floor_quotient(count2, BLOCK_O_OUTER), BLOCK_KW), 16) *
+                   BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C);
+          BLOCK_OW = fit(OW, count3, 16);
+          BLOCK_OH = fit(OH, floor_quotient(count3, BLOCK_OW), 16);
+          N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count3, BLOCK_OW), BLOCK_OH), 16);
+          BLOCK_N = N_block * 4;
+          BLOCK_KH = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW * BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER *
+                     BLOCK_C);
+          const auto term19 = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4;
+          programs = term19 ? multiprocessors(plan) * 8 : 0;
+          const auto term20 = least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+          d_weight_sum_parts = most(term20, 1);
+          if (d_weight_sum_parts > 1) {
+            d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
+          }
+          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last),
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                          256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                          BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW,
+                          W, cdiv(CG, BLOCK_C), floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG),
+                          cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
+                          floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
+                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight.stride[0],
+                          d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0], d_y.stride[1],
+                          d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1], cdiv(KW, BLOCK_KW),
+                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
+                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
+                          cdiv(cdiv(O, OG), BLOCK_O_OUTER),
+                          floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, params.padding[0],
+                          params.padding[1], d_weight_sum_parts,
+                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0],
+                          params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
+          if (d_weight_sum_parts > 1) {
+            VECTOR_ = 8;
+            count = cdiv(O, OG) * OG * CG * KH * KW >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+            BLOCK_KW = fit(KW, count, 16);
+            BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
+            count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
+            BLOCK_C = fit(CG, count2, 16);
+            BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_C), 16);
+            BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
+                         floor_quotient(floor_quotient(count2, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
+                         BLOCK_KH * BLOCK_KW), 16);
+            BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
+            launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last_finish), VECTOR_,
+                         cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
+                         256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                         BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
+                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
+                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
+                         floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
+                         floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
+                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
+          }
+        } else {
+          VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
+          count = cdiv(O, OG) * OG * CG * KH * KW >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_KW = fit(KW, count, 16);
+          BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
+          count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
+          BLOCK_C = fit(CG, count2, 16);
+          BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_C), 16);
+          count3 = floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count2, BLOCK_C), BLOCK_O_INNER),
+                   16) * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
+          BLOCK_OW = fit(OW, count3, 16);
+          BLOCK_OH = fit(OH, floor_quotient(count3, BLOCK_OW), 16);
+          N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count3, BLOCK_OW), BLOCK_OH), 16);
+          BLOCK_N = N_block * 4;
+          BLOCK_O_OUTER = floor_quotient(256, N_block * BLOCK_O_INNER * BLOCK_C * BLOCK_OH * BLOCK_KH * BLOCK_OW *
+                          BLOCK_KW);
+          const auto term21 = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4;
+          programs = term21 ? multiprocessors(plan) * 8 : 0;
+          const auto term22 = least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
+          d_weight_sum_parts = most(term22, 1);
+          if (d_weight_sum_parts > 1) {
+            d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
+          }
+          launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum),
+                          shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                          256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                          BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW,
+                          W, cdiv(CG, BLOCK_C), floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG),
+                          cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
+                          floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
+                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight.stride[0],
+                          d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0], d_y.stride[1],
+                          d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1], cdiv(KH, BLOCK_KH),
+                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
+                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
+                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, params.padding[0],
+                          params.padding[1], d_weight_sum_parts,
+                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0],
+                          params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
+          if (d_weight_sum_parts > 1) {
+            VECTOR_ = 8;
+            count = cdiv(O, OG) * OG * CG * KH * KW >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+            BLOCK_KW = fit(KW, count, 16);
+            BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
+            count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
+            BLOCK_C = fit(CG, count2, 16);
+            BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_C), 16);
+            BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
+                         floor_quotient(floor_quotient(count2, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
+                         BLOCK_KH * BLOCK_KW), 16);
+            BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
+            launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last_finish), VECTOR_,
+                         cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
+                         256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
+                         BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
+                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
+                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
+                         floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
+                         floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
+                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
+          }
+        }
+      }
+    }
+    if (d_bias.present) {
+      if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
+        VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_y, 1)), vector_of(d_bias, 0));
+        count = floor_quotient(256, fit(cdiv(O, 8), cdiv(O, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
+                16));
+        BLOCK_OW = fit(OW, count, 16);
+        BLOCK_OH = fit(OH, floor_quotient(count, BLOCK_OW), 16);
+        BLOCK_N = fit(N, floor_quotient(floor_quotient(count, BLOCK_OW), BLOCK_OH), 16);
+        BLOCK_O = floor_quotient(256, BLOCK_N * BLOCK_OH * BLOCK_OW) * 8;
+        programs = cdiv(O, BLOCK_O) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW,
+                   BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
+        d_bias_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                           most(floor_quotient(programs, most(cdiv(O, BLOCK_O), 1)), 1)), 1);
+        if (d_bias_sum_parts > 1) {
+          d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * O, plan.real);
+        }
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum_channels_last),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present,
+                        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OW, cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
+                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
+                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias.stride[0], d_y.stride[0],
+                        d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
+                        floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+        if (d_bias_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
+          BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, O >= multiprocessors(plan) * 1024 ? int64_t(256)
+                       : 32, 16)), 16);
+          BLOCK_O = floor_quotient(256, BLOCK_PART);
+          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum_channels_last_finish), VECTOR_,
+                       cdiv(O, BLOCK_O), 256, d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_O, BLOCK_PART, O,
+                       d_bias.stride[0], d_bias_sum_parts);
+        }
+      } else {
+        VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
+        count = least(most(O >= multiprocessors(plan) * 1024 ? power_below(N * OH * cdiv(OW, 8) / 4) : 256, 4), 256);
+        OW_block = fit(cdiv(OW, 8), count, 16);
+        BLOCK_OH = fit(OH, floor_quotient(count, OW_block), 16);
+        BLOCK_N = fit(N, floor_quotient(floor_quotient(count, OW_block), BLOCK_OH), 16);
+        BLOCK_O = floor_quotient(256, BLOCK_N * BLOCK_OH * OW_block);
+        BLOCK_OW = OW_block * 8;
+        programs = cdiv(O, BLOCK_O) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW,
+                   BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
+        d_bias_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                           most(floor_quotient(programs, most(cdiv(O, BLOCK_O), 1)), 1)), 1);
+        if (d_bias_sum_parts > 1) {
+          d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * O, plan.real);
+        }
+        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present,
+                        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OW, cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
+                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
+                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias.stride[0], d_y.stride[0],
+                        d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
+                        floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+        if (d_bias_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
+          BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, O >= multiprocessors(plan) * 1024 ? int64_t(256)
+                       : 32, 16)), 16);
+          BLOCK_O = floor_quotient(256, BLOCK_PART);
+          launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_bias_sum_channels_last_finish), VECTOR_,
+                       cdiv(O, BLOCK_O), 256, d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_O, BLOCK_PART, O,
+                       d_bias.stride[0], d_bias_sum_parts);
+        }
+      }
+    }
   }
 };
 

@@ -7,16 +7,15 @@
 import functools
 import math
 import numbers
-import threading
-import warnings
+import operator
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from triton.language.extra import libdevice
 
 __all__ = ["conv2d_scale_silu"]
@@ -50,6 +49,12 @@ def divide(a, b):
 
 
 @triton.jit
+def maybe_rough_exp(x, rough: tl.constexpr):
+    # The rough one is enough for a 16-bit result.
+    return tl.exp2(x * 1.442695) if rough else libdevice.exp(x)
+
+
+@triton.jit
 def floor_divide(a, b):
     # Rounds down, as Python does, and gives 0 for a zero divisor.
     safe = tl.where((b == 0) | (b == -1), 1, b)
@@ -58,187 +63,369 @@ def floor_divide(a, b):
 
 
 @triton.jit
-def floor_modulo(a, b):
-    return tl.where(b == 0, 0, a - floor_divide(a, b) * b)
+def conv2d_scale_silu_forward_x_packed(
+    x_ptr, x_packed_ptr, N, BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr,
+    BLOCK_I3: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, x_stride_0: tl.constexpr,
+    x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # A factor of a product is copied into an order in which it is read in vectors.
+    N, C, H, W = [tl.cast(each, INDEX) for each in (N, C, H, W)]
+    program = tl.program_id(0).to(INDEX)
+    i1_tiles = tl.cdiv(C, BLOCK_I1)
+    i2_tiles = tl.cdiv(H, BLOCK_I2)
+    i3_tiles = tl.cdiv(W, BLOCK_I3)
+    i0 = program // i3_tiles // i2_tiles // i1_tiles * BLOCK_I0 + tl.arange(0, BLOCK_I0)[:, None, None, None]
+    i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
+    i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
+    i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
+    mask = (i0 < N) & (i1 < C) & (i2 < H) & (i3 < W)
+    x = tl.load(x_ptr + (i0 * x_stride_0 + i1 * x_stride_1 + i2 * x_stride_2 + i3 * x_stride_3), mask=mask, other=0).to(real)
+    tl.store(x_packed_ptr + (i0 * (C * H * W) + i2 * (C * W) + i3 * C + i1), x, mask=mask)
 
 
 @triton.jit
-def conv2d_scale_silu_forward_res56(x_ptr, weight_ptr, scale_ptr, shift_ptr, y_ptr, features_sum_ptr, N: tl.int32):
+def conv2d_scale_silu_forward_weight_packed(
+    weight_ptr, weight_packed_ptr, BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr,
+    BLOCK_I3: tl.constexpr, CG: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr,
+    weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
+    weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # A factor of a product is copied into an order in which it is read in vectors.
+    CG, KH, KW, O_ = [tl.cast(each, INDEX) for each in (CG, KH, KW, O_)]
+    program = tl.program_id(0).to(INDEX)
+    i1_tiles = tl.cdiv(CG, BLOCK_I1)
+    i2_tiles = tl.cdiv(KH, BLOCK_I2)
+    i3_tiles = tl.cdiv(KW, BLOCK_I3)
+    i0 = program // i3_tiles // i2_tiles // i1_tiles * BLOCK_I0 + tl.arange(0, BLOCK_I0)[:, None, None, None]
+    i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
+    i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
+    i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
+    mask = (i0 < O_) & (i1 < CG) & (i2 < KH) & (i3 < KW)
+    weight = tl.load(weight_ptr + (i0 * weight_stride_0 + i1 * weight_stride_1 + i2 * weight_stride_2 + i3 * weight_stride_3), mask=mask, other=0).to(real)
+    tl.store(weight_packed_ptr + (i0 * (CG * KH * KW) + i2 * (CG * KW) + i3 * CG + i1), weight, mask=mask)
+
+
+@triton.jit
+def conv2d_scale_silu_forward_features_sum_product(
+    features_sum_ptr, x_packed_ptr, weight_packed_ptr, features_sum_parts_ptr, N, parts, BLOCK_K: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr,
+    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH2: tl.constexpr, OW2: tl.constexpr,
+    W: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
+    features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr,
+    padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
     #     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
     #     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
     #     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
     #     kh in KH for kw in KW)
-    # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
-    # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
-    # y[n, o, oh, ow] = z[n, o, oh, ow] * sigmoid(z[n, o, oh, ow])
-    program = tl.program_id(0)
-    m_start = program * 128
-    m_left = m_start + tl.arange(0, 128)[:, None]
-    m = m_start + tl.arange(0, 128)[:, None]
-    o_right = tl.arange(0, 64)[None, :]
-    o = tl.arange(0, 64)[None, :]
-    N_count = N * 3136
-    m_left_inside = m_left < N_count
-    m_inside = m < N_count
-    sum_so_far = tl.zeros([128, 64], tl.float32)
-    m_left_index = m_left // 56
-    m_left_index2 = m_left_index // 56
-    m_left_index3 = m_left_index % 56
-    m_left_index4 = m_left % 56
-    for k_start in range(0, 576, 64):
-        k_left = k_start + tl.arange(0, 64)[None, :]
-        k_right = k_start + tl.arange(0, 64)[:, None]
-        k_left_index2 = k_left // 64
-        k_right_index2 = k_right // 64
-        index2 = k_left_index2 // 3 + m_left_index3 - 1
-        index4 = k_left_index2 % 3 + m_left_index4 - 1
-        mask = m_left_inside & (index2 >= 0) & (index2 < 56) & (index4 >= 0) & (index4 < 56)
-        x = tl.load(x_ptr + (m_left_index2 * 200704 + k_left % 64 + index2 * 3584 + index4 * 64), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (o_right * 576 + k_right % 64 + k_right_index2 // 3 * 192 + k_right_index2 % 3 * 64))
-        sum_so_far = tl.dot(x, weight, sum_so_far)
-    scale = tl.load(scale_ptr + o).to(tl.float32)
-    shift = tl.load(shift_ptr + o).to(tl.float32)
-    m_index = m // 56
-    m_index2 = m_index // 56
-    m_index3 = m_index % 56
-    m_index4 = m % 56
-    total = sum_so_far * scale + shift
-    tl.store(features_sum_ptr + (m_index2 * 200704 + o * 3136 + m_index3 * 56 + m_index4), sum_so_far, mask=m_inside)
-    tl.store(y_ptr + (m_index2 * 200704 + o + m_index3 * 3584 + m_index4 * 64), total * tl.div_rn(1.0, 1.0 + tl.exp2(-total * 1.442695)), mask=m_inside)
+    N, parts, C, CG, H, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG)]
+    OH2, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW2, W, padding_0, padding_1)]
+    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    count2 = N * OH2 * OW2
+    m_tiles = tl.cdiv(count2, BLOCK_M)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
+    o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
+    m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
+    m = m_start + tl.arange(0, BLOCK_M)[:, None]
+    o_inner_right = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    part = program % parts
+    o_outer = cell // o_inner_tiles // m_tiles
+    m_left_inside = m_left < count2
+    m_inside = m < count2
+    o_inner_right_inside = o_inner_right < OG
+    o_inner_inside = o_inner < OG
+    sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
+    count4 = CG * KH * KW
+    o_outer_index = o_outer * CG
+    o_outer_index2 = o_outer * OG
+    m_left_index = m_left // OW2
+    m_left_index2 = m_left_index // OH2
+    m_left_index4 = m_left_index % OH2 * stride_0
+    m_left_index6 = m_left % OW2 * stride_1
+    index6 = o_outer_index2 + o_inner_right
+    test6 = index6 < O_
+    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        k_left_index = k_left // CG
+        index5 = o_outer_index + k_left % CG
+        k_right_index = k_right // CG
+        k_right_index2 = k_right_index // KW
+        k_right_index3 = k_right_index % KW
+        k_right_index4 = k_right % CG
+        index2 = m_left_index4 + k_left_index // KW - padding_0
+        index4 = m_left_index6 + k_left_index % KW - padding_1
+        mask = m_left_inside & (k_left < count4) & (index5 < C) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
+        mask2 = o_inner_right_inside & (k_right < count4) & test6 & (k_right_index2 < KH) & (k_right_index3 < KW) & (k_right_index4 < CG)
+        x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right_index2 * (CG * KW) + k_right_index3 * CG + k_right_index4), mask=mask2, other=0)
+        sum_so_far = tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), sum_so_far, input_precision="bf16x6")
+    tl.store(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+    m_index = m // OW2
+    index7 = o_outer_index2 + o_inner
+    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index7 * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & (index7 < O_))
 
 
 @triton.jit
-def conv2d_scale_silu_forward_general_features_sum(
-    x_ptr,
-    weight_ptr,
-    features_sum_ptr,
-    C: tl.int64,
-    CG: tl.int64,
-    H: tl.int64,
-    KH: tl.int64,
-    KW: tl.int64,
-    O_: tl.int64,
-    OG: tl.int64,
-    OH2: tl.int64,
-    OW2: tl.int64,
-    W: tl.int64,
-    features_sum_stride_0: tl.int64,
-    features_sum_stride_1: tl.int64,
-    features_sum_stride_2: tl.int64,
-    features_sum_stride_3: tl.int64,
-    padding_0: tl.int64,
-    padding_1: tl.int64,
-    stride_0: tl.int64,
-    stride_1: tl.int64,
-    weight_stride_0: tl.int64,
-    weight_stride_1: tl.int64,
-    weight_stride_2: tl.int64,
-    weight_stride_3: tl.int64,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    x_stride_2: tl.int64,
-    x_stride_3: tl.int64,
-    real: tl.constexpr,
+def conv2d_scale_silu_forward_features_sum_product_finish(
+    features_sum_ptr, features_sum_parts_ptr, N, parts, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
+    BLOCK_O_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH2: tl.constexpr,
+    OW2: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
+    features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    N, parts, O_, OG, OH2, OW2 = [tl.cast(each, INDEX) for each in (N, parts, O_, OG, OH2, OW2)]
+    program = tl.program_id(0).to(INDEX)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    count2 = N * OH2 * OW2
+    m_tiles = tl.cdiv(count2, BLOCK_M)
+    o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
+    o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
+    m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
+    o_outer_inside = o_outer < tl.cdiv(O_, OG)
+    o_inner_inside = o_inner < OG
+    m_inside = m < count2
+    features_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        features_sum_parts = tl.load(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
+        features_sum_so_far += features_sum_parts
+    features_sum = tl.sum(features_sum_so_far, 0, keep_dims=True)
+    m_index = m // OW2
+    index = o_outer * OG + o_inner
+    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum, mask=o_outer_inside & o_inner_inside & m_inside & (index < O_))
+
+
+@triton.jit
+def conv2d_scale_silu_forward_features_sum_channels_last(
+    x_ptr, weight_ptr, features_sum_ptr, N, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
+    BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
+    O_: tl.constexpr, OG: tl.constexpr, OH2: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr,
+    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
+    features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
+    weight_stride_3: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
+    x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
     #     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
     #     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
     #     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
     #     kh in KH for kw in KW)
-    program = tl.program_id(0)
-    ow_tiles = (OW2 + 63) >> 6
-    ow = program % ow_tiles * 64 + tl.arange(0, 64)[None, :]
-    n = program // ow_tiles // OH2 // O_
-    o = program // ow_tiles // OH2 % O_
-    oh = program // ow_tiles % OH2
+    N, C, CG, H, KH, KW, O_, OG, OH2, OW2 = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH2, OW2)]
+    W, padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (W, padding_0, padding_1, stride_0)]
+    stride_1 = tl.cast(stride_1, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    oh_tiles = tl.cdiv(OH2, BLOCK_OH)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    ow_tiles = tl.cdiv(OW2, BLOCK_OW)
+    count = tl.cdiv(O_, OG)
+    o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
+    n = program // o_outer_tiles // ow_tiles // o_inner_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+    oh = program // o_outer_tiles // ow_tiles // o_inner_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
+    o_inner = program // o_outer_tiles // ow_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, :, None, None, None, None]
+    ow = program // o_outer_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None, None, None]
+    o_outer = program % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, None, :, None]
+    n_inside = n < N
+    oh_inside = oh < OH2
+    o_inner_inside = o_inner < OG
     ow_inside = ow < OW2
-    features_sum_so_far = tl.zeros([16, 64], real)
-    o_index2 = o // OG * CG
+    o_outer_inside = o_outer < count
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_O_INNER, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_C], real)
+    o_outer_index = o_outer * CG
     oh_index = oh * stride_0
     ow_index = ow * stride_1
-    for c in range(0, CG):
-        index = o_index2 + c
+    index6 = o_outer * OG + o_inner
+    test6 = index6 < O_
+    for kh_start in range(0, KH, BLOCK_KH):
+        kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None]
+        kh_inside = kh < KH
+        index3 = oh_index + kh - padding_0
+        test2 = index3 >= 0
+        test3 = index3 < H
+        for kw_start in range(0, KW, BLOCK_KW):
+            kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :, None, None]
+            kw_inside = kw < KW
+            index5 = ow_index + kw - padding_1
+            test4 = index5 >= 0
+            test5 = index5 < W
+            for c_start in range(0, CG, BLOCK_C):
+                c = c_start + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
+                c_inside = c < CG
+                index = o_outer_index + c
+                mask = n_inside & oh_inside & ow_inside & o_outer_inside & kh_inside & kw_inside & c_inside & (index < C) & test2 & test3 & test4 & test5
+                weight = tl.load(weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_inner_inside & o_outer_inside & kh_inside & kw_inside & c_inside & test6, other=0).to(real)
+                x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
+                sum_so_far += tl.where(kh_inside & kw_inside & c_inside, x * weight, 0.0)
+    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), sum, mask=n_inside & oh_inside & o_inner_inside & ow_inside & o_outer_inside & test6)
+
+
+@triton.jit
+def conv2d_scale_silu_forward_features_sum(
+    x_ptr, weight_ptr, features_sum_ptr, N, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
+    BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
+    O_: tl.constexpr, OG: tl.constexpr, OH2: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr,
+    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
+    features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr,
+    weight_stride_3: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
+    x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
+    #     stride[1] + kw * 1 - padding[1]] if 0 <= o // OG * CG + c and o // OG * CG + c < C and 0 <= oh * stride[0]
+    #     + kh * 1 - padding[0] and oh * stride[0] + kh * 1 - padding[0] < H and 0 <= ow * stride[1] + kw * 1 -
+    #     padding[1] and ow * stride[1] + kw * 1 - padding[1] < W else 0.0) * weight[o, c, kh, kw] for c in CG for
+    #     kh in KH for kw in KW)
+    N, C, CG, H, KH, KW, O_, OG, OH2, OW2 = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH2, OW2)]
+    W, padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (W, padding_0, padding_1, stride_0)]
+    stride_1 = tl.cast(stride_1, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(O_, OG)
+    o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    oh_tiles = tl.cdiv(OH2, BLOCK_OH)
+    ow_tiles = tl.cdiv(OW2, BLOCK_OW)
+    n = program // ow_tiles // oh_tiles // o_inner_tiles // o_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+    o_outer = program // ow_tiles // oh_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None, None, None]
+    o_inner = program // ow_tiles // oh_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, :, None, None, None, None]
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, :, None, None, None]
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, :, None]
+    n_inside = n < N
+    o_outer_inside = o_outer < count
+    o_inner_inside = o_inner < OG
+    oh_inside = oh < OH2
+    ow_inside = ow < OW2
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
+    o_outer_index = o_outer * CG
+    oh_index = oh * stride_0
+    ow_index = ow * stride_1
+    index6 = o_outer * OG + o_inner
+    test6 = index6 < O_
+    for c_start in range(0, CG, BLOCK_C):
+        c = c_start + tl.arange(0, BLOCK_C)[None, None, :, None, None, None, None, None]
+        c_inside = c < CG
+        index = o_outer_index + c
         test = index < C
-        for kh in range(0, KH):
+        for kh_start in range(0, KH, BLOCK_KH):
+            kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None]
+            kh_inside = kh < KH
             index3 = oh_index + kh - padding_0
             test2 = index3 >= 0
             test3 = index3 < H
-            for kw_start in range(0, KW, 16):
-                kw = kw_start + tl.arange(0, 16)[:, None]
+            for kw_start in range(0, KW, BLOCK_KW):
+                kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :]
                 kw_inside = kw < KW
                 index5 = ow_index + kw - padding_1
-                mask = test & test2 & test3 & ow_inside & kw_inside & (index5 >= 0) & (index5 < W)
-                weight = tl.load(weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=kw_inside, other=0).to(real)
+                mask = n_inside & o_outer_inside & oh_inside & ow_inside & c_inside & kh_inside & kw_inside & test & test2 & test3 & (index5 >= 0) & (index5 < W)
+                weight = tl.load(weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test6, other=0).to(real)
                 x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
-                features_sum_so_far += tl.where(kw_inside, x * weight, tl.full((), 0.0, real))
-    features_sum = tl.sum(features_sum_so_far, 0, keep_dims=True)
-    tl.store(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum, mask=ow_inside)
+                sum_so_far += tl.where(c_inside & kh_inside & kw_inside, x * weight, 0.0)
+    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 7, keep_dims=True), 5, keep_dims=True), 2, keep_dims=True)
+    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), sum, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test6)
 
 
 @triton.jit
-def conv2d_scale_silu_forward_general_y(
-    scale_ptr,
-    shift_ptr,
-    y_ptr,
-    features_sum_ptr,
-    O_: tl.int64,
-    OH: tl.int64,
-    OH2: tl.int64,
-    OW: tl.int64,
-    OW2: tl.int64,
-    features_sum_stride_0: tl.int64,
-    features_sum_stride_1: tl.int64,
-    features_sum_stride_2: tl.int64,
-    features_sum_stride_3: tl.int64,
-    scale_stride_0: tl.int64,
-    shift_stride_0: tl.int64,
-    y_stride_0: tl.int64,
-    y_stride_1: tl.int64,
-    y_stride_2: tl.int64,
-    y_stride_3: tl.int64,
-    real: tl.constexpr,
+def conv2d_scale_silu_forward_y_channels_last(
+    scale_ptr, shift_ptr, y_ptr, features_sum_ptr, N, scale_stride_0, shift_stride_0, BLOCK_N: tl.constexpr,
+    BLOCK_O: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, O_: tl.constexpr, OH: tl.constexpr,
+    OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, features_sum_stride_0: tl.constexpr,
+    features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr,
+    y_stride_0: tl.constexpr, y_stride_1: tl.constexpr, y_stride_2: tl.constexpr, y_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
     # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
     # y[n, o, oh, ow] = z[n, o, oh, ow] * sigmoid(z[n, o, oh, ow])
-    program = tl.program_id(0)
-    ow_tiles = (OW + 127) >> 7
-    n = program // ow_tiles // OH // O_
-    o = program // ow_tiles // OH % O_
-    oh = program // ow_tiles % OH
-    ow = program % ow_tiles * 128 + tl.arange(0, 128)
+    N, O_, OH, OH2, OW, OW2 = [tl.cast(each, INDEX) for each in (N, O_, OH, OH2, OW, OW2)]
+    program = tl.program_id(0).to(INDEX)
+    o_tiles = tl.cdiv(O_, BLOCK_O)
+    oh_tiles = tl.cdiv(OH, BLOCK_OH)
+    ow_tiles = tl.cdiv(OW, BLOCK_OW)
+    n = program // ow_tiles // oh_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    o = program // ow_tiles // oh_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None]
+    o_inside = o < O_
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
+    oh_inside = oh < OH
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
     ow_inside = ow < OW
-    scale = tl.load(scale_ptr + o * scale_stride_0).to(real)
-    shift = tl.load(shift_ptr + o * shift_stride_0).to(real)
-    features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=(oh < OH2) & ow_inside & (ow < OW2), other=0).to(real)
+    mask = n_inside & o_inside & oh_inside & ow_inside & (oh < OH2) & (ow < OW2)
+    scale = tl.load(scale_ptr + o * scale_stride_0, mask=o_inside, other=0).to(real)
+    shift = tl.load(shift_ptr + o * shift_stride_0, mask=o_inside, other=0).to(real)
+    features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=mask, other=0)
     z = features_sum * scale + shift
-    y = z * divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-z))
-    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=ow_inside)
+    y = z * (1.0 / (1.0 + maybe_rough_exp(-z, ROUGH)))
+    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y, mask=n_inside & o_inside & oh_inside & ow_inside)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_res56_features_sum_packed(features_sum_ptr, features_sum_packed_ptr):
+def conv2d_scale_silu_backward_d_y_packed(
+    d_y_ptr, d_y_packed_ptr, N, BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr,
+    BLOCK_I3: tl.constexpr, O_: tl.constexpr, OH: tl.constexpr, OW: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
     # A factor of a product is copied into an order in which it is read in vectors.
-    program = tl.program_id(0)
-    i0 = program // 49 // 2
-    i1 = program // 49 % 2 * 32 + tl.arange(0, 32)[:, None]
-    i2_i3 = program % 49 * 64 + tl.arange(0, 64)[None, :]
-    features_sum = tl.load(features_sum_ptr + (i0 * 200704 + i1 * 3136 + i2_i3))
-    tl.store(features_sum_packed_ptr + (i0 * 200704 + i2_i3 * 64 + i1), features_sum)
+    N, O_, OH, OW = [tl.cast(each, INDEX) for each in (N, O_, OH, OW)]
+    program = tl.program_id(0).to(INDEX)
+    i1_tiles = tl.cdiv(O_, BLOCK_I1)
+    i2_tiles = tl.cdiv(OH, BLOCK_I2)
+    i3_tiles = tl.cdiv(OW, BLOCK_I3)
+    i0 = program // i3_tiles // i2_tiles // i1_tiles * BLOCK_I0 + tl.arange(0, BLOCK_I0)[:, None, None, None]
+    i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
+    i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
+    i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
+    mask = (i0 < N) & (i1 < O_) & (i2 < OH) & (i3 < OW)
+    d_y = tl.load(d_y_ptr + (i0 * d_y_stride_0 + i1 * d_y_stride_1 + i2 * d_y_stride_2 + i3 * d_y_stride_3), mask=mask, other=0).to(real)
+    tl.store(d_y_packed_ptr + (i0 * (O_ * OH * OW) + i2 * (O_ * OW) + i3 * O_ + i1), d_y, mask=mask)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_res56_d_x_sum(
-    weight_ptr,
-    scale_ptr,
-    shift_ptr,
-    d_y_ptr,
-    d_x_ptr,
-    features_sum_packed_ptr,
-    d_x_present: tl.int1,
-    N: tl.int32,
+def conv2d_scale_silu_backward_features_sum_packed(
+    features_sum_ptr, features_sum_packed_ptr, N, BLOCK_I0: tl.constexpr, BLOCK_I1: tl.constexpr,
+    BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, O_: tl.constexpr, OH2: tl.constexpr, OW2: tl.constexpr,
+    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
+    features_sum_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
+    # A factor of a product is copied into an order in which it is read in vectors.
+    N, O_, OH2, OW2 = [tl.cast(each, INDEX) for each in (N, O_, OH2, OW2)]
+    program = tl.program_id(0).to(INDEX)
+    i1_tiles = tl.cdiv(O_, BLOCK_I1)
+    i2_tiles = tl.cdiv(OH2, BLOCK_I2)
+    i3_tiles = tl.cdiv(OW2, BLOCK_I3)
+    i0 = program // i3_tiles // i2_tiles // i1_tiles * BLOCK_I0 + tl.arange(0, BLOCK_I0)[:, None, None, None]
+    i1 = program // i3_tiles // i2_tiles % i1_tiles * BLOCK_I1 + tl.arange(0, BLOCK_I1)[None, :, None, None]
+    i2 = program // i3_tiles % i2_tiles * BLOCK_I2 + tl.arange(0, BLOCK_I2)[None, None, :, None]
+    i3 = program % i3_tiles * BLOCK_I3 + tl.arange(0, BLOCK_I3)[None, None, None, :]
+    mask = (i0 < N) & (i1 < O_) & (i2 < OH2) & (i3 < OW2)
+    features_sum = tl.load(features_sum_ptr + (i0 * features_sum_stride_0 + i1 * features_sum_stride_1 + i2 * features_sum_stride_2 + i3 * features_sum_stride_3), mask=mask, other=0)
+    tl.store(features_sum_packed_ptr + (i0 * (O_ * OH2 * OW2) + i2 * (O_ * OW2) + i3 * O_ + i1), features_sum, mask=mask)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_x_sum_product(
+    scale_ptr, shift_ptr, d_x_ptr, d_y_packed_ptr, features_sum_packed_ptr, weight_packed_ptr, d_x_sum_parts_ptr, N,
+    parts, scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_C2_INNER: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr,
+    KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr,
+    OW2: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr,
+    d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr,
+    stride_0: tl.constexpr, stride_0_count: tl.constexpr, stride_0_count4: tl.constexpr, stride_1: tl.constexpr,
+    stride_1_count: tl.constexpr, stride_1_count4: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr,
+    ROUGH: tl.constexpr, TF32: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
     # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
     # d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
@@ -252,253 +439,162 @@ def conv2d_scale_silu_backward_res56_d_x_sum(
     #     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
     #     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
-    program = tl.program_id(0)
-    m_start = program * 128
-    m_left = m_start + tl.arange(0, 128)[:, None]
-    m = m_start + tl.arange(0, 128)[:, None]
-    c2_right = tl.arange(0, 64)[None, :]
-    c2 = tl.arange(0, 64)[None, :]
-    N_count = N * 3136
-    m_left_inside = m_left < N_count
-    sum_so_far = tl.zeros([128, 64], tl.float32)
-    m_left_index = m_left // 56
-    m_left_index3 = m_left_index % 56 + 1
-    m_left_index5 = m_left % 56 + 1
-    m_left_index6 = m_left_index // 56
-    for k_start in range(0, 576, 64):
-        k_left = k_start + tl.arange(0, 64)[None, :]
-        k_right = k_start + tl.arange(0, 64)[:, None]
-        k_left_index = k_left // 64
-        k_left_index4 = k_left % 64
-        k_right_index2 = k_right // 64
-        index = m_left_index3 - k_left_index // 3
-        test = index >= 0
-        test2 = index < 56
-        index2 = m_left_index5 - k_left_index % 3
-        test4 = index2 >= 0
-        test6 = index2 < 56
-        mask = m_left_inside & test & test2 & test4 & test6
-        scale = tl.load(scale_ptr + k_left_index4).to(tl.float32)
-        shift = tl.load(shift_ptr + k_left_index4).to(tl.float32)
-        d_y = tl.load(d_y_ptr + (m_left_index6 * 200704 + k_left_index4 + index * 3584 + index2 * 64), mask=mask, other=0).to(tl.float32)
-        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index6 * 200704 + index * 3584 + index2 * 64 + k_left_index4), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (k_right % 64 * 576 + c2_right + k_right_index2 // 3 * 192 + k_right_index2 % 3 * 64))
+    N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
+    OH2, OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW, OW2, W, padding_0, padding_1)]
+    stride_0, stride_0_count = [tl.cast(each, INDEX) for each in (stride_0, stride_0_count)]
+    stride_0_count4, stride_1 = [tl.cast(each, INDEX) for each in (stride_0_count4, stride_1)]
+    stride_1_count, stride_1_count4 = [tl.cast(each, INDEX) for each in (stride_1_count, stride_1_count4)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    count = tl.cdiv(H, stride_0)
+    count2 = tl.cdiv(W, stride_1)
+    count4 = count * count2 * N
+    m_tiles = tl.cdiv(count4, BLOCK_M)
+    CG_count = tl.maximum(CG, 1)
+    c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
+    m_start = cell // c2_inner_tiles % m_tiles * BLOCK_M
+    c2_inner_start = cell % c2_inner_tiles * BLOCK_C2_INNER
+    m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
+    m = m_start + tl.arange(0, BLOCK_M)[:, None]
+    c2_inner_right = c2_inner_start + tl.arange(0, BLOCK_C2_INNER)[None, :]
+    c2_inner = c2_inner_start + tl.arange(0, BLOCK_C2_INNER)[None, :]
+    part = program % parts
+    c2_outer = cell // c2_inner_tiles // m_tiles // stride_1 // stride_0
+    h_inner = cell // c2_inner_tiles // m_tiles // stride_1 % stride_0
+    w_inner = cell // c2_inner_tiles // m_tiles % stride_1
+    m_left_inside = m_left < count4
+    m_inside = m < count4
+    c2_inner_right_inside = c2_inner_right < CG_count
+    c2_inner_inside = c2_inner < CG_count
+    sum_so_far = tl.zeros([BLOCK_M, BLOCK_C2_INNER], tl.float32)
+    stride_1_count3 = tl.maximum(stride_1 // stride_1_count, 1)
+    count5 = tl.cdiv(KW, stride_1_count3)
+    stride_0_count3 = tl.maximum(stride_0 // stride_0_count, 1)
+    count8 = count5 * tl.cdiv(KH, stride_0_count3) * OG
+    c2_outer_index = c2_outer * OG
+    h_inner_index = h_inner + padding_0
+    h_inner_index2 = h_inner_index % stride_0
+    h_inner_index5 = h_inner_index2 // stride_0_count * stride_0_count4 % stride_0_count3
+    w_inner_index = w_inner + padding_1
+    w_inner_index2 = w_inner_index % stride_1
+    w_inner_index5 = w_inner_index2 // stride_1_count * stride_1_count4 % stride_1_count3
+    h_inner_test = h_inner_index2 % stride_0_count == 0
+    w_inner_test = w_inner_index2 % stride_1_count == 0
+    m_left_index = m_left // count2
+    m_left_index2 = m_left_index % count
+    m_left_index3 = m_left % count2
+    m_left_index4 = m_left_index // count
+    m_left_test = m_left_index4 < N
+    c2_inner_right_test = c2_inner_right < CG
+    for tile in range(part, tl.cdiv(count8, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_left_inside = k_left < count8
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        index = c2_outer_index + k_left % OG
+        test = index < O_
+        k_left_index2 = k_left // OG
+        k_left_index4 = k_left_index2 // count5 * stride_0_count3
+        k_left_index6 = k_left_index2 % count5 * stride_1_count3
+        mask3 = k_left_inside & test
+        index12 = c2_outer_index + k_right % OG
+        k_right_index2 = k_right // OG
+        index13 = k_right_index2 // count5 * stride_0_count3 + h_inner_index5
+        index14 = k_right_index2 % count5 * stride_1_count3 + w_inner_index5
+        index5 = m_left_index2 + floor_divide(h_inner_index - k_left_index4 - h_inner_index5, stride_0)
+        test2 = index5 >= 0
+        test4 = index5 < OH2
+        index9 = floor_divide(w_inner_index - k_left_index6 - w_inner_index5, stride_1) + m_left_index3
+        test6 = index9 >= 0
+        test8 = index9 < OW2
+        test16 = index5 < OH
+        test17 = index9 < OW
+        mask = m_left_inside & k_left_inside & m_left_test & test & test2 & test16 & test6 & test17
+        mask2 = m_left_inside & k_left_inside & m_left_test & test & test2 & test4 & test6 & test8
+        mask4 = h_inner_test & w_inner_test & c2_inner_right_inside & (k_right < count8) & (index12 < O_) & (index13 < KH) & (index14 < KW) & c2_inner_right_test
+        scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(tl.float32)
+        shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(tl.float32)
+        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index4 * (O_ * OH * OW) + index5 * (O_ * OW) + index9 * O_ + index), mask=mask, other=0).to(tl.float32)
+        features_sum_packed = tl.load(features_sum_packed_ptr + (m_left_index4 * (O_ * OH2 * OW2) + index5 * (O_ * OW2) + index9 * O_ + index), mask=mask2, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (index12 * (CG * KH * KW) + index13 * (CG * KW) + index14 * CG + c2_inner_right), mask=mask4, other=0)
+        test12 = test & test2 & test4 & test6 & test8 & h_inner_test & (k_left_index4 + h_inner_index5 < KH)
         total = features_sum_packed * scale + shift
-        quotient = tl.div_rn(1.0, 1.0 + tl.exp2(-total * 1.442695))
-        total3 = d_y * quotient + d_y * total * (quotient * (1.0 - quotient))
-        chosen = tl.where(test & test2 & test4 & test6 & (total3 != 0.0), total3 * scale, 0.0)
-        sum_so_far = tl.dot(chosen.to(weight_ptr.dtype.element_ty), weight, sum_so_far)
-    m_index = m // 56
-    tl.store(d_x_ptr + (m_index // 56 * 200704 + c2 + m_index % 56 * 3584 + m % 56 * 64), sum_so_far, mask=d_x_present & (m < N_count))
+        quotient = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-total, ROUGH))
+        chosen = tl.where(test16 & test17, d_y_packed * quotient + d_y_packed * total * (quotient * (1.0 - quotient)), 0.0)
+        test20 = test12 & w_inner_test & (k_left_index6 + w_inner_index5 < KW) & (chosen != 0.0)
+        sum_so_far = tl.dot(tl.where(k_left_inside, tl.where(test20, chosen * scale, 0.0), 0.0).to(FLOAT), weight_packed.to(FLOAT), sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    tl.store(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + h_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_1) + w_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N) + m * tl.maximum(CG, 1) + c2_inner), sum_so_far, mask=(parts > 1) & m_inside & c2_inner_inside)
+    m_index = m // count2
+    m_index2 = m_index // count
+    index15 = c2_outer * CG_count + c2_inner
+    index16 = m_index % count * stride_0 + h_inner
+    index17 = m % count2 * stride_1 + w_inner
+    mask6 = d_x_present & (parts == 1) & m_inside & c2_inner_inside & (m_index2 < N) & (index15 < C) & (index16 < H) & (index17 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index15 * d_x_stride_1 + index16 * d_x_stride_2 + index17 * d_x_stride_3), tl.where(c2_inner < CG, sum_so_far, 0.0), mask=mask6)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_res56_factor_packed(scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, factor_packed_ptr):
-    # A factor of a product is computed once, not once for each tile.
-    program = tl.program_id(0)
-    n = program // 392
-    oh_ow = program % 392 * 8 + tl.arange(0, 8)[:, None]
-    o = tl.arange(0, 64)[None, :]
-    scale = tl.load(scale_ptr + o).to(tl.float32)
-    shift = tl.load(shift_ptr + o).to(tl.float32)
-    d_y = tl.load(d_y_ptr + (n * 200704 + o + oh_ow * 64)).to(tl.float32)
-    features_sum = tl.load(features_sum_ptr + (n * 200704 + o * 3136 + oh_ow))
-    z = features_sum * scale + shift
-    quotient = 1.0 / (1.0 + tl.exp2(-z * 1.442695))
-    d_z = d_y * quotient + d_y * z * (quotient * (1.0 - quotient))
-    d_features = tl.where(d_z != 0.0, d_z * scale, 0.0)
-    tl.store(factor_packed_ptr + (n * 200704 + oh_ow * 64 + o), d_features)
-
-
-@triton.jit
-def conv2d_scale_silu_backward_res56_d_weight_sum(
-    x_ptr,
-    factor_packed_ptr,
-    d_weight_sum_parts_ptr,
-    N: tl.int32,
-    d_weight_sum_parts: tl.int32,
-):
-    # Each program leaves a partial result, which a later kernel combines.
-    # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
-    # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
-    # d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
-    #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
-    #     and ow < OW else 0.0
-    # d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
-    # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features[n, o, oh, ow] * (x[n, o // OG * CG + c, oh * stride[0]
-    #     + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0] + kh -
-    #     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
-    #     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
-    #     ow] != 0.0)
-    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
-    program = tl.program_id(0)
-    m_start = program // d_weight_sum_parts * 128
-    m_left = m_start + tl.arange(0, 128)[:, None]
-    m = m_start + tl.arange(0, 128)[:, None]
-    o_right = tl.arange(0, 64)[None, :]
-    o = tl.arange(0, 64)[None, :]
-    part = program % d_weight_sum_parts
-    m_left_inside = m_left < 576
-    sum_so_far = tl.zeros([128, 64], tl.float32)
-    m_left_index = m_left % 64
-    m_left_index2 = m_left // 64
-    m_left_index3 = m_left_index2 // 3
-    m_left_index4 = m_left_index2 % 3
-    for tile in range(part, N * 49, d_weight_sum_parts):
-        k_start = tile * 64
-        k_left = k_start + tl.arange(0, 64)[None, :]
-        k_right = k_start + tl.arange(0, 64)[:, None]
-        k_left_index = k_left // 56
-        k_right_index = k_right // 56
-        index2 = k_left_index % 56 + m_left_index3 - 1
-        index4 = k_left % 56 + m_left_index4 - 1
-        mask = m_left_inside & (index2 >= 0) & (index2 < 56) & (index4 >= 0) & (index4 < 56)
-        x = tl.load(x_ptr + (k_left_index // 56 * 200704 + m_left_index + index2 * 3584 + index4 * 64), mask=mask, other=0)
-        factor_packed = tl.load(factor_packed_ptr + (k_right_index // 56 * 200704 + k_right_index % 56 * 3584 + k_right % 56 * 64 + o_right))
-        sum_so_far = tl.dot(x, factor_packed, sum_so_far)
-    tl.store(d_weight_sum_parts_ptr + (tl.cast(part, tl.int64) * 36864 + tl.cast(o, tl.int64) * 576 + tl.cast(m, tl.int64)), sum_so_far, mask=m < 576)
-
-
-@triton.jit
-def conv2d_scale_silu_backward_res56_d_weight_sum_finish(
-    d_weight_ptr,
-    d_weight_sum_parts_ptr,
-    d_weight_present: tl.int1,
-    d_weight_sum_parts: tl.int32,
+def conv2d_scale_silu_backward_d_x_sum_product_finish(
+    d_x_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr, BLOCK_C2_INNER: tl.constexpr,
+    BLOCK_C2_OUTER: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr,
+    BLOCK_W_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, W: tl.constexpr,
+    d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr,
+    stride_0: tl.constexpr, stride_1: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
-    # It combines the parts of d_weight_sum, in a fixed order.
-    program = tl.program_id(0)
-    m = program % 5 * 128 + tl.arange(0, 128)[None, :]
-    o = program // 5
-    m_inside = m < 576
-    sum_so_far = tl.zeros([8, 128], tl.float32)
-    for part_start in range(0, d_weight_sum_parts, 8):
-        part = part_start + tl.arange(0, 8)[:, None]
-        d_weight_sum_parts2 = tl.load(d_weight_sum_parts_ptr + (tl.cast(part, tl.int64) * 36864 + tl.cast(o, tl.int64) * 576 + tl.cast(m, tl.int64)), mask=m_inside & (part < d_weight_sum_parts), other=0)
-        sum_so_far += d_weight_sum_parts2
-    sum = tl.sum(sum_so_far, 0, keep_dims=True)
-    m_index2 = m // 64
-    tl.store(d_weight_ptr + (o * 576 + m % 64 + m_index2 // 3 * 192 + m_index2 % 3 * 64), sum, mask=d_weight_present & m_inside)
+    N, parts, C, CG, H, W, stride_0 = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, W, stride_0)]
+    stride_1 = tl.cast(stride_1, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    h_inner_tiles = tl.cdiv(stride_0, BLOCK_H_INNER)
+    w_inner_tiles = tl.cdiv(stride_1, BLOCK_W_INNER)
+    count = tl.cdiv(H, stride_0)
+    count2 = tl.cdiv(W, stride_1)
+    count4 = count * count2 * N
+    m_tiles = tl.cdiv(count4, BLOCK_M)
+    CG_count = tl.maximum(CG, 1)
+    c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
+    c2_outer = program // c2_inner_tiles // m_tiles // w_inner_tiles // h_inner_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None, None, None]
+    h_inner = program // c2_inner_tiles // m_tiles // w_inner_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, :, None, None, None]
+    w_inner = program // c2_inner_tiles // m_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, :, None, None]
+    m = program // c2_inner_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, None, :, None]
+    c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, :]
+    c2_outer_inside = c2_outer < tl.cdiv(C, CG_count)
+    h_inner_inside = h_inner < stride_0
+    w_inner_inside = w_inner < stride_1
+    m_inside = m < count4
+    c2_inner_inside = c2_inner < CG_count
+    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_W_INNER, BLOCK_M, BLOCK_C2_INNER], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
+        mask = c2_outer_inside & h_inner_inside & w_inner_inside & m_inside & c2_inner_inside & (part < parts)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(C, tl.maximum(CG, 1)) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + c2_outer * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_0 * stride_1) + h_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N * stride_1) + w_inner * (tl.maximum(CG, 1) * tl.cdiv(H, stride_0) * tl.cdiv(W, stride_1) * N) + m * tl.maximum(CG, 1) + c2_inner), mask=mask, other=0)
+        d_x_sum_so_far += d_x_sum_parts
+    d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
+    m_index = m // count2
+    m_index2 = m_index // count
+    index = c2_outer * CG_count + c2_inner
+    index2 = m_index % count * stride_0 + h_inner
+    index3 = m % count2 * stride_1 + w_inner
+    mask2 = d_x_present & c2_outer_inside & h_inner_inside & w_inner_inside & m_inside & c2_inner_inside & (m_index2 < N) & (index < C) & (index2 < H) & (index3 < W)
+    tl.store(d_x_ptr + (m_index2 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(c2_inner < CG, d_x_sum, 0.0), mask=mask2)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_res56_d_scale_sum(
-    scale_ptr,
-    shift_ptr,
-    d_y_ptr,
-    features_sum_ptr,
-    d_scale_sum_parts_ptr,
-    d_shift_sum_parts_ptr,
-    N: tl.int32,
-    d_scale_sum_parts: tl.int32,
-):
-    # Each program leaves a partial result, which a later kernel combines.
-    # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
-    # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
-    # d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
-    #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
-    #     and ow < OW else 0.0
-    # d_scale_sum[o] = sum(d_z[n, o, oh, ow] * features[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if
-    #     d_z[n, o, oh, ow] != 0.0)
-    # d_scale[o] = d_scale_sum[o]
-    # d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
-    # d_shift[o] = d_shift_sum[o]
-    program = tl.program_id(0)
-    o = program // d_scale_sum_parts * 16 + tl.arange(0, 16)[None, :]
-    part = program % d_scale_sum_parts
-    d_scale_sum_so_far = tl.zeros([64, 16], tl.float32)
-    d_shift_sum_so_far = tl.zeros([64, 16], tl.float32)
-    scale = tl.load(scale_ptr + o).to(tl.float32)
-    shift = tl.load(shift_ptr + o).to(tl.float32)
-    for tile in range(part, N * 49, d_scale_sum_parts):
-        n = tile // 49
-        oh_ow = tile % 49 * 64 + tl.arange(0, 64)[:, None]
-        d_y = tl.load(d_y_ptr + (n * 200704 + o + oh_ow * 64)).to(tl.float32)
-        features_sum = tl.load(features_sum_ptr + (n * 200704 + o * 3136 + oh_ow))
-        z = features_sum * scale + shift
-        quotient = 1.0 / (1.0 + tl.exp2(-z * 1.442695))
-        d_z = d_y * quotient + d_y * z * (quotient * (1.0 - quotient))
-        test = d_z != 0.0
-        d_scale_sum_so_far += tl.where(test, d_z * features_sum, 0.0)
-        d_shift_sum_so_far += tl.where(test, d_z, 0.0)
-    d_scale_sum, d_shift_sum = tl.reduce((d_scale_sum_so_far, d_shift_sum_so_far), 0, add_2, keep_dims=True)
-    tl.store(d_scale_sum_parts_ptr + (part * 64 + o), d_scale_sum)
-    tl.store(d_shift_sum_parts_ptr + (part * 64 + o), d_shift_sum)
-
-
-@triton.jit
-def conv2d_scale_silu_backward_res56_d_scale_sum_finish(
-    d_scale_ptr,
-    d_shift_ptr,
-    d_scale_sum_parts_ptr,
-    d_shift_sum_parts_ptr,
-    d_scale_present: tl.int1,
-    d_shift_present: tl.int1,
-    d_scale_sum_parts: tl.int32,
-):
-    # Combines the partial results in a fixed order.
-    # It combines the parts of d_scale_sum, in a fixed order.
-    program = tl.program_id(0)
-    o = program * 4 + tl.arange(0, 4)[None, :]
-    sum_so_far = tl.zeros([128, 4], tl.float32)
-    sum_so_far2 = tl.zeros([128, 4], tl.float32)
-    for part_start in range(0, d_scale_sum_parts, 128):
-        part = part_start + tl.arange(0, 128)[:, None]
-        part_inside = part < d_scale_sum_parts
-        d_scale_sum_parts2 = tl.load(d_scale_sum_parts_ptr + (part * 64 + o), mask=part_inside, other=0)
-        sum_so_far += d_scale_sum_parts2
-        d_shift_sum_parts = tl.load(d_shift_sum_parts_ptr + (part * 64 + o), mask=part_inside, other=0)
-        sum_so_far2 += d_shift_sum_parts
-    sum, sum2 = tl.reduce((sum_so_far, sum_so_far2), 0, add_2, keep_dims=True)
-    tl.store(d_scale_ptr + o, sum, mask=d_scale_present)
-    tl.store(d_shift_ptr + o, sum2, mask=d_shift_present)
-
-
-@triton.jit
-def conv2d_scale_silu_backward_general_d_x_sum(
-    weight_ptr,
-    scale_ptr,
-    shift_ptr,
-    d_y_ptr,
-    features_sum_ptr,
-    d_x_ptr,
-    d_x_present: tl.int1,
-    C: tl.int64,
-    CG: tl.int64,
-    H: tl.int64,
-    KH: tl.int64,
-    KW: tl.int64,
-    O_: tl.int64,
-    OG: tl.int64,
-    OH: tl.int64,
-    OH2: tl.int64,
-    OW: tl.int64,
-    OW2: tl.int64,
-    W: tl.int64,
-    d_x_stride_0: tl.int64,
-    d_x_stride_1: tl.int64,
-    d_x_stride_2: tl.int64,
-    d_x_stride_3: tl.int64,
-    d_y_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    d_y_stride_2: tl.int64,
-    d_y_stride_3: tl.int64,
-    features_sum_stride_0: tl.int64,
-    features_sum_stride_1: tl.int64,
-    features_sum_stride_2: tl.int64,
-    features_sum_stride_3: tl.int64,
-    padding_0: tl.int64,
-    padding_1: tl.int64,
-    scale_stride_0: tl.int64,
-    shift_stride_0: tl.int64,
-    stride_0: tl.int64,
-    stride_1: tl.int64,
-    weight_stride_0: tl.int64,
-    weight_stride_1: tl.int64,
-    weight_stride_2: tl.int64,
-    weight_stride_3: tl.int64,
-    real: tl.constexpr,
+def conv2d_scale_silu_backward_d_x_sum_channels_last(
+    weight_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_x_ptr, N, scale_stride_0, shift_stride_0,
+    d_x_present: tl.constexpr, BLOCK_C2_INNER: tl.constexpr, BLOCK_C2_OUTER: tl.constexpr, BLOCK_H_INNER: tl.constexpr,
+    BLOCK_H_OUTER: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_O: tl.constexpr, BLOCK_W_INNER: tl.constexpr, BLOCK_W_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
+    OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
+    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
+    features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_0_count: tl.constexpr, stride_0_count4: tl.constexpr, stride_1: tl.constexpr, stride_1_count: tl.constexpr,
+    stride_1_count4: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr,
+    weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    ROUGH: tl.constexpr,
 ):
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
     # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
@@ -513,100 +609,278 @@ def conv2d_scale_silu_backward_general_d_x_sum(
     #     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
     #     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
     # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
-    program = tl.program_id(0)
-    w_tiles = (W + 63) >> 6
-    w = program % w_tiles * 64 + tl.arange(0, 64)[None, :]
-    n = program // w_tiles // H // C
-    c2 = program // w_tiles // H % C
-    h = program // w_tiles % H
-    c2_index = floor_modulo(c2, CG)
-    c2_test = c2_index < CG
-    w_inside = w < W
-    d_x_sum_so_far = tl.zeros([16, 64], real)
-    h_index = h + padding_0
-    c2_index3 = floor_divide(c2, CG) * OG
-    w_index = w + padding_1
-    for o in range(0, OG):
-        index5 = c2_index3 + o
-        test4 = index5 < O_
-        scale = tl.load(scale_ptr + index5 * scale_stride_0, mask=test4, other=0).to(real)
-        shift = tl.load(shift_ptr + index5 * shift_stride_0, mask=test4, other=0).to(real)
-        for kh in range(0, KH):
-            index = h_index - kh
-            index2 = floor_divide(index, stride_0)
-            test = index2 < OH
-            test5 = index2 >= 0
-            test7 = index2 < OH2
-            test10 = floor_modulo(index, stride_0) == 0
-            for kw_start in range(0, KW, 16):
-                kw = kw_start + tl.arange(0, 16)[:, None]
-                kw_inside = kw < KW
-                index3 = w_index - kw
-                index4 = floor_divide(index3, stride_1)
-                test2 = index4 < OW
-                test6 = index4 >= 0
-                mask = test4 & test5 & test & w_inside & kw_inside & test6 & test2
-                test8 = index4 < OW2
-                mask2 = test4 & test5 & test7 & w_inside & kw_inside & test6 & test8
-                weight = tl.load(weight_ptr + (index5 * weight_stride_0 + c2_index * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=test4 & c2_test & kw_inside, other=0).to(real)
-                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index5 * d_y_stride_1 + index2 * d_y_stride_2 + index4 * d_y_stride_3), mask=mask, other=0).to(real)
-                features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index5 * features_sum_stride_1 + index2 * features_sum_stride_2 + index4 * features_sum_stride_3), mask=mask2, other=0).to(real)
+    N, C, CG, H, KH, KW, O_, OG, OH, OH2 = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OH2)]
+    OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OW, OW2, W, padding_0, padding_1)]
+    stride_0, stride_0_count = [tl.cast(each, INDEX) for each in (stride_0, stride_0_count)]
+    stride_0_count4, stride_1 = [tl.cast(each, INDEX) for each in (stride_0_count4, stride_1)]
+    stride_1_count, stride_1_count4 = [tl.cast(each, INDEX) for each in (stride_1_count, stride_1_count4)]
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(H, stride_0)
+    h_outer_tiles = tl.cdiv(count, BLOCK_H_OUTER)
+    h_inner_tiles = tl.cdiv(stride_0, BLOCK_H_INNER)
+    count2 = tl.cdiv(W, stride_1)
+    w_outer_tiles = tl.cdiv(count2, BLOCK_W_OUTER)
+    w_inner_tiles = tl.cdiv(stride_1, BLOCK_W_INNER)
+    CG_count = tl.maximum(CG, 1)
+    count3 = tl.cdiv(C, CG_count)
+    c2_outer_tiles = tl.cdiv(count3, BLOCK_C2_OUTER)
+    c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
+    n = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None, None]
+    h_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None, None, None, None, None]
+    h_inner = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None, None, None, None, None]
+    w_outer = program // c2_inner_tiles // c2_outer_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, :, None, None, None, None]
+    w_inner = program // c2_inner_tiles // c2_outer_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :, None, None, None]
+    c2_outer = program // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, None, None, None, None, None, None, :, None, None]
+    c2_inner = program % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, None, None, None, None, None, None, :]
+    n_inside = n < N
+    h_outer_inside = h_outer < count
+    h_inner_inside = h_inner < stride_0
+    w_outer_inside = w_outer < count2
+    w_inner_inside = w_inner < stride_1
+    c2_outer_inside = c2_outer < count3
+    c2_inner_inside = c2_inner < CG_count
+    c2_inner_test = c2_inner < CG
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_KH, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER], real)
+    stride_0_count3 = tl.maximum(stride_0 // stride_0_count, 1)
+    kh_count = tl.cdiv(KH, stride_0_count3)
+    stride_1_count3 = tl.maximum(stride_1 // stride_1_count, 1)
+    kw_count = tl.cdiv(KW, stride_1_count3)
+    h_inner_index = h_inner + padding_0
+    h_inner_index2 = h_inner_index % stride_0
+    h_inner_index5 = h_inner_index2 // stride_0_count * stride_0_count4 % stride_0_count3
+    w_inner_index = w_inner + padding_1
+    w_inner_index2 = w_inner_index % stride_1
+    w_inner_index5 = w_inner_index2 // stride_1_count * stride_1_count4 % stride_1_count3
+    c2_outer_index = c2_outer * OG
+    h_inner_test = h_inner_index2 % stride_0_count == 0
+    w_inner_test = w_inner_index2 % stride_1_count == 0
+    for kh_start in range(0, kh_count, BLOCK_KH):
+        kh = kh_start + tl.arange(0, BLOCK_KH)[None, :, None, None, None, None, None, None, None, None]
+        kh_inside = kh < kh_count
+        kh_index = kh * stride_0_count3
+        index10 = kh_index + h_inner_index5
+        test10 = index10 < KH
+        index4 = floor_divide(h_inner_index - kh_index - h_inner_index5, stride_0) + h_outer
+        test = index4 < OH
+        test5 = index4 >= 0
+        test7 = index4 < OH2
+        for kw_start in range(0, kw_count, BLOCK_KW):
+            kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None, None, None, None]
+            kw_inside = kw < kw_count
+            kw_index = kw * stride_1_count3
+            index11 = kw_index + w_inner_index5
+            test11 = index11 < KW
+            index8 = floor_divide(w_inner_index - kw_index - w_inner_index5, stride_1) + w_outer
+            test2 = index8 < OW
+            test6 = index8 >= 0
+            test8 = index8 < OW2
+            test3 = test & test2
+            for o_start in range(0, OG, BLOCK_O):
+                o = o_start + tl.arange(0, BLOCK_O)[None, None, None, None, None, None, None, None, :, None]
+                o_inside = o < OG
+                index9 = c2_outer_index + o
+                test4 = index9 < O_
+                mask3 = c2_outer_inside & o_inside & test4
+                mask4 = h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & kh_inside & kw_inside & o_inside & c2_inner_test & test4 & test10 & test11
+                mask = n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test4 & test5 & test & test6 & test2
+                mask2 = n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & kh_inside & kw_inside & o_inside & test4 & test5 & test7 & test6 & test8
+                scale = tl.load(scale_ptr + index9 * scale_stride_0, mask=mask3, other=0).to(real)
+                shift = tl.load(shift_ptr + index9 * shift_stride_0, mask=mask3, other=0).to(real)
+                weight = tl.load(weight_ptr + (index9 * weight_stride_0 + c2_inner * weight_stride_1 + index10 * weight_stride_2 + index11 * weight_stride_3), mask=mask4, other=0).to(real)
+                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index9 * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask=mask, other=0).to(real)
+                features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index9 * features_sum_stride_1 + index4 * features_sum_stride_2 + index8 * features_sum_stride_3), mask=mask2, other=0)
                 total = features_sum * scale + shift
-                quotient = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-total))
-                chosen = tl.where(test & test2, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), tl.full((), 0.0, real))
-                d_features = tl.where(chosen != 0.0, chosen * scale, tl.full((), 0.0, real))
-                mask4 = test4 & test10 & test5 & test7 & kw_inside & (floor_modulo(index3, stride_1) == 0) & test6 & test8 & (d_features != 0.0)
-                d_x_sum_so_far += tl.where(mask4, d_features * weight, tl.full((), 0.0, real))
-    d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    d_x = tl.where(c2_test, d_x_sum, tl.full((), 0.0, real))
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c2 * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x, mask=d_x_present & w_inside)
+                quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
+                chosen = tl.where(test3, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+                chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
+                mask5 = kh_inside & kw_inside & o_inside & h_inner_test & w_inner_test & test4 & test10 & test11 & test5 & test7 & test6 & test8 & (chosen2 != 0.0)
+                sum_so_far += tl.where(mask5, chosen2 * weight, 0.0)
+    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 8, keep_dims=True), 4, keep_dims=True), 1, keep_dims=True)
+    index12 = c2_outer * CG_count + c2_inner
+    index13 = h_outer * stride_0 + h_inner
+    index14 = w_outer * stride_1 + w_inner
+    mask6 = d_x_present & n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & (index12 < C) & (index13 < H) & (index14 < W)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + index12 * d_x_stride_1 + index13 * d_x_stride_2 + index14 * d_x_stride_3), tl.where(c2_inner_test, sum, 0.0), mask=mask6)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_general_d_weight_sum(
-    x_ptr,
-    scale_ptr,
-    shift_ptr,
-    d_y_ptr,
-    features_sum_ptr,
-    d_weight_ptr,
-    d_weight_present: tl.int1,
-    C: tl.int64,
-    CG: tl.int64,
-    H: tl.int64,
-    KH: tl.int64,
-    KW: tl.int64,
-    N: tl.int64,
-    OG: tl.int64,
-    OH: tl.int64,
-    OH2: tl.int64,
-    OW: tl.int64,
-    OW2: tl.int64,
-    W: tl.int64,
-    d_weight_stride_0: tl.int64,
-    d_weight_stride_1: tl.int64,
-    d_weight_stride_2: tl.int64,
-    d_weight_stride_3: tl.int64,
-    d_y_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    d_y_stride_2: tl.int64,
-    d_y_stride_3: tl.int64,
-    features_sum_stride_0: tl.int64,
-    features_sum_stride_1: tl.int64,
-    features_sum_stride_2: tl.int64,
-    features_sum_stride_3: tl.int64,
-    padding_0: tl.int64,
-    padding_1: tl.int64,
-    scale_stride_0: tl.int64,
-    shift_stride_0: tl.int64,
-    stride_0: tl.int64,
-    stride_1: tl.int64,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    x_stride_2: tl.int64,
-    x_stride_3: tl.int64,
-    real: tl.constexpr,
+def conv2d_scale_silu_backward_d_x_sum(
+    weight_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_x_ptr, N, scale_stride_0, shift_stride_0,
+    d_x_present: tl.constexpr, BLOCK_C2_INNER: tl.constexpr, BLOCK_C2_OUTER: tl.constexpr, BLOCK_H_INNER: tl.constexpr,
+    BLOCK_H_OUTER: tl.constexpr, BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_O: tl.constexpr, BLOCK_W_INNER: tl.constexpr, BLOCK_W_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
+    OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
+    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
+    features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_0_count: tl.constexpr, stride_0_count4: tl.constexpr, stride_1: tl.constexpr, stride_1_count: tl.constexpr,
+    stride_1_count4: tl.constexpr, weight_stride_0: tl.constexpr, weight_stride_1: tl.constexpr,
+    weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    ROUGH: tl.constexpr,
 ):
+    # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
+    # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
+    # d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
+    #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
+    #     and ow < OW else 0.0
+    # d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
+    # d_x_sum[n, c2: C, h: H, w: W] = sum(d_features[n, c2 // CG * OG + o, (h + padding[0] - kh) // stride[0], (w +
+    #     padding[1] - kw) // stride[1]] * weight[c2 // CG * OG + o, c2 % CG, kh, kw] for o in OG for kh in KH for
+    #     kw in KW if c2 // CG * OG + o < O and (h + padding[0] - kh) % stride[0] == 0 and (h + padding[0] - kh) //
+    #     stride[0] >= 0 and (h + padding[0] - kh) // stride[0] < OH2 and (w + padding[1] - kw) % stride[1] == 0 and
+    #     (w + padding[1] - kw) // stride[1] >= 0 and (w + padding[1] - kw) // stride[1] < OW2 and d_features[n, c2
+    #     // CG * OG + o, (h + padding[0] - kh) // stride[0], (w + padding[1] - kw) // stride[1]] != 0.0)
+    # d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
+    N, C, CG, H, KH, KW, O_, OG, OH, OH2 = [tl.cast(each, INDEX) for each in (N, C, CG, H, KH, KW, O_, OG, OH, OH2)]
+    OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OW, OW2, W, padding_0, padding_1)]
+    stride_0, stride_0_count = [tl.cast(each, INDEX) for each in (stride_0, stride_0_count)]
+    stride_0_count4, stride_1 = [tl.cast(each, INDEX) for each in (stride_0_count4, stride_1)]
+    stride_1_count, stride_1_count4 = [tl.cast(each, INDEX) for each in (stride_1_count, stride_1_count4)]
+    program = tl.program_id(0).to(INDEX)
+    CG_count = tl.maximum(CG, 1)
+    count = tl.cdiv(C, CG_count)
+    c2_outer_tiles = tl.cdiv(count, BLOCK_C2_OUTER)
+    c2_inner_tiles = tl.cdiv(CG_count, BLOCK_C2_INNER)
+    count2 = tl.cdiv(H, stride_0)
+    h_outer_tiles = tl.cdiv(count2, BLOCK_H_OUTER)
+    h_inner_tiles = tl.cdiv(stride_0, BLOCK_H_INNER)
+    count3 = tl.cdiv(W, stride_1)
+    w_outer_tiles = tl.cdiv(count3, BLOCK_W_OUTER)
+    w_inner_tiles = tl.cdiv(stride_1, BLOCK_W_INNER)
+    n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles // c2_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None, None]
+    c2_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c2_inner_tiles % c2_outer_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None, None, None, None, None, None, None]
+    c2_inner = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % c2_inner_tiles * BLOCK_C2_INNER + tl.arange(0, BLOCK_C2_INNER)[None, None, None, :, None, None, None, None, None, None]
+    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, None, None, :, None, None, None, None]
+    h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, None, None, :, None, None, None]
+    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, None, None, :, None]
+    w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, None, None, :]
+    n_inside = n < N
+    c2_outer_inside = c2_outer < count
+    c2_inner_inside = c2_inner < CG_count
+    h_outer_inside = h_outer < count2
+    h_inner_inside = h_inner < stride_0
+    w_outer_inside = w_outer < count3
+    w_inner_inside = w_inner < stride_1
+    c2_inner_test = c2_inner < CG
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_KW, BLOCK_W_OUTER, BLOCK_W_INNER], real)
+    stride_0_count3 = tl.maximum(stride_0 // stride_0_count, 1)
+    kh_count = tl.cdiv(KH, stride_0_count3)
+    stride_1_count3 = tl.maximum(stride_1 // stride_1_count, 1)
+    kw_count = tl.cdiv(KW, stride_1_count3)
+    h_inner_index = h_inner + padding_0
+    h_inner_index2 = h_inner_index % stride_0
+    h_inner_index5 = h_inner_index2 // stride_0_count * stride_0_count4 % stride_0_count3
+    w_inner_index = w_inner + padding_1
+    w_inner_index2 = w_inner_index % stride_1
+    w_inner_index5 = w_inner_index2 // stride_1_count * stride_1_count4 % stride_1_count3
+    c2_outer_index = c2_outer * OG
+    h_inner_test = h_inner_index2 % stride_0_count == 0
+    w_inner_test = w_inner_index2 % stride_1_count == 0
+    for o_start in range(0, OG, BLOCK_O):
+        o = o_start + tl.arange(0, BLOCK_O)[None, None, :, None, None, None, None, None, None, None]
+        o_inside = o < OG
+        index9 = c2_outer_index + o
+        test4 = index9 < O_
+        mask3 = c2_outer_inside & o_inside & test4
+        scale = tl.load(scale_ptr + index9 * scale_stride_0, mask=mask3, other=0).to(real)
+        shift = tl.load(shift_ptr + index9 * shift_stride_0, mask=mask3, other=0).to(real)
+        for kh_start in range(0, kh_count, BLOCK_KH):
+            kh = kh_start + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None, None, None, None, None]
+            kh_inside = kh < kh_count
+            kh_index = kh * stride_0_count3
+            index10 = kh_index + h_inner_index5
+            test10 = index10 < KH
+            index4 = floor_divide(h_inner_index - kh_index - h_inner_index5, stride_0) + h_outer
+            test = index4 < OH
+            test5 = index4 >= 0
+            test7 = index4 < OH2
+            for kw_start in range(0, kw_count, BLOCK_KW):
+                kw = kw_start + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :, None, None]
+                kw_inside = kw < kw_count
+                kw_index = kw * stride_1_count3
+                index11 = kw_index + w_inner_index5
+                test11 = index11 < KW
+                index8 = floor_divide(w_inner_index - kw_index - w_inner_index5, stride_1) + w_outer
+                test2 = index8 < OW
+                test6 = index8 >= 0
+                test8 = index8 < OW2
+                mask4 = c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & o_inside & kh_inside & kw_inside & c2_inner_test & test4 & test10 & test11
+                mask = n_inside & c2_outer_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & o_inside & kh_inside & kw_inside & test4 & test5 & test & test6 & test2
+                mask2 = n_inside & c2_outer_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & o_inside & kh_inside & kw_inside & test4 & test5 & test7 & test6 & test8
+                weight = tl.load(weight_ptr + (index9 * weight_stride_0 + c2_inner * weight_stride_1 + index10 * weight_stride_2 + index11 * weight_stride_3), mask=mask4, other=0).to(real)
+                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index9 * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask=mask, other=0).to(real)
+                features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index9 * features_sum_stride_1 + index4 * features_sum_stride_2 + index8 * features_sum_stride_3), mask=mask2, other=0)
+                total = features_sum * scale + shift
+                quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
+                chosen = tl.where(test & test2, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+                chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
+                mask5 = o_inside & kh_inside & kw_inside & h_inner_test & w_inner_test & test4 & test10 & test11 & test5 & test7 & test6 & test8 & (chosen2 != 0.0)
+                sum_so_far += tl.where(mask5, chosen2 * weight, 0.0)
+    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 7, keep_dims=True), 4, keep_dims=True), 2, keep_dims=True)
+    index12 = c2_outer * CG_count + c2_inner
+    index13 = h_outer * stride_0 + h_inner
+    index14 = w_outer * stride_1 + w_inner
+    mask6 = d_x_present & n_inside & c2_outer_inside & c2_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index12 < C) & (index13 < H) & (index14 < W)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + index12 * d_x_stride_1 + index13 * d_x_stride_2 + index14 * d_x_stride_3), tl.where(c2_inner_test, sum, 0.0), mask=mask6)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_factor_packed(
+    scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, factor_packed_ptr, N, scale_stride_0, shift_stride_0,
+    BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
+    BLOCK_O_OUTER: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr,
+    OW: tl.constexpr, OW2: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr,
+    d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr,
+    features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # A factor of a product is computed once, not once for each tile.
+    N, O_, OG, OH, OH2, OW, OW2 = [tl.cast(each, INDEX) for each in (N, O_, OG, OH, OH2, OW, OW2)]
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(O_, OG)
+    o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    oh_tiles = tl.cdiv(OH2, BLOCK_OH)
+    ow_tiles = tl.cdiv(OW2, BLOCK_OW)
+    n = program // ow_tiles // oh_tiles // o_inner_tiles // o_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None]
+    n_inside = n < N
+    o_outer = program // ow_tiles // oh_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None]
+    o_outer_inside = o_outer < count
+    o_inner = program // ow_tiles // oh_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None]
+    o_inner_inside = o_inner < OG
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None]
+    oh_inside = oh < OH2
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :]
+    ow_inside = ow < OW2
+    oh_test = oh < OH
+    ow_test = ow < OW
+    index = o_outer * OG + o_inner
+    test2 = index < O_
+    mask3 = o_outer_inside & o_inner_inside & test2
+    mask = n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & oh_test & ow_test & test2
+    scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(real)
+    shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(real)
+    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
+    features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test2, other=0)
+    total = features_sum * scale + shift
+    quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
+    chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+    tl.store(factor_packed_ptr + (n * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + ow), tl.where(chosen != 0.0, chosen * scale, 0.0), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_weight_sum_product(
+    d_weight_ptr, x_packed_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
+    OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
+    padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
     # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
     # d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
@@ -619,71 +893,314 @@ def conv2d_scale_silu_backward_general_d_weight_sum(
     #     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
     #     ow] != 0.0)
     # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
-    program = tl.program_id(0)
-    kw_tiles = (KW + 63) >> 6
-    kw = program % kw_tiles * 64 + tl.arange(0, 64)[None, :]
-    o = program // kw_tiles // KH // CG
-    c = program // kw_tiles // KH % CG
-    kh = program // kw_tiles % KH
-    kw_inside = kw < KW
-    d_weight_sum_so_far = tl.zeros([16, 64], real)
-    scale = tl.load(scale_ptr + o * scale_stride_0).to(real)
-    shift = tl.load(shift_ptr + o * shift_stride_0).to(real)
-    index = o // OG * CG + c
-    test3 = index < C
-    for n in range(0, N):
-        for oh in range(0, OH2):
-            oh_test = oh < OH
-            index3 = oh * stride_0 + kh - padding_0
-            test4 = index3 >= 0
-            test5 = index3 < H
-            for ow_start in range(0, OW2, 16):
-                ow = ow_start + tl.arange(0, 16)[:, None]
-                ow_inside = ow < OW2
-                ow_test = ow < OW
-                index5 = ow * stride_1 + kw - padding_1
-                mask2 = test3 & test4 & test5 & kw_inside & ow_inside & (index5 >= 0) & (index5 < W)
-                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=oh_test & ow_inside & ow_test, other=0).to(real)
-                features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=ow_inside, other=0).to(real)
-                x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask2, other=0).to(real)
-                z = features_sum * scale + shift
-                quotient = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-z))
-                d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), tl.full((), 0.0, real))
-                d_features = tl.where(d_z != 0.0, d_z * scale, tl.full((), 0.0, real))
-                d_weight_sum_so_far += tl.where(ow_inside & (d_features != 0.0), d_features * x, tl.full((), 0.0, real))
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
-    tl.store(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum, mask=d_weight_present & kw_inside)
+    N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
+    OH2, OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW, OW2, W, padding_0, padding_1)]
+    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    count2 = CG * KH * KW
+    m_tiles = tl.cdiv(count2, BLOCK_M)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
+    o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
+    m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
+    m = m_start + tl.arange(0, BLOCK_M)[:, None]
+    o_inner_right = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
+    part = program % parts
+    o_outer = cell // o_inner_tiles // m_tiles
+    m_left_inside = m_left < count2
+    m_inside = m < count2
+    o_inner_right_inside = o_inner_right < OG
+    o_inner_inside = o_inner < OG
+    sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
+    count4 = N * OH2 * OW2
+    m_left_index = m_left // CG
+    m_left_index2 = m_left_index // KW
+    m_left_index3 = m_left_index % KW
+    index5 = o_outer * CG + m_left % CG
+    test5 = index5 < C
+    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        k_left_index = k_left // OW2
+        k_left_index3 = k_left_index % OH2
+        k_left_index5 = k_left % OW2
+        k_right_index = k_right // OW2
+        index2 = k_left_index3 * stride_0 + m_left_index2 - padding_0
+        index4 = k_left_index5 * stride_1 + m_left_index3 - padding_1
+        mask = m_left_inside & (k_left < count4) & test5 & (k_left_index3 < OH) & (k_left_index5 < OW) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
+        x_packed = tl.load(x_packed_ptr + (k_left_index // OH2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
+        factor_packed = tl.load(factor_packed_ptr + (k_right_index // OH2 * (tl.cdiv(O_, OG) * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right_index % OH2 * OW2 + k_right % OW2), mask=o_inner_right_inside & (k_right < count4), other=0)
+        sum_so_far = tl.dot(x_packed.to(FLOAT), factor_packed.to(FLOAT), sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+    index6 = o_outer * OG + o_inner
+    m_index = m % CG
+    m_index2 = m // CG
+    m_index3 = m_index2 // KW
+    m_index4 = m_index2 % KW
+    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index6 < O_) & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW)
+    tl.store(d_weight_ptr + (index6 * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), sum_so_far, mask=mask4)
 
 
 @triton.jit
-def conv2d_scale_silu_backward_general_d_scale_sum(
-    scale_ptr,
-    shift_ptr,
-    d_y_ptr,
-    features_sum_ptr,
-    d_scale_ptr,
-    d_shift_ptr,
-    d_scale_present: tl.int1,
-    d_shift_present: tl.int1,
-    N: tl.int64,
-    OH: tl.int64,
-    OH2: tl.int64,
-    OW: tl.int64,
-    OW2: tl.int64,
-    d_scale_stride_0: tl.int64,
-    d_shift_stride_0: tl.int64,
-    d_y_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    d_y_stride_2: tl.int64,
-    d_y_stride_3: tl.int64,
-    features_sum_stride_0: tl.int64,
-    features_sum_stride_1: tl.int64,
-    features_sum_stride_2: tl.int64,
-    features_sum_stride_3: tl.int64,
-    scale_stride_0: tl.int64,
-    shift_stride_0: tl.int64,
-    real: tl.constexpr,
+def conv2d_scale_silu_backward_d_weight_sum_product_finish(
+    d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, CG: tl.constexpr,
+    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, d_weight_stride_0: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
 ):
+    # Combines the partial results in a fixed order.
+    parts, CG, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (parts, CG, KH, KW, O_, OG)]
+    program = tl.program_id(0).to(INDEX)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    count2 = CG * KH * KW
+    m_tiles = tl.cdiv(count2, BLOCK_M)
+    o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
+    o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
+    m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
+    o_outer_inside = o_outer < tl.cdiv(O_, OG)
+    o_inner_inside = o_inner < OG
+    m_inside = m < count2
+    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=o_outer_inside & o_inner_inside & m_inside & (part < parts), other=0)
+        d_weight_sum_so_far += d_weight_sum_parts
+    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    m_index = m % CG
+    m_index2 = m // CG
+    m_index3 = m_index2 // KW
+    m_index4 = m_index2 % KW
+    index = o_outer * OG + o_inner
+    mask2 = d_weight_present & o_outer_inside & o_inner_inside & m_inside & (m_index < CG) & (m_index3 < KH) & (m_index4 < KW) & (index < O_)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + m_index * d_weight_stride_1 + m_index3 * d_weight_stride_2 + m_index4 * d_weight_stride_3), d_weight_sum, mask=mask2)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_weight_sum_channels_last(
+    x_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts,
+    scale_stride_0, shift_stride_0, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
+    BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
+    BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr,
+    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr,
+    OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
+    d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
+    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
+    features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
+    x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
+    # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
+    # d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
+    #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
+    #     and ow < OW else 0.0
+    # d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
+    # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features[n, o, oh, ow] * (x[n, o // OG * CG + c, oh * stride[0]
+    #     + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0] + kh -
+    #     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
+    #     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
+    #     ow] != 0.0)
+    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
+    OH2, OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW, OW2, W, padding_0, padding_1)]
+    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    kw_tiles = tl.cdiv(KW, BLOCK_KW)
+    count = tl.cdiv(O_, OG)
+    o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    c_tiles = tl.cdiv(CG, BLOCK_C)
+    kh = cell // c_tiles // o_inner_tiles // o_outer_tiles // kw_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, :, None, None, None, None, None]
+    kw = cell // c_tiles // o_inner_tiles // o_outer_tiles % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, :, None, None, None]
+    o_outer = cell // c_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, None, None, None, None, :, None, None]
+    o_inner = cell // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, None, None, :, None]
+    c = cell % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
+    part = program % parts
+    kh_inside = kh < KH
+    kw_inside = kw < KW
+    o_outer_inside = o_outer < count
+    o_inner_inside = o_inner < OG
+    c_inside = c < CG
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
+    index = o_outer * OG + o_inner
+    test2 = index < O_
+    mask3 = o_outer_inside & o_inner_inside & test2
+    scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(real)
+    shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(real)
+    count3 = tl.cdiv(OH2, BLOCK_OH)
+    count5 = tl.cdiv(OW2, BLOCK_OW)
+    index2 = o_outer * CG + c
+    test4 = index2 < C
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
+        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+        n_inside = n < N
+        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
+        oh_inside = oh < OH2
+        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
+        ow_inside = ow < OW2
+        oh_test = oh < OH
+        ow_test = ow < OW
+        index4 = oh * stride_0 + kh - padding_0
+        index6 = ow * stride_1 + kw - padding_1
+        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test2
+        mask4 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test4 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
+        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test2, other=0)
+        x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask4, other=0).to(real)
+        total = features_sum * scale + shift
+        quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
+        chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+        chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
+        sum_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
+    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
+    mask6 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask=mask6)
+    mask7 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test2
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask=mask7)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_weight_sum_channels_last_finish(
+    d_weight_ptr, d_weight_sum_parts_ptr, parts, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr,
+    BLOCK_KH: tl.constexpr, BLOCK_KW: tl.constexpr, BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr,
+    BLOCK_PART: tl.constexpr, CG: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr,
+    d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr,
+    d_weight_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    parts, CG, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (parts, CG, KH, KW, O_, OG)]
+    program = tl.program_id(0).to(INDEX)
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    c_tiles = tl.cdiv(CG, BLOCK_C)
+    kh_tiles = tl.cdiv(KH, BLOCK_KH)
+    kw_tiles = tl.cdiv(KW, BLOCK_KW)
+    o_outer = program // kw_tiles // kh_tiles // c_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None]
+    o_inner = program // kw_tiles // kh_tiles // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None, None]
+    c = program // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :, None, None]
+    kh = program // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None]
+    kw = program % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, :]
+    o_outer_inside = o_outer < tl.cdiv(O_, OG)
+    o_inner_inside = o_inner < OG
+    c_inside = c < CG
+    kh_inside = kh < KH
+    kw_inside = kw < KW
+    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None, None]
+        mask = o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (part < parts)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask=mask, other=0)
+        d_weight_sum_so_far += d_weight_sum_parts
+    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    index = o_outer * OG + o_inner
+    mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (index < O_)
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight_sum, mask=mask2)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_weight_sum(
+    x_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts,
+    scale_stride_0, shift_stride_0, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
+    BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
+    BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr,
+    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr,
+    OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
+    d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
+    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
+    features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
+    x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
+    # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
+    # d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
+    #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
+    #     and ow < OW else 0.0
+    # d_features[n, o, oh, ow] = d_z[n, o, oh, ow] * scale[o] if d_z[n, o, oh, ow] != 0.0 else 0.0
+    # d_weight_sum[o, c: CG, kh: KH, kw: KW] = sum(d_features[n, o, oh, ow] * (x[n, o // OG * CG + c, oh * stride[0]
+    #     + kh - padding[0], ow * stride[1] + kw - padding[1]] if o // OG * CG + c < C and oh * stride[0] + kh -
+    #     padding[0] >= 0 and oh * stride[0] + kh - padding[0] < H and ow * stride[1] + kw - padding[1] >= 0 and ow
+    #     * stride[1] + kw - padding[1] < W else 0.0) for n in N for oh in OH2 for ow in OW2 if d_features[n, o, oh,
+    #     ow] != 0.0)
+    # d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
+    N, parts, C, CG, H, KH, KW, O_, OG, OH = [tl.cast(each, INDEX) for each in (N, parts, C, CG, H, KH, KW, O_, OG, OH)]
+    OH2, OW, OW2, W, padding_0, padding_1 = [tl.cast(each, INDEX) for each in (OH2, OW, OW2, W, padding_0, padding_1)]
+    stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
+    c_tiles = tl.cdiv(CG, BLOCK_C)
+    kh_tiles = tl.cdiv(KH, BLOCK_KH)
+    kw_tiles = tl.cdiv(KW, BLOCK_KW)
+    o_outer = cell // kw_tiles // kh_tiles // c_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None, None, None]
+    o_inner = cell // kw_tiles // kh_tiles // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None, None, None, None]
+    c = cell // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :, None, None, None, None]
+    kh = cell // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None]
+    kw = cell % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :]
+    part = program % parts
+    o_outer_inside = o_outer < tl.cdiv(O_, OG)
+    o_inner_inside = o_inner < OG
+    c_inside = c < CG
+    kh_inside = kh < KH
+    kw_inside = kw < KW
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
+    index = o_outer * OG + o_inner
+    test2 = index < O_
+    mask3 = o_outer_inside & o_inner_inside & test2
+    scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(real)
+    shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(real)
+    count3 = tl.cdiv(OH2, BLOCK_OH)
+    count5 = tl.cdiv(OW2, BLOCK_OW)
+    index2 = o_outer * CG + c
+    test4 = index2 < C
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
+        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+        n_inside = n < N
+        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, :, None, None, None]
+        oh_inside = oh < OH2
+        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, :, None]
+        ow_inside = ow < OW2
+        oh_test = oh < OH
+        ow_test = ow < OW
+        index4 = oh * stride_0 + kh - padding_0
+        index6 = ow * stride_1 + kw - padding_1
+        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test2
+        mask4 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test4 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
+        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test2, other=0)
+        x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask=mask4, other=0).to(real)
+        total = features_sum * scale + shift
+        quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
+        chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+        chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
+        sum_so_far += tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), chosen2 * x, 0.0)
+    sum = tl.sum(tl.sum(tl.sum(sum_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
+    mask6 = (parts > 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), sum, mask=mask6)
+    mask7 = d_weight_present & (parts == 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test2
+    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), sum, mask=mask7)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_scale_sum_channels_last(
+    scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_scale_ptr, d_shift_ptr, d_scale_sum_parts_ptr,
+    d_shift_sum_parts_ptr, N, d_scale_stride_0, d_shift_stride_0, parts, scale_stride_0, shift_stride_0,
+    d_scale_present: tl.constexpr, d_shift_present: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr,
+    BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, O_: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr,
+    OW: tl.constexpr, OW2: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr,
+    d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr,
+    features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
     # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
     # d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
@@ -694,33 +1211,130 @@ def conv2d_scale_silu_backward_general_d_scale_sum(
     # d_scale[o] = d_scale_sum[o]
     # d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
     # d_shift[o] = d_shift_sum[o]
-    program = tl.program_id(0)
-    o = tl.cast(program, tl.int64)
-    d_scale_sum_so_far = tl.zeros([1024], real)
-    d_shift_sum_so_far = tl.zeros([1024], real)
-    scale = tl.load(scale_ptr + o * scale_stride_0).to(real)
-    shift = tl.load(shift_ptr + o * shift_stride_0).to(real)
-    for n in range(0, N):
-        for oh in range(0, OH2):
-            oh_test = oh < OH
-            for ow_start in range(0, OW2, 1024):
-                ow = ow_start + tl.arange(0, 1024)
-                ow_inside = ow < OW2
-                ow_test = ow < OW
-                d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=oh_test & ow_inside & ow_test, other=0).to(real)
-                features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=ow_inside, other=0).to(real)
-                z = features_sum * scale + shift
-                quotient = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-z))
-                d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), tl.full((), 0.0, real))
-                mask2 = ow_inside & (d_z != 0.0)
-                d_scale_sum_so_far += tl.where(mask2, d_z * features_sum, tl.full((), 0.0, real))
-                d_shift_sum_so_far += tl.where(mask2, d_z, tl.full((), 0.0, real))
-    d_scale_sum, d_shift_sum = tl.reduce((d_scale_sum_so_far, d_shift_sum_so_far), 0, add_2)
-    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale_sum, mask=d_scale_present)
-    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift_sum, mask=d_shift_present)
+    N, parts, O_, OH, OH2, OW, OW2 = [tl.cast(each, INDEX) for each in (N, parts, O_, OH, OH2, OW, OW2)]
+    program = tl.program_id(0).to(INDEX)
+    o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, None, None, :]
+    part = program % parts
+    o_inside = o < O_
+    d_scale_sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
+    d_shift_sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
+    scale = tl.load(scale_ptr + o * scale_stride_0, mask=o_inside, other=0).to(real)
+    shift = tl.load(shift_ptr + o * shift_stride_0, mask=o_inside, other=0).to(real)
+    count2 = tl.cdiv(OH2, BLOCK_OH)
+    count4 = tl.cdiv(OW2, BLOCK_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
+        n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+        n_inside = n < N
+        oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
+        oh_inside = oh < OH2
+        ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
+        ow_inside = ow < OW2
+        oh_test = oh < OH
+        ow_test = ow < OW
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test, other=0).to(real)
+        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside, other=0)
+        z = features_sum * scale + shift
+        quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
+        d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
+        mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
+        d_scale_sum_so_far += tl.where(mask3, d_z * features_sum, 0.0)
+        d_shift_sum_so_far += tl.where(mask3, d_z, 0.0)
+    d_scale_sum = tl.sum(tl.sum(tl.sum(d_scale_sum_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
+    d_shift_sum = tl.sum(tl.sum(tl.sum(d_shift_sum_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
+    mask4 = (parts > 1) & o_inside
+    tl.store(d_scale_sum_parts_ptr + (part * O_ + o), d_scale_sum, mask=mask4)
+    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift_sum, mask=mask4)
+    test4 = parts == 1
+    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale_sum, mask=d_scale_present & test4 & o_inside)
+    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift_sum, mask=d_shift_present & test4 & o_inside)
 
 
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+@triton.jit
+def conv2d_scale_silu_backward_d_scale_sum_channels_last_finish(
+    d_scale_ptr, d_shift_ptr, d_scale_sum_parts_ptr, d_shift_sum_parts_ptr, d_scale_stride_0, d_shift_stride_0, parts,
+    d_scale_present: tl.constexpr, d_shift_present: tl.constexpr, BLOCK_O: tl.constexpr, BLOCK_PART: tl.constexpr,
+    O_: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    parts, O_ = [tl.cast(each, INDEX) for each in (parts, O_)]
+    program = tl.program_id(0).to(INDEX)
+    o = program * BLOCK_O + tl.arange(0, BLOCK_O)[None, :]
+    o_inside = o < O_
+    d_scale_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O], real)
+    d_shift_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None]
+        mask = o_inside & (part < parts)
+        d_scale_sum_parts = tl.load(d_scale_sum_parts_ptr + (part * O_ + o), mask=mask, other=0)
+        d_scale_sum_so_far += d_scale_sum_parts
+        d_shift_sum_parts = tl.load(d_shift_sum_parts_ptr + (part * O_ + o), mask=mask, other=0)
+        d_shift_sum_so_far += d_shift_sum_parts
+    d_scale_sum, d_shift_sum = tl.reduce((d_scale_sum_so_far, d_shift_sum_so_far), 0, add_2, keep_dims=True)
+    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale_sum, mask=d_scale_present & o_inside)
+    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift_sum, mask=d_shift_present & o_inside)
+
+
+@triton.jit
+def conv2d_scale_silu_backward_d_scale_sum(
+    scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_scale_ptr, d_shift_ptr, d_scale_sum_parts_ptr,
+    d_shift_sum_parts_ptr, N, d_scale_stride_0, d_shift_stride_0, parts, scale_stride_0, shift_stride_0,
+    d_scale_present: tl.constexpr, d_shift_present: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_O: tl.constexpr,
+    BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, O_: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr,
+    OW: tl.constexpr, OW2: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr,
+    d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr,
+    features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
+    # z[n, o, oh, ow] = features[n, o, oh, ow] * scale[o] + shift[o]
+    # d_z[n, o, oh, ow] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow]))) + d_y[n, o, oh, ow] * z[n, o,
+    #     oh, ow] * (1.0 / (1.0 + exp(-z[n, o, oh, ow])) * (1.0 - 1.0 / (1.0 + exp(-z[n, o, oh, ow])))) if oh < OH
+    #     and ow < OW else 0.0
+    # d_scale_sum[o] = sum(d_z[n, o, oh, ow] * features[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if
+    #     d_z[n, o, oh, ow] != 0.0)
+    # d_scale[o] = d_scale_sum[o]
+    # d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
+    # d_shift[o] = d_shift_sum[o]
+    N, parts, O_, OH, OH2, OW, OW2 = [tl.cast(each, INDEX) for each in (N, parts, O_, OH, OH2, OW, OW2)]
+    program = tl.program_id(0).to(INDEX)
+    o = program // parts * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None]
+    part = program % parts
+    o_inside = o < O_
+    d_scale_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
+    d_shift_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
+    scale = tl.load(scale_ptr + o * scale_stride_0, mask=o_inside, other=0).to(real)
+    shift = tl.load(shift_ptr + o * shift_stride_0, mask=o_inside, other=0).to(real)
+    count2 = tl.cdiv(OH2, BLOCK_OH)
+    count4 = tl.cdiv(OW2, BLOCK_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
+        n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+        n_inside = n < N
+        oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
+        oh_inside = oh < OH2
+        ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
+        ow_inside = ow < OW2
+        oh_test = oh < OH
+        ow_test = ow < OW
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test, other=0).to(real)
+        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_inside & n_inside & oh_inside & ow_inside, other=0)
+        z = features_sum * scale + shift
+        quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
+        d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
+        mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
+        d_scale_sum_so_far += tl.where(mask3, d_z * features_sum, 0.0)
+        d_shift_sum_so_far += tl.where(mask3, d_z, 0.0)
+    d_scale_sum = tl.sum(tl.sum(tl.sum(d_scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
+    d_shift_sum = tl.sum(tl.sum(tl.sum(d_shift_sum_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
+    mask4 = (parts > 1) & o_inside
+    tl.store(d_scale_sum_parts_ptr + (part * O_ + o), d_scale_sum, mask=mask4)
+    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift_sum, mask=mask4)
+    test4 = parts == 1
+    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale_sum, mask=d_scale_present & test4 & o_inside)
+    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift_sum, mask=d_shift_present & test4 & o_inside)
+
+
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
 
 
 def check_params(params):
@@ -730,8 +1344,655 @@ def check_params(params):
     return {"stride": stride, "padding": padding, "groups": groups}
 
 
-def derive_sizes(sizes):
-    stride, H, padding, KH, W, KW, groups, C, CG, O_, N = pick(sizes, "stride H padding KH W KW groups C CG O N")
+def plan_forward(call):
+    CG, KH, KW, OH2, stride, O_, OG, N, OW2, padding, x, W, C, H, weight, features_sum, OW, OH, scale, shift, y = call[
+        "CG KH KW OH2 stride O OG N OW2 padding x W C H weight features_sum OW OH scale shift y"
+    ]
+    part = max(call.reach, CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, OH2 * stride[0] + KH, padding[0], padding[1]) <= 1073741824
+    INDEX = "int32" if part else "int64"
+    is_product = call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))
+    if is_product:
+        if is_packed(x, (0, 2, 3, 1)):
+            call.slots["x_packed"] = call.slots["x"]
+        else:
+            VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2])
+            vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
+            BLOCK_I1 = fit(C, max(vector, 4) * 8)
+            elements = vector * max(vector, 4) * 128 // BLOCK_I1
+            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
+            call.allocate("x_packed", N * H * W * C, x.dtype)
+            call.launch(
+                conv2d_scale_silu_forward_x_packed,
+                cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), "x x_packed", N,
+                BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+                INDEX, call.wide,
+            )
+        if is_packed(weight, (0, 2, 3, 1)):
+            call.slots["weight_packed"] = call.slots["weight"]
+        else:
+            BLOCK_I1 = fit(CG, 32)
+            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(512 // BLOCK_I1, O_, KH, KW)
+            call.allocate("weight_packed", O_ * KH * KW * CG, weight.dtype)
+            call.launch(
+                conv2d_scale_silu_forward_weight_packed,
+                cdiv(O_, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1),
+                "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O_, weight.strides[0],
+                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+            )
+        VECTOR = math.gcd(8, C, CG)
+        in_vectors = VECTOR > 1
+        m_most = 128 if in_vectors else 64
+        count = CG * KH * KW
+        factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+        is_single = factors == "float32"
+        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count)), 16)
+        is_long = count > BLOCK_K * 32
+        count2 = N * OH2 * OW2
+        area = count2 * OG * cdiv(O_, OG)
+        n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+        side = (
+            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+            call.card.multiprocessors // 4 * 4096 else 32
+        )
+        BLOCK_M = min(m_most, side)
+        BLOCK_O_INNER = min(n_most, side)
+        tiles = cdiv(count2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+        is_heavy = (
+            (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192
+            and tiles < call.card.multiprocessors * 4))
+        )
+        warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
+        STAGES = 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        features_sum_parts = (
+            max(min(cdiv(CG * KH * KW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) *
+            cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
+        )
+        if features_sum_parts > 1:
+            call.allocate("features_sum_parts", features_sum_parts * cdiv(O_, OG) * OG * (N * OH2 * OW2), call.wide)
+        call.launch(
+            conv2d_scale_silu_forward_features_sum_product,
+            cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * features_sum_parts,
+            "features_sum x_packed weight_packed features_sum_parts", N, features_sum_parts, BLOCK_K, BLOCK_M,
+            BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0], features_sum.strides[1],
+            features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
+            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX, num_warps=warps,
+            num_stages=STAGES,
+        )
+        if features_sum_parts > 1:
+            VECTOR = math.gcd(8, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
+            count = N * OH2 * OW2
+            count2 = cdiv(O_, OG) * OG * count
+            count3 = max(min(VECTOR, 4), 2)
+            wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+            fewer = max(count2 // (call.card.multiprocessors * 2), 512 // features_sum_parts, 4)
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+            BLOCK_PART = fit(features_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+            call.launch(
+                conv2d_scale_silu_forward_features_sum_product_finish,
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                "features_sum features_sum_parts", N, features_sum_parts, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
+                BLOCK_PART, O_, OG, OH2, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+                features_sum.strides[3], INDEX, call.wide,
+            )
+    elif call.layout == 1:
+        is_strided = CG > 1
+        BLOCK_KH, BLOCK_O_INNER, BLOCK_KW, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = (
+            fill((4 if is_strided else 32) * 32, KH, OG, KW, CG, N, OH2, OW2, cdiv(O_, OG))
+        )
+        warps = 2 if is_strided else 4
+        call.launch(
+            conv2d_scale_silu_forward_features_sum_channels_last,
+            cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
+            "x weight features_sum", N, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
+            BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0], features_sum.strides[1],
+            features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
+            weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], x.strides[0], x.strides[1],
+            x.strides[2], x.strides[3], INDEX, call.wide, num_warps=warps,
+        )
+    else:
+        is_strided = stride[1] > 1
+        BLOCK_C, BLOCK_O_INNER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_OH, BLOCK_OW = (
+            fill((4 if is_strided else 32) * 32, CG, OG, KH, KW, N, cdiv(O_, OG), OH2, OW2)
+        )
+        warps = 2 if is_strided else 4
+        call.launch(
+            conv2d_scale_silu_forward_features_sum,
+            cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
+            "x weight features_sum", N, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
+            BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0], features_sum.strides[1],
+            features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
+            weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], x.strides[0], x.strides[1],
+            x.strides[2], x.strides[3], INDEX, call.wide, num_warps=warps,
+        )
+    if call.layout == 1:
+        VECTOR = math.gcd(8, OW2, OW, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
+        vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
+        BLOCK_O = fit(O_, max(vector, 4) * 8)
+        elements = vector * max(vector, 4) * 128 // BLOCK_O
+        BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
+        call.launch(
+            conv2d_scale_silu_forward_y_channels_last,
+            cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+            "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
+            O_, OH, OH2, OW, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+            features_sum.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            call.wide == "float32" and itemsize(y) == 2,
+        )
+    else:
+        VECTOR = (
+            math.gcd(8, OW2, OW, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+            y.strides[0], y.strides[1], y.strides[2])
+        )
+        vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
+        is_small = N * O_ * OH * OW < 1048576
+        factor = 1 if is_small else 2 if vector > 1 else 4
+        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW = fill(vector * factor * 128, N, O_, OH, OW)
+        call.launch(
+            conv2d_scale_silu_forward_y_channels_last,
+            cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+            "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
+            O_, OH, OH2, OW, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+            features_sum.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            call.wide == "float32" and itemsize(y) == 2,
+        )
+
+
+def plan_backward(call):
+    stride, KW, KH, padding, CG, H, C, W, N, OH2, O_, OG, OW2, d_x, d_y, OW, OH, features_sum, weight, x, scale, shift, d_weight, d_scale, d_shift = call[
+        "stride KW KH padding CG H C W N OH2 O OG OW2 d_x d_y OW OH features_sum weight x scale shift d_weight d_scale d_shift"
+    ]
+    part = max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) * 2 + max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) * cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1))
+    part2 = floordiv(stride[0], math.gcd(-1, stride[0])) * modular_inverse(floordiv(1, math.gcd(-1, stride[0])), max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) + modular_inverse(floordiv(1, math.gcd(-1, stride[0])), max(floordiv(stride[0], math.gcd(-1, stride[0])), 1))
+    part3 = floordiv(stride[1], math.gcd(-1, stride[1])) * modular_inverse(floordiv(1, math.gcd(-1, stride[1])), max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) + modular_inverse(floordiv(1, math.gcd(-1, stride[1])), max(floordiv(stride[1], math.gcd(-1, stride[1])), 1))
+    part4 = floordiv(max(floordiv(stride[1], math.gcd(-1, stride[1])), 1) * cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) + max(floordiv(stride[1], math.gcd(-1, stride[1])), 1) + padding[1], stride[1])
+    part5 = floordiv(max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) + max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) + padding[0], stride[0])
+    part6 = max(call.reach, part + padding[0] + stride[0], max(floordiv(stride[1], math.gcd(-1, stride[1])), 1) * cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) + max(floordiv(stride[1], math.gcd(-1, stride[1])), 1) + padding[1] + stride[1], max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) + max(floordiv(stride[0], math.gcd(-1, stride[0])), 1) + padding[0] + stride[0], max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * CG * KH * KW * OG, cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, part2, part3, cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), OH2 * stride[0] + KH, cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, part4 + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(part + padding[0], stride[0]), cdiv(H, stride[0]) + part5, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]), math.gcd(-1, stride[1]), math.gcd(-1, stride[0])) <= 1073741824
+    INDEX = "int32" if part6 else "int64"
+    part7 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) >= 16 and cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) * OG >= 16
+    part8 = cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) > 1
+    is_product = (
+        call.wide == "float32" and (part7 or (part8 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or
+        max(CG, 1) >= 256)))
+    )
+    if d_x.present:
+        if is_product:
+            if is_packed(d_y, (0, 2, 3, 1)):
+                call.slots["d_y_packed"] = call.slots["d_y"]
+            else:
+                VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
+                vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
+                BLOCK_I1 = fit(O_, max(vector, 4) * 8)
+                elements = vector * max(vector, 4) * 128 // BLOCK_I1
+                BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH, OW)
+                call.allocate("d_y_packed", N * OH * OW * O_, d_y.dtype)
+                call.launch(
+                    conv2d_scale_silu_backward_d_y_packed,
+                    cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O_, BLOCK_I1), "d_y d_y_packed",
+                    N, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, OH, OW, d_y.strides[0], d_y.strides[1],
+                    d_y.strides[2], d_y.strides[3], INDEX, call.wide,
+                )
+            if is_packed(features_sum, (0, 2, 3, 1)):
+                call.slots["features_sum_packed"] = call.slots["features_sum"]
+            else:
+                VECTOR = math.gcd(8, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
+                vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
+                BLOCK_I1 = fit(O_, max(vector, 4) * 8)
+                elements = vector * max(vector, 4) * 128 // BLOCK_I1
+                BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH2, OW2)
+                call.allocate("features_sum_packed", N * OH2 * OW2 * O_, call.wide)
+                call.launch(
+                    conv2d_scale_silu_backward_features_sum_packed,
+                    cdiv(N, BLOCK_I0) * cdiv(OH2, BLOCK_I2) * cdiv(OW2, BLOCK_I3) * cdiv(O_, BLOCK_I1),
+                    "features_sum features_sum_packed", N, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, OH2, OW2,
+                    features_sum.strides[0], features_sum.strides[1], features_sum.strides[2], features_sum.strides[3],
+                    INDEX, call.wide,
+                )
+            if is_packed(weight, (0, 2, 3, 1)):
+                call.slots["weight_packed"] = call.slots["weight"]
+            else:
+                BLOCK_I1 = fit(CG, 32)
+                BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(512 // BLOCK_I1, O_, KH, KW)
+                call.allocate("weight_packed", O_ * KH * KW * CG, weight.dtype)
+                call.launch(
+                    conv2d_scale_silu_forward_weight_packed,
+                    cdiv(O_, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1),
+                    "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O_, weight.strides[0],
+                    weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                )
+            VECTOR = math.gcd(8, O_, OG, CG, max(CG, 1))
+            in_vectors = VECTOR > 1
+            count = cdiv(H, stride[0]) * cdiv(W, stride[1])
+            m_most = max(min(128 if in_vectors else 64, power_above(count * 1024)), 16)
+            count2 = (
+                cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0],
+                math.gcd(-1, stride[0])), 1)) * OG
+            )
+            part9 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            factors = (
+                x.dtype if part9 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
+                d_shift.dtype == x.dtype) else "float32"
+            )
+            is_single = factors == "float32"
+            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
+            is_long = count2 > BLOCK_K * 32
+            count3 = cdiv(C, max(CG, 1)) * stride[0] * stride[1]
+            area = count * N * max(CG, 1) * count3
+            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(max(CG, 1))), 16)
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            BLOCK_M = min(m_most, side)
+            BLOCK_C2_INNER = min(n_most, side)
+            tiles = cdiv(count * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER) * count3
+            is_heavy = (
+                (is_single and BLOCK_M * BLOCK_C2_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_C2_INNER >
+                8192 and tiles < call.card.multiprocessors * 4))
+            )
+            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_C2_INNER // 256, 4)
+            STAGES = (
+                3 if (BLOCK_M + BLOCK_C2_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            )
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            part10 = min(cdiv(cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)) * cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)) * OG, BLOCK_K), max(programs // max(cdiv(C, max(CG, 1)) * stride[0] * stride[1] * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER), 1), 1))
+            d_x_sum_parts = max(part10, 1)
+            if d_x_sum_parts > 1:
+                call.allocate(
+                    "d_x_sum_parts",
+                    d_x_sum_parts * cdiv(C, max(CG, 1)) * stride[0] * stride[1] * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * max(CG, 1),
+                    call.wide,
+                )
+            part11 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part12 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            call.launch(
+                conv2d_scale_silu_backward_d_x_sum_product,
+                cdiv(C, max(CG, 1)) * stride[0] * stride[1] * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER) * d_x_sum_parts,
+                "scale shift d_x d_y_packed features_sum_packed weight_packed d_x_sum_parts", N, d_x_sum_parts,
+                scale.strides[0], shift.strides[0], d_x.present, BLOCK_C2_INNER, BLOCK_K, BLOCK_M, C, CG, H, KH, KW, O_,
+                OG, OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], padding[0],
+                padding[1], stride[0], math.gcd(-1, stride[0]),
+                modular_inverse(floordiv(1, math.gcd(-1, stride[0])), max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)),
+                stride[1], math.gcd(-1, stride[1]),
+                modular_inverse(floordiv(1, math.gcd(-1, stride[1])), max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)),
+                x.dtype if part11 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                INDEX,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                part12 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                num_warps=warps, num_stages=STAGES,
+            )
+            if d_x_sum_parts > 1:
+                VECTOR = math.gcd(8, max(CG, 1))
+                count = cdiv(C, max(CG, 1))
+                count2 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
+                count3 = count * stride[0] * stride[1] * count2 * max(CG, 1)
+                count4 = max(min(VECTOR, 4), 2)
+                wide = (128 if count3 >= call.card.multiprocessors * (count4 * 128) * 4 else 32) * count4
+                fewer = max(count3 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_W_INNER, BLOCK_M, BLOCK_C2_INNER = (
+                    fill(min(wide, power_below(fewer)), count, stride[0], stride[1], count2, max(CG, 1))
+                )
+                elements = 1024 // (BLOCK_C2_OUTER * BLOCK_H_INNER * BLOCK_W_INNER * BLOCK_M * BLOCK_C2_INNER)
+                BLOCK_PART = fit(d_x_sum_parts, elements)
+                call.launch(
+                    conv2d_scale_silu_backward_d_x_sum_product_finish,
+                    cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(stride[1], BLOCK_W_INNER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1), BLOCK_C2_INNER),
+                    "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
+                    BLOCK_M, BLOCK_PART, BLOCK_W_INNER, C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2],
+                    d_x.strides[3], stride[0], stride[1], INDEX, call.wide,
+                )
+        elif call.layout == 1:
+            BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_C2_INNER = (
+                fill(1024, cdiv(KH, max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)), cdiv(KW,
+                max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)), OG, N, cdiv(H, stride[0]), stride[0], cdiv(W,
+                stride[1]), stride[1], cdiv(C, max(CG, 1)), max(CG, 1))
+            )
+            part13 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+            call.launch(
+                conv2d_scale_silu_backward_d_x_sum_channels_last, part13 * cdiv(stride[1], BLOCK_W_INNER),
+                "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
+                BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
+                BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_x.strides[0],
+                d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2],
+                d_y.strides[3], features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+                features_sum.strides[3], padding[0], padding[1], stride[0], math.gcd(-1, stride[0]),
+                modular_inverse(floordiv(1, math.gcd(-1, stride[0])), max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)),
+                stride[1], math.gcd(-1, stride[1]),
+                modular_inverse(floordiv(1, math.gcd(-1, stride[1])), max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)),
+                weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+            )
+        else:
+            is_strided = stride[1] > 1 and stride[1] <= 4
+            BLOCK_O, BLOCK_C2_INNER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_C2_OUTER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+                fill((4 if is_strided else 32) * 32, OG, max(CG, 1), cdiv(KH, max(floordiv(stride[0], math.gcd(-1,
+                stride[0])), 1)), cdiv(KW, max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)), N, cdiv(C, max(CG,
+                1)), cdiv(H, stride[0]), stride[0], cdiv(W, stride[1]), stride[1])
+            )
+            warps = 2 if is_strided else 4
+            part14 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
+            call.launch(
+                conv2d_scale_silu_backward_d_x_sum, part14 * cdiv(stride[1], BLOCK_W_INNER),
+                "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
+                BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
+                BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_x.strides[0],
+                d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1], d_y.strides[2],
+                d_y.strides[3], features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
+                features_sum.strides[3], padding[0], padding[1], stride[0], math.gcd(-1, stride[0]),
+                modular_inverse(floordiv(1, math.gcd(-1, stride[0])), max(floordiv(stride[0], math.gcd(-1, stride[0])), 1)),
+                stride[1], math.gcd(-1, stride[1]),
+                modular_inverse(floordiv(1, math.gcd(-1, stride[1])), max(floordiv(stride[1], math.gcd(-1, stride[1])), 1)),
+                weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                num_warps=warps,
+            )
+    is_product2 = (
+        call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
+        >= 256 or OG >= 256)))
+    )
+    if d_weight.present:
+        if is_product2:
+            if is_packed(x, (0, 2, 3, 1)):
+                call.slots["x_packed"] = call.slots["x"]
+            else:
+                VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2])
+                vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
+                BLOCK_I1 = fit(C, max(vector, 4) * 8)
+                elements = vector * max(vector, 4) * 128 // BLOCK_I1
+                BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
+                call.allocate("x_packed", N * H * W * C, x.dtype)
+                call.launch(
+                    conv2d_scale_silu_forward_x_packed,
+                    cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), "x x_packed", N,
+                    BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, x.strides[0], x.strides[1], x.strides[2],
+                    x.strides[3], INDEX, call.wide,
+                )
+            VECTOR = (
+                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum.strides[0],
+                features_sum.strides[1], features_sum.strides[2])
+            )
+            is_small = N * cdiv(O_, OG) * OG * OH2 * OW2 < 1048576
+            factor = 1 if is_small or VECTOR != 4 else 2 if VECTOR > 1 else 4
+            blocks = fill(VECTOR * factor * 128, N, cdiv(O_, OG), OG, OH2, OW2)
+            BLOCK_O_OUTER = blocks[1]
+            BLOCK_O_INNER = blocks[2]
+            BLOCK_OH = blocks[3]
+            BLOCK_OW = blocks[4]
+            factor2 = 1 if is_small or VECTOR == 4 else 4 if VECTOR < 8 else 2
+            BLOCK_N = blocks[0] * factor2
+            part15 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            call.allocate(
+                "factor_packed", N * cdiv(O_, OG) * OG * OH2 * OW2,
+                x.dtype if part15 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+            )
+            call.launch(
+                conv2d_scale_silu_backward_factor_packed,
+                cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
+                "scale shift d_y features_sum factor_packed", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_OH,
+                BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, O_, OG, OH, OH2, OW, OW2, d_y.strides[0], d_y.strides[1],
+                d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
+                features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+            )
+            VECTOR = math.gcd(8, C, CG, OW2)
+            in_vectors = VECTOR > 1
+            count = CG * KH * KW
+            m_most = max(min(128 if in_vectors else 64, power_above(count)), 16)
+            part16 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            factors = (
+                x.dtype if part16 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or
+                d_shift.dtype == x.dtype) else "float32"
+            )
+            is_single = factors == "float32"
+            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = N * OH2 * OW2 > BLOCK_K * 32
+            area = count * OG * cdiv(O_, OG)
+            n_most = max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16)
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            BLOCK_M = min(m_most, side)
+            BLOCK_O_INNER = min(n_most, side)
+            tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
+            is_heavy = (
+                (is_single and BLOCK_M * BLOCK_O_INNER > 4096) or (factors != "float32" and (BLOCK_M * BLOCK_O_INNER >
+                8192 and tiles < call.card.multiprocessors * 4))
+            )
+            warps = 8 if is_heavy else min(BLOCK_M * BLOCK_O_INNER // 256, 4)
+            STAGES = (
+                3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            )
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            d_weight_sum_parts = (
+                max(min(cdiv(N * OH2 * OW2, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) *
+                cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
+            )
+            if d_weight_sum_parts > 1:
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
+            part17 = x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            part18 = x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype)
+            call.launch(
+                conv2d_scale_silu_backward_d_weight_sum_product,
+                cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
+                "d_weight x_packed factor_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
+                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
+                d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
+                stride[1],
+                x.dtype if part17 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype) else "float32",
+                INDEX,
+                part18 and (not d_scale.present or d_scale.dtype == x.dtype) and (not d_shift.present or d_shift.dtype == x.dtype),
+                num_warps=warps, num_stages=STAGES,
+            )
+            if d_weight_sum_parts > 1:
+                VECTOR = math.gcd(8, CG)
+                count = CG * KH * KW
+                count2 = cdiv(O_, OG) * OG * count
+                count3 = max(min(VECTOR, 4), 2)
+                wide = (128 if count2 >= call.card.multiprocessors * (count3 * 128) * 4 else 32) * count3
+                fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, count)
+                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M))
+                call.launch(
+                    conv2d_scale_silu_backward_d_weight_sum_product_finish,
+                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O_INNER,
+                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0], d_weight.strides[1],
+                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                )
+        elif call.layout == 1:
+            BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
+                fill(1024, KH, KW, OG, N, OH2, OW2, cdiv(O_, OG), CG)
+            )
+            is_shared = (
+                cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
+                BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2,
+                BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
+            )
+            programs = call.card.multiprocessors * 8 if is_shared else 0
+            part19 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part19, 1)
+            if d_weight_sum_parts > 1:
+                call.allocate(
+                    "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
+                )
+            call.launch(
+                conv2d_scale_silu_backward_d_weight_sum_channels_last,
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
+                scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
+                BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
+                d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], d_y.strides[0],
+                d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
+                features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
+                x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+            )
+            if d_weight_sum_parts > 1:
+                count = cdiv(O_, OG) * OG * CG * KH * KW
+                wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
+                    fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                )
+                elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                call.launch(
+                    conv2d_scale_silu_backward_d_weight_sum_channels_last_finish,
+                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
+                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                )
+        else:
+            BLOCK_O_INNER, BLOCK_KH, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, BLOCK_KW = (
+                fill(1024, OG, KH, N, cdiv(O_, OG), CG, OH2, OW2, KW)
+            )
+            is_shared = (
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH)
+                * cdiv(KW, BLOCK_KW) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) *
+                cdiv(OW2, BLOCK_OW) > 16
+            )
+            programs = call.card.multiprocessors * 8 if is_shared else 0
+            part20 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
+            d_weight_sum_parts = max(part20, 1)
+            if d_weight_sum_parts > 1:
+                call.allocate(
+                    "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
+                )
+            call.launch(
+                conv2d_scale_silu_backward_d_weight_sum,
+                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
+                scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
+                BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
+                d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], d_y.strides[0],
+                d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
+                features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
+                x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+            )
+            if d_weight_sum_parts > 1:
+                count = cdiv(O_, OG) * OG * CG * KH * KW
+                wide = (128 if count >= call.card.multiprocessors * 1024 else 32) * 2
+                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
+                    fill(min(wide, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                )
+                elements = 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                call.launch(
+                    conv2d_scale_silu_backward_d_weight_sum_channels_last_finish,
+                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
+                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
+                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                )
+    if d_scale.present or d_shift.present:
+        if call.layout == 1:
+            count = N * OH2 * OW2
+            wide = (128 if O_ >= call.card.multiprocessors * 1024 else 32) * 2
+            wide2 = 16 if O_ <= wide * 15 else wide
+            fewer = max(O_ // (call.card.multiprocessors * 2), 512 // max(count, 1), 4)
+            elements = wide2 if count > 1024 else min(wide2, power_below(fewer))
+            BLOCK_O = fit(O_, elements)
+            BLOCK_N, BLOCK_OH, BLOCK_OW = fill(1024 // BLOCK_O, N, OH2, OW2)
+            is_shared = (
+                cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2,
+                BLOCK_OW) > 16
+            )
+            programs = call.card.multiprocessors * 8 if is_shared else 0
+            d_scale_sum_parts = (
+                max(min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(O_,
+                BLOCK_O), 1), 1)), 1)
+            )
+            if d_scale_sum_parts > 1:
+                call.allocate("d_scale_sum_parts", d_scale_sum_parts * O_, call.wide)
+                call.allocate("d_shift_sum_parts", d_scale_sum_parts * O_, call.wide)
+            call.launch(
+                conv2d_scale_silu_backward_d_scale_sum_channels_last, cdiv(O_, BLOCK_O) * d_scale_sum_parts,
+                "scale shift d_y features_sum d_scale d_shift d_scale_sum_parts d_shift_sum_parts", N,
+                d_scale.strides[0], d_shift.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
+                d_scale.present, d_shift.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
+                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
+                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+            )
+            if d_scale_sum_parts > 1:
+                VECTOR = math.gcd(8, O_)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_scale_sum_parts, 4)
+                BLOCK_O = fit(O_, min(wide, power_below(fewer)))
+                BLOCK_PART = fit(d_scale_sum_parts, 1024 // BLOCK_O)
+                call.launch(
+                    conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
+                    "d_scale d_shift d_scale_sum_parts d_shift_sum_parts", d_scale.strides[0], d_shift.strides[0],
+                    d_scale_sum_parts, d_scale.present, d_shift.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                )
+        else:
+            VECTOR = (
+                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum.strides[0],
+                features_sum.strides[1], features_sum.strides[2])
+            )
+            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
+            width = power_above(OW2)
+            is_short = vector == 1 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
+            fits = width <= 2048
+            row_warps = max(min(width // 512, 32), 4)
+            count = N * O_ * OH2 * OW2
+            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
+            blocks = fill(row_warps * per_thread * 32 // width, O_, N, OH2)
+            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
+            blocks2 = fill(elements, O_, N, OH2, OW2)
+            BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
+            BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
+            BLOCK_OH = 1 if is_short else blocks[2] if fits else blocks2[2]
+            BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
+            count2 = 2 if is_short else row_warps if fits else 8
+            warps = min(count2, call.card.most_warps)
+            is_shared = (
+                cdiv(O_, BLOCK_O) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2,
+                BLOCK_OW) > 16
+            )
+            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+            d_scale_sum_parts = (
+                max(min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(O_,
+                BLOCK_O), 1), 1)), 1)
+            )
+            if d_scale_sum_parts > 1:
+                call.allocate("d_scale_sum_parts", d_scale_sum_parts * O_, call.wide)
+                call.allocate("d_shift_sum_parts", d_scale_sum_parts * O_, call.wide)
+            call.launch(
+                conv2d_scale_silu_backward_d_scale_sum, cdiv(O_, BLOCK_O) * d_scale_sum_parts,
+                "scale shift d_y features_sum d_scale d_shift d_scale_sum_parts d_shift_sum_parts", N,
+                d_scale.strides[0], d_shift.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
+                d_scale.present, d_shift.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
+                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
+                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_scale.present or itemsize(d_scale) == 2) and (not d_shift.present or itemsize(d_shift) == 2),
+                num_warps=warps,
+            )
+            if d_scale_sum_parts > 1:
+                VECTOR = math.gcd(8, O_)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if O_ >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_scale_sum_parts, 4)
+                BLOCK_O = fit(O_, min(wide, power_below(fewer)))
+                BLOCK_PART = fit(d_scale_sum_parts, 1024 // BLOCK_O)
+                call.launch(
+                    conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
+                    "d_scale d_shift d_scale_sum_parts d_shift_sum_parts", d_scale.strides[0], d_shift.strides[0],
+                    d_scale_sum_parts, d_scale.present, d_shift.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
+                )
+
+
+def bind(call):
+    x = call.match("x", FLOATS, "N", "C", "H", "W")
+    weight = call.match("weight", FLOATS, "O", "CG", "KH", "KW")
+    scale = call.match("scale", FLOATS, "O")
+    shift = call.match("shift", FLOATS, "O")
+    stride, H, padding, KH, W, KW, groups, C, CG, O_, N = call["stride H padding KH W KW groups C CG O N"]
     require(stride[0] != 0, "conv2d_scale_silu.yaml:13: the divisor `stride[0]` is zero", {"stride[0]": stride[0]})
     OH = floordiv(H + 2 * padding[0] - KH, stride[0]) + 1
     require(stride[1] != 0, "conv2d_scale_silu.yaml:14: the divisor `stride[1]` is zero", {"stride[1]": stride[1]})
@@ -769,164 +2030,17 @@ def derive_sizes(sizes):
         "conv2d_scale_silu.yaml:20: z[n, o, oh, ow] may read outside z",
         {"OW2": OW2, "OW": OW, "N": N, "OH": OH, "O": O_},
     )
-    return {"OH": OH, "OW": OW, "OH2": OH2, "OW2": OW2, "OG": OG}
-
-
-def plan_forward(facts, wide):
-    C, CG, H, KH, KW, O_, W, groups, padding, stride, x, N, weight, scale, shift, y, features_sum, OH2, OW2, OG, OH, OW = pick(
-        facts, "C CG H KH KW O W groups padding stride x N weight scale shift y features_sum OH2 OW2 OG OH OW",
-    )
-    # res56
-    if (
-        all_are("bfloat16", x, weight, scale, shift, y) and wide == "float32" and C == 64 and CG == 64 and H == 56
-        and KH == 3 and KW == 3 and O_ == 64 and W == 56 and groups == 1 and padding[0] == 1 and padding[1] == 1
-        and stride[0] == 1 and stride[1] == 1
-        and all(each.address % 16 == 0 for each in (x, weight, scale, shift, y, features_sum) if each.present)
-        and all(each.stride[0] == 200704 or N <= 1 for each in (x, y, features_sum) if each.present)
-        and all(each.stride[1] == 1 for each in (x, weight, y) if each.present)
-        and all(each.stride[2] == 3584 for each in (x, y) if each.present)
-        and all(each.stride[3] == 64 for each in (x, weight, y) if each.present) and weight.stride[0] == 576
-        and weight.stride[2] == 192 and all(each.stride[0] == 1 for each in (scale, shift) if each.present)
-        and features_sum.stride[1] == 3136 and features_sum.stride[2] == 56 and features_sum.stride[3] == 1
-        and N <= 10699
-        and all(each.span < 2147483647 for each in (x, weight, scale, shift, y, features_sum) if each.present)
-    ):
-        return [
-            Launch(
-                conv2d_scale_silu_forward_res56, (N * 3136 + 127) // 128, x, weight, scale, shift, y, features_sum,
-                N, num_warps=4, num_stages=3,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            conv2d_scale_silu_forward_general_features_sum, N * O_ * OH2 * ((OW2 + 63) // 64), x, weight,
-            features_sum, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.stride[0], features_sum.stride[1],
-            features_sum.stride[2], features_sum.stride[3], padding[0], padding[1], stride[0], stride[1],
-            weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3], x.stride[0], x.stride[1],
-            x.stride[2], x.stride[3], getattr(tl, wide), num_warps=4,
-        ),
-        Launch(
-            conv2d_scale_silu_forward_general_y, N * O_ * OH * ((OW + 127) // 128), scale, shift, y,
-            features_sum, O_, OH, OH2, OW, OW2, features_sum.stride[0], features_sum.stride[1],
-            features_sum.stride[2], features_sum.stride[3], scale.stride[0], shift.stride[0], y.stride[0],
-            y.stride[1], y.stride[2], y.stride[3], getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def plan_backward(facts, wide):
-    C, CG, H, KH, KW, O_, W, groups, padding, stride, x, N, weight, scale, shift, d_y, features_sum, d_x, d_weight, d_scale, d_shift, OG, OH, OH2, OW, OW2 = pick(
-        facts,
-        "C CG H KH KW O W groups padding stride x N weight scale shift d_y features_sum d_x d_weight d_scale d_shift OG OH OH2 OW OW2",
-    )
-    # res56
-    if (
-        all_are("bfloat16", x, weight, scale, shift, d_y, d_x, d_weight, d_scale, d_shift) and wide == "float32"
-        and C == 64 and CG == 64 and H == 56 and KH == 3 and KW == 3 and O_ == 64 and W == 56 and groups == 1
-        and padding[0] == 1 and padding[1] == 1 and stride[0] == 1 and stride[1] == 1
-        and all(each.address % 16 == 0 for each in (x, weight, scale, shift, d_y, features_sum, d_x, d_weight, d_scale, d_shift) if each.present)
-        and all(each.stride[0] == 200704 or N <= 1 for each in (x, d_y, features_sum, d_x) if each.present)
-        and all(each.stride[1] == 1 for each in (x, weight, d_y, d_x, d_weight) if each.present)
-        and all(each.stride[2] == 3584 for each in (x, d_y, d_x) if each.present)
-        and all(each.stride[3] == 64 for each in (x, weight, d_y, d_x, d_weight) if each.present)
-        and all(each.stride[0] == 576 for each in (weight, d_weight) if each.present)
-        and all(each.stride[2] == 192 for each in (weight, d_weight) if each.present)
-        and all(each.stride[0] == 1 for each in (scale, shift, d_scale, d_shift) if each.present)
-        and features_sum.stride[1] == 3136 and features_sum.stride[2] == 56 and features_sum.stride[3] == 1
-        and N <= 10699
-        and all(each.span < 2147483647 for each in (x, weight, scale, shift, d_y, features_sum, d_x, d_weight, d_scale, d_shift) if each.present)
-    ):
-        d_weight_sum_parts = max(min(N * 49, 52), 1)
-        d_scale_sum_parts = max(min(N * 49, 264), 1)
-        features_sum_packed = Buffer("features_sum_packed", "float32", N * 56 * 56 * 64)
-        factor_packed = Buffer("factor_packed", "bfloat16", N * 56 * 56 * 64)
-        d_weight_sum_parts2 = Buffer("d_weight_sum_parts", "float32", d_weight_sum_parts * 64 * 576)
-        d_scale_sum_parts2 = Buffer("d_scale_sum_parts", "float32", d_scale_sum_parts * 64)
-        d_shift_sum_parts = Buffer("d_shift_sum_parts", "float32", d_scale_sum_parts * 64)
-        return [
-            Launch(
-                conv2d_scale_silu_backward_res56_features_sum_packed, N * 49 * 2, features_sum, features_sum_packed,
-                needed=d_x.present, num_warps=4,
-            ),
-            Launch(
-                conv2d_scale_silu_backward_res56_d_x_sum, (N * 3136 + 127) // 128, weight, scale, shift, d_y, d_x,
-                features_sum_packed, d_x.present, N, needed=d_x.present, num_warps=4, num_stages=3,
-            ),
-            Launch(
-                conv2d_scale_silu_backward_res56_factor_packed, N * 392, scale, shift, d_y, features_sum,
-                factor_packed, needed=d_weight.present, num_warps=4,
-            ),
-            Launch(
-                conv2d_scale_silu_backward_res56_d_weight_sum, 5 * d_weight_sum_parts, x, factor_packed,
-                d_weight_sum_parts2, N, d_weight_sum_parts, needed=d_weight.present, num_warps=4, num_stages=3,
-            ),
-            Launch(
-                conv2d_scale_silu_backward_res56_d_weight_sum_finish, 5 * 64, d_weight, d_weight_sum_parts2,
-                d_weight.present, d_weight_sum_parts, needed=d_weight.present, num_warps=4,
-            ),
-            Launch(
-                conv2d_scale_silu_backward_res56_d_scale_sum, 4 * d_scale_sum_parts, scale, shift, d_y,
-                features_sum, d_scale_sum_parts2, d_shift_sum_parts, N, d_scale_sum_parts,
-                needed=d_scale.present or d_shift.present, num_warps=4,
-            ),
-            Launch(
-                conv2d_scale_silu_backward_res56_d_scale_sum_finish, 16, d_scale, d_shift, d_scale_sum_parts2,
-                d_shift_sum_parts, d_scale.present, d_shift.present, d_scale_sum_parts,
-                needed=d_scale.present or d_shift.present, num_warps=4,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            conv2d_scale_silu_backward_general_d_x_sum, N * C * H * ((W + 63) // 64), weight, scale, shift, d_y,
-            features_sum, d_x, d_x.present, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_x.stride[0],
-            d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-            d_y.stride[3], features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
-            features_sum.stride[3], padding[0], padding[1], scale.stride[0], shift.stride[0], stride[0],
-            stride[1], weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3],
-            getattr(tl, wide), needed=d_x.present, num_warps=4,
-        ),
-        Launch(
-            conv2d_scale_silu_backward_general_d_weight_sum, O_ * CG * KH * ((KW + 63) // 64), x, scale, shift,
-            d_y, features_sum, d_weight, d_weight.present, C, CG, H, KH, KW, N, OG, OH, OH2, OW, OW2, W,
-            d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0],
-            d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
-            features_sum.stride[2], features_sum.stride[3], padding[0], padding[1], scale.stride[0],
-            shift.stride[0], stride[0], stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3],
-            getattr(tl, wide), needed=d_weight.present, num_warps=4,
-        ),
-        Launch(
-            conv2d_scale_silu_backward_general_d_scale_sum, O_, scale, shift, d_y, features_sum, d_scale,
-            d_shift, d_scale.present, d_shift.present, N, OH, OH2, OW, OW2, d_scale.stride[0],
-            d_shift.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-            features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-            scale.stride[0], shift.stride[0], getattr(tl, wide), needed=d_scale.present or d_shift.present,
-            num_warps=8,
-        ),
-    ]
-
-
-def choose(params, tensors):
-    signature = Signature(
-        inputs=(
-            Declared("x", "float", ("N", "C", "H", "W")),
-            Declared("weight", "float", ("O", "CG", "KH", "KW")),
-            Declared("scale", "float", ("O",)),
-            Declared("shift", "float", ("O",)),
-        ),
-        outputs=(Declared("y", "float", ("N", "O", "OH", "OW")),),
-        derive=derive_sizes,
-        layout=first_followed({"x": (0, 2, 3, 1), "weight": (0, 2, 3, 1), "y": (0, 2, 3, 1)}),
-        saved=(Declared("features_sum", "wide", ("N", "O", "OH2", "OW2")),),
-        gradients=(
-            Declared("d_x", "dtype(x)", ("N", "C", "H", "W"), like=("x",)),
-            Declared("d_weight", "dtype(weight)", ("O", "CG", "KH", "KW"), like=("weight",)),
-            Declared("d_scale", "dtype(scale)", ("O",), like=("scale",)),
-            Declared("d_shift", "dtype(shift)", ("O",), like=("shift",)),
-        ),
-    )
-    return Choice(signature, plan_forward, plan_backward)
+    call.sizes |= {"OH": OH, "OW": OW, "OH2": OH2, "OW2": OW2, "OG": OG}
+    call.wide = "float64" if "float64" in (x.dtype, weight.dtype, scale.dtype, shift.dtype) else "float32"
+    call.layout = layout_number([(x, (0, 2, 3, 1)), (weight, (0, 2, 3, 1))])
+    call.result("y", (N, O_, OH, OW), x.dtype, order=(None, (0, 2, 3, 1))[call.layout])
+    call.result("features_sum", (N, O_, OH2, OW2), call.wide)
+    if call.stage == "backward":
+        call.result("d_x", x.shape, x.dtype, x)
+        call.result("d_weight", weight.shape, weight.dtype, weight)
+        call.result("d_scale", scale.shape, scale.dtype, scale)
+        call.result("d_shift", shift.shape, shift.dtype, shift)
+    return plan_forward, plan_backward
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -936,12 +2050,52 @@ class CallError(ValueError):
     """A mistake in the arguments of a call."""
 
 
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
+
+
+def fit(size, most, least=16):
+    """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
+    block = min(power_below(most), power_above(size))
+    while block > least and -size % block > size / 6:
+        block //= 2
+    return block
+
+
+def fill(elements, *sizes):
+    """Blocks for axes of these sizes, which come to at most so many elements. The last axis is served first."""
+    blocks = []
+    for size in reversed(sizes):
+        blocks.insert(0, fit(size, elements // math.prod(blocks)))
+    return blocks
+
+
+def cdiv(top, by):
+    return -(-top // by)
+
+
+def modular_inverse(number, modulus):
+    return pow(number, -1, modulus)
+
+
 def floordiv(a, b):
     return a // b if b != 0 else 0
 
 
 def remainder(a, b):
     return a % b if b != 0 else 0
+
+
+FLOAT_OUTPUTS = "float outputs"  # among the params, where no spec can have that name
 
 
 def int_param(name, value):
@@ -959,6 +2113,12 @@ def ints_param(name, value, length):
     return tuple(int_param(name, one) for one in each)
 
 
+def require(holds, message, values):
+    if not holds:
+        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
+        raise CallError(f"{message} ({shown})" if shown else message)
+
+
 class View(NamedTuple):
     """A tensor without its data. Strides count elements, and the address counts bytes."""
 
@@ -966,6 +2126,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -989,251 +2153,38 @@ def span_of(view):
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
 
 
-def merge_axes(shape, strides, sort=True):
-    """The sizes of a group's parts, outermost first, and then each tensor's strides over those parts."""
-    axes = [axis for axis, size in enumerate(shape) if size != 1]
-    if 0 in shape or not axes:
-        return [(0 if axes else 1,), *[(0,)] * len(strides)]
-    leader = next((each for each in strides if sort and all(each[axis] for axis in axes)), [0] * len(shape))
-    parts = []
-    for axis in sorted(axes, key=lambda axis: -abs(leader[axis])):
-        size, steps = shape[axis], tuple(each[axis] for each in strides)
-        if parts and parts[-1][1:] == tuple(step * size for step in steps):
-            size *= parts.pop()[0]
-        parts.append((size, *steps))
-    return list(zip(*parts, strict=True))
+def layout_number(*layouts):
+    """Of the first that the inputs are in, from 1. If they are in none, 0."""
+    passed = ([(view, order) for view, order in layout if view.present] for layout in layouts)
+    return next((number for number, layout in enumerate(passed, 1) if follows(layout)), 0)
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
+def is_packed(view, order):
+    """Whether it starts on 16 bytes, and is dense in that order of axes."""
+    strides = zip(view.shape, view.strides, dense_strides(view.shape, order) if view.present else (), strict=False)
+    return view.present and view.address % 16 == 0 and all(size == 1 or mine == dense for size, mine, dense in strides)
 
 
-MOST_PARTS = 8
+def follows(layout):
+    row_major = [is_row_major(view, order) for view, order in layout if list(order) != sorted(order)]
+    return all(has_order(view, order) for view, order in layout) and not (row_major and all(row_major))
 
 
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-def require(holds, message, values):
-    if not holds:
-        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
-        raise CallError(f"{message} ({shown})" if shown else message)
-
-
-def first_followed(*layouts):
-    return lambda binding: next((layout for layout in layouts if _follows(binding, layout)), {})
-
-
-def _follows(binding, layout):
-    named = [(binding.inputs[each.name], each) for each in binding.passed if each.name in layout]
-    orders = [(view, each.order(layout[each.name], len(view.shape))) for view, each in named]
-    row_major = [_is_row_major(view, order) for view, order in orders if order != sorted(order)]
-    return all(_has_order(view, order) for view, order in orders) and not (row_major and all(row_major))
-
-
-def _is_row_major(view, other):
+def is_row_major(view, other):
     """Axes of one element let a tensor have both orders. Then their strides say which was meant."""
     is_meant = view.strides != dense_strides(view.shape, other) or view.strides == dense_strides(view.shape)
-    return is_meant and _has_order(view, sorted(other))
+    return is_meant and has_order(view, sorted(other))
 
 
-def _has_order(view, order):
+def has_order(view, order):
     steps = [abs(view.strides[axis]) for axis in order if view.shape[axis] > 1 and view.strides[axis] != 0]
     return steps == sorted(steps, reverse=True)
 
 
-Value = TypeVar("Value")
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -1242,329 +2193,296 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
-
-
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
-
-
-def allow_atomics(what):
-    if torch.are_deterministic_algorithms_enabled():
-        message = f"{what} adds with atomics: not deterministic"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=3)
-
-
 def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
 class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
         if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
     def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
         try:
             for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
         except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
 
-    def guard(self, stage, views, step):
-        return step
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
 
     def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
         read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
 
 
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
+
+    @staticmethod
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
+
+    @staticmethod
+    def backward(ctx, *upstream):
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
+
+
+def under_autocast(tensor):
+    """As in PyTorch's own ops, float64 stays as it is."""
+    if tensor is None or tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
+    return torch.amp.is_autocast_available(tensor.device.type) and torch.is_autocast_enabled(tensor.device.type)
 
 
-class AutocastOp(TorchOp):
-    """An op with a matrix product. As in PyTorch's own, float64 stays as it is."""
+class Autocast(TorchOp):
+    """The `narrowed` inputs take autocast's type. If it applies to the first of `widening`, outputs are float32."""
 
-    def __init__(self, *arguments, autocast, **named):
+    def __init__(self, *arguments, narrowed=(), widening=(), **named):
         super().__init__(*arguments, **named)
-        self.autocast = [self.inputs.index(each) for each in autocast]
+        self.narrowed, self.widening = [*map(self.names.index, narrowed)], [*map(self.names.index, widening)]
+        self.plan = functools.partial(self.plan_widened, self.plan)
 
     def apply(self, run, tensors, params):
-        if torch._C._is_any_autocast_enabled():
-            tensors = [as_autocast(t) if at in self.autocast and t is not None else t for at, t in enumerate(tensors)]
+        if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"):
+            tensors = [*tensors]
+            for at in self.narrowed:
+                if under_autocast(tensors[at]):
+                    tensors[at] = tensors[at].to(torch.get_autocast_dtype(tensors[at].device.type))
+            if under_autocast(next((tensors[at] for at in self.widening if tensors[at] is not None), None)):
+                run = functools.partial(self.run_widened, run)
         return super().apply(run, tensors, params)
 
+    def run_widened(self, run, stage, *call):
+        """The stage's name carries this to the backward and through a compiled graph, where autocast is off."""
+        return run(f"{stage} float32", *call)
 
-def as_autocast(tensor):
-    kind = tensor.device.type
-    is_cast = tensor.dtype in (torch.float32, torch.float16, torch.bfloat16) and torch.amp.is_autocast_available(kind)
-    return tensor.to(torch.get_autocast_dtype(kind)) if is_cast and torch.is_autocast_enabled(kind) else tensor
-
-
-class Forward(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
-        before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
-        ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
-
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
-
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
+    def plan_widened(self, plan, stage, views, params, wanted):
+        stage, _, dtype = stage.partition(" ")
+        return plan(stage, views, {**params, FLOAT_OUTPUTS: dtype} if dtype else params, wanted)
 
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
-
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
+ABSENT = View((), (0,) * 64, "")
 
 
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
 
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
 
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
-def pick(values, names):
-    return [values[name] for name in names.split()]
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
 
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
 
-def all_are(dtypes, *tensors):
-    return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
 
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
 
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
 
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
+        try:
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
+
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
+
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
+
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
-OP = AutocastOp(
-    "conv2d_scale_silu_021f74ba700f",
-    TritonPlanner(check_params, choose),
+OP = Autocast(
+    "64613ba152a9",
+    Planner(check_params, bind),
+    name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),
     outputs=("y",),
     params={"stride": "SymInt[]", "padding": "SymInt[]", "groups": "SymInt"},
-    differentiable=("x", "weight", "scale", "shift"),
-    autocast=("x", "weight", "scale", "shift"),
+    gradients=("x", "weight", "scale", "shift"),
+    narrowed=("x", "weight", "scale", "shift"),
 )

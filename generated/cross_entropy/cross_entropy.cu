@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace cross_entropy_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,41 +71,85 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N>
+__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+  if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
+  else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
+  else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
+  else if (from.dtype == 7) load<N>(to, from.as<signed char>().get(), inside);
+  else load<N>(to, from.as<unsigned char>().get(), inside);
 }
 
-__device__ inline long long read_integer(Data from, long long offset) {
-  switch (from.dtype) {
-    case 4: return static_cast<const int*>(from.data)[offset];
-    case 5: return static_cast<const long long*>(from.data)[offset];
-    case 6: return static_cast<const short*>(from.data)[offset];
-    case 7: return static_cast<const signed char*>(from.data)[offset];
-    default: return static_cast<const unsigned char*>(from.data)[offset];
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
+
+template <typename Real>
+__device__ __forceinline__ Real lowest() { return Real(sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -112,15 +157,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -178,6 +231,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // Enough for a 16-bit result.
 __device__ __forceinline__ float rough_exp(float x) {
   x *= 1.442695f;
@@ -187,6 +260,12 @@ __device__ __forceinline__ float rough_exp(float x) {
 #else
   return exp2f(x);
 #endif
+}
+
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_exp(Real x) {
+  if constexpr (is_half<Float>) return rough_exp(x);
+  else return exp(x);
 }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
@@ -201,21 +280,26 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
@@ -229,14 +313,9 @@ __device__ __forceinline__ float not_a_number() { return __int_as_float(0x7fc000
 //     top[*b])
 // loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
 //     nan)
-__global__ void __launch_bounds__(256) cross_entropy_forward_dense(
-    const float* __restrict__ logits_ptr,
-    const long long* __restrict__ label_ptr,
-    float* __restrict__ loss_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    int V,
-    long long ignore_index) {
+__global__ void __launch_bounds__(256) cross_entropy_forward_llm(
+    const float* __restrict__ logits_ptr, const long long* __restrict__ label_ptr, float* __restrict__ loss_ptr,
+    float* __restrict__ top_max_ptr, float* __restrict__ total_ptr, int V, long long ignore_index) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b = program;
@@ -290,262 +369,201 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_dense(
 //     top[*b])
 // loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
 //     nan)
-template <typename Half>
-__global__ void __launch_bounds__(256) cross_entropy_forward_dense_half(
-    const Half* __restrict__ logits_ptr,
-    const long long* __restrict__ label_ptr,
-    Half* __restrict__ loss_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    int V,
-    long long ignore_index) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) cross_entropy_forward(
+    Data<Float> logits_ptr, Data<void> label_ptr, Data<Float> loss_ptr, real* __restrict__ top_max_ptr,
+    real* __restrict__ total_ptr, Index B, Index BLOCK_B, Index BLOCK_V, Index V, long long ignore_index,
+    Index logits_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes label_strides,
+    READ_IN_PLACE Axes logits_strides, READ_IN_PLACE Axes loss_strides, READ_IN_PLACE Axes top_max_strides,
+    READ_IN_PLACE Axes total_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program;
-  float total_top[8];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) total_top[v_slot] = -3.4028235e+38f;
-  float total_so_far[8] = {};
-  for (int v_start = 0; v_start < V; v_start += 2048) {
-    const int v = v_start + thread * 8;
-    float logits[8];
-    load_halves<8>(&logits[0], logits_ptr + (b * V + v), v < V);
-    #pragma unroll
-    for (int v_slot = 0; v_slot < 8; ++v_slot) {
-      const float element = v < V ? logits[v_slot] : -infinity();
-      const float smaller = rough_exp(-fabsf(element - total_top[v_slot]));
-      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * smaller + 1.0f : total_so_far[v_slot] + smaller;
-      total_top[v_slot] = maximum(total_top[v_slot], element);
-    }
-  }
-  float tops[8];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    tops[v_slot] = total_so_far[v_slot] == 0.0f ? -infinity() : total_top[v_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) top_max = maximum(top_max, tops[v_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 8; ++v_slot) total += total_so_far[v_slot] * rough_exp(tops[v_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  long long label;
-  load<1>(&label, label_ptr + b);
-  const bool b_test2 = label >= 0;
-  const bool b_test3 = label < static_cast<long long>(V);
-  float logits2;
-  load_halves<1>(&logits2, logits_ptr + (b * V + label), b_test2 && b_test3);
-  const float total2 = V > 0 ? total : 0.0f;
-  const float surprise = logf(total2) - (logits2 - top_max);
-  const float loss = label == ignore_index ? 0.0f : surprise * (b_test2 && b_test3 ? 1.0f : not_a_number());
-  if (thread == 0) top_max_ptr[b] = top_max;
-  if (thread == 0) total_ptr[b] = total2;
-  if (thread == 0) loss_ptr[b] = convert<Half>(loss);
-}
-
-// top_max[*b] = max(logits[*b, v] for v in V)
-// top[*b] = detach(top_max[*b])
-// total[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
-// surprise[*b] = log(total[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
-//     top[*b])
-// loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
-//     nan)
-__global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows(
-    const float* __restrict__ logits_ptr,
-    const long long* __restrict__ label_ptr,
-    float* __restrict__ loss_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    int V,
-    long long ignore_index) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float total_top[4];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) total_top[v_slot] = -3.4028235e+38f;
-  float total_so_far[4] = {};
-  for (int v_start = 0; v_start < V; v_start += 1024) {
-    const int v = v_start + thread;
-    float logits[4];
-    #pragma unroll
-    for (int v_slot = 0; v_slot < 4; ++v_slot) {
-      load<1>(&logits[v_slot], logits_ptr + (b * V + (v + v_slot * 256)), v + v_slot * 256 < V);
-    }
-    #pragma unroll
-    for (int v_slot = 0; v_slot < 4; ++v_slot) {
-      const float element = v + v_slot * 256 < V ? logits[v_slot] : -infinity();
-      const float smaller = expf(-fabsf(element - total_top[v_slot]));
-      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * smaller + 1.0f : total_so_far[v_slot] + smaller;
-      total_top[v_slot] = maximum(total_top[v_slot], element);
-    }
-  }
-  float tops[4];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    tops[v_slot] = total_so_far[v_slot] == 0.0f ? -infinity() : total_top[v_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) top_max = maximum(top_max, tops[v_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) total += total_so_far[v_slot] * expf(tops[v_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  long long label;
-  load<1>(&label, label_ptr + b);
-  const bool b_test2 = label >= 0;
-  const bool b_test3 = label < static_cast<long long>(V);
-  float logits2;
-  load<1>(&logits2, logits_ptr + (b * V + label), b_test2 && b_test3);
-  const float total2 = V > 0 ? total : 0.0f;
-  const float surprise = logf(total2) - (logits2 - top_max);
-  const float loss = label == ignore_index ? 0.0f : surprise * (b_test2 && b_test3 ? 1.0f : not_a_number());
-  if (thread == 0) top_max_ptr[b] = top_max;
-  if (thread == 0) total_ptr[b] = total2;
-  if (thread == 0) loss_ptr[b] = loss;
-}
-
-// top_max[*b] = max(logits[*b, v] for v in V)
-// top[*b] = detach(top_max[*b])
-// total[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
-// surprise[*b] = log(total[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
-//     top[*b])
-// loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
-//     nan)
-template <typename Half>
-__global__ void __launch_bounds__(256) cross_entropy_forward_odd_rows_half(
-    const Half* __restrict__ logits_ptr,
-    const long long* __restrict__ label_ptr,
-    Half* __restrict__ loss_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    int V,
-    long long ignore_index) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float total_top[4];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) total_top[v_slot] = -3.4028235e+38f;
-  float total_so_far[4] = {};
-  for (int v_start = 0; v_start < V; v_start += 1024) {
-    const int v = v_start + thread;
-    float logits[4];
-    #pragma unroll
-    for (int v_slot = 0; v_slot < 4; ++v_slot) {
-      load_halves<1>(&logits[v_slot], logits_ptr + (b * V + (v + v_slot * 256)), v + v_slot * 256 < V);
-    }
-    #pragma unroll
-    for (int v_slot = 0; v_slot < 4; ++v_slot) {
-      const float element = v + v_slot * 256 < V ? logits[v_slot] : -infinity();
-      const float smaller = rough_exp(-fabsf(element - total_top[v_slot]));
-      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * smaller + 1.0f : total_so_far[v_slot] + smaller;
-      total_top[v_slot] = maximum(total_top[v_slot], element);
-    }
-  }
-  float tops[4];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    tops[v_slot] = total_so_far[v_slot] == 0.0f ? -infinity() : total_top[v_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) top_max = maximum(top_max, tops[v_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) total += total_so_far[v_slot] * rough_exp(tops[v_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  long long label;
-  load<1>(&label, label_ptr + b);
-  const bool b_test2 = label >= 0;
-  const bool b_test3 = label < static_cast<long long>(V);
-  float logits2;
-  load_halves<1>(&logits2, logits_ptr + (b * V + label), b_test2 && b_test3);
-  const float total2 = V > 0 ? total : 0.0f;
-  const float surprise = logf(total2) - (logits2 - top_max);
-  const float loss = label == ignore_index ? 0.0f : surprise * (b_test2 && b_test3 ? 1.0f : not_a_number());
-  if (thread == 0) top_max_ptr[b] = top_max;
-  if (thread == 0) total_ptr[b] = total2;
-  if (thread == 0) loss_ptr[b] = convert<Half>(loss);
-}
-
-// top_max[*b] = max(logits[*b, v] for v in V)
-// top[*b] = detach(top_max[*b])
-// total[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
-// surprise[*b] = log(total[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
-//     top[*b])
-// loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
-//     nan)
-template <typename real>
-__global__ void __launch_bounds__(128) cross_entropy_forward_general(
-    Data logits_ptr,
-    Data label_ptr,
-    Data loss_ptr,
-    Data top_max_ptr,
-    Data total_ptr,
-    long long B,
-    long long V,
-    long long ignore_index,
-    long long logits_stride_1,
-    Axes B_size,
-    Axes label_stride,
-    Axes logits_stride,
-    Axes loss_stride,
-    Axes top_max_stride,
-    Axes total_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int v_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b = static_cast<long long>(program) * 64 + b_lane;
+  const int b_lane = lane_of(thread, BLOCK_V / 8, BLOCK_B);
+  const int v_lane = lane_of(thread, 1, BLOCK_V / 8);
+  const Index b = program * BLOCK_B + b_lane;
   const bool b_inside = b < B;
-  real top_max_so_far = real(-infinity());
-  const long long b_index = locate(b, B_size, logits_stride);
-  for (long long v_start = 0; v_start < V; v_start += 16) {
-    const long long v = v_start + v_lane;
+  real total_top[8];
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 8; ++v_slot) total_top[v_slot] = lowest<real>();
+  real total_so_far[8] = {};
+  const Index logits_offset = find<Index>(b, B_sizes, logits_strides);
+  for (Index v_start = 0; v_start < V; v_start += BLOCK_V) {
+    const Index v = v_start + v_lane * VECTOR;
     real logits[8];
     #pragma unroll
-    for (int v_slot = 0; v_slot < 8; ++v_slot) {
-      logits[v_slot] = b_inside && v + v_slot * 2 < V ? read_float<real>(logits_ptr, b_index + (v + v_slot * 2) * logits_stride_1) : 0;
+    for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
+      load_data<VECTOR>(&logits[v_slot], logits_ptr + (logits_offset + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR)) * unit_stride<VECTOR>(logits_stride_1)), b_inside && v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) < V);
     }
     #pragma unroll
     for (int v_slot = 0; v_slot < 8; ++v_slot) {
-      top_max_so_far = maximum(top_max_so_far, v + v_slot * 2 < V ? logits[v_slot] : real(-infinity()));
+      const real element = v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) < V ? logits[v_slot] : real(-infinity());
+      const real smaller = maybe_rough_exp<Float>(-fabs(element - total_top[v_slot]));
+      total_so_far[v_slot] = element > total_top[v_slot] ? total_so_far[v_slot] * smaller + real(1.0) : total_so_far[v_slot] + smaller;
+      total_top[v_slot] = maximum(total_top[v_slot], element);
+    }
+  }
+  real tops[8];
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 8; ++v_slot) {
+    tops[v_slot] = total_so_far[v_slot] == real(0.0) ? real(-infinity()) : total_top[v_slot];
+  }
+  real top_max = real(-infinity());
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 8; ++v_slot) top_max = maximum(top_max, tops[v_slot]);
+  top_max = across_some_threads<Maximum, 256>(top_max, BLOCK_V / 8 - 1);
+  real total = real(0.0);
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 8; ++v_slot) {
+    total += total_so_far[v_slot] * maybe_rough_exp<Float>(tops[v_slot] - top_max);
+  }
+  total = across_some_threads<Sum, 256>(total, BLOCK_V / 8 - 1);
+  long long label;
+  load_integers<1>(&label, label_ptr + find<Index>(b, B_sizes, label_strides), b_inside);
+  const bool b_test2 = label >= 0;
+  const bool b_test3 = label < static_cast<long long>(V);
+  real logits2;
+  load_data<1>(&logits2, logits_ptr + (logits_offset + label * unit_stride<VECTOR>(logits_stride_1)), b_inside && b_test2 && b_test3);
+  const real total2 = V > 0 ? total : real(0.0);
+  const real surprise = log(total2) - (logits2 - top_max);
+  const real loss = label == ignore_index ? real(0.0) : surprise * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
+  if (b_inside && v_lane == 0) top_max_ptr[find<Index>(b, B_sizes, top_max_strides)] = top_max;
+  if (b_inside && v_lane == 0) total_ptr[find<Index>(b, B_sizes, total_strides)] = total2;
+  if (b_inside && v_lane == 0) store_one(loss_ptr + find<Index>(b, B_sizes, loss_strides), loss);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// top_max[*b] = max(logits[*b, v] for v in V)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) cross_entropy_forward_top_max(
+    Data<Float> logits_ptr, real* __restrict__ top_max_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_V, Index V,
+    Index count, Index logits_stride_1, Index parts, long long parts_inverse, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes logits_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_V / 8, BLOCK_B);
+  const int v_lane = lane_of(thread, 1, BLOCK_V / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real top_max_so_far = real(-infinity());
+  const Index logits_offset = find<Index>(b, B_sizes, logits_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index v = tile * BLOCK_V + v_lane * VECTOR;
+    real logits[8];
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
+      load_data<VECTOR>(&logits[v_slot], logits_ptr + (logits_offset + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR)) * unit_stride<VECTOR>(logits_stride_1)), b_inside && v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) < V);
+    }
+    #pragma unroll
+    for (int v_slot = 0; v_slot < 8; ++v_slot) {
+      top_max_so_far = maximum(top_max_so_far, v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) < V ? logits[v_slot] : real(-infinity()));
     }
   }
   real top_max;
-  top_max = across_threads<Maximum, 64, 128>(top_max_so_far);
+  top_max = across_some_threads<Maximum, 256>(top_max_so_far, BLOCK_V / 8 - 1);
+  if (b_inside && v_lane == 0) top_max_parts_ptr[part * B + b] = top_max;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) cross_entropy_forward_top_max_finish(
+    real* __restrict__ top_max_ptr, const real* __restrict__ top_max_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes top_max_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  real top_max_so_far = real(-infinity());
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    real top_max_parts;
+    load<1>(&top_max_parts, top_max_parts_ptr + (part * B + b), b_inside && part_inside);
+    top_max_so_far = maximum(top_max_so_far, part_inside ? top_max_parts : real(-infinity()));
+  }
+  real top_max;
+  top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) top_max_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides))] = top_max;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// top[*b] = detach(top_max[*b])
+// total[*b] = sum(exp(logits[*b, v] - top[*b]) for v in V)
+// surprise[*b] = log(total[*b]) - ((logits[*b, label[*b]] if 0 <= label[*b] and label[*b] < V else 0.0) -
+//     top[*b])
+// loss[*b] = 0.0 if label[*b] == ignore_index else surprise[*b] * (1.0 if 0 <= label[*b] and label[*b] < V else
+//     nan)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) cross_entropy_forward_total(
+    Data<Float> logits_ptr, const real* __restrict__ top_max_ptr, real* __restrict__ total_parts_ptr, Index B,
+    Index BLOCK_B, Index BLOCK_V, Index V, Index count, Index logits_stride_1, Index parts, long long parts_inverse,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes logits_strides, READ_IN_PLACE Axes top_max_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_V / 8, BLOCK_B);
+  const int v_lane = lane_of(thread, 1, BLOCK_V / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
   real total_so_far = real(0.0);
-  for (long long v_start2 = 0; v_start2 < V; v_start2 += 16) {
-    const long long v2 = v_start2 + v_lane;
-    real logits2[8];
+  real top_max;
+  load<1>(&top_max, top_max_ptr + find<Index>(b, B_sizes, top_max_strides), b_inside);
+  const Index logits_offset = find<Index>(b, B_sizes, logits_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index v = tile * BLOCK_V + v_lane * VECTOR;
+    real logits[8];
     #pragma unroll
-    for (int v_slot = 0; v_slot < 8; ++v_slot) {
-      logits2[v_slot] = b_inside && v2 + v_slot * 2 < V ? read_float<real>(logits_ptr, b_index + (v2 + v_slot * 2) * logits_stride_1) : 0;
+    for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
+      load_data<VECTOR>(&logits[v_slot], logits_ptr + (logits_offset + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR)) * unit_stride<VECTOR>(logits_stride_1)), b_inside && v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) < V);
     }
     #pragma unroll
     for (int v_slot = 0; v_slot < 8; ++v_slot) {
-      total_so_far = choose(v2 + v_slot * 2 < V, total_so_far + exp(logits2[v_slot] - top_max), total_so_far);
+      total_so_far = choose(v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) < V, total_so_far + maybe_rough_exp<Float>(logits[v_slot] - top_max), total_so_far);
     }
   }
   real total;
-  total = across_threads<Sum, 64, 128>(total_so_far);
+  total = across_some_threads<Sum, 256>(total_so_far, BLOCK_V / 8 - 1);
+  if (b_inside && v_lane == 0) total_parts_ptr[part * B + b] = total;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) cross_entropy_forward_total_finish(
+    Data<Float> logits_ptr, Data<void> label_ptr, Data<Float> loss_ptr, const real* __restrict__ top_max_ptr,
+    real* __restrict__ total_ptr, const real* __restrict__ total_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_PART,
+    Index V, long long ignore_index, Index logits_stride_1, Index parts, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes label_strides, READ_IN_PLACE Axes logits_strides, READ_IN_PLACE Axes loss_strides,
+    READ_IN_PLACE Axes top_max_strides, READ_IN_PLACE Axes total_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  real total_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real total_parts;
+    load<1>(&total_parts, total_parts_ptr + (part * B + b), b_inside && part < parts);
+    total_so_far += total_parts;
+  }
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * BLOCK_B);
   long long label;
-  label = b_inside ? read_integer(label_ptr, locate(b, B_size, label_stride)) : 0;
+  load_integers<1>(&label, label_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, label_strides)), b_inside);
+  real top_max;
+  load<1>(&top_max, top_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides)), b_inside);
   const bool b_test2 = label >= 0;
-  const bool b_test3 = label < V;
-  real logits3;
-  logits3 = b_inside && b_test2 && b_test3 ? read_float<real>(logits_ptr, b_index + label * logits_stride_1) : 0;
-  const real surprise = log(total) - (logits3 - top_max);
-  const real loss = label == ignore_index ? real(0.0) : surprise * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
-  if (b_inside && v_lane == 0) write_float(top_max_ptr, locate(b, B_size, top_max_stride), top_max);
-  if (b_inside && v_lane == 0) write_float(total_ptr, locate(b, B_size, total_stride), total);
-  if (b_inside && v_lane == 0) write_float(loss_ptr, locate(b, B_size, loss_stride), loss);
+  const bool b_test3 = label < static_cast<long long>(V);
+  real logits;
+  load_data<1>(&logits, logits_ptr + (find<Index>(b, B_sizes, logits_strides) + label * logits_stride_1), b_inside && b_test2 && b_test3);
+  const real product = (log(total) - (logits - top_max)) * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
+  if (b_inside && part_lane == 0) total_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides))] = total;
+  if (b_inside && part_lane == 0) store_one(loss_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, loss_strides)), label == ignore_index ? real(0.0) : product);
 }
 
 // top[*b] = detach(top_max[*b])
@@ -554,19 +572,13 @@ __global__ void __launch_bounds__(128) cross_entropy_forward_general(
 // d_total[*b] = d_surprise[*b] / total[*b] if d_surprise[*b] != 0.0 else 0.0
 // d_logits[*b, v] = (-d_surprise[*b] if d_surprise[*b] != 0.0 and label[*b] == v else 0.0) + (d_total[*b] *
 //     exp(logits[*b, v] - top[*b]) if d_total[*b] != 0.0 else 0.0)
-__global__ void __launch_bounds__(128) cross_entropy_backward_dense(
-    const float* __restrict__ logits_ptr,
-    const long long* __restrict__ label_ptr,
-    const float* __restrict__ d_loss_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    float* __restrict__ d_logits_ptr,
-    int V,
-    long long ignore_index,
-    long long v_tiles_inverse) {
+__global__ void __launch_bounds__(128) cross_entropy_backward_llm(
+    const float* __restrict__ logits_ptr, const long long* __restrict__ label_ptr, const float* __restrict__ d_loss_ptr,
+    const float* __restrict__ top_max_ptr, const float* __restrict__ total_ptr, float* __restrict__ d_logits_ptr, int V,
+    long long ignore_index, long long v_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_v_tiles = {(V + 1023) >> 10, v_tiles_inverse};
+  const Divisor<int> by_v_tiles = {(V + 1023) >> 10, v_tiles_inverse};
   const int b = program / by_v_tiles;
   const int v = program % by_v_tiles * 1024 + thread * 4;
   long long label;
@@ -602,207 +614,59 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_dense(
 // d_total[*b] = d_surprise[*b] / total[*b] if d_surprise[*b] != 0.0 else 0.0
 // d_logits[*b, v] = (-d_surprise[*b] if d_surprise[*b] != 0.0 and label[*b] == v else 0.0) + (d_total[*b] *
 //     exp(logits[*b, v] - top[*b]) if d_total[*b] != 0.0 else 0.0)
-template <typename Half>
-__global__ void __launch_bounds__(128) cross_entropy_backward_dense_half(
-    const Half* __restrict__ logits_ptr,
-    const long long* __restrict__ label_ptr,
-    const Half* __restrict__ d_loss_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    Half* __restrict__ d_logits_ptr,
-    int V,
-    long long ignore_index,
-    long long v_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) cross_entropy_backward(
+    Data<Float> logits_ptr, Data<void> label_ptr, Data<Float> d_loss_ptr, const real* __restrict__ top_max_ptr,
+    const real* __restrict__ total_ptr, Data<Float> d_logits_ptr, Index B, Index BLOCK_B, Index BLOCK_V, Index V,
+    Index d_logits_stride_1, long long ignore_index, Index logits_stride_1, Index v_tiles, long long v_tiles_inverse,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_logits_strides, READ_IN_PLACE Axes d_loss_strides,
+    READ_IN_PLACE Axes label_strides, READ_IN_PLACE Axes logits_strides, READ_IN_PLACE Axes top_max_strides,
+    READ_IN_PLACE Axes total_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_v_tiles = {(V + 2047) >> 11, v_tiles_inverse};
-  const int b = program / by_v_tiles;
-  const int v = program % by_v_tiles * 2048 + thread * 8;
-  long long label;
-  load<1>(&label, label_ptr + b);
-  float d_loss;
-  load_halves<1>(&d_loss, d_loss_ptr + b);
-  float total;
-  load<1>(&total, total_ptr + b);
-  float top_max;
-  load<1>(&top_max, top_max_ptr + b);
-  float logits[16];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 16; v_slot += 8) {
-    load_halves<8>(&logits[v_slot], logits_ptr + (b * V + (v + v_slot / 8 * 1024)), v + v_slot / 8 * 1024 < V);
-  }
-  const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
-  const bool b_test5 = d_surprise != 0.0f;
-  const float d_total = choose(b_test5, d_surprise / total, 0.0f);
-  float d_logits[16];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 16; ++v_slot) {
-    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + (v_slot / 8 * 1024 + v_slot % 8)) ? -d_surprise : 0.0f) + choose(d_total != 0.0f, d_total * rough_exp(logits[v_slot] - top_max), 0.0f);
-  }
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 16; v_slot += 8) {
-    if (v + v_slot / 8 * 1024 < V) store<8>(d_logits_ptr + (b * V + (v + v_slot / 8 * 1024)), &d_logits[v_slot]);
-  }
-}
-
-// top[*b] = detach(top_max[*b])
-// d_surprise[*b] = d_loss[*b] * (1.0 if label[*b] >= 0 and label[*b] < V else nan) if label[*b] != ignore_index
-//     else 0.0
-// d_total[*b] = d_surprise[*b] / total[*b] if d_surprise[*b] != 0.0 else 0.0
-// d_logits[*b, v] = (-d_surprise[*b] if d_surprise[*b] != 0.0 and label[*b] == v else 0.0) + (d_total[*b] *
-//     exp(logits[*b, v] - top[*b]) if d_total[*b] != 0.0 else 0.0)
-__global__ void __launch_bounds__(128) cross_entropy_backward_odd_rows(
-    const float* __restrict__ logits_ptr,
-    const long long* __restrict__ label_ptr,
-    const float* __restrict__ d_loss_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    float* __restrict__ d_logits_ptr,
-    int V,
-    long long ignore_index,
-    long long v_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_v_tiles = {(V + 511) >> 9, v_tiles_inverse};
-  const int b = program / by_v_tiles;
-  const int v = program % by_v_tiles * 512 + thread;
-  long long label;
-  load<1>(&label, label_ptr + b);
-  float d_loss;
-  load<1>(&d_loss, d_loss_ptr + b);
-  float total;
-  load<1>(&total, total_ptr + b);
-  float top_max;
-  load<1>(&top_max, top_max_ptr + b);
-  float logits[4];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    load<1>(&logits[v_slot], logits_ptr + (b * V + (v + v_slot * 128)), v + v_slot * 128 < V);
-  }
-  const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
-  const bool b_test5 = d_surprise != 0.0f;
-  const float d_total = choose(b_test5, d_surprise / total, 0.0f);
-  float d_logits[4];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + v_slot * 128) ? -d_surprise : 0.0f) + choose(d_total != 0.0f, d_total * expf(logits[v_slot] - top_max), 0.0f);
-  }
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    if (v + v_slot * 128 < V) d_logits_ptr[b * V + (v + v_slot * 128)] = d_logits[v_slot];
-  }
-}
-
-// top[*b] = detach(top_max[*b])
-// d_surprise[*b] = d_loss[*b] * (1.0 if label[*b] >= 0 and label[*b] < V else nan) if label[*b] != ignore_index
-//     else 0.0
-// d_total[*b] = d_surprise[*b] / total[*b] if d_surprise[*b] != 0.0 else 0.0
-// d_logits[*b, v] = (-d_surprise[*b] if d_surprise[*b] != 0.0 and label[*b] == v else 0.0) + (d_total[*b] *
-//     exp(logits[*b, v] - top[*b]) if d_total[*b] != 0.0 else 0.0)
-template <typename Half>
-__global__ void __launch_bounds__(128) cross_entropy_backward_odd_rows_half(
-    const Half* __restrict__ logits_ptr,
-    const long long* __restrict__ label_ptr,
-    const Half* __restrict__ d_loss_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    Half* __restrict__ d_logits_ptr,
-    int V,
-    long long ignore_index,
-    long long v_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_v_tiles = {(V + 511) >> 9, v_tiles_inverse};
-  const int b = program / by_v_tiles;
-  const int v = program % by_v_tiles * 512 + thread;
-  long long label;
-  load<1>(&label, label_ptr + b);
-  float d_loss;
-  load_halves<1>(&d_loss, d_loss_ptr + b);
-  float total;
-  load<1>(&total, total_ptr + b);
-  float top_max;
-  load<1>(&top_max, top_max_ptr + b);
-  float logits[4];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    load_halves<1>(&logits[v_slot], logits_ptr + (b * V + (v + v_slot * 128)), v + v_slot * 128 < V);
-  }
-  const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
-  const bool b_test5 = d_surprise != 0.0f;
-  const float d_total = choose(b_test5, d_surprise / total, 0.0f);
-  float d_logits[4];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + v_slot * 128) ? -d_surprise : 0.0f) + choose(d_total != 0.0f, d_total * rough_exp(logits[v_slot] - top_max), 0.0f);
-  }
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    if (v + v_slot * 128 < V) d_logits_ptr[b * V + (v + v_slot * 128)] = convert<Half>(d_logits[v_slot]);
-  }
-}
-
-// top[*b] = detach(top_max[*b])
-// d_surprise[*b] = d_loss[*b] * (1.0 if label[*b] >= 0 and label[*b] < V else nan) if label[*b] != ignore_index
-//     else 0.0
-// d_total[*b] = d_surprise[*b] / total[*b] if d_surprise[*b] != 0.0 else 0.0
-// d_logits[*b, v] = (-d_surprise[*b] if d_surprise[*b] != 0.0 and label[*b] == v else 0.0) + (d_total[*b] *
-//     exp(logits[*b, v] - top[*b]) if d_total[*b] != 0.0 else 0.0)
-template <typename real>
-__global__ void __launch_bounds__(128) cross_entropy_backward_general(
-    Data logits_ptr,
-    Data label_ptr,
-    Data d_loss_ptr,
-    Data top_max_ptr,
-    Data total_ptr,
-    Data d_logits_ptr,
-    long long B,
-    long long V,
-    long long d_logits_stride_1,
-    long long ignore_index,
-    long long logits_stride_1,
-    Axes B_size,
-    Axes d_logits_stride,
-    Axes d_loss_stride,
-    Axes label_stride,
-    Axes logits_stride,
-    Axes top_max_stride,
-    Axes total_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long b_tiles = (B + 127) >> 7;
-  const long long v = program / b_tiles * 4;
-  const long long b = program % b_tiles * 128 + thread;
+  const int b_lane = lane_of(thread, BLOCK_V / 8, BLOCK_B);
+  const int v_lane = lane_of(thread, 1, BLOCK_V / 8);
+  const Divisor<Index> by_v_tiles = {v_tiles, v_tiles_inverse};
+  const Index b = program / by_v_tiles * BLOCK_B + b_lane;
   const bool b_inside = b < B;
-  bool mask[4];
+  const Index v = program % by_v_tiles * BLOCK_V + v_lane * VECTOR;
+  const Index logits_offset = find<Index>(b, B_sizes, logits_strides);
+  bool mask[8];
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) mask[v_slot] = v + v_slot < V && b_inside;
-  long long label;
-  label = b_inside ? read_integer(label_ptr, locate(b, B_size, label_stride)) : 0;
-  real d_loss;
-  d_loss = b_inside ? read_float<real>(d_loss_ptr, locate(b, B_size, d_loss_stride)) : 0;
-  real total;
-  total = b_inside ? read_float<real>(total_ptr, locate(b, B_size, total_stride)) : 0;
-  real top_max;
-  top_max = b_inside ? read_float<real>(top_max_ptr, locate(b, B_size, top_max_stride)) : 0;
-  real logits[4];
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    logits[v_slot] = mask[v_slot] ? read_float<real>(logits_ptr, locate(b, B_size, logits_stride) + (v + v_slot) * logits_stride_1) : 0;
+  for (int v_slot = 0; v_slot < 8; ++v_slot) {
+    mask[v_slot] = b_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V;
   }
-  const real d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < V ? real(1.0) : real(not_a_number())) : real(0.0);
+  long long label;
+  load_integers<1>(&label, label_ptr + find<Index>(b, B_sizes, label_strides), b_inside);
+  real d_loss;
+  load_data<1>(&d_loss, d_loss_ptr + find<Index>(b, B_sizes, d_loss_strides), b_inside);
+  real total;
+  load<1>(&total, total_ptr + find<Index>(b, B_sizes, total_strides), b_inside);
+  real top_max;
+  load<1>(&top_max, top_max_ptr + find<Index>(b, B_sizes, top_max_strides), b_inside);
+  real logits[8];
+  #pragma unroll
+  for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
+    load_data<VECTOR>(&logits[v_slot], logits_ptr + (logits_offset + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR)) * unit_stride<VECTOR>(logits_stride_1)), mask[v_slot]);
+  }
+  const real d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? real(1.0) : real(not_a_number())) : real(0.0);
   const bool b_test5 = d_surprise != real(0.0);
   const real d_total = choose(b_test5, d_surprise / total, real(0.0));
-  real d_logits[4];
+  const Index d_logits_offset = find<Index>(b, B_sizes, d_logits_strides);
+  real d_logits[8];
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    d_logits[v_slot] = (b_test5 && label == v + v_slot ? -d_surprise : real(0.0)) + choose(d_total != real(0.0), d_total * exp(logits[v_slot] - top_max), real(0.0));
+  for (int v_slot = 0; v_slot < 8; ++v_slot) {
+    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR)) ? -d_surprise : real(0.0)) + choose(d_total != real(0.0), d_total * maybe_rough_exp<Float>(logits[v_slot] - top_max), real(0.0));
   }
   #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    if (mask[v_slot]) write_float(d_logits_ptr, locate(b, B_size, d_logits_stride) + (v + v_slot) * d_logits_stride_1, d_logits[v_slot]);
+  for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
+    if (mask[v_slot]) store_data<VECTOR>(d_logits_ptr + (d_logits_offset + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR)) * unit_stride<VECTOR>(d_logits_stride_1)), &d_logits[v_slot]);
   }
 }
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -845,12 +709,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -893,14 +752,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -913,8 +777,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -951,6 +817,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -1003,7 +870,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1101,7 +968,7 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
 
 inline void take_saved(Plan& plan, Tensor& tensor) {
   if (!adopt(plan, tensor, tensor.view)) return;
-  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype);
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
@@ -1141,6 +1008,47 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
 }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
@@ -1219,6 +1127,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1229,15 +1150,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1277,56 +1219,74 @@ struct Call {
     take_result(plan, loss, call.loss);
     merge(B, {&logits, &label, &loss, &top_max, &total});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_INT64, {&label}) && B.rank == 1 && logits.address % 16 == 0 &&
-                             (logits.group_stride[0] == V || B <= 1) && (logits.stride[1] == 1 || V <= 1) &&
-                             label.address % 16 == 0 && (label.group_stride[0] == 1 || B <= 1) &&
-                             loss.address % 16 == 0 && (loss.group_stride[0] == 1 || B <= 1) &&
-                             top_max.address % 16 == 0 && (top_max.group_stride[0] == 1 || B <= 1) &&
-                             total.address % 16 == 0 && (total.group_stride[0] == 1 || B <= 1) && B <= 1073741824 &&
-                             V <= 1073741824 && logits.span < 2147483647 && label.span < 2147483647 &&
-                             loss.span < 2147483647 && top_max.span < 2147483647 && total.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&logits, &loss}) && V % 4 == 0) {
-      launch(plan, cross_entropy_forward_dense, B, 256, logits.view.data, label.view.data, loss.view.data,
-             top_max.view.data, total.view.data, V, params.ignore_index);
+    // llm
+    if (all_are(CODEGEN_FLOAT32, {&logits, &loss}) && all_are(CODEGEN_INT64, {&label}) && B.rank == 1 &&
+        logits.address % 16 == 0 && (logits.group_stride[0] == V || B <= 1) && (logits.stride[1] == 1 || V <= 1) &&
+        label.address % 16 == 0 && (label.group_stride[0] == 1 || B <= 1) && loss.address % 16 == 0 &&
+        (loss.group_stride[0] == 1 || B <= 1) && top_max.address % 16 == 0 &&
+        (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 && (total.group_stride[0] == 1 || B <= 1) &&
+        V % 4 == 0 && B <= 1073741824 && V <= 1073741824 && logits.span < 2147483647 && label.span < 2147483647 &&
+        loss.span < 2147483647 && top_max.span < 2147483647 && total.span < 2147483647 && V >= 256) {
+      launch(plan, cross_entropy_forward_llm, B, 256, logits, label, loss, top_max, total, V, params.ignore_index);
       return;
     }
 
-    // dense_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&logits, &loss}) || all_are(CODEGEN_BFLOAT16, {&logits, &loss})) &&
-        V % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&logits, &loss}) && all_are(CODEGEN_INT64, {&label}),
-                    cross_entropy_forward_dense_half<__half>, cross_entropy_forward_dense_half<__nv_bfloat16>, B, 256,
-                    logits.view.data, label.view.data, loss.view.data, top_max.view.data, total.view.data, V,
-                    params.ignore_index);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, V_block = 0, BLOCK_B = 0, BLOCK_V = 0, programs = 0, top_max_parts = 0,
+            BLOCK_PART = 0, total_parts = 0;
+    Buffer top_max_parts2, total_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(V > 131072 && B * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = gcd(gcd(8, V), vector_of(logits, 1));
+      V_block = fit(cdiv(V, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(V, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, V_block);
+      BLOCK_V = V_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(cross_entropy_forward), shared_dtype({&logits, &loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B), 256, logits, label, loss, top_max, total, B, BLOCK_B, BLOCK_V, V,
+                      params.ignore_index, logits.stride[1], B.size, label.group_stride, logits.group_stride,
+                      loss.group_stride, top_max.group_stride, total.group_stride);
+    } else {
+      VECTOR_ = gcd(gcd(8, V), vector_of(logits, 1));
+      V_block = fit(cdiv(V, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(V, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, V_block);
+      BLOCK_V = V_block * 8;
+      programs = multiprocessors(plan) * 8;
+      top_max_parts = most(least(cdiv(V, BLOCK_V), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
+      top_max_parts2 = plan.workspace.take(top_max_parts * B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_top_max), VECTOR_, cdiv(B, BLOCK_B) * top_max_parts,
+                   256, logits, top_max_parts2, B, BLOCK_B, BLOCK_V, V, cdiv(V, BLOCK_V), logits.stride[1],
+                   top_max_parts, floor_quotient(4611686018427387904, top_max_parts) + 1, B.size, logits.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(top_max, 0));
+      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
+                   16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_top_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   top_max, top_max_parts2, B, BLOCK_B, BLOCK_PART, top_max_parts, B.size, top_max.group_stride);
+      VECTOR_ = gcd(gcd(8, V), vector_of(logits, 1));
+      V_block = fit(cdiv(V, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(V, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, V_block);
+      BLOCK_V = V_block * 8;
+      programs = multiprocessors(plan) * 8;
+      total_parts = most(least(cdiv(V, BLOCK_V), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
+      total_parts2 = plan.workspace.take(total_parts * B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_total), VECTOR_, cdiv(B, BLOCK_B) * total_parts, 256,
+                   logits, top_max, total_parts2, B, BLOCK_B, BLOCK_V, V, cdiv(V, BLOCK_V), logits.stride[1],
+                   total_parts, floor_quotient(4611686018427387904, total_parts) + 1, B.size, logits.group_stride,
+                   top_max.group_stride);
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, B), vector_of(label, 0)), vector_of(top_max, 0)), vector_of(total, 0)),
+                vector_of(loss, 0));
+      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
+                   16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_total_finish), VECTOR_, cdiv(B, BLOCK_B), 256, logits,
+                   label, loss, top_max, total, total_parts2, B, BLOCK_B, BLOCK_PART, V, params.ignore_index,
+                   logits.stride[1], total_parts, B.size, label.group_stride, logits.group_stride, loss.group_stride,
+                   top_max.group_stride, total.group_stride);
     }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&logits, &loss})) {
-      launch(plan, cross_entropy_forward_odd_rows, B, 256, logits.view.data, label.view.data, loss.view.data,
-             top_max.view.data, total.view.data, V, params.ignore_index);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&logits, &loss}) || all_are(CODEGEN_BFLOAT16, {&logits, &loss}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&logits, &loss}) && all_are(CODEGEN_INT64, {&label}),
-                    cross_entropy_forward_odd_rows_half<__half>, cross_entropy_forward_odd_rows_half<__nv_bfloat16>, B,
-                    256, logits.view.data, label.view.data, loss.view.data, top_max.view.data, total.view.data, V,
-                    params.ignore_index);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, cross_entropy_forward_general<double>,
-                  cross_entropy_forward_general<float>, (B + 63) / 64, 128, Data{logits.view.data, logits.view.dtype},
-                  Data{label.view.data, label.view.dtype}, Data{loss.view.data, loss.view.dtype},
-                  Data{top_max.view.data, top_max.view.dtype}, Data{total.view.data, total.view.dtype}, B, V,
-                  params.ignore_index, logits.stride[1], B.size.as<Axes>(), label.group_stride.as<Axes>(),
-                  logits.group_stride.as<Axes>(), loss.group_stride.as<Axes>(), top_max.group_stride.as<Axes>(),
-                  total.group_stride.as<Axes>());
   }
 
   void backward() {
@@ -1339,65 +1299,35 @@ struct Call {
     take_like(plan, d_loss, call.d_loss);
     merge(B, {&logits, &label, &d_loss, &top_max, &total, &d_logits});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_INT64, {&label}) && B.rank == 1 && logits.address % 16 == 0 &&
-                             (logits.group_stride[0] == V || B <= 1) && (logits.stride[1] == 1 || V <= 1) &&
-                             label.address % 16 == 0 && (label.group_stride[0] == 1 || B <= 1) &&
-                             d_loss.address % 16 == 0 && (d_loss.group_stride[0] == 1 || B <= 1) &&
-                             top_max.address % 16 == 0 && (top_max.group_stride[0] == 1 || B <= 1) &&
-                             total.address % 16 == 0 && (total.group_stride[0] == 1 || B <= 1) &&
-                             d_logits.address % 16 == 0 && (d_logits.group_stride[0] == V || B <= 1) &&
-                             (d_logits.stride[1] == 1 || V <= 1) && B <= 1073741824 && V <= 1073741824 &&
-                             logits.span < 2147483647 && label.span < 2147483647 && d_loss.span < 2147483647 &&
-                             top_max.span < 2147483647 && total.span < 2147483647 && d_logits.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&logits, &d_loss, &d_logits}) && V % 4 == 0) {
-      launch(plan, cross_entropy_backward_dense, B * ((V + 1023) / 1024), 128, logits.view.data, label.view.data,
-             d_loss.view.data, top_max.view.data, total.view.data, d_logits.view.data, V, params.ignore_index,
-             floor_quotient(4611686018427387904, (V + 1023) / 1024) + 1);
+    // llm
+    if (all_are(CODEGEN_FLOAT32, {&logits, &d_loss, &d_logits}) && all_are(CODEGEN_INT64, {&label}) && B.rank == 1 &&
+        logits.address % 16 == 0 && (logits.group_stride[0] == V || B <= 1) && (logits.stride[1] == 1 || V <= 1) &&
+        label.address % 16 == 0 && (label.group_stride[0] == 1 || B <= 1) && d_loss.address % 16 == 0 &&
+        (d_loss.group_stride[0] == 1 || B <= 1) && top_max.address % 16 == 0 &&
+        (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 && (total.group_stride[0] == 1 || B <= 1) &&
+        d_logits.address % 16 == 0 && (d_logits.group_stride[0] == V || B <= 1) &&
+        (d_logits.stride[1] == 1 || V <= 1) && V % 4 == 0 && B <= 1073741824 && V <= 1073741824 &&
+        logits.span < 2147483647 && label.span < 2147483647 && d_loss.span < 2147483647 && top_max.span < 2147483647 &&
+        total.span < 2147483647 && d_logits.span < 2147483647 && V >= 256) {
+      launch(plan, cross_entropy_backward_llm, B * ((V + 1023) / 1024), 128, logits, label, d_loss, top_max, total,
+             d_logits, V, params.ignore_index, floor_quotient(4611686018427387904, (V + 1023) / 1024) + 1);
       return;
     }
 
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&logits, &d_loss, &d_logits}) || all_are(CODEGEN_BFLOAT16, {&logits, &d_loss, &d_logits})) &&
-        V % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&logits, &d_loss, &d_logits}) && all_are(CODEGEN_INT64, {&label}),
-                    cross_entropy_backward_dense_half<__half>, cross_entropy_backward_dense_half<__nv_bfloat16>,
-                    B * ((V + 2047) / 2048), 128, logits.view.data, label.view.data, d_loss.view.data,
-                    top_max.view.data, total.view.data, d_logits.view.data, V, params.ignore_index,
-                    floor_quotient(4611686018427387904, (V + 2047) / 2048) + 1);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&logits, &d_loss, &d_logits})) {
-      launch(plan, cross_entropy_backward_odd_rows, B * ((V + 511) / 512), 128, logits.view.data, label.view.data,
-             d_loss.view.data, top_max.view.data, total.view.data, d_logits.view.data, V, params.ignore_index,
-             floor_quotient(4611686018427387904, (V + 511) / 512) + 1);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&logits, &d_loss, &d_logits}) || all_are(CODEGEN_BFLOAT16, {&logits, &d_loss, &d_logits}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&logits, &d_loss, &d_logits}) && all_are(CODEGEN_INT64, {&label}),
-                    cross_entropy_backward_odd_rows_half<__half>, cross_entropy_backward_odd_rows_half<__nv_bfloat16>,
-                    B * ((V + 511) / 512), 128, logits.view.data, label.view.data, d_loss.view.data, top_max.view.data,
-                    total.view.data, d_logits.view.data, V, params.ignore_index,
-                    floor_quotient(4611686018427387904, (V + 511) / 512) + 1);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, cross_entropy_backward_general<double>,
-                  cross_entropy_backward_general<float>, (B + 127) / 128 * ((V + 3) / 4), 128,
-                  Data{logits.view.data, logits.view.dtype}, Data{label.view.data, label.view.dtype},
-                  Data{d_loss.view.data, d_loss.view.dtype}, Data{top_max.view.data, top_max.view.dtype},
-                  Data{total.view.data, total.view.dtype}, Data{d_logits.view.data, d_logits.view.dtype}, B, V,
-                  d_logits.stride[1], params.ignore_index, logits.stride[1], B.size.as<Axes>(),
-                  d_logits.group_stride.as<Axes>(), d_loss.group_stride.as<Axes>(), label.group_stride.as<Axes>(),
-                  logits.group_stride.as<Axes>(), top_max.group_stride.as<Axes>(), total.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, V_block = 0, BLOCK_B = 0, BLOCK_V = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(8, V), vector_of(logits, 1)), vector_of(d_logits, 1));
+    V_block = fit(cdiv(V, 8), 256, 16);
+    BLOCK_B = floor_quotient(256, V_block);
+    BLOCK_V = V_block * 8;
+    launch_instance(plan, CODEGEN_TEMPLATE(cross_entropy_backward), shared_dtype({&logits, &d_loss, &d_logits}),
+                    VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(V, BLOCK_V), 256, logits, label, d_loss, top_max, total,
+                    d_logits, B, BLOCK_B, BLOCK_V, V, d_logits.stride[1], params.ignore_index, logits.stride[1],
+                    cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, B.size,
+                    d_logits.group_stride, d_loss.group_stride, label.group_stride, logits.group_stride,
+                    top_max.group_stride, total.group_stride);
   }
 };
 

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace detection_loss_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,31 +71,73 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // Unlike fmax, it keeps NaN.
 template <typename A, typename B>
@@ -167,6 +210,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // Never fused with an addition, so that every kernel gets the same bits to compare.
 __device__ __forceinline__ float exact_product(float a, float b) { return __fmul_rn(a, b); }
 __device__ __forceinline__ double exact_product(double a, double b) { return __dmul_rn(a, b); }
@@ -176,6 +239,7 @@ __device__ __forceinline__ float sparse_divide(float a, float b) {
   const float quotient = (a == 0 ? 0x1p-60f : a) / b;
   return a == 0 ? a * quotient : quotient;
 }
+__device__ __forceinline__ double sparse_divide(double a, double b) { return a / b; }
 
 // To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
 // a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
@@ -189,6 +253,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 #endif
   return a * scale * inverse;
 }
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
 template <typename A, typename B>
@@ -202,29 +267,35 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
 // a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
+// b_low[n, g, k] = min(greedy_match_truth[n, g, k], greedy_match_truth[n, g, k + 2])
+// b_high[n, g, k] = max(greedy_match_truth[n, g, k], greedy_match_truth[n, g, k + 2])
 // a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
 // b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
 // shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
@@ -233,17 +304,13 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ truth_ptr,
-    int* __restrict__ claim_ptr,
-    int G,
-    int P,
+    const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, int* __restrict__ claim_ptr, int G, int P,
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int g_lane = thread / 64;
   const int p_lane = thread % 64;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const Divisor<int> by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
   const int p = p_lane;
   const int g = program % by_g_tiles * 4 + g_lane;
   const int b = program / by_g_tiles;
@@ -291,33 +358,27 @@ __global__ void __launch_bounds__(128) detection_loss_forward_small_claim(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if (p_lane == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 2)] = convert<int>(claim[g_slot]);
+    if (p_lane == 0) claim_ptr[b * G + (g + g_slot * 2)] = convert<int>(claim[g_slot]);
   }
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+// matched[b, p] = obj_targets[b, p]
+// target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+// weight[b, p, k: 4] = obj_targets[b, p]
 // objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
+// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
+//     owner[b, p] >= 0)
 // count = sum(matched[b, p] for b in B for p in P)
 __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ scores_ptr,
-    const float* __restrict__ truth_ptr,
-    const float* __restrict__ mask_ptr,
-    long long* __restrict__ owner_ptr,
-    const int* __restrict__ claim_ptr,
-    float* __restrict__ objectness_sum_parts_ptr,
-    float* __restrict__ error_parts_ptr,
-    float* __restrict__ count_parts_ptr,
-    int B,
-    int G,
-    int P,
-    int owner_parts) {
+    const float* __restrict__ boxes_ptr, const float* __restrict__ scores_ptr, const float* __restrict__ truth_ptr,
+    const float* __restrict__ mask_ptr, long long* __restrict__ owner_ptr, const int* __restrict__ claim_ptr,
+    float* __restrict__ objectness_sum_parts_ptr, float* __restrict__ error_parts_ptr,
+    float* __restrict__ count_parts_ptr, int B, int G, int P, long long P_count2_inverse, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int g_lane = thread / 16;
@@ -327,9 +388,10 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
   float error_part_so_far = 0.0f;
   float count_part_so_far = 0.0f;
   const int P_count2 = (P + 15) >> 4;
-  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(P_count2); tile += owner_parts) {
-    const int b = tile / P_count2;
-    const int p = tile % P_count2 * 16 + p_lane;
+  const Divisor<int> by_P_count2 = {P_count2, P_count2_inverse};
+  for (int tile = program; tile < B * P_count2; tile += parts) {
+    const int b = tile / by_P_count2;
+    const int p = tile % by_P_count2 * 16 + p_lane;
     float mask[4];
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
@@ -338,7 +400,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     int claim[4];
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 16)), g + g_slot * 16 < G);
+      load<1>(&claim[g_slot], claim_ptr + (b * G + (g + g_slot * 16)), g + g_slot * 16 < G);
     }
     const bool p_inside = p < P;
     int owner = (-2147483647 - 1);
@@ -351,17 +413,18 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     float scores;
     load<1>(&scores, scores_ptr + (b * P + p), p_inside);
     const bool test3 = owner >= 0;
-    const float matched = test3 ? 1.0f : 0.0f;
+    const float obj_targets = test3 ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(matched * logf(min_value) + (1.0f - matched) * log1pf(-min_value)), objectness_sum_part_so_far);
+    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(obj_targets * logf(min_value) + (1.0f - obj_targets) * log1pf(-min_value)), objectness_sum_part_so_far);
     const bool mask3 = p_inside && test3;
     float boxes[4];
     load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
     float truth[4];
     load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
-    const float total3 = fabsf(boxes[0] - truth[0]) * matched + fabsf(boxes[1] - truth[1]) * matched + fabsf(boxes[2] - truth[2]) * matched;
-    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * matched), error_part_so_far);
-    count_part_so_far = p_inside ? count_part_so_far + matched : count_part_so_far;
+    const float total2 = choose(test3, fabsf(boxes[0] - truth[0]) * obj_targets, 0.0f) + choose(test3, fabsf(boxes[1] - truth[1]) * obj_targets, 0.0f);
+    const float total4 = total2 + choose(test3, fabsf(boxes[2] - truth[2]) * obj_targets, 0.0f) + choose(test3, fabsf(boxes[3] - truth[3]) * obj_targets, 0.0f);
+    error_part_so_far = p_inside ? error_part_so_far + total4 : error_part_so_far;
+    count_part_so_far = p_inside ? count_part_so_far + obj_targets : count_part_so_far;
   }
   float objectness_sum_part;
   objectness_sum_part = across_threads<Sum, 15, 256>(objectness_sum_part_so_far);
@@ -378,44 +441,38 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
 // objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
 // objectness = objectness_sum / float(B * P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
+// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
+//     owner[b, p] >= 0)
 // count = sum(matched[b, p] for b in B for p in P)
 // loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
 __global__ void __launch_bounds__(256) detection_loss_forward_small_objectness_sum(
-    float* __restrict__ loss_ptr,
-    float* __restrict__ count_ptr,
-    const float* __restrict__ objectness_sum_parts_ptr,
-    const float* __restrict__ error_parts_ptr,
-    const float* __restrict__ count_parts_ptr,
-    int B,
-    int P,
-    int owner_parts,
-    float lambda_box,
-    float lambda_obj) {
+    float* __restrict__ loss_ptr, float* __restrict__ count_ptr, const float* __restrict__ objectness_sum_parts_ptr,
+    const float* __restrict__ error_parts_ptr, const float* __restrict__ count_parts_ptr, int B, int P, int parts,
+    float lambda_box, float lambda_obj) {
   const int thread = threadIdx.x;
   float count_so_far = 0.0f;
   float error_so_far = 0.0f;
   float objectness_sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < owner_parts; part_start += 512) {
+  for (int part_start = 0; part_start < parts; part_start += 512) {
     const int part = part_start + thread * 2;
     float count_parts[2];
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < parts);
     }
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) count_so_far += count_parts[part_slot];
     float error_parts[2];
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < parts);
     }
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) error_so_far += error_parts[part_slot];
     float objectness_sum_parts[2];
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < parts);
     }
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
@@ -426,16 +483,17 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_objectness_s
   error = across_threads<Sum, 255, 256>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float objectness = objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P));
+  const float objectness = objectness_sum / float(B * P);
   const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
   if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = loss;
 }
 
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
 // a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
+// b_low[n, g, k] = min(greedy_match_truth[n, g, k], greedy_match_truth[n, g, k + 2])
+// b_high[n, g, k] = max(greedy_match_truth[n, g, k], greedy_match_truth[n, g, k + 2])
 // a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
 // b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
 // shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
@@ -444,15 +502,11 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_objectness_s
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
 __global__ void __launch_bounds__(256) detection_loss_forward_dense_claim(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ truth_ptr,
-    int* __restrict__ claim_ptr,
-    int G,
-    int P,
+    const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, int* __restrict__ claim_ptr, int G, int P,
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const Divisor<int> by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
   const int g = program % by_g_tiles * 4;
   const int b = program / by_g_tiles;
   float claim_best[4];
@@ -509,41 +563,36 @@ __global__ void __launch_bounds__(256) detection_loss_forward_dense_claim(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
   }
-  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
+  if (thread == 0) store<4>(claim_ptr + (b * G + g), &claim[0]);
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+// matched[b, p] = obj_targets[b, p]
+// target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+// weight[b, p, k: 4] = obj_targets[b, p]
 // objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
+// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
+//     owner[b, p] >= 0)
 // count = sum(matched[b, p] for b in B for p in P)
 __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ scores_ptr,
-    const float* __restrict__ truth_ptr,
-    const float* __restrict__ mask_ptr,
-    long long* __restrict__ owner_ptr,
-    const int* __restrict__ claim_ptr,
-    float* __restrict__ objectness_sum_parts_ptr,
-    float* __restrict__ error_parts_ptr,
-    float* __restrict__ count_parts_ptr,
-    int B,
-    int G,
-    int P,
-    int owner_parts) {
+    const float* __restrict__ boxes_ptr, const float* __restrict__ scores_ptr, const float* __restrict__ truth_ptr,
+    const float* __restrict__ mask_ptr, long long* __restrict__ owner_ptr, const int* __restrict__ claim_ptr,
+    float* __restrict__ objectness_sum_parts_ptr, float* __restrict__ error_parts_ptr,
+    float* __restrict__ count_parts_ptr, int B, int G, int P, long long P_count2_inverse, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   float objectness_sum_part_so_far = 0.0f;
   float error_part_so_far = 0.0f;
   float count_part_so_far = 0.0f;
   const int P_count2 = (P + 255) >> 8;
-  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(P_count2); tile += owner_parts) {
-    const int p = tile % P_count2 * 256 + thread;
-    const int b = tile / P_count2;
+  const Divisor<int> by_P_count2 = {P_count2, P_count2_inverse};
+  for (int tile = program; tile < B * P_count2; tile += parts) {
+    const int p = tile % by_P_count2 * 256 + thread;
+    const int b = tile / by_P_count2;
     int owner_so_far[4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
@@ -553,7 +602,7 @@ __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
       float mask[4];
       load<4>(&mask[0], mask_ptr + (b * G + g));
       int claim[4];
-      load<4>(&claim[0], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)));
+      load<4>(&claim[0], claim_ptr + (b * G + g));
       #pragma unroll
       for (int g_slot = 0; g_slot < 4; ++g_slot) {
         #pragma unroll
@@ -574,15 +623,14 @@ __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
       load<1>(&scores[p_slot], scores_ptr + (b * P + (p + p_slot * 64)), p + p_slot * 64 < P);
     }
-    float matched[4];
-    bool mask3[4];
+    bool test3[4];
+    float obj_targets[4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      const bool test3 = owner[p_slot] >= 0;
-      matched[p_slot] = test3 ? 1.0f : 0.0f;
+      test3[p_slot] = owner[p_slot] >= 0;
+      obj_targets[p_slot] = test3[p_slot] ? 1.0f : 0.0f;
       const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-      objectness_sum_part_so_far = choose(p + p_slot * 64 < P, objectness_sum_part_so_far + -(matched[p_slot] * logf(min_value) + (1.0f - matched[p_slot]) * log1pf(-min_value)), objectness_sum_part_so_far);
-      mask3[p_slot] = p + p_slot * 64 < P && test3;
+      objectness_sum_part_so_far = choose(p + p_slot * 64 < P, objectness_sum_part_so_far + -(obj_targets[p_slot] * logf(min_value) + (1.0f - obj_targets[p_slot]) * log1pf(-min_value)), objectness_sum_part_so_far);
     }
     float boxes[4][4];
     #pragma unroll
@@ -592,13 +640,14 @@ __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
     float truth[4][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), mask3[p_slot]);
+      load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 64 < P && test3[p_slot]);
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      const float total3 = fabsf(boxes[p_slot][0] - truth[p_slot][0]) * matched[p_slot] + fabsf(boxes[p_slot][1] - truth[p_slot][1]) * matched[p_slot] + fabsf(boxes[p_slot][2] - truth[p_slot][2]) * matched[p_slot];
-      error_part_so_far = choose(p + p_slot * 64 < P, error_part_so_far + (total3 + fabsf(boxes[p_slot][3] - truth[p_slot][3]) * matched[p_slot]), error_part_so_far);
-      count_part_so_far = p + p_slot * 64 < P ? count_part_so_far + matched[p_slot] : count_part_so_far;
+      const float total2 = choose(test3[p_slot], fabsf(boxes[p_slot][0] - truth[p_slot][0]) * obj_targets[p_slot], 0.0f) + choose(test3[p_slot], fabsf(boxes[p_slot][1] - truth[p_slot][1]) * obj_targets[p_slot], 0.0f);
+      const float total4 = total2 + choose(test3[p_slot], fabsf(boxes[p_slot][2] - truth[p_slot][2]) * obj_targets[p_slot], 0.0f) + choose(test3[p_slot], fabsf(boxes[p_slot][3] - truth[p_slot][3]) * obj_targets[p_slot], 0.0f);
+      error_part_so_far = p + p_slot * 64 < P ? error_part_so_far + total4 : error_part_so_far;
+      count_part_so_far = p + p_slot * 64 < P ? count_part_so_far + obj_targets[p_slot] : count_part_so_far;
     }
   }
   float objectness_sum_part;
@@ -616,45 +665,39 @@ __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
 // objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
 // objectness = objectness_sum / float(B * P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
+// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
+//     owner[b, p] >= 0)
 // count = sum(matched[b, p] for b in B for p in P)
 // loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
 __global__ void __launch_bounds__(512) detection_loss_forward_dense_objectness_sum(
-    float* __restrict__ loss_ptr,
-    float* __restrict__ count_ptr,
-    const float* __restrict__ objectness_sum_parts_ptr,
-    const float* __restrict__ error_parts_ptr,
-    const float* __restrict__ count_parts_ptr,
-    int B,
-    int P,
-    int owner_parts,
-    float lambda_box,
-    float lambda_obj) {
+    float* __restrict__ loss_ptr, float* __restrict__ count_ptr, const float* __restrict__ objectness_sum_parts_ptr,
+    const float* __restrict__ error_parts_ptr, const float* __restrict__ count_parts_ptr, int B, int P, int parts,
+    float lambda_box, float lambda_obj) {
   const int thread = threadIdx.x;
   float count_so_far = 0.0f;
   float error_so_far = 0.0f;
   float objectness_sum_so_far = 0.0f;
   #pragma unroll 2
-  for (int part_start = 0; part_start < owner_parts; part_start += 2048) {
+  for (int part_start = 0; part_start < parts; part_start += 2048) {
     const int part = part_start + thread * 2;
     float count_parts[4];
     #pragma unroll
     for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&count_parts[part_slot], count_parts_ptr + (part + (part_slot / 2 * 1024 + part_slot % 2)), part + (part_slot / 2 * 1024 + part_slot % 2) < owner_parts);
+      load<1>(&count_parts[part_slot], count_parts_ptr + (part + (part_slot / 2 * 1024 + part_slot % 2)), part + (part_slot / 2 * 1024 + part_slot % 2) < parts);
     }
     #pragma unroll
     for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
     float error_parts[4];
     #pragma unroll
     for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&error_parts[part_slot], error_parts_ptr + (part + (part_slot / 2 * 1024 + part_slot % 2)), part + (part_slot / 2 * 1024 + part_slot % 2) < owner_parts);
+      load<1>(&error_parts[part_slot], error_parts_ptr + (part + (part_slot / 2 * 1024 + part_slot % 2)), part + (part_slot / 2 * 1024 + part_slot % 2) < parts);
     }
     #pragma unroll
     for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
     float objectness_sum_parts[4];
     #pragma unroll
     for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + (part_slot / 2 * 1024 + part_slot % 2)), part + (part_slot / 2 * 1024 + part_slot % 2) < owner_parts);
+      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + (part_slot / 2 * 1024 + part_slot % 2)), part + (part_slot / 2 * 1024 + part_slot % 2) < parts);
     }
     #pragma unroll
     for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
@@ -665,16 +708,17 @@ __global__ void __launch_bounds__(512) detection_loss_forward_dense_objectness_s
   error = across_threads<Sum, 511, 512>(error_so_far);
   float objectness_sum;
   objectness_sum = across_threads<Sum, 511, 512>(objectness_sum_so_far);
-  const float objectness = objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P));
+  const float objectness = objectness_sum / float(B * P);
   const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
   if (thread == 0) count_ptr[0] = count;
   if (thread == 0) loss_ptr[0] = loss;
 }
 
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
 // a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
 // a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
+// b_low[n, g, k] = min(greedy_match_truth[n, g, k], greedy_match_truth[n, g, k + 2])
+// b_high[n, g, k] = max(greedy_match_truth[n, g, k], greedy_match_truth[n, g, k + 2])
 // a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
 // b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
 // shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
@@ -682,653 +726,46 @@ __global__ void __launch_bounds__(512) detection_loss_forward_dense_objectness_s
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(256) detection_loss_forward_dense_claim2(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ truth_ptr,
-    int* __restrict__ claim_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_forward_claim(
+    Data<Float> boxes_ptr, Data<Float> truth_ptr, long long* __restrict__ claim_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2,
+    Index g_tiles, long long g_tiles_inverse, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
-  const int g = program % by_g_tiles * 4;
-  const int b = program / by_g_tiles;
-  float claim_best[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
-  int claim_at[4] = {};
-  float truth[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
-  }
-  float b_high[4];
-  float b_low[4];
-  float b_high2[4];
-  float b_low2[4];
-  float b_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
-    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
-    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
-    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 256) {
-    const int p = p_start + thread;
-    const bool p_inside = p < P;
-    float boxes[4];
-    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    const float a_high = maximum(boxes[0], boxes[2]);
-    const float a_low = minimum(boxes[0], boxes[2]);
-    const float a_high2 = maximum(boxes[1], boxes[3]);
-    const float a_low2 = minimum(boxes[1], boxes[3]);
-    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
-      const float union_ = a_area + b_area[g_slot] - shared;
-      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
-      const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p_inside & (chosen > claim_best[g_slot]);
-      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
-      claim_at[g_slot] = wins ? p : claim_at[g_slot];
-    }
-  }
-  float claim_top[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
-  }
-  int claim[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
-  }
-  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
-}
-
-// Each program leaves a partial result, which a later kernel combines.
-// owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
-// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
-//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
-// count = sum(matched[b, p] for b in B for p in P)
-__global__ void __launch_bounds__(128) detection_loss_forward_dense_owner2(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ scores_ptr,
-    const float* __restrict__ truth_ptr,
-    const float* __restrict__ mask_ptr,
-    long long* __restrict__ owner_ptr,
-    const int* __restrict__ claim_ptr,
-    float* __restrict__ objectness_sum_parts_ptr,
-    float* __restrict__ error_parts_ptr,
-    float* __restrict__ count_parts_ptr,
-    int B,
-    int G,
-    int P,
-    int owner_parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int g_lane = thread / 64;
-  const int p_lane = thread % 64;
-  float objectness_sum_part_so_far = 0.0f;
-  float error_part_so_far = 0.0f;
-  float count_part_so_far = 0.0f;
-  const int P_count2 = (P + 63) >> 6;
-  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(P_count2); tile += owner_parts) {
-    const int p = tile % P_count2 * 64 + p_lane;
-    const int b = tile / P_count2;
-    const bool p_inside = p < P;
-    int owner_so_far = -1;
-    for (int g_start = 0; g_start < G; g_start += 16) {
-      const int g = g_start + g_lane;
-      float mask[8];
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        load<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 2)), g + g_slot * 2 < G);
-      }
-      int claim[8];
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 2)), g + g_slot * 2 < G);
-      }
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p ? g + g_slot * 2 : -1);
-      }
-    }
-    int owner;
-    owner = across_threads<Maximum, 64, 128>(owner_so_far);
-    if (p_inside && g_lane == 0) owner_ptr[b * P + p] = owner;
-    float scores;
-    load<1>(&scores, scores_ptr + (b * P + p), p_inside);
-    const bool test3 = owner >= 0;
-    const float matched = test3 ? 1.0f : 0.0f;
-    const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(matched * logf(min_value) + (1.0f - matched) * log1pf(-min_value)), objectness_sum_part_so_far);
-    const bool mask3 = p_inside && test3;
-    float boxes[4];
-    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    float truth[4];
-    load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
-    const float total3 = fabsf(boxes[0] - truth[0]) * matched + fabsf(boxes[1] - truth[1]) * matched + fabsf(boxes[2] - truth[2]) * matched;
-    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * matched), error_part_so_far);
-    count_part_so_far = p_inside ? count_part_so_far + matched : count_part_so_far;
-  }
-  float objectness_sum_part;
-  objectness_sum_part = across_threads<Sum, 63, 128>(objectness_sum_part_so_far);
-  float error_part;
-  error_part = across_threads<Sum, 63, 128>(error_part_so_far);
-  float count_part;
-  count_part = across_threads<Sum, 63, 128>(count_part_so_far);
-  if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
-  if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
-  if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
-}
-
-// Combines the partial results in a fixed order.
-// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
-//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// objectness = objectness_sum / float(B * P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
-// count = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
-__global__ void __launch_bounds__(256) detection_loss_forward_dense_objectness_sum2(
-    float* __restrict__ loss_ptr,
-    float* __restrict__ count_ptr,
-    const float* __restrict__ objectness_sum_parts_ptr,
-    const float* __restrict__ error_parts_ptr,
-    const float* __restrict__ count_parts_ptr,
-    int B,
-    int P,
-    int owner_parts,
-    float lambda_box,
-    float lambda_obj) {
-  const int thread = threadIdx.x;
-  float count_so_far = 0.0f;
-  float error_so_far = 0.0f;
-  float objectness_sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float count_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
-    float error_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
-    float objectness_sum_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
-  }
-  float count;
-  count = across_threads<Sum, 255, 256>(count_so_far);
-  float error;
-  error = across_threads<Sum, 255, 256>(error_so_far);
-  float objectness_sum;
-  objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float objectness = objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P));
-  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
-  if (thread == 0) count_ptr[0] = count;
-  if (thread == 0) loss_ptr[0] = loss;
-}
-
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-template <typename Half>
-__global__ void __launch_bounds__(256) detection_loss_forward_dense_half_claim(
-    const Half* __restrict__ boxes_ptr,
-    const Half* __restrict__ truth_ptr,
-    int* __restrict__ claim_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
-  const int g = program % by_g_tiles * 4;
-  const int b = program / by_g_tiles;
-  float claim_best[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
-  int claim_at[4] = {};
-  float truth[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_halves<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
-  }
-  float b_high[4];
-  float b_low[4];
-  float b_high2[4];
-  float b_low2[4];
-  float b_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
-    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
-    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
-    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 256) {
-    const int p = p_start + thread;
-    const bool p_inside = p < P;
-    float boxes[4];
-    load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    const float a_high = maximum(boxes[0], boxes[2]);
-    const float a_low = minimum(boxes[0], boxes[2]);
-    const float a_high2 = maximum(boxes[1], boxes[3]);
-    const float a_low2 = minimum(boxes[1], boxes[3]);
-    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
-      const float union_ = a_area + b_area[g_slot] - shared;
-      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
-      const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p_inside & (chosen > claim_best[g_slot]);
-      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
-      claim_at[g_slot] = wins ? p : claim_at[g_slot];
-    }
-  }
-  float claim_top[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
-  }
-  int claim[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
-  }
-  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
-}
-
-// Each program leaves a partial result, which a later kernel combines.
-// owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
-// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
-//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
-// count = sum(matched[b, p] for b in B for p in P)
-template <typename Half>
-__global__ void __launch_bounds__(128) detection_loss_forward_dense_half_owner(
-    const Half* __restrict__ boxes_ptr,
-    const Half* __restrict__ scores_ptr,
-    const Half* __restrict__ truth_ptr,
-    const Half* __restrict__ mask_ptr,
-    long long* __restrict__ owner_ptr,
-    const int* __restrict__ claim_ptr,
-    float* __restrict__ objectness_sum_parts_ptr,
-    float* __restrict__ error_parts_ptr,
-    float* __restrict__ count_parts_ptr,
-    int B,
-    int G,
-    int P,
-    int owner_parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int g_lane = thread / 64;
-  const int p_lane = thread % 64;
-  float objectness_sum_part_so_far = 0.0f;
-  float error_part_so_far = 0.0f;
-  float count_part_so_far = 0.0f;
-  const int P_count2 = (P + 63) >> 6;
-  for (long long tile = program; tile < static_cast<long long>(B) * static_cast<long long>(P_count2); tile += owner_parts) {
-    const int p = tile % P_count2 * 64 + p_lane;
-    const int b = tile / P_count2;
-    const bool p_inside = p < P;
-    int owner_so_far = -1;
-    for (int g_start = 0; g_start < G; g_start += 16) {
-      const int g = g_start + g_lane;
-      float mask[8];
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        load_halves<1>(&mask[g_slot], mask_ptr + (b * G + (g + g_slot * 2)), g + g_slot * 2 < G);
-      }
-      int claim[8];
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        load<1>(&claim[g_slot], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g + g_slot * 2)), g + g_slot * 2 < G);
-      }
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p ? g + g_slot * 2 : -1);
-      }
-    }
-    int owner;
-    owner = across_threads<Maximum, 64, 128>(owner_so_far);
-    if (p_inside && g_lane == 0) owner_ptr[b * P + p] = owner;
-    float scores;
-    load_halves<1>(&scores, scores_ptr + (b * P + p), p_inside);
-    const bool test3 = owner >= 0;
-    const float matched = test3 ? 1.0f : 0.0f;
-    const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(matched * logf(min_value) + (1.0f - matched) * log1pf(-min_value)), objectness_sum_part_so_far);
-    const bool mask3 = p_inside && test3;
-    float boxes[4];
-    load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    float truth[4];
-    load_halves<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
-    const float total3 = fabsf(boxes[0] - truth[0]) * matched + fabsf(boxes[1] - truth[1]) * matched + fabsf(boxes[2] - truth[2]) * matched;
-    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabsf(boxes[3] - truth[3]) * matched), error_part_so_far);
-    count_part_so_far = p_inside ? count_part_so_far + matched : count_part_so_far;
-  }
-  float objectness_sum_part;
-  objectness_sum_part = across_threads<Sum, 63, 128>(objectness_sum_part_so_far);
-  float error_part;
-  error_part = across_threads<Sum, 63, 128>(error_part_so_far);
-  float count_part;
-  count_part = across_threads<Sum, 63, 128>(count_part_so_far);
-  if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
-  if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
-  if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
-}
-
-// Combines the partial results in a fixed order.
-// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
-//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// objectness = objectness_sum / float(B * P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
-// count = sum(matched[b, p] for b in B for p in P)
-// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
-template <typename Half>
-__global__ void __launch_bounds__(256) detection_loss_forward_dense_half_objectness_sum(
-    Half* __restrict__ loss_ptr,
-    float* __restrict__ count_ptr,
-    const float* __restrict__ objectness_sum_parts_ptr,
-    const float* __restrict__ error_parts_ptr,
-    const float* __restrict__ count_parts_ptr,
-    int B,
-    int P,
-    int owner_parts,
-    float lambda_box,
-    float lambda_obj) {
-  const int thread = threadIdx.x;
-  float count_so_far = 0.0f;
-  float error_so_far = 0.0f;
-  float objectness_sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float count_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
-    float error_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
-    float objectness_sum_parts[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
-  }
-  float count;
-  count = across_threads<Sum, 255, 256>(count_so_far);
-  float error;
-  error = across_threads<Sum, 255, 256>(error_so_far);
-  float objectness_sum;
-  objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
-  const float objectness = objectness_sum / float(static_cast<long long>(B) * static_cast<long long>(P));
-  const float loss = lambda_box * choose(count > 0.0f, error / count, 0.0f) + lambda_obj * objectness;
-  if (thread == 0) count_ptr[0] = count;
-  if (thread == 0) loss_ptr[0] = convert<Half>(loss);
-}
-
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(256) detection_loss_forward_odd_rows_claim(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ truth_ptr,
-    int* __restrict__ claim_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
-  const int g = program % by_g_tiles * 4;
-  const int b = program / by_g_tiles;
-  float claim_best[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
-  int claim_at[4] = {};
-  float truth[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
-  }
-  float b_high[4];
-  float b_low[4];
-  float b_high2[4];
-  float b_low2[4];
-  float b_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
-    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
-    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
-    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 256) {
-    const int p = p_start + thread;
-    const bool p_inside = p < P;
-    float boxes[4];
-    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    const float a_high = maximum(boxes[0], boxes[2]);
-    const float a_low = minimum(boxes[0], boxes[2]);
-    const float a_high2 = maximum(boxes[1], boxes[3]);
-    const float a_low2 = minimum(boxes[1], boxes[3]);
-    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
-      const float union_ = a_area + b_area[g_slot] - shared;
-      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
-      const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p_inside & (chosen > claim_best[g_slot]);
-      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
-      claim_at[g_slot] = wins ? p : claim_at[g_slot];
-    }
-  }
-  float claim_top[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
-  }
-  int claim[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = convert<int>(claim[g_slot]);
-  }
-}
-
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-template <typename Half>
-__global__ void __launch_bounds__(256) detection_loss_forward_odd_rows_half_claim(
-    const Half* __restrict__ boxes_ptr,
-    const Half* __restrict__ truth_ptr,
-    int* __restrict__ claim_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
-  const int g = program % by_g_tiles * 4;
-  const int b = program / by_g_tiles;
-  float claim_best[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
-  int claim_at[4] = {};
-  float truth[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_halves<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
-  }
-  float b_high[4];
-  float b_low[4];
-  float b_high2[4];
-  float b_low2[4];
-  float b_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
-    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
-    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
-    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 256) {
-    const int p = p_start + thread;
-    const bool p_inside = p < P;
-    float boxes[4];
-    load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    const float a_high = maximum(boxes[0], boxes[2]);
-    const float a_low = minimum(boxes[0], boxes[2]);
-    const float a_high2 = maximum(boxes[1], boxes[3]);
-    const float a_low2 = minimum(boxes[1], boxes[3]);
-    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
-      const float union_ = a_area + b_area[g_slot] - shared;
-      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
-      const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p_inside & (chosen > claim_best[g_slot]);
-      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
-      claim_at[g_slot] = wins ? p : claim_at[g_slot];
-    }
-  }
-  float claim_top[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
-  }
-  int claim[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = convert<int>(claim[g_slot]);
-  }
-}
-
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-template <typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_general_claim(
-    Data boxes_ptr,
-    Data truth_ptr,
-    long long* __restrict__ claim_ptr,
-    long long G,
-    long long P,
-    long long boxes_stride_0,
-    long long boxes_stride_1,
-    long long boxes_stride_2,
-    long long truth_stride_0,
-    long long truth_stride_1,
-    long long truth_stride_2) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long g_tiles = (G + 3) >> 2;
-  const long long g = program % g_tiles * 4;
-  const long long b = program / g_tiles;
+  const int b_lane = lane_of(thread, BLOCK_P * (BLOCK_G / 4), BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_P, BLOCK_G / 4);
+  const int p_lane = lane_of(thread, 1, BLOCK_P);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = program / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool b_inside = b < B;
   real claim_best[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = real(-infinity());
-  long long claim_at[4] = {};
+  Index claim_at[4] = {};
+  bool mask2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
   real truth_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    truth_0[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1) : 0;
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
   }
   real truth_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    truth_2[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(2) * truth_stride_2) : 0;
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
   }
   real truth_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    truth_1[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(1) * truth_stride_2) : 0;
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
   }
   real truth_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    truth_3[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(3) * truth_stride_2) : 0;
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
   }
   real b_high[4];
   real b_low[4];
@@ -1343,17 +780,18 @@ __global__ void __launch_bounds__(256) detection_loss_forward_general_claim(
     b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
     b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
   }
-  for (long long p_start = 0; p_start < P; p_start += 256) {
-    const long long p = p_start + thread;
+  for (Index p_start = 0; p_start < P; p_start += BLOCK_P) {
+    const Index p = p_start + p_lane;
     const bool p_inside = p < P;
+    const bool mask = b_inside && p_inside;
     real boxes_0;
-    boxes_0 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1) : 0;
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
     real boxes_2;
-    boxes_2 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(2) * boxes_stride_2) : 0;
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
     real boxes_1;
-    boxes_1 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(1) * boxes_stride_2) : 0;
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
     real boxes_3;
-    boxes_3 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(3) * boxes_stride_2) : 0;
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
     const real a_high = maximum(boxes_0, boxes_2);
     const real a_low = minimum(boxes_0, boxes_2);
     const real a_high2 = maximum(boxes_1, boxes_3);
@@ -1363,7 +801,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_general_claim(
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
       const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
       const real union_ = a_area + b_area[g_slot] - shared;
-      const real overlap = choose(union_ <= real(0.0), real(0.0), shared / union_);
+      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared, union_));
       const real chosen = overlap != overlap ? real(-1.0) : overlap;
       const bool wins = p_inside & (chosen > claim_best[g_slot]);
       claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
@@ -1373,172 +811,156 @@ __global__ void __launch_bounds__(256) detection_loss_forward_general_claim(
   real claim_top[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
+    claim_top[g_slot] = across_some_threads<Maximum, 256>(claim_best[g_slot], BLOCK_P - 1);
   }
-  long long claim[4];
+  Index claim[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+    claim[g_slot] = across_some_threads<Minimum, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P, BLOCK_P - 1);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (g + g_slot < G && thread == 0) claim_ptr[b * G + (g + g_slot)] = claim[g_slot];
+    if (mask2[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
   }
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+// matched[b, p] = obj_targets[b, p]
+// target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+// weight[b, p, k: 4] = obj_targets[b, p]
 // objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
+// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
+//     owner[b, p] >= 0)
 // count = sum(matched[b, p] for b in B for p in P)
-template <typename real>
-__global__ void __launch_bounds__(128) detection_loss_forward_general_owner(
-    Data boxes_ptr,
-    Data scores_ptr,
-    Data truth_ptr,
-    Data mask_ptr,
-    long long* __restrict__ owner_ptr,
-    const long long* __restrict__ claim_ptr,
-    real* __restrict__ objectness_sum_parts_ptr,
-    real* __restrict__ error_parts_ptr,
-    real* __restrict__ count_parts_ptr,
-    long long B,
-    long long G,
-    long long P,
-    long long boxes_stride_0,
-    long long boxes_stride_1,
-    long long boxes_stride_2,
-    long long mask_stride_0,
-    long long mask_stride_1,
-    int owner_parts,
-    long long owner_stride_0,
-    long long owner_stride_1,
-    long long scores_stride_0,
-    long long scores_stride_1,
-    long long truth_stride_0,
-    long long truth_stride_1,
-    long long truth_stride_2) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_forward_owner(
+    Data<Float> boxes_ptr, Data<Float> scores_ptr, Data<Float> truth_ptr, Data<Float> mask_ptr,
+    long long* __restrict__ owner_ptr, const long long* __restrict__ claim_ptr,
+    real* __restrict__ objectness_sum_parts_ptr, real* __restrict__ error_parts_ptr, real* __restrict__ count_parts_ptr,
+    Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1,
+    Index boxes_stride_2, Index count, Index count2, long long count2_inverse, Index mask_stride_0, Index mask_stride_1,
+    Index owner_stride_0, Index owner_stride_1, Index parts, Index scores_stride_0, Index scores_stride_1,
+    Index truth_stride_0, Index truth_stride_1, Index truth_stride_2) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 64;
-  const int p_lane = thread % 64;
+  const int g_lane = lane_of(thread, BLOCK_P * BLOCK_B, BLOCK_G / 4);
+  const int b_lane = lane_of(thread, BLOCK_P, BLOCK_B);
+  const int p_lane = lane_of(thread, 1, BLOCK_P);
   real objectness_sum_part_so_far = real(0.0);
   real error_part_so_far = real(0.0);
   real count_part_so_far = real(0.0);
-  const long long P_count2 = (P + 63) >> 6;
-  for (long long tile = program; tile < B * P_count2; tile += owner_parts) {
-    const long long p = tile % P_count2 * 64 + p_lane;
-    const long long b = tile / P_count2;
+  const Divisor<Index> by_count2 = {count2, count2_inverse};
+  for (Index tile = program; tile < count * count2; tile += parts) {
+    const Index b = tile / by_count2 * BLOCK_B + b_lane;
+    const Index p = tile % by_count2 * BLOCK_P + p_lane;
+    const bool b_inside = b < B;
     const bool p_inside = p < P;
     long long owner_so_far = -1;
-    for (long long g_start = 0; g_start < G; g_start += 16) {
-      const long long g = g_start + g_lane;
-      real mask[8];
+    for (Index g_start = 0; g_start < G; g_start += BLOCK_G) {
+      const Index g = g_start + g_lane;
+      real mask2[4];
       #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        mask[g_slot] = g + g_slot * 2 < G ? read_float<real>(mask_ptr, b * mask_stride_0 + (g + g_slot * 2) * mask_stride_1) : 0;
+      for (int g_slot = 0; g_slot < 4; ++g_slot) {
+        load_data<1>(&mask2[g_slot], mask_ptr + (b * mask_stride_0 + (g + g_slot * (BLOCK_G / 4)) * mask_stride_1), b_inside && g + g_slot * (BLOCK_G / 4) < G);
       }
-      long long claim[8];
+      long long claim[4];
       #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        load<1>(&claim[g_slot], claim_ptr + (b * G + (g + g_slot * 2)), g + g_slot * 2 < G);
+      for (int g_slot = 0; g_slot < 4; ++g_slot) {
+        load<1>(&claim[g_slot], claim_ptr + (b * G + (g + g_slot * (BLOCK_G / 4))), b_inside && g + g_slot * (BLOCK_G / 4) < G);
       }
       #pragma unroll
-      for (int g_slot = 0; g_slot < 8; ++g_slot) {
-        owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= real(0.5)) && claim[g_slot] == p ? g + g_slot * 2 : -1);
+      for (int g_slot = 0; g_slot < 4; ++g_slot) {
+        owner_so_far = maximum(owner_so_far, (g + g_slot * (BLOCK_G / 4) < G) & (mask2[g_slot] >= real(0.5)) && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * (BLOCK_G / 4) : -1);
       }
     }
     long long owner;
-    owner = across_threads<Maximum, 64, 128>(owner_so_far);
-    if (p_inside && g_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner;
+    owner = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_G / 4 - 1) * (BLOCK_P * BLOCK_B));
+    const bool mask4 = b_inside && p_inside;
+    if (mask4 && g_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner;
     real scores;
-    scores = p_inside ? read_float<real>(scores_ptr, b * scores_stride_0 + p * scores_stride_1) : 0;
+    load_data<1>(&scores, scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask4);
     const bool test3 = owner >= 0;
-    const real matched = test3 ? real(1.0) : real(0.0);
+    const real obj_targets = test3 ? real(1.0) : real(0.0);
     const real min_value = minimum(maximum(scores, real(1e-06)), real(0.999999));
-    objectness_sum_part_so_far = choose(p_inside, objectness_sum_part_so_far + -(matched * log(min_value) + (real(1.0) - matched) * log1p(-min_value)), objectness_sum_part_so_far);
-    const bool mask3 = p_inside && test3;
+    objectness_sum_part_so_far = choose(mask4, objectness_sum_part_so_far + -(obj_targets * log(min_value) + (real(1.0) - obj_targets) * log1p(-min_value)), objectness_sum_part_so_far);
+    const bool mask5 = b_inside && p_inside && test3;
     real boxes_0;
-    boxes_0 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1) : 0;
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask4);
     real truth_0;
-    truth_0 = mask3 ? read_float<real>(truth_ptr, b * truth_stride_0 + owner * truth_stride_1) : 0;
+    load_data<1>(&truth_0, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask5);
     real boxes_1;
-    boxes_1 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(1) * boxes_stride_2) : 0;
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask4);
     real truth_1;
-    truth_1 = mask3 ? read_float<real>(truth_ptr, b * truth_stride_0 + owner * truth_stride_1 + static_cast<long long>(1) * truth_stride_2) : 0;
+    load_data<1>(&truth_1, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask5);
     real boxes_2;
-    boxes_2 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(2) * boxes_stride_2) : 0;
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask4);
     real truth_2;
-    truth_2 = mask3 ? read_float<real>(truth_ptr, b * truth_stride_0 + owner * truth_stride_1 + static_cast<long long>(2) * truth_stride_2) : 0;
+    load_data<1>(&truth_2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask5);
     real boxes_3;
-    boxes_3 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(3) * boxes_stride_2) : 0;
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask4);
     real truth_3;
-    truth_3 = mask3 ? read_float<real>(truth_ptr, b * truth_stride_0 + owner * truth_stride_1 + static_cast<long long>(3) * truth_stride_2) : 0;
-    const real total3 = fabs(boxes_0 - truth_0) * matched + fabs(boxes_1 - truth_1) * matched + fabs(boxes_2 - truth_2) * matched;
-    error_part_so_far = choose(p_inside, error_part_so_far + (total3 + fabs(boxes_3 - truth_3) * matched), error_part_so_far);
-    count_part_so_far = p_inside ? count_part_so_far + matched : count_part_so_far;
+    load_data<1>(&truth_3, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask5);
+    const real total2 = choose(test3, fabs(boxes_0 - truth_0) * obj_targets, real(0.0)) + choose(test3, fabs(boxes_1 - truth_1) * obj_targets, real(0.0));
+    const real total4 = total2 + choose(test3, fabs(boxes_2 - truth_2) * obj_targets, real(0.0)) + choose(test3, fabs(boxes_3 - truth_3) * obj_targets, real(0.0));
+    error_part_so_far = mask4 ? error_part_so_far + total4 : error_part_so_far;
+    count_part_so_far = mask4 ? count_part_so_far + obj_targets : count_part_so_far;
   }
   real objectness_sum_part;
-  objectness_sum_part = across_threads<Sum, 63, 128>(objectness_sum_part_so_far);
+  objectness_sum_part = across_some_threads<Sum, 256>(objectness_sum_part_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
   real error_part;
-  error_part = across_threads<Sum, 63, 128>(error_part_so_far);
+  error_part = across_some_threads<Sum, 256>(error_part_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
   real count_part;
-  count_part = across_threads<Sum, 63, 128>(count_part_so_far);
-  if (g_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
-  if (g_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
-  if (g_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
+  count_part = across_some_threads<Sum, 256>(count_part_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
+  if (g_lane == 0 && b_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = objectness_sum_part;
+  if (g_lane == 0 && b_lane == 0 && p_lane == 0) error_parts_ptr[program] = error_part;
+  if (g_lane == 0 && b_lane == 0 && p_lane == 0) count_parts_ptr[program] = count_part;
 }
 
 // Combines the partial results in a fixed order.
 // objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
 //     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
 // objectness = objectness_sum / float(B * P)
-// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4)
+// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
+//     owner[b, p] >= 0)
 // count = sum(matched[b, p] for b in B for p in P)
 // loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
-template <typename real>
-__global__ void __launch_bounds__(256) detection_loss_forward_general_objectness_sum(
-    Data loss_ptr,
-    Data count_ptr,
-    const real* __restrict__ objectness_sum_parts_ptr,
-    const real* __restrict__ error_parts_ptr,
-    const real* __restrict__ count_parts_ptr,
-    long long B,
-    long long P,
-    int owner_parts,
-    double lambda_box,
-    double lambda_obj) {
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum(
+    Data<Float> loss_ptr, real* __restrict__ count_ptr, const real* __restrict__ objectness_sum_parts_ptr,
+    const real* __restrict__ error_parts_ptr, const real* __restrict__ count_parts_ptr, Index B, Index P, Index parts,
+    double lambda_box, double lambda_obj) {
   const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, 1, 256);
   real count_so_far = real(0.0);
   real error_so_far = real(0.0);
   real objectness_sum_so_far = real(0.0);
-  for (int part_start = 0; part_start < owner_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    real count_parts[4];
+  for (Index part_start = 0; part_start < parts; part_start += 2048) {
+    const Index part = part_start + part_lane * VECTOR;
+    real count_parts[8];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&count_parts[part_slot], count_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    for (int part_slot = 0; part_slot < 8; ++part_slot) {
+      load<1>(&count_parts[part_slot], count_parts_ptr + (part + (part_slot / VECTOR * (VECTOR * 256) + part_slot % VECTOR)), part + (part_slot / VECTOR * (VECTOR * 256) + part_slot % VECTOR) < parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) count_so_far += count_parts[part_slot];
-    real error_parts[4];
+    for (int part_slot = 0; part_slot < 8; ++part_slot) count_so_far += count_parts[part_slot];
+    real error_parts[8];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&error_parts[part_slot], error_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    for (int part_slot = 0; part_slot < 8; ++part_slot) {
+      load<1>(&error_parts[part_slot], error_parts_ptr + (part + (part_slot / VECTOR * (VECTOR * 256) + part_slot % VECTOR)), part + (part_slot / VECTOR * (VECTOR * 256) + part_slot % VECTOR) < parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) error_so_far += error_parts[part_slot];
-    real objectness_sum_parts[4];
+    for (int part_slot = 0; part_slot < 8; ++part_slot) error_so_far += error_parts[part_slot];
+    real objectness_sum_parts[8];
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + part_slot), part + part_slot < owner_parts);
+    for (int part_slot = 0; part_slot < 8; ++part_slot) {
+      load<1>(&objectness_sum_parts[part_slot], objectness_sum_parts_ptr + (part + (part_slot / VECTOR * (VECTOR * 256) + part_slot % VECTOR)), part + (part_slot / VECTOR * (VECTOR * 256) + part_slot % VECTOR) < parts);
     }
     #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
+    for (int part_slot = 0; part_slot < 8; ++part_slot) objectness_sum_so_far += objectness_sum_parts[part_slot];
   }
   real count;
   count = across_threads<Sum, 255, 256>(count_so_far);
@@ -1548,43 +970,578 @@ __global__ void __launch_bounds__(256) detection_loss_forward_general_objectness
   objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
   const real objectness = objectness_sum / real(B * P);
   const real loss = real(lambda_box) * choose(count > real(0.0), error / count, real(0.0)) + real(lambda_obj) * objectness;
-  if (thread == 0) write_float(count_ptr, 0, count);
-  if (thread == 0) write_float(loss_ptr, 0, loss);
+  if (part_lane == 0) count_ptr[0] = count;
+  if (part_lane == 0) store_one(loss_ptr, loss);
 }
 
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// .
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_forward_claim_top(
+    Data<Float> boxes_ptr, Data<Float> truth_ptr, real* __restrict__ claim_top_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2,
+    Index count, Index g_tiles, long long g_tiles_inverse, Index parts, long long parts_inverse, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_P * (BLOCK_G / 4), BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_P, BLOCK_G / 4);
+  const int p_lane = lane_of(thread, 1, BLOCK_P);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = cell / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = cell % by_g_tiles * BLOCK_G + g_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real claim_top_so_far[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_top_so_far[g_slot] = real(-infinity());
+  bool mask2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
+  real truth_0[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
+  }
+  real truth_2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
+  }
+  real truth_1[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
+  }
+  real truth_3[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
+  }
+  real b_high[4];
+  real b_low[4];
+  real b_high2[4];
+  real b_low2[4];
+  real b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
+    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
+    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
+    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index p = tile * BLOCK_P + p_lane;
+    const bool p_inside = p < P;
+    const bool mask = b_inside && p_inside;
+    real boxes_0;
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
+    real boxes_2;
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
+    real boxes_1;
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
+    real boxes_3;
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
+    const real a_high = maximum(boxes_0, boxes_2);
+    const real a_low = minimum(boxes_0, boxes_2);
+    const real a_high2 = maximum(boxes_1, boxes_3);
+    const real a_low2 = minimum(boxes_1, boxes_3);
+    const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
+      const real union_ = a_area + b_area[g_slot] - shared;
+      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared, union_));
+      claim_top_so_far[g_slot] = maximum(claim_top_so_far[g_slot], choose(p_inside, overlap != overlap ? real(-1.0) : overlap, real(-infinity())));
+    }
+  }
+  real claim_top[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_some_threads<Maximum, 256>(claim_top_so_far[g_slot], BLOCK_P - 1);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (mask2[g_slot] && p_lane == 0) claim_top_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim_top[g_slot];
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_forward_claim_top_finish(
+    real* __restrict__ claim_top_ptr, const real* __restrict__ claim_top_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_G * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, 1, BLOCK_G);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = program / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  real claim_top_so_far = real(-infinity());
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    real claim_top_parts;
+    load<1>(&claim_top_parts, claim_top_parts_ptr + (part * (B * G) + b * G + g), b_inside && g_inside && part_inside);
+    claim_top_so_far = maximum(claim_top_so_far, part_inside ? claim_top_parts : real(-infinity()));
+  }
+  real claim_top;
+  claim_top = across_some_threads<Maximum, 256>(claim_top_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
+  if (b_inside && g_inside && part_lane == 0) claim_top_ptr[b * G + g] = claim_top;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
+// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
+// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
+// b_low[n, g, k] = min(greedy_match_truth[n, g, k], greedy_match_truth[n, g, k + 2])
+// b_high[n, g, k] = max(greedy_match_truth[n, g, k], greedy_match_truth[n, g, k + 2])
+// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
+// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
+// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
+//     in 2)
+// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
+// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
+// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_forward_claim2(
+    Data<Float> boxes_ptr, Data<Float> truth_ptr, const real* __restrict__ claim_top_ptr,
+    long long* __restrict__ claim_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_P, Index G, Index P,
+    Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2, Index count, Index g_tiles,
+    long long g_tiles_inverse, Index parts, long long parts_inverse, Index truth_stride_0, Index truth_stride_1,
+    Index truth_stride_2) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_P * (BLOCK_G / 4), BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_P, BLOCK_G / 4);
+  const int p_lane = lane_of(thread, 1, BLOCK_P);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = cell / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = cell % by_g_tiles * BLOCK_G + g_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  long long claim_so_far[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_so_far[g_slot] = 9223372036854775806LL;
+  bool mask2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
+  real truth_0[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
+  }
+  real truth_2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
+  }
+  real truth_1[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
+  }
+  real truth_3[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
+  }
+  real claim_top[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load<1>(&claim_top[g_slot], claim_top_ptr + (b * G + (g + g_slot * (BLOCK_G / 4))), mask2[g_slot]);
+  }
+  real b_high[4];
+  real b_low[4];
+  real b_high2[4];
+  real b_low2[4];
+  real b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
+    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
+    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
+    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index p = tile * BLOCK_P + p_lane;
+    const bool p_inside = p < P;
+    const bool mask = b_inside && p_inside;
+    real boxes_0;
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
+    real boxes_2;
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
+    real boxes_1;
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
+    real boxes_3;
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
+    const real a_high = maximum(boxes_0, boxes_2);
+    const real a_low = minimum(boxes_0, boxes_2);
+    const real a_high2 = maximum(boxes_1, boxes_3);
+    const real a_low2 = minimum(boxes_1, boxes_3);
+    const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
+      const real union_ = a_area + b_area[g_slot] - shared;
+      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared, union_));
+      const real chosen = overlap != overlap ? real(-1.0) : overlap;
+      claim_so_far[g_slot] = minimum(claim_so_far[g_slot], p_inside & ((chosen == claim_top[g_slot]) | (chosen != chosen)) ? static_cast<long long>(p) : 9223372036854775806LL);
+    }
+  }
+  long long claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_some_threads<Minimum, 256>(claim_so_far[g_slot], BLOCK_P - 1);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (mask2[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_forward_claim_finish(
+    long long* __restrict__ claim_ptr, const long long* __restrict__ claim_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_G * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, 1, BLOCK_G);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = program / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  long long claim_so_far = 9223372036854775807LL;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    long long claim_parts;
+    load<1>(&claim_parts, claim_parts_ptr + (part * (B * G) + b * G + g), b_inside && g_inside && part_inside);
+    claim_so_far = minimum(claim_so_far, part_inside ? claim_parts : 9223372036854775807LL);
+  }
+  long long claim;
+  claim = across_some_threads<Minimum, 256>(claim_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
+  if (b_inside && g_inside && part_lane == 0) claim_ptr[b * G + g] = claim;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_forward_owner2(
+    Data<Float> mask_ptr, const long long* __restrict__ claim_ptr, long long* __restrict__ owner_parts_ptr, Index B,
+    Index BLOCK_B, Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index count, Index mask_stride_0,
+    Index mask_stride_1, Index p_tiles, long long p_tiles_inverse, Index parts, long long parts_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_G / 8 * BLOCK_P, BLOCK_B);
+  const int p_lane = lane_of(thread, BLOCK_G / 8, BLOCK_P);
+  const int g_lane = lane_of(thread, 1, BLOCK_G / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Index b = cell / by_p_tiles * BLOCK_B + b_lane;
+  const Index p = cell % by_p_tiles * BLOCK_P + p_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  long long owner_so_far = -1;
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index g = tile * BLOCK_G + g_lane * VECTOR;
+    real mask2[8];
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
+      load_data<VECTOR>(&mask2[g_slot], mask_ptr + (b * mask_stride_0 + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR)) * unit_stride<VECTOR>(mask_stride_1)), b_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
+    }
+    long long claim[8];
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
+      load<VECTOR>(&claim[g_slot], claim_ptr + (b * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), b_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
+    }
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 8; ++g_slot) {
+      owner_so_far = maximum(owner_so_far, (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G) & (mask2[g_slot] >= real(0.5)) && claim[g_slot] == static_cast<long long>(p) ? g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR) : -1);
+    }
+  }
+  long long owner;
+  owner = across_some_threads<Maximum, 256>(owner_so_far, BLOCK_G / 8 - 1);
+  if (b_inside && p < P && g_lane == 0) owner_parts_ptr[part * (B * P) + b * P + p] = owner;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_forward_owner_finish(
+    long long* __restrict__ owner_ptr, const long long* __restrict__ owner_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_P, Index BLOCK_PART, Index P, Index owner_stride_0, Index owner_stride_1, Index p_tiles,
+    long long p_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_P * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_P, BLOCK_B);
+  const int p_lane = lane_of(thread, 1, BLOCK_P);
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Index b = program / by_p_tiles * BLOCK_B + b_lane;
+  const Index p = program % by_p_tiles * BLOCK_P + p_lane;
+  const bool b_inside = b < B;
+  const bool p_inside = p < P;
+  long long owner_so_far = -1;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    long long owner_parts;
+    load<1>(&owner_parts, owner_parts_ptr + (part * (B * P) + b * P + p), b_inside && p_inside && part_inside);
+    owner_so_far = maximum(owner_so_far, part_inside ? owner_parts : -1);
+  }
+  long long owner;
+  owner = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_B));
+  if (b_inside && p_inside && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+// matched[b, p] = obj_targets[b, p]
+// target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+// weight[b, p, k: 4] = obj_targets[b, p]
+// objectness_sum = sum(-(matched[b, p] * log(clamp(scores[b, p], 1e-06, 1.0 - 1e-06)) + (1.0 - matched[b, p]) *
+//     log1p(-clamp(scores[b, p], 1e-06, 1.0 - 1e-06))) for b in B for p in P)
+// objectness = objectness_sum / float(B * P)
+// error = sum(abs(boxes[b, p, k] - target[b, p, k]) * weight[b, p, k] for b in B for p in P for k in 4 if
+//     owner[b, p] >= 0)
+// count = sum(matched[b, p] for b in B for p in P)
+// loss = lambda_box * (error / count if count > 0.0 else 0.0) + lambda_obj * objectness
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum2(
+    Data<Float> boxes_ptr, Data<Float> scores_ptr, Data<Float> truth_ptr, const long long* __restrict__ owner_ptr,
+    real* __restrict__ objectness_sum_parts_ptr, real* __restrict__ error_parts_ptr, real* __restrict__ count_parts_ptr,
+    Index B, Index BLOCK_B, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1,
+    Index boxes_stride_2, Index count, Index count2, long long count2_inverse, Index owner_stride_0,
+    Index owner_stride_1, Index parts, Index scores_stride_0, Index scores_stride_1, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_P, BLOCK_B / 4);
+  const int p_lane = lane_of(thread, 1, BLOCK_P);
+  real count_so_far = real(0.0);
+  real error_so_far = real(0.0);
+  real objectness_sum_so_far = real(0.0);
+  const Divisor<Index> by_count2 = {count2, count2_inverse};
+  for (Index tile = program; tile < count * count2; tile += parts) {
+    const Index b = tile / by_count2 * BLOCK_B + b_lane;
+    const Index p = tile % by_count2 * BLOCK_P + p_lane;
+    const bool p_inside = p < P;
+    long long owner[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * owner_stride_0 + p * owner_stride_1), b + b_slot * (BLOCK_B / 4) < B && p_inside);
+    }
+    bool test[4];
+    real obj_targets[4];
+    bool mask2[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      test[b_slot] = owner[b_slot] >= 0;
+      obj_targets[b_slot] = test[b_slot] ? real(1.0) : real(0.0);
+      count_so_far = b + b_slot * (BLOCK_B / 4) < B && p_inside ? count_so_far + obj_targets[b_slot] : count_so_far;
+      mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && p_inside && test[b_slot] && owner[b_slot] < static_cast<long long>(G);
+    }
+    real boxes_0[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&boxes_0[b_slot], boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * boxes_stride_0 + p * boxes_stride_1), b + b_slot * (BLOCK_B / 4) < B && p_inside);
+    }
+    real truth_0[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&truth_0[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1), mask2[b_slot]);
+    }
+    real boxes_1[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&boxes_1[b_slot], boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), b + b_slot * (BLOCK_B / 4) < B && p_inside);
+    }
+    real truth_1[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&truth_1[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + truth_stride_2), mask2[b_slot]);
+    }
+    real boxes_2[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&boxes_2[b_slot], boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), b + b_slot * (BLOCK_B / 4) < B && p_inside);
+    }
+    real truth_2[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&truth_2[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + 2 * truth_stride_2), mask2[b_slot]);
+    }
+    real boxes_3[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&boxes_3[b_slot], boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), b + b_slot * (BLOCK_B / 4) < B && p_inside);
+    }
+    real truth_3[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&truth_3[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + 3 * truth_stride_2), mask2[b_slot]);
+    }
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      const real total = choose(test[b_slot], fabs(boxes_0[b_slot] - truth_0[b_slot]) * obj_targets[b_slot], real(0.0)) + choose(test[b_slot], fabs(boxes_1[b_slot] - truth_1[b_slot]) * obj_targets[b_slot], real(0.0));
+      const real total3 = total + choose(test[b_slot], fabs(boxes_2[b_slot] - truth_2[b_slot]) * obj_targets[b_slot], real(0.0)) + choose(test[b_slot], fabs(boxes_3[b_slot] - truth_3[b_slot]) * obj_targets[b_slot], real(0.0));
+      error_so_far = b + b_slot * (BLOCK_B / 4) < B && p_inside ? error_so_far + total3 : error_so_far;
+    }
+    real scores[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&scores[b_slot], scores_ptr + ((b + b_slot * (BLOCK_B / 4)) * scores_stride_0 + p * scores_stride_1), b + b_slot * (BLOCK_B / 4) < B && p_inside);
+    }
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      const real min_value = minimum(maximum(scores[b_slot], real(1e-06)), real(0.999999));
+      objectness_sum_so_far = choose(b + b_slot * (BLOCK_B / 4) < B && p_inside, objectness_sum_so_far + -(obj_targets[b_slot] * log(min_value) + (real(1.0) - obj_targets[b_slot]) * log1p(-min_value)), objectness_sum_so_far);
+    }
+  }
+  real count4;
+  count4 = across_some_threads<Sum, 256>(count_so_far, BLOCK_P - 1 + (BLOCK_B / 4 - 1) * BLOCK_P);
+  real error;
+  error = across_some_threads<Sum, 256>(error_so_far, BLOCK_P - 1 + (BLOCK_B / 4 - 1) * BLOCK_P);
+  real objectness_sum;
+  objectness_sum = across_some_threads<Sum, 256>(objectness_sum_so_far, BLOCK_P - 1 + (BLOCK_B / 4 - 1) * BLOCK_P);
+  if (b_lane == 0 && p_lane == 0) objectness_sum_parts_ptr[program] = count4;
+  if (b_lane == 0 && p_lane == 0) error_parts_ptr[program] = error;
+  if (b_lane == 0 && p_lane == 0) count_parts_ptr[program] = objectness_sum;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum_finish(
+    Data<Float> loss_ptr, real* __restrict__ count_ptr, const real* __restrict__ objectness_sum_parts_ptr,
+    const real* __restrict__ error_parts_ptr, const real* __restrict__ count_parts_ptr, Index B, Index P, Index parts,
+    double lambda_box, double lambda_obj) {
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, 1, 256);
+  real objectness_sum_so_far = real(0.0);
+  real error_so_far = real(0.0);
+  real count_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += 256) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    real objectness_sum_parts;
+    load<1>(&objectness_sum_parts, objectness_sum_parts_ptr + part, part_inside);
+    objectness_sum_so_far += objectness_sum_parts;
+    real error_parts;
+    load<1>(&error_parts, error_parts_ptr + part, part_inside);
+    error_so_far += error_parts;
+    real count_parts;
+    load<1>(&count_parts, count_parts_ptr + part, part_inside);
+    count_so_far += count_parts;
+  }
+  real objectness_sum;
+  objectness_sum = across_threads<Sum, 255, 256>(objectness_sum_so_far);
+  real error;
+  error = across_threads<Sum, 255, 256>(error_so_far);
+  real count;
+  count = across_threads<Sum, 255, 256>(count_so_far);
+  const real total = real(lambda_box) * choose(objectness_sum > real(0.0), error / objectness_sum, real(0.0)) + real(lambda_obj) * (count / real(B * P));
+  if (part_lane == 0) count_ptr[0] = objectness_sum;
+  if (part_lane == 0) store_one(loss_ptr, total);
+}
+
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+// target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+// weight[b, p, k: 4] = obj_targets[b, p]
+// d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
+// d_target[b, p, k] = -(d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
+//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k])) if d_error != 0.0 and
+//     owner[b, p] >= 0 else 0.0
+// greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
+// greedy_match_d_truth[b, g: G, k] = sum(greedy_match_d_box_targets[b, p, k] for p in P if owner[b, p] == g)
+// d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
+__global__ void __launch_bounds__(128) detection_loss_backward_small_greedy_match_d_truth(
+    const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, const float* __restrict__ d_loss_ptr,
+    const long long* __restrict__ owner_ptr, const float* __restrict__ count_ptr, float* __restrict__ d_truth_ptr,
+    bool d_truth_present, int G, int P, long long g_tiles_inverse, float lambda_box) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int g_lane = thread / 64;
+  const int p_lane = thread % 64;
+  const Divisor<int> by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const int b = program / by_g_tiles;
+  const int p = p_lane;
+  const bool p_inside = p < P;
+  const int g = program % by_g_tiles * 4 + g_lane;
+  float count;
+  load<1>(&count, count_ptr);
+  float d_loss;
+  load<1>(&d_loss, d_loss_ptr);
+  long long owner;
+  load<1>(&owner, owner_ptr + (b * P + p), p_inside);
+  float boxes[4];
+  load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+  const bool test3 = owner >= 0;
+  float truth[4];
+  load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), p_inside && test3 && owner < static_cast<long long>(G));
+  const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
+  const float obj_targets = test3 ? 1.0f : 0.0f;
+  float d_target[4];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    const float difference = boxes[k_slot] - truth[k_slot];
+    const float negated = -(d_error * obj_targets * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference));
+    d_target[k_slot] = d_error != 0.0f && test3 ? negated : 0.0f;
+  }
+  float greedy_match_d_truth[2][4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+      greedy_match_d_truth[g_slot][k_slot] = across_threads<Sum, 63, 128>(p_inside && owner == static_cast<long long>(g + g_slot * 2) ? d_target[k_slot] : 0.0f);
+    }
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    if (d_truth_present && p_lane == 0) store<4>(d_truth_ptr + (b * (G * 4) + (g + g_slot * 2) * 4), &greedy_match_d_truth[g_slot][0]);
+  }
+}
+
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+// matched[b, p] = obj_targets[b, p]
+// target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+// weight[b, p, k: 4] = obj_targets[b, p]
 // d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
 // d_objectness = d_loss * lambda_obj
 // d_objectness_sum = d_objectness / float(B * P)
 // d_boxes[b, p, k] = d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
-//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k]) if d_error != 0.0 else 0.0
+//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k]) if d_error != 0.0 and
+//     owner[b, p] >= 0 else 0.0
 // d_scores[b, p] = d_objectness_sum * (1.0 - matched[b, p]) / (1.0 - min(max(scores[b, p], 1e-06), 0.999999)) -
 //     d_objectness_sum * matched[b, p] / min(max(scores[b, p], 1e-06), 0.999999) if not scores[b, p] < 1e-06 and
 //     not scores[b, p] > 0.999999 else 0.0
-__global__ void __launch_bounds__(128) detection_loss_backward_small(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ scores_ptr,
-    const float* __restrict__ truth_ptr,
-    const float* __restrict__ d_loss_ptr,
-    const long long* __restrict__ owner_ptr,
-    const float* __restrict__ count_ptr,
-    float* __restrict__ d_boxes_ptr,
-    float* __restrict__ d_scores_ptr,
-    bool d_boxes_present,
-    bool d_scores_present,
-    int B,
-    int G,
-    int P,
-    long long p_tiles_inverse,
-    float lambda_box,
-    float lambda_obj) {
+__global__ void __launch_bounds__(128) detection_loss_backward_small_d_boxes(
+    const float* __restrict__ boxes_ptr, const float* __restrict__ scores_ptr, const float* __restrict__ truth_ptr,
+    const float* __restrict__ d_loss_ptr, const long long* __restrict__ owner_ptr, const float* __restrict__ count_ptr,
+    float* __restrict__ d_boxes_ptr, float* __restrict__ d_scores_ptr, bool d_boxes_present, bool d_scores_present,
+    int B, int G, int P, long long p_tiles_inverse, float lambda_box, float lambda_obj) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = thread / 64;
   const int p_lane = thread % 64;
-  const Divisor by_p_tiles = {(P + 63) >> 6, p_tiles_inverse};
+  const Divisor<int> by_p_tiles = {(P + 63) >> 6, p_tiles_inverse};
   const int b = program / by_p_tiles * 2 + b_lane;
   const bool b_inside = b < B;
   const int p = program % by_p_tiles * 64 + p_lane;
@@ -1605,55 +1562,149 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small(
   load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), b_inside && p_inside && test3 && owner < static_cast<long long>(G));
   const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
   const float d_objectness = d_loss * lambda_obj;
-  const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
-  const float matched = test3 ? 1.0f : 0.0f;
+  const float d_objectness_sum = d_objectness / float(B * P);
+  const float obj_targets = test3 ? 1.0f : 0.0f;
   const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
-  const float d_scores = choose(!(scores < 1e-06f) & !(scores > 0.999999f), fast_divide(d_objectness_sum * (1.0f - matched), 1.0f - min_value) - fast_divide(d_objectness_sum * matched, min_value), 0.0f);
+  const float d_scores = choose(!(scores < 1e-06f) & !(scores > 0.999999f), fast_divide(d_objectness_sum * (1.0f - obj_targets), 1.0f - min_value) - fast_divide(d_objectness_sum * obj_targets, min_value), 0.0f);
   float d_boxes[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
     const float difference = boxes[k_slot] - truth[k_slot];
-    d_boxes[k_slot] = choose(d_error != 0.0f, d_error * matched * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
+    d_boxes[k_slot] = choose(d_error != 0.0f && test3, d_error * obj_targets * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
   }
   if (d_boxes_present && b_inside && p_inside) store<4>(d_boxes_ptr + (b * (P * 4) + p * 4), &d_boxes[0]);
   if (d_scores_present && b_inside && p_inside) d_scores_ptr[b * P + p] = d_scores;
 }
 
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+// target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+// weight[b, p, k: 4] = obj_targets[b, p]
+// d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
+// d_target[b, p, k] = -(d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
+//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k])) if d_error != 0.0 and
+//     owner[b, p] >= 0 else 0.0
+// greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
+// greedy_match_d_truth[b, g: G, k] = sum(greedy_match_d_box_targets[b, p, k] for p in P if owner[b, p] == g)
+// d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
+__global__ void __launch_bounds__(128) detection_loss_backward_dense_greedy_match_d_truth(
+    const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, const float* __restrict__ d_loss_ptr,
+    const long long* __restrict__ owner_ptr, const float* __restrict__ count_ptr,
+    float* __restrict__ greedy_match_d_truth_parts_ptr, int B, int G, int P, long long g_tiles_inverse, int parts,
+    long long parts_inverse, float lambda_box) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int g_lane = thread / 8;
+  const int p_lane = thread % 8;
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int cell = program / by_parts;
+  const Divisor<int> by_g_tiles = {(G + 31) >> 5, g_tiles_inverse};
+  const int g = cell % by_g_tiles * 32 + g_lane;
+  const int part = program % by_parts;
+  const int b = cell / by_g_tiles;
+  float greedy_match_d_truth_so_far[2][4] = {};
+  float count;
+  load<1>(&count, count_ptr);
+  float d_loss;
+  load<1>(&d_loss, d_loss_ptr);
+  const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
+  const bool test2 = d_error != 0.0f;
+  for (int tile = part; tile < ((P + 7) >> 3); tile += parts) {
+    const int p = tile * 8 + p_lane;
+    const bool p_inside = p < P;
+    long long owner;
+    load<1>(&owner, owner_ptr + (b * P + p), p_inside);
+    float boxes[4];
+    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    const bool test3 = owner >= 0;
+    float truth[4];
+    load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), p_inside && test3 && owner < static_cast<long long>(G));
+    const float obj_targets = test3 ? 1.0f : 0.0f;
+    float d_target[4];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+      const float difference = boxes[k_slot] - truth[k_slot];
+      const float negated = -(d_error * obj_targets * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference));
+      d_target[k_slot] = test2 && test3 ? negated : 0.0f;
+    }
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 2; ++g_slot) {
+      #pragma unroll
+      for (int k_slot = 0; k_slot < 4; ++k_slot) {
+        greedy_match_d_truth_so_far[g_slot][k_slot] = p_inside && owner == static_cast<long long>(g + g_slot * 16) ? greedy_match_d_truth_so_far[g_slot][k_slot] + d_target[k_slot] : greedy_match_d_truth_so_far[g_slot][k_slot];
+      }
+    }
+  }
+  float greedy_match_d_truth[2][4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+      greedy_match_d_truth[g_slot][k_slot] = across_threads<Sum, 7, 128>(greedy_match_d_truth_so_far[g_slot][k_slot]);
+    }
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    if (g + g_slot * 16 < G && p_lane == 0) store<4>(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * 16) * 4), &greedy_match_d_truth[g_slot][0]);
+  }
+}
+
+// Combines the partial results in a fixed order.
+__global__ void __launch_bounds__(128) detection_loss_backward_dense_greedy_match_d_truth_finish(
+    float* __restrict__ d_truth_ptr, const float* __restrict__ greedy_match_d_truth_parts_ptr, bool d_truth_present,
+    int B, int G, long long g_tiles_inverse, int parts) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = thread / 8;
+  const int g_lane = thread % 8;
+  const Divisor<int> by_g_tiles = {(G + 7) >> 3, g_tiles_inverse};
+  const int g = program % by_g_tiles * 8 + g_lane;
+  const int b = program / by_g_tiles;
+  const bool g_inside = g < G;
+  float greedy_match_d_truth_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 16) {
+    const int part = part_start + part_lane;
+    float greedy_match_d_truth_parts[4];
+    load<4>(&greedy_match_d_truth_parts[0], greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4), g_inside && part < parts);
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+      greedy_match_d_truth_so_far[k_slot] += greedy_match_d_truth_parts[k_slot];
+    }
+  }
+  float greedy_match_d_truth[4];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    greedy_match_d_truth[k_slot] = across_threads<Sum, 120, 128>(greedy_match_d_truth_so_far[k_slot]);
+  }
+  if (d_truth_present && g_inside && part_lane == 0) store<4>(d_truth_ptr + (b * (G * 4) + g * 4), &greedy_match_d_truth[0]);
+}
+
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+// matched[b, p] = obj_targets[b, p]
+// target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+// weight[b, p, k: 4] = obj_targets[b, p]
 // d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
 // d_objectness = d_loss * lambda_obj
 // d_objectness_sum = d_objectness / float(B * P)
 // d_boxes[b, p, k] = d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
-//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k]) if d_error != 0.0 else 0.0
+//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k]) if d_error != 0.0 and
+//     owner[b, p] >= 0 else 0.0
 // d_scores[b, p] = d_objectness_sum * (1.0 - matched[b, p]) / (1.0 - min(max(scores[b, p], 1e-06), 0.999999)) -
 //     d_objectness_sum * matched[b, p] / min(max(scores[b, p], 1e-06), 0.999999) if not scores[b, p] < 1e-06 and
 //     not scores[b, p] > 0.999999 else 0.0
-__global__ void __launch_bounds__(256) detection_loss_backward_dense(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ scores_ptr,
-    const float* __restrict__ truth_ptr,
-    const float* __restrict__ d_loss_ptr,
-    const long long* __restrict__ owner_ptr,
-    const float* __restrict__ count_ptr,
-    float* __restrict__ d_boxes_ptr,
-    float* __restrict__ d_scores_ptr,
-    bool d_boxes_present,
-    bool d_scores_present,
-    int B,
-    int G,
-    int P,
-    int d_boxes_parts,
-    long long d_boxes_parts_inverse,
-    long long p_tiles_inverse,
-    float lambda_box,
+__global__ void __launch_bounds__(256) detection_loss_backward_dense_d_boxes(
+    const float* __restrict__ boxes_ptr, const float* __restrict__ scores_ptr, const float* __restrict__ truth_ptr,
+    const float* __restrict__ d_loss_ptr, const long long* __restrict__ owner_ptr, const float* __restrict__ count_ptr,
+    float* __restrict__ d_boxes_ptr, float* __restrict__ d_scores_ptr, bool d_boxes_present, bool d_scores_present,
+    int B, int G, int P, long long p_tiles_inverse, int parts, long long parts_inverse, float lambda_box,
     float lambda_obj) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_d_boxes_parts = {d_boxes_parts, d_boxes_parts_inverse};
-  const int cell = program / by_d_boxes_parts;
-  const Divisor by_p_tiles = {(P + 511) >> 9, p_tiles_inverse};
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int cell = program / by_parts;
+  const Divisor<int> by_p_tiles = {(P + 511) >> 9, p_tiles_inverse};
   const int b = cell / by_p_tiles;
   const int p = cell % by_p_tiles * 512 + thread;
   float count;
@@ -1671,23 +1722,24 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
     load<1>(&scores[p_slot], scores_ptr + (b * P + (p + p_slot * 256)), p + p_slot * 256 < P);
   }
   const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
-  const bool test2 = d_error != 0.0f;
   const float d_objectness = d_loss * lambda_obj;
-  const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
+  const float d_objectness_sum = d_objectness / float(B * P);
   bool test3[2];
-  float product2[2];
   bool test4[2];
+  float product2[2];
+  bool test5[2];
   float d_scores[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     test3[p_slot] = owner[p_slot] >= 0;
-    const float matched = test3[p_slot] ? 1.0f : 0.0f;
-    product2[p_slot] = d_error * matched;
-    test4[p_slot] = owner[p_slot] < static_cast<long long>(G);
+    test4[p_slot] = d_error != 0.0f && test3[p_slot];
+    const float obj_targets = test3[p_slot] ? 1.0f : 0.0f;
+    product2[p_slot] = d_error * obj_targets;
+    test5[p_slot] = owner[p_slot] < static_cast<long long>(G);
     const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-    d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), fast_divide(d_objectness_sum * (1.0f - matched), 1.0f - min_value) - fast_divide(d_objectness_sum * matched, min_value), 0.0f);
+    d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), fast_divide(d_objectness_sum * (1.0f - obj_targets), 1.0f - min_value) - fast_divide(d_objectness_sum * obj_targets, min_value), 0.0f);
   }
-  for (int tile = program % by_d_boxes_parts; tile < 1; tile += d_boxes_parts) {
+  for (int tile = program % by_parts; tile < 1; tile += parts) {
     float boxes[2][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
@@ -1696,7 +1748,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
     float truth[2][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 256 < P && test3[p_slot] && test4[p_slot]);
+      load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 256 < P && test3[p_slot] && test5[p_slot]);
     }
     float d_boxes[2][4];
     #pragma unroll
@@ -1704,7 +1756,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
       #pragma unroll
       for (int k_slot = 0; k_slot < 4; ++k_slot) {
         const float difference = boxes[p_slot][k_slot] - truth[p_slot][k_slot];
-        d_boxes[p_slot][k_slot] = choose(test2, product2[p_slot] * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
+        d_boxes[p_slot][k_slot] = choose(test4[p_slot], product2[p_slot] * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
       }
     }
     #pragma unroll
@@ -1718,263 +1770,204 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense(
   }
 }
 
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+// target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+// weight[b, p, k: 4] = obj_targets[b, p]
 // d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
-// d_objectness = d_loss * lambda_obj
-// d_objectness_sum = d_objectness / float(B * P)
-// d_boxes[b, p, k] = d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
-//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k]) if d_error != 0.0 else 0.0
-// d_scores[b, p] = d_objectness_sum * (1.0 - matched[b, p]) / (1.0 - min(max(scores[b, p], 1e-06), 0.999999)) -
-//     d_objectness_sum * matched[b, p] / min(max(scores[b, p], 1e-06), 0.999999) if not scores[b, p] < 1e-06 and
-//     not scores[b, p] > 0.999999 else 0.0
-__global__ void __launch_bounds__(128) detection_loss_backward_dense2(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ scores_ptr,
-    const float* __restrict__ truth_ptr,
-    const float* __restrict__ d_loss_ptr,
-    const long long* __restrict__ owner_ptr,
-    const float* __restrict__ count_ptr,
-    float* __restrict__ d_boxes_ptr,
-    float* __restrict__ d_scores_ptr,
-    bool d_boxes_present,
-    bool d_scores_present,
-    int B,
-    int G,
-    int P,
-    long long p_tiles_inverse,
-    float lambda_box,
-    float lambda_obj) {
-  const int program = blockIdx.x;
+// d_target[b, p, k] = -(d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
+//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k])) if d_error != 0.0 and
+//     owner[b, p] >= 0 else 0.0
+// greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
+// greedy_match_d_truth[b, g: G, k] = sum(greedy_match_d_box_targets[b, p, k] for p in P if owner[b, p] == g)
+// d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_truth(
+    Data<Float> boxes_ptr, Data<Float> truth_ptr, Data<Float> d_loss_ptr, const long long* __restrict__ owner_ptr,
+    const real* __restrict__ count_ptr, Data<Float> d_truth_ptr, real* __restrict__ greedy_match_d_truth_parts_ptr,
+    bool d_truth_present, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_P, Index G, Index P,
+    Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2, Index count, Index d_truth_stride_0,
+    Index d_truth_stride_1, Index d_truth_stride_2, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
+    long long k_tiles_inverse, Index owner_stride_0, Index owner_stride_1, Index parts, long long parts_inverse,
+    Index truth_stride_0, Index truth_stride_1, Index truth_stride_2, double lambda_box) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 255) >> 8, p_tiles_inverse};
-  const int b = program / by_p_tiles;
-  const int p = program % by_p_tiles * 256 + thread;
-  float count;
-  load<1>(&count, count_ptr);
-  float d_loss;
-  load<1>(&d_loss, d_loss_ptr);
-  long long owner[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&owner[p_slot], owner_ptr + (b * P + (p + p_slot * 128)), p + p_slot * 128 < P);
-  }
-  float scores[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&scores[p_slot], scores_ptr + (b * P + (p + p_slot * 128)), p + p_slot * 128 < P);
-  }
-  float boxes[2][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), p + p_slot * 128 < P);
-  }
-  bool test3[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) test3[p_slot] = owner[p_slot] >= 0;
-  float truth[2][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test3[p_slot] && owner[p_slot] < static_cast<long long>(G));
-  }
-  const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
-  const float d_objectness = d_loss * lambda_obj;
-  const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
-  float matched[2];
-  float d_scores[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    matched[p_slot] = test3[p_slot] ? 1.0f : 0.0f;
-    const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-    d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), fast_divide(d_objectness_sum * (1.0f - matched[p_slot]), 1.0f - min_value) - fast_divide(d_objectness_sum * matched[p_slot], min_value), 0.0f);
-  }
-  float d_boxes[2][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const float difference = boxes[p_slot][k_slot] - truth[p_slot][k_slot];
-      d_boxes[p_slot][k_slot] = choose(d_error != 0.0f, d_error * matched[p_slot] * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
-    }
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    if (d_boxes_present && p + p_slot * 128 < P) store<4>(d_boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), &d_boxes[p_slot][0]);
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    if (d_scores_present && p + p_slot * 128 < P) d_scores_ptr[b * P + (p + p_slot * 128)] = d_scores[p_slot];
-  }
-}
-
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
-// d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
-// d_objectness = d_loss * lambda_obj
-// d_objectness_sum = d_objectness / float(B * P)
-// d_boxes[b, p, k] = d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
-//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k]) if d_error != 0.0 else 0.0
-// d_scores[b, p] = d_objectness_sum * (1.0 - matched[b, p]) / (1.0 - min(max(scores[b, p], 1e-06), 0.999999)) -
-//     d_objectness_sum * matched[b, p] / min(max(scores[b, p], 1e-06), 0.999999) if not scores[b, p] < 1e-06 and
-//     not scores[b, p] > 0.999999 else 0.0
-template <typename Half>
-__global__ void __launch_bounds__(128) detection_loss_backward_dense_half(
-    const Half* __restrict__ boxes_ptr,
-    const Half* __restrict__ scores_ptr,
-    const Half* __restrict__ truth_ptr,
-    const Half* __restrict__ d_loss_ptr,
-    const long long* __restrict__ owner_ptr,
-    const float* __restrict__ count_ptr,
-    Half* __restrict__ d_boxes_ptr,
-    Half* __restrict__ d_scores_ptr,
-    bool d_boxes_present,
-    bool d_scores_present,
-    int B,
-    int G,
-    int P,
-    long long p_tiles_inverse,
-    float lambda_box,
-    float lambda_obj) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 255) >> 8, p_tiles_inverse};
-  const int b = program / by_p_tiles;
-  const int p = program % by_p_tiles * 256 + thread;
-  float count;
-  load<1>(&count, count_ptr);
-  float d_loss;
-  load_halves<1>(&d_loss, d_loss_ptr);
-  long long owner[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&owner[p_slot], owner_ptr + (b * P + (p + p_slot * 128)), p + p_slot * 128 < P);
-  }
-  float scores[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<1>(&scores[p_slot], scores_ptr + (b * P + (p + p_slot * 128)), p + p_slot * 128 < P);
-  }
-  float boxes[2][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), p + p_slot * 128 < P);
-  }
-  bool test3[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) test3[p_slot] = owner[p_slot] >= 0;
-  float truth[2][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test3[p_slot] && owner[p_slot] < static_cast<long long>(G));
-  }
-  const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
-  const float d_objectness = d_loss * lambda_obj;
-  const float d_objectness_sum = d_objectness / float(static_cast<long long>(B) * static_cast<long long>(P));
-  float matched[2];
-  float d_scores[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    matched[p_slot] = test3[p_slot] ? 1.0f : 0.0f;
-    const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
-    d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), fast_divide(d_objectness_sum * (1.0f - matched[p_slot]), 1.0f - min_value) - fast_divide(d_objectness_sum * matched[p_slot], min_value), 0.0f);
-  }
-  float d_boxes[2][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const float difference = boxes[p_slot][k_slot] - truth[p_slot][k_slot];
-      d_boxes[p_slot][k_slot] = choose(d_error != 0.0f, d_error * matched[p_slot] * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
-    }
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    if (d_boxes_present && p + p_slot * 128 < P) store<4>(d_boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), &d_boxes[p_slot][0]);
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    if (d_scores_present && p + p_slot * 128 < P) d_scores_ptr[b * P + (p + p_slot * 128)] = convert<Half>(d_scores[p_slot]);
-  }
-}
-
-// matched[b, p] = float(1 if owner[b, p] >= 0 else 0)
-// target[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// weight[b, p, k: 4] = matched[b, p]
-// d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
-// d_objectness = d_loss * lambda_obj
-// d_objectness_sum = d_objectness / float(B * P)
-// d_boxes[b, p, k] = d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
-//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k]) if d_error != 0.0 else 0.0
-// d_scores[b, p] = d_objectness_sum * (1.0 - matched[b, p]) / (1.0 - min(max(scores[b, p], 1e-06), 0.999999)) -
-//     d_objectness_sum * matched[b, p] / min(max(scores[b, p], 1e-06), 0.999999) if not scores[b, p] < 1e-06 and
-//     not scores[b, p] > 0.999999 else 0.0
-template <typename real>
-__global__ void __launch_bounds__(128) detection_loss_backward_general(
-    Data boxes_ptr,
-    Data scores_ptr,
-    Data truth_ptr,
-    Data d_loss_ptr,
-    const long long* __restrict__ owner_ptr,
-    Data count_ptr,
-    Data d_boxes_ptr,
-    Data d_scores_ptr,
-    bool d_boxes_present,
-    bool d_scores_present,
-    long long B,
-    long long G,
-    long long P,
-    long long boxes_stride_0,
-    long long boxes_stride_1,
-    long long boxes_stride_2,
-    long long d_boxes_stride_0,
-    long long d_boxes_stride_1,
-    long long d_boxes_stride_2,
-    long long d_scores_stride_0,
-    long long d_scores_stride_1,
-    long long owner_stride_0,
-    long long owner_stride_1,
-    long long scores_stride_0,
-    long long scores_stride_1,
-    long long truth_stride_0,
-    long long truth_stride_1,
-    long long truth_stride_2,
-    double lambda_box,
-    double lambda_obj) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int p_lane = thread / 4;
-  const int k_lane = thread % 4;
-  const long long p_tiles = (P + 31) >> 5;
-  const long long b = program / p_tiles;
-  const long long p = program % p_tiles * 32 + p_lane;
-  const bool p_inside = p < P;
-  const int k = k_lane;
-  real count;
-  count = read_float<real>(count_ptr, 0);
+  const int b_lane = lane_of(thread, BLOCK_K * BLOCK_P * (BLOCK_G / 4), BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_K * BLOCK_P, BLOCK_G / 4);
+  const int p_lane = lane_of(thread, BLOCK_K, BLOCK_P);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = cell / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = cell / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  const bool k_inside = k < 4;
+  real greedy_match_d_truth_so_far[4] = {};
+  real count2;
+  load<1>(&count2, count_ptr);
   real d_loss;
-  d_loss = read_float<real>(d_loss_ptr, 0);
-  long long owner;
-  load<1>(&owner, owner_ptr + (b * owner_stride_0 + p * owner_stride_1), p_inside);
-  real scores;
-  scores = p_inside ? read_float<real>(scores_ptr, b * scores_stride_0 + p * scores_stride_1) : 0;
-  real boxes;
-  boxes = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(k) * boxes_stride_2) : 0;
-  const bool test3 = owner >= 0;
-  real truth;
-  truth = p_inside && test3 && owner < G ? read_float<real>(truth_ptr, b * truth_stride_0 + owner * truth_stride_1 + static_cast<long long>(k) * truth_stride_2) : 0;
+  load_data<1>(&d_loss, d_loss_ptr);
+  const real d_error = choose(count2 > real(0.0), d_loss * real(lambda_box) / count2, real(0.0));
+  const bool test2 = d_error != real(0.0);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index p = tile * BLOCK_P + p_lane;
+    const bool p_inside = p < P;
+    long long owner;
+    load<1>(&owner, owner_ptr + (b * owner_stride_0 + p * owner_stride_1), b_inside && p_inside);
+    real boxes;
+    load_data<1>(&boxes, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + k * unit_stride<VECTOR>(boxes_stride_2)), b_inside && k_inside && p_inside);
+    const bool test3 = owner >= 0;
+    real truth;
+    load_data<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * unit_stride<VECTOR>(truth_stride_2)), b_inside && k_inside && p_inside && test3 && owner < static_cast<long long>(G));
+    const real obj_targets = test3 ? real(1.0) : real(0.0);
+    const real difference = boxes - truth;
+    const real negated = -(d_error * obj_targets * choose(difference > real(0.0), real(1.0), difference < real(0.0) ? real(-1.0) : difference));
+    const real d_target = test2 && test3 ? negated : real(0.0);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      greedy_match_d_truth_so_far[g_slot] = p_inside && owner == static_cast<long long>(g + g_slot * (BLOCK_G / 4)) ? greedy_match_d_truth_so_far[g_slot] + d_target : greedy_match_d_truth_so_far[g_slot];
+    }
+  }
+  real greedy_match_d_truth[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    greedy_match_d_truth[g_slot] = across_some_threads<Sum, 256>(greedy_match_d_truth_so_far[g_slot], (BLOCK_P - 1) * BLOCK_K);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0) greedy_match_d_truth_parts_ptr[part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k] = greedy_match_d_truth[g_slot];
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (d_truth_present && parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0) store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), greedy_match_d_truth[g_slot]);
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_truth_finish(
+    Data<Float> d_truth_ptr, const real* __restrict__ greedy_match_d_truth_parts_ptr, bool d_truth_present, Index B,
+    Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_PART, Index G, Index d_truth_stride_0,
+    Index d_truth_stride_1, Index d_truth_stride_2, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
+    long long k_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_K * BLOCK_G * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_K * BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_K, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = program / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  const bool k_inside = k < 4;
+  real greedy_match_d_truth_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real greedy_match_d_truth_parts;
+    load<1>(&greedy_match_d_truth_parts, greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), b_inside && g_inside && k_inside && part < parts);
+    greedy_match_d_truth_so_far += greedy_match_d_truth_parts;
+  }
+  real greedy_match_d_truth;
+  greedy_match_d_truth = across_some_threads<Sum, 256>(greedy_match_d_truth_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
+  if (d_truth_present && b_inside && g_inside && k_inside && part_lane == 0) store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), greedy_match_d_truth);
+}
+
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+// matched[b, p] = obj_targets[b, p]
+// target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+// weight[b, p, k: 4] = obj_targets[b, p]
+// d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
+// d_objectness = d_loss * lambda_obj
+// d_objectness_sum = d_objectness / float(B * P)
+// d_boxes[b, p, k] = d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
+//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k]) if d_error != 0.0 and
+//     owner[b, p] >= 0 else 0.0
+// d_scores[b, p] = d_objectness_sum * (1.0 - matched[b, p]) / (1.0 - min(max(scores[b, p], 1e-06), 0.999999)) -
+//     d_objectness_sum * matched[b, p] / min(max(scores[b, p], 1e-06), 0.999999) if not scores[b, p] < 1e-06 and
+//     not scores[b, p] > 0.999999 else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_d_boxes(
+    Data<Float> boxes_ptr, Data<Float> scores_ptr, Data<Float> truth_ptr, Data<Float> d_loss_ptr,
+    const long long* __restrict__ owner_ptr, const real* __restrict__ count_ptr, Data<Float> d_boxes_ptr,
+    Data<Float> d_scores_ptr, bool d_boxes_present, bool d_scores_present, Index B, Index BLOCK_B, Index BLOCK_P,
+    Index G, Index P, Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2, Index d_boxes_stride_0,
+    Index d_boxes_stride_1, Index d_boxes_stride_2, Index d_scores_stride_0, Index d_scores_stride_1,
+    Index owner_stride_0, Index owner_stride_1, Index p_tiles, long long p_tiles_inverse, Index scores_stride_0,
+    Index scores_stride_1, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2, double lambda_box,
+    double lambda_obj) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_P * 4, BLOCK_B / 4);
+  const int p_lane = lane_of(thread, 4, BLOCK_P);
+  const int k_lane = lane_of(thread, 1, 4);
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Index b = program / by_p_tiles * BLOCK_B + b_lane;
+  const Index p = program % by_p_tiles * BLOCK_P + p_lane;
+  const bool p_inside = p < P;
+  const Index k = k_lane;
+  real count;
+  load<1>(&count, count_ptr);
+  real d_loss;
+  load_data<1>(&d_loss, d_loss_ptr);
+  long long owner[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * owner_stride_0 + p * owner_stride_1), b + b_slot * (BLOCK_B / 4) < B && p_inside);
+  }
+  real scores[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load_data<1>(&scores[b_slot], scores_ptr + ((b + b_slot * (BLOCK_B / 4)) * scores_stride_0 + p * scores_stride_1), b + b_slot * (BLOCK_B / 4) < B && p_inside);
+  }
+  real boxes[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load_data<1>(&boxes[b_slot], boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * boxes_stride_0 + p * boxes_stride_1 + k * unit_stride<VECTOR>(boxes_stride_2)), b + b_slot * (BLOCK_B / 4) < B && p_inside);
+  }
+  bool test3[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) test3[b_slot] = owner[b_slot] >= 0;
+  real truth[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load_data<1>(&truth[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + k * unit_stride<VECTOR>(truth_stride_2)), b + b_slot * (BLOCK_B / 4) < B && p_inside && test3[b_slot] && owner[b_slot] < static_cast<long long>(G));
+  }
   const real d_error = choose(count > real(0.0), d_loss * real(lambda_box) / count, real(0.0));
   const real d_objectness = d_loss * real(lambda_obj);
   const real d_objectness_sum = d_objectness / real(B * P);
-  const real matched = test3 ? real(1.0) : real(0.0);
-  const real min_value = minimum(maximum(scores, real(1e-06)), real(0.999999));
-  const real d_scores = choose(!(scores < real(1e-06)) & !(scores > real(0.999999)), d_objectness_sum * (real(1.0) - matched) / (real(1.0) - min_value) - d_objectness_sum * matched / min_value, real(0.0));
-  const real difference = boxes - truth;
-  const real d_boxes = choose(d_error != real(0.0), d_error * matched * choose(difference > real(0.0), real(1.0), difference < real(0.0) ? real(-1.0) : difference), real(0.0));
-  if (d_boxes_present && p_inside) write_float(d_boxes_ptr, b * d_boxes_stride_0 + p * d_boxes_stride_1 + static_cast<long long>(k) * d_boxes_stride_2, d_boxes);
-  if (d_scores_present && p_inside && k_lane == 0) write_float(d_scores_ptr, b * d_scores_stride_0 + p * d_scores_stride_1, d_scores);
+  real d_scores[4];
+  real d_boxes[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    const real obj_targets = test3[b_slot] ? real(1.0) : real(0.0);
+    const real min_value = minimum(maximum(scores[b_slot], real(1e-06)), real(0.999999));
+    d_scores[b_slot] = choose(!(scores[b_slot] < real(1e-06)) & !(scores[b_slot] > real(0.999999)), fast_divide(d_objectness_sum * (real(1.0) - obj_targets), real(1.0) - min_value) - fast_divide(d_objectness_sum * obj_targets, min_value), real(0.0));
+    const real difference = boxes[b_slot] - truth[b_slot];
+    d_boxes[b_slot] = choose(d_error != real(0.0) && test3[b_slot], d_error * obj_targets * choose(difference > real(0.0), real(1.0), difference < real(0.0) ? real(-1.0) : difference), real(0.0));
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    if (d_boxes_present && b + b_slot * (BLOCK_B / 4) < B && p_inside) store_one(d_boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * d_boxes_stride_0 + p * d_boxes_stride_1 + k * unit_stride<VECTOR>(d_boxes_stride_2)), d_boxes[b_slot]);
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    if (d_scores_present && b + b_slot * (BLOCK_B / 4) < B && p_inside && k_lane == 0) store_one(d_scores_ptr + ((b + b_slot * (BLOCK_B / 4)) * d_scores_stride_0 + p * d_scores_stride_1), d_scores[b_slot]);
+  }
 }
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -2017,12 +2010,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -2065,14 +2053,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -2085,8 +2078,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -2123,6 +2118,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -2173,7 +2169,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -2283,7 +2279,7 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
 
 inline void take_saved(Plan& plan, Tensor& tensor) {
   if (!adopt(plan, tensor, tensor.view)) return;
-  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype);
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
@@ -2292,6 +2288,47 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
 }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
@@ -2370,6 +2407,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -2380,15 +2430,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -2414,6 +2485,7 @@ struct Call {
   Tensor d_loss{"d_loss", "[]"};
   Tensor d_boxes{"d_boxes", "[B, P, 4]"};
   Tensor d_scores{"d_scores", "[B, P]"};
+  Tensor d_truth{"d_truth", "[B, G, 4]"};
 
   void bind() {
     need(call.boxes, "the input boxes");
@@ -2436,161 +2508,196 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
     take_result(plan, loss, call.loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) &&
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) &&
+                             boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) &&
                              (boxes.stride[1] == 4 || P <= 1) && boxes.stride[2] == 1 && scores.address % 16 == 0 &&
                              (scores.stride[0] == P || B <= 1) && (scores.stride[1] == 1 || P <= 1) &&
                              truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
                              (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && mask.address % 16 == 0 &&
                              (mask.stride[0] == G || B <= 1) && (mask.stride[1] == 1 || G <= 1) &&
                              loss.address % 16 == 0 && owner.address % 16 == 0 && (owner.stride[0] == P || B <= 1) &&
-                             (owner.stride[1] == 1 || P <= 1) && count.address % 16 == 0 && B <= 1073741824 &&
-                             P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
+                             (owner.stride[1] == 1 || P <= 1) && count.address % 16 == 0 && G % 4 == 0 && P % 4 == 0 &&
+                             B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
                              scores.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 &&
-                             loss.span < 2147483647 && owner.span < 2147483647 && count.span < 2147483647;
+                             loss.span < 2147483647 && owner.span < 2147483647 && count.span < 2147483647 &&
+                             B * G <= 1073741824 && B * P <= 1073741824;
 
     // small
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && G % 4 == 0 && P % 4 == 0 &&
-        P <= 64 && G <= 64 && P <= 733 && G >= 16 && P >= 16) {
-      const int64_t owner_parts = most(least((P + 15) / 16 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_small_claim, B * ((G + 3) / 4), 128, boxes.view.data, truth.view.data, claim,
-             G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch(plan, detection_loss_forward_small_owner, owner_parts, 256, boxes.view.data, scores.view.data,
-             truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
-             G, P, owner_parts);
-      launch(plan, detection_loss_forward_small_objectness_sum, 1, 256, loss.view.data, count.view.data,
-             objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
+    if (may_be_fast && P <= 64 && G <= 64 && (P + 15) / 16 * B <= 1073741824 && P <= 733 && G >= 16 && P >= 16) {
+      Buffer claim, objectness_sum_parts, error_parts, count_parts;
+      int64_t owner_parts = 0;
+      claim = plan.workspace.take(B * G, CODEGEN_INT32);
+      launch(plan, detection_loss_forward_small_claim, B * ((G + 3) / 4), 128, boxes, truth, claim, G, P,
+             floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
+      owner_parts = most(least(B * ((P + 15) / 16), multiprocessors(plan) * 8), 1);
+      objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+      error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+      count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+      launch(plan, detection_loss_forward_small_owner, owner_parts, 256, boxes, scores, truth, mask, owner, claim,
+             objectness_sum_parts, error_parts, count_parts, B, G, P,
+             floor_quotient(4611686018427387904, (P + 15) / 16) + 1, owner_parts);
+      launch(plan, detection_loss_forward_small_objectness_sum, 1, 256, loss, count, objectness_sum_parts, error_parts,
+             count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
       return;
     }
 
     // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && G % 4 == 0 && P % 4 == 0 &&
-        P >= 64) {
-      const int64_t owner_parts = most(least((P + 255) / 256 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_dense_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim,
-             G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch(plan, detection_loss_forward_dense_owner, owner_parts, 64, boxes.view.data, scores.view.data,
-             truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
-             G, P, owner_parts);
-      launch(plan, detection_loss_forward_dense_objectness_sum, 1, 512, loss.view.data, count.view.data,
-             objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
+    if (may_be_fast && (P + 255) / 256 * B <= 1073741824 && P >= 64) {
+      Buffer claim, objectness_sum_parts, error_parts, count_parts;
+      int64_t owner_parts = 0;
+      claim = plan.workspace.take(B * G, CODEGEN_INT32);
+      launch(plan, detection_loss_forward_dense_claim, B * ((G + 3) / 4), 256, boxes, truth, claim, G, P,
+             floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
+      owner_parts = most(least(B * ((P + 255) / 256), multiprocessors(plan) * 8), 1);
+      objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+      error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+      count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+      launch(plan, detection_loss_forward_dense_owner, owner_parts, 64, boxes, scores, truth, mask, owner, claim,
+             objectness_sum_parts, error_parts, count_parts, B, G, P,
+             floor_quotient(4611686018427387904, (P + 255) / 256) + 1, owner_parts);
+      launch(plan, detection_loss_forward_dense_objectness_sum, 1, 512, loss, count, objectness_sum_parts, error_parts,
+             count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && G % 4 == 0 && P % 4 == 0) {
-      const int64_t owner_parts = most(least((P + 63) / 64 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_dense_claim2, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim,
-             G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch(plan, detection_loss_forward_dense_owner2, owner_parts, 128, boxes.view.data, scores.view.data,
-             truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
-             G, P, owner_parts);
-      launch(plan, detection_loss_forward_dense_objectness_sum2, 1, 256, loss.view.data, count.view.data,
-             objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, count_ = 0, programs = 0,
+            owner_parts = 0, claim_top_parts = 0, BLOCK_PART = 0, claim_parts = 0, objectness_sum_parts2 = 0;
+    Buffer claim, objectness_sum_parts, error_parts, count_parts, claim_top_parts2, claim_top, claim_parts2,
+           owner_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(P > 131072 && B * G * 11 < multiprocessors(plan) * 8) && !(G > 4096 && B * P * 11 < multiprocessors(plan) *
+        256)) {
+      VECTOR_ = 8;
+      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
+                16);
+      G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
+      BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
+      BLOCK_G = G_block * 4;
+      claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim),
+                      shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, boxes, truth, claim, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P,
+                      boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G),
+                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, truth.stride[0], truth.stride[1],
+                      truth.stride[2]);
+      VECTOR_ = 8;
+      count_ = B * P >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_P = fit(P, count_, 16);
+      G_block = fit(cdiv(G, 4), floor_quotient(256, fit(B, floor_quotient(count_, BLOCK_P), 16) * BLOCK_P), 16);
+      BLOCK_G = G_block * 4;
+      BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
+      programs = multiprocessors(plan) * 8;
+      owner_parts = most(least(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), programs), 1);
+      objectness_sum_parts = plan.workspace.take(owner_parts, plan.real);
+      error_parts = plan.workspace.take(owner_parts, plan.real);
+      count_parts = plan.workspace.take(owner_parts, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner),
+                      shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_, INDEX, owner_parts, 256, boxes,
+                      scores, truth, mask, owner, claim, objectness_sum_parts, error_parts, count_parts, B, BLOCK_B,
+                      BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(B, BLOCK_B),
+                      cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, mask.stride[0],
+                      mask.stride[1], owner.stride[0], owner.stride[1], owner_parts, scores.stride[0], scores.stride[1],
+                      truth.stride[0], truth.stride[1], truth.stride[2]);
+      VECTOR_ = 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum), VECTOR_, 1, 256, loss, count,
+                   objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box,
+                   params.lambda_obj);
+    } else {
+      VECTOR_ = 8;
+      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
+                16);
+      G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
+      BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
+      BLOCK_G = G_block * 4;
+      programs = multiprocessors(plan) * 8;
+      claim_top_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
+                        BLOCK_G), 1)), 1)), 1);
+      claim_top_parts2 = plan.workspace.take(claim_top_parts * B * G, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_top), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_top_parts, 256, boxes, truth, claim_top_parts2, B,
+                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts,
+                   floor_quotient(4611686018427387904, claim_top_parts) + 1, truth.stride[0], truth.stride[1],
+                   truth.stride[2]);
+      VECTOR_ = gcd(8, G);
+      count_ = B * G >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_G = fit(G, count_, 16);
+      BLOCK_PART = fit(claim_top_parts, floor_quotient(256, fit(B, floor_quotient(count_, BLOCK_G), 16) * BLOCK_G), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
+      claim_top = plan.workspace.take(B * G, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_top_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_top, claim_top_parts2, B, BLOCK_B, BLOCK_G,
+                   BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                   claim_top_parts);
+      VECTOR_ = 8;
+      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
+                16);
+      G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
+      BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
+      BLOCK_G = G_block * 4;
+      programs = multiprocessors(plan) * 8;
+      claim_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
+                    1)), 1)), 1);
+      claim_parts2 = plan.workspace.take(claim_parts * B * G, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim2), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_parts, 256, boxes, truth, claim_top, claim_parts2, B,
+                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts,
+                   floor_quotient(4611686018427387904, claim_parts) + 1, truth.stride[0], truth.stride[1],
+                   truth.stride[2]);
+      VECTOR_ = gcd(8, G);
+      count_ = B * G >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_G = fit(G, count_, 16);
+      BLOCK_PART = fit(claim_parts, floor_quotient(256, fit(B, floor_quotient(count_, BLOCK_G), 16) * BLOCK_G), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
+      claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G,
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
+      VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
+      G_block = fit(cdiv(G, 8), least(most(B * P >= multiprocessors(plan) * 1024 ? power_below(cdiv(G, 8) / 4) : 256,
+                4), 256), 16);
+      BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_P * G_block);
+      BLOCK_G = G_block * 8;
+      programs = multiprocessors(plan) * 8;
+      owner_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
+                    1)), 1)), 1);
+      owner_parts2 = plan.workspace.take(owner_parts * B * P, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner2), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, claim, owner_parts2, B, BLOCK_B,
+                   BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0], mask.stride[1], cdiv(P, BLOCK_P),
+                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts,
+                   floor_quotient(4611686018427387904, owner_parts) + 1);
+      VECTOR_ = gcd(gcd(8, P), vector_of(owner, 1));
+      count_ = B * P >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_P = fit(P, count_, 16);
+      BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count_, BLOCK_P), 16) * BLOCK_P), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_P);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, owner, owner_parts2, B, BLOCK_B, BLOCK_P, BLOCK_PART, P,
+                   owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P),
+                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
+      VECTOR_ = 8;
+      BLOCK_P = fit(P, 256, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_P) * 4;
+      programs = multiprocessors(plan) * 8;
+      objectness_sum_parts2 = most(least(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), programs), 1);
+      objectness_sum_parts = plan.workspace.take(objectness_sum_parts2, plan.real);
+      error_parts = plan.workspace.take(objectness_sum_parts2, plan.real);
+      count_parts = plan.workspace.take(objectness_sum_parts2, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum2), VECTOR_, objectness_sum_parts2, 256,
+                   boxes, scores, truth, owner, objectness_sum_parts, error_parts, count_parts, B, BLOCK_B, BLOCK_P, G,
+                   P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(B, BLOCK_B), cdiv(P, BLOCK_P),
+                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner.stride[0], owner.stride[1],
+                   objectness_sum_parts2, scores.stride[0], scores.stride[1], truth.stride[0], truth.stride[1],
+                   truth.stride[2]);
+      VECTOR_ = 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum_finish), VECTOR_, 1, 256, loss, count,
+                   objectness_sum_parts, error_parts, count_parts, B, P, objectness_sum_parts2, params.lambda_box,
+                   params.lambda_obj);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}) || all_are(CODEGEN_BFLOAT16, {&boxes, &scores, &truth, &mask, &loss})) &&
-        G % 8 == 0 && P % 8 == 0) {
-      const int64_t owner_parts = most(least((P + 63) / 64 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
-                    detection_loss_forward_dense_half_claim<__half>,
-                    detection_loss_forward_dense_half_claim<__nv_bfloat16>, B * ((G + 3) / 4), 256, boxes.view.data,
-                    truth.view.data, claim, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
-                    detection_loss_forward_dense_half_owner<__half>,
-                    detection_loss_forward_dense_half_owner<__nv_bfloat16>, owner_parts, 128, boxes.view.data,
-                    scores.view.data, truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts,
-                    error_parts, count_parts, B, G, P, owner_parts);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
-                    detection_loss_forward_dense_half_objectness_sum<__half>,
-                    detection_loss_forward_dense_half_objectness_sum<__nv_bfloat16>, 1, 256, loss.view.data,
-                    count.view.data, objectness_sum_parts, error_parts, count_parts, B, P, owner_parts,
-                    params.lambda_box, params.lambda_obj);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss})) {
-      const int64_t owner_parts = most(least((P + 63) / 64 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_odd_rows_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data,
-             claim, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch(plan, detection_loss_forward_dense_owner2, owner_parts, 128, boxes.view.data, scores.view.data,
-             truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts, error_parts, count_parts, B,
-             G, P, owner_parts);
-      launch(plan, detection_loss_forward_dense_objectness_sum2, 1, 256, loss.view.data, count.view.data,
-             objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}) || all_are(CODEGEN_BFLOAT16, {&boxes, &scores, &truth, &mask, &loss}))) {
-      const int64_t owner_parts = most(least((P + 63) / 64 * B, 1056), 1);
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      void* const objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      void* const count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
-                    detection_loss_forward_odd_rows_half_claim<__half>,
-                    detection_loss_forward_odd_rows_half_claim<__nv_bfloat16>, B * ((G + 3) / 4), 256, boxes.view.data,
-                    truth.view.data, claim, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
-                    detection_loss_forward_dense_half_owner<__half>,
-                    detection_loss_forward_dense_half_owner<__nv_bfloat16>, owner_parts, 128, boxes.view.data,
-                    scores.view.data, truth.view.data, mask.view.data, owner.view.data, claim, objectness_sum_parts,
-                    error_parts, count_parts, B, G, P, owner_parts);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &loss}),
-                    detection_loss_forward_dense_half_objectness_sum<__half>,
-                    detection_loss_forward_dense_half_objectness_sum<__nv_bfloat16>, 1, 256, loss.view.data,
-                    count.view.data, objectness_sum_parts, error_parts, count_parts, B, P, owner_parts,
-                    params.lambda_box, params.lambda_obj);
-      return;
-    }
-
-    // general
-    const int64_t owner_parts = most(least((P + 63) / 64 * B, 1056), 1);
-    void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
-    void* const objectness_sum_parts = plan.workspace.take(owner_parts, plan.wide);
-    void* const error_parts = plan.workspace.take(owner_parts, plan.wide);
-    void* const count_parts = plan.workspace.take(owner_parts, plan.wide);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, detection_loss_forward_general_claim<double>,
-                  detection_loss_forward_general_claim<float>, B * ((G + 3) / 4), 256,
-                  Data{boxes.view.data, boxes.view.dtype}, Data{truth.view.data, truth.view.dtype}, claim, G, P,
-                  boxes.stride[0], boxes.stride[1], boxes.stride[2], truth.stride[0], truth.stride[1],
-                  truth.stride[2]);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, detection_loss_forward_general_owner<double>,
-                  detection_loss_forward_general_owner<float>, owner_parts, 128,
-                  Data{boxes.view.data, boxes.view.dtype}, Data{scores.view.data, scores.view.dtype},
-                  Data{truth.view.data, truth.view.dtype}, Data{mask.view.data, mask.view.dtype}, owner.view.data,
-                  claim, objectness_sum_parts, error_parts, count_parts, B, G, P, boxes.stride[0], boxes.stride[1],
-                  boxes.stride[2], mask.stride[0], mask.stride[1], owner_parts, owner.stride[0], owner.stride[1],
-                  scores.stride[0], scores.stride[1], truth.stride[0], truth.stride[1], truth.stride[2]);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, detection_loss_forward_general_objectness_sum<double>,
-                  detection_loss_forward_general_objectness_sum<float>, 1, 256, Data{loss.view.data, loss.view.dtype},
-                  Data{count.view.data, count.view.dtype}, objectness_sum_parts, error_parts, count_parts, B, P,
-                  owner_parts, params.lambda_box, params.lambda_obj);
   }
 
   void backward() {
@@ -2598,13 +2705,16 @@ struct Call {
     take_gradient(plan, d_boxes, call.d_boxes, boxes);
     lay_out(d_scores, scores.view.dtype, {B, P}, {&scores});
     take_gradient(plan, d_scores, call.d_scores, scores);
-    if (!call.d_boxes && !call.d_scores) return;
+    lay_out(d_truth, truth.view.dtype, {B, G, 4}, {&truth});
+    take_gradient(plan, d_truth, call.d_truth, truth);
+    if (!call.d_boxes && !call.d_scores && !call.d_truth) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_loss, "the upstream gradient d_loss");
     lay_out(d_loss, boxes.view.dtype, {});
     take_like(plan, d_loss, call.d_loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) &&
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}) &&
+                             boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) &&
                              (boxes.stride[1] == 4 || P <= 1) && boxes.stride[2] == 1 && scores.address % 16 == 0 &&
                              (scores.stride[0] == P || B <= 1) && (scores.stride[1] == 1 || P <= 1) &&
                              truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
@@ -2618,97 +2728,122 @@ struct Call {
                              (!d_boxes.present || d_boxes.stride[2] == 1) &&
                              (!d_scores.present || d_scores.address % 16 == 0) &&
                              (!d_scores.present || (d_scores.stride[0] == P || B <= 1)) &&
-                             (!d_scores.present || (d_scores.stride[1] == 1 || P <= 1)) && B <= 1073741824 &&
-                             P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
+                             (!d_scores.present || (d_scores.stride[1] == 1 || P <= 1)) &&
+                             (!d_truth.present || d_truth.address % 16 == 0) &&
+                             (!d_truth.present || (d_truth.stride[0] == G * 4 || B <= 1)) &&
+                             (!d_truth.present || (d_truth.stride[1] == 4 || G <= 1)) &&
+                             (!d_truth.present || d_truth.stride[2] == 1) && G % 4 == 0 && P % 4 == 0 &&
+                             B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
                              scores.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 &&
                              d_loss.span < 2147483647 && owner.span < 2147483647 && count.span < 2147483647 &&
                              (!d_boxes.present || d_boxes.span < 2147483647) &&
-                             (!d_scores.present || d_scores.span < 2147483647);
+                             (!d_scores.present || d_scores.span < 2147483647) &&
+                             (!d_truth.present || d_truth.span < 2147483647) && B * P <= 1073741824;
 
     // small
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores}) &&
-        G % 4 == 0 && P % 4 == 0 && P <= 733 && P >= 16) {
-      if (d_boxes.present || d_scores.present)
-        launch(plan, detection_loss_backward_small, (B + 1) / 2 * ((P + 63) / 64), 128, boxes.view.data,
-               scores.view.data, truth.view.data, d_loss.view.data, owner.view.data, count.view.data, d_boxes.view.data,
-               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P,
+    if (may_be_fast && P <= 64 && P <= 733 && P >= 16) {
+      if (d_truth.present) {
+        launch(plan, detection_loss_backward_small_greedy_match_d_truth, B * ((G + 3) / 4), 128, boxes, truth, d_loss,
+               owner, count, d_truth, d_truth.present, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1,
+               params.lambda_box);
+      }
+      if (d_boxes.present || d_scores.present) {
+        launch(plan, detection_loss_backward_small_d_boxes, (B + 1) / 2 * ((P + 63) / 64), 128, boxes, scores, truth,
+               d_loss, owner, count, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
                floor_quotient(4611686018427387904, (P + 63) / 64) + 1, params.lambda_box, params.lambda_obj);
+      }
       return;
     }
 
     // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores}) &&
-        G % 4 == 0 && P % 4 == 0 && P >= 128) {
-      const int64_t d_boxes_parts = 1;
-      if (d_boxes.present || d_scores.present)
-        launch(plan, detection_loss_backward_dense, B * ((P + 511) / 512) * d_boxes_parts, 256, boxes.view.data,
-               scores.view.data, truth.view.data, d_loss.view.data, owner.view.data, count.view.data, d_boxes.view.data,
-               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P, d_boxes_parts,
-               floor_quotient(4611686018427387904, d_boxes_parts) + 1,
-               floor_quotient(4611686018427387904, (P + 511) / 512) + 1, params.lambda_box, params.lambda_obj);
-      return;
-    }
-
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores}) &&
-        G % 4 == 0 && P % 4 == 0) {
-      if (d_boxes.present || d_scores.present)
-        launch(plan, detection_loss_backward_dense2, B * ((P + 255) / 256), 128, boxes.view.data, scores.view.data,
-               truth.view.data, d_loss.view.data, owner.view.data, count.view.data, d_boxes.view.data,
-               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P,
-               floor_quotient(4611686018427387904, (P + 255) / 256) + 1, params.lambda_box, params.lambda_obj);
-      return;
-    }
-
-    // dense_half
     if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores}) || all_are(CODEGEN_BFLOAT16, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores})) &&
-        G % 8 == 0 && P % 8 == 0) {
-      if (d_boxes.present || d_scores.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores}),
-                      detection_loss_backward_dense_half<__half>, detection_loss_backward_dense_half<__nv_bfloat16>,
-                      B * ((P + 255) / 256), 128, boxes.view.data, scores.view.data, truth.view.data, d_loss.view.data,
-                      owner.view.data, count.view.data, d_boxes.view.data, d_scores.view.data, d_boxes.present,
-                      d_scores.present, B, G, P, floor_quotient(4611686018427387904, (P + 255) / 256) + 1,
-                      params.lambda_box, params.lambda_obj);
+        most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) / 32), 1)), 1)), 1) * B * G * 4 <= 1073741824 &&
+        G >= 8 && P >= 128) {
+      int64_t greedy_match_d_truth_parts = 0, d_boxes_parts = 0;
+      Buffer greedy_match_d_truth_parts2;
+      greedy_match_d_truth_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G +
+                                   31) / 32), 1)), 1)), 1);
+      greedy_match_d_truth_parts2 = plan.workspace.take(greedy_match_d_truth_parts * B * G * 4, CODEGEN_FLOAT32);
+      if (d_truth.present) {
+        launch(plan, detection_loss_backward_dense_greedy_match_d_truth, B * ((G + 31) / 32) * greedy_match_d_truth_parts,
+               128, boxes, truth, d_loss, owner, count, greedy_match_d_truth_parts2, B, G, P,
+               floor_quotient(4611686018427387904, (G + 31) / 32) + 1, greedy_match_d_truth_parts,
+               floor_quotient(4611686018427387904, greedy_match_d_truth_parts) + 1, params.lambda_box);
+        launch(plan, detection_loss_backward_dense_greedy_match_d_truth_finish, B * ((G + 7) / 8), 128, d_truth,
+               greedy_match_d_truth_parts2, d_truth.present, B, G, floor_quotient(4611686018427387904, (G + 7) / 8) + 1,
+               greedy_match_d_truth_parts);
+      }
+      d_boxes_parts = most(least(1, most(floor_quotient(multiprocessors(plan) * 2, most(B * ((P + 511) / 512), 1)), 1)),
+                      1);
+      if (d_boxes.present || d_scores.present) {
+        launch(plan, detection_loss_backward_dense_d_boxes, B * ((P + 511) / 512) * d_boxes_parts, 256, boxes, scores,
+               truth, d_loss, owner, count, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
+               floor_quotient(4611686018427387904, (P + 511) / 512) + 1, d_boxes_parts,
+               floor_quotient(4611686018427387904, d_boxes_parts) + 1, params.lambda_box, params.lambda_obj);
+      }
       return;
     }
 
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores})) {
-      if (d_boxes.present || d_scores.present)
-        launch(plan, detection_loss_backward_dense2, B * ((P + 255) / 256), 128, boxes.view.data, scores.view.data,
-               truth.view.data, d_loss.view.data, owner.view.data, count.view.data, d_boxes.view.data,
-               d_scores.view.data, d_boxes.present, d_scores.present, B, G, P,
-               floor_quotient(4611686018427387904, (P + 255) / 256) + 1, params.lambda_box, params.lambda_obj);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, count_ = 0, BLOCK_K = 0, G_block = 0, BLOCK_P = 0, BLOCK_B = 0, BLOCK_G = 0,
+            programs = 0, greedy_match_d_truth_parts = 0, BLOCK_PART = 0;
+    Buffer greedy_match_d_truth_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (d_truth.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(boxes, 2)), vector_of(truth, 2)), vector_of(d_truth, 2));
+      count_ = B * cdiv(G, 4) * 4 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_K = fit(4, count_, 16);
+      G_block = fit(cdiv(G, 4), floor_quotient(count_, BLOCK_K), 16);
+      BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_, BLOCK_K), G_block), 16) *
+                G_block * BLOCK_K), 16);
+      BLOCK_B = floor_quotient(256, G_block * BLOCK_P * BLOCK_K);
+      BLOCK_G = G_block * 4;
+      programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(P, BLOCK_P)
+                 > 4 ? multiprocessors(plan) * 8 : 0;
+      greedy_match_d_truth_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
+                                   cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 1)), 1)), 1);
+      if (greedy_match_d_truth_parts > 1) {
+        greedy_match_d_truth_parts2 = plan.workspace.take(greedy_match_d_truth_parts * B * G * 4, plan.real);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth),
+                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                      INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * greedy_match_d_truth_parts, 256,
+                      boxes, truth, d_loss, owner, count, d_truth, greedy_match_d_truth_parts2, d_truth.present, B,
+                      BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2],
+                      cdiv(P, BLOCK_P), d_truth.stride[0], d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G),
+                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
+                      floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, owner.stride[0], owner.stride[1],
+                      greedy_match_d_truth_parts, floor_quotient(4611686018427387904, greedy_match_d_truth_parts) + 1,
+                      truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box);
+      if (greedy_match_d_truth_parts > 1) {
+        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth, 2));
+        count_ = B * G * 4 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_K = fit(4, count_, 16);
+        BLOCK_G = fit(G, floor_quotient(count_, BLOCK_K), 16);
+        BLOCK_PART = fit(greedy_match_d_truth_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_,
+                     BLOCK_K), BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
+        launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 256, d_truth, greedy_match_d_truth_parts2,
+                     d_truth.present, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G, d_truth.stride[0], d_truth.stride[1],
+                     d_truth.stride[2], cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                     cdiv(4, BLOCK_K), floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1,
+                     greedy_match_d_truth_parts);
+      }
     }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores}) || all_are(CODEGEN_BFLOAT16, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores}))) {
-      if (d_boxes.present || d_scores.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores}),
-                      detection_loss_backward_dense_half<__half>, detection_loss_backward_dense_half<__nv_bfloat16>,
-                      B * ((P + 255) / 256), 128, boxes.view.data, scores.view.data, truth.view.data, d_loss.view.data,
-                      owner.view.data, count.view.data, d_boxes.view.data, d_scores.view.data, d_boxes.present,
-                      d_scores.present, B, G, P, floor_quotient(4611686018427387904, (P + 255) / 256) + 1,
-                      params.lambda_box, params.lambda_obj);
-      return;
+    if (d_boxes.present || d_scores.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(boxes, 2)), vector_of(truth, 2)), vector_of(d_boxes, 2));
+      BLOCK_P = fit(P, 64, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
+      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_d_boxes),
+                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                      INDEX, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, boxes, scores, truth, d_loss, owner, count,
+                      d_boxes, d_scores, d_boxes.present, d_scores.present, B, BLOCK_B, BLOCK_P, G, P, boxes.stride[0],
+                      boxes.stride[1], boxes.stride[2], d_boxes.stride[0], d_boxes.stride[1], d_boxes.stride[2],
+                      d_scores.stride[0], d_scores.stride[1], owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P),
+                      floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, scores.stride[0], scores.stride[1],
+                      truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box, params.lambda_obj);
     }
-
-    // general
-    if (d_boxes.present || d_scores.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, detection_loss_backward_general<double>,
-                    detection_loss_backward_general<float>, B * ((P + 31) / 32), 128,
-                    Data{boxes.view.data, boxes.view.dtype}, Data{scores.view.data, scores.view.dtype},
-                    Data{truth.view.data, truth.view.dtype}, Data{d_loss.view.data, d_loss.view.dtype},
-                    owner.view.data, Data{count.view.data, count.view.dtype},
-                    Data{d_boxes.view.data, d_boxes.view.dtype}, Data{d_scores.view.data, d_scores.view.dtype},
-                    d_boxes.present, d_scores.present, B, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2],
-                    d_boxes.stride[0], d_boxes.stride[1], d_boxes.stride[2], d_scores.stride[0], d_scores.stride[1],
-                    owner.stride[0], owner.stride[1], scores.stride[0], scores.stride[1], truth.stride[0],
-                    truth.stride[1], truth.stride[2], params.lambda_box, params.lambda_obj);
   }
 };
 

@@ -71,6 +71,7 @@ typedef struct {
   const codegen_tensor* d_loss;         // float[]
   codegen_tensor* d_boxes;              // dtype(boxes)[B, P, 4]; NULL if it is not wanted
   codegen_tensor* d_scores;             // dtype(scores)[B, P]; NULL if it is not wanted
+  codegen_tensor* d_truth;              // dtype(truth)[B, G, 4]; NULL if it is not wanted
   const detection_loss_params* params;  // NULL for the defaults
   void* saved;                          // what the forward leaves for the backward, on 16 bytes
   size_t saved_bytes;

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace dropout_add_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,41 +71,82 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N>
+__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+  if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
+  else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
+  else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
+  else if (from.dtype == 7) load<N>(to, from.as<signed char>().get(), inside);
+  else load<N>(to, from.as<unsigned char>().get(), inside);
 }
 
-__device__ inline long long read_integer(Data from, long long offset) {
-  switch (from.dtype) {
-    case 4: return static_cast<const int*>(from.data)[offset];
-    case 5: return static_cast<const long long*>(from.data)[offset];
-    case 6: return static_cast<const short*>(from.data)[offset];
-    case 7: return static_cast<const signed char*>(from.data)[offset];
-    default: return static_cast<const unsigned char*>(from.data)[offset];
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -112,16 +154,36 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
+
+// Unlike fmin, it keeps NaN.
+template <typename A, typename B>
+__device__ __forceinline__ auto minimum(A a, B b) -> decltype(a + b) {
+  return a < b || a != a ? a : b;
+}
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+__device__ __forceinline__ float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
 
 struct Sum {
   template <typename T> __device__ static T of(T a, T b) { return a + b; }
@@ -156,6 +218,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // Rounds down, as Python does, and gives 0 for a zero divisor.
 template <typename A, typename B>
 __device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
@@ -168,21 +250,26 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 struct Words {
@@ -211,20 +298,13 @@ __device__ __forceinline__ float random_unit(long long seed, long long row, Colu
 
 // kept[*b: B, d: D] = random(seed, *b, d) >= p
 // y[*b, d] = residual[*b, d] + ((x[*b, d] + bias[d]) * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0)
-__global__ void __launch_bounds__(128) dropout_add_forward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ residual_ptr,
-    const long long* __restrict__ seed_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    bool bias_present,
-    int D,
-    long long d_tiles_inverse,
-    float one_over_1_minus_p,
-    float p) {
+__global__ void __launch_bounds__(128) dropout_add_forward_llm(
+    const float* __restrict__ x_ptr, const float* __restrict__ residual_ptr, const long long* __restrict__ seed_ptr,
+    const float* __restrict__ bias_ptr, float* __restrict__ y_ptr, bool bias_present, int D, long long d_tiles_inverse,
+    float one_over_1_minus_p, float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
+  const Divisor<int> by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
   const int b = program / by_d_tiles;
   const int d = program % by_d_tiles * 1024 + thread * 4;
   long long seed;
@@ -258,230 +338,78 @@ __global__ void __launch_bounds__(128) dropout_add_forward_dense(
 
 // kept[*b: B, d: D] = random(seed, *b, d) >= p
 // y[*b, d] = residual[*b, d] + ((x[*b, d] + bias[d]) * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0)
-template <typename Half>
-__global__ void __launch_bounds__(128) dropout_add_forward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const long long* __restrict__ seed_ptr,
-    const Half* __restrict__ bias_ptr,
-    Half* __restrict__ y_ptr,
-    bool bias_present,
-    int D,
-    long long d_tiles_inverse,
-    float one_over_1_minus_p,
-    float p) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) dropout_add_forward(
+    Data<Float> x_ptr, Data<Float> residual_ptr, Data<void> seed_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
+    bool bias_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index bias_stride_0, Index d_tiles,
+    long long d_tiles_inverse, Index residual_stride_1, Index x_stride_1, Index y_stride_1, double one_over_1_minus_p,
+    double p, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes residual_strides, READ_IN_PLACE Axes x_strides,
+    READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 2047) >> 11, d_tiles_inverse};
-  const int b = program / by_d_tiles;
-  const int d = program % by_d_tiles * 2048 + thread * 8;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index b = program / by_d_tiles * BLOCK_B + b_lane;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  const Index residual_offset = find<Index>(b, B_sizes, residual_strides);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  bool mask[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    mask[d_slot] = b < B && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
+  }
   long long seed;
-  load<1>(&seed, seed_ptr);
-  float residual[16];
+  load_integers<1>(&seed, seed_ptr);
+  real bias[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot / 8 * 1024)), d + d_slot / 8 * 1024 < D);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&bias[d_slot], bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(bias_stride_0), bias_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
   }
-  float x[16];
+  real residual[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 8 * 1024)), d + d_slot / 8 * 1024 < D);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&residual[d_slot], residual_ptr + (residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(residual_stride_1)), mask[d_slot]);
   }
-  float bias[16];
+  real x[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&bias[d_slot], bias_ptr + (d + d_slot / 8 * 1024), bias_present && d + d_slot / 8 * 1024 < D);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
   }
-  float y[16];
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  real y[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    const bool kept = float(random_unit(seed, b, (d + ((d_slot - d_slot % 4) / 8 * 1024 + (d_slot - d_slot % 4) % 8)) | (d_slot % 4))) >= p;
-    y[d_slot] = residual[d_slot] + (kept ? (x[d_slot] + bias[d_slot]) * one_over_1_minus_p : 0.0f);
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    const bool kept = real(random_unit(seed, b, (d + ((d_slot - d_slot % minimum(VECTOR, 4)) / VECTOR * (BLOCK_D / 8 * VECTOR) + (d_slot - d_slot % minimum(VECTOR, 4)) % VECTOR)) | (d_slot % minimum(VECTOR, 4)))) >= real(p);
+    y[d_slot] = residual[d_slot] + (kept ? (x[d_slot] + bias[d_slot]) * real(one_over_1_minus_p) : real(0.0));
   }
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    if (d + d_slot / 8 * 1024 < D) store<8>(y_ptr + (b * D + (d + d_slot / 8 * 1024)), &y[d_slot]);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask[d_slot]) store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
   }
 }
 
-// kept[*b: B, d: D] = random(seed, *b, d) >= p
-// y[*b, d] = residual[*b, d] + ((x[*b, d] + bias[d]) * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0)
-__global__ void __launch_bounds__(128) dropout_add_forward_odd_rows(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ residual_ptr,
-    const long long* __restrict__ seed_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    bool bias_present,
-    int D,
-    long long d_tiles_inverse,
-    float one_over_1_minus_p,
-    float p) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
-  const int b = program / by_d_tiles;
-  const int d = program % by_d_tiles * 512 + thread;
-  long long seed;
-  load<1>(&seed, seed_ptr);
-  float residual[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load<1>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot * 128)), d + d_slot * 128 < D);
-  }
-  float x[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 128)), d + d_slot * 128 < D);
-  }
-  float bias[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load<1>(&bias[d_slot], bias_ptr + (d + d_slot * 128), bias_present && d + d_slot * 128 < D);
-  }
-  float y[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    const bool kept = float(random_unit(seed, b, d + d_slot * 128)) >= p;
-    y[d_slot] = residual[d_slot] + (kept ? (x[d_slot] + bias[d_slot]) * one_over_1_minus_p : 0.0f);
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    if (d + d_slot * 128 < D) y_ptr[b * D + (d + d_slot * 128)] = y[d_slot];
-  }
-}
-
-// kept[*b: B, d: D] = random(seed, *b, d) >= p
-// y[*b, d] = residual[*b, d] + ((x[*b, d] + bias[d]) * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0)
-template <typename Half>
-__global__ void __launch_bounds__(128) dropout_add_forward_odd_rows_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ residual_ptr,
-    const long long* __restrict__ seed_ptr,
-    const Half* __restrict__ bias_ptr,
-    Half* __restrict__ y_ptr,
-    bool bias_present,
-    int D,
-    long long d_tiles_inverse,
-    float one_over_1_minus_p,
-    float p) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
-  const int b = program / by_d_tiles;
-  const int d = program % by_d_tiles * 512 + thread;
-  long long seed;
-  load<1>(&seed, seed_ptr);
-  float residual[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load_halves<1>(&residual[d_slot], residual_ptr + (b * D + (d + d_slot * 128)), d + d_slot * 128 < D);
-  }
-  float x[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 128)), d + d_slot * 128 < D);
-  }
-  float bias[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load_halves<1>(&bias[d_slot], bias_ptr + (d + d_slot * 128), bias_present && d + d_slot * 128 < D);
-  }
-  float y[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    const bool kept = float(random_unit(seed, b, d + d_slot * 128)) >= p;
-    y[d_slot] = residual[d_slot] + (kept ? (x[d_slot] + bias[d_slot]) * one_over_1_minus_p : 0.0f);
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    if (d + d_slot * 128 < D) y_ptr[b * D + (d + d_slot * 128)] = convert<Half>(y[d_slot]);
-  }
-}
-
-// kept[*b: B, d: D] = random(seed, *b, d) >= p
-// y[*b, d] = residual[*b, d] + ((x[*b, d] + bias[d]) * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0)
-template <typename real>
-__global__ void __launch_bounds__(128) dropout_add_forward_general(
-    Data x_ptr,
-    Data residual_ptr,
-    Data seed_ptr,
-    Data bias_ptr,
-    Data y_ptr,
-    bool bias_present,
-    long long B,
-    long long bias_stride_0,
-    long long residual_stride_1,
-    long long x_stride_1,
-    long long y_stride_1,
-    double one_over_1_minus_p,
-    double p,
-    Axes B_size,
-    Axes residual_stride,
-    Axes x_stride,
-    Axes y_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long b_tiles = (B + 511) >> 9;
-  const long long d = program / b_tiles;
-  const long long b = program % b_tiles * 512 + thread;
-  long long seed;
-  seed = read_integer(seed_ptr, 0);
-  real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, d * bias_stride_0) : 0;
-  real residual[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    residual[b_slot] = b + b_slot * 128 < B ? read_float<real>(residual_ptr, locate(b + b_slot * 128, B_size, residual_stride) + d * residual_stride_1) : 0;
-  }
-  real x[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    x[b_slot] = b + b_slot * 128 < B ? read_float<real>(x_ptr, locate(b + b_slot * 128, B_size, x_stride) + d * x_stride_1) : 0;
-  }
-  real y[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    const bool kept = real(random_unit(seed, b + b_slot * 128, d)) >= real(p);
-    y[b_slot] = residual[b_slot] + (kept ? (x[b_slot] + bias) * real(one_over_1_minus_p) : real(0.0));
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (b + b_slot * 128 < B) write_float(y_ptr, locate(b + b_slot * 128, B_size, y_stride) + d * y_stride_1, y[b_slot]);
-  }
-}
-
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // kept[*b: B, d: D] = random(seed, *b, d) >= p
 // d_x[*b, d] = d_y[*b, d] * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0
 // d_residual[*b, d] = d_y[*b, d]
 // d_bias_sum[d] = sum(d_y[*b, d] * (1.0 / (1.0 - p)) for b in B if kept[*b, d])
 // d_bias[d] = d_bias_sum[d]
 __global__ void __launch_bounds__(128) dropout_add_backward_llm_d_bias_sum(
-    const long long* __restrict__ seed_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_x_ptr,
-    float* __restrict__ d_residual_ptr,
-    float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_residual_present,
-    bool d_x_present,
-    int B,
-    int D,
-    int d_bias_sum_parts,
-    long long d_bias_sum_parts_inverse,
-    float one_over_1_minus_p,
-    float p) {
+    const long long* __restrict__ seed_ptr, const float* __restrict__ d_y_ptr, float* __restrict__ d_x_ptr,
+    float* __restrict__ d_residual_ptr, float* __restrict__ d_bias_sum_parts_ptr, bool d_residual_present,
+    bool d_x_present, int B, int D, int parts, long long parts_inverse, float one_over_1_minus_p, float p) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
-  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
-  const int d = program / by_d_bias_sum_parts * 128 + d_lane * 4;
-  const int part = program % by_d_bias_sum_parts;
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int d = program / by_parts * 128 + d_lane * 4;
+  const int part = program % by_parts;
   float d_bias_sum_so_far[4] = {};
   long long seed;
   load<1>(&seed, seed_ptr);
-  for (int tile = part; tile < ((B + 7) >> 3); tile += d_bias_sum_parts) {
+  for (int tile = part; tile < ((B + 7) >> 3); tile += parts) {
     const int b = tile * 8 + b_lane;
     float d_y[2][4];
     #pragma unroll
@@ -521,443 +449,132 @@ __global__ void __launch_bounds__(128) dropout_add_backward_llm_d_bias_sum(
   for (int d_slot = 0; d_slot < 4; ++d_slot) {
     d_bias_sum[d_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[d_slot]);
   }
-  if (d < D && b_lane == 0) store<4>(d_bias_sum_parts_ptr + (static_cast<long long>(part) * D + static_cast<long long>(d)), &d_bias_sum[0]);
+  if (d < D && b_lane == 0) store<4>(d_bias_sum_parts_ptr + (part * D + d), &d_bias_sum[0]);
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of d_bias_sum, in a fixed order.
 __global__ void __launch_bounds__(32) dropout_add_backward_llm_d_bias_sum_finish(
-    float* __restrict__ d_bias_ptr,
-    const float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_bias_present,
-    int D,
-    int d_bias_sum_parts) {
+    float* __restrict__ d_bias_ptr, const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, int D,
+    int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = thread / 2;
   const int d_lane = thread % 2;
   const int d = program * 8 + d_lane * 4;
-  float sum_so_far[4] = {};
-  for (int part_start = 0; part_start < d_bias_sum_parts; part_start += 16) {
+  float d_bias_sum_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 16) {
     const int part = part_start + part_lane;
-    float d_bias_sum_parts2[4];
-    load<4>(&d_bias_sum_parts2[0], d_bias_sum_parts_ptr + (static_cast<long long>(part) * D + static_cast<long long>(d)), d < D && part < d_bias_sum_parts);
+    float d_bias_sum_parts[4];
+    load<4>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (part * D + d), d < D && part < parts);
     #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) sum_so_far[d_slot] += d_bias_sum_parts2[d_slot];
+    for (int d_slot = 0; d_slot < 4; ++d_slot) d_bias_sum_so_far[d_slot] += d_bias_sum_parts[d_slot];
   }
-  float sum[4];
+  float d_bias_sum[4];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) sum[d_slot] = across_threads<Sum, 30, 32>(sum_so_far[d_slot]);
-  if (d_bias_present && d < D && part_lane == 0) store<4>(d_bias_ptr + d, &sum[0]);
+  for (int d_slot = 0; d_slot < 4; ++d_slot) {
+    d_bias_sum[d_slot] = across_threads<Sum, 30, 32>(d_bias_sum_so_far[d_slot]);
+  }
+  if (d_bias_present && d < D && part_lane == 0) store<4>(d_bias_ptr + d, &d_bias_sum[0]);
 }
 
-// Combines the partial results in a fixed order.
-// It combines the parts of d_bias_sum, in a fixed order.
-__global__ void __launch_bounds__(128) dropout_add_backward_dense_d_bias_sum_finish(
-    float* __restrict__ d_bias_ptr,
-    const float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_bias_present,
-    int D,
-    int d_bias_sum_parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int part_lane = thread / 32;
-  const int d_lane = thread % 32;
-  const int d = program * 128 + d_lane * 4;
-  float sum_so_far[4] = {};
-  for (int part_start = 0; part_start < d_bias_sum_parts; part_start += 8) {
-    const int part = part_start + part_lane;
-    float d_bias_sum_parts2[2][4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<4>(&d_bias_sum_parts2[part_slot][0], d_bias_sum_parts_ptr + (static_cast<long long>(part + part_slot * 4) * D + static_cast<long long>(d)), d < D && part + part_slot * 4 < d_bias_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 4; ++d_slot) sum_so_far[d_slot] += d_bias_sum_parts2[part_slot][d_slot];
-    }
-  }
-  float sum[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) sum[d_slot] = across_threads<Sum, 96, 128>(sum_so_far[d_slot]);
-  if (d_bias_present && d < D && part_lane == 0) store<4>(d_bias_ptr + d, &sum[0]);
-}
-
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // kept[*b: B, d: D] = random(seed, *b, d) >= p
 // d_x[*b, d] = d_y[*b, d] * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0
 // d_residual[*b, d] = d_y[*b, d]
 // d_bias_sum[d] = sum(d_y[*b, d] * (1.0 / (1.0 - p)) for b in B if kept[*b, d])
 // d_bias[d] = d_bias_sum[d]
-template <typename Half>
-__global__ void __launch_bounds__(128) dropout_add_backward_dense_half_d_bias_sum(
-    const long long* __restrict__ seed_ptr,
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_x_ptr,
-    Half* __restrict__ d_residual_ptr,
-    float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_residual_present,
-    bool d_x_present,
-    int B,
-    int D,
-    int d_bias_sum_parts,
-    long long d_bias_sum_parts_inverse,
-    float one_over_1_minus_p,
-    float p) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) dropout_add_backward(
+    Data<void> seed_ptr, Data<Float> d_y_ptr, Data<Float> d_x_ptr, Data<Float> d_residual_ptr, Data<Float> d_bias_ptr,
+    real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_residual_present, bool d_x_present, Index B,
+    Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index d_bias_stride_0, Index d_residual_stride_1,
+    Index d_x_stride_1, Index d_y_stride_1, Index parts, long long parts_inverse, double one_over_1_minus_p, double p,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_residual_strides, READ_IN_PLACE Axes d_x_strides,
+    READ_IN_PLACE Axes d_y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int d_lane = thread % 32;
-  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
-  const int d = program / by_d_bias_sum_parts * 256 + d_lane * 8;
-  const int part = program % by_d_bias_sum_parts;
-  float d_bias_sum_so_far[8] = {};
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index d = program / by_parts * BLOCK_D + d_lane * VECTOR;
+  const Index part = program % by_parts;
+  real d_bias_sum_so_far[8] = {};
   long long seed;
-  load<1>(&seed, seed_ptr);
-  for (int tile = part; tile < ((B + 7) >> 3); tile += d_bias_sum_parts) {
-    const int b = tile * 8 + b_lane;
-    float d_y[2][8];
+  load_integers<1>(&seed, seed_ptr);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    real d_y[8];
     #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<8>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * D + d), d < D && b + b_slot * 4 < B);
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
     }
-    bool kept[2][8];
-    float product[2][8];
-    float d_x[2][8];
+    const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+    bool kept[8];
+    real product[8];
+    real d_x[8];
     #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        kept[b_slot][d_slot] = float(random_unit(seed, b + b_slot * 4, (d + (d_slot - d_slot % 4)) | (d_slot % 4))) >= p;
-        product[b_slot][d_slot] = d_y[b_slot][d_slot] * one_over_1_minus_p;
-        d_x[b_slot][d_slot] = kept[b_slot][d_slot] ? product[b_slot][d_slot] : 0.0f;
-      }
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      if (d_x_present && d < D && b + b_slot * 4 < B) store<8>(d_x_ptr + ((b + b_slot * 4) * D + d), &d_x[b_slot][0]);
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      kept[d_slot] = real(random_unit(seed, b, (d + ((d_slot - d_slot % minimum(VECTOR, 4)) / VECTOR * (BLOCK_D / 8 * VECTOR) + (d_slot - d_slot % minimum(VECTOR, 4)) % VECTOR)) | (d_slot % minimum(VECTOR, 4)))) >= real(p);
+      product[d_slot] = d_y[d_slot] * real(one_over_1_minus_p);
+      d_x[d_slot] = kept[d_slot] ? product[d_slot] : real(0.0);
     }
     #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      if (d_residual_present && d < D && b + b_slot * 4 < B) store<8>(d_residual_ptr + ((b + b_slot * 4) * D + d), &d_y[b_slot][0]);
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (d_x_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
+    }
+    const Index d_residual_offset = find<Index>(b, B_sizes, d_residual_strides);
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (d_residual_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside) store_data<VECTOR>(d_residual_ptr + (d_residual_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_residual_stride_1)), &d_y[d_slot]);
     }
     #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_bias_sum_so_far[d_slot] = b + b_slot * 4 < B && kept[b_slot][d_slot] ? d_bias_sum_so_far[d_slot] + product[b_slot][d_slot] : d_bias_sum_so_far[d_slot];
-      }
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      d_bias_sum_so_far[d_slot] = b_inside && kept[d_slot] ? d_bias_sum_so_far[d_slot] + product[d_slot] : d_bias_sum_so_far[d_slot];
     }
   }
-  float d_bias_sum[8];
+  real d_bias_sum[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_bias_sum[d_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[d_slot]);
+    d_bias_sum[d_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
   }
   #pragma unroll
-  for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-    if (d < D && b_lane == 0) store<4>(d_bias_sum_parts_ptr + (static_cast<long long>(part) * D + static_cast<long long>(d + d_slot)), &d_bias_sum[d_slot]);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (parts > 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot]);
   }
-}
-
-// Combines the partial results in a fixed order.
-// It combines the parts of d_bias_sum, in a fixed order.
-template <typename Half>
-__global__ void __launch_bounds__(128) dropout_add_backward_dense_half_d_bias_sum_finish(
-    Half* __restrict__ d_bias_ptr,
-    const float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_bias_present,
-    int D,
-    int d_bias_sum_parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int part_lane = thread / 32;
-  const int d_lane = thread % 32;
-  const int d = program * 128 + d_lane * 4;
-  float sum_so_far[4] = {};
-  for (int part_start = 0; part_start < d_bias_sum_parts; part_start += 8) {
-    const int part = part_start + part_lane;
-    float d_bias_sum_parts2[2][4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<4>(&d_bias_sum_parts2[part_slot][0], d_bias_sum_parts_ptr + (static_cast<long long>(part + part_slot * 4) * D + static_cast<long long>(d)), d < D && part + part_slot * 4 < d_bias_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 4; ++d_slot) sum_so_far[d_slot] += d_bias_sum_parts2[part_slot][d_slot];
-    }
-  }
-  float sum[4];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) sum[d_slot] = across_threads<Sum, 96, 128>(sum_so_far[d_slot]);
-  if (d_bias_present && d < D && part_lane == 0) store<4>(d_bias_ptr + d, &sum[0]);
-}
-
-// Each program leaves a partial result, which a later kernel combines.
-// kept[*b: B, d: D] = random(seed, *b, d) >= p
-// d_x[*b, d] = d_y[*b, d] * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0
-// d_residual[*b, d] = d_y[*b, d]
-// d_bias_sum[d] = sum(d_y[*b, d] * (1.0 / (1.0 - p)) for b in B if kept[*b, d])
-// d_bias[d] = d_bias_sum[d]
-__global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_d_bias_sum(
-    const long long* __restrict__ seed_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_x_ptr,
-    float* __restrict__ d_residual_ptr,
-    float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_residual_present,
-    bool d_x_present,
-    int B,
-    int D,
-    int d_bias_sum_parts,
-    long long d_bias_sum_parts_inverse,
-    float one_over_1_minus_p,
-    float p) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
-  const int d = program / by_d_bias_sum_parts * 64 + d_lane;
-  const int part = program % by_d_bias_sum_parts;
-  const bool d_inside = d < D;
-  float d_bias_sum_so_far = 0.0f;
-  long long seed;
-  load<1>(&seed, seed_ptr);
-  for (int tile = part; tile < ((B + 15) >> 4); tile += d_bias_sum_parts) {
-    const int b = tile * 16 + b_lane;
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    bool kept[8];
-    float product[8];
-    float d_x[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      kept[b_slot] = float(random_unit(seed, b + b_slot * 2, d)) >= p;
-      product[b_slot] = d_y[b_slot] * one_over_1_minus_p;
-      d_x[b_slot] = kept[b_slot] ? product[b_slot] : 0.0f;
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      if (d_x_present && d_inside && b + b_slot * 2 < B) d_x_ptr[(b + b_slot * 2) * D + d] = d_x[b_slot];
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      if (d_residual_present && d_inside && b + b_slot * 2 < B) d_residual_ptr[(b + b_slot * 2) * D + d] = d_y[b_slot];
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      d_bias_sum_so_far = b + b_slot * 2 < B && kept[b_slot] ? d_bias_sum_so_far + product[b_slot] : d_bias_sum_so_far;
-    }
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (d_bias_present && parts == 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[d_slot]);
   }
-  float d_bias_sum;
-  d_bias_sum = across_threads<Sum, 64, 128>(d_bias_sum_so_far);
-  if (d_inside && b_lane == 0) d_bias_sum_parts_ptr[static_cast<long long>(part) * D + static_cast<long long>(d)] = d_bias_sum;
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of d_bias_sum, in a fixed order.
-__global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_d_bias_sum_finish(
-    float* __restrict__ d_bias_ptr,
-    const float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_bias_present,
-    int D,
-    int d_bias_sum_parts) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) dropout_add_backward_finish(
+    Data<Float> d_bias_ptr, const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index BLOCK_D,
+    Index BLOCK_PART, Index D, Index d_bias_stride_0, Index parts) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const int d = program * 64 + d_lane;
+  const int part_lane = lane_of(thread, BLOCK_D, BLOCK_PART);
+  const int d_lane = lane_of(thread, 1, BLOCK_D);
+  const Index d = program * BLOCK_D + d_lane;
   const bool d_inside = d < D;
-  float sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < d_bias_sum_parts; part_start += 16) {
-    const int part = part_start + part_lane;
-    float d_bias_sum_parts2[8];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) {
-      load<1>(&d_bias_sum_parts2[part_slot], d_bias_sum_parts_ptr + (static_cast<long long>(part + part_slot * 2) * D + static_cast<long long>(d)), d_inside && part + part_slot * 2 < d_bias_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) sum_so_far += d_bias_sum_parts2[part_slot];
-  }
-  float sum;
-  sum = across_threads<Sum, 64, 128>(sum_so_far);
-  if (d_bias_present && d_inside && part_lane == 0) d_bias_ptr[d] = sum;
-}
-
-// Each program leaves a partial result, which a later kernel combines.
-// kept[*b: B, d: D] = random(seed, *b, d) >= p
-// d_x[*b, d] = d_y[*b, d] * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0
-// d_residual[*b, d] = d_y[*b, d]
-// d_bias_sum[d] = sum(d_y[*b, d] * (1.0 / (1.0 - p)) for b in B if kept[*b, d])
-// d_bias[d] = d_bias_sum[d]
-template <typename Half>
-__global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_half_d_bias_sum(
-    const long long* __restrict__ seed_ptr,
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_x_ptr,
-    Half* __restrict__ d_residual_ptr,
-    float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_residual_present,
-    bool d_x_present,
-    int B,
-    int D,
-    int d_bias_sum_parts,
-    long long d_bias_sum_parts_inverse,
-    float one_over_1_minus_p,
-    float p) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
-  const int d = program / by_d_bias_sum_parts * 64 + d_lane;
-  const int part = program % by_d_bias_sum_parts;
-  const bool d_inside = d < D;
-  float d_bias_sum_so_far = 0.0f;
-  long long seed;
-  load<1>(&seed, seed_ptr);
-  for (int tile = part; tile < ((B + 15) >> 4); tile += d_bias_sum_parts) {
-    const int b = tile * 16 + b_lane;
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    bool kept[8];
-    float product[8];
-    float d_x[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      kept[b_slot] = float(random_unit(seed, b + b_slot * 2, d)) >= p;
-      product[b_slot] = d_y[b_slot] * one_over_1_minus_p;
-      d_x[b_slot] = kept[b_slot] ? product[b_slot] : 0.0f;
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      if (d_x_present && d_inside && b + b_slot * 2 < B) d_x_ptr[(b + b_slot * 2) * D + d] = convert<Half>(d_x[b_slot]);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      if (d_residual_present && d_inside && b + b_slot * 2 < B) d_residual_ptr[(b + b_slot * 2) * D + d] = convert<Half>(d_y[b_slot]);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      d_bias_sum_so_far = b + b_slot * 2 < B && kept[b_slot] ? d_bias_sum_so_far + product[b_slot] : d_bias_sum_so_far;
-    }
-  }
-  float d_bias_sum;
-  d_bias_sum = across_threads<Sum, 64, 128>(d_bias_sum_so_far);
-  if (d_inside && b_lane == 0) d_bias_sum_parts_ptr[static_cast<long long>(part) * D + static_cast<long long>(d)] = d_bias_sum;
-}
-
-// Combines the partial results in a fixed order.
-// It combines the parts of d_bias_sum, in a fixed order.
-template <typename Half>
-__global__ void __launch_bounds__(128) dropout_add_backward_odd_rows_half_d_bias_sum_finish(
-    Half* __restrict__ d_bias_ptr,
-    const float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_bias_present,
-    int D,
-    int d_bias_sum_parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int part_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const int d = program * 64 + d_lane;
-  const bool d_inside = d < D;
-  float sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < d_bias_sum_parts; part_start += 16) {
-    const int part = part_start + part_lane;
-    float d_bias_sum_parts2[8];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) {
-      load<1>(&d_bias_sum_parts2[part_slot], d_bias_sum_parts_ptr + (static_cast<long long>(part + part_slot * 2) * D + static_cast<long long>(d)), d_inside && part + part_slot * 2 < d_bias_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) sum_so_far += d_bias_sum_parts2[part_slot];
-  }
-  float sum;
-  sum = across_threads<Sum, 64, 128>(sum_so_far);
-  if (d_bias_present && d_inside && part_lane == 0) d_bias_ptr[d] = convert<Half>(sum);
-}
-
-// kept[*b: B, d: D] = random(seed, *b, d) >= p
-// d_x[*b, d] = d_y[*b, d] * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0
-// d_residual[*b, d] = d_y[*b, d]
-// d_bias_sum[d] = sum(d_y[*b, d] * (1.0 / (1.0 - p)) for b in B if kept[*b, d])
-// d_bias[d] = d_bias_sum[d]
-template <typename real>
-__global__ void __launch_bounds__(256) dropout_add_backward_general(
-    Data seed_ptr,
-    Data d_y_ptr,
-    Data d_x_ptr,
-    Data d_residual_ptr,
-    Data d_bias_ptr,
-    bool d_bias_present,
-    bool d_residual_present,
-    bool d_x_present,
-    long long B,
-    long long d_bias_stride_0,
-    long long d_residual_stride_1,
-    long long d_x_stride_1,
-    long long d_y_stride_1,
-    double one_over_1_minus_p,
-    double p,
-    Axes B_size,
-    Axes d_residual_stride,
-    Axes d_x_stride,
-    Axes d_y_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long d = static_cast<long long>(program);
   real d_bias_sum_so_far = real(0.0);
-  long long seed;
-  seed = read_integer(seed_ptr, 0);
-  for (long long b_start = 0; b_start < B; b_start += 1024) {
-    const long long b = b_start + thread;
-    real d_y[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      d_y[b_slot] = b + b_slot * 256 < B ? read_float<real>(d_y_ptr, locate(b + b_slot * 256, B_size, d_y_stride) + d * d_y_stride_1) : 0;
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      const bool kept = real(random_unit(seed, b + b_slot * 256, d)) >= real(p);
-      d_bias_sum_so_far = b + b_slot * 256 < B && kept ? d_bias_sum_so_far + d_y[b_slot] * real(one_over_1_minus_p) : d_bias_sum_so_far;
-    }
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_bias_sum_parts;
+    load<1>(&d_bias_sum_parts, d_bias_sum_parts_ptr + (part * D + d), d_inside && part < parts);
+    d_bias_sum_so_far += d_bias_sum_parts;
   }
   real d_bias_sum;
-  d_bias_sum = across_threads<Sum, 255, 256>(d_bias_sum_so_far);
-  if (d_bias_present && thread == 0) write_float(d_bias_ptr, d * d_bias_stride_0, d_bias_sum);
-  for (long long b_start2 = 0; b_start2 < B; b_start2 += 1024) {
-    const long long b2 = b_start2 + thread;
-    real d_y2[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      d_y2[b_slot] = b2 + b_slot * 256 < B ? read_float<real>(d_y_ptr, locate(b2 + b_slot * 256, B_size, d_y_stride) + d * d_y_stride_1) : 0;
-    }
-    real d_x[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      const bool kept2 = real(random_unit(seed, b2 + b_slot * 256, d)) >= real(p);
-      d_x[b_slot] = kept2 ? d_y2[b_slot] * real(one_over_1_minus_p) : real(0.0);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      if (d_x_present && b2 + b_slot * 256 < B) write_float(d_x_ptr, locate(b2 + b_slot * 256, B_size, d_x_stride) + d * d_x_stride_1, d_x[b_slot]);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      if (d_residual_present && b2 + b_slot * 256 < B) write_float(d_residual_ptr, locate(b2 + b_slot * 256, B_size, d_residual_stride) + d * d_residual_stride_1, d_y2[b_slot]);
-    }
-  }
+  d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * BLOCK_D);
+  if (d_bias_present && d_inside && part_lane == 0) store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum);
 }
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -1000,12 +617,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -1048,14 +660,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -1068,8 +685,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -1106,6 +725,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -1158,7 +778,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1304,6 +924,47 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -1380,6 +1041,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1390,15 +1064,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1441,63 +1136,35 @@ struct Call {
     take_result(plan, y, call.y);
     merge(B, {&x, &residual, &y}, false);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_INT64, {&seed}) && B.rank == 1 && x.address % 16 == 0 &&
-                             (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
-                             residual.address % 16 == 0 && (residual.group_stride[0] == D || B <= 1) &&
-                             (residual.stride[1] == 1 || D <= 1) && seed.address % 16 == 0 &&
-                             (!bias.present || bias.address % 16 == 0) &&
-                             (!bias.present || (bias.stride[0] == 1 || D <= 1)) && y.address % 16 == 0 &&
-                             (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && B <= 1073741824 &&
-                             D <= 1073741824 && x.span < 2147483647 && residual.span < 2147483647 &&
-                             seed.span < 2147483647 && (!bias.present || bias.span < 2147483647) && y.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &residual, &bias, &y}) && D % 4 == 0) {
-      launch(plan, dropout_add_forward_dense, B * ((D + 1023) / 1024), 128, x.view.data, residual.view.data,
-             seed.view.data, bias.view.data, y.view.data, bias.present, D,
+    // llm
+    if (all_are(CODEGEN_FLOAT32, {&x, &residual, &bias, &y}) && all_are(CODEGEN_INT64, {&seed}) && B.rank == 1 &&
+        x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
+        residual.address % 16 == 0 && (residual.group_stride[0] == D || B <= 1) &&
+        (residual.stride[1] == 1 || D <= 1) && seed.address % 16 == 0 && (!bias.present || bias.address % 16 == 0) &&
+        (!bias.present || (bias.stride[0] == 1 || D <= 1)) && y.address % 16 == 0 &&
+        (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && D % 4 == 0 && B <= 1073741824 &&
+        D <= 1073741824 && x.span < 2147483647 && residual.span < 2147483647 && seed.span < 2147483647 &&
+        (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && D >= 256) {
+      launch(plan, dropout_add_forward_llm, B * ((D + 1023) / 1024), 128, x, residual, seed, bias, y, bias.present, D,
              floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1, 1.0 / (1.0 - params.p), params.p);
       return;
     }
 
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &residual, &bias, &y})) &&
-        D % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &y}) && all_are(CODEGEN_INT64, {&seed}),
-                    dropout_add_forward_dense_half<__half>, dropout_add_forward_dense_half<__nv_bfloat16>,
-                    B * ((D + 2047) / 2048), 128, x.view.data, residual.view.data, seed.view.data, bias.view.data,
-                    y.view.data, bias.present, D, floor_quotient(4611686018427387904, (D + 2047) / 2048) + 1,
-                    1.0 / (1.0 - params.p), params.p);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &residual, &bias, &y})) {
-      launch(plan, dropout_add_forward_odd_rows, B * ((D + 511) / 512), 128, x.view.data, residual.view.data,
-             seed.view.data, bias.view.data, y.view.data, bias.present, D,
-             floor_quotient(4611686018427387904, (D + 511) / 512) + 1, 1.0 / (1.0 - params.p), params.p);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &residual, &bias, &y}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &y}) && all_are(CODEGEN_INT64, {&seed}),
-                    dropout_add_forward_odd_rows_half<__half>, dropout_add_forward_odd_rows_half<__nv_bfloat16>,
-                    B * ((D + 511) / 512), 128, x.view.data, residual.view.data, seed.view.data, bias.view.data,
-                    y.view.data, bias.present, D, floor_quotient(4611686018427387904, (D + 511) / 512) + 1,
-                    1.0 / (1.0 - params.p), params.p);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, dropout_add_forward_general<double>,
-                  dropout_add_forward_general<float>, (B + 511) / 512 * D, 128, Data{x.view.data, x.view.dtype},
-                  Data{residual.view.data, residual.view.dtype}, Data{seed.view.data, seed.view.dtype},
-                  Data{bias.view.data, bias.view.dtype}, Data{y.view.data, y.view.dtype}, bias.present, B,
-                  bias.stride[0], residual.stride[1], x.stride[1], y.stride[1], 1.0 / (1.0 - params.p), params.p,
-                  B.size.as<Axes>(), residual.group_stride.as<Axes>(), x.group_stride.as<Axes>(),
-                  y.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(residual, 1)), vector_of(x, 1)), vector_of(bias, 0)), vector_of(y,
+              1));
+    D_block = fit(cdiv(D, 8), 256, 16);
+    BLOCK_B = floor_quotient(256, D_block);
+    BLOCK_D = D_block * 8;
+    launch_instance(plan, CODEGEN_TEMPLATE(dropout_add_forward), shared_dtype({&x, &residual, &bias, &y}), VECTOR_,
+                    INDEX, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, residual, seed, bias, y, bias.present, B,
+                    BLOCK_B, BLOCK_D, D, bias.stride[0], cdiv(D, BLOCK_D),
+                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, residual.stride[1], x.stride[1],
+                    y.stride[1], 1.0 / (1.0 - params.p), params.p, B.size, residual.group_stride, x.group_stride,
+                    y.group_stride);
   }
 
   void backward() {
@@ -1514,128 +1181,71 @@ struct Call {
     take_like(plan, d_y, call.d_y);
     merge(B, {&x, &residual, &d_y, &d_x, &d_residual}, false);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_INT64, {&seed}) && B.rank == 1 && x.address % 16 == 0 &&
-                             (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
-                             residual.address % 16 == 0 && (residual.group_stride[0] == D || B <= 1) &&
-                             (residual.stride[1] == 1 || D <= 1) && seed.address % 16 == 0 &&
-                             (!bias.present || bias.address % 16 == 0) &&
-                             (!bias.present || (bias.stride[0] == 1 || D <= 1)) && d_y.address % 16 == 0 &&
-                             (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
-                             (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.group_stride[0] == D || B <= 1)) &&
-                             (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) &&
-                             (!d_residual.present || d_residual.address % 16 == 0) &&
-                             (!d_residual.present || (d_residual.group_stride[0] == D || B <= 1)) &&
-                             (!d_residual.present || (d_residual.stride[1] == 1 || D <= 1)) &&
-                             (!d_bias.present || d_bias.address % 16 == 0) &&
-                             (!d_bias.present || (d_bias.stride[0] == 1 || D <= 1)) && B <= 1073741824 &&
-                             D <= 1073741824 && x.span < 2147483647 && residual.span < 2147483647 &&
-                             seed.span < 2147483647 && (!bias.present || bias.span < 2147483647) &&
-                             d_y.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_residual.present || d_residual.span < 2147483647) &&
-                             (!d_bias.present || d_bias.span < 2147483647);
 
     // llm
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) &&
-        D % 4 == 0 && B >= 2 && D >= 32) {
-      const int64_t d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(1056, most((D + 127) / 128, 1)), 1)), 1);
-      void* const d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_residual.present || d_bias.present)
-        launch(plan, dropout_add_backward_llm_d_bias_sum, (D + 127) / 128 * d_bias_sum_parts, 128, seed.view.data,
-               d_y.view.data, d_x.view.data, d_residual.view.data, d_bias_sum_parts2, d_residual.present, d_x.present,
-               B, D, d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1,
-               1.0 / (1.0 - params.p), params.p);
-      if (d_bias.present)
-        launch(plan, dropout_add_backward_llm_d_bias_sum_finish, (D + 7) / 8, 32, d_bias.view.data, d_bias_sum_parts2,
+    if (all_are(CODEGEN_FLOAT32, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) &&
+        all_are(CODEGEN_INT64, {&seed}) && B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) &&
+        (x.stride[1] == 1 || D <= 1) && residual.address % 16 == 0 && (residual.group_stride[0] == D || B <= 1) &&
+        (residual.stride[1] == 1 || D <= 1) && seed.address % 16 == 0 && (!bias.present || bias.address % 16 == 0) &&
+        (!bias.present || (bias.stride[0] == 1 || D <= 1)) && d_y.address % 16 == 0 &&
+        (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
+        (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.group_stride[0] == D || B <= 1)) &&
+        (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) && (!d_residual.present || d_residual.address % 16 == 0) &&
+        (!d_residual.present || (d_residual.group_stride[0] == D || B <= 1)) &&
+        (!d_residual.present || (d_residual.stride[1] == 1 || D <= 1)) &&
+        (!d_bias.present || d_bias.address % 16 == 0) && (!d_bias.present || (d_bias.stride[0] == 1 || D <= 1)) &&
+        D % 4 == 0 && B <= 1073741824 && D <= 1073741824 && x.span < 2147483647 && residual.span < 2147483647 &&
+        seed.span < 2147483647 && (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 &&
+        (!d_x.present || d_x.span < 2147483647) && (!d_residual.present || d_residual.span < 2147483647) &&
+        (!d_bias.present || d_bias.span < 2147483647) &&
+        most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((D + 127) / 128, 1)), 1)), 1) * D <= 1073741824 &&
+        B >= 2 && D >= 32) {
+      int64_t d_bias_sum_parts = 0;
+      Buffer d_bias_sum_parts2;
+      d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((D + 127) / 128, 1)),
+                         1)), 1);
+      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * D, CODEGEN_FLOAT32);
+      if (d_x.present || d_residual.present || d_bias.present) {
+        launch(plan, dropout_add_backward_llm_d_bias_sum, (D + 127) / 128 * d_bias_sum_parts, 128, seed, d_y, d_x,
+               d_residual, d_bias_sum_parts2, d_residual.present, d_x.present, B, D, d_bias_sum_parts,
+               floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, 1.0 / (1.0 - params.p), params.p);
+      }
+      if (d_bias.present) {
+        launch(plan, dropout_add_backward_llm_d_bias_sum_finish, (D + 7) / 8, 32, d_bias, d_bias_sum_parts2,
                d_bias.present, D, d_bias_sum_parts);
+      }
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) &&
-        D % 4 == 0) {
-      const int64_t d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(1056, most((D + 127) / 128, 1)), 1)), 1);
-      void* const d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_residual.present || d_bias.present)
-        launch(plan, dropout_add_backward_llm_d_bias_sum, (D + 127) / 128 * d_bias_sum_parts, 128, seed.view.data,
-               d_y.view.data, d_x.view.data, d_residual.view.data, d_bias_sum_parts2, d_residual.present, d_x.present,
-               B, D, d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1,
-               1.0 / (1.0 - params.p), params.p);
-      if (d_bias.present)
-        launch(plan, dropout_add_backward_dense_d_bias_sum_finish, (D + 127) / 128, 128, d_bias.view.data,
-               d_bias_sum_parts2, d_bias.present, D, d_bias_sum_parts);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_bias_sum_parts = 0, BLOCK_PART = 0;
+    Buffer d_bias_sum_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(d_x, 1)), vector_of(d_residual, 1)),
+              vector_of(d_bias, 0));
+    BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
+              16)), 16);
+    BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
+    programs = multiprocessors(plan) * 8;
+    d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(D, BLOCK_D), 1)), 1)), 1);
+    if (d_bias_sum_parts > 1) {
+      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * D, plan.real);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) || all_are(CODEGEN_BFLOAT16, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias})) &&
-        D % 8 == 0) {
-      const int64_t d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(1056, most((D + 255) / 256, 1)), 1)), 1);
-      void* const d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_residual.present || d_bias.present)
-        launch_either(plan,
-                      all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) && all_are(CODEGEN_INT64, {&seed}),
-                      dropout_add_backward_dense_half_d_bias_sum<__half>,
-                      dropout_add_backward_dense_half_d_bias_sum<__nv_bfloat16>, (D + 255) / 256 * d_bias_sum_parts,
-                      128, seed.view.data, d_y.view.data, d_x.view.data, d_residual.view.data, d_bias_sum_parts2,
-                      d_residual.present, d_x.present, B, D, d_bias_sum_parts,
-                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, 1.0 / (1.0 - params.p), params.p);
-      if (d_bias.present)
-        launch_either(plan,
-                      all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) && all_are(CODEGEN_INT64, {&seed}),
-                      dropout_add_backward_dense_half_d_bias_sum_finish<__half>,
-                      dropout_add_backward_dense_half_d_bias_sum_finish<__nv_bfloat16>, (D + 127) / 128, 128,
-                      d_bias.view.data, d_bias_sum_parts2, d_bias.present, D, d_bias_sum_parts);
-      return;
+    launch_instance(plan, CODEGEN_TEMPLATE(dropout_add_backward),
+                    shared_dtype({&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}), VECTOR_, INDEX,
+                    cdiv(D, BLOCK_D) * d_bias_sum_parts, 256, seed, d_y, d_x, d_residual, d_bias, d_bias_sum_parts2,
+                    d_bias.present, d_residual.present, d_x.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
+                    d_bias.stride[0], d_residual.stride[1], d_x.stride[1], d_y.stride[1], d_bias_sum_parts,
+                    floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, 1.0 / (1.0 - params.p), params.p, B.size,
+                    d_residual.group_stride, d_x.group_stride, d_y.group_stride);
+    if (d_bias_sum_parts > 1) {
+      VECTOR_ = gcd(gcd(8, D), vector_of(d_bias, 0));
+      BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(D, D >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                   32, 16)), 16);
+      BLOCK_D = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(dropout_add_backward_finish), VECTOR_, cdiv(D, BLOCK_D), 256, d_bias,
+                   d_bias_sum_parts2, d_bias.present, BLOCK_D, BLOCK_PART, D, d_bias.stride[0], d_bias_sum_parts);
     }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias})) {
-      const int64_t d_bias_sum_parts = most(least((B + 15) / 16, most(floor_quotient(1056, most((D + 63) / 64, 1)), 1)), 1);
-      void* const d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_residual.present || d_bias.present)
-        launch(plan, dropout_add_backward_odd_rows_d_bias_sum, (D + 63) / 64 * d_bias_sum_parts, 128, seed.view.data,
-               d_y.view.data, d_x.view.data, d_residual.view.data, d_bias_sum_parts2, d_residual.present, d_x.present,
-               B, D, d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1,
-               1.0 / (1.0 - params.p), params.p);
-      if (d_bias.present)
-        launch(plan, dropout_add_backward_odd_rows_d_bias_sum_finish, (D + 63) / 64, 128, d_bias.view.data,
-               d_bias_sum_parts2, d_bias.present, D, d_bias_sum_parts);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) || all_are(CODEGEN_BFLOAT16, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}))) {
-      const int64_t d_bias_sum_parts = most(least((B + 15) / 16, most(floor_quotient(1056, most((D + 63) / 64, 1)), 1)), 1);
-      void* const d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_residual.present || d_bias.present)
-        launch_either(plan,
-                      all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) && all_are(CODEGEN_INT64, {&seed}),
-                      dropout_add_backward_odd_rows_half_d_bias_sum<__half>,
-                      dropout_add_backward_odd_rows_half_d_bias_sum<__nv_bfloat16>, (D + 63) / 64 * d_bias_sum_parts,
-                      128, seed.view.data, d_y.view.data, d_x.view.data, d_residual.view.data, d_bias_sum_parts2,
-                      d_residual.present, d_x.present, B, D, d_bias_sum_parts,
-                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, 1.0 / (1.0 - params.p), params.p);
-      if (d_bias.present)
-        launch_either(plan,
-                      all_are(CODEGEN_FLOAT16, {&x, &residual, &bias, &d_y, &d_x, &d_residual, &d_bias}) && all_are(CODEGEN_INT64, {&seed}),
-                      dropout_add_backward_odd_rows_half_d_bias_sum_finish<__half>,
-                      dropout_add_backward_odd_rows_half_d_bias_sum_finish<__nv_bfloat16>, (D + 63) / 64, 128,
-                      d_bias.view.data, d_bias_sum_parts2, d_bias.present, D, d_bias_sum_parts);
-      return;
-    }
-
-    // general
-    if (d_x.present || d_residual.present || d_bias.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, dropout_add_backward_general<double>,
-                    dropout_add_backward_general<float>, D, 256, Data{seed.view.data, seed.view.dtype},
-                    Data{d_y.view.data, d_y.view.dtype}, Data{d_x.view.data, d_x.view.dtype},
-                    Data{d_residual.view.data, d_residual.view.dtype}, Data{d_bias.view.data, d_bias.view.dtype},
-                    d_bias.present, d_residual.present, d_x.present, B, d_bias.stride[0], d_residual.stride[1],
-                    d_x.stride[1], d_y.stride[1], 1.0 / (1.0 - params.p), params.p, B.size.as<Axes>(),
-                    d_residual.group_stride.as<Axes>(), d_x.group_stride.as<Axes>(), d_y.group_stride.as<Axes>());
   }
 };
 

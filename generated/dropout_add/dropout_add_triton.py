@@ -7,16 +7,15 @@
 import functools
 import math
 import numbers
-import threading
-import warnings
+import operator
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 __all__ = ["dropout_add"]
 
@@ -36,14 +35,13 @@ def dropout_add(x, residual, seed, bias=None, *, p=0.1):
 
 
 @triton.jit
-def locate(index, sizes, strides):
-    # The offset of an element of a group of axes, by its number.
-    rest = tl.cast(index, tl.int64)
-    offset = rest * 0
+def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
+    # The offset of an element of a group of axes, by its number. VECTOR divides the strides.
+    offset = index * 0
     for axis in tl.static_range(len(sizes) - 1, 0, -1):
-        offset += rest % sizes[axis] * strides[axis]
-        rest //= sizes[axis]
-    return offset + rest * strides[0]
+        offset += index % sizes[axis] * (strides[axis] // VECTOR * VECTOR)
+        index //= sizes[axis]
+    return offset + index * (strides[0] // VECTOR * VECTOR)
 
 
 @triton.jit
@@ -62,399 +60,99 @@ def random_unit(seed, row, column):
 
 
 @triton.jit
-def dropout_add_forward_dense(
-    x_ptr,
-    residual_ptr,
-    seed_ptr,
-    bias_ptr,
-    y_ptr,
-    bias_present: tl.int1,
-    D: tl.int32,
-    one_over_1_minus_p: tl.float32,
-    p: tl.float32,
+def dropout_add_forward(
+    x_ptr, residual_ptr, seed_ptr, bias_ptr, y_ptr, p_ptr, B, D, bias_stride_0, residual_stride_1, x_stride_1,
+    y_stride_1, one_over_1_minus_p: tl.float64, p: tl.float64, B_sizes, residual_strides, x_strides, y_strides,
+    bias_present: tl.constexpr, p_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # kept[*b: B, d: D] = random(seed, *b, d) >= p
     # y[*b, d] = residual[*b, d] + ((x[*b, d] + bias[d]) * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0)
-    D = D // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    d_tiles = (D + 1023) >> 10
-    b = program // d_tiles
-    d = program % d_tiles * 1024 + tl.arange(0, 1024)
+    B, D = [tl.cast(each, INDEX) for each in (B, D)]
+    p = tl.load(p_ptr).to(tl.float64) if p_present else p
+    one_over_1_minus_p = 1.0 / (1.0 - p) if p_present else one_over_1_minus_p
+    one_over_1_minus_p, p = [tl.cast(each, real) for each in (one_over_1_minus_p, p)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    d_tiles = tl.cdiv(D, BLOCK_D)
+    b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
     d_inside = d < D
-    seed = tl.load(seed_ptr)
-    residual = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
-    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
-    bias = tl.load(bias_ptr + d, mask=bias_present & d_inside, other=0).to(tl.float32)
-    kept = random_unit(seed, b, d).to(tl.float32) >= p
-    y = residual + tl.where(kept, (x + bias) * one_over_1_minus_p, 0.0)
-    tl.store(y_ptr + (b * D + d), y, mask=d_inside)
-
-
-@triton.jit
-def dropout_add_forward_dense_half(
-    x_ptr,
-    residual_ptr,
-    seed_ptr,
-    bias_ptr,
-    y_ptr,
-    bias_present: tl.int1,
-    D: tl.int32,
-    one_over_1_minus_p: tl.float32,
-    p: tl.float32,
-):
-    # kept[*b: B, d: D] = random(seed, *b, d) >= p
-    # y[*b, d] = residual[*b, d] + ((x[*b, d] + bias[d]) * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0)
-    D = D // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    d_tiles = (D + 2047) >> 11
-    b = program // d_tiles
-    d = program % d_tiles * 2048 + tl.arange(0, 2048)
-    d_inside = d < D
-    seed = tl.load(seed_ptr)
-    residual = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
-    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
-    bias = tl.load(bias_ptr + d, mask=bias_present & d_inside, other=0).to(tl.float32)
-    kept = random_unit(seed, b, d).to(tl.float32) >= p
-    y = residual + tl.where(kept, (x + bias) * one_over_1_minus_p, 0.0)
-    tl.store(y_ptr + (b * D + d), y, mask=d_inside)
-
-
-@triton.jit
-def dropout_add_forward_odd_rows(
-    x_ptr,
-    residual_ptr,
-    seed_ptr,
-    bias_ptr,
-    y_ptr,
-    bias_present: tl.int1,
-    D: tl.int32,
-    one_over_1_minus_p: tl.float32,
-    p: tl.float32,
-):
-    # kept[*b: B, d: D] = random(seed, *b, d) >= p
-    # y[*b, d] = residual[*b, d] + ((x[*b, d] + bias[d]) * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0)
-    program = tl.program_id(0)
-    d_tiles = (D + 511) >> 9
-    b = program // d_tiles
-    d = program % d_tiles * 512 + tl.arange(0, 512)
-    d_inside = d < D
-    seed = tl.load(seed_ptr)
-    residual = tl.load(residual_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
-    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
-    bias = tl.load(bias_ptr + d, mask=bias_present & d_inside, other=0).to(tl.float32)
-    kept = random_unit(seed, b, d).to(tl.float32) >= p
-    y = residual + tl.where(kept, (x + bias) * one_over_1_minus_p, 0.0)
-    tl.store(y_ptr + (b * D + d), y, mask=d_inside)
-
-
-@triton.jit
-def dropout_add_forward_general(
-    x_ptr,
-    residual_ptr,
-    seed_ptr,
-    bias_ptr,
-    y_ptr,
-    bias_present: tl.int1,
-    B: tl.int64,
-    bias_stride_0: tl.int64,
-    residual_stride_1: tl.int64,
-    x_stride_1: tl.int64,
-    y_stride_1: tl.int64,
-    one_over_1_minus_p: tl.float64,
-    p: tl.float64,
-    B_size,
-    residual_stride,
-    x_stride,
-    y_stride,
-    real: tl.constexpr,
-):
-    # kept[*b: B, d: D] = random(seed, *b, d) >= p
-    # y[*b, d] = residual[*b, d] + ((x[*b, d] + bias[d]) * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0)
-    one_over_1_minus_p = tl.cast(one_over_1_minus_p, real)
-    p = tl.cast(p, real)
-    program = tl.program_id(0)
-    b_tiles = (B + 511) >> 9
-    d = program // b_tiles
-    b = program % b_tiles * 512 + tl.arange(0, 512)
-    b_inside = b < B
+    mask = (b < B) & d_inside
     seed = tl.load(seed_ptr).to(tl.int64)
-    bias = tl.load(bias_ptr + d * bias_stride_0, mask=bias_present, other=0).to(real)
-    residual = tl.load(residual_ptr + (locate(b, B_size, residual_stride) + d * residual_stride_1), mask=b_inside, other=0).to(real)
-    x = tl.load(x_ptr + (locate(b, B_size, x_stride) + d * x_stride_1), mask=b_inside, other=0).to(real)
+    bias = tl.load(bias_ptr + d * bias_stride_0, mask=bias_present & d_inside, other=0).to(real)
+    residual = tl.load(residual_ptr + (locate(b, B_sizes, residual_strides, VECTOR) + d * residual_stride_1), mask=mask, other=0).to(real)
+    x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
     kept = random_unit(seed, b, d).to(real) >= p
-    y = residual + tl.where(kept, (x + bias) * one_over_1_minus_p, tl.full((), 0.0, real))
-    tl.store(y_ptr + (locate(b, B_size, y_stride) + d * y_stride_1), y, mask=b_inside)
+    y = residual + tl.where(kept, (x + bias) * one_over_1_minus_p, 0.0)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + d * y_stride_1), y, mask=mask)
 
 
 @triton.jit
-def dropout_add_backward_llm_d_bias_sum(
-    seed_ptr,
-    d_y_ptr,
-    d_x_ptr,
-    d_residual_ptr,
-    d_bias_sum_parts_ptr,
-    d_residual_present: tl.int1,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    D: tl.int32,
-    d_bias_sum_parts: tl.int32,
-    one_over_1_minus_p: tl.float32,
-    p: tl.float32,
+def dropout_add_backward(
+    seed_ptr, d_y_ptr, d_x_ptr, d_residual_ptr, d_bias_ptr, d_bias_sum_parts_ptr, p_ptr, B, D, d_bias_stride_0,
+    d_residual_stride_1, d_x_stride_1, d_y_stride_1, parts, one_over_1_minus_p: tl.float64, p: tl.float64, B_sizes,
+    d_residual_strides, d_x_strides, d_y_strides, d_bias_present: tl.constexpr, d_residual_present: tl.constexpr,
+    d_x_present: tl.constexpr, p_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # Each program leaves a partial result, which a later kernel combines.
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # kept[*b: B, d: D] = random(seed, *b, d) >= p
     # d_x[*b, d] = d_y[*b, d] * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0
     # d_residual[*b, d] = d_y[*b, d]
     # d_bias_sum[d] = sum(d_y[*b, d] * (1.0 / (1.0 - p)) for b in B if kept[*b, d])
     # d_bias[d] = d_bias_sum[d]
-    D = D // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    d = program // d_bias_sum_parts * 128 + tl.arange(0, 128)[None, :]
-    part = program % d_bias_sum_parts
+    B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
+    p = tl.load(p_ptr).to(tl.float64) if p_present else p
+    one_over_1_minus_p = 1.0 / (1.0 - p) if p_present else one_over_1_minus_p
+    one_over_1_minus_p, p = [tl.cast(each, real) for each in (one_over_1_minus_p, p)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    d = program // parts * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
+    part = program % parts
     d_inside = d < D
-    d_bias_sum_so_far = tl.zeros([8, 128], tl.float32)
-    seed = tl.load(seed_ptr)
-    for tile in range(part, (B + 7) >> 3, d_bias_sum_parts):
-        b = tile * 8 + tl.arange(0, 8)[:, None]
-        b_inside = b < B
-        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside & b_inside, other=0).to(tl.float32)
-        kept = random_unit(seed, b, d).to(tl.float32) >= p
-        product = d_y * one_over_1_minus_p
-        d_x = tl.where(kept, product, 0.0)
-        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside & b_inside)
-        tl.store(d_residual_ptr + (b * D + d), d_y, mask=d_residual_present & d_inside & b_inside)
-        d_bias_sum_so_far += tl.where(b_inside & kept, product, 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * D + tl.cast(d, tl.int64)), d_bias_sum, mask=d_inside)
-
-
-@triton.jit
-def dropout_add_backward_llm_d_bias_sum_finish(
-    d_bias_ptr,
-    d_bias_sum_parts_ptr,
-    d_bias_present: tl.int1,
-    D: tl.int32,
-    d_bias_sum_parts: tl.int32,
-):
-    # Combines the partial results in a fixed order.
-    # It combines the parts of d_bias_sum, in a fixed order.
-    D = D // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    d = program * 8 + tl.arange(0, 8)[None, :]
-    d_inside = d < D
-    sum_so_far = tl.zeros([16, 8], tl.float32)
-    for part_start in range(0, d_bias_sum_parts, 16):
-        part = part_start + tl.arange(0, 16)[:, None]
-        d_bias_sum_parts2 = tl.load(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * D + tl.cast(d, tl.int64)), mask=d_inside & (part < d_bias_sum_parts), other=0)
-        sum_so_far += d_bias_sum_parts2
-    sum = tl.sum(sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + d, sum, mask=d_bias_present & d_inside)
-
-
-@triton.jit
-def dropout_add_backward_dense_d_bias_sum_finish(
-    d_bias_ptr,
-    d_bias_sum_parts_ptr,
-    d_bias_present: tl.int1,
-    D: tl.int32,
-    d_bias_sum_parts: tl.int32,
-):
-    # Combines the partial results in a fixed order.
-    # It combines the parts of d_bias_sum, in a fixed order.
-    D = D // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    d = program * 128 + tl.arange(0, 128)[None, :]
-    d_inside = d < D
-    sum_so_far = tl.zeros([8, 128], tl.float32)
-    for part_start in range(0, d_bias_sum_parts, 8):
-        part = part_start + tl.arange(0, 8)[:, None]
-        d_bias_sum_parts2 = tl.load(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * D + tl.cast(d, tl.int64)), mask=d_inside & (part < d_bias_sum_parts), other=0)
-        sum_so_far += d_bias_sum_parts2
-    sum = tl.sum(sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + d, sum, mask=d_bias_present & d_inside)
-
-
-@triton.jit
-def dropout_add_backward_dense_half_d_bias_sum(
-    seed_ptr,
-    d_y_ptr,
-    d_x_ptr,
-    d_residual_ptr,
-    d_bias_sum_parts_ptr,
-    d_residual_present: tl.int1,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    D: tl.int32,
-    d_bias_sum_parts: tl.int32,
-    one_over_1_minus_p: tl.float32,
-    p: tl.float32,
-):
-    # Each program leaves a partial result, which a later kernel combines.
-    # kept[*b: B, d: D] = random(seed, *b, d) >= p
-    # d_x[*b, d] = d_y[*b, d] * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0
-    # d_residual[*b, d] = d_y[*b, d]
-    # d_bias_sum[d] = sum(d_y[*b, d] * (1.0 / (1.0 - p)) for b in B if kept[*b, d])
-    # d_bias[d] = d_bias_sum[d]
-    D = D // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    d = program // d_bias_sum_parts * 256 + tl.arange(0, 256)[None, :]
-    part = program % d_bias_sum_parts
-    d_inside = d < D
-    d_bias_sum_so_far = tl.zeros([8, 256], tl.float32)
-    seed = tl.load(seed_ptr)
-    for tile in range(part, (B + 7) >> 3, d_bias_sum_parts):
-        b = tile * 8 + tl.arange(0, 8)[:, None]
-        b_inside = b < B
-        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside & b_inside, other=0).to(tl.float32)
-        kept = random_unit(seed, b, d).to(tl.float32) >= p
-        product = d_y * one_over_1_minus_p
-        d_x = tl.where(kept, product, 0.0)
-        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside & b_inside)
-        tl.store(d_residual_ptr + (b * D + d), d_y, mask=d_residual_present & d_inside & b_inside)
-        d_bias_sum_so_far += tl.where(b_inside & kept, product, 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * D + tl.cast(d, tl.int64)), d_bias_sum, mask=d_inside)
-
-
-@triton.jit
-def dropout_add_backward_dense_half_d_bias_sum_finish(
-    d_bias_ptr,
-    d_bias_sum_parts_ptr,
-    d_bias_present: tl.int1,
-    D: tl.int32,
-    d_bias_sum_parts: tl.int32,
-):
-    # Combines the partial results in a fixed order.
-    # It combines the parts of d_bias_sum, in a fixed order.
-    D = D // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    d = program * 128 + tl.arange(0, 128)[None, :]
-    d_inside = d < D
-    sum_so_far = tl.zeros([8, 128], tl.float32)
-    for part_start in range(0, d_bias_sum_parts, 8):
-        part = part_start + tl.arange(0, 8)[:, None]
-        d_bias_sum_parts2 = tl.load(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * D + tl.cast(d, tl.int64)), mask=d_inside & (part < d_bias_sum_parts), other=0)
-        sum_so_far += d_bias_sum_parts2
-    sum = tl.sum(sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + d, sum, mask=d_bias_present & d_inside)
-
-
-@triton.jit
-def dropout_add_backward_odd_rows_d_bias_sum(
-    seed_ptr,
-    d_y_ptr,
-    d_x_ptr,
-    d_residual_ptr,
-    d_bias_sum_parts_ptr,
-    d_residual_present: tl.int1,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    D: tl.int32,
-    d_bias_sum_parts: tl.int32,
-    one_over_1_minus_p: tl.float32,
-    p: tl.float32,
-):
-    # Each program leaves a partial result, which a later kernel combines.
-    # kept[*b: B, d: D] = random(seed, *b, d) >= p
-    # d_x[*b, d] = d_y[*b, d] * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0
-    # d_residual[*b, d] = d_y[*b, d]
-    # d_bias_sum[d] = sum(d_y[*b, d] * (1.0 / (1.0 - p)) for b in B if kept[*b, d])
-    # d_bias[d] = d_bias_sum[d]
-    program = tl.program_id(0)
-    d = program // d_bias_sum_parts * 64 + tl.arange(0, 64)[None, :]
-    part = program % d_bias_sum_parts
-    d_inside = d < D
-    d_bias_sum_so_far = tl.zeros([16, 64], tl.float32)
-    seed = tl.load(seed_ptr)
-    for tile in range(part, (B + 15) >> 4, d_bias_sum_parts):
-        b = tile * 16 + tl.arange(0, 16)[:, None]
-        b_inside = b < B
-        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside & b_inside, other=0).to(tl.float32)
-        kept = random_unit(seed, b, d).to(tl.float32) >= p
-        product = d_y * one_over_1_minus_p
-        d_x = tl.where(kept, product, 0.0)
-        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_x_present & d_inside & b_inside)
-        tl.store(d_residual_ptr + (b * D + d), d_y, mask=d_residual_present & d_inside & b_inside)
-        d_bias_sum_so_far += tl.where(b_inside & kept, product, 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * D + tl.cast(d, tl.int64)), d_bias_sum, mask=d_inside)
-
-
-@triton.jit
-def dropout_add_backward_odd_rows_d_bias_sum_finish(
-    d_bias_ptr,
-    d_bias_sum_parts_ptr,
-    d_bias_present: tl.int1,
-    D: tl.int32,
-    d_bias_sum_parts: tl.int32,
-):
-    # Combines the partial results in a fixed order.
-    # It combines the parts of d_bias_sum, in a fixed order.
-    program = tl.program_id(0)
-    d = program * 64 + tl.arange(0, 64)[None, :]
-    d_inside = d < D
-    sum_so_far = tl.zeros([16, 64], tl.float32)
-    for part_start in range(0, d_bias_sum_parts, 16):
-        part = part_start + tl.arange(0, 16)[:, None]
-        d_bias_sum_parts2 = tl.load(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * D + tl.cast(d, tl.int64)), mask=d_inside & (part < d_bias_sum_parts), other=0)
-        sum_so_far += d_bias_sum_parts2
-    sum = tl.sum(sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + d, sum, mask=d_bias_present & d_inside)
-
-
-@triton.jit
-def dropout_add_backward_general(
-    seed_ptr,
-    d_y_ptr,
-    d_x_ptr,
-    d_residual_ptr,
-    d_bias_ptr,
-    d_bias_present: tl.int1,
-    d_residual_present: tl.int1,
-    d_x_present: tl.int1,
-    B: tl.int64,
-    d_bias_stride_0: tl.int64,
-    d_residual_stride_1: tl.int64,
-    d_x_stride_1: tl.int64,
-    d_y_stride_1: tl.int64,
-    one_over_1_minus_p: tl.float64,
-    p: tl.float64,
-    B_size,
-    d_residual_stride,
-    d_x_stride,
-    d_y_stride,
-    real: tl.constexpr,
-):
-    # kept[*b: B, d: D] = random(seed, *b, d) >= p
-    # d_x[*b, d] = d_y[*b, d] * (1.0 / (1.0 - p)) if kept[*b, d] else 0.0
-    # d_residual[*b, d] = d_y[*b, d]
-    # d_bias_sum[d] = sum(d_y[*b, d] * (1.0 / (1.0 - p)) for b in B if kept[*b, d])
-    # d_bias[d] = d_bias_sum[d]
-    one_over_1_minus_p = tl.cast(one_over_1_minus_p, real)
-    p = tl.cast(p, real)
-    program = tl.program_id(0)
-    d = tl.cast(program, tl.int64)
-    d_bias_sum_so_far = tl.zeros([1024], real)
+    d_bias_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     seed = tl.load(seed_ptr).to(tl.int64)
-    for b_start in range(0, B, 1024):
-        b = b_start + tl.arange(0, 1024)
+    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
+        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
         b_inside = b < B
-        d_y = tl.load(d_y_ptr + (locate(b, B_size, d_y_stride) + d * d_y_stride_1), mask=b_inside, other=0, eviction_policy="evict_last").to(real)
+        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + d * d_y_stride_1), mask=d_inside & b_inside, other=0).to(real)
         kept = random_unit(seed, b, d).to(real) >= p
-        d_bias_sum_so_far += tl.where(b_inside & kept, d_y * one_over_1_minus_p, tl.full((), 0.0, real))
-    d_bias_sum = tl.sum(d_bias_sum_so_far)
-    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias_sum, mask=d_bias_present)
-    for b_start2 in range(0, B, 1024):
-        b2 = b_start2 + tl.arange(0, 1024)
-        b_inside2 = b2 < B
-        d_y2 = tl.load(d_y_ptr + (locate(b2, B_size, d_y_stride) + d * d_y_stride_1), mask=b_inside2, other=0, eviction_policy="evict_first").to(real)
-        kept2 = random_unit(seed, b2, d).to(real) >= p
-        d_x = tl.where(kept2, d_y2 * one_over_1_minus_p, tl.full((), 0.0, real))
-        tl.store(d_x_ptr + (locate(b2, B_size, d_x_stride) + d * d_x_stride_1), d_x, mask=d_x_present & b_inside2)
-        tl.store(d_residual_ptr + (locate(b2, B_size, d_residual_stride) + d * d_residual_stride_1), d_y2, mask=d_residual_present & b_inside2)
+        product = d_y * one_over_1_minus_p
+        d_x = tl.where(kept, product, 0.0)
+        tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
+        tl.store(d_residual_ptr + (locate(b, B_sizes, d_residual_strides, VECTOR) + d * d_residual_stride_1), d_y, mask=d_residual_present & d_inside & b_inside)
+        d_bias_sum_so_far += tl.where(b_inside & kept, product, 0.0)
+    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * D + d), d_bias_sum, mask=(parts > 1) & d_inside)
+    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias_sum, mask=d_bias_present & (parts == 1) & d_inside)
 
 
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+@triton.jit
+def dropout_add_backward_finish(
+    d_bias_ptr, d_bias_sum_parts_ptr, D, d_bias_stride_0, parts, d_bias_present: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    D, parts = [tl.cast(each, INDEX) for each in (D, parts)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    d = program * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
+    d_inside = d < D
+    d_bias_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None]
+        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * D + d), mask=d_inside & (part < parts), other=0)
+        d_bias_sum_so_far += d_bias_sum_parts
+    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
+    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias_sum, mask=d_bias_present & d_inside)
+
+
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
+
+TUNED_BACKWARD = [
+    (("NVIDIA H100 80GB HBM3", 2), (16384, 4096), (4, 512, 16, 1056)),
+]
 
 
 def check_params(params):
@@ -462,185 +160,84 @@ def check_params(params):
     return {"p": p}
 
 
-def derive_sizes(sizes):
-    p = sizes["p"]
+def plan_forward(call):
+    D, residual, bias, x, y, p, B_shape = call["D residual bias x y p *B"]
+    B_sizes, x_strides, residual_strides, y_strides = merge_axes(
+        B_shape, [x.strides, residual.strides, y.strides], sort=False,
+    )
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    VECTOR = math.gcd(8, D, *residual_strides, *x_strides, *y_strides)
+    vector = min(VECTOR, 16 // itemsize(residual)) if residual.strides[-1] == 1 else 1
+    factor = 1 if B * D < 1048576 else 2 if vector > 1 else 4
+    BLOCK_B, BLOCK_D = fill(vector * factor * 128, B, D)
+    call.launch(
+        dropout_add_forward, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x residual seed bias y p", B, D, bias.strides[0],
+        residual.strides[-1], x.strides[-1], y.strides[-1], quotient(1.0, 1.0 - p), p, B_sizes, residual_strides,
+        x_strides, y_strides, bias.present, ("p" in call.views), BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+    )
+
+
+def plan_backward(call):
+    D, d_y, x, d_bias, d_residual, d_x, p, residual, B_shape = call["D d_y x d_bias d_residual d_x p residual *B"]
+    B_sizes, _, _, d_y_strides, d_x_strides, d_residual_strides = merge_axes(
+        B_shape, [x.strides, residual.strides, d_y.strides, d_x.strides, d_residual.strides], sort=False,
+    )
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    VECTOR = math.gcd(8, D, *d_y_strides, *d_x_strides, *d_residual_strides)
+    vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+    warps = 4
+    wide = (128 if D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+    wide2 = max(vector, 2) * 8 if D <= wide * 15 else wide
+    fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
+    elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+    BLOCK_D = fit(D, elements)
+    BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_D)
+    is_shared = (
+        (B * D >= 1048576 and cdiv(B, BLOCK_B) > 1) or (cdiv(D, BLOCK_D) < call.card.multiprocessors * 2 and cdiv(B,
+        BLOCK_B) > 16)
+    )
+    programs = call.card.multiprocessors * 8 if is_shared else 0
+    if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x)), (B, D)):
+        BLOCK_B, BLOCK_D, warps, programs = found
+    d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1)
+    if d_bias_sum_parts > 1:
+        call.allocate("d_bias_sum_parts", d_bias_sum_parts * D, call.wide)
+    call.launch(
+        dropout_add_backward, cdiv(D, BLOCK_D) * d_bias_sum_parts, "seed d_y d_x d_residual d_bias d_bias_sum_parts p",
+        B, D, d_bias.strides[0], d_residual.strides[-1], d_x.strides[-1], known(d_y.strides[-1]), d_bias_sum_parts,
+        quotient(1.0, 1.0 - p), p, B_sizes, d_residual_strides, d_x_strides, known(d_y_strides), d_bias.present,
+        d_residual.present, d_x.present, ("p" in call.views), BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+        num_warps=warps,
+    )
+    if d_bias_sum_parts > 1:
+        VECTOR = math.gcd(8, D)
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if D >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        fewer = max(D // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
+        BLOCK_D = fit(D, min(wide, power_below(fewer)))
+        BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_D)
+        call.launch(
+            dropout_add_backward_finish, cdiv(D, BLOCK_D), "d_bias d_bias_sum_parts", D, d_bias.strides[0],
+            d_bias_sum_parts, d_bias.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+        )
+
+
+def bind(call):
+    x = call.match("x", FLOATS, "*B", "D")
+    residual = call.match("residual", FLOATS, "*B", "D")
+    call.match("seed", INTS)
+    bias = call.match("bias", FLOATS, "D", optional=True)
+    p, B_shape, D = call["p *B D"]
     require(0.0 <= p and p < 1.0, "dropout_add.yaml:12: the call breaks `0 <= p < 1`", {"p": p})
-    return {}
-
-
-def plan_forward(facts, wide):
-    B, x, D, residual, seed, bias, y, p = pick(facts, "B x D residual seed bias y p")
-    if (
-        wide == "float32" and B.rank == 1
-        and all(each.address % 16 == 0 for each in (x, residual, seed, bias, y) if each.present)
-        and all(each.group_stride[0] == D or B <= 1 for each in (x, residual, y) if each.present)
-        and all(each.stride[1] == 1 or D <= 1 for each in (x, residual, y) if each.present)
-        and (not bias.present or (bias.stride[0] == 1 or D <= 1)) and B <= 1073741824 and D <= 1073741824
-        and all(each.span < 2147483647 for each in (x, residual, seed, bias, y) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", x, residual, bias, y) and all_are("int64", seed) and D % 8 == 0:
-            return [
-                Launch(
-                    dropout_add_forward_dense_half, B * ((D + 2047) // 2048), x, residual, seed, bias, y, bias.present,
-                    D, quotient(1.0, 1.0 - p), p, num_warps=4,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", x, residual, bias, y) and all_are("int64", seed):
-            return [
-                Launch(
-                    dropout_add_forward_odd_rows, B * ((D + 511) // 512), x, residual, seed, bias, y, bias.present, D,
-                    quotient(1.0, 1.0 - p), p, num_warps=4,
-                ),
-            ]
-        # dense
-        if all_are("int64", seed) and D % 4 == 0:
-            return [
-                Launch(
-                    dropout_add_forward_dense, B * ((D + 1023) // 1024), x, residual, seed, bias, y, bias.present, D,
-                    quotient(1.0, 1.0 - p), p, num_warps=4,
-                ),
-            ]
-        # odd_rows
-        if all_are("int64", seed):
-            return [
-                Launch(
-                    dropout_add_forward_odd_rows, B * ((D + 511) // 512), x, residual, seed, bias, y, bias.present, D,
-                    quotient(1.0, 1.0 - p), p, num_warps=4,
-                ),
-            ]
-    # any call
-    return [
-        Launch(
-            dropout_add_forward_general, (B + 511) // 512 * D, x, residual, seed, bias, y, bias.present, B,
-            bias.stride[0], residual.stride[1], x.stride[1], y.stride[1], quotient(1.0, 1.0 - p), p, B.size,
-            residual.group_stride, x.group_stride, y.group_stride, getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def plan_backward(facts, wide):
-    B, x, D, residual, seed, bias, d_y, d_x, d_residual, d_bias, p = pick(
-        facts, "B x D residual seed bias d_y d_x d_residual d_bias p",
-    )
-    if (
-        wide == "float32" and B.rank == 1
-        and all(each.address % 16 == 0 for each in (x, residual, seed, bias, d_y, d_x, d_residual, d_bias) if each.present)
-        and all(each.group_stride[0] == D or B <= 1 for each in (x, residual, d_y, d_x, d_residual) if each.present)
-        and all(each.stride[1] == 1 or D <= 1 for each in (x, residual, d_y, d_x, d_residual) if each.present)
-        and all(each.stride[0] == 1 or D <= 1 for each in (bias, d_bias) if each.present) and B <= 1073741824
-        and D <= 1073741824
-        and all(each.span < 2147483647 for each in (x, residual, seed, bias, d_y, d_x, d_residual, d_bias) if each.present)
-    ):
-        # dense_half
-        if (
-            all_are("float16 or bfloat16", x, residual, bias, d_y, d_x, d_residual, d_bias) and all_are("int64", seed)
-            and D % 8 == 0
-        ):
-            d_bias_sum_parts = max(min((B + 7) // 8, max(floordiv(1056, max((D + 255) // 256, 1)), 1)), 1)
-            d_bias_sum_parts2 = Buffer("d_bias_sum_parts", "float32", d_bias_sum_parts * D)
-            return [
-                Launch(
-                    dropout_add_backward_dense_half_d_bias_sum, (D + 255) // 256 * d_bias_sum_parts, seed, d_y, d_x,
-                    d_residual, d_bias_sum_parts2, d_residual.present, d_x.present, B, D, d_bias_sum_parts,
-                    quotient(1.0, 1.0 - p), p, needed=d_x.present or d_residual.present or d_bias.present, num_warps=4,
-                ),
-                Launch(
-                    dropout_add_backward_dense_half_d_bias_sum_finish, (D + 127) // 128, d_bias, d_bias_sum_parts2,
-                    d_bias.present, D, d_bias_sum_parts, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", x, residual, bias, d_y, d_x, d_residual, d_bias) and all_are("int64", seed):
-            d_bias_sum_parts = max(min((B + 15) // 16, max(floordiv(1056, max((D + 63) // 64, 1)), 1)), 1)
-            d_bias_sum_parts2 = Buffer("d_bias_sum_parts", "float32", d_bias_sum_parts * D)
-            return [
-                Launch(
-                    dropout_add_backward_odd_rows_d_bias_sum, (D + 63) // 64 * d_bias_sum_parts, seed, d_y, d_x,
-                    d_residual, d_bias_sum_parts2, d_residual.present, d_x.present, B, D, d_bias_sum_parts,
-                    quotient(1.0, 1.0 - p), p, needed=d_x.present or d_residual.present or d_bias.present, num_warps=4,
-                ),
-                Launch(
-                    dropout_add_backward_odd_rows_d_bias_sum_finish, (D + 63) // 64, d_bias, d_bias_sum_parts2,
-                    d_bias.present, D, d_bias_sum_parts, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # llm
-        if all_are("int64", seed) and D % 4 == 0 and B >= 2 and D >= 32:
-            d_bias_sum_parts = max(min((B + 7) // 8, max(floordiv(1056, max((D + 127) // 128, 1)), 1)), 1)
-            d_bias_sum_parts2 = Buffer("d_bias_sum_parts", "float32", d_bias_sum_parts * D)
-            return [
-                Launch(
-                    dropout_add_backward_llm_d_bias_sum, (D + 127) // 128 * d_bias_sum_parts, seed, d_y, d_x,
-                    d_residual, d_bias_sum_parts2, d_residual.present, d_x.present, B, D, d_bias_sum_parts,
-                    quotient(1.0, 1.0 - p), p, needed=d_x.present or d_residual.present or d_bias.present, num_warps=4,
-                ),
-                Launch(
-                    dropout_add_backward_llm_d_bias_sum_finish, (D + 7) // 8, d_bias, d_bias_sum_parts2, d_bias.present,
-                    D, d_bias_sum_parts, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # dense
-        if all_are("int64", seed) and D % 4 == 0:
-            d_bias_sum_parts = max(min((B + 7) // 8, max(floordiv(1056, max((D + 127) // 128, 1)), 1)), 1)
-            d_bias_sum_parts2 = Buffer("d_bias_sum_parts", "float32", d_bias_sum_parts * D)
-            return [
-                Launch(
-                    dropout_add_backward_llm_d_bias_sum, (D + 127) // 128 * d_bias_sum_parts, seed, d_y, d_x,
-                    d_residual, d_bias_sum_parts2, d_residual.present, d_x.present, B, D, d_bias_sum_parts,
-                    quotient(1.0, 1.0 - p), p, needed=d_x.present or d_residual.present or d_bias.present, num_warps=4,
-                ),
-                Launch(
-                    dropout_add_backward_dense_d_bias_sum_finish, (D + 127) // 128, d_bias, d_bias_sum_parts2,
-                    d_bias.present, D, d_bias_sum_parts, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # odd_rows
-        if all_are("int64", seed):
-            d_bias_sum_parts = max(min((B + 15) // 16, max(floordiv(1056, max((D + 63) // 64, 1)), 1)), 1)
-            d_bias_sum_parts2 = Buffer("d_bias_sum_parts", "float32", d_bias_sum_parts * D)
-            return [
-                Launch(
-                    dropout_add_backward_odd_rows_d_bias_sum, (D + 63) // 64 * d_bias_sum_parts, seed, d_y, d_x,
-                    d_residual, d_bias_sum_parts2, d_residual.present, d_x.present, B, D, d_bias_sum_parts,
-                    quotient(1.0, 1.0 - p), p, needed=d_x.present or d_residual.present or d_bias.present, num_warps=4,
-                ),
-                Launch(
-                    dropout_add_backward_odd_rows_d_bias_sum_finish, (D + 63) // 64, d_bias, d_bias_sum_parts2,
-                    d_bias.present, D, d_bias_sum_parts, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-    # any call
-    return [
-        Launch(
-            dropout_add_backward_general, D, seed, d_y, d_x, d_residual, d_bias, d_bias.present,
-            d_residual.present, d_x.present, B, d_bias.stride[0], d_residual.stride[1], d_x.stride[1],
-            d_y.stride[1], quotient(1.0, 1.0 - p), p, B.size, d_residual.group_stride, d_x.group_stride,
-            d_y.group_stride, getattr(tl, wide), needed=d_x.present or d_residual.present or d_bias.present,
-            num_warps=8,
-        ),
-    ]
-
-
-def choose(params, tensors):
-    signature = Signature(
-        inputs=(
-            Declared("x", "float", ("*B", "D")),
-            Declared("residual", "float", ("*B", "D")),
-            Declared("seed", "int", ()),
-            Declared("bias", "float", ("D",), optional=True),
-        ),
-        outputs=(Declared("y", "float", ("*B", "D"), like=("x", "residual")),),
-        derive=derive_sizes,
-        ordered=("B",),
-        gradients=(
-            Declared("d_x", "dtype(x)", ("*B", "D"), like=("x",)),
-            Declared("d_residual", "dtype(residual)", ("*B", "D"), like=("residual",)),
-            Declared("d_bias", "dtype(bias)", ("D",), like=("bias",)),
-        ),
-    )
-    return Choice(signature, plan_forward, plan_backward)
+    call.wide = "float64" if "float64" in (x.dtype, residual.dtype, bias.dtype) else "float32"
+    call.result("y", (*B_shape, D), x.dtype, x)
+    if call.stage == "backward":
+        call.result("d_x", x.shape, x.dtype, x)
+        call.result("d_residual", residual.shape, residual.dtype, residual)
+        call.result("d_bias", bias.shape, bias.dtype, bias)
+    return plan_forward, plan_backward
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -650,21 +247,67 @@ class CallError(ValueError):
     """A mistake in the arguments of a call."""
 
 
-def floordiv(a, b):
-    return a // b if b != 0 else 0
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
+
+
+def fit(size, most, least=16):
+    """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
+    block = min(power_below(most), power_above(size))
+    while block > least and -size % block > size / 6:
+        block //= 2
+    return block
+
+
+def fill(elements, *sizes):
+    """Blocks for axes of these sizes, which come to at most so many elements. The last axis is served first."""
+    blocks = []
+    for size in reversed(sizes):
+        blocks.insert(0, fit(size, elements // math.prod(blocks)))
+    return blocks
+
+
+def cdiv(top, by):
+    return -(-top // by)
 
 
 def quotient(a, b):
     return a / b if b != 0 else a * math.copysign(math.inf, b)
 
 
-def float_param(name, value):
+def float_param(name, value, on_device=False):
+    """`on_device` says that no requirement, size or subscript reads the param. A tensor of floats then stays one."""
+    if not isinstance(value, numbers.Real) and getattr(value, "shape", None) == ():
+        if getattr(value, "requires_grad", False):
+            raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
+        on_cpu = str(getattr(value, "device", "cpu")) == "cpu"
+        if on_device and "float" in str(value.dtype) and (hasattr(value, "is_cpu") or not on_cpu):
+            return value
+        if not on_cpu:
+            reason = "is no float" if on_device else "is read by `require`, `sizes` or a subscript"
+            raise CallError(f"{name} {reason}, so it must be a number or on the CPU")
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise CallError(f"{name} must be a number, not {value!r}")
     try:
         return float(value)
     except OverflowError:
         raise CallError(f"{name} must fit in a float64") from None
+
+
+def require(holds, message, values):
+    if not holds:
+        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
+        raise CallError(f"{message} ({shown})" if shown else message)
 
 
 class View(NamedTuple):
@@ -674,6 +317,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -712,214 +359,10 @@ def merge_axes(shape, strides, sort=True):
     return list(zip(*parts, strict=True))
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-MOST_PARTS = 8
-
-
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-def require(holds, message, values):
-    if not holds:
-        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
-        raise CallError(f"{message} ({shown})" if shown else message)
-
-
-Value = TypeVar("Value")
-
-
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -928,310 +371,296 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
-
-
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
-
-
-def allow_atomics(what):
-    if torch.are_deterministic_algorithms_enabled():
-        message = f"{what} adds with atomics: not deterministic"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=3)
-
-
 def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
 class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
         if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
     def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
         try:
             for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
         except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
 
-    def guard(self, stage, views, step):
-        return step
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
 
     def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
         read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
 
 
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
 
-
-class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
-        before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
-        ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
 
     @staticmethod
     def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
-
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
-
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
 
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
+class Repeats(TorchOp):
+    """`repeats` gives, for an input, the output or the other input that has the same gradient."""
 
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
+    def __init__(self, *arguments, repeats, **named):
+        super().__init__(*arguments, **named)
+        self.repeats = repeats
 
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
-
-
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
+    def backward(self, run, params, names, needed, ctx, tensors):
+        known, upstream = by_name(names, tensors), by_name(self.outputs, tensors[-len(self.outputs) :])
+        forms = {name: (t.dtype, t.stride()) for name, t in ({k: known[k] for k in needed} | upstream).items()}
+        shared = {name: source for name, source in self.repeats.items() if forms.get(name, 0) == forms.get(source)}
+        own = super().backward(run, params, names, [name for name in needed if name not in shared], ctx, tensors)
+        found = by_name(self.names, own) | upstream
+        return tuple(found.get(shared.get(name, name)) for name in self.names)
 
 
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
+INTS = "int64", "int32"
 
 
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
+ABSENT = View((), (0,) * 64, "")
 
 
-def pick(values, names):
-    return [values[name] for name in names.split()]
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
 
-def all_are(dtypes, *tensors):
-    return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
 
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+
+def known(stride):
+    """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
+    return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
+
+
+def tuned(rows, key, sizes):
+    """The numbers of the row with that key and the nearest sizes, unless those are over four times off."""
+
+    def distance(row):
+        return math.prod(max(a, b, 1) / max(min(a, b), 1) for a, b in zip(row[1], sizes, strict=True))
+
+    near = [row for row in rows if row[0] == key and distance(row) <= 4]
+    return min(near, key=distance)[2] if near else None
+
+
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
+
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
+
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
+
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
+
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
+
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
+        try:
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
+
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
+
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
+
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
-OP = TorchOp(
-    "dropout_add_cf650b42ea8c",
-    TritonPlanner(check_params, choose),
+OP = Repeats(
+    "1e244c2016a9",
+    Planner(check_params, bind),
+    name="dropout_add_a3db600f97c0",
     inputs=("x", "residual", "seed", "bias"),
     outputs=("y",),
-    params={"p": "float"},
-    differentiable=("x", "residual", "bias"),
+    params={"p": "Scalar"},
+    gradients=("x", "residual", "bias"),
     repeats={"residual": "y"},
 )

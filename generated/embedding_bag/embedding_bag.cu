@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace embedding_bag_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -71,46 +72,95 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
 }
 
 __device__ __forceinline__ void add_atomically(float* to, float x) { atomicAdd(to, x); }
-__device__ __forceinline__ void add_atomically(double* to, double x) { atomicAdd(to, x); }
+__device__ __forceinline__ void add_atomically(double* to, double x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600  // CUDA 12 without -arch
+  unsigned long long *word = reinterpret_cast<unsigned long long*>(to), seen = *word, expected;
+  do seen = atomicCAS(word, expected = seen, __double_as_longlong(__longlong_as_double(seen) + x));
+  while (seen != expected);
+#else
+  atomicAdd(to, x);
+#endif
+}
 __device__ __forceinline__ void add_atomically(long long* to, long long x) {
   atomicAdd(reinterpret_cast<unsigned long long*>(to), static_cast<unsigned long long>(x));
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N>
+__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+  if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
+  else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
+  else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
+  else if (from.dtype == 7) load<N>(to, from.as<signed char>().get(), inside);
+  else load<N>(to, from.as<unsigned char>().get(), inside);
 }
 
-__device__ inline long long read_integer(Data from, long long offset) {
-  switch (from.dtype) {
-    case 4: return static_cast<const int*>(from.data)[offset];
-    case 5: return static_cast<const long long*>(from.data)[offset];
-    case 6: return static_cast<const short*>(from.data)[offset];
-    case 7: return static_cast<const signed char*>(from.data)[offset];
-    default: return static_cast<const unsigned char*>(from.data)[offset];
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -118,15 +168,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 struct Sum {
@@ -162,6 +220,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // Rounds down, as Python does, and gives 0 for a zero divisor.
 template <typename A, typename B>
 __device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
@@ -174,42 +252,39 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 // y_sum[*b, d] = sum(weight[*b, l] * (table[ids[*b, l], d] if 0 <= ids[*b, l] and ids[*b, l] < V else 0.0) for l
-//     in L)
+//     in L if 0 <= ids[*b, l] and ids[*b, l] < V)
 // y[*b, d] = y_sum[*b, d]
 __global__ void __launch_bounds__(128) embedding_bag_forward_recommender(
-    const float* __restrict__ table_ptr,
-    const long long* __restrict__ ids_ptr,
-    const float* __restrict__ weight_ptr,
-    float* __restrict__ y_ptr,
-    bool weight_present,
-    int B,
-    int D,
-    int L,
-    int V,
-    long long d_tiles_inverse) {
+    const float* __restrict__ table_ptr, const long long* __restrict__ ids_ptr, const float* __restrict__ weight_ptr,
+    float* __restrict__ y_ptr, bool weight_present, int B, int D, int L, int V, long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = thread / 32;
   const int d_lane = thread % 32;
-  const Divisor by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
+  const Divisor<int> by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
   const int b = program / by_d_tiles * 4 + b_lane;
   const int d = program % by_d_tiles * 128 + d_lane * 4;
   const bool b_inside = b < B;
@@ -220,16 +295,23 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_recommender(
     load<2>(&weight[0], weight_ptr + (b * L + l), weight_present && b_inside);
     long long ids[2];
     load<2>(&ids[0], ids_ptr + (b * L + l), b_inside);
+    bool test[2];
+    bool test2[2];
+    #pragma unroll
+    for (int l_slot = 0; l_slot < 2; ++l_slot) {
+      test[l_slot] = ids[l_slot] >= 0;
+      test2[l_slot] = ids[l_slot] < static_cast<long long>(V);
+    }
     float table[2][4];
     #pragma unroll
     for (int l_slot = 0; l_slot < 2; ++l_slot) {
-      load<4>(&table[l_slot][0], table_ptr + (ids[l_slot] * D + d), b_inside && d < D && ids[l_slot] >= 0 && ids[l_slot] < static_cast<long long>(V));
+      load<4>(&table[l_slot][0], table_ptr + (ids[l_slot] * D + d), b_inside && d < D && test[l_slot] && test2[l_slot]);
     }
     #pragma unroll
     for (int l_slot = 0; l_slot < 2; ++l_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 4; ++d_slot) {
-        y_sum_so_far[d_slot] += (weight_present ? weight[l_slot] : 1.0f) * table[l_slot][d_slot];
+        y_sum_so_far[d_slot] = test[l_slot] && test2[l_slot] ? y_sum_so_far[d_slot] + (weight_present ? weight[l_slot] : 1.0f) * table[l_slot][d_slot] : y_sum_so_far[d_slot];
       }
     }
   }
@@ -239,266 +321,95 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_recommender(
   if (b_inside && d < D) store<4>(y_ptr + (b * D + d), &y_sum[0]);
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // y_sum[*b, d] = sum(weight[*b, l] * (table[ids[*b, l], d] if 0 <= ids[*b, l] and ids[*b, l] < V else 0.0) for l
-//     in L)
+//     in L if 0 <= ids[*b, l] and ids[*b, l] < V)
 // y[*b, d] = y_sum[*b, d]
-__global__ void __launch_bounds__(128) embedding_bag_forward_dense(
-    const float* __restrict__ table_ptr,
-    const long long* __restrict__ ids_ptr,
-    const float* __restrict__ weight_ptr,
-    float* __restrict__ y_ptr,
-    bool weight_present,
-    int D,
-    int L,
-    int V,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) embedding_bag_forward(
+    Data<Float> table_ptr, Data<void> ids_ptr, Data<Float> weight_ptr, Data<Float> y_ptr,
+    real* __restrict__ y_sum_parts_ptr, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index BLOCK_L,
+    Index D, Index L, Index V, Index count, Index d_tiles, long long d_tiles_inverse, Index ids_stride_1, Index parts,
+    long long parts_inverse, Index table_stride_0, Index table_stride_1, Index weight_stride_1, Index y_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes ids_strides, READ_IN_PLACE Axes weight_strides,
+    READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int l_lane = thread / 32;
-  const int d_lane = thread % 32;
-  const Divisor by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
-  const int d = program % by_d_tiles * 128 + d_lane * 4;
-  const int b = program / by_d_tiles;
-  float y_sum_so_far[4] = {};
-  for (int l_start = 0; l_start < L; l_start += 8) {
-    const int l = l_start + l_lane;
-    float weight[2];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 2; ++l_slot) {
-      load<1>(&weight[l_slot], weight_ptr + (b * L + (l + l_slot * 4)), weight_present && l + l_slot * 4 < L);
-    }
-    long long ids[2];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 2; ++l_slot) {
-      load<1>(&ids[l_slot], ids_ptr + (b * L + (l + l_slot * 4)), l + l_slot * 4 < L);
-    }
-    float table[2][4];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 2; ++l_slot) {
-      load<4>(&table[l_slot][0], table_ptr + (ids[l_slot] * D + d), d < D && l + l_slot * 4 < L && ids[l_slot] >= 0 && ids[l_slot] < static_cast<long long>(V));
-    }
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 2; ++l_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 4; ++d_slot) {
-        y_sum_so_far[d_slot] = l + l_slot * 4 < L ? y_sum_so_far[d_slot] + (weight_present ? weight[l_slot] : 1.0f) * table[l_slot][d_slot] : y_sum_so_far[d_slot];
-      }
-    }
-  }
-  float y_sum[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) y_sum[d_slot] = across_threads<Sum, 96, 128>(y_sum_so_far[d_slot]);
-  if (d < D && l_lane == 0) store<4>(y_ptr + (b * D + d), &y_sum[0]);
-}
-
-// y_sum[*b, d] = sum(weight[*b, l] * (table[ids[*b, l], d] if 0 <= ids[*b, l] and ids[*b, l] < V else 0.0) for l
-//     in L)
-// y[*b, d] = y_sum[*b, d]
-template <typename Half>
-__global__ void __launch_bounds__(128) embedding_bag_forward_dense_half(
-    const Half* __restrict__ table_ptr,
-    const long long* __restrict__ ids_ptr,
-    const Half* __restrict__ weight_ptr,
-    Half* __restrict__ y_ptr,
-    bool weight_present,
-    int D,
-    int L,
-    int V,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int l_lane = thread / 32;
-  const int d_lane = thread % 32;
-  const Divisor by_d_tiles = {(D + 255) >> 8, d_tiles_inverse};
-  const int d = program % by_d_tiles * 256 + d_lane * 8;
-  const int b = program / by_d_tiles;
-  float y_sum_so_far[8] = {};
-  for (int l_start = 0; l_start < L; l_start += 8) {
-    const int l = l_start + l_lane;
-    float weight[2];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 2; ++l_slot) {
-      load_halves<1>(&weight[l_slot], weight_ptr + (b * L + (l + l_slot * 4)), weight_present);
-    }
-    long long ids[2];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 2; ++l_slot) load<1>(&ids[l_slot], ids_ptr + (b * L + (l + l_slot * 4)));
-    float table[2][8];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 2; ++l_slot) {
-      load_halves<8>(&table[l_slot][0], table_ptr + (ids[l_slot] * D + d), d < D && ids[l_slot] >= 0 && ids[l_slot] < static_cast<long long>(V));
-    }
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 2; ++l_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        y_sum_so_far[d_slot] += (weight_present ? weight[l_slot] : 1.0f) * table[l_slot][d_slot];
-      }
-    }
-  }
-  float y_sum[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) y_sum[d_slot] = across_threads<Sum, 96, 128>(y_sum_so_far[d_slot]);
-  if (d < D && l_lane == 0) store<8>(y_ptr + (b * D + d), &y_sum[0]);
-}
-
-// y_sum[*b, d] = sum(weight[*b, l] * (table[ids[*b, l], d] if 0 <= ids[*b, l] and ids[*b, l] < V else 0.0) for l
-//     in L)
-// y[*b, d] = y_sum[*b, d]
-__global__ void __launch_bounds__(128) embedding_bag_forward_odd_rows(
-    const float* __restrict__ table_ptr,
-    const long long* __restrict__ ids_ptr,
-    const float* __restrict__ weight_ptr,
-    float* __restrict__ y_ptr,
-    bool weight_present,
-    int D,
-    int L,
-    int V,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int l_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const Divisor by_d_tiles = {(D + 63) >> 6, d_tiles_inverse};
-  const int d = program % by_d_tiles * 64 + d_lane;
-  const int b = program / by_d_tiles;
-  const bool d_inside = d < D;
-  float y_sum_so_far = 0.0f;
-  for (int l_start = 0; l_start < L; l_start += 16) {
-    const int l = l_start + l_lane;
-    float weight[8];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      load<1>(&weight[l_slot], weight_ptr + (b * L + (l + l_slot * 2)), weight_present && l + l_slot * 2 < L);
-    }
-    long long ids[8];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      load<1>(&ids[l_slot], ids_ptr + (b * L + (l + l_slot * 2)), l + l_slot * 2 < L);
-    }
-    float table[8];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      load<1>(&table[l_slot], table_ptr + (ids[l_slot] * D + d), d_inside && l + l_slot * 2 < L && ids[l_slot] >= 0 && ids[l_slot] < static_cast<long long>(V));
-    }
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      y_sum_so_far = l + l_slot * 2 < L ? y_sum_so_far + (weight_present ? weight[l_slot] : 1.0f) * table[l_slot] : y_sum_so_far;
-    }
-  }
-  float y_sum;
-  y_sum = across_threads<Sum, 64, 128>(y_sum_so_far);
-  if (d_inside && l_lane == 0) y_ptr[b * D + d] = y_sum;
-}
-
-// y_sum[*b, d] = sum(weight[*b, l] * (table[ids[*b, l], d] if 0 <= ids[*b, l] and ids[*b, l] < V else 0.0) for l
-//     in L)
-// y[*b, d] = y_sum[*b, d]
-template <typename Half>
-__global__ void __launch_bounds__(128) embedding_bag_forward_odd_rows_half(
-    const Half* __restrict__ table_ptr,
-    const long long* __restrict__ ids_ptr,
-    const Half* __restrict__ weight_ptr,
-    Half* __restrict__ y_ptr,
-    bool weight_present,
-    int D,
-    int L,
-    int V,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int l_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const Divisor by_d_tiles = {(D + 63) >> 6, d_tiles_inverse};
-  const int d = program % by_d_tiles * 64 + d_lane;
-  const int b = program / by_d_tiles;
-  const bool d_inside = d < D;
-  float y_sum_so_far = 0.0f;
-  for (int l_start = 0; l_start < L; l_start += 16) {
-    const int l = l_start + l_lane;
-    float weight[8];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      load_halves<1>(&weight[l_slot], weight_ptr + (b * L + (l + l_slot * 2)), weight_present && l + l_slot * 2 < L);
-    }
-    long long ids[8];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      load<1>(&ids[l_slot], ids_ptr + (b * L + (l + l_slot * 2)), l + l_slot * 2 < L);
-    }
-    float table[8];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      load_halves<1>(&table[l_slot], table_ptr + (ids[l_slot] * D + d), d_inside && l + l_slot * 2 < L && ids[l_slot] >= 0 && ids[l_slot] < static_cast<long long>(V));
-    }
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      y_sum_so_far = l + l_slot * 2 < L ? y_sum_so_far + (weight_present ? weight[l_slot] : 1.0f) * table[l_slot] : y_sum_so_far;
-    }
-  }
-  float y_sum;
-  y_sum = across_threads<Sum, 64, 128>(y_sum_so_far);
-  if (d_inside && l_lane == 0) y_ptr[b * D + d] = convert<Half>(y_sum);
-}
-
-// y_sum[*b, d] = sum(weight[*b, l] * (table[ids[*b, l], d] if 0 <= ids[*b, l] and ids[*b, l] < V else 0.0) for l
-//     in L)
-// y[*b, d] = y_sum[*b, d]
-template <typename real>
-__global__ void __launch_bounds__(128) embedding_bag_forward_general(
-    Data table_ptr,
-    Data ids_ptr,
-    Data weight_ptr,
-    Data y_ptr,
-    bool weight_present,
-    long long D,
-    long long L,
-    long long V,
-    long long ids_stride_1,
-    long long table_stride_0,
-    long long table_stride_1,
-    long long weight_stride_1,
-    long long y_stride_1,
-    Axes B_size,
-    Axes ids_stride,
-    Axes weight_stride,
-    Axes y_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int l_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const long long d_tiles = (D + 63) >> 6;
-  const long long d = program % d_tiles * 64 + d_lane;
-  const long long b = program / d_tiles;
-  const bool d_inside = d < D;
-  real y_sum_so_far = real(0.0);
-  const long long b_index = locate(b, B_size, weight_stride);
-  const long long b_index2 = locate(b, B_size, ids_stride);
-  for (long long l_start = 0; l_start < L; l_start += 16) {
-    const long long l = l_start + l_lane;
-    real weight[8];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      weight[l_slot] = weight_present && l + l_slot * 2 < L ? read_float<real>(weight_ptr, b_index + (l + l_slot * 2) * weight_stride_1) : 0;
-    }
-    long long ids[8];
-    #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      ids[l_slot] = l + l_slot * 2 < L ? read_integer(ids_ptr, b_index2 + (l + l_slot * 2) * ids_stride_1) : 0;
-    }
+  const int l_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_B, BLOCK_L);
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index b = cell / by_d_tiles * BLOCK_B + b_lane;
+  const Index d = cell % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real y_sum_so_far[8] = {};
+  const Index weight_offset = find<Index>(b, B_sizes, weight_strides);
+  const Index ids_offset = find<Index>(b, B_sizes, ids_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index l = tile * BLOCK_L + l_lane;
+    const bool l_inside = l < L;
+    real weight;
+    load_data<1>(&weight, weight_ptr + (weight_offset + l * weight_stride_1), weight_present && b_inside && l_inside);
+    long long ids;
+    load_integers<1>(&ids, ids_ptr + (ids_offset + l * ids_stride_1), b_inside && l_inside);
+    const bool test = ids >= 0;
+    const bool test2 = ids < static_cast<long long>(V);
     real table[8];
     #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      table[l_slot] = d_inside && l + l_slot * 2 < L && ids[l_slot] >= 0 && ids[l_slot] < V ? read_float<real>(table_ptr, ids[l_slot] * table_stride_0 + d * table_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&table[d_slot], table_ptr + (ids * table_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(table_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_inside && test && test2);
     }
     #pragma unroll
-    for (int l_slot = 0; l_slot < 8; ++l_slot) {
-      y_sum_so_far = l + l_slot * 2 < L ? y_sum_so_far + (weight_present ? weight[l_slot] : real(1.0)) * table[l_slot] : y_sum_so_far;
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      y_sum_so_far[d_slot] = l_inside && test && test2 ? y_sum_so_far[d_slot] + (weight_present ? weight : real(1.0)) * table[d_slot] : y_sum_so_far[d_slot];
     }
   }
+  real y_sum[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    y_sum[d_slot] = across_some_threads<Sum, 256>(y_sum_so_far[d_slot], (BLOCK_L - 1) * (BLOCK_D / 8 * BLOCK_B));
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (parts > 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0) store<VECTOR>(y_sum_parts_ptr + (part * (B * D) + b * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &y_sum[d_slot]);
+  }
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (parts == 1 && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && l_lane == 0) store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y_sum[d_slot]);
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) embedding_bag_forward_finish(
+    Data<Float> y_ptr, const real* __restrict__ y_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D,
+    Index BLOCK_PART, Index D, Index d_tiles, long long d_tiles_inverse, Index parts, Index y_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_D * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_D, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D);
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index b = program / by_d_tiles * BLOCK_B + b_lane;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane;
+  const bool b_inside = b < B;
+  const bool d_inside = d < D;
+  real y_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real y_sum_parts;
+    load<1>(&y_sum_parts, y_sum_parts_ptr + (part * (B * D) + b * D + d), b_inside && d_inside && part < parts);
+    y_sum_so_far += y_sum_parts;
+  }
   real y_sum;
-  y_sum = across_threads<Sum, 64, 128>(y_sum_so_far);
-  if (d_inside && l_lane == 0) write_float(y_ptr, locate(b, B_size, y_stride) + d * y_stride_1, y_sum);
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_B));
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  if (b_inside && d_inside && part_lane == 0) store_one(y_ptr + (y_offset + d * unit_stride<VECTOR>(y_stride_1)), y_sum);
 }
 
 // d_table[v: V, d: D] = 0.0
@@ -507,19 +418,16 @@ __global__ void __launch_bounds__(128) embedding_bag_forward_general(
 //         for l in L:
 //             d_table[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V else 0
 __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_table(
-    float* __restrict__ d_table_ptr,
-    bool d_table_present,
-    int D,
-    int V) {
+    float* __restrict__ d_table_ptr, bool d_table_present, int D, int V) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long v_d = static_cast<long long>(program) * 1024 + thread * 4;
+  const int v_d = program * 1024 + thread * 4;
   float d_table_out[8];
   #pragma unroll
   for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) d_table_out[v_d_slot] = 0.0f;
   #pragma unroll
   for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-    if (d_table_present && v_d + v_d_slot / 4 * 512 < static_cast<long long>(D) * static_cast<long long>(V)) store<4>(d_table_ptr + (v_d + v_d_slot / 4 * 512), &d_table_out[v_d_slot]);
+    if (d_table_present && v_d + v_d_slot / 4 * 512 < D * V) store<4>(d_table_ptr + (v_d + v_d_slot / 4 * 512), &d_table_out[v_d_slot]);
   }
 }
 
@@ -529,21 +437,13 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_tabl
 //         for l in L:
 //             d_table[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V else 0
 __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_table_scatter(
-    const long long* __restrict__ ids_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_table_ptr,
-    bool d_table_present,
-    bool weight_present,
-    int D,
-    int L,
-    int V,
-    long long d_tiles_inverse,
-    long long l_tiles_inverse) {
+    const long long* __restrict__ ids_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ d_y_ptr,
+    float* __restrict__ d_table_ptr, bool d_table_present, bool weight_present, int D, int L, int V,
+    long long d_tiles_inverse, long long l_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_l_tiles = {(L + 7) >> 3, l_tiles_inverse};
-  const Divisor by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
+  const Divisor<int> by_l_tiles = {(L + 7) >> 3, l_tiles_inverse};
+  const Divisor<int> by_d_tiles = {(D + 127) >> 7, d_tiles_inverse};
   const int b = program / by_d_tiles / by_l_tiles;
   const int l = program / by_d_tiles % by_l_tiles * 8;
   const int d = program % by_d_tiles * 128 + thread;
@@ -573,36 +473,36 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_tabl
 
 // d_weight_sum[*b, l] = sum(d_y[*b, d] * (table[ids[*b, l], d] if ids[*b, l] >= 0 and ids[*b, l] < V else 0.0)
 //     for d in D)
-// d_weight[*b, l] = d_weight_sum[*b, l]
+// d_weight[*b, l] = d_weight_sum[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V else 0.0
 __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_weight_sum(
-    const float* __restrict__ table_ptr,
-    const long long* __restrict__ ids_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    int D,
-    int L,
-    int V,
-    long long l_tiles_inverse) {
+    const float* __restrict__ table_ptr, const long long* __restrict__ ids_ptr, const float* __restrict__ d_y_ptr,
+    float* __restrict__ d_weight_ptr, bool d_weight_present, int D, int L, int V, long long l_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int l_lane = thread / 32;
   const int d_lane = thread % 32;
-  const Divisor by_l_tiles = {(L + 7) >> 3, l_tiles_inverse};
+  const Divisor<int> by_l_tiles = {(L + 7) >> 3, l_tiles_inverse};
   const int b = program / by_l_tiles;
   const int d = d_lane * 4;
   const int l = program % by_l_tiles * 8 + l_lane;
-  float d_y[4];
-  load<4>(&d_y[0], d_y_ptr + (b * D + d), d < D);
   long long ids[2];
   #pragma unroll
   for (int l_slot = 0; l_slot < 2; ++l_slot) {
     load<1>(&ids[l_slot], ids_ptr + (b * L + (l + l_slot * 4)), l + l_slot * 4 < L);
   }
+  float d_y[4];
+  load<4>(&d_y[0], d_y_ptr + (b * D + d), d < D);
+  bool test[2];
+  bool test2[2];
+  #pragma unroll
+  for (int l_slot = 0; l_slot < 2; ++l_slot) {
+    test[l_slot] = ids[l_slot] >= 0;
+    test2[l_slot] = ids[l_slot] < static_cast<long long>(V);
+  }
   float table[2][4];
   #pragma unroll
   for (int l_slot = 0; l_slot < 2; ++l_slot) {
-    load<4>(&table[l_slot][0], table_ptr + (ids[l_slot] * D + d), d < D && l + l_slot * 4 < L && ids[l_slot] >= 0 && ids[l_slot] < static_cast<long long>(V));
+    load<4>(&table[l_slot][0], table_ptr + (ids[l_slot] * D + d), d < D && l + l_slot * 4 < L && test[l_slot] && test2[l_slot]);
   }
   float d_weight_sum[2] = {};
   #pragma unroll
@@ -616,654 +516,200 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_weig
   for (int l_slot = 0; l_slot < 2; ++l_slot) {
     d_weight_sum[l_slot] = across_threads<Sum, 31, 128>(d_weight_sum[l_slot]);
   }
+  float d_weight[2];
   #pragma unroll
   for (int l_slot = 0; l_slot < 2; ++l_slot) {
-    if (d_weight_present && l + l_slot * 4 < L && d_lane == 0) d_weight_ptr[b * L + (l + l_slot * 4)] = d_weight_sum[l_slot];
+    d_weight[l_slot] = test[l_slot] && test2[l_slot] ? d_weight_sum[l_slot] : 0.0f;
+  }
+  #pragma unroll
+  for (int l_slot = 0; l_slot < 2; ++l_slot) {
+    if (d_weight_present && l + l_slot * 4 < L && d_lane == 0) d_weight_ptr[b * L + (l + l_slot * 4)] = d_weight[l_slot];
   }
 }
 
-// d_table[v: V, d: D] = 0.0
+// d_table_total[v: V, d: D] = 0.0
 // for b in B:
 //     for d in D:
 //         for l in L:
-//             d_table[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V else 0
-__global__ void __launch_bounds__(128) embedding_bag_backward_dense_d_table_scatter(
-    const long long* __restrict__ ids_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_table_ptr,
-    bool d_table_present,
-    bool weight_present,
-    int D,
-    int L,
-    long long L_inverse,
-    int V,
+//             d_table_total[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V
+//     else 0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) embedding_bag_backward_d_table_total(
+    real* __restrict__ d_table_total_ptr, Index BLOCK_D, Index BLOCK_V, Index D, Index V, Index d_tiles,
     long long d_tiles_inverse) {
-  const int program = blockIdx.x;
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_L = {L, L_inverse};
-  const Divisor by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
-  const int b = program / by_d_tiles / by_L;
-  const int l = program / by_d_tiles % by_L;
-  const int d = program % by_d_tiles * 1024 + thread;
-  float weight;
-  load<1>(&weight, weight_ptr + (b * L + l), weight_present);
-  long long ids;
-  load<1>(&ids, ids_ptr + (b * L + l));
-  float d_y[8];
+  const int v_lane = lane_of(thread, BLOCK_D / 8, BLOCK_V);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index v = program / by_d_tiles * BLOCK_V + v_lane;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  real d_table_total_out[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    load<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 128)), d + d_slot * 128 < D);
-  }
+  for (int d_slot = 0; d_slot < 8; ++d_slot) d_table_total_out[d_slot] = real(0.0);
   #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    if (d_table_present && ids >= 0 && ids < static_cast<long long>(V) && d + d_slot * 128 < D) add_atomically(d_table_ptr + (ids * D + (d + d_slot * 128)), d_y[d_slot] * (weight_present ? weight : 1.0f));
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (v < V && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store<VECTOR>(d_table_total_ptr + (v * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_table_total_out[d_slot]);
   }
 }
 
+// d_table_total[v: V, d: D] = 0.0
+// for b in B:
+//     for d in D:
+//         for l in L:
+//             d_table_total[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V
+//     else 0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) embedding_bag_backward_d_table_total_scatter(
+    Data<void> ids_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, real* __restrict__ d_table_total_ptr,
+    bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index BLOCK_L, Index D, Index L, Index V, Index d_tiles,
+    long long d_tiles_inverse, Index d_y_stride_1, Index ids_stride_1, Index l_tiles, long long l_tiles_inverse,
+    Index weight_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes ids_strides,
+    READ_IN_PLACE Axes weight_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D * BLOCK_L, BLOCK_B);
+  const int l_lane = lane_of(thread, BLOCK_D, BLOCK_L);
+  const int d_lane = lane_of(thread, 1, BLOCK_D);
+  const Divisor<Index> by_l_tiles = {l_tiles, l_tiles_inverse};
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index b = program / by_d_tiles / by_l_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index l = program / by_d_tiles % by_l_tiles * BLOCK_L + l_lane;
+  const bool l_inside = l < L;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane;
+  const bool d_inside = d < D;
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+  const Index weight_offset = find<Index>(b, B_sizes, weight_strides);
+  const Index ids_offset = find<Index>(b, B_sizes, ids_strides);
+  real d_y;
+  load_data<1>(&d_y, d_y_ptr + (d_y_offset + d * unit_stride<VECTOR>(d_y_stride_1)), b_inside && d_inside);
+  real weight;
+  load_data<1>(&weight, weight_ptr + (weight_offset + l * weight_stride_1), weight_present && b_inside && l_inside);
+  long long ids;
+  load_integers<1>(&ids, ids_ptr + (ids_offset + l * ids_stride_1), b_inside && l_inside);
+  const bool mask4 = b_inside && l_inside && d_inside && ids >= 0 && ids < static_cast<long long>(V);
+  if (mask4) add_atomically(d_table_total_ptr + (ids * D + d), d_y * (weight_present ? weight : real(1.0)));
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_weight_sum[*b, l] = sum(d_y[*b, d] * (table[ids[*b, l], d] if ids[*b, l] >= 0 and ids[*b, l] < V else 0.0)
 //     for d in D)
-// d_weight[*b, l] = d_weight_sum[*b, l]
-__global__ void __launch_bounds__(256) embedding_bag_backward_dense_d_weight_sum(
-    const float* __restrict__ table_ptr,
-    const long long* __restrict__ ids_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    int D,
-    int L,
-    long long L_inverse,
-    int V) {
-  const int program = blockIdx.x;
+// d_weight[*b, l] = d_weight_sum[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) embedding_bag_backward_d_weight_sum(
+    Data<Float> table_ptr, Data<void> ids_ptr, Data<Float> d_y_ptr, Data<Float> d_weight_ptr,
+    real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_D,
+    Index BLOCK_L, Index D, Index L, Index V, Index count, Index d_weight_stride_1, Index d_y_stride_1,
+    Index ids_stride_1, Index l_tiles, long long l_tiles_inverse, Index parts, long long parts_inverse,
+    Index table_stride_0, Index table_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_weight_strides,
+    READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes ids_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_L = {L, L_inverse};
-  const int b = program / by_L;
-  const int l = program % by_L;
-  float d_weight_sum_so_far = 0.0f;
+  const int b_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_L, BLOCK_B);
+  const int l_lane = lane_of(thread, BLOCK_D / 8, BLOCK_L);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_l_tiles = {l_tiles, l_tiles_inverse};
+  const Index b = cell / by_l_tiles * BLOCK_B + b_lane;
+  const Index l = cell % by_l_tiles * BLOCK_L + l_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  const bool l_inside = l < L;
+  real d_weight_sum_so_far = real(0.0);
+  const Index ids_offset = find<Index>(b, B_sizes, ids_strides);
   long long ids;
-  load<1>(&ids, ids_ptr + (b * L + l));
+  load_integers<1>(&ids, ids_ptr + (ids_offset + l * ids_stride_1), b_inside && l_inside);
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
   const bool test = ids >= 0;
   const bool test2 = ids < static_cast<long long>(V);
-  for (int d_start = 0; d_start < D; d_start += 2048) {
-    const int d = d_start + thread * 4;
-    float d_y[8];
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane * VECTOR;
+    real d_y[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
-    float table[8];
+    real table[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; d_slot += 4) {
-      load<4>(&table[d_slot], table_ptr + (ids * D + (d + d_slot / 4 * 1024)), test && test2 && d + d_slot / 4 * 1024 < D);
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&table[d_slot], table_ptr + (ids * table_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(table_stride_1)), b_inside && l_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && test && test2);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_weight_sum_so_far = d + d_slot / 4 * 1024 < D ? d_weight_sum_so_far + d_y[d_slot] * table[d_slot] : d_weight_sum_so_far;
-    }
-  }
-  float d_weight_sum;
-  d_weight_sum = across_threads<Sum, 255, 256>(d_weight_sum_so_far);
-  if (d_weight_present && thread == 0) d_weight_ptr[b * L + l] = d_weight_sum;
-}
-
-// d_table_total[v: V, d: D] = 0.0
-// for b in B:
-//     for d in D:
-//         for l in L:
-//             d_table_total[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V
-//     else 0
-__global__ void __launch_bounds__(128) embedding_bag_backward_dense_half_d_table_total(
-    float* __restrict__ d_table_total_ptr,
-    int D,
-    int V) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long v_d = static_cast<long long>(program) * 1024 + thread * 4;
-  float d_table_total_out[8];
-  #pragma unroll
-  for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) d_table_total_out[v_d_slot] = 0.0f;
-  #pragma unroll
-  for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-    if (v_d + v_d_slot / 4 * 512 < static_cast<long long>(D) * static_cast<long long>(V)) store<4>(d_table_total_ptr + (v_d + v_d_slot / 4 * 512), &d_table_total_out[v_d_slot]);
-  }
-}
-
-// d_table_total[v: V, d: D] = 0.0
-// for b in B:
-//     for d in D:
-//         for l in L:
-//             d_table_total[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V
-//     else 0
-template <typename Half>
-__global__ void __launch_bounds__(128) embedding_bag_backward_dense_half_d_table_total_scatter(
-    const long long* __restrict__ ids_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ d_y_ptr,
-    float* __restrict__ d_table_total_ptr,
-    bool weight_present,
-    int D,
-    int L,
-    long long L_inverse,
-    int V,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_L = {L, L_inverse};
-  const Divisor by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
-  const int b = program / by_d_tiles / by_L;
-  const int l = program / by_d_tiles % by_L;
-  const int d = program % by_d_tiles * 1024 + thread;
-  float weight;
-  load_halves<1>(&weight, weight_ptr + (b * L + l), weight_present);
-  long long ids;
-  load<1>(&ids, ids_ptr + (b * L + l));
-  float d_y[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 128)), d + d_slot * 128 < D);
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    if (ids >= 0 && ids < static_cast<long long>(V) && d + d_slot * 128 < D) add_atomically(d_table_total_ptr + (ids * D + static_cast<long long>(d + d_slot * 128)), d_y[d_slot] * (weight_present ? weight : 1.0f));
-  }
-}
-
-// d_weight_sum[*b, l] = sum(d_y[*b, d] * (table[ids[*b, l], d] if ids[*b, l] >= 0 and ids[*b, l] < V else 0.0)
-//     for d in D)
-// d_weight[*b, l] = d_weight_sum[*b, l]
-template <typename Half>
-__global__ void __launch_bounds__(256) embedding_bag_backward_dense_half_d_weight_sum(
-    const Half* __restrict__ table_ptr,
-    const long long* __restrict__ ids_ptr,
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    int D,
-    int L,
-    long long L_inverse,
-    int V) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_L = {L, L_inverse};
-  const int b = program / by_L;
-  const int l = program % by_L;
-  float d_weight_sum_so_far = 0.0f;
-  long long ids;
-  load<1>(&ids, ids_ptr + (b * L + l));
-  const bool test = ids >= 0;
-  const bool test2 = ids < static_cast<long long>(V);
-  for (int d_start = 0; d_start < D; d_start += 4096) {
-    const int d = d_start + thread * 8;
-    float d_y[16];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-      load_halves<8>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 8 * 2048)), d + d_slot / 8 * 2048 < D);
-    }
-    float table[16];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-      load_halves<8>(&table[d_slot], table_ptr + (ids * D + (d + d_slot / 8 * 2048)), test && test2 && d + d_slot / 8 * 2048 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_weight_sum_so_far = d + d_slot / 8 * 2048 < D ? d_weight_sum_so_far + d_y[d_slot] * table[d_slot] : d_weight_sum_so_far;
-    }
-  }
-  float d_weight_sum;
-  d_weight_sum = across_threads<Sum, 255, 256>(d_weight_sum_so_far);
-  if (d_weight_present && thread == 0) d_weight_ptr[b * L + l] = convert<Half>(d_weight_sum);
-}
-
-// d_table[v, d] = d_table_total[v, d]
-template <typename Half>
-__global__ void __launch_bounds__(128) embedding_bag_backward_dense_half_d_table(
-    Half* __restrict__ d_table_ptr,
-    const float* __restrict__ d_table_total_ptr,
-    bool d_table_present,
-    int D,
-    int V) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long v_d = static_cast<long long>(program) * 1024 + thread * 4;
-  bool v_d_inside[8];
-  #pragma unroll
-  for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) {
-    v_d_inside[v_d_slot] = v_d + v_d_slot / 4 * 512 < static_cast<long long>(D) * static_cast<long long>(V);
-  }
-  float d_table_total[8];
-  #pragma unroll
-  for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-    load<4>(&d_table_total[v_d_slot], d_table_total_ptr + (v_d + v_d_slot / 4 * 512), v_d_inside[v_d_slot]);
-  }
-  #pragma unroll
-  for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-    if (d_table_present && v_d_inside[v_d_slot]) store<4>(d_table_ptr + (v_d + v_d_slot / 4 * 512), &d_table_total[v_d_slot]);
-  }
-}
-
-// d_table[v: V, d: D] = 0.0
-// for b in B:
-//     for d in D:
-//         for l in L:
-//             d_table[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V else 0
-__global__ void __launch_bounds__(128) embedding_bag_backward_odd_rows_d_table(
-    float* __restrict__ d_table_ptr,
-    bool d_table_present,
-    int D_tail,
-    int V_tail) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long v_d_start = static_cast<long long>(program) * 1024;
-  const long long count_tail = static_cast<long long>(D_tail) * static_cast<long long>(V_tail);
-  if (v_d_start + 1024 <= count_tail) {
-    const long long v_d = v_d_start + thread * 4;
-    float d_table_out[8];
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) d_table_out[v_d_slot] = 0.0f;
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-      if (d_table_present) store<4>(d_table_ptr + (v_d + v_d_slot / 4 * 512), &d_table_out[v_d_slot]);
-    }
-  } else {
-    const long long v_d_tail = v_d_start + thread * 4;
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) {
-      if (d_table_present && v_d_tail + (v_d_slot / 4 * 512 + v_d_slot % 4) < count_tail) d_table_ptr[v_d_tail + (v_d_slot / 4 * 512 + v_d_slot % 4)] = 0.0f;
-    }
-  }
-}
-
-// d_table[v: V, d: D] = 0.0
-// for b in B:
-//     for d in D:
-//         for l in L:
-//             d_table[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V else 0
-__global__ void __launch_bounds__(128) embedding_bag_backward_odd_rows_d_table_scatter(
-    const long long* __restrict__ ids_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_table_ptr,
-    bool d_table_present,
-    bool weight_present,
-    int D,
-    int L,
-    long long L_inverse,
-    int V,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_L = {L, L_inverse};
-  const Divisor by_d_tiles = {(D + 2047) >> 11, d_tiles_inverse};
-  const int b = program / by_d_tiles / by_L;
-  const int l = program / by_d_tiles % by_L;
-  const int d = program % by_d_tiles * 2048 + thread;
-  float weight;
-  load<1>(&weight, weight_ptr + (b * L + l), weight_present);
-  long long ids;
-  load<1>(&ids, ids_ptr + (b * L + l));
-  float d_y[16];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    load<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 128)), d + d_slot * 128 < D);
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    if (d_table_present && ids >= 0 && ids < static_cast<long long>(V) && d + d_slot * 128 < D) add_atomically(d_table_ptr + (ids * D + (d + d_slot * 128)), d_y[d_slot] * (weight_present ? weight : 1.0f));
-  }
-}
-
-// d_weight_sum[*b, l] = sum(d_y[*b, d] * (table[ids[*b, l], d] if ids[*b, l] >= 0 and ids[*b, l] < V else 0.0)
-//     for d in D)
-// d_weight[*b, l] = d_weight_sum[*b, l]
-__global__ void __launch_bounds__(256) embedding_bag_backward_odd_rows_d_weight_sum(
-    const float* __restrict__ table_ptr,
-    const long long* __restrict__ ids_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    int D,
-    int L,
-    long long L_inverse,
-    int V) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_L = {L, L_inverse};
-  const int b = program / by_L;
-  const int l = program % by_L;
-  float d_weight_sum_so_far = 0.0f;
-  long long ids;
-  load<1>(&ids, ids_ptr + (b * L + l));
-  const bool test = ids >= 0;
-  const bool test2 = ids < static_cast<long long>(V);
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float d_y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float table[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&table[d_slot], table_ptr + (ids * D + (d + d_slot * 256)), test && test2 && d + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      d_weight_sum_so_far = d + d_slot * 256 < D ? d_weight_sum_so_far + d_y[d_slot] * table[d_slot] : d_weight_sum_so_far;
-    }
-  }
-  float d_weight_sum;
-  d_weight_sum = across_threads<Sum, 255, 256>(d_weight_sum_so_far);
-  if (d_weight_present && thread == 0) d_weight_ptr[b * L + l] = d_weight_sum;
-}
-
-// d_table_total[v: V, d: D] = 0.0
-// for b in B:
-//     for d in D:
-//         for l in L:
-//             d_table_total[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V
-//     else 0
-__global__ void __launch_bounds__(128) embedding_bag_backward_odd_rows_half_d_table_total(
-    float* __restrict__ d_table_total_ptr,
-    int D_tail,
-    int V_tail) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long v_d_start = static_cast<long long>(program) * 1024;
-  const long long count_tail = static_cast<long long>(D_tail) * static_cast<long long>(V_tail);
-  if (v_d_start + 1024 <= count_tail) {
-    const long long v_d = v_d_start + thread * 4;
-    float d_table_total_out[8];
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) d_table_total_out[v_d_slot] = 0.0f;
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-      store<4>(d_table_total_ptr + (v_d + v_d_slot / 4 * 512), &d_table_total_out[v_d_slot]);
-    }
-  } else {
-    const long long v_d_tail = v_d_start + thread * 4;
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) {
-      if (v_d_tail + (v_d_slot / 4 * 512 + v_d_slot % 4) < count_tail) d_table_total_ptr[v_d_tail + (v_d_slot / 4 * 512 + v_d_slot % 4)] = 0.0f;
-    }
-  }
-}
-
-// d_table_total[v: V, d: D] = 0.0
-// for b in B:
-//     for d in D:
-//         for l in L:
-//             d_table_total[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V
-//     else 0
-template <typename Half>
-__global__ void __launch_bounds__(128) embedding_bag_backward_odd_rows_half_d_table_total_scatter(
-    const long long* __restrict__ ids_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ d_y_ptr,
-    float* __restrict__ d_table_total_ptr,
-    bool weight_present,
-    int D,
-    int L,
-    long long L_inverse,
-    int V,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_L = {L, L_inverse};
-  const Divisor by_d_tiles = {(D + 2047) >> 11, d_tiles_inverse};
-  const int b = program / by_d_tiles / by_L;
-  const int l = program / by_d_tiles % by_L;
-  const int d = program % by_d_tiles * 2048 + thread;
-  float weight;
-  load_halves<1>(&weight, weight_ptr + (b * L + l), weight_present);
-  long long ids;
-  load<1>(&ids, ids_ptr + (b * L + l));
-  float d_y[16];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 128)), d + d_slot * 128 < D);
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    if (ids >= 0 && ids < static_cast<long long>(V) && d + d_slot * 128 < D) add_atomically(d_table_total_ptr + (ids * D + static_cast<long long>(d + d_slot * 128)), d_y[d_slot] * (weight_present ? weight : 1.0f));
-  }
-}
-
-// d_weight_sum[*b, l] = sum(d_y[*b, d] * (table[ids[*b, l], d] if ids[*b, l] >= 0 and ids[*b, l] < V else 0.0)
-//     for d in D)
-// d_weight[*b, l] = d_weight_sum[*b, l]
-template <typename Half>
-__global__ void __launch_bounds__(256) embedding_bag_backward_odd_rows_half_d_weight_sum(
-    const Half* __restrict__ table_ptr,
-    const long long* __restrict__ ids_ptr,
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    int D,
-    int L,
-    long long L_inverse,
-    int V) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_L = {L, L_inverse};
-  const int b = program / by_L;
-  const int l = program % by_L;
-  float d_weight_sum_so_far = 0.0f;
-  long long ids;
-  load<1>(&ids, ids_ptr + (b * L + l));
-  const bool test = ids >= 0;
-  const bool test2 = ids < static_cast<long long>(V);
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float d_y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float table[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&table[d_slot], table_ptr + (ids * D + (d + d_slot * 256)), test && test2 && d + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      d_weight_sum_so_far = d + d_slot * 256 < D ? d_weight_sum_so_far + d_y[d_slot] * table[d_slot] : d_weight_sum_so_far;
-    }
-  }
-  float d_weight_sum;
-  d_weight_sum = across_threads<Sum, 255, 256>(d_weight_sum_so_far);
-  if (d_weight_present && thread == 0) d_weight_ptr[b * L + l] = convert<Half>(d_weight_sum);
-}
-
-// d_table[v, d] = d_table_total[v, d]
-template <typename Half>
-__global__ void __launch_bounds__(128) embedding_bag_backward_odd_rows_half_d_table(
-    Half* __restrict__ d_table_ptr,
-    const float* __restrict__ d_table_total_ptr,
-    bool d_table_present,
-    int D_tail,
-    int V_tail) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long v_d_start = static_cast<long long>(program) * 1024;
-  const long long count_tail = static_cast<long long>(D_tail) * static_cast<long long>(V_tail);
-  if (v_d_start + 1024 <= count_tail) {
-    const long long v_d = v_d_start + thread * 4;
-    float d_table_total[8];
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-      load<4>(&d_table_total[v_d_slot], d_table_total_ptr + (v_d + v_d_slot / 4 * 512));
-    }
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; v_d_slot += 4) {
-      if (d_table_present) store<4>(d_table_ptr + (v_d + v_d_slot / 4 * 512), &d_table_total[v_d_slot]);
-    }
-  } else {
-    const long long v_d_tail = v_d_start + thread * 4;
-    float d_table_total_tail[8];
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) {
-      load<1>(&d_table_total_tail[v_d_slot], d_table_total_ptr + (v_d_tail + (v_d_slot / 4 * 512 + v_d_slot % 4)), v_d_tail + (v_d_slot / 4 * 512 + v_d_slot % 4) < count_tail);
-    }
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) {
-      if (d_table_present && v_d_tail + (v_d_slot / 4 * 512 + v_d_slot % 4) < count_tail) d_table_ptr[v_d_tail + (v_d_slot / 4 * 512 + v_d_slot % 4)] = convert<Half>(d_table_total_tail[v_d_slot]);
-    }
-  }
-}
-
-// d_table_total[v: V, d: D] = 0.0
-// for b in B:
-//     for d in D:
-//         for l in L:
-//             d_table_total[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V
-//     else 0
-template <typename real>
-__global__ void __launch_bounds__(128) embedding_bag_backward_general_d_table_total(
-    real* __restrict__ d_table_total_ptr,
-    long long D_tail,
-    long long V_tail) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long v_d_start = static_cast<long long>(program) * 1024;
-  const long long count_tail = D_tail * V_tail;
-  if (v_d_start + 1024 <= count_tail) {
-    const long long v_d = v_d_start + thread * 4;
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) {
-      d_table_total_ptr[v_d + (v_d_slot / 4 * 512 + v_d_slot % 4)] = real(0.0);
-    }
-  } else {
-    const long long v_d_tail = v_d_start + thread * 4;
-    #pragma unroll
-    for (int v_d_slot = 0; v_d_slot < 8; ++v_d_slot) {
-      if (v_d_tail + (v_d_slot / 4 * 512 + v_d_slot % 4) < count_tail) d_table_total_ptr[v_d_tail + (v_d_slot / 4 * 512 + v_d_slot % 4)] = real(0.0);
-    }
-  }
-}
-
-// d_table_total[v: V, d: D] = 0.0
-// for b in B:
-//     for d in D:
-//         for l in L:
-//             d_table_total[ids[*b, l], d] += d_y[*b, d] * weight[*b, l] if ids[*b, l] >= 0 and ids[*b, l] < V
-//     else 0
-template <typename real>
-__global__ void __launch_bounds__(128) embedding_bag_backward_general_d_table_total_scatter(
-    Data ids_ptr,
-    Data weight_ptr,
-    Data d_y_ptr,
-    real* __restrict__ d_table_total_ptr,
-    bool weight_present,
-    long long D,
-    long long L,
-    long long V,
-    long long d_y_stride_1,
-    long long ids_stride_1,
-    long long weight_stride_1,
-    Axes B_size,
-    Axes d_y_stride,
-    Axes ids_stride,
-    Axes weight_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long d_tiles = (D + 2047) >> 11;
-  const long long b = program / d_tiles / L;
-  const long long l = program / d_tiles % L;
-  const long long d = program % d_tiles * 2048 + thread;
-  real weight;
-  weight = weight_present ? read_float<real>(weight_ptr, locate(b, B_size, weight_stride) + l * weight_stride_1) : 0;
-  long long ids;
-  ids = read_integer(ids_ptr, locate(b, B_size, ids_stride) + l * ids_stride_1);
-  real d_y[16];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    d_y[d_slot] = d + d_slot * 128 < D ? read_float<real>(d_y_ptr, locate(b, B_size, d_y_stride) + (d + d_slot * 128) * d_y_stride_1) : 0;
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    if (ids >= 0 && ids < V && d + d_slot * 128 < D) add_atomically(d_table_total_ptr + (ids * D + (d + d_slot * 128)), d_y[d_slot] * (weight_present ? weight : real(1.0)));
-  }
-}
-
-// d_weight_sum[*b, l] = sum(d_y[*b, d] * (table[ids[*b, l], d] if ids[*b, l] >= 0 and ids[*b, l] < V else 0.0)
-//     for d in D)
-// d_weight[*b, l] = d_weight_sum[*b, l]
-template <typename real>
-__global__ void __launch_bounds__(256) embedding_bag_backward_general_d_weight_sum(
-    Data table_ptr,
-    Data ids_ptr,
-    Data d_y_ptr,
-    Data d_weight_ptr,
-    bool d_weight_present,
-    long long D,
-    long long L,
-    long long V,
-    long long d_weight_stride_1,
-    long long d_y_stride_1,
-    long long ids_stride_1,
-    long long table_stride_0,
-    long long table_stride_1,
-    Axes B_size,
-    Axes d_weight_stride,
-    Axes d_y_stride,
-    Axes ids_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long b = program / L;
-  const long long l = program % L;
-  real d_weight_sum_so_far = real(0.0);
-  long long ids;
-  ids = read_integer(ids_ptr, locate(b, B_size, ids_stride) + l * ids_stride_1);
-  const long long b_index = locate(b, B_size, d_y_stride);
-  const bool test = ids >= 0;
-  const bool test2 = ids < V;
-  for (long long d_start = 0; d_start < D; d_start += 1024) {
-    const long long d = d_start + thread;
-    real d_y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      d_y[d_slot] = d + d_slot * 256 < D ? read_float<real>(d_y_ptr, b_index + (d + d_slot * 256) * d_y_stride_1) : 0;
-    }
-    real table[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      table[d_slot] = test && test2 && d + d_slot * 256 < D ? read_float<real>(table_ptr, ids * table_stride_0 + (d + d_slot * 256) * table_stride_1) : 0;
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      d_weight_sum_so_far = d + d_slot * 256 < D ? d_weight_sum_so_far + d_y[d_slot] * table[d_slot] : d_weight_sum_so_far;
+      d_weight_sum_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_weight_sum_so_far + d_y[d_slot] * table[d_slot] : d_weight_sum_so_far;
     }
   }
   real d_weight_sum;
-  d_weight_sum = across_threads<Sum, 255, 256>(d_weight_sum_so_far);
-  if (d_weight_present && thread == 0) write_float(d_weight_ptr, locate(b, B_size, d_weight_stride) + l * d_weight_stride_1, d_weight_sum);
+  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, BLOCK_D / 8 - 1);
+  const real d_weight = test && test2 ? d_weight_sum : real(0.0);
+  if (parts > 1 && b_inside && l_inside && d_lane == 0) d_weight_sum_parts_ptr[part * (B * L) + b * L + l] = d_weight_sum;
+  const Index d_weight_offset = find<Index>(b, B_sizes, d_weight_strides);
+  if (d_weight_present && parts == 1 && b_inside && l_inside && d_lane == 0) store_one(d_weight_ptr + (d_weight_offset + l * d_weight_stride_1), d_weight);
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) embedding_bag_backward_d_weight_sum_finish(
+    Data<void> ids_ptr, Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr,
+    bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_L, Index BLOCK_PART, Index L, Index V,
+    Index d_weight_stride_1, Index ids_stride_1, Index l_tiles, long long l_tiles_inverse, Index parts,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_weight_strides, READ_IN_PLACE Axes ids_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_L * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_L, BLOCK_B);
+  const int l_lane = lane_of(thread, 1, BLOCK_L);
+  const Divisor<Index> by_l_tiles = {l_tiles, l_tiles_inverse};
+  const Index b = program / by_l_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index l = program % by_l_tiles * BLOCK_L + l_lane;
+  const bool l_inside = l < L;
+  const Index ids_offset = find<Index>(b, B_sizes, ids_strides);
+  long long ids;
+  load_integers<1>(&ids, ids_ptr + (ids_offset + l * unit_stride<VECTOR>(ids_stride_1)), b_inside && l_inside);
+  real d_weight_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_weight_sum_parts;
+    load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * (B * L) + b * L + l), b_inside && l_inside && part < parts);
+    d_weight_sum_so_far += d_weight_sum_parts;
+  }
+  real d_weight_sum;
+  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_L * BLOCK_B));
+  const Index d_weight_offset = find<Index>(b, B_sizes, d_weight_strides);
+  if (d_weight_present && b_inside && l_inside && part_lane == 0) store_one(d_weight_ptr + (d_weight_offset + l * unit_stride<VECTOR>(d_weight_stride_1)), ids >= 0 && ids < static_cast<long long>(V) ? d_weight_sum : real(0.0));
 }
 
 // d_table[v, d] = d_table_total[v, d]
-template <typename real>
-__global__ void __launch_bounds__(128) embedding_bag_backward_general_d_table(
-    Data d_table_ptr,
-    const real* __restrict__ d_table_total_ptr,
-    bool d_table_present,
-    long long D,
-    long long d_table_stride_0,
-    long long d_table_stride_1) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) embedding_bag_backward_d_table(
+    Data<Float> d_table_ptr, const real* __restrict__ d_table_total_ptr, bool d_table_present, Index BLOCK_D,
+    Index BLOCK_V, Index D, Index V, Index d_table_stride_0, Index d_table_stride_1, Index d_tiles,
+    long long d_tiles_inverse) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long d_tiles = (D + 511) >> 9;
-  const long long v = program / d_tiles;
-  const long long d = program % d_tiles * 512 + thread;
-  real d_table_total[4];
+  const int v_lane = lane_of(thread, BLOCK_D / 8, BLOCK_V);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index v = program / by_d_tiles * BLOCK_V + v_lane;
+  const bool v_inside = v < V;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  real d_table_total[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load<1>(&d_table_total[d_slot], d_table_total_ptr + (v * D + (d + d_slot * 128)), d + d_slot * 128 < D);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load<VECTOR>(&d_table_total[d_slot], d_table_total_ptr + (v * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), v_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
   }
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    if (d_table_present && d + d_slot * 128 < D) write_float(d_table_ptr, v * d_table_stride_0 + (d + d_slot * 128) * d_table_stride_1, d_table_total[d_slot]);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (d_table_present && v_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(d_table_ptr + (v * d_table_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_table_stride_1)), &d_table_total[d_slot]);
   }
 }
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -1306,12 +752,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -1354,14 +795,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -1374,8 +820,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -1412,6 +860,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -1464,7 +913,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1592,6 +1041,47 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -1668,6 +1158,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1678,15 +1181,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1724,69 +1248,56 @@ struct Call {
     take_result(plan, y, call.y);
     merge(B, {&ids, &weight, &y});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_INT64, {&ids}) && B.rank == 1 && table.address % 16 == 0 &&
-                             (table.stride[0] == D || V <= 1) && (table.stride[1] == 1 || D <= 1) &&
-                             ids.address % 16 == 0 && (ids.group_stride[0] == L || B <= 1) &&
-                             (ids.stride[1] == 1 || L <= 1) && (!weight.present || weight.address % 16 == 0) &&
-                             (!weight.present || (weight.group_stride[0] == L || B <= 1)) &&
-                             (!weight.present || (weight.stride[1] == 1 || L <= 1)) && y.address % 16 == 0 &&
-                             (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && V <= 1073741824 &&
-                             D <= 1073741824 && B <= 1073741824 && L <= 1073741824 && table.span < 2147483647 &&
-                             ids.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-                             y.span < 2147483647;
 
     // recommender
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&table, &weight, &y}) && D % 4 == 0 && L % 4 == 0 && D >= 32) {
-      launch(plan, embedding_bag_forward_recommender, (B + 3) / 4 * ((D + 127) / 128), 128, table.view.data,
-             ids.view.data, weight.view.data, y.view.data, weight.present, B, D, L, V,
-             floor_quotient(4611686018427387904, (D + 127) / 128) + 1);
+    if (all_are(CODEGEN_FLOAT32, {&table, &weight, &y}) && all_are(CODEGEN_INT64, {&ids}) && B.rank == 1 &&
+        table.address % 16 == 0 && (table.stride[0] == D || V <= 1) && (table.stride[1] == 1 || D <= 1) &&
+        ids.address % 16 == 0 && (ids.group_stride[0] == L || B <= 1) && (ids.stride[1] == 1 || L <= 1) &&
+        (!weight.present || weight.address % 16 == 0) && (!weight.present || (weight.group_stride[0] == L || B <= 1)) &&
+        (!weight.present || (weight.stride[1] == 1 || L <= 1)) && y.address % 16 == 0 &&
+        (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && D % 4 == 0 && L % 4 == 0 &&
+        V <= 1073741824 && D <= 1073741824 && B <= 1073741824 && L <= 1073741824 && table.span < 2147483647 &&
+        ids.span < 2147483647 && (!weight.present || weight.span < 2147483647) && y.span < 2147483647 && D >= 32) {
+      launch(plan, embedding_bag_forward_recommender, (B + 3) / 4 * ((D + 127) / 128), 128, table, ids, weight, y,
+             weight.present, B, D, L, V, floor_quotient(4611686018427387904, (D + 127) / 128) + 1);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&table, &weight, &y}) && D % 4 == 0 && L % 4 == 0) {
-      launch(plan, embedding_bag_forward_dense, B * ((D + 127) / 128), 128, table.view.data, ids.view.data,
-             weight.view.data, y.view.data, weight.present, D, L, V,
-             floor_quotient(4611686018427387904, (D + 127) / 128) + 1);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, count = 0, D_block = 0, BLOCK_L = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0,
+            y_sum_parts = 0, BLOCK_PART = 0;
+    Buffer y_sum_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(8, D), vector_of(table, 1)), vector_of(y, 1));
+    count = B * cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+    D_block = fit(cdiv(D, 8), count, 16);
+    BLOCK_L = fit(L, floor_quotient(256, fit(B, floor_quotient(count, D_block), 16) * D_block), 16);
+    BLOCK_B = floor_quotient(256, BLOCK_L * D_block);
+    BLOCK_D = D_block * 8;
+    programs = cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) < multiprocessors(plan) * 4 && cdiv(L, BLOCK_L) > 4 ?
+               multiprocessors(plan) * 8 : 0;
+    y_sum_parts = most(least(cdiv(L, BLOCK_L), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
+                  1)), 1)), 1);
+    if (y_sum_parts > 1) {
+      y_sum_parts2 = plan.workspace.take(y_sum_parts * B * D, plan.real);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&table, &weight, &y}) || all_are(CODEGEN_BFLOAT16, {&table, &weight, &y})) &&
-        D % 8 == 0 && L % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&table, &weight, &y}) && all_are(CODEGEN_INT64, {&ids}),
-                    embedding_bag_forward_dense_half<__half>, embedding_bag_forward_dense_half<__nv_bfloat16>,
-                    B * ((D + 255) / 256), 128, table.view.data, ids.view.data, weight.view.data, y.view.data,
-                    weight.present, D, L, V, floor_quotient(4611686018427387904, (D + 255) / 256) + 1);
-      return;
+    launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_forward), shared_dtype({&table, &weight, &y}), VECTOR_, INDEX,
+                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * y_sum_parts, 256, table, ids, weight, y, y_sum_parts2,
+                    weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V, cdiv(L, BLOCK_L), cdiv(D, BLOCK_D),
+                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, ids.stride[1], y_sum_parts,
+                    floor_quotient(4611686018427387904, y_sum_parts) + 1, table.stride[0], table.stride[1],
+                    weight.stride[1], y.stride[1], B.size, ids.group_stride, weight.group_stride, y.group_stride);
+    if (y_sum_parts > 1) {
+      VECTOR_ = gcd(gcd(8, D), vector_of(y, 1));
+      count = B * D >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_D = fit(D, count, 16);
+      BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_D), 16) * BLOCK_D), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_D);
+      launch_plain(plan, CODEGEN_TEMPLATE(embedding_bag_forward_finish), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
+                   256, y, y_sum_parts2, B, BLOCK_B, BLOCK_D, BLOCK_PART, D, cdiv(D, BLOCK_D),
+                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, y_sum_parts, y.stride[1], B.size,
+                   y.group_stride);
     }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&table, &weight, &y})) {
-      launch(plan, embedding_bag_forward_odd_rows, B * ((D + 63) / 64), 128, table.view.data, ids.view.data,
-             weight.view.data, y.view.data, weight.present, D, L, V,
-             floor_quotient(4611686018427387904, (D + 63) / 64) + 1);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&table, &weight, &y}) || all_are(CODEGEN_BFLOAT16, {&table, &weight, &y}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&table, &weight, &y}) && all_are(CODEGEN_INT64, {&ids}),
-                    embedding_bag_forward_odd_rows_half<__half>, embedding_bag_forward_odd_rows_half<__nv_bfloat16>,
-                    B * ((D + 63) / 64), 128, table.view.data, ids.view.data, weight.view.data, y.view.data,
-                    weight.present, D, L, V, floor_quotient(4611686018427387904, (D + 63) / 64) + 1);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, embedding_bag_forward_general<double>,
-                  embedding_bag_forward_general<float>, B * ((D + 63) / 64), 128,
-                  Data{table.view.data, table.view.dtype}, Data{ids.view.data, ids.view.dtype},
-                  Data{weight.view.data, weight.view.dtype}, Data{y.view.data, y.view.dtype}, weight.present, D, L, V,
-                  ids.stride[1], table.stride[0], table.stride[1], weight.stride[1], y.stride[1], B.size.as<Axes>(),
-                  ids.group_stride.as<Axes>(), weight.group_stride.as<Axes>(), y.group_stride.as<Axes>());
   }
 
   void backward() {
@@ -1801,165 +1312,112 @@ struct Call {
     take_like(plan, d_y, call.d_y);
     merge(B, {&ids, &weight, &d_y, &d_weight});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_INT64, {&ids}) && B.rank == 1 && table.address % 16 == 0 &&
-                             (table.stride[0] == D || V <= 1) && (table.stride[1] == 1 || D <= 1) &&
-                             ids.address % 16 == 0 && (ids.group_stride[0] == L || B <= 1) &&
-                             (ids.stride[1] == 1 || L <= 1) && (!weight.present || weight.address % 16 == 0) &&
-                             (!weight.present || (weight.group_stride[0] == L || B <= 1)) &&
-                             (!weight.present || (weight.stride[1] == 1 || L <= 1)) && d_y.address % 16 == 0 &&
-                             (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
-                             (!d_table.present || d_table.address % 16 == 0) &&
-                             (!d_table.present || (d_table.stride[0] == D || V <= 1)) &&
-                             (!d_table.present || (d_table.stride[1] == 1 || D <= 1)) &&
-                             (!d_weight.present || d_weight.address % 16 == 0) &&
-                             (!d_weight.present || (d_weight.group_stride[0] == L || B <= 1)) &&
-                             (!d_weight.present || (d_weight.stride[1] == 1 || L <= 1)) && V <= 1073741824 &&
-                             D <= 1073741824 && B <= 1073741824 && L <= 1073741824 && table.span < 2147483647 &&
-                             ids.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-                             d_y.span < 2147483647 && (!d_table.present || d_table.span < 2147483647) &&
-                             (!d_weight.present || d_weight.span < 2147483647);
 
     // recommender
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&table, &weight, &d_y, &d_table, &d_weight}) && D % 4 == 0 &&
-        L % 4 == 0 && D <= 128 && D * V >= 256 && L >= 2 && D >= 32) {
-      if (d_table.present)
-        launch(plan, embedding_bag_backward_recommender_d_table, (D * V + 1023) / 1024, 128, d_table.view.data,
-               d_table.present, D, V);
-      if (d_table.present)
-        launch(plan, embedding_bag_backward_recommender_d_table_scatter, B * ((D + 127) / 128) * ((L + 7) / 8), 128,
-               ids.view.data, weight.view.data, d_y.view.data, d_table.view.data, d_table.present, weight.present, D, L,
-               V, floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
+    if (all_are(CODEGEN_FLOAT32, {&table, &weight, &d_y, &d_table, &d_weight}) && all_are(CODEGEN_INT64, {&ids}) &&
+        B.rank == 1 && table.address % 16 == 0 && (table.stride[0] == D || V <= 1) &&
+        (table.stride[1] == 1 || D <= 1) && ids.address % 16 == 0 && (ids.group_stride[0] == L || B <= 1) &&
+        (ids.stride[1] == 1 || L <= 1) && (!weight.present || weight.address % 16 == 0) &&
+        (!weight.present || (weight.group_stride[0] == L || B <= 1)) &&
+        (!weight.present || (weight.stride[1] == 1 || L <= 1)) && d_y.address % 16 == 0 &&
+        (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
+        (!d_table.present || d_table.address % 16 == 0) && (!d_table.present || (d_table.stride[0] == D || V <= 1)) &&
+        (!d_table.present || (d_table.stride[1] == 1 || D <= 1)) && (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || (d_weight.group_stride[0] == L || B <= 1)) &&
+        (!d_weight.present || (d_weight.stride[1] == 1 || L <= 1)) && D % 4 == 0 && L % 4 == 0 && V <= 1073741824 &&
+        D <= 1073741824 && B <= 1073741824 && L <= 1073741824 && table.span < 2147483647 && ids.span < 2147483647 &&
+        (!weight.present || weight.span < 2147483647) && d_y.span < 2147483647 &&
+        (!d_table.present || d_table.span < 2147483647) && (!d_weight.present || d_weight.span < 2147483647) &&
+        D <= 128 && D * V <= 1073741824 && D * V >= 256 && L >= 2 && D >= 32) {
+      if (d_table.present) {
+        launch(plan, embedding_bag_backward_recommender_d_table, (D * V + 1023) / 1024, 128, d_table, d_table.present, D,
+               V);
+        launch(plan, embedding_bag_backward_recommender_d_table_scatter, B * ((D + 127) / 128) * ((L + 7) / 8), 128, ids,
+               weight, d_y, d_table, d_table.present, weight.present, D, L, V,
+               floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
                floor_quotient(4611686018427387904, (L + 7) / 8) + 1);
-      if (d_weight.present)
-        launch(plan, embedding_bag_backward_recommender_d_weight_sum, B * ((L + 7) / 8), 128, table.view.data,
-               ids.view.data, d_y.view.data, d_weight.view.data, d_weight.present, D, L, V,
-               floor_quotient(4611686018427387904, (L + 7) / 8) + 1);
+      }
+      if (d_weight.present) {
+        launch(plan, embedding_bag_backward_recommender_d_weight_sum, B * ((L + 7) / 8), 128, table, ids, d_y, d_weight,
+               d_weight.present, D, L, V, floor_quotient(4611686018427387904, (L + 7) / 8) + 1);
+      }
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&table, &weight, &d_y, &d_table, &d_weight}) && D % 4 == 0 &&
-        L % 4 == 0) {
-      if (d_table.present)
-        launch(plan, embedding_bag_backward_recommender_d_table, (D * V + 1023) / 1024, 128, d_table.view.data,
-               d_table.present, D, V);
-      if (d_table.present)
-        launch(plan, embedding_bag_backward_dense_d_table_scatter, B * ((D + 1023) / 1024) * L, 128, ids.view.data,
-               weight.view.data, d_y.view.data, d_table.view.data, d_table.present, weight.present, D, L,
-               floor_quotient(4611686018427387904, L) + 1, V,
-               floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
-      if (d_weight.present)
-        launch(plan, embedding_bag_backward_dense_d_weight_sum, B * L, 256, table.view.data, ids.view.data,
-               d_y.view.data, d_weight.view.data, d_weight.present, D, L, floor_quotient(4611686018427387904, L) + 1,
-               V);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_V = 0, BLOCK_D = 0, BLOCK_L = 0, BLOCK_B = 0, programs = 0,
+            d_weight_sum_parts = 0, count = 0, BLOCK_PART = 0;
+    Buffer d_table_total, d_weight_sum_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (d_table.present) {
+      VECTOR_ = gcd(8, D);
+      D_block = fit(cdiv(D, 8), 256, 16);
+      BLOCK_V = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      d_table_total = plan.workspace.take(V * D, plan.real);
+      launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_backward_d_table_total),
+                      shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}), VECTOR_, INDEX,
+                      cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), 256, d_table_total, BLOCK_D, BLOCK_V, D, V, cdiv(D, BLOCK_D),
+                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1);
+      VECTOR_ = gcd(gcd(8, D), vector_of(d_y, 1));
+      BLOCK_D = fit(D, 256, 16);
+      BLOCK_L = fit(L, floor_quotient(256, BLOCK_D), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_L * BLOCK_D);
+      launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_backward_d_table_total_scatter),
+                      shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(L, BLOCK_L), 256, ids, weight, d_y, d_table_total,
+                      weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V, cdiv(D, BLOCK_D),
+                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_y.stride[1], ids.stride[1],
+                      cdiv(L, BLOCK_L), floor_quotient(4611686018427387904, cdiv(L, BLOCK_L)) + 1, weight.stride[1],
+                      B.size, d_y.group_stride, ids.group_stride, weight.group_stride);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) || all_are(CODEGEN_BFLOAT16, {&table, &weight, &d_y, &d_table, &d_weight})) &&
-        D % 8 == 0 && L % 8 == 0) {
-      void* const d_table_total = plan.workspace.take(V * D, CODEGEN_FLOAT32);
-      if (d_table.present)
-        launch(plan, embedding_bag_backward_dense_half_d_table_total, (D * V + 1023) / 1024, 128, d_table_total, D, V);
-      if (d_table.present)
-        launch_either(plan,
-                      all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) && all_are(CODEGEN_INT64, {&ids}),
-                      embedding_bag_backward_dense_half_d_table_total_scatter<__half>,
-                      embedding_bag_backward_dense_half_d_table_total_scatter<__nv_bfloat16>,
-                      B * ((D + 1023) / 1024) * L, 128, ids.view.data, weight.view.data, d_y.view.data, d_table_total,
-                      weight.present, D, L, floor_quotient(4611686018427387904, L) + 1, V,
-                      floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
-      if (d_weight.present)
-        launch_either(plan,
-                      all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) && all_are(CODEGEN_INT64, {&ids}),
-                      embedding_bag_backward_dense_half_d_weight_sum<__half>,
-                      embedding_bag_backward_dense_half_d_weight_sum<__nv_bfloat16>, B * L, 256, table.view.data,
-                      ids.view.data, d_y.view.data, d_weight.view.data, d_weight.present, D, L,
-                      floor_quotient(4611686018427387904, L) + 1, V);
-      if (d_table.present)
-        launch_either(plan,
-                      all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) && all_are(CODEGEN_INT64, {&ids}),
-                      embedding_bag_backward_dense_half_d_table<__half>,
-                      embedding_bag_backward_dense_half_d_table<__nv_bfloat16>, (D * V + 1023) / 1024, 128,
-                      d_table.view.data, d_table_total, d_table.present, D, V);
-      return;
+    if (d_weight.present) {
+      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(table, 1));
+      D_block = fit(cdiv(D, 8), least(most(B * L >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256,
+                4), 256), 16);
+      BLOCK_L = fit(L, floor_quotient(256, D_block), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_L * D_block);
+      BLOCK_D = D_block * 8;
+      programs = cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) < multiprocessors(plan) * 4 && cdiv(D, BLOCK_D) > 4 ?
+                 multiprocessors(plan) * 8 : 0;
+      d_weight_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(L,
+                           BLOCK_L), 1)), 1)), 1);
+      if (d_weight_sum_parts > 1) {
+        d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * B * L, plan.real);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_backward_d_weight_sum),
+                      shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) * d_weight_sum_parts, 256, table, ids, d_y, d_weight,
+                      d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V, cdiv(D, BLOCK_D),
+                      d_weight.stride[1], d_y.stride[1], ids.stride[1], cdiv(L, BLOCK_L),
+                      floor_quotient(4611686018427387904, cdiv(L, BLOCK_L)) + 1, d_weight_sum_parts,
+                      floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, table.stride[0], table.stride[1],
+                      B.size, d_weight.group_stride, d_y.group_stride, ids.group_stride);
+      if (d_weight_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(8, L), vector_of(ids, 1)), vector_of(d_weight, 1));
+        count = B * L >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_L = fit(L, count, 16);
+        BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_L), 16) * BLOCK_L),
+                     16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_L);
+        launch_plain(plan, CODEGEN_TEMPLATE(embedding_bag_backward_d_weight_sum_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L), 256, ids, d_weight, d_weight_sum_parts2, d_weight.present, B,
+                     BLOCK_B, BLOCK_L, BLOCK_PART, L, V, d_weight.stride[1], ids.stride[1], cdiv(L, BLOCK_L),
+                     floor_quotient(4611686018427387904, cdiv(L, BLOCK_L)) + 1, d_weight_sum_parts, B.size,
+                     d_weight.group_stride, ids.group_stride);
+      }
     }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&table, &weight, &d_y, &d_table, &d_weight})) {
-      if (d_table.present)
-        launch(plan, embedding_bag_backward_odd_rows_d_table, (D * V + 1023) / 1024, 128, d_table.view.data,
-               d_table.present, D, V);
-      if (d_table.present)
-        launch(plan, embedding_bag_backward_odd_rows_d_table_scatter, B * ((D + 2047) / 2048) * L, 128, ids.view.data,
-               weight.view.data, d_y.view.data, d_table.view.data, d_table.present, weight.present, D, L,
-               floor_quotient(4611686018427387904, L) + 1, V,
-               floor_quotient(4611686018427387904, (D + 2047) / 2048) + 1);
-      if (d_weight.present)
-        launch(plan, embedding_bag_backward_odd_rows_d_weight_sum, B * L, 256, table.view.data, ids.view.data,
-               d_y.view.data, d_weight.view.data, d_weight.present, D, L, floor_quotient(4611686018427387904, L) + 1,
-               V);
-      return;
+    if (d_table.present) {
+      VECTOR_ = gcd(gcd(8, D), vector_of(d_table, 1));
+      D_block = fit(cdiv(D, 8), 256, 16);
+      BLOCK_V = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_backward_d_table),
+                      shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}), VECTOR_, INDEX,
+                      cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), 256, d_table, d_table_total, d_table.present, BLOCK_D,
+                      BLOCK_V, D, V, d_table.stride[0], d_table.stride[1], cdiv(D, BLOCK_D),
+                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1);
     }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) || all_are(CODEGEN_BFLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}))) {
-      void* const d_table_total = plan.workspace.take(V * D, CODEGEN_FLOAT32);
-      if (d_table.present)
-        launch(plan, embedding_bag_backward_odd_rows_half_d_table_total, (D * V + 1023) / 1024, 128, d_table_total, D,
-               V);
-      if (d_table.present)
-        launch_either(plan,
-                      all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) && all_are(CODEGEN_INT64, {&ids}),
-                      embedding_bag_backward_odd_rows_half_d_table_total_scatter<__half>,
-                      embedding_bag_backward_odd_rows_half_d_table_total_scatter<__nv_bfloat16>,
-                      B * ((D + 2047) / 2048) * L, 128, ids.view.data, weight.view.data, d_y.view.data, d_table_total,
-                      weight.present, D, L, floor_quotient(4611686018427387904, L) + 1, V,
-                      floor_quotient(4611686018427387904, (D + 2047) / 2048) + 1);
-      if (d_weight.present)
-        launch_either(plan,
-                      all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) && all_are(CODEGEN_INT64, {&ids}),
-                      embedding_bag_backward_odd_rows_half_d_weight_sum<__half>,
-                      embedding_bag_backward_odd_rows_half_d_weight_sum<__nv_bfloat16>, B * L, 256, table.view.data,
-                      ids.view.data, d_y.view.data, d_weight.view.data, d_weight.present, D, L,
-                      floor_quotient(4611686018427387904, L) + 1, V);
-      if (d_table.present)
-        launch_either(plan,
-                      all_are(CODEGEN_FLOAT16, {&table, &weight, &d_y, &d_table, &d_weight}) && all_are(CODEGEN_INT64, {&ids}),
-                      embedding_bag_backward_odd_rows_half_d_table<__half>,
-                      embedding_bag_backward_odd_rows_half_d_table<__nv_bfloat16>, (D * V + 1023) / 1024, 128,
-                      d_table.view.data, d_table_total, d_table.present, D, V);
-      return;
-    }
-
-    // general
-    void* const d_table_total = plan.workspace.take(V * D, plan.wide);
-    if (d_table.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, embedding_bag_backward_general_d_table_total<double>,
-                    embedding_bag_backward_general_d_table_total<float>, (D * V + 1023) / 1024, 128, d_table_total, D,
-                    V);
-    if (d_table.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, embedding_bag_backward_general_d_table_total_scatter<double>,
-                    embedding_bag_backward_general_d_table_total_scatter<float>, B * ((D + 2047) / 2048) * L, 128,
-                    Data{ids.view.data, ids.view.dtype}, Data{weight.view.data, weight.view.dtype},
-                    Data{d_y.view.data, d_y.view.dtype}, d_table_total, weight.present, D, L, V, d_y.stride[1],
-                    ids.stride[1], weight.stride[1], B.size.as<Axes>(), d_y.group_stride.as<Axes>(),
-                    ids.group_stride.as<Axes>(), weight.group_stride.as<Axes>());
-    if (d_weight.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, embedding_bag_backward_general_d_weight_sum<double>,
-                    embedding_bag_backward_general_d_weight_sum<float>, B * L, 256,
-                    Data{table.view.data, table.view.dtype}, Data{ids.view.data, ids.view.dtype},
-                    Data{d_y.view.data, d_y.view.dtype}, Data{d_weight.view.data, d_weight.view.dtype},
-                    d_weight.present, D, L, V, d_weight.stride[1], d_y.stride[1], ids.stride[1], table.stride[0],
-                    table.stride[1], B.size.as<Axes>(), d_weight.group_stride.as<Axes>(), d_y.group_stride.as<Axes>(),
-                    ids.group_stride.as<Axes>());
-    if (d_table.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, embedding_bag_backward_general_d_table<double>,
-                    embedding_bag_backward_general_d_table<float>, V * ((D + 511) / 512), 128,
-                    Data{d_table.view.data, d_table.view.dtype}, d_table_total, d_table.present, D, d_table.stride[0],
-                    d_table.stride[1]);
   }
 };
 

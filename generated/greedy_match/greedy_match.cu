@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace greedy_match_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,31 +71,73 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // Unlike fmax, it keeps NaN.
 template <typename A, typename B>
@@ -125,6 +168,10 @@ template <typename A, typename B>
 __device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {
   return condition ? a : b;
 }
+
+struct Sum {
+  template <typename T> __device__ static T of(T a, T b) { return a + b; }
+};
 
 struct Maximum {
   template <typename T> __device__ static T of(T a, T b) { return maximum(a, b); }
@@ -163,6 +210,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // Never fused with an addition, so that every kernel gets the same bits to compare.
 __device__ __forceinline__ float exact_product(float a, float b) { return __fmul_rn(a, b); }
 __device__ __forceinline__ double exact_product(double a, double b) { return __dmul_rn(a, b); }
@@ -172,6 +239,7 @@ __device__ __forceinline__ float sparse_divide(float a, float b) {
   const float quotient = (a == 0 ? 0x1p-60f : a) / b;
   return a == 0 ? a * quotient : quotient;
 }
+__device__ __forceinline__ double sparse_divide(double a, double b) { return a / b; }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
 template <typename A, typename B>
@@ -185,21 +253,26 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
@@ -215,25 +288,18 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(128) greedy_match_forward_batch32_claim(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ truth_ptr,
-    int* __restrict__ claim_ptr,
-    int G,
-    int P,
+__global__ void __launch_bounds__(256) greedy_match_forward_batch32_claim(
+    const float* __restrict__ boxes_ptr, const float* __restrict__ truth_ptr, int* __restrict__ claim_ptr, int G, int P,
     long long g_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
+  const Divisor<int> by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
   const int g = program % by_g_tiles * 4;
   const int b = program / by_g_tiles;
-  float claim_best[4][2];
+  float claim_best[4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) claim_best[g_slot][p_slot] = -infinity();
-  }
-  int claim_at[4][2] = {};
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
+  int claim_at[4] = {};
   float truth[4][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
@@ -252,116 +318,78 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_claim(
     b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
     b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
   }
-  #pragma unroll 2
   for (int p_start = 0; p_start < P; p_start += 256) {
     const int p = p_start + thread;
-    float boxes[2][4];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<4>(&boxes[p_slot][0], boxes_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), p + p_slot * 128 < P);
-    }
-    float a_high[2];
-    float a_low[2];
-    float a_high2[2];
-    float a_low2[2];
-    float a_area[2];
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      a_high[p_slot] = maximum(boxes[p_slot][0], boxes[p_slot][2]);
-      a_low[p_slot] = minimum(boxes[p_slot][0], boxes[p_slot][2]);
-      a_high2[p_slot] = maximum(boxes[p_slot][1], boxes[p_slot][3]);
-      a_low2[p_slot] = minimum(boxes[p_slot][1], boxes[p_slot][3]);
-      a_area[p_slot] = exact_product(a_high[p_slot] - a_low[p_slot], a_high2[p_slot] - a_low2[p_slot]);
-    }
+    const bool p_inside = p < P;
+    float boxes[4];
+    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
+    const float a_high = maximum(boxes[0], boxes[2]);
+    const float a_low = minimum(boxes[0], boxes[2]);
+    const float a_high2 = maximum(boxes[1], boxes[3]);
+    const float a_low2 = minimum(boxes[1], boxes[3]);
+    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      #pragma unroll
-      for (int p_slot = 0; p_slot < 2; ++p_slot) {
-        const float shared = exact_product(maximum(minimum(a_high[p_slot], b_high[g_slot]) - maximum(a_low[p_slot], b_low[g_slot]), 0.0f), maximum(minimum(a_high2[p_slot], b_high2[g_slot]) - maximum(a_low2[p_slot], b_low2[g_slot]), 0.0f));
-        const float union_ = a_area[p_slot] + b_area[g_slot] - shared;
-        const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
-        const float chosen = overlap != overlap ? -1.0f : overlap;
-        const bool wins = (p + p_slot * 128 < P) & (chosen > claim_best[g_slot][p_slot]);
-        claim_best[g_slot][p_slot] = wins ? chosen : claim_best[g_slot][p_slot];
-        claim_at[g_slot][p_slot] = wins ? p + p_slot * 128 : claim_at[g_slot][p_slot];
-      }
+      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
+      const float union_ = a_area + b_area[g_slot] - shared;
+      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
+      const float chosen = overlap != overlap ? -1.0f : overlap;
+      const bool wins = p_inside & (chosen > claim_best[g_slot]);
+      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
+      claim_at[g_slot] = wins ? p : claim_at[g_slot];
     }
   }
   float claim_top[4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_top[g_slot] = -infinity();
-  #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      claim_top[g_slot] = maximum(claim_top[g_slot], claim_best[g_slot][p_slot]);
-    }
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 127, 128>(claim_top[g_slot]);
+    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
   }
   int claim[4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim[g_slot] = 2147483647;
-  #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      claim[g_slot] = minimum(claim[g_slot], claim_best[g_slot][p_slot] == claim_top[g_slot] ? claim_at[g_slot][p_slot] : P);
-    }
+    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
   }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim[g_slot] = across_threads<Minimum, 127, 128>(claim[g_slot]);
-  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
+  if (thread == 0) store<4>(claim_ptr + (b * G + g), &claim[0]);
 }
 
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
 // obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
 __global__ void __launch_bounds__(128) greedy_match_forward_batch32_owner(
-    const float* __restrict__ mask_ptr,
-    float* __restrict__ obj_targets_ptr,
-    const int* __restrict__ claim_ptr,
-    int* __restrict__ owner_ptr,
-    int G,
-    int P,
-    long long p_tiles_inverse) {
+    const float* __restrict__ mask_ptr, float* __restrict__ obj_targets_ptr, long long* __restrict__ owner_ptr,
+    const int* __restrict__ claim_ptr, int G, int P, long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int p_lane = thread / 16;
   const int g_lane = thread % 16;
-  const Divisor by_p_tiles = {(P + 127) >> 7, p_tiles_inverse};
-  const int p = program % by_p_tiles * 128 + p_lane * 4;
+  const Divisor<int> by_p_tiles = {(P + 63) >> 6, p_tiles_inverse};
   const int b = program / by_p_tiles;
-  int owner_so_far[16];
+  const int g = g_lane * 4;
+  const int p = program % by_p_tiles * 64 + p_lane * 4;
+  float mask[4];
+  load<4>(&mask[0], mask_ptr + (b * G + g), g < G);
+  int claim[4];
+  load<4>(&claim[0], claim_ptr + (b * G + g), g < G);
+  int owner[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 16; ++p_slot) owner_so_far[p_slot] = -1;
-  for (int g_start = 0; g_start < G; g_start += 16) {
-    const int g = g_start + g_lane;
-    const bool g_inside = g < G;
-    float mask;
-    load<1>(&mask, mask_ptr + (b * G + g), g_inside);
-    int claim;
-    load<1>(&claim, claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g_inside);
+  for (int p_slot = 0; p_slot < 8; ++p_slot) owner[p_slot] = (-2147483647 - 1);
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 8; ++p_slot) {
     #pragma unroll
-    for (int p_slot = 0; p_slot < 16; ++p_slot) {
-      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == p + (p_slot / 4 * 32 + p_slot % 4) ? g : -1);
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      owner[p_slot] = maximum(owner[p_slot], (g < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p + (p_slot / 4 * 32 + p_slot % 4) ? g + g_slot : -1);
     }
   }
-  int owner[16];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 16; ++p_slot) {
-    owner[p_slot] = across_threads<Maximum, 15, 128>(owner_so_far[p_slot]);
-  }
-  float obj_targets[16];
+  for (int p_slot = 0; p_slot < 8; ++p_slot) owner[p_slot] = across_threads<Maximum, 15, 128>(owner[p_slot]);
+  float obj_targets[8];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 16; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
+  for (int p_slot = 0; p_slot < 8; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
   #pragma unroll
-  for (int p_slot = 0; p_slot < 16; p_slot += 4) {
-    if (p + p_slot / 4 * 32 < P && g_lane == 0) store<4>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot / 4 * 32)), &owner[p_slot]);
+  for (int p_slot = 0; p_slot < 8; p_slot += 2) {
+    if (p + p_slot / 4 * 32 < P && g_lane == 0) store<2>(owner_ptr + (b * P + (p + (p_slot / 4 * 32 + p_slot % 4))), &owner[p_slot]);
   }
   #pragma unroll
-  for (int p_slot = 0; p_slot < 16; p_slot += 4) {
+  for (int p_slot = 0; p_slot < 8; p_slot += 4) {
     if (p + p_slot / 4 * 32 < P && g_lane == 0) store<4>(obj_targets_ptr + (b * P + (p + p_slot / 4 * 32)), &obj_targets[p_slot]);
   }
 }
@@ -369,22 +397,17 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_owner(
 // box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
 // box_weights[b, p, k: 4] = obj_targets[b, p]
 __global__ void __launch_bounds__(128) greedy_match_forward_batch32_box_targets(
-    const float* __restrict__ truth_ptr,
-    float* __restrict__ box_targets_ptr,
-    float* __restrict__ box_weights_ptr,
-    const int* __restrict__ owner_ptr,
-    int G,
-    int P,
-    long long p_tiles_inverse) {
+    const float* __restrict__ truth_ptr, float* __restrict__ box_targets_ptr, float* __restrict__ box_weights_ptr,
+    const long long* __restrict__ owner_ptr, int G, int P, long long p_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 255) >> 8, p_tiles_inverse};
+  const Divisor<int> by_p_tiles = {(P + 255) >> 8, p_tiles_inverse};
   const int b = program / by_p_tiles;
   const int p = program % by_p_tiles * 256 + thread;
-  int owner[2];
+  long long owner[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&owner[p_slot], owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot * 128)), p + p_slot * 128 < P);
+    load<1>(&owner[p_slot], owner_ptr + (b * P + (p + p_slot * 128)), p + p_slot * 128 < P);
   }
   bool test[2];
   #pragma unroll
@@ -392,7 +415,7 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_box_targets(
   float truth[2][4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test[p_slot] && owner[p_slot] < G);
+    load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test[p_slot] && owner[p_slot] < static_cast<long long>(G));
   }
   float box_weights[2];
   #pragma unroll
@@ -424,605 +447,46 @@ __global__ void __launch_bounds__(128) greedy_match_forward_batch32_box_targets(
 // union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
 // overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
 // claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(256) greedy_match_forward_dense_claim(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ truth_ptr,
-    int* __restrict__ claim_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) greedy_match_forward_claim(
+    Data<Float> boxes_ptr, Data<Float> truth_ptr, long long* __restrict__ claim_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2,
+    Index g_tiles, long long g_tiles_inverse, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
-  const int g = program % by_g_tiles * 4;
-  const int b = program / by_g_tiles;
-  float claim_best[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
-  int claim_at[4] = {};
-  float truth[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
-  }
-  float b_high[4];
-  float b_low[4];
-  float b_high2[4];
-  float b_low2[4];
-  float b_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
-    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
-    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
-    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 256) {
-    const int p = p_start + thread;
-    const bool p_inside = p < P;
-    float boxes[4];
-    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    const float a_high = maximum(boxes[0], boxes[2]);
-    const float a_low = minimum(boxes[0], boxes[2]);
-    const float a_high2 = maximum(boxes[1], boxes[3]);
-    const float a_low2 = minimum(boxes[1], boxes[3]);
-    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
-      const float union_ = a_area + b_area[g_slot] - shared;
-      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
-      const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p_inside & (chosen > claim_best[g_slot]);
-      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
-      claim_at[g_slot] = wins ? p : claim_at[g_slot];
-    }
-  }
-  float claim_top[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
-  }
-  int claim[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
-  }
-  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
-}
-
-// owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-__global__ void __launch_bounds__(256) greedy_match_forward_dense_owner(
-    const float* __restrict__ mask_ptr,
-    float* __restrict__ obj_targets_ptr,
-    const int* __restrict__ claim_ptr,
-    int* __restrict__ owner_ptr,
-    int G,
-    int P,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
-  const int p = program % by_p_tiles * 4;
-  const int b = program / by_p_tiles;
-  int owner_so_far[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
-  for (int g_start = 0; g_start < G; g_start += 1024) {
-    const int g = g_start + thread * 4;
-    float mask[4];
-    load<4>(&mask[0], mask_ptr + (b * G + g), g < G);
-    int claim[4];
-    load<4>(&claim[0], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g < G);
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p + p_slot ? g + g_slot : -1);
-      }
-    }
-  }
-  int owner[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    owner[p_slot] = across_threads<Maximum, 255, 256>(owner_so_far[p_slot]);
-  }
-  float obj_targets[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
-  if (thread == 0) store<4>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p)), &owner[0]);
-  if (thread == 0) store<4>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
-}
-
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-template <typename Half>
-__global__ void __launch_bounds__(256) greedy_match_forward_dense_half_claim(
-    const Half* __restrict__ boxes_ptr,
-    const Half* __restrict__ truth_ptr,
-    int* __restrict__ claim_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
-  const int g = program % by_g_tiles * 4;
-  const int b = program / by_g_tiles;
-  float claim_best[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
-  int claim_at[4] = {};
-  float truth[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_halves<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4));
-  }
-  float b_high[4];
-  float b_low[4];
-  float b_high2[4];
-  float b_low2[4];
-  float b_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
-    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
-    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
-    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 256) {
-    const int p = p_start + thread;
-    const bool p_inside = p < P;
-    float boxes[4];
-    load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    const float a_high = maximum(boxes[0], boxes[2]);
-    const float a_low = minimum(boxes[0], boxes[2]);
-    const float a_high2 = maximum(boxes[1], boxes[3]);
-    const float a_low2 = minimum(boxes[1], boxes[3]);
-    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
-      const float union_ = a_area + b_area[g_slot] - shared;
-      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
-      const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p_inside & (chosen > claim_best[g_slot]);
-      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
-      claim_at[g_slot] = wins ? p : claim_at[g_slot];
-    }
-  }
-  float claim_top[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
-  }
-  int claim[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
-  }
-  if (thread == 0) store<4>(claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), &claim[0]);
-}
-
-// owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-template <typename Half>
-__global__ void __launch_bounds__(256) greedy_match_forward_dense_half_owner(
-    const Half* __restrict__ mask_ptr,
-    Half* __restrict__ obj_targets_ptr,
-    const int* __restrict__ claim_ptr,
-    int* __restrict__ owner_ptr,
-    int G,
-    int P,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
-  const int p = program % by_p_tiles * 4;
-  const int b = program / by_p_tiles;
-  int owner_so_far[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
-  for (int g_start = 0; g_start < G; g_start += 1024) {
-    const int g = g_start + thread * 4;
-    float mask[4];
-    load_halves<4>(&mask[0], mask_ptr + (b * G + g), g < G);
-    int claim[4];
-    load<4>(&claim[0], claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g < G);
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      #pragma unroll
-      for (int g_slot = 0; g_slot < 4; ++g_slot) {
-        owner_so_far[p_slot] = maximum(owner_so_far[p_slot], (g < G) & (mask[g_slot] >= 0.5f) && claim[g_slot] == p + p_slot ? g + g_slot : -1);
-      }
-    }
-  }
-  int owner[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    owner[p_slot] = across_threads<Maximum, 255, 256>(owner_so_far[p_slot]);
-  }
-  float obj_targets[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
-  if (thread == 0) store<4>(owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p)), &owner[0]);
-  if (thread == 0) store<4>(obj_targets_ptr + (b * P + p), &obj_targets[0]);
-}
-
-// box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-// box_weights[b, p, k: 4] = obj_targets[b, p]
-template <typename Half>
-__global__ void __launch_bounds__(128) greedy_match_forward_dense_half_box_targets(
-    const Half* __restrict__ truth_ptr,
-    Half* __restrict__ box_targets_ptr,
-    Half* __restrict__ box_weights_ptr,
-    const int* __restrict__ owner_ptr,
-    int G,
-    int P,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 255) >> 8, p_tiles_inverse};
-  const int b = program / by_p_tiles;
-  const int p = program % by_p_tiles * 256 + thread;
-  int owner[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load<1>(&owner[p_slot], owner_ptr + (static_cast<long long>(b) * P + static_cast<long long>(p + p_slot * 128)), p + p_slot * 128 < P);
-  }
-  bool test[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) test[p_slot] = owner[p_slot] >= 0;
-  float truth[2][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    load_halves<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 128 < P && test[p_slot] && owner[p_slot] < G);
-  }
-  float box_weights[2];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) box_weights[p_slot] = test[p_slot] ? 1.0f : 0.0f;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    if (p + p_slot * 128 < P) store<4>(box_targets_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), &truth[p_slot][0]);
-  }
-  float box_weights_out[2][4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) box_weights_out[p_slot][k_slot] = box_weights[p_slot];
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    if (p + p_slot * 128 < P) store<4>(box_weights_ptr + (b * (P * 4) + (p + p_slot * 128) * 4), &box_weights_out[p_slot][0]);
-  }
-}
-
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-__global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_claim(
-    const float* __restrict__ boxes_ptr,
-    const float* __restrict__ truth_ptr,
-    int* __restrict__ claim_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
-  const int g = program % by_g_tiles * 4;
-  const int b = program / by_g_tiles;
-  float claim_best[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
-  int claim_at[4] = {};
-  float truth[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
-  }
-  float b_high[4];
-  float b_low[4];
-  float b_high2[4];
-  float b_low2[4];
-  float b_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
-    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
-    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
-    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 256) {
-    const int p = p_start + thread;
-    const bool p_inside = p < P;
-    float boxes[4];
-    load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    const float a_high = maximum(boxes[0], boxes[2]);
-    const float a_low = minimum(boxes[0], boxes[2]);
-    const float a_high2 = maximum(boxes[1], boxes[3]);
-    const float a_low2 = minimum(boxes[1], boxes[3]);
-    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
-      const float union_ = a_area + b_area[g_slot] - shared;
-      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
-      const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p_inside & (chosen > claim_best[g_slot]);
-      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
-      claim_at[g_slot] = wins ? p : claim_at[g_slot];
-    }
-  }
-  float claim_top[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
-  }
-  int claim[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = convert<int>(claim[g_slot]);
-  }
-}
-
-// owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-__global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_owner(
-    const float* __restrict__ mask_ptr,
-    float* __restrict__ obj_targets_ptr,
-    const int* __restrict__ claim_ptr,
-    int* __restrict__ owner_ptr,
-    int G,
-    int P,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
-  const int p = program % by_p_tiles * 4;
-  const int b = program / by_p_tiles;
-  int owner_so_far[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
-  for (int g_start = 0; g_start < G; g_start += 256) {
-    const int g = g_start + thread;
-    const bool g_inside = g < G;
-    float mask;
-    load<1>(&mask, mask_ptr + (b * G + g), g_inside);
-    int claim;
-    load<1>(&claim, claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g_inside);
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == p + p_slot ? g : -1);
-    }
-  }
-  int owner[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    owner[p_slot] = across_threads<Maximum, 255, 256>(owner_so_far[p_slot]);
-  }
-  float obj_targets[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot < P && thread == 0) owner_ptr[static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)] = convert<int>(owner[p_slot]);
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot < P && thread == 0) obj_targets_ptr[b * P + (p + p_slot)] = obj_targets[p_slot];
-  }
-}
-
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-template <typename Half>
-__global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_half_claim(
-    const Half* __restrict__ boxes_ptr,
-    const Half* __restrict__ truth_ptr,
-    int* __restrict__ claim_ptr,
-    int G,
-    int P,
-    long long g_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_g_tiles = {(G + 3) >> 2, g_tiles_inverse};
-  const int g = program % by_g_tiles * 4;
-  const int b = program / by_g_tiles;
-  float claim_best[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = -infinity();
-  int claim_at[4] = {};
-  float truth[4][4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_halves<4>(&truth[g_slot][0], truth_ptr + (b * (G * 4) + (g + g_slot) * 4), g + g_slot < G);
-  }
-  float b_high[4];
-  float b_low[4];
-  float b_high2[4];
-  float b_low2[4];
-  float b_area[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    b_high[g_slot] = maximum(truth[g_slot][0], truth[g_slot][2]);
-    b_low[g_slot] = minimum(truth[g_slot][0], truth[g_slot][2]);
-    b_high2[g_slot] = maximum(truth[g_slot][1], truth[g_slot][3]);
-    b_low2[g_slot] = minimum(truth[g_slot][1], truth[g_slot][3]);
-    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
-  }
-  for (int p_start = 0; p_start < P; p_start += 256) {
-    const int p = p_start + thread;
-    const bool p_inside = p < P;
-    float boxes[4];
-    load_halves<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    const float a_high = maximum(boxes[0], boxes[2]);
-    const float a_low = minimum(boxes[0], boxes[2]);
-    const float a_high2 = maximum(boxes[1], boxes[3]);
-    const float a_low2 = minimum(boxes[1], boxes[3]);
-    const float a_area = exact_product(a_high - a_low, a_high2 - a_low2);
-    #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const float shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), 0.0f), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), 0.0f));
-      const float union_ = a_area + b_area[g_slot] - shared;
-      const float overlap = choose(union_ <= 0.0f, 0.0f, sparse_divide(shared, union_));
-      const float chosen = overlap != overlap ? -1.0f : overlap;
-      const bool wins = p_inside & (chosen > claim_best[g_slot]);
-      claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
-      claim_at[g_slot] = wins ? p : claim_at[g_slot];
-    }
-  }
-  float claim_top[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
-  }
-  int claim[4];
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (g + g_slot < G && thread == 0) claim_ptr[static_cast<long long>(b) * G + static_cast<long long>(g + g_slot)] = convert<int>(claim[g_slot]);
-  }
-}
-
-// owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-template <typename Half>
-__global__ void __launch_bounds__(256) greedy_match_forward_odd_rows_half_owner(
-    const Half* __restrict__ mask_ptr,
-    Half* __restrict__ obj_targets_ptr,
-    const int* __restrict__ claim_ptr,
-    int* __restrict__ owner_ptr,
-    int G,
-    int P,
-    long long p_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_p_tiles = {(P + 3) >> 2, p_tiles_inverse};
-  const int p = program % by_p_tiles * 4;
-  const int b = program / by_p_tiles;
-  int owner_so_far[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) owner_so_far[p_slot] = -1;
-  for (int g_start = 0; g_start < G; g_start += 256) {
-    const int g = g_start + thread;
-    const bool g_inside = g < G;
-    float mask;
-    load_halves<1>(&mask, mask_ptr + (b * G + g), g_inside);
-    int claim;
-    load<1>(&claim, claim_ptr + (static_cast<long long>(b) * G + static_cast<long long>(g)), g_inside);
-    #pragma unroll
-    for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      owner_so_far[p_slot] = maximum(owner_so_far[p_slot], g_inside & (mask >= 0.5f) && claim == p + p_slot ? g : -1);
-    }
-  }
-  int owner[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    owner[p_slot] = across_threads<Maximum, 255, 256>(owner_so_far[p_slot]);
-  }
-  float obj_targets[4];
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) obj_targets[p_slot] = owner[p_slot] >= 0 ? 1.0f : 0.0f;
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot < P && thread == 0) owner_ptr[static_cast<long long>(b) * P + static_cast<long long>(p + p_slot)] = convert<int>(owner[p_slot]);
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot < P && thread == 0) obj_targets_ptr[b * P + (p + p_slot)] = convert<Half>(obj_targets[p_slot]);
-  }
-}
-
-// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-//     in 2)
-// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-template <typename real>
-__global__ void __launch_bounds__(256) greedy_match_forward_general_claim(
-    Data boxes_ptr,
-    Data truth_ptr,
-    long long* __restrict__ claim_ptr,
-    long long G,
-    long long P,
-    long long boxes_stride_0,
-    long long boxes_stride_1,
-    long long boxes_stride_2,
-    long long truth_stride_0,
-    long long truth_stride_1,
-    long long truth_stride_2) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long g_tiles = (G + 3) >> 2;
-  const long long g = program % g_tiles * 4;
-  const long long b = program / g_tiles;
+  const int b_lane = lane_of(thread, BLOCK_P * (BLOCK_G / 4), BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_P, BLOCK_G / 4);
+  const int p_lane = lane_of(thread, 1, BLOCK_P);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = program / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool b_inside = b < B;
   real claim_best[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = real(-infinity());
-  long long claim_at[4] = {};
+  Index claim_at[4] = {};
+  bool mask2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
   real truth_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    truth_0[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1) : 0;
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
   }
   real truth_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    truth_2[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(2) * truth_stride_2) : 0;
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
   }
   real truth_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    truth_1[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(1) * truth_stride_2) : 0;
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
   }
   real truth_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    truth_3[g_slot] = g + g_slot < G ? read_float<real>(truth_ptr, b * truth_stride_0 + (g + g_slot) * truth_stride_1 + static_cast<long long>(3) * truth_stride_2) : 0;
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
   }
   real b_high[4];
   real b_low[4];
@@ -1037,17 +501,18 @@ __global__ void __launch_bounds__(256) greedy_match_forward_general_claim(
     b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
     b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
   }
-  for (long long p_start = 0; p_start < P; p_start += 256) {
-    const long long p = p_start + thread;
+  for (Index p_start = 0; p_start < P; p_start += BLOCK_P) {
+    const Index p = p_start + p_lane;
     const bool p_inside = p < P;
+    const bool mask = b_inside && p_inside;
     real boxes_0;
-    boxes_0 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1) : 0;
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
     real boxes_2;
-    boxes_2 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(2) * boxes_stride_2) : 0;
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
     real boxes_1;
-    boxes_1 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(1) * boxes_stride_2) : 0;
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
     real boxes_3;
-    boxes_3 = p_inside ? read_float<real>(boxes_ptr, b * boxes_stride_0 + p * boxes_stride_1 + static_cast<long long>(3) * boxes_stride_2) : 0;
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
     const real a_high = maximum(boxes_0, boxes_2);
     const real a_low = minimum(boxes_0, boxes_2);
     const real a_high2 = maximum(boxes_1, boxes_3);
@@ -1057,7 +522,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_general_claim(
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
       const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
       const real union_ = a_area + b_area[g_slot] - shared;
-      const real overlap = choose(union_ <= real(0.0), real(0.0), shared / union_);
+      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared, union_));
       const real chosen = overlap != overlap ? real(-1.0) : overlap;
       const bool wins = p_inside & (chosen > claim_best[g_slot]);
       claim_best[g_slot] = wins ? chosen : claim_best[g_slot];
@@ -1067,118 +532,574 @@ __global__ void __launch_bounds__(256) greedy_match_forward_general_claim(
   real claim_top[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim_top[g_slot] = across_threads<Maximum, 255, 256>(claim_best[g_slot]);
+    claim_top[g_slot] = across_some_threads<Maximum, 256>(claim_best[g_slot], BLOCK_P - 1);
   }
-  long long claim[4];
+  Index claim[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    claim[g_slot] = across_threads<Minimum, 255, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P);
+    claim[g_slot] = across_some_threads<Minimum, 256>(claim_best[g_slot] == claim_top[g_slot] ? claim_at[g_slot] : P, BLOCK_P - 1);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (g + g_slot < G && thread == 0) claim_ptr[b * G + (g + g_slot)] = claim[g_slot];
+    if (mask2[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
   }
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
 // obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-template <typename real>
-__global__ void __launch_bounds__(128) greedy_match_forward_general_owner(
-    Data mask_ptr,
-    Data obj_targets_ptr,
-    const long long* __restrict__ claim_ptr,
-    long long* __restrict__ owner_ptr,
-    long long G,
-    long long P,
-    long long mask_stride_0,
-    long long mask_stride_1,
-    long long obj_targets_stride_0,
-    long long obj_targets_stride_1) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) greedy_match_forward_owner(
+    Data<Float> mask_ptr, Data<Float> obj_targets_ptr, long long* __restrict__ owner_ptr,
+    const long long* __restrict__ claim_ptr, long long* __restrict__ owner_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index count, Index mask_stride_0, Index mask_stride_1,
+    Index obj_targets_stride_0, Index obj_targets_stride_1, Index owner_stride_0, Index owner_stride_1, Index p_tiles,
+    long long p_tiles_inverse, Index parts, long long parts_inverse) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int g_lane = thread / 64;
-  const int p_lane = thread % 64;
-  const long long p_tiles = (P + 63) >> 6;
-  const long long p = program % p_tiles * 64 + p_lane;
-  const long long b = program / p_tiles;
+  const int b_lane = lane_of(thread, BLOCK_G / 8 * BLOCK_P, BLOCK_B);
+  const int p_lane = lane_of(thread, BLOCK_G / 8, BLOCK_P);
+  const int g_lane = lane_of(thread, 1, BLOCK_G / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Index b = cell / by_p_tiles * BLOCK_B + b_lane;
+  const Index p = cell % by_p_tiles * BLOCK_P + p_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
   const bool p_inside = p < P;
   long long owner_so_far = -1;
-  for (long long g_start = 0; g_start < G; g_start += 16) {
-    const long long g = g_start + g_lane;
-    real mask[8];
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index g = tile * BLOCK_G + g_lane * VECTOR;
+    real mask2[8];
     #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      mask[g_slot] = g + g_slot * 2 < G ? read_float<real>(mask_ptr, b * mask_stride_0 + (g + g_slot * 2) * mask_stride_1) : 0;
+    for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
+      load_data<VECTOR>(&mask2[g_slot], mask_ptr + (b * mask_stride_0 + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR)) * unit_stride<VECTOR>(mask_stride_1)), b_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
     }
     long long claim[8];
     #pragma unroll
-    for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      load<1>(&claim[g_slot], claim_ptr + (b * G + (g + g_slot * 2)), g + g_slot * 2 < G);
+    for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
+      load<VECTOR>(&claim[g_slot], claim_ptr + (b * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), b_inside && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G);
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; ++g_slot) {
-      owner_so_far = maximum(owner_so_far, (g + g_slot * 2 < G) & (mask[g_slot] >= real(0.5)) && claim[g_slot] == p ? g + g_slot * 2 : -1);
+      owner_so_far = maximum(owner_so_far, (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G) & (mask2[g_slot] >= real(0.5)) && claim[g_slot] == static_cast<long long>(p) ? g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR) : -1);
     }
   }
   long long owner;
-  owner = across_threads<Maximum, 64, 128>(owner_so_far);
+  owner = across_some_threads<Maximum, 256>(owner_so_far, BLOCK_G / 8 - 1);
   const real obj_targets = owner >= 0 ? real(1.0) : real(0.0);
-  if (p_inside && g_lane == 0) owner_ptr[b * P + p] = owner;
-  if (p_inside && g_lane == 0) write_float(obj_targets_ptr, b * obj_targets_stride_0 + p * obj_targets_stride_1, obj_targets);
+  if (parts > 1 && b_inside && p_inside && g_lane == 0) owner_parts_ptr[part * (B * P) + b * P + p] = owner;
+  const bool mask5 = parts == 1 && b_inside && p_inside;
+  if (mask5 && g_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner;
+  if (mask5 && g_lane == 0) store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), obj_targets);
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) greedy_match_forward_owner_finish(
+    Data<Float> obj_targets_ptr, long long* __restrict__ owner_ptr, const long long* __restrict__ owner_parts_ptr,
+    Index B, Index BLOCK_B, Index BLOCK_P, Index BLOCK_PART, Index P, Index obj_targets_stride_0,
+    Index obj_targets_stride_1, Index owner_stride_0, Index owner_stride_1, Index p_tiles, long long p_tiles_inverse,
+    Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_P * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_P, BLOCK_B);
+  const int p_lane = lane_of(thread, 1, BLOCK_P);
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Index b = program / by_p_tiles * BLOCK_B + b_lane;
+  const Index p = program % by_p_tiles * BLOCK_P + p_lane;
+  const bool b_inside = b < B;
+  const bool p_inside = p < P;
+  long long owner_so_far = -1;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    long long owner_parts;
+    load<1>(&owner_parts, owner_parts_ptr + (part * (B * P) + b * P + p), b_inside && p_inside && part_inside);
+    owner_so_far = maximum(owner_so_far, part_inside ? owner_parts : -1);
+  }
+  long long owner;
+  owner = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_B));
+  const bool mask2 = b_inside && p_inside;
+  if (mask2 && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner;
+  if (mask2 && part_lane == 0) store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * unit_stride<VECTOR>(obj_targets_stride_1)), owner >= 0 ? real(1.0) : real(0.0));
 }
 
 // box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
 // box_weights[b, p, k: 4] = obj_targets[b, p]
-template <typename real>
-__global__ void __launch_bounds__(128) greedy_match_forward_general_box_targets(
-    Data truth_ptr,
-    Data box_targets_ptr,
-    Data box_weights_ptr,
-    const long long* __restrict__ owner_ptr,
-    long long G,
-    long long P,
-    long long box_targets_stride_0,
-    long long box_targets_stride_1,
-    long long box_targets_stride_2,
-    long long box_weights_stride_0,
-    long long box_weights_stride_1,
-    long long box_weights_stride_2,
-    long long truth_stride_0,
-    long long truth_stride_1,
-    long long truth_stride_2) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) greedy_match_forward_box_targets(
+    Data<Float> truth_ptr, Data<Float> box_targets_ptr, Data<Float> box_weights_ptr,
+    const long long* __restrict__ owner_ptr, Index B, Index BLOCK_B, Index BLOCK_P, Index G, Index P,
+    Index box_targets_stride_0, Index box_targets_stride_1, Index box_targets_stride_2, Index box_weights_stride_0,
+    Index box_weights_stride_1, Index box_weights_stride_2, Index owner_stride_0, Index owner_stride_1, Index p_tiles,
+    long long p_tiles_inverse, Index truth_stride_0, Index truth_stride_1, Index truth_stride_2) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int p_lane = thread / 4;
-  const int k_lane = thread % 4;
-  const long long p_tiles = (P + 127) >> 7;
-  const long long b = program / p_tiles;
-  const long long p = program % p_tiles * 128 + p_lane;
-  const int k = k_lane;
+  const int b_lane = lane_of(thread, BLOCK_P * 4, BLOCK_B / 4);
+  const int p_lane = lane_of(thread, 4, BLOCK_P);
+  const int k_lane = lane_of(thread, 1, 4);
+  const Divisor<Index> by_p_tiles = {p_tiles, p_tiles_inverse};
+  const Index b = program / by_p_tiles * BLOCK_B + b_lane;
+  const Index p = program % by_p_tiles * BLOCK_P + p_lane;
+  const bool p_inside = p < P;
+  const Index k = k_lane;
   long long owner[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load<1>(&owner[p_slot], owner_ptr + (b * P + (p + p_slot * 32)), p + p_slot * 32 < P);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * owner_stride_0 + p * owner_stride_1), b + b_slot * (BLOCK_B / 4) < B && p_inside);
   }
   bool test[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) test[p_slot] = owner[p_slot] >= 0;
+  for (int b_slot = 0; b_slot < 4; ++b_slot) test[b_slot] = owner[b_slot] >= 0;
   real truth[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    truth[p_slot] = p + p_slot * 32 < P && test[p_slot] && owner[p_slot] < G ? read_float<real>(truth_ptr, b * truth_stride_0 + owner[p_slot] * truth_stride_1 + static_cast<long long>(k) * truth_stride_2) : 0;
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load_data<1>(&truth[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + k * unit_stride<VECTOR>(truth_stride_2)), b + b_slot * (BLOCK_B / 4) < B && p_inside && test[b_slot] && owner[b_slot] < static_cast<long long>(G));
   }
   real box_weights[4];
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) box_weights[p_slot] = test[p_slot] ? real(1.0) : real(0.0);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) box_weights[b_slot] = test[b_slot] ? real(1.0) : real(0.0);
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot * 32 < P) write_float(box_targets_ptr, b * box_targets_stride_0 + (p + p_slot * 32) * box_targets_stride_1 + static_cast<long long>(k) * box_targets_stride_2, truth[p_slot]);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    if (b + b_slot * (BLOCK_B / 4) < B && p_inside) store_one(box_targets_ptr + ((b + b_slot * (BLOCK_B / 4)) * box_targets_stride_0 + p * box_targets_stride_1 + k * unit_stride<VECTOR>(box_targets_stride_2)), truth[b_slot]);
   }
   #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    if (p + p_slot * 32 < P) write_float(box_weights_ptr, b * box_weights_stride_0 + (p + p_slot * 32) * box_weights_stride_1 + static_cast<long long>(k) * box_weights_stride_2, box_weights[p_slot]);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    if (b + b_slot * (BLOCK_B / 4) < B && p_inside) store_one(box_weights_ptr + ((b + b_slot * (BLOCK_B / 4)) * box_weights_stride_0 + p * box_weights_stride_1 + k * unit_stride<VECTOR>(box_weights_stride_2)), box_weights[b_slot]);
   }
 }
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// .
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) greedy_match_forward_claim_top(
+    Data<Float> boxes_ptr, Data<Float> truth_ptr, real* __restrict__ claim_top_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_P, Index G, Index P, Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2,
+    Index count, Index g_tiles, long long g_tiles_inverse, Index parts, long long parts_inverse, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_P * (BLOCK_G / 4), BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_P, BLOCK_G / 4);
+  const int p_lane = lane_of(thread, 1, BLOCK_P);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = cell / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = cell % by_g_tiles * BLOCK_G + g_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real claim_top_so_far[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_top_so_far[g_slot] = real(-infinity());
+  bool mask2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
+  real truth_0[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
+  }
+  real truth_2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
+  }
+  real truth_1[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
+  }
+  real truth_3[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
+  }
+  real b_high[4];
+  real b_low[4];
+  real b_high2[4];
+  real b_low2[4];
+  real b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
+    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
+    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
+    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index p = tile * BLOCK_P + p_lane;
+    const bool p_inside = p < P;
+    const bool mask = b_inside && p_inside;
+    real boxes_0;
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
+    real boxes_2;
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
+    real boxes_1;
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
+    real boxes_3;
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
+    const real a_high = maximum(boxes_0, boxes_2);
+    const real a_low = minimum(boxes_0, boxes_2);
+    const real a_high2 = maximum(boxes_1, boxes_3);
+    const real a_low2 = minimum(boxes_1, boxes_3);
+    const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
+      const real union_ = a_area + b_area[g_slot] - shared;
+      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared, union_));
+      claim_top_so_far[g_slot] = maximum(claim_top_so_far[g_slot], choose(p_inside, overlap != overlap ? real(-1.0) : overlap, real(-infinity())));
+    }
+  }
+  real claim_top[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim_top[g_slot] = across_some_threads<Maximum, 256>(claim_top_so_far[g_slot], BLOCK_P - 1);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (mask2[g_slot] && p_lane == 0) claim_top_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim_top[g_slot];
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) greedy_match_forward_claim_top_finish(
+    real* __restrict__ claim_top_ptr, const real* __restrict__ claim_top_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_G * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, 1, BLOCK_G);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = program / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  real claim_top_so_far = real(-infinity());
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    real claim_top_parts;
+    load<1>(&claim_top_parts, claim_top_parts_ptr + (part * (B * G) + b * G + g), b_inside && g_inside && part_inside);
+    claim_top_so_far = maximum(claim_top_so_far, part_inside ? claim_top_parts : real(-infinity()));
+  }
+  real claim_top;
+  claim_top = across_some_threads<Maximum, 256>(claim_top_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
+  if (b_inside && g_inside && part_lane == 0) claim_top_ptr[b * G + g] = claim_top;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
+// a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
+// b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
+// b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
+// a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
+// b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
+// shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
+//     in 2)
+// union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
+// overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
+// claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) greedy_match_forward_claim2(
+    Data<Float> boxes_ptr, Data<Float> truth_ptr, const real* __restrict__ claim_top_ptr,
+    long long* __restrict__ claim_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_P, Index G, Index P,
+    Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2, Index count, Index g_tiles,
+    long long g_tiles_inverse, Index parts, long long parts_inverse, Index truth_stride_0, Index truth_stride_1,
+    Index truth_stride_2) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_P * (BLOCK_G / 4), BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_P, BLOCK_G / 4);
+  const int p_lane = lane_of(thread, 1, BLOCK_P);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = cell / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = cell % by_g_tiles * BLOCK_G + g_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  long long claim_so_far[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) claim_so_far[g_slot] = 9223372036854775806LL;
+  bool mask2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
+  real truth_0[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
+  }
+  real truth_2[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
+  }
+  real truth_1[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
+  }
+  real truth_3[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
+  }
+  real claim_top[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    load<1>(&claim_top[g_slot], claim_top_ptr + (b * G + (g + g_slot * (BLOCK_G / 4))), mask2[g_slot]);
+  }
+  real b_high[4];
+  real b_low[4];
+  real b_high2[4];
+  real b_low2[4];
+  real b_area[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    b_high[g_slot] = maximum(truth_0[g_slot], truth_2[g_slot]);
+    b_low[g_slot] = minimum(truth_0[g_slot], truth_2[g_slot]);
+    b_high2[g_slot] = maximum(truth_1[g_slot], truth_3[g_slot]);
+    b_low2[g_slot] = minimum(truth_1[g_slot], truth_3[g_slot]);
+    b_area[g_slot] = exact_product(b_high[g_slot] - b_low[g_slot], b_high2[g_slot] - b_low2[g_slot]);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index p = tile * BLOCK_P + p_lane;
+    const bool p_inside = p < P;
+    const bool mask = b_inside && p_inside;
+    real boxes_0;
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
+    real boxes_2;
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
+    real boxes_1;
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
+    real boxes_3;
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
+    const real a_high = maximum(boxes_0, boxes_2);
+    const real a_low = minimum(boxes_0, boxes_2);
+    const real a_high2 = maximum(boxes_1, boxes_3);
+    const real a_low2 = minimum(boxes_1, boxes_3);
+    const real a_area = exact_product(a_high - a_low, a_high2 - a_low2);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      const real shared = exact_product(maximum(minimum(a_high, b_high[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0)), maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0)));
+      const real union_ = a_area + b_area[g_slot] - shared;
+      const real overlap = choose(union_ <= real(0.0), real(0.0), sparse_divide(shared, union_));
+      const real chosen = overlap != overlap ? real(-1.0) : overlap;
+      claim_so_far[g_slot] = minimum(claim_so_far[g_slot], p_inside & ((chosen == claim_top[g_slot]) | (chosen != chosen)) ? static_cast<long long>(p) : 9223372036854775806LL);
+    }
+  }
+  long long claim[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    claim[g_slot] = across_some_threads<Minimum, 256>(claim_so_far[g_slot], BLOCK_P - 1);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (mask2[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) greedy_match_forward_claim_finish(
+    long long* __restrict__ claim_ptr, const long long* __restrict__ claim_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_G, Index BLOCK_PART, Index G, Index g_tiles, long long g_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_G * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, 1, BLOCK_G);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = program / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  long long claim_so_far = 9223372036854775807LL;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    long long claim_parts;
+    load<1>(&claim_parts, claim_parts_ptr + (part * (B * G) + b * G + g), b_inside && g_inside && part_inside);
+    claim_so_far = minimum(claim_so_far, part_inside ? claim_parts : 9223372036854775807LL);
+  }
+  long long claim;
+  claim = across_some_threads<Minimum, 256>(claim_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
+  if (b_inside && g_inside && part_lane == 0) claim_ptr[b * G + g] = claim;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_truth_sum[b, g: G, k] = sum(d_box_targets[b, p, k] for p in P if owner[b, p] == g)
+// d_truth[b, g, k] = d_truth_sum[b, g, k]
+__global__ void __launch_bounds__(128) greedy_match_backward_batch32_d_truth_sum(
+    const float* __restrict__ d_box_targets_ptr, const long long* __restrict__ owner_ptr,
+    float* __restrict__ d_truth_sum_parts_ptr, bool d_box_targets_present, int B, int G, int P,
+    long long g_tiles_inverse, int parts, long long parts_inverse) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int g_lane = thread / 8;
+  const int p_lane = thread % 8;
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int cell = program / by_parts;
+  const Divisor<int> by_g_tiles = {(G + 31) >> 5, g_tiles_inverse};
+  const int g = cell % by_g_tiles * 32 + g_lane;
+  const int part = program % by_parts;
+  const int b = cell / by_g_tiles;
+  float d_truth_sum_so_far[2][4] = {};
+  for (int tile = part; tile < ((P + 7) >> 3); tile += parts) {
+    const int p = tile * 8 + p_lane;
+    const bool p_inside = p < P;
+    long long owner;
+    load<1>(&owner, owner_ptr + (b * P + p), p_inside);
+    float d_box_targets[4];
+    load<4>(&d_box_targets[0], d_box_targets_ptr + (b * (P * 4) + p * 4), d_box_targets_present && p_inside);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 2; ++g_slot) {
+      #pragma unroll
+      for (int k_slot = 0; k_slot < 4; ++k_slot) {
+        d_truth_sum_so_far[g_slot][k_slot] = p_inside && owner == static_cast<long long>(g + g_slot * 16) ? d_truth_sum_so_far[g_slot][k_slot] + d_box_targets[k_slot] : d_truth_sum_so_far[g_slot][k_slot];
+      }
+    }
+  }
+  float d_truth_sum[2][4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+      d_truth_sum[g_slot][k_slot] = across_threads<Sum, 7, 128>(d_truth_sum_so_far[g_slot][k_slot]);
+    }
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 2; ++g_slot) {
+    if (g + g_slot * 16 < G && p_lane == 0) store<4>(d_truth_sum_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * 16) * 4), &d_truth_sum[g_slot][0]);
+  }
+}
+
+// Combines the partial results in a fixed order.
+__global__ void __launch_bounds__(128) greedy_match_backward_batch32_d_truth_sum_finish(
+    float* __restrict__ d_truth_ptr, const float* __restrict__ d_truth_sum_parts_ptr, int B, int G,
+    long long g_tiles_inverse, int parts) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = thread / 8;
+  const int g_lane = thread % 8;
+  const Divisor<int> by_g_tiles = {(G + 7) >> 3, g_tiles_inverse};
+  const int g = program % by_g_tiles * 8 + g_lane;
+  const int b = program / by_g_tiles;
+  const bool g_inside = g < G;
+  float d_truth_sum_so_far[4] = {};
+  for (int part_start = 0; part_start < parts; part_start += 16) {
+    const int part = part_start + part_lane;
+    float d_truth_sum_parts[4];
+    load<4>(&d_truth_sum_parts[0], d_truth_sum_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4), g_inside && part < parts);
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 4; ++k_slot) d_truth_sum_so_far[k_slot] += d_truth_sum_parts[k_slot];
+  }
+  float d_truth_sum[4];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    d_truth_sum[k_slot] = across_threads<Sum, 120, 128>(d_truth_sum_so_far[k_slot]);
+  }
+  if (g_inside && part_lane == 0) store<4>(d_truth_ptr + (b * (G * 4) + g * 4), &d_truth_sum[0]);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_truth_sum[b, g: G, k] = sum(d_box_targets[b, p, k] for p in P if owner[b, p] == g)
+// d_truth[b, g, k] = d_truth_sum[b, g, k]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) greedy_match_backward(
+    Data<Float> d_box_targets_ptr, const long long* __restrict__ owner_ptr, Data<Float> d_truth_ptr,
+    real* __restrict__ d_truth_sum_parts_ptr, bool d_box_targets_present, Index B, Index BLOCK_B, Index BLOCK_G,
+    Index BLOCK_K, Index BLOCK_P, Index G, Index P, Index count, Index d_box_targets_stride_0,
+    Index d_box_targets_stride_1, Index d_box_targets_stride_2, Index d_truth_stride_0, Index d_truth_stride_1,
+    Index d_truth_stride_2, Index g_tiles, long long g_tiles_inverse, Index k_tiles, long long k_tiles_inverse,
+    Index owner_stride_0, Index owner_stride_1, Index parts, long long parts_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_K * BLOCK_P * (BLOCK_G / 4), BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_K * BLOCK_P, BLOCK_G / 4);
+  const int p_lane = lane_of(thread, BLOCK_K, BLOCK_P);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = cell / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = cell / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  const bool k_inside = k < 4;
+  real d_truth_sum_so_far[4] = {};
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index p = tile * BLOCK_P + p_lane;
+    const bool p_inside = p < P;
+    long long owner;
+    load<1>(&owner, owner_ptr + (b * owner_stride_0 + p * owner_stride_1), b_inside && p_inside);
+    real d_box_targets;
+    load_data<1>(&d_box_targets, d_box_targets_ptr + (b * d_box_targets_stride_0 + p * d_box_targets_stride_1 + k * unit_stride<VECTOR>(d_box_targets_stride_2)), d_box_targets_present && b_inside && k_inside && p_inside);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      d_truth_sum_so_far[g_slot] = p_inside && owner == static_cast<long long>(g + g_slot * (BLOCK_G / 4)) ? d_truth_sum_so_far[g_slot] + d_box_targets : d_truth_sum_so_far[g_slot];
+    }
+  }
+  real d_truth_sum[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    d_truth_sum[g_slot] = across_some_threads<Sum, 256>(d_truth_sum_so_far[g_slot], (BLOCK_P - 1) * BLOCK_K);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0) d_truth_sum_parts_ptr[part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k] = d_truth_sum[g_slot];
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    if (parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0) store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth_sum[g_slot]);
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) greedy_match_backward_finish(
+    Data<Float> d_truth_ptr, const real* __restrict__ d_truth_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_G,
+    Index BLOCK_K, Index BLOCK_PART, Index G, Index d_truth_stride_0, Index d_truth_stride_1, Index d_truth_stride_2,
+    Index g_tiles, long long g_tiles_inverse, Index k_tiles, long long k_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_K * BLOCK_G * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_K * BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_K, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = program / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  const bool k_inside = k < 4;
+  real d_truth_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_truth_sum_parts;
+    load<1>(&d_truth_sum_parts, d_truth_sum_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), b_inside && g_inside && k_inside && part < parts);
+    d_truth_sum_so_far += d_truth_sum_parts;
+  }
+  real d_truth_sum;
+  d_truth_sum = across_some_threads<Sum, 256>(d_truth_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
+  if (b_inside && g_inside && k_inside && part_lane == 0) store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth_sum);
+}
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -1221,12 +1142,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -1269,14 +1185,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -1289,8 +1210,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -1327,6 +1250,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -1377,7 +1301,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1474,11 +1398,63 @@ inline void take_result(Plan& plan, Tensor& tensor, codegen_tensor* given) {
   if (given && adopt(plan, tensor, tensor.view)) *given = tensor.view;
 }
 
+inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, const Tensor& input) {
+  if (given && !input.present) fail("%s is wanted, but %s is absent", tensor.name, input.name);
+  take_result(plan, tensor, given);
+}
+
+inline void take_saved(Plan& plan, Tensor& tensor) {
+  if (!adopt(plan, tensor, tensor.view)) return;
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
+  tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
+}
+
 // Whether those that are present have this dtype.
 inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
 }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
@@ -1557,6 +1533,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1567,15 +1556,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1596,6 +1606,11 @@ struct Call {
   Tensor obj_targets{"obj_targets", "[B, P]"};
   Tensor box_targets{"box_targets", "[B, P, 4]"};
   Tensor box_weights{"box_weights", "[B, P, 4]"};
+  Tensor owner{"owner", "[B, P]"};
+  Tensor d_obj_targets{"d_obj_targets", "[B, P]"};
+  Tensor d_box_targets{"d_box_targets", "[B, P, 4]"};
+  Tensor d_box_weights{"d_box_weights", "[B, P, 4]"};
+  Tensor d_truth{"d_truth", "[B, G, 4]"};
 
   void bind() {
     need(call.boxes, "the input boxes");
@@ -1605,6 +1620,8 @@ struct Call {
     need(call.mask, "the input mask");
     take_input(plan, mask, call.mask, kFloats, {B, G});
     require(P >= 1, "greedy_match.yaml:15: `argmax` has no value over the empty axis `P`", {{"P", double(P)}});
+    lay_out(owner, CODEGEN_INT64, {B, P});
+    take_saved(plan, owner);
   }
 
   void forward() {
@@ -1618,133 +1635,295 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.box_weights, "the output box_weights");
     take_result(plan, box_weights, call.box_weights);
     if (!ready(plan)) return;
-    const bool may_be_fast = boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) &&
-                             (boxes.stride[1] == 4 || P <= 1) && boxes.stride[2] == 1 && truth.address % 16 == 0 &&
-                             (truth.stride[0] == G * 4 || B <= 1) && (truth.stride[1] == 4 || G <= 1) &&
-                             truth.stride[2] == 1 && mask.address % 16 == 0 && (mask.stride[0] == G || B <= 1) &&
-                             (mask.stride[1] == 1 || G <= 1) && obj_targets.address % 16 == 0 &&
-                             (obj_targets.stride[0] == P || B <= 1) && (obj_targets.stride[1] == 1 || P <= 1) &&
-                             box_targets.address % 16 == 0 && (box_targets.stride[0] == P * 4 || B <= 1) &&
-                             (box_targets.stride[1] == 4 || P <= 1) && box_targets.stride[2] == 1 &&
-                             box_weights.address % 16 == 0 && (box_weights.stride[0] == P * 4 || B <= 1) &&
-                             (box_weights.stride[1] == 4 || P <= 1) && box_weights.stride[2] == 1 && B <= 1073741824 &&
-                             P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 && truth.span < 2147483647 &&
-                             mask.span < 2147483647 && obj_targets.span < 2147483647 && box_targets.span < 2147483647 &&
-                             box_weights.span < 2147483647;
 
     // batch32
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}) &&
-        G % 4 == 0 && P % 4 == 0 && G >= 4 && P >= 64) {
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
-      launch(plan, greedy_match_forward_batch32_claim, B * ((G + 3) / 4), 128, boxes.view.data, truth.view.data, claim,
-             G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch(plan, greedy_match_forward_batch32_owner, B * ((P + 127) / 128), 128, mask.view.data,
-             obj_targets.view.data, claim, owner, G, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
-      launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth.view.data,
-             box_targets.view.data, box_weights.view.data, owner, G, P,
-             floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
+    if (all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}) &&
+        boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) && (boxes.stride[1] == 4 || P <= 1) &&
+        boxes.stride[2] == 1 && truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
+        (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && mask.address % 16 == 0 &&
+        (mask.stride[0] == G || B <= 1) && (mask.stride[1] == 1 || G <= 1) && obj_targets.address % 16 == 0 &&
+        (obj_targets.stride[0] == P || B <= 1) && (obj_targets.stride[1] == 1 || P <= 1) &&
+        box_targets.address % 16 == 0 && (box_targets.stride[0] == P * 4 || B <= 1) &&
+        (box_targets.stride[1] == 4 || P <= 1) && box_targets.stride[2] == 1 && box_weights.address % 16 == 0 &&
+        (box_weights.stride[0] == P * 4 || B <= 1) && (box_weights.stride[1] == 4 || P <= 1) &&
+        box_weights.stride[2] == 1 && owner.address % 16 == 0 && (owner.stride[0] == P || B <= 1) &&
+        (owner.stride[1] == 1 || P <= 1) && G % 4 == 0 && P % 4 == 0 && B <= 1073741824 && P <= 1073741824 &&
+        G <= 1073741824 && boxes.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 &&
+        obj_targets.span < 2147483647 && box_targets.span < 2147483647 && box_weights.span < 2147483647 &&
+        owner.span < 2147483647 && G <= 64 && B * G <= 1073741824 && G >= 16 && P >= 64) {
+      Buffer claim;
+      claim = plan.workspace.take(B * G, CODEGEN_INT32);
+      launch(plan, greedy_match_forward_batch32_claim, B * ((G + 3) / 4), 256, boxes, truth, claim, G, P,
+             floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
+      launch(plan, greedy_match_forward_batch32_owner, B * ((P + 63) / 64), 128, mask, obj_targets, owner, claim, G, P,
+             floor_quotient(4611686018427387904, (P + 63) / 64) + 1);
+      launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth, box_targets, box_weights,
+             owner, G, P, floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}) &&
-        G % 4 == 0 && P % 4 == 0) {
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
-      launch(plan, greedy_match_forward_dense_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim, G,
-             P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch(plan, greedy_match_forward_dense_owner, B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data,
-             claim, owner, G, P, floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
-      launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth.view.data,
-             box_targets.view.data, box_weights.view.data, owner, G, P,
-             floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, programs = 0, owner_parts = 0,
+            count = 0, BLOCK_PART = 0, claim_top_parts = 0, claim_parts = 0;
+    Buffer claim, owner_parts2, claim_top_parts2, claim_top, claim_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(P > 131072 && B * G * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = 8;
+      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
+                16);
+      G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
+      BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
+      BLOCK_G = G_block * 4;
+      claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim),
+                      shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, boxes, truth, claim, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P,
+                      boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G),
+                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, truth.stride[0], truth.stride[1],
+                      truth.stride[2]);
+      VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
+      G_block = fit(cdiv(G, 8), least(most(B * P >= multiprocessors(plan) * 1024 ? power_below(cdiv(G, 8) / 4) : 256,
+                4), 256), 16);
+      BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_P * G_block);
+      BLOCK_G = G_block * 8;
+      programs = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) < multiprocessors(plan) * 4 && cdiv(G, BLOCK_G) > 4 ?
+                 multiprocessors(plan) * 8 : 0;
+      owner_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
+                    1)), 1)), 1);
+      if (owner_parts > 1) {
+        owner_parts2 = plan.workspace.take(owner_parts * B * P, CODEGEN_INT64);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner),
+                      shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, obj_targets, owner, claim,
+                      owner_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0],
+                      mask.stride[1], obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
+                      cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts,
+                      floor_quotient(4611686018427387904, owner_parts) + 1);
+      if (owner_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(8, P), vector_of(owner, 1)), vector_of(obj_targets, 1));
+        count = B * P >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_P = fit(P, count, 16);
+        BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_P), 16) * BLOCK_P), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_P);
+        launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, obj_targets, owner, owner_parts2, B, BLOCK_B, BLOCK_P,
+                     BLOCK_PART, P, obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
+                     cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
+      }
+      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(truth, 2)), vector_of(box_targets, 2)),
+                vector_of(box_weights, 2));
+      BLOCK_P = fit(P, 64, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
+      launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_box_targets),
+                      shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, truth, box_targets, box_weights, owner, B, BLOCK_B,
+                      BLOCK_P, G, P, box_targets.stride[0], box_targets.stride[1], box_targets.stride[2],
+                      box_weights.stride[0], box_weights.stride[1], box_weights.stride[2], owner.stride[0],
+                      owner.stride[1], cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
+                      truth.stride[0], truth.stride[1], truth.stride[2]);
+    } else {
+      VECTOR_ = 8;
+      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
+                16);
+      G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
+      BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
+      BLOCK_G = G_block * 4;
+      programs = multiprocessors(plan) * 8;
+      claim_top_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
+                        BLOCK_G), 1)), 1)), 1);
+      claim_top_parts2 = plan.workspace.take(claim_top_parts * B * G, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_top), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_top_parts, 256, boxes, truth, claim_top_parts2, B,
+                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts,
+                   floor_quotient(4611686018427387904, claim_top_parts) + 1, truth.stride[0], truth.stride[1],
+                   truth.stride[2]);
+      VECTOR_ = gcd(8, G);
+      count = B * G >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_G = fit(G, count, 16);
+      BLOCK_PART = fit(claim_top_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
+      claim_top = plan.workspace.take(B * G, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_top_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_top, claim_top_parts2, B, BLOCK_B, BLOCK_G,
+                   BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
+                   claim_top_parts);
+      VECTOR_ = 8;
+      BLOCK_P = fit(P, least(most(B * cdiv(G, 4) >= multiprocessors(plan) * 1024 ? power_below(P / 4) : 256, 4), 256),
+                16);
+      G_block = fit(cdiv(G, 4), floor_quotient(256, BLOCK_P), 16);
+      BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
+      BLOCK_G = G_block * 4;
+      programs = multiprocessors(plan) * 8;
+      claim_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
+                    1)), 1)), 1);
+      claim_parts2 = plan.workspace.take(claim_parts * B * G, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim2), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_parts, 256, boxes, truth, claim_top, claim_parts2, B,
+                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts,
+                   floor_quotient(4611686018427387904, claim_parts) + 1, truth.stride[0], truth.stride[1],
+                   truth.stride[2]);
+      VECTOR_ = gcd(8, G);
+      count = B * G >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_G = fit(G, count, 16);
+      BLOCK_PART = fit(claim_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G);
+      claim = plan.workspace.take(B * G, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G,
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
+      VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
+      G_block = fit(cdiv(G, 8), least(most(B * P >= multiprocessors(plan) * 1024 ? power_below(cdiv(G, 8) / 4) : 256,
+                4), 256), 16);
+      BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_P * G_block);
+      BLOCK_G = G_block * 8;
+      programs = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) < multiprocessors(plan) * 4 && cdiv(G, BLOCK_G) > 4 ?
+                 multiprocessors(plan) * 8 : 0;
+      owner_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
+                    1)), 1)), 1);
+      if (owner_parts > 1) {
+        owner_parts2 = plan.workspace.take(owner_parts * B * P, CODEGEN_INT64);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner),
+                      shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, obj_targets, owner, claim,
+                      owner_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0],
+                      mask.stride[1], obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
+                      cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts,
+                      floor_quotient(4611686018427387904, owner_parts) + 1);
+      if (owner_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(8, P), vector_of(owner, 1)), vector_of(obj_targets, 1));
+        count = B * P >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_P = fit(P, count, 16);
+        BLOCK_PART = fit(owner_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_P), 16) * BLOCK_P), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_P);
+        launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, obj_targets, owner, owner_parts2, B, BLOCK_B, BLOCK_P,
+                     BLOCK_PART, P, obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
+                     cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
+      }
+      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(truth, 2)), vector_of(box_targets, 2)),
+                vector_of(box_weights, 2));
+      BLOCK_P = fit(P, 64, 16);
+      BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
+      launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_box_targets),
+                      shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, truth, box_targets, box_weights, owner, B, BLOCK_B,
+                      BLOCK_P, G, P, box_targets.stride[0], box_targets.stride[1], box_targets.stride[2],
+                      box_weights.stride[0], box_weights.stride[1], box_weights.stride[2], owner.stride[0],
+                      owner.stride[1], cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
+                      truth.stride[0], truth.stride[1], truth.stride[2]);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}) || all_are(CODEGEN_BFLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights})) &&
-        G % 8 == 0 && P % 8 == 0) {
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
-                    greedy_match_forward_dense_half_claim<__half>, greedy_match_forward_dense_half_claim<__nv_bfloat16>,
-                    B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim, G, P,
-                    floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
-                    greedy_match_forward_dense_half_owner<__half>, greedy_match_forward_dense_half_owner<__nv_bfloat16>,
-                    B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data, claim, owner, G, P,
-                    floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
-                    greedy_match_forward_dense_half_box_targets<__half>,
-                    greedy_match_forward_dense_half_box_targets<__nv_bfloat16>, B * ((P + 255) / 256), 128,
-                    truth.view.data, box_targets.view.data, box_weights.view.data, owner, G, P,
-                    floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights})) {
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
-      launch(plan, greedy_match_forward_odd_rows_claim, B * ((G + 3) / 4), 256, boxes.view.data, truth.view.data, claim,
-             G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch(plan, greedy_match_forward_odd_rows_owner, B * ((P + 3) / 4), 256, mask.view.data, obj_targets.view.data,
-             claim, owner, G, P, floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
-      launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth.view.data,
-             box_targets.view.data, box_weights.view.data, owner, G, P,
-             floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}) || all_are(CODEGEN_BFLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}))) {
-      void* const claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      void* const owner = plan.workspace.take(B * P, CODEGEN_INT32);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
-                    greedy_match_forward_odd_rows_half_claim<__half>,
-                    greedy_match_forward_odd_rows_half_claim<__nv_bfloat16>, B * ((G + 3) / 4), 256, boxes.view.data,
-                    truth.view.data, claim, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
-                    greedy_match_forward_odd_rows_half_owner<__half>,
-                    greedy_match_forward_odd_rows_half_owner<__nv_bfloat16>, B * ((P + 3) / 4), 256, mask.view.data,
-                    obj_targets.view.data, claim, owner, G, P, floor_quotient(4611686018427387904, (P + 3) / 4) + 1);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}),
-                    greedy_match_forward_dense_half_box_targets<__half>,
-                    greedy_match_forward_dense_half_box_targets<__nv_bfloat16>, B * ((P + 255) / 256), 128,
-                    truth.view.data, box_targets.view.data, box_weights.view.data, owner, G, P,
-                    floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
-      return;
-    }
-
-    // general
-    void* const claim = plan.workspace.take(B * G, CODEGEN_INT64);
-    void* const owner = plan.workspace.take(B * P, CODEGEN_INT64);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, greedy_match_forward_general_claim<double>,
-                  greedy_match_forward_general_claim<float>, B * ((G + 3) / 4), 256,
-                  Data{boxes.view.data, boxes.view.dtype}, Data{truth.view.data, truth.view.dtype}, claim, G, P,
-                  boxes.stride[0], boxes.stride[1], boxes.stride[2], truth.stride[0], truth.stride[1],
-                  truth.stride[2]);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, greedy_match_forward_general_owner<double>,
-                  greedy_match_forward_general_owner<float>, B * ((P + 63) / 64), 128,
-                  Data{mask.view.data, mask.view.dtype}, Data{obj_targets.view.data, obj_targets.view.dtype}, claim,
-                  owner, G, P, mask.stride[0], mask.stride[1], obj_targets.stride[0], obj_targets.stride[1]);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, greedy_match_forward_general_box_targets<double>,
-                  greedy_match_forward_general_box_targets<float>, B * ((P + 127) / 128), 128,
-                  Data{truth.view.data, truth.view.dtype}, Data{box_targets.view.data, box_targets.view.dtype},
-                  Data{box_weights.view.data, box_weights.view.dtype}, owner, G, P, box_targets.stride[0],
-                  box_targets.stride[1], box_targets.stride[2], box_weights.stride[0], box_weights.stride[1],
-                  box_weights.stride[2], truth.stride[0], truth.stride[1], truth.stride[2]);
   }
 
-  void backward() {}
+  void backward() {
+    lay_out(d_truth, truth.view.dtype, {B, G, 4}, {&truth});
+    take_gradient(plan, d_truth, call.d_truth, truth);
+    if (!call.d_truth) return;
+    if (plan.task == Task::kDescribe) return;
+    lay_out(d_obj_targets, boxes.view.dtype, {B, P});
+    take_like(plan, d_obj_targets, call.d_obj_targets);
+    lay_out(d_box_targets, boxes.view.dtype, {B, P, 4});
+    take_like(plan, d_box_targets, call.d_box_targets);
+    lay_out(d_box_weights, boxes.view.dtype, {B, P, 4});
+    take_like(plan, d_box_weights, call.d_box_weights);
+    if (!ready(plan)) return;
+
+    // batch32
+    if (all_are(CODEGEN_FLOAT32, {&boxes, &truth, &mask, &d_obj_targets, &d_box_targets, &d_box_weights, &d_truth}) &&
+        boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) && (boxes.stride[1] == 4 || P <= 1) &&
+        boxes.stride[2] == 1 && truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
+        (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && mask.address % 16 == 0 &&
+        (mask.stride[0] == G || B <= 1) && (mask.stride[1] == 1 || G <= 1) &&
+        (!d_obj_targets.present || d_obj_targets.address % 16 == 0) &&
+        (!d_obj_targets.present || (d_obj_targets.stride[0] == P || B <= 1)) &&
+        (!d_obj_targets.present || (d_obj_targets.stride[1] == 1 || P <= 1)) &&
+        (!d_box_targets.present || d_box_targets.address % 16 == 0) &&
+        (!d_box_targets.present || (d_box_targets.stride[0] == P * 4 || B <= 1)) &&
+        (!d_box_targets.present || (d_box_targets.stride[1] == 4 || P <= 1)) &&
+        (!d_box_targets.present || d_box_targets.stride[2] == 1) &&
+        (!d_box_weights.present || d_box_weights.address % 16 == 0) &&
+        (!d_box_weights.present || (d_box_weights.stride[0] == P * 4 || B <= 1)) &&
+        (!d_box_weights.present || (d_box_weights.stride[1] == 4 || P <= 1)) &&
+        (!d_box_weights.present || d_box_weights.stride[2] == 1) && owner.address % 16 == 0 &&
+        (owner.stride[0] == P || B <= 1) && (owner.stride[1] == 1 || P <= 1) && d_truth.address % 16 == 0 &&
+        (d_truth.stride[0] == G * 4 || B <= 1) && (d_truth.stride[1] == 4 || G <= 1) && d_truth.stride[2] == 1 &&
+        G % 4 == 0 && P % 4 == 0 && B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
+        truth.span < 2147483647 && mask.span < 2147483647 &&
+        (!d_obj_targets.present || d_obj_targets.span < 2147483647) &&
+        (!d_box_targets.present || d_box_targets.span < 2147483647) &&
+        (!d_box_weights.present || d_box_weights.span < 2147483647) && owner.span < 2147483647 &&
+        d_truth.span < 2147483647 &&
+        most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) / 32), 1)), 1)), 1) * B * G * 4 <= 1073741824 &&
+        G >= 8 && P >= 2) {
+      int64_t d_truth_sum_parts = 0;
+      Buffer d_truth_sum_parts2;
+      d_truth_sum_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) / 32),
+                          1)), 1)), 1);
+      d_truth_sum_parts2 = plan.workspace.take(d_truth_sum_parts * B * G * 4, CODEGEN_FLOAT32);
+      launch(plan, greedy_match_backward_batch32_d_truth_sum, B * ((G + 31) / 32) * d_truth_sum_parts, 128, d_box_targets,
+             owner, d_truth_sum_parts2, d_box_targets.present, B, G, P,
+             floor_quotient(4611686018427387904, (G + 31) / 32) + 1, d_truth_sum_parts,
+             floor_quotient(4611686018427387904, d_truth_sum_parts) + 1);
+      launch(plan, greedy_match_backward_batch32_d_truth_sum_finish, B * ((G + 7) / 8), 128, d_truth, d_truth_sum_parts2,
+             B, G, floor_quotient(4611686018427387904, (G + 7) / 8) + 1, d_truth_sum_parts);
+      return;
+    }
+
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, count = 0, BLOCK_K = 0, G_block = 0, BLOCK_P = 0, BLOCK_B = 0, BLOCK_G = 0,
+            programs = 0, d_truth_sum_parts = 0, BLOCK_PART = 0;
+    Buffer d_truth_sum_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(d_box_targets, 2)), vector_of(d_truth, 2));
+    count = B * cdiv(G, 4) * 4 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+    BLOCK_K = fit(4, count, 16);
+    G_block = fit(cdiv(G, 4), floor_quotient(count, BLOCK_K), 16);
+    BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K), G_block), 16) * G_block *
+              BLOCK_K), 16);
+    BLOCK_B = floor_quotient(256, G_block * BLOCK_P * BLOCK_K);
+    BLOCK_G = G_block * 4;
+    programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(P, BLOCK_P) >
+               4 ? multiprocessors(plan) * 8 : 0;
+    d_truth_sum_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
+                        BLOCK_G) * cdiv(4, BLOCK_K), 1)), 1)), 1);
+    if (d_truth_sum_parts > 1) {
+      d_truth_sum_parts2 = plan.workspace.take(d_truth_sum_parts * B * G * 4, plan.real);
+    }
+    launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_backward),
+                    shared_dtype({&boxes, &truth, &mask, &d_obj_targets, &d_box_targets, &d_box_weights, &d_truth}),
+                    VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * d_truth_sum_parts, 256,
+                    d_box_targets, owner, d_truth, d_truth_sum_parts2, d_box_targets.present, B, BLOCK_B, BLOCK_G,
+                    BLOCK_K, BLOCK_P, G, P, cdiv(P, BLOCK_P), d_box_targets.stride[0], d_box_targets.stride[1],
+                    d_box_targets.stride[2], d_truth.stride[0], d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G),
+                    floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
+                    floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, owner.stride[0], owner.stride[1],
+                    d_truth_sum_parts, floor_quotient(4611686018427387904, d_truth_sum_parts) + 1);
+    if (d_truth_sum_parts > 1) {
+      VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth, 2));
+      count = B * G * 4 >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_K = fit(4, count, 16);
+      BLOCK_G = fit(G, floor_quotient(count, BLOCK_K), 16);
+      BLOCK_PART = fit(d_truth_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count, BLOCK_K),
+                   BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_backward_finish), VECTOR_,
+                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 256, d_truth, d_truth_sum_parts2, B, BLOCK_B,
+                   BLOCK_G, BLOCK_K, BLOCK_PART, G, d_truth.stride[0], d_truth.stride[1], d_truth.stride[2],
+                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
+                   floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, d_truth_sum_parts);
+    }
+  }
 };
 
 inline codegen_status run(Plan& plan, const greedy_match_call* call) {
   message[0] = 0;
   if (!call) return fail("%s is NULL", "the call"), plan.failure;
+  plan.saved = {call->saved, call->saved_bytes};
   plan.workspace = {call->workspace, call->workspace_bytes};
   carry_out(Call{plan, *call}, plan);
   return failed() ? plan.failure : CODEGEN_OK;
@@ -1759,6 +1938,7 @@ codegen_status greedy_match_describe(greedy_match_call* call) {
   using namespace greedy_match_detail::host;
   Plan plan{Task::kDescribe};
   const codegen_status status = run(plan, call);
+  if (status == CODEGEN_OK) call->saved_bytes = plan.saved.used;
   return status;
 }
 
@@ -1773,5 +1953,19 @@ codegen_status greedy_match_forward_workspace(const greedy_match_call* call, siz
 codegen_status greedy_match_forward(const greedy_match_call* call, cudaStream_t stream) {
   using namespace greedy_match_detail::host;
   Plan plan{Task::kLaunch, Pass::kForward, stream};
+  return run(plan, call);
+}
+
+codegen_status greedy_match_backward_workspace(const greedy_match_call* call, size_t* bytes) {
+  using namespace greedy_match_detail::host;
+  Plan plan{Task::kMeasure, Pass::kBackward};
+  const codegen_status status = run(plan, call);
+  if (bytes) *bytes = plan.workspace.used;
+  return status;
+}
+
+codegen_status greedy_match_backward(const greedy_match_call* call, cudaStream_t stream) {
+  using namespace greedy_match_detail::host;
+  Plan plan{Task::kLaunch, Pass::kBackward, stream};
   return run(plan, call);
 }

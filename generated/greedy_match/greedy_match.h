@@ -54,13 +54,19 @@ struct CUstream_st;  // a cudaStream_t points to one
 #endif
 
 typedef struct {
-  const codegen_tensor* boxes;  // float[B, P, 4]
-  const codegen_tensor* truth;  // float[B, G, 4]
-  const codegen_tensor* mask;   // float[B, G]
-  codegen_tensor* obj_targets;  // float[B, P]
-  codegen_tensor* box_targets;  // float[B, P, 4]
-  codegen_tensor* box_weights;  // float[B, P, 4]
-  void* workspace;              // scratch memory on the device, on 16 bytes
+  const codegen_tensor* boxes;          // float[B, P, 4]
+  const codegen_tensor* truth;          // float[B, G, 4]
+  const codegen_tensor* mask;           // float[B, G]
+  codegen_tensor* obj_targets;          // float[B, P]
+  codegen_tensor* box_targets;          // float[B, P, 4]
+  codegen_tensor* box_weights;          // float[B, P, 4]
+  const codegen_tensor* d_obj_targets;  // float[B, P]; NULL reads as 0
+  const codegen_tensor* d_box_targets;  // float[B, P, 4]; NULL reads as 0
+  const codegen_tensor* d_box_weights;  // float[B, P, 4]; NULL reads as 0
+  codegen_tensor* d_truth;              // dtype(truth)[B, G, 4]; NULL if it is not wanted
+  void* saved;                          // what the forward leaves for the backward, on 16 bytes
+  size_t saved_bytes;
+  void* workspace;                      // scratch memory on the device, on 16 bytes
   size_t workspace_bytes;
 } greedy_match_call;
 
@@ -68,12 +74,18 @@ typedef struct {
 const char* greedy_match_last_error(void);
 
 // From the inputs and params, sets the dtype, the shape and the preferred strides of each result that is not NULL.
+// Sets saved_bytes too.
 codegen_status greedy_match_describe(greedy_match_call* call);
 
 // The workspace that this very call needs: it depends on the tensors' sizes, strides, dtypes and alignment.
 codegen_status greedy_match_forward_workspace(const greedy_match_call* call, size_t* bytes);
 // Writes the outputs. The tensors and the stream belong to the current device.
 codegen_status greedy_match_forward(const greedy_match_call* call, struct CUstream_st* stream);
+
+// The workspace that this very call needs: it depends on the tensors' sizes, strides, dtypes and alignment.
+codegen_status greedy_match_backward_workspace(const greedy_match_call* call, size_t* bytes);
+// Writes the gradients, from the forward's inputs, params and saved values.
+codegen_status greedy_match_backward(const greedy_match_call* call, struct CUstream_st* stream);
 
 #ifdef __cplusplus
 }

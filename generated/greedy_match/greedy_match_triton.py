@@ -6,16 +6,15 @@
 
 import functools
 import math
-import threading
-import warnings
+import operator
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 __all__ = ["greedy_match"]
 
@@ -59,12 +58,16 @@ def divide(a, b):
 @triton.jit
 def sparse_divide(a, b):
     # Correctly rounded. A zero on top, which is common, would send the whole warp down the division's slow path.
-    quotient = tl.div_rn(tl.where(a == 0, 2.0**-60, a), b)
+    quotient = divide(tl.where(a == 0, 2.0**-60, a), b)
     return tl.where(a == 0, a * quotient, quotient)
 
 
 @triton.jit
-def greedy_match_forward_batch32_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.int32, P: tl.int32):
+def greedy_match_forward_claim(
+    boxes_ptr, truth_ptr, claim_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, truth_stride_0,
+    truth_stride_1, truth_stride_2, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
     # a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
     # a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
     # b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
@@ -76,31 +79,32 @@ def greedy_match_forward_batch32_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.in
     # union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
     # overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
     # claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    P = P // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 7) >> 3
-    g = program % g_tiles * 8 + tl.arange(0, 8)[:, None]
-    b = program // g_tiles
-    g_inside = g < G
-    claim_best = tl.full([8, 256], float("-inf"), tl.float32)
-    claim_at = tl.zeros([8, 256], tl.int32)
-    truth_0 = tl.load(truth_ptr + (b * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    truth_2 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    truth_1 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    truth_3 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
+    B, G, P, boxes_stride_2, truth_stride_2 = [tl.cast(each, INDEX) for each in (B, G, P, boxes_stride_2, truth_stride_2)]
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    b = program // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None]
+    b_inside = b < B
+    claim_best = tl.full([BLOCK_B, BLOCK_G, BLOCK_P], float("-inf"), real)
+    claim_at = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_P], INDEX)
+    mask2 = b_inside & (g < G)
+    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask2, other=0).to(real)
+    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
+    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
+    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
     b_high = maximum(truth_0, truth_2)
     b_low = minimum(truth_0, truth_2)
     b_high2 = maximum(truth_1, truth_3)
     b_low2 = minimum(truth_1, truth_3)
     b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for p_start in range(0, P, 256):
-        p = p_start + tl.arange(0, 256)[None, :]
+    for p_start in range(0, P, BLOCK_P):
+        p = p_start + tl.arange(0, BLOCK_P)[None, None, :]
         p_inside = p < P
-        boxes_0 = tl.load(boxes_ptr + (b * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        boxes_2 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        boxes_1 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        boxes_3 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
+        mask = b_inside & p_inside
+        boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=mask, other=0).to(real)
+        boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask=mask, other=0).to(real)
+        boxes_1 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask=mask, other=0).to(real)
+        boxes_3 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask=mask, other=0).to(real)
         a_high = maximum(boxes_0, boxes_2)
         a_low = minimum(boxes_0, boxes_2)
         a_high2 = maximum(boxes_1, boxes_3)
@@ -113,637 +117,567 @@ def greedy_match_forward_batch32_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.in
         wins = p_inside & (chosen > claim_best)
         claim_best = tl.where(wins, chosen, claim_best)
         claim_at = tl.where(wins, p, claim_at)
-    claim_top = tl.reduce(claim_best, 1, maximum, keep_dims=True)
-    claim = tl.min(tl.where(claim_best == claim_top, claim_at, P), 1, keep_dims=True)
-    tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim, mask=g_inside)
+    claim_top = tl.reduce(claim_best, 2, maximum, keep_dims=True)
+    claim = tl.min(tl.where(claim_best == claim_top, claim_at, P), 2, keep_dims=True)
+    tl.store(claim_ptr + (b * G + g), claim, mask=mask2)
 
 
 @triton.jit
-def greedy_match_forward_batch32_owner(mask_ptr, obj_targets_ptr, claim_ptr, owner_ptr, G: tl.int32, P: tl.int32):
+def greedy_match_forward_owner(
+    mask_ptr, obj_targets_ptr, owner_ptr, claim_ptr, owner_parts_ptr, B, G, P, mask_stride_0, mask_stride_1,
+    obj_targets_stride_0, obj_targets_stride_1, owner_stride_0, owner_stride_1, parts, BLOCK_B: tl.constexpr,
+    BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
     # obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    P = P // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    p_tiles = (P + 63) >> 6
-    p = program % p_tiles * 64 + tl.arange(0, 64)[:, None]
-    b = program // p_tiles
+    B, G, P, parts = [tl.cast(each, INDEX) for each in (B, G, P, parts)]
+    G, mask_stride_0 = [each // VECTOR * VECTOR for each in (G, mask_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    b = cell // p_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    p = cell % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
+    part = program % parts
+    b_inside = b < B
     p_inside = p < P
-    owner_so_far = tl.full([64, 16], -1, tl.int32)
-    for g_start in range(0, G, 16):
-        g = g_start + tl.arange(0, 16)[None, :]
+    owner_so_far = tl.full([BLOCK_B, BLOCK_P, BLOCK_G], -1, tl.int64)
+    for tile in range(part, tl.cdiv(G, BLOCK_G), parts):
+        g = tile * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
         g_inside = g < G
-        mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
-        claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
-    owner = tl.max(owner_so_far, 1, keep_dims=True)
-    obj_targets = tl.where(owner >= 0, 1.0, 0.0)
-    tl.store(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), owner, mask=p_inside)
-    tl.store(obj_targets_ptr + (b * P + p), obj_targets, mask=p_inside)
+        mask = b_inside & g_inside
+        mask2 = tl.load(mask_ptr + (b * mask_stride_0 + g * mask_stride_1), mask=mask, other=0).to(real)
+        claim = tl.load(claim_ptr + (b * G + g), mask=mask, other=0)
+        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask2 >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1))
+    owner = tl.max(owner_so_far, 2, keep_dims=True)
+    obj_targets = tl.where(owner >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real))
+    tl.store(owner_parts_ptr + (part * (B * P) + b * P + p), owner, mask=(parts > 1) & b_inside & p_inside)
+    mask5 = (parts == 1) & b_inside & p_inside
+    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask5)
+    tl.store(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), obj_targets, mask=mask5)
 
 
 @triton.jit
-def greedy_match_forward_batch32_box_targets(
-    truth_ptr,
-    box_targets_ptr,
-    box_weights_ptr,
-    owner_ptr,
-    G: tl.int32,
-    P: tl.int32,
+def greedy_match_forward_owner_finish(
+    obj_targets_ptr, owner_ptr, owner_parts_ptr, B, P, obj_targets_stride_0, obj_targets_stride_1, owner_stride_0,
+    owner_stride_1, parts, BLOCK_B: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, P, parts = [tl.cast(each, INDEX) for each in (B, P, parts)]
+    P, obj_targets_stride_0 = [each // VECTOR * VECTOR for each in (P, obj_targets_stride_0)]  # the same, now known to allow vectors
+    owner_stride_0 = owner_stride_0 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    b = program // p_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    p = program % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
+    b_inside = b < B
+    p_inside = p < P
+    owner_so_far = tl.full([BLOCK_PART, BLOCK_B, BLOCK_P], -1, tl.int64)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        part_inside = part < parts
+        owner_parts = tl.load(owner_parts_ptr + (part * (B * P) + b * P + p), mask=b_inside & p_inside & part_inside, other=0)
+        owner_so_far = tl.maximum(owner_so_far, tl.where(part_inside, owner_parts, -1))
+    owner = tl.max(owner_so_far, 0, keep_dims=True)
+    mask2 = b_inside & p_inside
+    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask2)
+    tl.store(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), tl.where(owner >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real)), mask=mask2)
+
+
+@triton.jit
+def greedy_match_forward_box_targets(
+    truth_ptr, box_targets_ptr, box_weights_ptr, owner_ptr, B, G, P, box_targets_stride_0, box_targets_stride_1,
+    box_targets_stride_2, box_weights_stride_0, box_weights_stride_1, box_weights_stride_2, owner_stride_0,
+    owner_stride_1, truth_stride_0, truth_stride_1, truth_stride_2, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
     # box_weights[b, p, k: 4] = obj_targets[b, p]
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    P = P // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    p_tiles = (P + 255) >> 8
-    b = program // p_tiles
-    p = program % p_tiles * 256 + tl.arange(0, 256)[:, None]
+    B, G, P = [tl.cast(each, INDEX) for each in (B, G, P)]
+    box_targets_stride_0 = box_targets_stride_0 // VECTOR * VECTOR  # the same, now known to allow vectors
+    box_targets_stride_1 = box_targets_stride_1 // VECTOR * VECTOR
+    box_weights_stride_0 = box_weights_stride_0 // VECTOR * VECTOR
+    box_weights_stride_1, truth_stride_0 = [each // VECTOR * VECTOR for each in (box_weights_stride_1, truth_stride_0)]
+    truth_stride_1 = truth_stride_1 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    k_tiles = tl.cdiv(4, BLOCK_K)
+    b = program // k_tiles // p_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    b_inside = b < B
+    p = program // k_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
     p_inside = p < P
-    k = tl.arange(0, 4)[None, :]
-    owner = tl.load(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), mask=p_inside, other=0)
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, :]
+    k_inside = k < 4
+    owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=b_inside & p_inside, other=0)
     test = owner >= 0
-    truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test & (owner < G), other=0).to(tl.float32)
-    box_weights = tl.where(test, 1.0, 0.0)
-    tl.store(box_targets_ptr + (b * (P * 4) + p * 4 + k), truth, mask=p_inside)
-    tl.store(box_weights_ptr + (b * (P * 4) + p * 4 + k), box_weights, mask=p_inside)
+    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * truth_stride_2), mask=b_inside & p_inside & k_inside & test & (owner < tl.cast(G, tl.int64)), other=0).to(real)
+    box_weights = tl.where(test, tl.full((), 1.0, real), tl.full((), 0.0, real))
+    mask3 = b_inside & p_inside & k_inside
+    tl.store(box_targets_ptr + (b * box_targets_stride_0 + p * box_targets_stride_1 + k * box_targets_stride_2), truth, mask=mask3)
+    tl.store(box_weights_ptr + (b * box_weights_stride_0 + p * box_weights_stride_1 + k * box_weights_stride_2), box_weights, mask=mask3)
 
 
 @triton.jit
-def greedy_match_forward_dense_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.int32, P: tl.int32):
-    # a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-    # a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-    # b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-    # b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-    # a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-    # b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-    # shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-    #     in 2)
-    # union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-    # overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-    # claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    P = P // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 3) >> 2
-    g = program % g_tiles * 4 + tl.arange(0, 4)[:, None]
-    b = program // g_tiles
-    claim_best = tl.full([4, 256], float("-inf"), tl.float32)
-    claim_at = tl.zeros([4, 256], tl.int32)
-    truth_0 = tl.load(truth_ptr + (b * (G * 4) + g * 4)).to(tl.float32)
-    truth_2 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 2)).to(tl.float32)
-    truth_1 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 1)).to(tl.float32)
-    truth_3 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 3)).to(tl.float32)
-    b_high = maximum(truth_0, truth_2)
-    b_low = minimum(truth_0, truth_2)
-    b_high2 = maximum(truth_1, truth_3)
-    b_low2 = minimum(truth_1, truth_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for p_start in range(0, P, 256):
-        p = p_start + tl.arange(0, 256)[None, :]
-        p_inside = p < P
-        boxes_0 = tl.load(boxes_ptr + (b * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        boxes_2 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        boxes_1 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        boxes_3 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        a_high = maximum(boxes_0, boxes_2)
-        a_low = minimum(boxes_0, boxes_2)
-        a_high2 = maximum(boxes_1, boxes_3)
-        a_low2 = minimum(boxes_1, boxes_3)
-        a_area = (a_high - a_low) * (a_high2 - a_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        overlap = tl.where(union <= 0.0, 0.0, sparse_divide(shared, union))
-        chosen = tl.where(overlap != overlap, -1.0, overlap)
-        wins = p_inside & (chosen > claim_best)
-        claim_best = tl.where(wins, chosen, claim_best)
-        claim_at = tl.where(wins, p, claim_at)
-    claim_top = tl.reduce(claim_best, 1, maximum, keep_dims=True)
-    claim = tl.min(tl.where(claim_best == claim_top, claim_at, P), 1, keep_dims=True)
-    tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim)
-
-
-@triton.jit
-def greedy_match_forward_dense_owner(mask_ptr, obj_targets_ptr, claim_ptr, owner_ptr, G: tl.int32, P: tl.int32):
-    # owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-    # obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-    G = G // 4 * 4  # the same value, now known to allow vectors
-    P = P // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    p_tiles = (P + 3) >> 2
-    p = program % p_tiles * 4 + tl.arange(0, 4)[:, None]
-    b = program // p_tiles
-    owner_so_far = tl.full([4, 1024], -1, tl.int32)
-    for g_start in range(0, G, 1024):
-        g = g_start + tl.arange(0, 1024)[None, :]
-        g_inside = g < G
-        mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
-        claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
-    owner = tl.max(owner_so_far, 1, keep_dims=True)
-    obj_targets = tl.where(owner >= 0, 1.0, 0.0)
-    tl.store(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), owner)
-    tl.store(obj_targets_ptr + (b * P + p), obj_targets)
-
-
-@triton.jit
-def greedy_match_forward_dense_half_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.int32, P: tl.int32):
-    # a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-    # a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-    # b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-    # b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-    # a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-    # b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-    # shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-    #     in 2)
-    # union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-    # overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-    # claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-    G = G // 8 * 8  # the same value, now known to allow vectors
-    P = P // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    g_tiles = (G + 3) >> 2
-    g = program % g_tiles * 4 + tl.arange(0, 4)[:, None]
-    b = program // g_tiles
-    claim_best = tl.full([4, 256], float("-inf"), tl.float32)
-    claim_at = tl.zeros([4, 256], tl.int32)
-    truth_0 = tl.load(truth_ptr + (b * (G * 4) + g * 4)).to(tl.float32)
-    truth_2 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 2)).to(tl.float32)
-    truth_1 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 1)).to(tl.float32)
-    truth_3 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 3)).to(tl.float32)
-    b_high = maximum(truth_0, truth_2)
-    b_low = minimum(truth_0, truth_2)
-    b_high2 = maximum(truth_1, truth_3)
-    b_low2 = minimum(truth_1, truth_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for p_start in range(0, P, 256):
-        p = p_start + tl.arange(0, 256)[None, :]
-        p_inside = p < P
-        boxes_0 = tl.load(boxes_ptr + (b * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        boxes_2 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        boxes_1 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        boxes_3 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        a_high = maximum(boxes_0, boxes_2)
-        a_low = minimum(boxes_0, boxes_2)
-        a_high2 = maximum(boxes_1, boxes_3)
-        a_low2 = minimum(boxes_1, boxes_3)
-        a_area = (a_high - a_low) * (a_high2 - a_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        overlap = tl.where(union <= 0.0, 0.0, sparse_divide(shared, union))
-        chosen = tl.where(overlap != overlap, -1.0, overlap)
-        wins = p_inside & (chosen > claim_best)
-        claim_best = tl.where(wins, chosen, claim_best)
-        claim_at = tl.where(wins, p, claim_at)
-    claim_top = tl.reduce(claim_best, 1, maximum, keep_dims=True)
-    claim = tl.min(tl.where(claim_best == claim_top, claim_at, P), 1, keep_dims=True)
-    tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim)
-
-
-@triton.jit
-def greedy_match_forward_dense_half_owner(mask_ptr, obj_targets_ptr, claim_ptr, owner_ptr, G: tl.int32, P: tl.int32):
-    # owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-    # obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-    G = G // 8 * 8  # the same value, now known to allow vectors
-    P = P // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    p_tiles = (P + 3) >> 2
-    p = program % p_tiles * 4 + tl.arange(0, 4)[:, None]
-    b = program // p_tiles
-    owner_so_far = tl.full([4, 1024], -1, tl.int32)
-    for g_start in range(0, G, 1024):
-        g = g_start + tl.arange(0, 1024)[None, :]
-        g_inside = g < G
-        mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
-        claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
-    owner = tl.max(owner_so_far, 1, keep_dims=True)
-    obj_targets = tl.where(owner >= 0, 1.0, 0.0)
-    tl.store(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), owner)
-    tl.store(obj_targets_ptr + (b * P + p), obj_targets)
-
-
-@triton.jit
-def greedy_match_forward_dense_half_box_targets(
-    truth_ptr,
-    box_targets_ptr,
-    box_weights_ptr,
-    owner_ptr,
-    G: tl.int32,
-    P: tl.int32,
-):
-    # box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-    # box_weights[b, p, k: 4] = obj_targets[b, p]
-    G = G // 8 * 8  # the same value, now known to allow vectors
-    P = P // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    p_tiles = (P + 255) >> 8
-    b = program // p_tiles
-    p = program % p_tiles * 256 + tl.arange(0, 256)[:, None]
-    p_inside = p < P
-    k = tl.arange(0, 4)[None, :]
-    owner = tl.load(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), mask=p_inside, other=0)
-    test = owner >= 0
-    truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test & (owner < G), other=0).to(tl.float32)
-    box_weights = tl.where(test, 1.0, 0.0)
-    tl.store(box_targets_ptr + (b * (P * 4) + p * 4 + k), truth, mask=p_inside)
-    tl.store(box_weights_ptr + (b * (P * 4) + p * 4 + k), box_weights, mask=p_inside)
-
-
-@triton.jit
-def greedy_match_forward_odd_rows_claim(boxes_ptr, truth_ptr, claim_ptr, G: tl.int32, P: tl.int32):
-    # a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-    # a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-    # b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-    # b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-    # a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-    # b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-    # shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-    #     in 2)
-    # union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-    # overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-    # claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-    program = tl.program_id(0)
-    g_tiles = (G + 3) >> 2
-    g = program % g_tiles * 4 + tl.arange(0, 4)[:, None]
-    b = program // g_tiles
-    g_inside = g < G
-    claim_best = tl.full([4, 256], float("-inf"), tl.float32)
-    claim_at = tl.zeros([4, 256], tl.int32)
-    truth_0 = tl.load(truth_ptr + (b * (G * 4) + g * 4), mask=g_inside, other=0).to(tl.float32)
-    truth_2 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 2), mask=g_inside, other=0).to(tl.float32)
-    truth_1 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 1), mask=g_inside, other=0).to(tl.float32)
-    truth_3 = tl.load(truth_ptr + (b * (G * 4) + g * 4 + 3), mask=g_inside, other=0).to(tl.float32)
-    b_high = maximum(truth_0, truth_2)
-    b_low = minimum(truth_0, truth_2)
-    b_high2 = maximum(truth_1, truth_3)
-    b_low2 = minimum(truth_1, truth_3)
-    b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for p_start in range(0, P, 256):
-        p = p_start + tl.arange(0, 256)[None, :]
-        p_inside = p < P
-        boxes_0 = tl.load(boxes_ptr + (b * (P * 4) + p * 4), mask=p_inside, other=0).to(tl.float32)
-        boxes_2 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 2), mask=p_inside, other=0).to(tl.float32)
-        boxes_1 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 1), mask=p_inside, other=0).to(tl.float32)
-        boxes_3 = tl.load(boxes_ptr + (b * (P * 4) + p * 4 + 3), mask=p_inside, other=0).to(tl.float32)
-        a_high = maximum(boxes_0, boxes_2)
-        a_low = minimum(boxes_0, boxes_2)
-        a_high2 = maximum(boxes_1, boxes_3)
-        a_low2 = minimum(boxes_1, boxes_3)
-        a_area = (a_high - a_low) * (a_high2 - a_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
-        union = a_area + b_area - shared
-        overlap = tl.where(union <= 0.0, 0.0, sparse_divide(shared, union))
-        chosen = tl.where(overlap != overlap, -1.0, overlap)
-        wins = p_inside & (chosen > claim_best)
-        claim_best = tl.where(wins, chosen, claim_best)
-        claim_at = tl.where(wins, p, claim_at)
-    claim_top = tl.reduce(claim_best, 1, maximum, keep_dims=True)
-    claim = tl.min(tl.where(claim_best == claim_top, claim_at, P), 1, keep_dims=True)
-    tl.store(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), claim, mask=g_inside)
-
-
-@triton.jit
-def greedy_match_forward_odd_rows_owner(mask_ptr, obj_targets_ptr, claim_ptr, owner_ptr, G: tl.int32, P: tl.int32):
-    # owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-    # obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-    program = tl.program_id(0)
-    p_tiles = (P + 3) >> 2
-    p = program % p_tiles * 4 + tl.arange(0, 4)[:, None]
-    b = program // p_tiles
-    p_inside = p < P
-    owner_so_far = tl.full([4, 256], -1, tl.int32)
-    for g_start in range(0, G, 256):
-        g = g_start + tl.arange(0, 256)[None, :]
-        g_inside = g < G
-        mask = tl.load(mask_ptr + (b * G + g), mask=g_inside, other=0).to(tl.float32)
-        claim = tl.load(claim_ptr + (tl.cast(b, tl.int64) * G + tl.cast(g, tl.int64)), mask=g_inside, other=0)
-        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
-    owner = tl.max(owner_so_far, 1, keep_dims=True)
-    obj_targets = tl.where(owner >= 0, 1.0, 0.0)
-    tl.store(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), owner, mask=p_inside)
-    tl.store(obj_targets_ptr + (b * P + p), obj_targets, mask=p_inside)
-
-
-@triton.jit
-def greedy_match_forward_odd_rows_box_targets(
-    truth_ptr,
-    box_targets_ptr,
-    box_weights_ptr,
-    owner_ptr,
-    G: tl.int32,
-    P: tl.int32,
-):
-    # box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-    # box_weights[b, p, k: 4] = obj_targets[b, p]
-    program = tl.program_id(0)
-    p_tiles = (P + 255) >> 8
-    b = program // p_tiles
-    p = program % p_tiles * 256 + tl.arange(0, 256)[:, None]
-    p_inside = p < P
-    k = tl.arange(0, 4)[None, :]
-    owner = tl.load(owner_ptr + (tl.cast(b, tl.int64) * P + tl.cast(p, tl.int64)), mask=p_inside, other=0)
-    test = owner >= 0
-    truth = tl.load(truth_ptr + (b * (G * 4) + owner * 4 + k), mask=p_inside & test & (owner < G), other=0).to(tl.float32)
-    box_weights = tl.where(test, 1.0, 0.0)
-    tl.store(box_targets_ptr + (b * (P * 4) + p * 4 + k), truth, mask=p_inside)
-    tl.store(box_weights_ptr + (b * (P * 4) + p * 4 + k), box_weights, mask=p_inside)
-
-
-@triton.jit
-def greedy_match_forward_general_claim(
-    boxes_ptr,
-    truth_ptr,
-    claim_ptr,
-    G: tl.int64,
-    P: tl.int64,
-    boxes_stride_0: tl.int64,
-    boxes_stride_1: tl.int64,
-    boxes_stride_2: tl.int64,
-    truth_stride_0: tl.int64,
-    truth_stride_1: tl.int64,
-    truth_stride_2: tl.int64,
+def greedy_match_forward_claim_top(
+    boxes_ptr, truth_ptr, claim_top_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, parts,
+    truth_stride_0, truth_stride_1, truth_stride_2, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
-    # a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
-    # a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
-    # b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
-    # b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
-    # a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
-    # b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
-    # shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
-    #     in 2)
-    # union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
-    # overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
-    # claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
-    program = tl.program_id(0)
-    g_tiles = (G + 3) >> 2
-    g = program % g_tiles * 4 + tl.arange(0, 4)[:, None]
-    b = program // g_tiles
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # .
+    B, G, P, boxes_stride_0 = [tl.cast(each, INDEX) for each in (B, G, P, boxes_stride_0)]
+    boxes_stride_2, parts, truth_stride_0 = [tl.cast(each, INDEX) for each in (boxes_stride_2, parts, truth_stride_0)]
+    truth_stride_2 = tl.cast(truth_stride_2, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[:, None]
+    part = program % parts
+    b = cell // g_tiles
     g_inside = g < G
-    claim_best = tl.full([4, 256], float("-inf"), real)
-    claim_at = tl.zeros([4, 256], tl.int64)
+    claim_top_so_far = tl.full([BLOCK_G, BLOCK_P], float("-inf"), real)
     truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=g_inside, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + tl.cast(2, tl.int64) * truth_stride_2), mask=g_inside, other=0).to(real)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + tl.cast(1, tl.int64) * truth_stride_2), mask=g_inside, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + tl.cast(3, tl.int64) * truth_stride_2), mask=g_inside, other=0).to(real)
+    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=g_inside, other=0).to(real)
+    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=g_inside, other=0).to(real)
+    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=g_inside, other=0).to(real)
     b_high = maximum(truth_0, truth_2)
     b_low = minimum(truth_0, truth_2)
     b_high2 = maximum(truth_1, truth_3)
     b_low2 = minimum(truth_1, truth_3)
     b_area = (b_high - b_low) * (b_high2 - b_low2)
-    for p_start in range(0, P, 256):
-        p = p_start + tl.arange(0, 256)[None, :]
+    for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
+        p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
         p_inside = p < P
         boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=p_inside, other=0).to(real)
-        boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + tl.cast(2, tl.int64) * boxes_stride_2), mask=p_inside, other=0).to(real)
-        boxes_1 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + tl.cast(1, tl.int64) * boxes_stride_2), mask=p_inside, other=0).to(real)
-        boxes_3 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + tl.cast(3, tl.int64) * boxes_stride_2), mask=p_inside, other=0).to(real)
+        boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask=p_inside, other=0).to(real)
+        boxes_1 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask=p_inside, other=0).to(real)
+        boxes_3 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask=p_inside, other=0).to(real)
         a_high = maximum(boxes_0, boxes_2)
         a_low = minimum(boxes_0, boxes_2)
         a_high2 = maximum(boxes_1, boxes_3)
         a_low2 = minimum(boxes_1, boxes_3)
         a_area = (a_high - a_low) * (a_high2 - a_low2)
-        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), tl.full((), 0.0, real)) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), tl.full((), 0.0, real))
+        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
         union = a_area + b_area - shared
-        overlap = tl.where(union <= 0.0, tl.full((), 0.0, real), divide(shared, union))
-        chosen = tl.where(overlap != overlap, tl.full((), -1.0, real), overlap)
-        wins = p_inside & (chosen > claim_best)
-        claim_best = tl.where(wins, chosen, claim_best)
-        claim_at = tl.where(wins, p, claim_at)
-    claim_top = tl.reduce(claim_best, 1, maximum, keep_dims=True)
-    claim = tl.min(tl.where(claim_best == claim_top, claim_at, P), 1, keep_dims=True)
-    tl.store(claim_ptr + (b * G + g), claim, mask=g_inside)
+        overlap = tl.where(union <= 0.0, 0.0, sparse_divide(shared, union))
+        claim_top_so_far = maximum(claim_top_so_far, tl.where(p_inside, tl.where(overlap != overlap, -1.0, overlap), float("-inf")))
+    claim_top = tl.reduce(claim_top_so_far, 1, maximum, keep_dims=True)
+    tl.store(claim_top_parts_ptr + (part * (B * G) + b * G + g), claim_top, mask=g_inside)
 
 
 @triton.jit
-def greedy_match_forward_general_owner(
-    mask_ptr,
-    obj_targets_ptr,
-    claim_ptr,
-    owner_ptr,
-    G: tl.int64,
-    P: tl.int64,
-    mask_stride_0: tl.int64,
-    mask_stride_1: tl.int64,
-    obj_targets_stride_0: tl.int64,
-    obj_targets_stride_1: tl.int64,
-    real: tl.constexpr,
+def greedy_match_forward_claim_top_finish(
+    claim_top_ptr, claim_top_parts_ptr, B, G, parts, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr,
+    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # owner[b, p: P] = max((g for g in G if mask[b, g] >= 0.5 and claim[b, g] == p), default=-1)
-    # obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-    program = tl.program_id(0)
-    p_tiles = (P + 63) >> 6
-    p = program % p_tiles * 64 + tl.arange(0, 64)[None, :]
-    b = program // p_tiles
-    p_inside = p < P
-    owner_so_far = tl.full([16, 64], -1, tl.int64)
-    for g_start in range(0, G, 16):
-        g = g_start + tl.arange(0, 16)[:, None]
-        g_inside = g < G
-        mask = tl.load(mask_ptr + (b * mask_stride_0 + g * mask_stride_1), mask=g_inside, other=0).to(real)
-        claim = tl.load(claim_ptr + (b * G + g), mask=g_inside, other=0)
-        owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask >= 0.5) & (claim == p), g, -1))
-    owner = tl.max(owner_so_far, 0, keep_dims=True)
-    obj_targets = tl.where(owner >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real))
-    tl.store(owner_ptr + (b * P + p), owner, mask=p_inside)
-    tl.store(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), obj_targets, mask=p_inside)
+    # Combines the partial results in a fixed order.
+    B, G, parts = [tl.cast(each, INDEX) for each in (B, G, parts)]
+    G = G // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    b = program // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
+    b_inside = b < B
+    g_inside = g < G
+    claim_top_so_far = tl.full([BLOCK_PART, BLOCK_B, BLOCK_G], float("-inf"), real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        part_inside = part < parts
+        claim_top_parts = tl.load(claim_top_parts_ptr + (part * (B * G) + b * G + g), mask=b_inside & g_inside & part_inside, other=0)
+        claim_top_so_far = maximum(claim_top_so_far, tl.where(part_inside, claim_top_parts, float("-inf")))
+    claim_top = tl.reduce(claim_top_so_far, 0, maximum, keep_dims=True)
+    tl.store(claim_top_ptr + (b * G + g), claim_top, mask=b_inside & g_inside)
 
 
 @triton.jit
-def greedy_match_forward_general_box_targets(
-    truth_ptr,
-    box_targets_ptr,
-    box_weights_ptr,
-    owner_ptr,
-    G: tl.int64,
-    P: tl.int64,
-    box_targets_stride_0: tl.int64,
-    box_targets_stride_1: tl.int64,
-    box_targets_stride_2: tl.int64,
-    box_weights_stride_0: tl.int64,
-    box_weights_stride_1: tl.int64,
-    box_weights_stride_2: tl.int64,
-    truth_stride_0: tl.int64,
-    truth_stride_1: tl.int64,
-    truth_stride_2: tl.int64,
+def greedy_match_forward_claim2(
+    boxes_ptr, truth_ptr, claim_top_ptr, claim_parts_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2,
+    parts, truth_stride_0, truth_stride_1, truth_stride_2, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # a_low[n, p, k] = min(boxes[n, p, k], boxes[n, p, k + 2])
+    # a_high[n, p, k] = max(boxes[n, p, k], boxes[n, p, k + 2])
+    # b_low[n, g, k] = min(truth[n, g, k], truth[n, g, k + 2])
+    # b_high[n, g, k] = max(truth[n, g, k], truth[n, g, k + 2])
+    # a_area[n, p] = prod(a_high[n, p, k] - a_low[n, p, k] for k in 2)
+    # b_area[n, g] = prod(b_high[n, g, k] - b_low[n, g, k] for k in 2)
+    # shared[n, p, g] = prod(relu(min(a_high[n, p, k], b_high[n, g, k]) - max(a_low[n, p, k], b_low[n, g, k])) for k
+    #     in 2)
+    # union[n, p, g] = a_area[n, p] + b_area[n, g] - shared[n, p, g]
+    # overlap[n, p, g] = 0.0 if union[n, p, g] <= 0.0 else shared[n, p, g] / union[n, p, g]
+    # claim[b, g] = argmax(-1.0 if isnan(overlap[b, p, g]) else overlap[b, p, g] for p in P)
+    B, G, P, boxes_stride_0 = [tl.cast(each, INDEX) for each in (B, G, P, boxes_stride_0)]
+    boxes_stride_2, parts, truth_stride_0 = [tl.cast(each, INDEX) for each in (boxes_stride_2, parts, truth_stride_0)]
+    truth_stride_2 = tl.cast(truth_stride_2, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[:, None]
+    part = program % parts
+    b = cell // g_tiles
+    g_inside = g < G
+    claim_so_far = tl.full([BLOCK_G, BLOCK_P], 9223372036854775806, tl.int64)
+    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=g_inside, other=0).to(real)
+    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=g_inside, other=0).to(real)
+    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=g_inside, other=0).to(real)
+    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=g_inside, other=0).to(real)
+    claim_top = tl.load(claim_top_ptr + (b * G + g), mask=g_inside, other=0)
+    b_high = maximum(truth_0, truth_2)
+    b_low = minimum(truth_0, truth_2)
+    b_high2 = maximum(truth_1, truth_3)
+    b_low2 = minimum(truth_1, truth_3)
+    b_area = (b_high - b_low) * (b_high2 - b_low2)
+    for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
+        p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
+        p_inside = p < P
+        boxes_0 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask=p_inside, other=0).to(real)
+        boxes_2 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask=p_inside, other=0).to(real)
+        boxes_1 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask=p_inside, other=0).to(real)
+        boxes_3 = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask=p_inside, other=0).to(real)
+        a_high = maximum(boxes_0, boxes_2)
+        a_low = minimum(boxes_0, boxes_2)
+        a_high2 = maximum(boxes_1, boxes_3)
+        a_low2 = minimum(boxes_1, boxes_3)
+        a_area = (a_high - a_low) * (a_high2 - a_low2)
+        shared = maximum(minimum(a_high, b_high) - maximum(a_low, b_low), 0.0) * maximum(minimum(a_high2, b_high2) - maximum(a_low2, b_low2), 0.0)
+        union = a_area + b_area - shared
+        overlap = tl.where(union <= 0.0, 0.0, sparse_divide(shared, union))
+        chosen = tl.where(overlap != overlap, -1.0, overlap)
+        claim_so_far = tl.minimum(claim_so_far, tl.where(p_inside & ((chosen == claim_top) | (chosen != chosen)), tl.cast(p, tl.int64), 9223372036854775806))
+    claim = tl.min(claim_so_far, 1, keep_dims=True)
+    tl.store(claim_parts_ptr + (part * (B * G) + b * G + g), claim, mask=g_inside)
+
+
+@triton.jit
+def greedy_match_forward_claim_finish(
+    claim_ptr, claim_parts_ptr, B, G, parts, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_PART: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, G, parts = [tl.cast(each, INDEX) for each in (B, G, parts)]
+    G = G // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    b = program // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
+    b_inside = b < B
+    g_inside = g < G
+    claim_so_far = tl.full([BLOCK_PART, BLOCK_B, BLOCK_G], 9223372036854775807, tl.int64)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        part_inside = part < parts
+        claim_parts = tl.load(claim_parts_ptr + (part * (B * G) + b * G + g), mask=b_inside & g_inside & part_inside, other=0)
+        claim_so_far = tl.minimum(claim_so_far, tl.where(part_inside, claim_parts, 9223372036854775807))
+    claim = tl.min(claim_so_far, 0, keep_dims=True)
+    tl.store(claim_ptr + (b * G + g), claim, mask=b_inside & g_inside)
+
+
+@triton.jit
+def greedy_match_backward(
+    d_box_targets_ptr, owner_ptr, d_truth_ptr, d_truth_sum_parts_ptr, B, G, P, d_box_targets_stride_0,
+    d_box_targets_stride_1, d_box_targets_stride_2, d_truth_stride_0, d_truth_stride_1, d_truth_stride_2,
+    owner_stride_0, owner_stride_1, parts, d_box_targets_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
-    # box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-    # box_weights[b, p, k: 4] = obj_targets[b, p]
-    program = tl.program_id(0)
-    p_tiles = (P + 127) >> 7
-    b = program // p_tiles
-    p = program % p_tiles * 128 + tl.arange(0, 128)[:, None]
-    p_inside = p < P
-    k = tl.arange(0, 4)[None, :]
-    owner = tl.load(owner_ptr + (b * P + p), mask=p_inside, other=0)
-    test = owner >= 0
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + tl.cast(k, tl.int64) * truth_stride_2), mask=p_inside & test & (owner < G), other=0).to(real)
-    box_weights = tl.where(test, tl.full((), 1.0, real), tl.full((), 0.0, real))
-    tl.store(box_targets_ptr + (b * box_targets_stride_0 + p * box_targets_stride_1 + tl.cast(k, tl.int64) * box_targets_stride_2), truth, mask=p_inside)
-    tl.store(box_weights_ptr + (b * box_weights_stride_0 + p * box_weights_stride_1 + tl.cast(k, tl.int64) * box_weights_stride_2), box_weights, mask=p_inside)
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_truth_sum[b, g: G, k] = sum(d_box_targets[b, p, k] for p in P if owner[b, p] == g)
+    # d_truth[b, g, k] = d_truth_sum[b, g, k]
+    B, G, P, parts = [tl.cast(each, INDEX) for each in (B, G, P, parts)]
+    d_box_targets_stride_0 = d_box_targets_stride_0 // VECTOR * VECTOR  # the same, now known to allow vectors
+    d_box_targets_stride_1 = d_box_targets_stride_1 // VECTOR * VECTOR
+    d_truth_stride_0, d_truth_stride_1 = [each // VECTOR * VECTOR for each in (d_truth_stride_0, d_truth_stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(4, BLOCK_K)
+    b = cell // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None]
+    g = cell // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
+    k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
+    part = program % parts
+    b_inside = b < B
+    g_inside = g < G
+    k_inside = k < 4
+    d_truth_sum_so_far = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_P, BLOCK_K], real)
+    for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
+        p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :, None]
+        p_inside = p < P
+        owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=b_inside & p_inside, other=0)
+        d_box_targets = tl.load(d_box_targets_ptr + (b * d_box_targets_stride_0 + p * d_box_targets_stride_1 + k * d_box_targets_stride_2), mask=d_box_targets_present & b_inside & k_inside & p_inside, other=0).to(real)
+        d_truth_sum_so_far += tl.where(p_inside & (owner == tl.cast(g, tl.int64)), d_box_targets, 0.0)
+    d_truth_sum = tl.sum(d_truth_sum_so_far, 2, keep_dims=True)
+    tl.store(d_truth_sum_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), d_truth_sum, mask=(parts > 1) & b_inside & g_inside & k_inside)
+    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth_sum, mask=(parts == 1) & b_inside & g_inside & k_inside)
 
 
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+@triton.jit
+def greedy_match_backward_finish(
+    d_truth_ptr, d_truth_sum_parts_ptr, B, G, d_truth_stride_0, d_truth_stride_1, d_truth_stride_2, parts,
+    BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, G, parts = [tl.cast(each, INDEX) for each in (B, G, parts)]
+    d_truth_stride_0, d_truth_stride_1 = [each // VECTOR * VECTOR for each in (d_truth_stride_0, d_truth_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(4, BLOCK_K)
+    b = program // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None]
+    g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
+    b_inside = b < B
+    g_inside = g < G
+    k_inside = k < 4
+    d_truth_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_G, BLOCK_K], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        d_truth_sum_parts = tl.load(d_truth_sum_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), mask=b_inside & g_inside & k_inside & (part < parts), other=0)
+        d_truth_sum_so_far += d_truth_sum_parts
+    d_truth_sum = tl.sum(d_truth_sum_so_far, 0, keep_dims=True)
+    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth_sum, mask=b_inside & g_inside & k_inside)
+
+
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
 
 
 def check_params(params):
     return {}
 
 
-def derive_sizes(sizes):
-    P = sizes["P"]
-    require(P >= 1, "greedy_match.yaml:15: `argmax` has no value over the empty axis `P`", {"P": P})
-    return {}
-
-
-def plan_forward(facts, wide):
-    boxes, P, B, truth, G, mask, obj_targets, box_targets, box_weights = pick(
-        facts, "boxes P B truth G mask obj_targets box_targets box_weights",
-    )
-    if (
-        wide == "float32"
-        and all(each.address % 16 == 0 for each in (boxes, truth, mask, obj_targets, box_targets, box_weights) if each.present)
-        and all(each.stride[0] == P * 4 or B <= 1 for each in (boxes, box_targets, box_weights) if each.present)
-        and all(each.stride[1] == 4 or P <= 1 for each in (boxes, box_targets, box_weights) if each.present)
-        and all(each.stride[2] == 1 for each in (boxes, truth, box_targets, box_weights) if each.present)
-        and (truth.stride[0] == G * 4 or B <= 1) and (truth.stride[1] == 4 or G <= 1)
-        and (mask.stride[0] == G or B <= 1) and (mask.stride[1] == 1 or G <= 1)
-        and (obj_targets.stride[0] == P or B <= 1) and (obj_targets.stride[1] == 1 or P <= 1) and B <= 1073741824
-        and P <= 1073741824 and G <= 1073741824
-        and all(each.span < 2147483647 for each in (boxes, truth, mask, obj_targets, box_targets, box_weights) if each.present)
-    ):
-        # dense_half
-        if (
-            all_are("float16 or bfloat16", boxes, truth, mask, obj_targets, box_targets, box_weights) and G % 8 == 0
-            and P % 8 == 0
-        ):
-            claim = Buffer("claim", "int32", B * G)
-            owner = Buffer("owner", "int32", B * P)
-            return [
-                Launch(
-                    greedy_match_forward_dense_half_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=8,
-                    enable_fp_fusion=False,
-                ),
-                Launch(
-                    greedy_match_forward_dense_half_owner, B * ((P + 3) // 4), mask, obj_targets, claim, owner, G, P,
-                    num_warps=8,
-                ),
-                Launch(
-                    greedy_match_forward_dense_half_box_targets, B * ((P + 255) // 256), truth, box_targets,
-                    box_weights, owner, G, P, num_warps=4,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", boxes, truth, mask, obj_targets, box_targets, box_weights):
-            claim = Buffer("claim", "int32", B * G)
-            owner = Buffer("owner", "int32", B * P)
-            return [
-                Launch(
-                    greedy_match_forward_odd_rows_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=8,
-                    enable_fp_fusion=False,
-                ),
-                Launch(
-                    greedy_match_forward_odd_rows_owner, B * ((P + 3) // 4), mask, obj_targets, claim, owner, G, P,
-                    num_warps=8,
-                ),
-                Launch(
-                    greedy_match_forward_odd_rows_box_targets, B * ((P + 255) // 256), truth, box_targets, box_weights,
-                    owner, G, P, num_warps=4,
-                ),
-            ]
-        # batch32
-        if G % 4 == 0 and P % 4 == 0 and G >= 4 and P >= 64:
-            claim = Buffer("claim", "int32", B * G)
-            owner = Buffer("owner", "int32", B * P)
-            return [
-                Launch(
-                    greedy_match_forward_batch32_claim, B * ((G + 7) // 8), boxes, truth, claim, G, P, num_warps=8,
-                    enable_fp_fusion=False,
-                ),
-                Launch(
-                    greedy_match_forward_batch32_owner, B * ((P + 63) // 64), mask, obj_targets, claim, owner, G, P,
-                    num_warps=4,
-                ),
-                Launch(
-                    greedy_match_forward_batch32_box_targets, B * ((P + 255) // 256), truth, box_targets, box_weights,
-                    owner, G, P, num_warps=4,
-                ),
-            ]
-        # dense
-        if G % 4 == 0 and P % 4 == 0:
-            claim = Buffer("claim", "int32", B * G)
-            owner = Buffer("owner", "int32", B * P)
-            return [
-                Launch(
-                    greedy_match_forward_dense_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=8,
-                    enable_fp_fusion=False,
-                ),
-                Launch(
-                    greedy_match_forward_dense_owner, B * ((P + 3) // 4), mask, obj_targets, claim, owner, G, P,
-                    num_warps=8,
-                ),
-                Launch(
-                    greedy_match_forward_batch32_box_targets, B * ((P + 255) // 256), truth, box_targets, box_weights,
-                    owner, G, P, num_warps=4,
-                ),
-            ]
-        # odd_rows
-        claim = Buffer("claim", "int32", B * G)
-        owner = Buffer("owner", "int32", B * P)
-        return [
-            Launch(
-                greedy_match_forward_odd_rows_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, num_warps=8,
-                enable_fp_fusion=False,
-            ),
-            Launch(
-                greedy_match_forward_odd_rows_owner, B * ((P + 3) // 4), mask, obj_targets, claim, owner, G, P,
-                num_warps=8,
-            ),
-            Launch(
-                greedy_match_forward_odd_rows_box_targets, B * ((P + 255) // 256), truth, box_targets, box_weights,
-                owner, G, P, num_warps=4,
-            ),
-        ]
-    # any call
-    claim = Buffer("claim", "int64", B * G)
-    owner = Buffer("owner", "int64", B * P)
-    return [
-        Launch(
-            greedy_match_forward_general_claim, B * ((G + 3) // 4), boxes, truth, claim, G, P, boxes.stride[0],
-            boxes.stride[1], boxes.stride[2], truth.stride[0], truth.stride[1], truth.stride[2],
-            getattr(tl, wide), num_warps=8, enable_fp_fusion=False,
-        ),
-        Launch(
-            greedy_match_forward_general_owner, B * ((P + 63) // 64), mask, obj_targets, claim, owner, G, P,
-            mask.stride[0], mask.stride[1], obj_targets.stride[0], obj_targets.stride[1], getattr(tl, wide),
-            num_warps=4,
-        ),
-        Launch(
-            greedy_match_forward_general_box_targets, B * ((P + 127) // 128), truth, box_targets, box_weights,
-            owner, G, P, box_targets.stride[0], box_targets.stride[1], box_targets.stride[2],
-            box_weights.stride[0], box_weights.stride[1], box_weights.stride[2], truth.stride[0],
-            truth.stride[1], truth.stride[2], getattr(tl, wide), num_warps=4,
-        ),
+def plan_forward(call):
+    P, B, G, boxes, truth, mask, obj_targets, owner, box_targets, box_weights = call[
+        "P B G boxes truth mask obj_targets owner box_targets box_weights"
     ]
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    if not (P > 131072 and B * G * 11 < call.card.multiprocessors * 8):
+        width = power_above(P)
+        fits = width <= 2048
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = B * G * P < 1048576
+        elements = row_warps * (2 if is_small else 8) * 32 // width
+        blocks = fill(elements, B, G)
+        BLOCK_B = blocks[0] if fits else 1
+        g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks[1]))
+        BLOCK_G = blocks[1] * g_factor if fits else min(4, power_above(G))
+        BLOCK_P = width if fits else fit(P, 256)
+        warps = min(row_warps if fits else 8, call.card.most_warps)
+        call.allocate("claim", B * G, "int64")
+        call.launch(
+            greedy_match_forward_claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P,
+            boxes.strides[0], boxes.strides[1], boxes.strides[2], truth.strides[0], truth.strides[1], truth.strides[2],
+            BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
+        )
+        VECTOR = math.gcd(8, G, mask.strides[0])
+        vector = min(VECTOR, 16 // itemsize(mask)) if mask.strides[1] == 1 else 1
+        width = power_above(G)
+        is_short = vector == 1 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
+        blocks = fill(32, B, P)
+        fits = width <= 2048
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = B * P * G < 1048576
+        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+        blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
+        BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
+        p_factor = min(1 if is_small else 4, power_below(power_above(P) // blocks2[1]))
+        BLOCK_P = blocks[1] if is_short else blocks2[1] * p_factor if fits else min(4, power_above(P))
+        BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
+        count = 2 if is_short else row_warps if fits else 8
+        warps = min(count, call.card.most_warps)
+        is_shared = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) < call.card.multiprocessors * 2 and cdiv(G, BLOCK_G) > 16
+        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 1), 1)), 1)
+        if owner_parts > 1:
+            call.allocate("owner_parts", owner_parts * B * P, "int64")
+        call.launch(
+            greedy_match_forward_owner, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts,
+            "mask obj_targets owner claim owner_parts", B, G, P, mask.strides[0], mask.strides[1],
+            obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts, BLOCK_B,
+            BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
+        )
+        if owner_parts > 1:
+            VECTOR = math.gcd(8, P, owner.strides[0], obj_targets.strides[0])
+            wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
+            fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
+            BLOCK_B, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
+            BLOCK_PART = fit(owner_parts, 1024 // (BLOCK_B * BLOCK_P))
+            call.launch(
+                greedy_match_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts",
+                B, P, obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts,
+                BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+        VECTOR = (
+            math.gcd(8, 1 * 4, truth.strides[0], truth.strides[1], box_targets.strides[0], box_targets.strides[1],
+            box_weights.strides[0], box_weights.strides[1])
+        )
+        vector = min(VECTOR, 16 // itemsize(box_targets)) if box_targets.strides[2] == 1 else 1
+        factor = 1 if B * P * 4 < 1048576 else 2 if vector > 1 else 4
+        BLOCK_B, BLOCK_P, BLOCK_K = fill(vector * factor * 128, B, P, 4)
+        call.launch(
+            greedy_match_forward_box_targets, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
+            "truth box_targets box_weights owner", B, G, P, box_targets.strides[0], box_targets.strides[1],
+            box_targets.strides[2], box_weights.strides[0], box_weights.strides[1], box_weights.strides[2],
+            owner.strides[0], owner.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_K,
+            BLOCK_P, VECTOR, INDEX, call.wide,
+        )
+    else:
+        BLOCK_G = min(4, power_above(G))
+        BLOCK_P = fit(P, 256)
+        programs = call.card.multiprocessors * 4
+        claim_top_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
+        call.allocate("claim_top_parts", claim_top_parts * B * G, call.wide)
+        call.launch(
+            greedy_match_forward_claim_top, B * cdiv(G, BLOCK_G) * claim_top_parts, "boxes truth claim_top_parts", B, G,
+            P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_top_parts, truth.strides[0],
+            truth.strides[1], truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
+        )
+        VECTOR = math.gcd(8, G)
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if B * G >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_top_parts, 4)
+        BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+        BLOCK_PART = fit(claim_top_parts, 1024 // (BLOCK_B * BLOCK_G))
+        call.allocate("claim_top", B * G, call.wide)
+        call.launch(
+            greedy_match_forward_claim_top_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim_top claim_top_parts", B,
+            G, claim_top_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
+        )
+        BLOCK_G = min(4, power_above(G))
+        BLOCK_P = fit(P, 256)
+        programs = call.card.multiprocessors * 4
+        claim_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
+        call.allocate("claim_parts", claim_parts * B * G, "int64")
+        call.launch(
+            greedy_match_forward_claim2, B * cdiv(G, BLOCK_G) * claim_parts, "boxes truth claim_top claim_parts", B, G,
+            P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_parts, truth.strides[0], truth.strides[1],
+            truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=8, enable_fp_fusion=False,
+        )
+        VECTOR = math.gcd(8, G)
+        wide = (128 if B * G >= call.card.multiprocessors * 1024 else 32) * 2
+        fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_parts, 4)
+        BLOCK_B, BLOCK_G = fill(min(wide, power_below(fewer)), B, G)
+        BLOCK_PART = fit(claim_parts, 1024 // (BLOCK_B * BLOCK_G))
+        call.allocate("claim", B * G, "int64")
+        call.launch(
+            greedy_match_forward_claim_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim claim_parts", B, G,
+            claim_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, G, mask.strides[0])
+        vector = min(VECTOR, 16 // itemsize(mask)) if mask.strides[1] == 1 else 1
+        width = power_above(G)
+        is_short = vector == 1 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
+        blocks = fill(32, B, P)
+        fits = width <= 2048
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = B * P * G < 1048576
+        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+        blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
+        BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
+        p_factor = min(1 if is_small else 4, power_below(power_above(P) // blocks2[1]))
+        BLOCK_P = blocks[1] if is_short else blocks2[1] * p_factor if fits else min(4, power_above(P))
+        BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
+        count = 2 if is_short else row_warps if fits else 8
+        warps = min(count, call.card.most_warps)
+        is_shared = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) < call.card.multiprocessors * 2 and cdiv(G, BLOCK_G) > 16
+        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 1), 1)), 1)
+        if owner_parts > 1:
+            call.allocate("owner_parts", owner_parts * B * P, "int64")
+        call.launch(
+            greedy_match_forward_owner, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts,
+            "mask obj_targets owner claim owner_parts", B, G, P, mask.strides[0], mask.strides[1],
+            obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts, BLOCK_B,
+            BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
+        )
+        if owner_parts > 1:
+            VECTOR = math.gcd(8, P, owner.strides[0], obj_targets.strides[0])
+            wide = (128 if B * P >= call.card.multiprocessors * 1024 else 32) * 2
+            fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
+            BLOCK_B, BLOCK_P = fill(min(wide, power_below(fewer)), B, P)
+            BLOCK_PART = fit(owner_parts, 1024 // (BLOCK_B * BLOCK_P))
+            call.launch(
+                greedy_match_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts",
+                B, P, obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts,
+                BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+        VECTOR = (
+            math.gcd(8, 1 * 4, truth.strides[0], truth.strides[1], box_targets.strides[0], box_targets.strides[1],
+            box_weights.strides[0], box_weights.strides[1])
+        )
+        vector = min(VECTOR, 16 // itemsize(box_targets)) if box_targets.strides[2] == 1 else 1
+        factor = 1 if B * P * 4 < 1048576 else 2 if vector > 1 else 4
+        BLOCK_B, BLOCK_P, BLOCK_K = fill(vector * factor * 128, B, P, 4)
+        call.launch(
+            greedy_match_forward_box_targets, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
+            "truth box_targets box_weights owner", B, G, P, box_targets.strides[0], box_targets.strides[1],
+            box_targets.strides[2], box_weights.strides[0], box_weights.strides[1], box_weights.strides[2],
+            owner.strides[0], owner.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_K,
+            BLOCK_P, VECTOR, INDEX, call.wide,
+        )
 
 
-def choose(params, tensors):
-    signature = Signature(
-        inputs=(
-            Declared("boxes", "float", ("B", "P", "4")),
-            Declared("truth", "float", ("B", "G", "4")),
-            Declared("mask", "float", ("B", "G")),
-        ),
-        outputs=(
-            Declared("obj_targets", "float", ("B", "P")),
-            Declared("box_targets", "float", ("B", "P", "4"), like=("boxes",)),
-            Declared("box_weights", "float", ("B", "P", "4"), like=("boxes",)),
-        ),
-        derive=derive_sizes,
+def plan_backward(call):
+    d_box_targets, d_truth, B, G, P, owner = call["d_box_targets d_truth B G P owner"]
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    VECTOR = (
+        math.gcd(8, 1 * 4, d_box_targets.strides[0], d_box_targets.strides[1], d_truth.strides[0], d_truth.strides[1])
     )
-    return Choice(signature, plan_forward)
+    count = B * G * 4
+    vector = min(VECTOR, 16 // itemsize(d_box_targets)) if d_box_targets.strides[2] == 1 else 1
+    wide = (128 if count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+    wide2 = max(vector, 2) * 8 if count <= wide * 15 else wide
+    fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, P), 4)
+    elements = wide2 if P > 1024 else min(wide2, power_below(fewer))
+    BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
+    elements2 = max(vector, 4) * 256 // (BLOCK_B * BLOCK_G * BLOCK_K)
+    BLOCK_P = fit(P, elements2)
+    is_shared = (
+        cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(P, BLOCK_P) > 16
+    )
+    programs = call.card.multiprocessors * 8 if is_shared else 0
+    d_truth_sum_parts = (
+        max(min(cdiv(P, BLOCK_P), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 1), 1)),
+        1)
+    )
+    if d_truth_sum_parts > 1:
+        call.allocate("d_truth_sum_parts", d_truth_sum_parts * B * G * 4, call.wide)
+    call.launch(
+        greedy_match_backward, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * d_truth_sum_parts,
+        "d_box_targets owner d_truth d_truth_sum_parts", B, G, P, known(d_box_targets.strides[0]),
+        known(d_box_targets.strides[1]), known(d_box_targets.strides[2]), d_truth.strides[0], d_truth.strides[1],
+        d_truth.strides[2], owner.strides[0], owner.strides[1], d_truth_sum_parts, d_box_targets.present, BLOCK_B,
+        BLOCK_G, BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
+    )
+    if d_truth_sum_parts > 1:
+        VECTOR = math.gcd(8, 1 * 4, d_truth.strides[0], d_truth.strides[1])
+        count = B * G * 4
+        count2 = max(min(VECTOR, 4), 2)
+        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // d_truth_sum_parts, 4)
+        BLOCK_B, BLOCK_G, BLOCK_K = fill(min(wide, power_below(fewer)), B, G, 4)
+        BLOCK_PART = fit(d_truth_sum_parts, 1024 // (BLOCK_B * BLOCK_G * BLOCK_K))
+        call.launch(
+            greedy_match_backward_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
+            "d_truth d_truth_sum_parts", B, G, d_truth.strides[0], d_truth.strides[1], d_truth.strides[2],
+            d_truth_sum_parts, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+        )
+
+
+def bind(call):
+    boxes = call.match("boxes", FLOATS, "B", "P", "4")
+    truth = call.match("truth", FLOATS, "B", "G", "4")
+    mask = call.match("mask", FLOATS, "B", "G")
+    P, B = call["P B"]
+    require(P >= 1, "greedy_match.yaml:15: `argmax` has no value over the empty axis `P`", {"P": P})
+    call.wide = "float64" if "float64" in (boxes.dtype, truth.dtype, mask.dtype) else "float32"
+    call.result("obj_targets", (B, P), boxes.dtype)
+    call.result("box_targets", (B, P, 4), boxes.dtype, boxes)
+    call.result("box_weights", (B, P, 4), boxes.dtype, boxes)
+    call.result("owner", (B, P), "int64")
+    if call.stage == "backward":
+        call.result("d_truth", truth.shape, truth.dtype, truth)
+    return plan_forward, plan_backward
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -753,6 +687,49 @@ class CallError(ValueError):
     """A mistake in the arguments of a call."""
 
 
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
+
+
+def fit(size, most, least=16):
+    """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
+    block = min(power_below(most), power_above(size))
+    while block > least and -size % block > size / 6:
+        block //= 2
+    return block
+
+
+def fill(elements, *sizes):
+    """Blocks for axes of these sizes, which come to at most so many elements. The last axis is served first."""
+    blocks = []
+    for size in reversed(sizes):
+        blocks.insert(0, fit(size, elements // math.prod(blocks)))
+    return blocks
+
+
+def cdiv(top, by):
+    return -(-top // by)
+
+
+def floordiv(a, b):
+    return a // b if b != 0 else 0
+
+
+def require(holds, message, values):
+    if not holds:
+        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
+        raise CallError(f"{message} ({shown})" if shown else message)
+
+
 class View(NamedTuple):
     """A tensor without its data. Strides count elements, and the address counts bytes."""
 
@@ -760,6 +737,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -783,229 +764,10 @@ def span_of(view):
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
 
 
-def merge_axes(shape, strides, sort=True):
-    """The sizes of a group's parts, outermost first, and then each tensor's strides over those parts."""
-    axes = [axis for axis, size in enumerate(shape) if size != 1]
-    if 0 in shape or not axes:
-        return [(0 if axes else 1,), *[(0,)] * len(strides)]
-    leader = next((each for each in strides if sort and all(each[axis] for axis in axes)), [0] * len(shape))
-    parts = []
-    for axis in sorted(axes, key=lambda axis: -abs(leader[axis])):
-        size, steps = shape[axis], tuple(each[axis] for each in strides)
-        if parts and parts[-1][1:] == tuple(step * size for step in steps):
-            size *= parts.pop()[0]
-        parts.append((size, *steps))
-    return list(zip(*parts, strict=True))
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
-
-
-MOST_PARTS = 8
-
-
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-def require(holds, message, values):
-    if not holds:
-        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
-        raise CallError(f"{message} ({shown})" if shown else message)
-
-
-Value = TypeVar("Value")
-
-
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -1014,308 +776,275 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
-
-
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
-
-
-def allow_atomics(what):
-    if torch.are_deterministic_algorithms_enabled():
-        message = f"{what} adds with atomics: not deterministic"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=3)
-
-
 def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
 class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
         if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
     def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
         try:
             for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
         except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
 
-    def guard(self, stage, views, step):
-        return step
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
 
     def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
         read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
 
 
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
 
-
-class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
-        before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
-        ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
 
     @staticmethod
     def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
-
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
-
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
 
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
+class SeveralOutputs(TorchOp):
+    def __init__(self, *arguments, **named):
+        super().__init__(*arguments, **named)
+        self.pack = namedtuple("Outputs", self.outputs, rename=True)
 
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
+    def collect(self, tensors, fresh):
+        return self.pack(*fresh[: len(self.outputs)])
 
 
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
+ABSENT = View((), (0,) * 64, "")
 
 
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
 
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
-
-
-def pick(values, names):
-    return [values[name] for name in names.split()]
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
 
-def all_are(dtypes, *tensors):
-    return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+def known(stride):
+    """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
+    return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
 
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
+
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
+
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
+
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
+
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
+
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
+        try:
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
+
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
+
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
+
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
-OP = TorchOp(
-    "greedy_match_654e2feb9417",
-    TritonPlanner(check_params, choose),
+OP = SeveralOutputs(
+    "e59765d7abea",
+    Planner(check_params, bind),
+    name="greedy_match_12f3d14f6db2",
     inputs=("boxes", "truth", "mask"),
     outputs=("obj_targets", "box_targets", "box_weights"),
     params={},
+    gradients=("truth",),
 )

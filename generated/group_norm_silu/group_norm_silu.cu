@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace group_norm_silu_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -37,6 +38,31 @@ __device__ __forceinline__ void load(Register* to, const T* from, bool inside = 
   for (int i = 0; i < N; ++i) to[i] = static_cast<Register>(pack.at[i]);
 }
 
+__device__ __forceinline__ void unpack(unsigned pair, const __nv_bfloat16*, float& low, float& high) {
+  low = __int_as_float(pair << 16);
+  high = __int_as_float(pair & 0xffff0000u);
+}
+__device__ __forceinline__ void unpack(unsigned pair, const __half*, float& low, float& high) {
+  low = __half2float(__ushort_as_half(pair & 0xffff));
+  high = __half2float(__ushort_as_half(pair >> 16));
+}
+
+// As whole words: a masked load of 16-bit elements would wait for its data before the next load could start.
+template <int N, typename Half>
+__device__ __forceinline__ void load_halves(float* to, const Half* from, bool inside = true) {
+  if constexpr (N == 1) {
+    unsigned word = 0;
+    if (inside) word = *reinterpret_cast<const unsigned short*>(from);
+    float unused;
+    unpack(word, from, to[0], unused);
+  } else {
+    Pack<unsigned, N / 2> pairs = {};
+    if (inside) pairs = *reinterpret_cast<const Pack<unsigned, N / 2>*>(from);
+    #pragma unroll
+    for (int i = 0; i < N / 2; ++i) unpack(pairs.at[i], from, to[2 * i], to[2 * i + 1]);
+  }
+}
+
 template <int N, typename T, typename Register>
 __device__ __forceinline__ void store(T* to, const Register* from) {
   Pack<T, N> pack;
@@ -45,31 +71,73 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -77,15 +145,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // Both values are computed first, so there is no branch.
@@ -127,6 +203,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
 // a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
 __device__ __forceinline__ float fast_divide(float a, float b) {
@@ -138,6 +234,24 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
   inverse = 1.0f / inverse;
 #endif
   return a * scale * inverse;
+}
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
+
+// Enough for a 16-bit result.
+__device__ __forceinline__ float rough_exp(float x) {
+  x *= 1.442695f;
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return exp2f(x);
+#endif
+}
+
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_exp(Real x) {
+  if constexpr (is_half<Float>) return rough_exp(x);
+  else return exp(x);
 }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
@@ -152,21 +266,26 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 // centre_sum[n, g: groups] = sum(x[n, g * CG + j, *s] for j in CG for s in S)
@@ -176,16 +295,9 @@ struct Divisor {
 // z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
 // y[n, c, *s] = z[n, c, *s] * sigmoid(z[n, c, *s])
 __global__ void __launch_bounds__(1024) group_norm_silu_forward_unet(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ centre_sum_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool bias_present,
-    bool weight_present,
-    int S,
-    float eps) {
+    const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
+    float* __restrict__ y_ptr, float* __restrict__ centre_sum_ptr, float* __restrict__ scale_sum_ptr, bool bias_present,
+    bool weight_present, int S, float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int s = thread * 4;
@@ -203,7 +315,7 @@ __global__ void __launch_bounds__(1024) group_norm_silu_forward_unet(
   float centre_sum;
   centre_sum = across_threads<Sum, 1023, 1024>(centre_sum_so_far);
   float scale_sum_so_far = 0.0f;
-  const float float_value = float(static_cast<long long>(S) * 10);
+  const float float_value = float(S * 10);
   const float centre = centre_sum / float_value;
   #pragma unroll 2
   for (int j2 = 0; j2 < 10; ++j2) {
@@ -240,173 +352,337 @@ __global__ void __launch_bounds__(1024) group_norm_silu_forward_unet(
 }
 
 // centre_sum[n, g: groups] = sum(x[n, g * CG + j, *s] for j in CG for s in S)
-template <typename real>
-__global__ void __launch_bounds__(256) group_norm_silu_forward_general_centre_sum(
-    Data x_ptr,
-    Data centre_sum_ptr,
-    long long C,
-    long long CG,
-    long long S,
-    long long centre_sum_stride_0,
-    long long centre_sum_stride_1,
-    long long groups,
-    long long x_stride_0,
-    long long x_stride_1,
-    Axes S_size,
-    Axes x_stride) {
-  const int program = blockIdx.x;
+// centre[n, g] = centre_sum[n, g] / float(CG * size(S))
+// scale_sum[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
+// scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
+// z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
+// y[n, c, *s] = z[n, c, *s] * sigmoid(z[n, c, *s])
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) group_norm_silu_forward(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
+    real* __restrict__ centre_sum_ptr, real* __restrict__ scale_sum_ptr, bool bias_present, bool weight_present,
+    Index BLOCK_G, Index BLOCK_J, Index BLOCK_N, Index BLOCK_S, Index C, Index CG, Index N, Index S,
+    Index bias_stride_0, Index centre_sum_stride_0, Index centre_sum_stride_1, Index g_tiles, long long g_tiles_inverse,
+    Index groups, Index scale_sum_stride_0, Index scale_sum_stride_1, Index weight_stride_0, Index x_stride_0,
+    Index x_stride_1, Index y_stride_0, Index y_stride_1, double eps, READ_IN_PLACE Axes S_sizes,
+    READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long n = program / groups;
-  const long long g = program % groups;
+  const int n_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_J * BLOCK_G, BLOCK_N);
+  const int g_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_J, BLOCK_G);
+  const int j_lane = lane_of(thread, BLOCK_S / 8, BLOCK_J);
+  const int s_lane = lane_of(thread, 1, BLOCK_S / 8);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index n = program / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool n_inside = n < N;
+  const bool g_inside = g < groups;
   real centre_sum_so_far = real(0.0);
-  const long long g_index = g * CG;
-  for (long long j = 0; j < CG; ++j) {
-    const long long index = g_index + j;
+  const Index g_index = g * CG;
+  for (Index j_start = 0; j_start < CG; j_start += BLOCK_J) {
+    const Index j = j_start + j_lane;
+    const bool j_inside = j < CG;
+    const Index index = g_index + j;
     const bool test = index < C;
-    for (long long s_start = 0; s_start < S; s_start += 1024) {
-      const long long s = s_start + thread;
-      real x[4];
+    for (Index s_start = 0; s_start < S; s_start += BLOCK_S) {
+      const Index s = s_start + s_lane * VECTOR;
+      real x[8];
       #pragma unroll
-      for (int s_slot = 0; s_slot < 4; ++s_slot) {
-        x[s_slot] = test && s + s_slot * 256 < S ? read_float<real>(x_ptr, n * x_stride_0 + index * x_stride_1 + locate(s + s_slot * 256, S_size, x_stride)) : 0;
+      for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+        load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), n_inside && g_inside && j_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test);
       }
       #pragma unroll
-      for (int s_slot = 0; s_slot < 4; ++s_slot) centre_sum_so_far += x[s_slot];
+      for (int s_slot = 0; s_slot < 8; ++s_slot) centre_sum_so_far += x[s_slot];
     }
   }
   real centre_sum;
-  centre_sum = across_threads<Sum, 255, 256>(centre_sum_so_far);
-  if (thread == 0) write_float(centre_sum_ptr, n * centre_sum_stride_0 + g * centre_sum_stride_1, centre_sum);
-}
-
-// centre[n, g] = centre_sum[n, g] / float(CG * size(S))
-// scale_sum[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
-template <typename real>
-__global__ void __launch_bounds__(256) group_norm_silu_forward_general_scale_sum(
-    Data x_ptr,
-    Data centre_sum_ptr,
-    Data scale_sum_ptr,
-    long long C,
-    long long CG,
-    long long S,
-    long long centre_sum_stride_0,
-    long long centre_sum_stride_1,
-    long long groups,
-    long long scale_sum_stride_0,
-    long long scale_sum_stride_1,
-    long long x_stride_0,
-    long long x_stride_1,
-    Axes S_size,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = program / groups;
-  const long long g = program % groups;
+  centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
   real scale_sum_so_far = real(0.0);
-  real centre_sum;
-  centre_sum = read_float<real>(centre_sum_ptr, n * centre_sum_stride_0 + g * centre_sum_stride_1);
-  const long long g_index = g * CG;
-  const real centre = centre_sum / real(CG * S);
-  for (long long j = 0; j < CG; ++j) {
-    const long long index = g_index + j;
-    const bool test = index < C;
-    for (long long s_start = 0; s_start < S; s_start += 1024) {
-      const long long s = s_start + thread;
-      real x[4];
+  const real float_value = real(CG * S);
+  const real centre = centre_sum / float_value;
+  for (Index j_start2 = 0; j_start2 < CG; j_start2 += BLOCK_J) {
+    const Index j2 = j_start2 + j_lane;
+    const bool j_inside2 = j2 < CG;
+    const Index index2 = g_index + j2;
+    const bool test2 = index2 < C;
+    for (Index s_start2 = 0; s_start2 < S; s_start2 += BLOCK_S) {
+      const Index s2 = s_start2 + s_lane * VECTOR;
+      real x2[8];
       #pragma unroll
-      for (int s_slot = 0; s_slot < 4; ++s_slot) {
-        x[s_slot] = test && s + s_slot * 256 < S ? read_float<real>(x_ptr, n * x_stride_0 + index * x_stride_1 + locate(s + s_slot * 256, S_size, x_stride)) : 0;
+      for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+        load_data<VECTOR>(&x2[s_slot], x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (VECTOR > 1 ? s2 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s2 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), n_inside && g_inside && j_inside2 && s2 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test2);
       }
       #pragma unroll
-      for (int s_slot = 0; s_slot < 4; ++s_slot) {
-        const real difference = x[s_slot] - centre;
-        scale_sum_so_far = s + s_slot * 256 < S ? scale_sum_so_far + difference * difference : scale_sum_so_far;
+      for (int s_slot = 0; s_slot < 8; ++s_slot) {
+        const real difference = x2[s_slot] - centre;
+        scale_sum_so_far = j_inside2 && s2 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S ? scale_sum_so_far + difference * difference : scale_sum_so_far;
       }
     }
   }
   real scale_sum;
-  scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) write_float(scale_sum_ptr, n * scale_sum_stride_0 + g * scale_sum_stride_1, scale_sum);
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
+  const bool mask4 = n_inside && g_inside;
+  if (mask4 && j_lane == 0 && s_lane == 0) centre_sum_ptr[n * centre_sum_stride_0 + g * centre_sum_stride_1] = centre_sum;
+  if (mask4 && j_lane == 0 && s_lane == 0) scale_sum_ptr[n * scale_sum_stride_0 + g * scale_sum_stride_1] = scale_sum;
+  const real rsqrt_value = rsqrt(scale_sum / float_value + real(eps));
+  for (Index j_start3 = 0; j_start3 < CG; j_start3 += BLOCK_J) {
+    const Index j3 = j_start3 + j_lane;
+    const bool j_inside3 = j3 < CG;
+    const Index index3 = g_index + j3;
+    const bool test3 = index3 < C;
+    real weight;
+    load_data<1>(&weight, weight_ptr + index3 * weight_stride_0, weight_present && g_inside && j_inside3 && test3);
+    real bias;
+    load_data<1>(&bias, bias_ptr + index3 * bias_stride_0, bias_present && g_inside && j_inside3 && test3);
+    const real weight_or_default = weight_present ? weight : real(1.0);
+    for (Index s_start3 = 0; s_start3 < S; s_start3 += BLOCK_S) {
+      const Index s3 = s_start3 + s_lane * VECTOR;
+      bool mask5[8];
+      #pragma unroll
+      for (int s_slot = 0; s_slot < 8; ++s_slot) {
+        mask5[s_slot] = n_inside && g_inside && j_inside3 && s3 + (s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) + s_slot % VECTOR) < S && test3;
+      }
+      real x3[8];
+      #pragma unroll
+      for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+        load_data<VECTOR>(&x3[s_slot], x_ptr + (n * x_stride_0 + index3 * x_stride_1 + (VECTOR > 1 ? s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask5[s_slot]);
+      }
+      real y[8];
+      #pragma unroll
+      for (int s_slot = 0; s_slot < 8; ++s_slot) {
+        const real total2 = (x3[s_slot] - centre) * rsqrt_value * weight_or_default + bias;
+        y[s_slot] = total2 * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total2));
+      }
+      #pragma unroll
+      for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+        if (mask5[s_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + index3 * y_stride_1 + (VECTOR > 1 ? s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, y_strides))), &y[s_slot]);
+      }
+    }
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// centre_sum[n, g: groups] = sum(x[n, g * CG + j, *s] for j in CG for s in S)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) group_norm_silu_forward_centre_sum(
+    Data<Float> x_ptr, real* __restrict__ centre_sum_parts_ptr, Index BLOCK_G, Index BLOCK_J, Index BLOCK_N,
+    Index BLOCK_S, Index C, Index CG, Index N, Index S, Index count, Index count2, long long count2_inverse,
+    Index g_tiles, long long g_tiles_inverse, Index groups, Index parts, long long parts_inverse, Index x_stride_0,
+    Index x_stride_1, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_J * BLOCK_G, BLOCK_N);
+  const int g_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_J, BLOCK_G);
+  const int j_lane = lane_of(thread, BLOCK_S / 8, BLOCK_J);
+  const int s_lane = lane_of(thread, 1, BLOCK_S / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index n = cell / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = cell % by_g_tiles * BLOCK_G + g_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool g_inside = g < groups;
+  real centre_sum_so_far = real(0.0);
+  const Divisor<Index> by_count2 = {count2, count2_inverse};
+  const Index g_index = g * CG;
+  for (Index tile = part; tile < count * count2; tile += parts) {
+    const Index j = tile / by_count2 * BLOCK_J + j_lane;
+    const Index s = tile % by_count2 * BLOCK_S + s_lane * VECTOR;
+    const Index index = g_index + j;
+    bool mask[8];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+      mask[s_slot] = n_inside && g_inside && j < CG && s + (s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) + s_slot % VECTOR) < S && index < C;
+    }
+    real x[8];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask[s_slot]);
+    }
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; ++s_slot) centre_sum_so_far += x[s_slot];
+  }
+  real centre_sum;
+  centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
+  if (n_inside && g_inside && j_lane == 0 && s_lane == 0) centre_sum_parts_ptr[part * (N * groups) + n * groups + g] = centre_sum;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) group_norm_silu_forward_centre_sum_finish(
+    real* __restrict__ centre_sum_ptr, const real* __restrict__ centre_sum_parts_ptr, Index BLOCK_G, Index BLOCK_N,
+    Index BLOCK_PART, Index N, Index centre_sum_stride_0, Index centre_sum_stride_1, Index g_tiles,
+    long long g_tiles_inverse, Index groups, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_G * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_G, BLOCK_N);
+  const int g_lane = lane_of(thread, 1, BLOCK_G);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index n = program / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool n_inside = n < N;
+  const bool g_inside = g < groups;
+  real centre_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real centre_sum_parts;
+    load<1>(&centre_sum_parts, centre_sum_parts_ptr + (part * (N * groups) + n * groups + g), n_inside && g_inside && part < parts);
+    centre_sum_so_far += centre_sum_parts;
+  }
+  real centre_sum;
+  centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
+  if (n_inside && g_inside && part_lane == 0) centre_sum_ptr[n * centre_sum_stride_0 + g * unit_stride<VECTOR>(centre_sum_stride_1)] = centre_sum;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// centre[n, g] = centre_sum[n, g] / float(CG * size(S))
+// scale_sum[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) group_norm_silu_forward_scale_sum(
+    Data<Float> x_ptr, const real* __restrict__ centre_sum_ptr, real* __restrict__ scale_sum_parts_ptr, Index BLOCK_G,
+    Index BLOCK_J, Index BLOCK_N, Index BLOCK_S, Index C, Index CG, Index N, Index S, Index centre_sum_stride_0,
+    Index centre_sum_stride_1, Index count, Index count2, long long count2_inverse, Index g_tiles,
+    long long g_tiles_inverse, Index groups, Index parts, long long parts_inverse, Index x_stride_0, Index x_stride_1,
+    READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_J * BLOCK_G, BLOCK_N);
+  const int g_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_J, BLOCK_G);
+  const int j_lane = lane_of(thread, BLOCK_S / 8, BLOCK_J);
+  const int s_lane = lane_of(thread, 1, BLOCK_S / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index n = cell / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = cell % by_g_tiles * BLOCK_G + g_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool g_inside = g < groups;
+  real scale_sum_so_far = real(0.0);
+  const bool mask2 = n_inside && g_inside;
+  real centre_sum;
+  load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask2);
+  const Divisor<Index> by_count2 = {count2, count2_inverse};
+  const Index g_index = g * CG;
+  const real centre = centre_sum / real(CG * S);
+  for (Index tile = part; tile < count * count2; tile += parts) {
+    const Index j = tile / by_count2 * BLOCK_J + j_lane;
+    const bool j_inside = j < CG;
+    const Index s = tile % by_count2 * BLOCK_S + s_lane * VECTOR;
+    const Index index = g_index + j;
+    real x[8];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), n_inside && g_inside && j_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && index < C);
+    }
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+      const real difference = x[s_slot] - centre;
+      scale_sum_so_far = j_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S ? scale_sum_so_far + difference * difference : scale_sum_so_far;
+    }
+  }
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
+  if (mask2 && j_lane == 0 && s_lane == 0) scale_sum_parts_ptr[part * (N * groups) + n * groups + g] = scale_sum;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) group_norm_silu_forward_scale_sum_finish(
+    real* __restrict__ scale_sum_ptr, const real* __restrict__ scale_sum_parts_ptr, Index BLOCK_G, Index BLOCK_N,
+    Index BLOCK_PART, Index N, Index g_tiles, long long g_tiles_inverse, Index groups, Index parts,
+    Index scale_sum_stride_0, Index scale_sum_stride_1) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_G * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_G, BLOCK_N);
+  const int g_lane = lane_of(thread, 1, BLOCK_G);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index n = program / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool n_inside = n < N;
+  const bool g_inside = g < groups;
+  real scale_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real scale_sum_parts;
+    load<1>(&scale_sum_parts, scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), n_inside && g_inside && part < parts);
+    scale_sum_so_far += scale_sum_parts;
+  }
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
+  if (n_inside && g_inside && part_lane == 0) scale_sum_ptr[n * scale_sum_stride_0 + g * unit_stride<VECTOR>(scale_sum_stride_1)] = scale_sum;
 }
 
 // centre[n, g] = centre_sum[n, g] / float(CG * size(S))
 // scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
 // z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
 // y[n, c, *s] = z[n, c, *s] * sigmoid(z[n, c, *s])
-template <typename real>
-__global__ void __launch_bounds__(128) group_norm_silu_forward_general_y(
-    Data x_ptr,
-    Data weight_ptr,
-    Data bias_ptr,
-    Data y_ptr,
-    Data centre_sum_ptr,
-    Data scale_sum_ptr,
-    bool bias_present,
-    bool weight_present,
-    long long C,
-    long long CG,
-    long long N,
-    long long S,
-    long long bias_stride_0,
-    long long centre_sum_stride_0,
-    long long centre_sum_stride_1,
-    long long groups,
-    long long scale_sum_stride_0,
-    long long scale_sum_stride_1,
-    long long weight_stride_0,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long y_stride_0,
-    long long y_stride_1,
-    double eps,
-    Axes S_size,
-    Axes x_stride,
-    Axes y_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) group_norm_silu_forward_y(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
+    const real* __restrict__ centre_sum_ptr, const real* __restrict__ scale_sum_ptr, bool bias_present,
+    bool weight_present, Index BLOCK_C_INNER, Index BLOCK_C_OUTER, Index BLOCK_N, Index BLOCK_S, Index C, Index CG,
+    Index N, Index S, Index bias_stride_0, Index c_inner_tiles, long long c_inner_tiles_inverse, Index c_outer_tiles,
+    long long c_outer_tiles_inverse, Index centre_sum_stride_0, Index centre_sum_stride_1, Index count, Index groups,
+    Index s_tiles, long long s_tiles_inverse, Index scale_sum_stride_0, Index scale_sum_stride_1, Index weight_stride_0,
+    Index x_stride_0, Index x_stride_1, Index y_stride_0, Index y_stride_1, double eps, READ_IN_PLACE Axes S_sizes,
+    READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long s_tiles = (S + 127) >> 7;
-  const long long c = program / s_tiles % C;
-  const long long c_index = c / CG;
-  const long long n = program / s_tiles / C * 4;
-  const long long s = program % s_tiles * 128 + thread;
-  bool mask2[4];
-  bool mask[4];
+  const int n_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_C_INNER * BLOCK_C_OUTER, BLOCK_N);
+  const int c_outer_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_C_INNER, BLOCK_C_OUTER);
+  const int c_inner_lane = lane_of(thread, BLOCK_S / 8, BLOCK_C_INNER);
+  const int s_lane = lane_of(thread, 1, BLOCK_S / 8);
+  const Divisor<Index> by_c_outer_tiles = {c_outer_tiles, c_outer_tiles_inverse};
+  const Divisor<Index> by_c_inner_tiles = {c_inner_tiles, c_inner_tiles_inverse};
+  const Divisor<Index> by_s_tiles = {s_tiles, s_tiles_inverse};
+  const Index n = program / by_s_tiles / by_c_inner_tiles / by_c_outer_tiles * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
+  const Index c_outer = program / by_s_tiles / by_c_inner_tiles % by_c_outer_tiles * BLOCK_C_OUTER + c_outer_lane;
+  const bool c_outer_inside = c_outer < count;
+  const Index c_inner = program / by_s_tiles % by_c_inner_tiles * BLOCK_C_INNER + c_inner_lane;
+  const bool c_inner_inside = c_inner < CG;
+  const Index s = program % by_s_tiles * BLOCK_S + s_lane * VECTOR;
+  const Index index = c_outer * CG + c_inner;
+  const bool test = index < C;
+  const bool mask2 = n_inside && c_outer_inside && c_outer < groups;
+  bool mask[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask2[n_slot] = c_index < groups && n + n_slot < N;
-    mask[n_slot] = n + n_slot < N && s < S;
+  for (int s_slot = 0; s_slot < 8; ++s_slot) {
+    mask[s_slot] = n_inside && c_outer_inside && c_inner_inside && s + (s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) + s_slot % VECTOR) < S && test;
   }
+  real centre_sum;
+  load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask2);
+  real scale_sum;
+  load<1>(&scale_sum, scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask2);
   real weight;
-  weight = weight_present ? read_float<real>(weight_ptr, c * weight_stride_0) : 0;
+  load_data<1>(&weight, weight_ptr + index * weight_stride_0, weight_present && c_outer_inside && c_inner_inside && test);
   real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, c * bias_stride_0) : 0;
-  real centre_sum[4];
+  load_data<1>(&bias, bias_ptr + index * bias_stride_0, bias_present && c_outer_inside && c_inner_inside && test);
+  real x[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    centre_sum[n_slot] = mask2[n_slot] ? read_float<real>(centre_sum_ptr, (n + n_slot) * centre_sum_stride_0 + c_index * centre_sum_stride_1) : 0;
-  }
-  real scale_sum[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    scale_sum[n_slot] = mask2[n_slot] ? read_float<real>(scale_sum_ptr, (n + n_slot) * scale_sum_stride_0 + c_index * scale_sum_stride_1) : 0;
-  }
-  real x[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + c * x_stride_1 + locate(s, S_size, x_stride)) : 0;
+  for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+    load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask[s_slot]);
   }
   const real float_value = real(CG * S);
-  real y[4];
+  const real centre = centre_sum / float_value;
+  real total2[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    const real centre = centre_sum[n_slot] / float_value;
-    const real scale = rsqrt(scale_sum[n_slot] / float_value + real(eps));
-    const real z = (x[n_slot] - centre) * scale * (weight_present ? weight : real(1.0)) + bias;
-    y[n_slot] = z * (real(1.0) / (real(1.0) + exp(-z)));
+  for (int s_slot = 0; s_slot < 8; ++s_slot) {
+    const real product2 = (x[s_slot] - centre) * rsqrt(scale_sum / float_value + real(eps)) * (weight_present ? weight : real(1.0));
+    total2[s_slot] = product2 + bias;
+  }
+  real y_out[8];
+  #pragma unroll
+  for (int s_slot = 0; s_slot < 8; ++s_slot) {
+    y_out[s_slot] = total2[s_slot] * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total2[s_slot]));
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask[n_slot]) write_float(y_ptr, (n + n_slot) * y_stride_0 + c * y_stride_1 + locate(s, S_size, y_stride), y[n_slot]);
+  for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+    if (mask[s_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + index * y_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, y_strides))), &y_out[s_slot]);
   }
 }
 
@@ -421,19 +697,10 @@ __global__ void __launch_bounds__(128) group_norm_silu_forward_general_y(
 //     if g * CG + c < C)
 // d_centre_sum3[n, g] = sum(x[n, g * CG + j, *s] - centre[n, g] for j in CG for s in S)
 __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_scale(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ centre_sum_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_scale_ptr,
-    float* __restrict__ d_centre_sum2_ptr,
-    float* __restrict__ d_centre_sum3_ptr,
-    bool bias_present,
-    bool weight_present,
-    int S,
-    float eps) {
+    const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
+    const float* __restrict__ d_y_ptr, const float* __restrict__ centre_sum_ptr,
+    const float* __restrict__ scale_sum_ptr, float* __restrict__ d_scale_ptr, float* __restrict__ d_centre_sum2_ptr,
+    float* __restrict__ d_centre_sum3_ptr, bool bias_present, bool weight_present, int S, float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n = program / 32;
@@ -446,7 +713,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_scale(
   float scale_sum;
   load<1>(&scale_sum, scale_sum_ptr + (n * 32 + g));
   const int g_index = g * 10;
-  const float float_value = float(static_cast<long long>(S) * 10);
+  const float float_value = float(S * 10);
   const float centre = centre_sum / float_value;
   const float scale = rsqrtf(scale_sum / float_value + eps);
   for (int c = 0; c < 10; ++c) {
@@ -492,7 +759,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_scale(
   if (thread == 0) d_centre_sum3_ptr[n * 32 + g] = d_centre_sum3;
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // centre[n, g] = centre_sum[n, g] / float(CG * size(S))
 // scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
 // z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
@@ -512,31 +779,18 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_scale(
 // d_bias_sum[c] = sum(d_z[n, c, *s] for n in N for s in S)
 // d_bias[c] = d_bias_sum[c]
 __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ centre_sum_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_x_ptr,
-    const float* __restrict__ d_scale_ptr,
-    const float* __restrict__ d_centre_sum2_ptr,
-    const float* __restrict__ d_centre_sum3_ptr,
-    float* __restrict__ d_weight_sum_parts_ptr,
-    float* __restrict__ d_bias_sum_parts_ptr,
-    bool bias_present,
-    bool d_x_present,
-    bool weight_present,
-    int N,
-    int S,
-    int d_weight_sum_parts,
-    long long d_weight_sum_parts_inverse,
+    const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
+    const float* __restrict__ d_y_ptr, const float* __restrict__ centre_sum_ptr,
+    const float* __restrict__ scale_sum_ptr, float* __restrict__ d_x_ptr, const float* __restrict__ d_scale_ptr,
+    const float* __restrict__ d_centre_sum2_ptr, const float* __restrict__ d_centre_sum3_ptr,
+    float* __restrict__ d_weight_sum_parts_ptr, float* __restrict__ d_bias_sum_parts_ptr, bool bias_present,
+    bool d_x_present, bool weight_present, int N, int S, long long S_count2_inverse, int parts, long long parts_inverse,
     float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_d_weight_sum_parts = {d_weight_sum_parts, d_weight_sum_parts_inverse};
-  const int part = program % by_d_weight_sum_parts;
-  const int cell = program / by_d_weight_sum_parts;
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int part = program % by_parts;
+  const int cell = program / by_parts;
   const int c_outer = cell / 10;
   const int c_inner = cell % 10;
   float sum_so_far = 0.0f;
@@ -547,12 +801,13 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_su
   float bias;
   load<1>(&bias, bias_ptr + index, bias_present);
   const int S_count2 = (S + 2047) >> 11;
-  const float float_value = float(static_cast<long long>(S) * 10);
+  const Divisor<int> by_S_count2 = {S_count2, S_count2_inverse};
+  const float float_value = float(S * 10);
   const float weight_or_default = weight_present ? weight : 1.0f;
   const bool test3 = S > 0;
-  for (long long tile = part; tile < static_cast<long long>(N) * static_cast<long long>(S_count2); tile += d_weight_sum_parts) {
-    const int n = tile / S_count2;
-    const int s = tile % S_count2 * 2048 + thread * 4;
+  for (int tile = part; tile < N * S_count2; tile += parts) {
+    const int n = tile / by_S_count2;
+    const int s = tile % by_S_count2 * 2048 + thread * 4;
     float centre_sum;
     load<1>(&centre_sum, centre_sum_ptr + (n * 32 + c_outer));
     float scale_sum;
@@ -613,35 +868,29 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_weight_su
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of d_weight_sum, in a fixed order.
 __global__ void __launch_bounds__(32) group_norm_silu_backward_unet_d_weight_sum_finish(
-    float* __restrict__ d_weight_ptr,
-    float* __restrict__ d_bias_ptr,
-    const float* __restrict__ d_weight_sum_parts_ptr,
-    const float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_bias_present,
-    bool d_weight_present,
-    int d_weight_sum_parts) {
+    float* __restrict__ d_weight_ptr, float* __restrict__ d_bias_ptr, const float* __restrict__ d_weight_sum_parts_ptr,
+    const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_weight_present, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int c_outer_lane = thread / 8;
   const int c_inner_lane = thread % 8;
   const int c_outer = program * 4 + c_outer_lane;
   const int c_inner = c_inner_lane * 2;
-  float sum_so_far[2] = {};
-  float sum_so_far2[2] = {};
-  for (int part = 0; part < d_weight_sum_parts; ++part) {
-    float d_weight_sum_parts2[2];
-    load<2>(&d_weight_sum_parts2[0], d_weight_sum_parts_ptr + (part * 320 + c_outer * 10 + c_inner), c_inner < 10);
+  float d_weight_sum_so_far[2] = {};
+  float d_bias_sum_so_far[2] = {};
+  for (int part = 0; part < parts; ++part) {
+    float d_weight_sum_parts[2];
+    load<2>(&d_weight_sum_parts[0], d_weight_sum_parts_ptr + (part * 320 + c_outer * 10 + c_inner), c_inner < 10);
     #pragma unroll
     for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
-      sum_so_far[c_inner_slot] += d_weight_sum_parts2[c_inner_slot];
+      d_weight_sum_so_far[c_inner_slot] += d_weight_sum_parts[c_inner_slot];
     }
     float d_bias_sum_parts[2];
     load<2>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (part * 320 + c_outer * 10 + c_inner), c_inner < 10);
     #pragma unroll
     for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
-      sum_so_far2[c_inner_slot] += d_bias_sum_parts[c_inner_slot];
+      d_bias_sum_so_far[c_inner_slot] += d_bias_sum_parts[c_inner_slot];
     }
   }
   int index[2];
@@ -649,10 +898,11 @@ __global__ void __launch_bounds__(32) group_norm_silu_backward_unet_d_weight_sum
   for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
     index[c_inner_slot] = c_outer * 10 + (c_inner + c_inner_slot);
   }
-  if (d_weight_present && c_inner < 10) store<2>(d_weight_ptr + index[0], &sum_so_far[0]);
-  if (d_bias_present && c_inner < 10) store<2>(d_bias_ptr + index[0], &sum_so_far2[0]);
+  if (d_weight_present && c_inner < 10) store<2>(d_weight_ptr + index[0], &d_weight_sum_so_far[0]);
+  if (d_bias_present && c_inner < 10) store<2>(d_bias_ptr + index[0], &d_bias_sum_so_far[0]);
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // centre[n, g] = centre_sum[n, g] / float(CG * size(S))
 // scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
 // z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
@@ -663,97 +913,146 @@ __global__ void __launch_bounds__(32) group_norm_silu_backward_unet_d_weight_sum
 // d_centre_sum2[n, g] = sum(-(d_z[n, g * CG + c, *s] * weight[g * CG + c] * scale[n, g]) for c in CG for s in S
 //     if g * CG + c < C)
 // d_centre_sum3[n, g] = sum(x[n, g * CG + j, *s] - centre[n, g] for j in CG for s in S)
-template <typename real>
-__global__ void __launch_bounds__(256) group_norm_silu_backward_general_d_scale(
-    Data x_ptr,
-    Data weight_ptr,
-    Data bias_ptr,
-    Data d_y_ptr,
-    Data centre_sum_ptr,
-    Data scale_sum_ptr,
-    real* __restrict__ d_scale_ptr,
-    real* __restrict__ d_centre_sum2_ptr,
-    real* __restrict__ d_centre_sum3_ptr,
-    bool bias_present,
-    bool weight_present,
-    long long C,
-    long long CG,
-    long long S,
-    long long bias_stride_0,
-    long long centre_sum_stride_0,
-    long long centre_sum_stride_1,
-    long long d_y_stride_0,
-    long long d_y_stride_1,
-    long long groups,
-    long long scale_sum_stride_0,
-    long long scale_sum_stride_1,
-    long long weight_stride_0,
-    long long x_stride_0,
-    long long x_stride_1,
-    double eps,
-    Axes S_size,
-    Axes d_y_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) group_norm_silu_backward_d_scale(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> d_y_ptr,
+    const real* __restrict__ centre_sum_ptr, const real* __restrict__ scale_sum_ptr, real* __restrict__ d_scale_ptr,
+    real* __restrict__ d_centre_sum2_ptr, real* __restrict__ d_centre_sum3_ptr, real* __restrict__ d_scale_parts_ptr,
+    real* __restrict__ d_centre_sum2_parts_ptr, real* __restrict__ d_centre_sum3_parts_ptr, bool bias_present,
+    bool weight_present, Index BLOCK_C, Index BLOCK_G, Index BLOCK_N, Index BLOCK_S, Index C, Index CG, Index N,
+    Index S, Index bias_stride_0, Index centre_sum_stride_0, Index centre_sum_stride_1, Index count, Index count2,
+    long long count2_inverse, Index d_y_stride_0, Index d_y_stride_1, Index g_tiles, long long g_tiles_inverse,
+    Index groups, Index parts, long long parts_inverse, Index scale_sum_stride_0, Index scale_sum_stride_1,
+    Index weight_stride_0, Index x_stride_0, Index x_stride_1, double eps, READ_IN_PLACE Axes S_sizes,
+    READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long n = program / groups;
-  const long long g = program % groups;
+  const int n_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_C * BLOCK_G, BLOCK_N);
+  const int g_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_C, BLOCK_G);
+  const int c_lane = lane_of(thread, BLOCK_S / 8, BLOCK_C);
+  const int s_lane = lane_of(thread, 1, BLOCK_S / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index n = cell / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = cell % by_g_tiles * BLOCK_G + g_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool g_inside = g < groups;
   real d_scale_so_far = real(0.0);
   real d_centre_sum2_so_far = real(0.0);
   real d_centre_sum3_so_far = real(0.0);
+  const bool mask2 = n_inside && g_inside;
   real centre_sum;
-  centre_sum = read_float<real>(centre_sum_ptr, n * centre_sum_stride_0 + g * centre_sum_stride_1);
+  load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask2);
   real scale_sum;
-  scale_sum = read_float<real>(scale_sum_ptr, n * scale_sum_stride_0 + g * scale_sum_stride_1);
-  const long long g_index = g * CG;
+  load<1>(&scale_sum, scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), mask2);
+  const Divisor<Index> by_count2 = {count2, count2_inverse};
   const real float_value = real(CG * S);
+  const Index g_index = g * CG;
   const real centre = centre_sum / float_value;
   const real scale = rsqrt(scale_sum / float_value + real(eps));
-  for (long long c = 0; c < CG; ++c) {
-    const long long index = g_index + c;
+  for (Index tile = part; tile < count * count2; tile += parts) {
+    const Index c = tile / by_count2 * BLOCK_C + c_lane;
+    const bool c_inside = c < CG;
+    const Index s = tile % by_count2 * BLOCK_S + s_lane * VECTOR;
+    const Index index = g_index + c;
     const bool test = index < C;
+    bool mask[8];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+      mask[s_slot] = n_inside && g_inside && c_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test;
+    }
     real weight;
-    weight = weight_present && test ? read_float<real>(weight_ptr, index * weight_stride_0) : 0;
+    load_data<1>(&weight, weight_ptr + index * weight_stride_0, weight_present && g_inside && c_inside && test);
     real bias;
-    bias = bias_present && test ? read_float<real>(bias_ptr, index * bias_stride_0) : 0;
+    load_data<1>(&bias, bias_ptr + index * bias_stride_0, bias_present && g_inside && c_inside && test);
+    real d_y[8];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[s_slot], d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, d_y_strides))), mask[s_slot]);
+    }
+    real x[8];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask[s_slot]);
+    }
     const real weight_or_default = weight_present ? weight : real(1.0);
-    for (long long s_start = 0; s_start < S; s_start += 1024) {
-      const long long s = s_start + thread;
-      real d_y[4];
-      #pragma unroll
-      for (int s_slot = 0; s_slot < 4; ++s_slot) {
-        d_y[s_slot] = test && s + s_slot * 256 < S ? read_float<real>(d_y_ptr, n * d_y_stride_0 + index * d_y_stride_1 + locate(s + s_slot * 256, S_size, d_y_stride)) : 0;
-      }
-      real x[4];
-      #pragma unroll
-      for (int s_slot = 0; s_slot < 4; ++s_slot) {
-        x[s_slot] = test && s + s_slot * 256 < S ? read_float<real>(x_ptr, n * x_stride_0 + index * x_stride_1 + locate(s + s_slot * 256, S_size, x_stride)) : 0;
-      }
-      #pragma unroll
-      for (int s_slot = 0; s_slot < 4; ++s_slot) {
-        const real difference = x[s_slot] - centre;
-        const real total2 = difference * scale * weight_or_default + bias;
-        const real quotient2 = real(1.0) / (real(1.0) + exp(-total2));
-        const real d_z = d_y[s_slot] * quotient2 + d_y[s_slot] * total2 * (quotient2 * (real(1.0) - quotient2));
-        const real product7 = d_z * weight_or_default;
-        d_scale_so_far = test && s + s_slot * 256 < S ? d_scale_so_far + product7 * difference : d_scale_so_far;
-        d_centre_sum2_so_far = test && s + s_slot * 256 < S ? d_centre_sum2_so_far + -(product7 * scale) : d_centre_sum2_so_far;
-        d_centre_sum3_so_far = s + s_slot * 256 < S ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
-      }
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+      const bool mask5 = c_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test;
+      const real difference = x[s_slot] - centre;
+      const real total2 = difference * scale * weight_or_default + bias;
+      const real quotient2 = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total2));
+      const real d_z = d_y[s_slot] * quotient2 + d_y[s_slot] * total2 * (quotient2 * (real(1.0) - quotient2));
+      const real product7 = d_z * weight_or_default;
+      d_scale_so_far = mask5 ? d_scale_so_far + product7 * difference : d_scale_so_far;
+      d_centre_sum2_so_far = mask5 ? d_centre_sum2_so_far + -(product7 * scale) : d_centre_sum2_so_far;
+      d_centre_sum3_so_far = c_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
     }
   }
   real d_scale;
-  d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, BLOCK_S / 8 - 1 + (BLOCK_C - 1) * (BLOCK_S / 8));
   real d_centre_sum2;
-  d_centre_sum2 = across_threads<Sum, 255, 256>(d_centre_sum2_so_far);
+  d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, BLOCK_S / 8 - 1 + (BLOCK_C - 1) * (BLOCK_S / 8));
   real d_centre_sum3;
-  d_centre_sum3 = across_threads<Sum, 255, 256>(d_centre_sum3_so_far);
-  if (thread == 0) d_scale_ptr[n * groups + g] = d_scale;
-  if (thread == 0) d_centre_sum2_ptr[n * groups + g] = d_centre_sum2;
-  if (thread == 0) d_centre_sum3_ptr[n * groups + g] = d_centre_sum3;
+  d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, BLOCK_S / 8 - 1 + (BLOCK_C - 1) * (BLOCK_S / 8));
+  const bool mask7 = parts > 1 && n_inside && g_inside;
+  if (mask7 && c_lane == 0 && s_lane == 0) d_scale_parts_ptr[part * (N * groups) + n * groups + g] = d_scale;
+  if (mask7 && c_lane == 0 && s_lane == 0) d_centre_sum2_parts_ptr[part * (N * groups) + n * groups + g] = d_centre_sum2;
+  if (mask7 && c_lane == 0 && s_lane == 0) d_centre_sum3_parts_ptr[part * (N * groups) + n * groups + g] = d_centre_sum3;
+  const bool mask8 = parts == 1 && n_inside && g_inside;
+  if (mask8 && c_lane == 0 && s_lane == 0) d_scale_ptr[n * groups + g] = d_scale;
+  if (mask8 && c_lane == 0 && s_lane == 0) d_centre_sum2_ptr[n * groups + g] = d_centre_sum2;
+  if (mask8 && c_lane == 0 && s_lane == 0) d_centre_sum3_ptr[n * groups + g] = d_centre_sum3;
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) group_norm_silu_backward_d_scale_finish(
+    real* __restrict__ d_scale_ptr, real* __restrict__ d_centre_sum2_ptr, real* __restrict__ d_centre_sum3_ptr,
+    const real* __restrict__ d_scale_parts_ptr, const real* __restrict__ d_centre_sum2_parts_ptr,
+    const real* __restrict__ d_centre_sum3_parts_ptr, Index BLOCK_G, Index BLOCK_N, Index BLOCK_PART, Index N,
+    Index g_tiles, long long g_tiles_inverse, Index groups, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_G * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_G, BLOCK_N);
+  const int g_lane = lane_of(thread, 1, BLOCK_G);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index n = program / by_g_tiles * BLOCK_N + n_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const bool n_inside = n < N;
+  const bool g_inside = g < groups;
+  real d_scale_so_far = real(0.0);
+  real d_centre_sum2_so_far = real(0.0);
+  real d_centre_sum3_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool mask = n_inside && g_inside && part < parts;
+    real d_scale_parts;
+    load<1>(&d_scale_parts, d_scale_parts_ptr + (part * (N * groups) + n * groups + g), mask);
+    d_scale_so_far += d_scale_parts;
+    real d_centre_sum2_parts;
+    load<1>(&d_centre_sum2_parts, d_centre_sum2_parts_ptr + (part * (N * groups) + n * groups + g), mask);
+    d_centre_sum2_so_far += d_centre_sum2_parts;
+    real d_centre_sum3_parts;
+    load<1>(&d_centre_sum3_parts, d_centre_sum3_parts_ptr + (part * (N * groups) + n * groups + g), mask);
+    d_centre_sum3_so_far += d_centre_sum3_parts;
+  }
+  real d_scale;
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
+  real d_centre_sum2;
+  d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
+  real d_centre_sum3;
+  d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
+  const bool mask2 = n_inside && g_inside;
+  if (mask2 && part_lane == 0) d_scale_ptr[n * groups + g] = d_scale;
+  if (mask2 && part_lane == 0) d_centre_sum2_ptr[n * groups + g] = d_centre_sum2;
+  if (mask2 && part_lane == 0) d_centre_sum3_ptr[n * groups + g] = d_centre_sum3;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // centre[n, g] = centre_sum[n, g] / float(CG * size(S))
 // scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
 // z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
@@ -772,183 +1071,168 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_general_d_scale(
 // d_weight[c] = d_weight_sum[c]
 // d_bias_sum[c] = sum(d_z[n, c, *s] for n in N for s in S)
 // d_bias[c] = d_bias_sum[c]
-template <typename real>
-__global__ void __launch_bounds__(256) group_norm_silu_backward_general_d_weight_sum(
-    Data x_ptr,
-    Data weight_ptr,
-    Data bias_ptr,
-    Data d_y_ptr,
-    Data centre_sum_ptr,
-    Data scale_sum_ptr,
-    Data d_x_ptr,
-    const real* __restrict__ d_scale_ptr,
-    const real* __restrict__ d_centre_sum2_ptr,
-    const real* __restrict__ d_centre_sum3_ptr,
-    real* __restrict__ d_weight_sum_parts_ptr,
-    real* __restrict__ d_bias_sum_parts_ptr,
-    bool bias_present,
-    bool d_x_present,
-    bool weight_present,
-    long long C,
-    long long CG,
-    long long N,
-    long long S,
-    long long bias_stride_0,
-    long long centre_sum_stride_0,
-    long long centre_sum_stride_1,
-    int d_weight_sum_parts,
-    long long d_weight_sum_parts_inverse,
-    long long d_x_stride_0,
-    long long d_x_stride_1,
-    long long d_y_stride_0,
-    long long d_y_stride_1,
-    long long groups,
-    long long scale_sum_stride_0,
-    long long scale_sum_stride_1,
-    long long weight_stride_0,
-    long long x_stride_0,
-    long long x_stride_1,
-    double eps,
-    Axes S_size,
-    Axes d_x_stride,
-    Axes d_y_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) group_norm_silu_backward_d_weight_sum(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> d_y_ptr,
+    const real* __restrict__ centre_sum_ptr, const real* __restrict__ scale_sum_ptr, Data<Float> d_x_ptr,
+    Data<Float> d_weight_ptr, Data<Float> d_bias_ptr, const real* __restrict__ d_scale_ptr,
+    const real* __restrict__ d_centre_sum2_ptr, const real* __restrict__ d_centre_sum3_ptr,
+    real* __restrict__ d_weight_sum_parts_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool bias_present,
+    bool d_bias_present, bool d_weight_present, bool d_x_present, bool weight_present, Index BLOCK_C_INNER,
+    Index BLOCK_C_OUTER, Index BLOCK_N, Index BLOCK_S, Index C, Index CG, Index N, Index S, Index bias_stride_0,
+    Index c_inner_tiles, long long c_inner_tiles_inverse, Index centre_sum_stride_0, Index centre_sum_stride_1,
+    Index count, Index count2, Index count3, long long count3_inverse, Index d_bias_stride_0, Index d_weight_stride_0,
+    Index d_x_stride_0, Index d_x_stride_1, Index d_y_stride_0, Index d_y_stride_1, Index groups, Index parts,
+    long long parts_inverse, Index scale_sum_stride_0, Index scale_sum_stride_1, Index weight_stride_0,
+    Index x_stride_0, Index x_stride_1, double eps, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes d_x_strides,
+    READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_d_weight_sum_parts = {d_weight_sum_parts, d_weight_sum_parts_inverse};
-  const int part = program % by_d_weight_sum_parts;
-  const long long c = static_cast<long long>(program / by_d_weight_sum_parts);
-  real d_weight_sum_so_far = real(0.0);
-  real d_bias_sum_so_far = real(0.0);
+  const int n_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_C_INNER * BLOCK_C_OUTER, BLOCK_N);
+  const int c_outer_lane = lane_of(thread, BLOCK_S / 8 * BLOCK_C_INNER, BLOCK_C_OUTER);
+  const int c_inner_lane = lane_of(thread, BLOCK_S / 8, BLOCK_C_INNER);
+  const int s_lane = lane_of(thread, 1, BLOCK_S / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_c_inner_tiles = {c_inner_tiles, c_inner_tiles_inverse};
+  const Index c_outer = cell / by_c_inner_tiles * BLOCK_C_OUTER + c_outer_lane;
+  const Index c_inner = cell % by_c_inner_tiles * BLOCK_C_INNER + c_inner_lane;
+  const Index part = program % by_parts;
+  const bool c_outer_inside = c_outer < count;
+  const bool c_inner_inside = c_inner < CG;
+  real sum_so_far = real(0.0);
+  real sum_so_far2 = real(0.0);
+  const Index index = c_outer * CG + c_inner;
+  const bool test = index < C;
   real weight;
-  weight = weight_present ? read_float<real>(weight_ptr, c * weight_stride_0) : 0;
+  load_data<1>(&weight, weight_ptr + index * weight_stride_0, weight_present && c_outer_inside && c_inner_inside && test);
   real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, c * bias_stride_0) : 0;
-  const long long S_count2 = (S + 1023) >> 10;
-  const long long c_index = c / CG;
-  const bool c_test = c_index < groups;
+  load_data<1>(&bias, bias_ptr + index * bias_stride_0, bias_present && c_outer_inside && c_inner_inside && test);
+  const Divisor<Index> by_count3 = {count3, count3_inverse};
   const real float_value = real(CG * S);
+  const bool test5 = S > 0;
+  const bool c_outer_test = c_outer < groups;
   const real weight_or_default = weight_present ? weight : real(1.0);
-  const long long c_index4 = c_index * CG + c % CG;
-  const bool c_test2 = c_index4 < C;
-  const bool test4 = S > 0;
-  for (long long tile = part; tile < N * S_count2; tile += d_weight_sum_parts) {
-    const long long n = tile / S_count2;
-    const long long s = tile % S_count2 * 1024 + thread;
+  for (Index tile = part; tile < count2 * count3; tile += parts) {
+    const Index n = tile / by_count3 * BLOCK_N + n_lane;
+    const bool n_inside = n < N;
+    const Index s = tile % by_count3 * BLOCK_S + s_lane * VECTOR;
+    const bool mask2 = c_outer_inside && n_inside && c_outer_test;
+    bool mask[8];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+      mask[s_slot] = c_outer_inside && c_inner_inside && n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test;
+    }
     real centre_sum;
-    centre_sum = c_test ? read_float<real>(centre_sum_ptr, n * centre_sum_stride_0 + c_index * centre_sum_stride_1) : 0;
+    load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask2);
     real scale_sum;
-    scale_sum = c_test ? read_float<real>(scale_sum_ptr, n * scale_sum_stride_0 + c_index * scale_sum_stride_1) : 0;
+    load<1>(&scale_sum, scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask2);
     real d_scale;
-    load<1>(&d_scale, d_scale_ptr + (n * groups + c_index), c_test);
+    load<1>(&d_scale, d_scale_ptr + (n * groups + c_outer), mask2);
     real d_centre_sum2;
-    load<1>(&d_centre_sum2, d_centre_sum2_ptr + (n * groups + c_index), c_test);
+    load<1>(&d_centre_sum2, d_centre_sum2_ptr + (n * groups + c_outer), mask2);
     real d_centre_sum3;
-    load<1>(&d_centre_sum3, d_centre_sum3_ptr + (n * groups + c_index), c_test);
-    real d_y[4];
+    load<1>(&d_centre_sum3, d_centre_sum3_ptr + (n * groups + c_outer), mask2);
+    real d_y[8];
     #pragma unroll
-    for (int s_slot = 0; s_slot < 4; ++s_slot) {
-      d_y[s_slot] = s + s_slot * 256 < S ? read_float<real>(d_y_ptr, n * d_y_stride_0 + c * d_y_stride_1 + locate(s + s_slot * 256, S_size, d_y_stride)) : 0;
+    for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[s_slot], d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, d_y_strides))), mask[s_slot]);
     }
-    real x[4];
+    real x[8];
     #pragma unroll
-    for (int s_slot = 0; s_slot < 4; ++s_slot) {
-      x[s_slot] = s + s_slot * 256 < S ? read_float<real>(x_ptr, n * x_stride_0 + c * x_stride_1 + locate(s + s_slot * 256, S_size, x_stride)) : 0;
-    }
-    real x2[4];
-    #pragma unroll
-    for (int s_slot = 0; s_slot < 4; ++s_slot) {
-      x2[s_slot] = c_test2 && s + s_slot * 256 < S ? read_float<real>(x_ptr, n * x_stride_0 + c_index4 * x_stride_1 + locate(s + s_slot * 256, S_size, x_stride)) : 0;
+    for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask[s_slot]);
     }
     const real centre = centre_sum / float_value;
     const real scale = rsqrt(scale_sum / float_value + real(eps));
     const real d_scale_sum = choose(d_scale != real(0.0), real(-0.5) * d_scale * scale * scale * scale / float_value, real(0.0));
-    const bool test2 = d_scale_sum != real(0.0);
-    const real total4 = d_centre_sum2 + (test2 && test4 ? -(d_scale_sum * real(2.0) * d_centre_sum3) : real(0.0));
-    const bool test6 = total4 != real(0.0);
-    const real quotient4 = total4 / float_value;
-    const real d_centre_sum = test6 ? quotient4 : real(0.0);
-    real difference[4];
-    real d_z[4];
-    real d_x[4];
+    const bool test3 = d_scale_sum != real(0.0);
+    const real d_centre = d_centre_sum2 + (test3 && test5 ? -(d_scale_sum * real(2.0) * d_centre_sum3) : real(0.0));
+    const bool test7 = d_centre != real(0.0);
+    const real quotient4 = d_centre / float_value;
+    real difference[8];
+    real d_z[8];
+    real total4[8];
     #pragma unroll
-    for (int s_slot = 0; s_slot < 4; ++s_slot) {
+    for (int s_slot = 0; s_slot < 8; ++s_slot) {
       difference[s_slot] = x[s_slot] - centre;
-      const real z = difference[s_slot] * scale * weight_or_default + bias;
-      const real quotient2 = real(1.0) / (real(1.0) + exp(-z));
-      d_z[s_slot] = d_y[s_slot] * quotient2 + d_y[s_slot] * z * (quotient2 * (real(1.0) - quotient2));
-      const real total3 = d_z[s_slot] * weight_or_default * scale + (c_test && test2 ? d_scale_sum * (real(2.0) * (x2[s_slot] - centre)) : real(0.0));
-      d_x[s_slot] = total3 + (c_test & (d_centre_sum != real(0.0)) && test6 ? quotient4 : real(0.0));
+      const real total2 = difference[s_slot] * scale * weight_or_default + bias;
+      const real quotient2 = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total2));
+      d_z[s_slot] = d_y[s_slot] * quotient2 + d_y[s_slot] * total2 * (quotient2 * (real(1.0) - quotient2));
+      total4[s_slot] = d_z[s_slot] * weight_or_default * scale + (c_outer_test && test3 ? d_scale_sum * (real(2.0) * difference[s_slot]) : real(0.0));
+    }
+    real d_x_out[8];
+    #pragma unroll
+    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+      d_x_out[s_slot] = total4[s_slot] + (c_outer_test & ((test7 ? quotient4 : real(0.0)) != real(0.0)) && test7 ? quotient4 : real(0.0));
     }
     #pragma unroll
-    for (int s_slot = 0; s_slot < 4; ++s_slot) {
-      if (d_x_present && s + s_slot * 256 < S) write_float(d_x_ptr, n * d_x_stride_0 + c * d_x_stride_1 + locate(s + s_slot * 256, S_size, d_x_stride), d_x[s_slot]);
+    for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
+      if (d_x_present && c_outer_inside && c_inner_inside && n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + index * d_x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, d_x_strides))), &d_x_out[s_slot]);
     }
     #pragma unroll
-    for (int s_slot = 0; s_slot < 4; ++s_slot) {
-      d_weight_sum_so_far = s + s_slot * 256 < S ? d_weight_sum_so_far + d_z[s_slot] * difference[s_slot] * scale : d_weight_sum_so_far;
-      d_bias_sum_so_far = s + s_slot * 256 < S ? d_bias_sum_so_far + d_z[s_slot] : d_bias_sum_so_far;
+    for (int s_slot = 0; s_slot < 8; ++s_slot) {
+      const bool mask6 = n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S;
+      sum_so_far = mask6 ? sum_so_far + d_z[s_slot] * difference[s_slot] * scale : sum_so_far;
+      sum_so_far2 = mask6 ? sum_so_far2 + d_z[s_slot] : sum_so_far2;
     }
   }
-  real d_weight_sum;
-  d_weight_sum = across_threads<Sum, 255, 256>(d_weight_sum_so_far);
-  real d_bias_sum;
-  d_bias_sum = across_threads<Sum, 255, 256>(d_bias_sum_so_far);
-  if (thread == 0) d_weight_sum_parts_ptr[static_cast<long long>(part) * C + c] = d_weight_sum;
-  if (thread == 0) d_bias_sum_parts_ptr[static_cast<long long>(part) * C + c] = d_bias_sum;
+  real sum;
+  sum = across_some_threads<Sum, 256>(sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_N - 1) * (BLOCK_S / 8 * BLOCK_C_INNER * BLOCK_C_OUTER));
+  real sum2;
+  sum2 = across_some_threads<Sum, 256>(sum_so_far2, BLOCK_S / 8 - 1 + (BLOCK_N - 1) * (BLOCK_S / 8 * BLOCK_C_INNER * BLOCK_C_OUTER));
+  const Index d_weight_sum_parts_stride = count * CG;
+  const bool mask7 = parts > 1 && c_outer_inside && c_inner_inside;
+  if (mask7 && n_lane == 0 && s_lane == 0) d_weight_sum_parts_ptr[part * d_weight_sum_parts_stride + c_outer * CG + c_inner] = sum;
+  if (mask7 && n_lane == 0 && s_lane == 0) d_bias_sum_parts_ptr[part * d_weight_sum_parts_stride + c_outer * CG + c_inner] = sum2;
+  const bool test12 = parts == 1;
+  if (d_weight_present && test12 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0) store_one(d_weight_ptr + index * d_weight_stride_0, sum);
+  if (d_bias_present && test12 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0) store_one(d_bias_ptr + index * d_bias_stride_0, sum2);
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of d_weight_sum, in a fixed order.
-template <typename real>
-__global__ void __launch_bounds__(128) group_norm_silu_backward_general_d_weight_sum_finish(
-    Data d_weight_ptr,
-    Data d_bias_ptr,
-    const real* __restrict__ d_weight_sum_parts_ptr,
-    const real* __restrict__ d_bias_sum_parts_ptr,
-    bool d_bias_present,
-    bool d_weight_present,
-    long long C,
-    long long d_bias_stride_0,
-    long long d_weight_stride_0,
-    int d_weight_sum_parts) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) group_norm_silu_backward_d_weight_sum_finish(
+    Data<Float> d_weight_ptr, Data<Float> d_bias_ptr, const real* __restrict__ d_weight_sum_parts_ptr,
+    const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_weight_present, Index BLOCK_C_INNER,
+    Index BLOCK_C_OUTER, Index BLOCK_PART, Index C, Index CG, Index c_inner_tiles, long long c_inner_tiles_inverse,
+    Index count, Index d_bias_stride_0, Index d_weight_stride_0, Index parts) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int part_lane = thread / 64;
-  const int c_lane = thread % 64;
-  const long long c = static_cast<long long>(program) * 64 + c_lane;
-  const bool c_inside = c < C;
-  real sum_so_far = real(0.0);
-  real sum_so_far2 = real(0.0);
-  for (int part_start = 0; part_start < d_weight_sum_parts; part_start += 16) {
-    const int part = part_start + part_lane;
-    bool mask[8];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) {
-      mask[part_slot] = c_inside && part + part_slot * 2 < d_weight_sum_parts;
-    }
-    real d_weight_sum_parts2[8];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) {
-      load<1>(&d_weight_sum_parts2[part_slot], d_weight_sum_parts_ptr + (static_cast<long long>(part + part_slot * 2) * C + c), mask[part_slot]);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) sum_so_far += d_weight_sum_parts2[part_slot];
-    real d_bias_sum_parts[8];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) {
-      load<1>(&d_bias_sum_parts[part_slot], d_bias_sum_parts_ptr + (static_cast<long long>(part + part_slot * 2) * C + c), mask[part_slot]);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 8; ++part_slot) sum_so_far2 += d_bias_sum_parts[part_slot];
+  const int part_lane = lane_of(thread, BLOCK_C_INNER * BLOCK_C_OUTER, BLOCK_PART);
+  const int c_outer_lane = lane_of(thread, BLOCK_C_INNER, BLOCK_C_OUTER);
+  const int c_inner_lane = lane_of(thread, 1, BLOCK_C_INNER);
+  const Divisor<Index> by_c_inner_tiles = {c_inner_tiles, c_inner_tiles_inverse};
+  const Index c_outer = program / by_c_inner_tiles * BLOCK_C_OUTER + c_outer_lane;
+  const Index c_inner = program % by_c_inner_tiles * BLOCK_C_INNER + c_inner_lane;
+  const bool c_outer_inside = c_outer < count;
+  const bool c_inner_inside = c_inner < CG;
+  real d_weight_sum_so_far = real(0.0);
+  real d_bias_sum_so_far = real(0.0);
+  const Index d_weight_sum_parts_stride = count * CG;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool mask = c_outer_inside && c_inner_inside && part < parts;
+    real d_weight_sum_parts;
+    load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + c_outer * CG + c_inner), mask);
+    d_weight_sum_so_far += d_weight_sum_parts;
+    real d_bias_sum_parts;
+    load<1>(&d_bias_sum_parts, d_bias_sum_parts_ptr + (part * d_weight_sum_parts_stride + c_outer * CG + c_inner), mask);
+    d_bias_sum_so_far += d_bias_sum_parts;
   }
-  real sum;
-  sum = across_threads<Sum, 64, 128>(sum_so_far);
-  real sum2;
-  sum2 = across_threads<Sum, 64, 128>(sum_so_far2);
-  if (d_weight_present && c_inside && part_lane == 0) write_float(d_weight_ptr, c * d_weight_stride_0, sum);
-  if (d_bias_present && c_inside && part_lane == 0) write_float(d_bias_ptr, c * d_bias_stride_0, sum2);
+  real d_weight_sum;
+  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_C_INNER * BLOCK_C_OUTER));
+  real d_bias_sum;
+  d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * (BLOCK_C_INNER * BLOCK_C_OUTER));
+  const Index index = c_outer * CG + c_inner;
+  const bool test = index < C;
+  if (d_weight_present && c_outer_inside && c_inner_inside && test && part_lane == 0) store_one(d_weight_ptr + index * unit_stride<VECTOR>(d_weight_stride_0), d_weight_sum);
+  if (d_bias_present && c_outer_inside && c_inner_inside && test && part_lane == 0) store_one(d_bias_ptr + index * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum);
 }
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -991,12 +1275,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -1039,14 +1318,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -1059,8 +1343,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -1097,6 +1383,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -1147,7 +1434,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1257,7 +1544,7 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
 
 inline void take_saved(Plan& plan, Tensor& tensor) {
   if (!adopt(plan, tensor, tensor.view)) return;
-  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype);
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
@@ -1297,6 +1584,53 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t largest(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) found = most(found, number);
+  return found;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
 }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
@@ -1375,6 +1709,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1385,15 +1732,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1462,36 +1830,115 @@ struct Call {
         (!bias.present || bias.stride[0] == 1) && y.address % 16 == 0 && (y.stride[0] == S * 320 || N <= 1) &&
         y.stride[1] == S && (y.group_stride[0] == 1 || S <= 1) && centre_sum.address % 16 == 0 &&
         (centre_sum.stride[0] == 32 || N <= 1) && centre_sum.stride[1] == 1 && scale_sum.address % 16 == 0 &&
-        (scale_sum.stride[0] == 32 || N <= 1) && scale_sum.stride[1] == 1 && S % 4 == 0 && N <= 67108863 &&
+        (scale_sum.stride[0] == 32 || N <= 1) && scale_sum.stride[1] == 1 && S % 4 == 0 && N <= 1073741824 &&
         S <= 1073741824 && x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
         (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && centre_sum.span < 2147483647 &&
-        scale_sum.span < 2147483647 && S <= 4096) {
-      launch(plan, group_norm_silu_forward_unet, N * 32, 1024, x.view.data, weight.view.data, bias.view.data,
-             y.view.data, centre_sum.view.data, scale_sum.view.data, bias.present, weight.present, S, params.eps);
+        scale_sum.span < 2147483647 && S <= 4096 && S * 10 <= 1073741824 && S >= 1024) {
+      launch(plan, group_norm_silu_forward_unet, N * 32, 1024, x, weight, bias, y, centre_sum, scale_sum, bias.present,
+             weight.present, S, params.eps);
       return;
     }
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, group_norm_silu_forward_general_centre_sum<double>,
-                  group_norm_silu_forward_general_centre_sum<float>, N * params.groups, 256,
-                  Data{x.view.data, x.view.dtype}, Data{centre_sum.view.data, centre_sum.view.dtype}, C, CG, S,
-                  centre_sum.stride[0], centre_sum.stride[1], params.groups, x.stride[0], x.stride[1],
-                  S.size.as<Axes>(), x.group_stride.as<Axes>());
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, group_norm_silu_forward_general_scale_sum<double>,
-                  group_norm_silu_forward_general_scale_sum<float>, N * params.groups, 256,
-                  Data{x.view.data, x.view.dtype}, Data{centre_sum.view.data, centre_sum.view.dtype},
-                  Data{scale_sum.view.data, scale_sum.view.dtype}, C, CG, S, centre_sum.stride[0],
-                  centre_sum.stride[1], params.groups, scale_sum.stride[0], scale_sum.stride[1], x.stride[0],
-                  x.stride[1], S.size.as<Axes>(), x.group_stride.as<Axes>());
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, group_norm_silu_forward_general_y<double>,
-                  group_norm_silu_forward_general_y<float>, (N + 3) / 4 * C * ((S + 127) / 128), 128,
-                  Data{x.view.data, x.view.dtype}, Data{weight.view.data, weight.view.dtype},
-                  Data{bias.view.data, bias.view.dtype}, Data{y.view.data, y.view.dtype},
-                  Data{centre_sum.view.data, centre_sum.view.dtype}, Data{scale_sum.view.data, scale_sum.view.dtype},
-                  bias.present, weight.present, C, CG, N, S, bias.stride[0], centre_sum.stride[0],
-                  centre_sum.stride[1], params.groups, scale_sum.stride[0], scale_sum.stride[1], weight.stride[0],
-                  x.stride[0], x.stride[1], y.stride[0], y.stride[1], params.eps, S.size.as<Axes>(),
-                  x.group_stride.as<Axes>(), y.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, count = 0, S_block = 0, BLOCK_J = 0, BLOCK_G = 0, BLOCK_N = 0, BLOCK_S = 0,
+            programs = 0, centre_sum_parts = 0, BLOCK_PART = 0, scale_sum_parts = 0, BLOCK_C_INNER = 0,
+            BLOCK_C_OUTER = 0;
+    Buffer centre_sum_parts2, scale_sum_parts2;
+    INDEX = largest({plan.reach, CG * params.groups + CG, cdiv(C, CG) * CG + CG, CG * S}) <= 1073741824 ? CODEGEN_INT32
+            : CODEGEN_INT64;
+    if (!(CG * S > 131072 && N * params.groups * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = gcd(gcd(gcd(8, S), vector_of(x, 2)), vector_of(y, 2));
+      count = least(most(N * params.groups >= multiprocessors(plan) * 1024 ? power_below(CG * cdiv(S, 8) / 4) : 256, 4),
+              256);
+      S_block = fit(cdiv(S, 8), count, 16);
+      BLOCK_J = fit(CG, floor_quotient(count, S_block), 16);
+      BLOCK_G = fit(params.groups, floor_quotient(256, BLOCK_J * S_block), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_G * BLOCK_J * S_block);
+      BLOCK_S = S_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(group_norm_silu_forward), shared_dtype({&x, &weight, &bias, &y}), VECTOR_,
+                      INDEX, cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, x, weight, bias, y, centre_sum,
+                      scale_sum, bias.present, weight.present, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S,
+                      bias.stride[0], centre_sum.stride[0], centre_sum.stride[1], cdiv(params.groups, BLOCK_G),
+                      floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
+                      scale_sum.stride[0], scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], y.stride[0],
+                      y.stride[1], params.eps, S.size, x.group_stride, y.group_stride);
+    } else {
+      VECTOR_ = gcd(gcd(8, S), vector_of(x, 2));
+      count = least(most(N * params.groups >= multiprocessors(plan) * 1024 ? power_below(CG * cdiv(S, 8) / 4) : 256, 4),
+              256);
+      S_block = fit(cdiv(S, 8), count, 16);
+      BLOCK_J = fit(CG, floor_quotient(count, S_block), 16);
+      BLOCK_G = fit(params.groups, floor_quotient(256, BLOCK_J * S_block), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_G * BLOCK_J * S_block);
+      BLOCK_S = S_block * 8;
+      programs = multiprocessors(plan) * 8;
+      centre_sum_parts = most(least(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), most(floor_quotient(programs, most(cdiv(N,
+                         BLOCK_N) * cdiv(params.groups, BLOCK_G), 1)), 1)), 1);
+      centre_sum_parts2 = plan.workspace.take(centre_sum_parts * N * params.groups, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_centre_sum), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) * centre_sum_parts, 256, x, centre_sum_parts2,
+                   BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S, cdiv(CG, BLOCK_J), cdiv(S, BLOCK_S),
+                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, cdiv(params.groups, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
+                   centre_sum_parts, floor_quotient(4611686018427387904, centre_sum_parts) + 1, x.stride[0],
+                   x.stride[1], S.size, x.group_stride);
+      VECTOR_ = gcd(gcd(8, params.groups), vector_of(centre_sum, 1));
+      count = N * params.groups >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_G = fit(params.groups, count, 16);
+      BLOCK_PART = fit(centre_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_centre_sum_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, centre_sum, centre_sum_parts2, BLOCK_G,
+                   BLOCK_N, BLOCK_PART, N, centre_sum.stride[0], centre_sum.stride[1], cdiv(params.groups, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
+                   centre_sum_parts);
+      VECTOR_ = gcd(gcd(8, S), vector_of(x, 2));
+      count = least(most(N * params.groups >= multiprocessors(plan) * 1024 ? power_below(CG * cdiv(S, 8) / 4) : 256, 4),
+              256);
+      S_block = fit(cdiv(S, 8), count, 16);
+      BLOCK_J = fit(CG, floor_quotient(count, S_block), 16);
+      BLOCK_G = fit(params.groups, floor_quotient(256, BLOCK_J * S_block), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_G * BLOCK_J * S_block);
+      BLOCK_S = S_block * 8;
+      programs = multiprocessors(plan) * 8;
+      scale_sum_parts = most(least(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), most(floor_quotient(programs, most(cdiv(N,
+                        BLOCK_N) * cdiv(params.groups, BLOCK_G), 1)), 1)), 1);
+      scale_sum_parts2 = plan.workspace.take(scale_sum_parts * N * params.groups, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_scale_sum), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) * scale_sum_parts, 256, x, centre_sum,
+                   scale_sum_parts2, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S, centre_sum.stride[0],
+                   centre_sum.stride[1], cdiv(CG, BLOCK_J), cdiv(S, BLOCK_S),
+                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, cdiv(params.groups, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
+                   scale_sum_parts, floor_quotient(4611686018427387904, scale_sum_parts) + 1, x.stride[0], x.stride[1],
+                   S.size, x.group_stride);
+      VECTOR_ = gcd(gcd(8, params.groups), vector_of(scale_sum, 1));
+      count = N * params.groups >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_G = fit(params.groups, count, 16);
+      BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_scale_sum_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, scale_sum, scale_sum_parts2, BLOCK_G, BLOCK_N,
+                   BLOCK_PART, N, cdiv(params.groups, BLOCK_G),
+                   floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
+                   scale_sum_parts, scale_sum.stride[0], scale_sum.stride[1]);
+      VECTOR_ = gcd(gcd(gcd(8, S), vector_of(x, 2)), vector_of(y, 2));
+      S_block = fit(cdiv(S, 8), 256, 16);
+      BLOCK_C_INNER = fit(CG, floor_quotient(256, S_block), 16);
+      BLOCK_C_OUTER = fit(cdiv(C, CG), floor_quotient(floor_quotient(256, S_block), BLOCK_C_INNER), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C_OUTER * BLOCK_C_INNER * S_block);
+      BLOCK_S = S_block * 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_y), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * cdiv(S, BLOCK_S),
+                   256, x, weight, bias, y, centre_sum, scale_sum, bias.present, weight.present, BLOCK_C_INNER,
+                   BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG, N, S, bias.stride[0], cdiv(CG, BLOCK_C_INNER),
+                   floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C_INNER)) + 1, cdiv(cdiv(C, CG), BLOCK_C_OUTER),
+                   floor_quotient(4611686018427387904, cdiv(cdiv(C, CG), BLOCK_C_OUTER)) + 1, centre_sum.stride[0],
+                   centre_sum.stride[1], cdiv(C, CG), params.groups, cdiv(S, BLOCK_S),
+                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scale_sum.stride[0], scale_sum.stride[1],
+                   weight.stride[0], x.stride[0], x.stride[1], y.stride[0], y.stride[1], params.eps, S.size,
+                   x.group_stride, y.group_stride);
+    }
   }
 
   void backward() {
@@ -1521,70 +1968,131 @@ struct Call {
         (!d_x.present || (d_x.stride[0] == S * 320 || N <= 1)) && (!d_x.present || d_x.stride[1] == S) &&
         (!d_x.present || (d_x.group_stride[0] == 1 || S <= 1)) && (!d_weight.present || d_weight.address % 16 == 0) &&
         (!d_weight.present || d_weight.stride[0] == 1) && (!d_bias.present || d_bias.address % 16 == 0) &&
-        (!d_bias.present || d_bias.stride[0] == 1) && S % 4 == 0 && N <= 67108863 && S <= 1073741824 &&
+        (!d_bias.present || d_bias.stride[0] == 1) && S % 4 == 0 && N <= 1073741824 && S <= 1073741824 &&
         x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
         (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && centre_sum.span < 2147483647 &&
         scale_sum.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
-        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647)) {
-      const int64_t d_weight_sum_parts = 1;
-      void* const d_scale = plan.workspace.take(N * 32, CODEGEN_FLOAT32);
-      void* const d_centre_sum2 = plan.workspace.take(N * 32, CODEGEN_FLOAT32);
-      void* const d_centre_sum3 = plan.workspace.take(N * 32, CODEGEN_FLOAT32);
-      void* const d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 32 * 10, CODEGEN_FLOAT32);
-      void* const d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * 32 * 10, CODEGEN_FLOAT32);
-      if (d_x.present || d_weight.present || d_bias.present)
-        launch(plan, group_norm_silu_backward_unet_d_scale, N * 32, 256, x.view.data, weight.view.data, bias.view.data,
-               d_y.view.data, centre_sum.view.data, scale_sum.view.data, d_scale, d_centre_sum2, d_centre_sum3,
-               bias.present, weight.present, S, params.eps);
-      if (d_x.present || d_weight.present || d_bias.present)
-        launch(plan, group_norm_silu_backward_unet_d_weight_sum, int64_t(32) * 10 * d_weight_sum_parts, 256,
-               x.view.data, weight.view.data, bias.view.data, d_y.view.data, centre_sum.view.data, scale_sum.view.data,
-               d_x.view.data, d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts,
-               bias.present, d_x.present, weight.present, N, S, d_weight_sum_parts,
+        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647) &&
+        N * 32 <= 1073741824 && S * 10 <= 1073741824 && (S + 2047) / 2048 * N <= 1073741824 && S >= 512) {
+      Buffer d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts;
+      int64_t d_weight_sum_parts = 0;
+      d_scale = plan.workspace.take(N * 32, CODEGEN_FLOAT32);
+      d_centre_sum2 = plan.workspace.take(N * 32, CODEGEN_FLOAT32);
+      d_centre_sum3 = plan.workspace.take(N * 32, CODEGEN_FLOAT32);
+      if (d_x.present || d_weight.present || d_bias.present) {
+        launch(plan, group_norm_silu_backward_unet_d_scale, N * 32, 256, x, weight, bias, d_y, centre_sum, scale_sum,
+               d_scale, d_centre_sum2, d_centre_sum3, bias.present, weight.present, S, params.eps);
+      }
+      d_weight_sum_parts = most(least(N * ((S + 2047) / 2048), most(multiprocessors(plan) * 4 / 320, 1)), 1);
+      d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 32 * 10, CODEGEN_FLOAT32);
+      d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * 32 * 10, CODEGEN_FLOAT32);
+      if (d_x.present || d_weight.present || d_bias.present) {
+        launch(plan, group_norm_silu_backward_unet_d_weight_sum, int64_t(32) * 10 * d_weight_sum_parts, 256, x, weight,
+               bias, d_y, centre_sum, scale_sum, d_x, d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2,
+               d_bias_sum_parts, bias.present, d_x.present, weight.present, N, S,
+               floor_quotient(4611686018427387904, (S + 2047) / 2048) + 1, d_weight_sum_parts,
                floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.eps);
-      if (d_weight.present || d_bias.present)
-        launch(plan, group_norm_silu_backward_unet_d_weight_sum_finish, 8, 32, d_weight.view.data, d_bias.view.data,
-               d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, d_weight_sum_parts);
+      }
+      if (d_weight.present || d_bias.present) {
+        launch(plan, group_norm_silu_backward_unet_d_weight_sum_finish, 8, 32, d_weight, d_bias, d_weight_sum_parts2,
+               d_bias_sum_parts, d_bias.present, d_weight.present, d_weight_sum_parts);
+      }
       return;
     }
 
-    // general
-    const int64_t d_weight_sum_parts = most(least((S + 1023) / 1024 * N, most(floor_quotient(528, C), 1)), 1);
-    void* const d_scale = plan.workspace.take(N * params.groups, plan.wide);
-    void* const d_centre_sum2 = plan.workspace.take(N * params.groups, plan.wide);
-    void* const d_centre_sum3 = plan.workspace.take(N * params.groups, plan.wide);
-    void* const d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * C, plan.wide);
-    void* const d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * C, plan.wide);
-    if (d_x.present || d_weight.present || d_bias.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, group_norm_silu_backward_general_d_scale<double>,
-                    group_norm_silu_backward_general_d_scale<float>, N * params.groups, 256,
-                    Data{x.view.data, x.view.dtype}, Data{weight.view.data, weight.view.dtype},
-                    Data{bias.view.data, bias.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
-                    Data{centre_sum.view.data, centre_sum.view.dtype},
-                    Data{scale_sum.view.data, scale_sum.view.dtype}, d_scale, d_centre_sum2, d_centre_sum3,
-                    bias.present, weight.present, C, CG, S, bias.stride[0], centre_sum.stride[0],
-                    centre_sum.stride[1], d_y.stride[0], d_y.stride[1], params.groups, scale_sum.stride[0],
-                    scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps, S.size.as<Axes>(),
-                    d_y.group_stride.as<Axes>(), x.group_stride.as<Axes>());
-    if (d_x.present || d_weight.present || d_bias.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, group_norm_silu_backward_general_d_weight_sum<double>,
-                    group_norm_silu_backward_general_d_weight_sum<float>, C * d_weight_sum_parts, 256,
-                    Data{x.view.data, x.view.dtype}, Data{weight.view.data, weight.view.dtype},
-                    Data{bias.view.data, bias.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
-                    Data{centre_sum.view.data, centre_sum.view.dtype},
-                    Data{scale_sum.view.data, scale_sum.view.dtype}, Data{d_x.view.data, d_x.view.dtype}, d_scale,
-                    d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts, bias.present, d_x.present,
-                    weight.present, C, CG, N, S, bias.stride[0], centre_sum.stride[0], centre_sum.stride[1],
-                    d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, d_x.stride[0],
-                    d_x.stride[1], d_y.stride[0], d_y.stride[1], params.groups, scale_sum.stride[0],
-                    scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps, S.size.as<Axes>(),
-                    d_x.group_stride.as<Axes>(), d_y.group_stride.as<Axes>(), x.group_stride.as<Axes>());
-    if (d_weight.present || d_bias.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, group_norm_silu_backward_general_d_weight_sum_finish<double>,
-                    group_norm_silu_backward_general_d_weight_sum_finish<float>, (C + 63) / 64, 128,
-                    Data{d_weight.view.data, d_weight.view.dtype}, Data{d_bias.view.data, d_bias.view.dtype},
-                    d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, C, d_bias.stride[0],
-                    d_weight.stride[0], d_weight_sum_parts);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, count = 0, S_block = 0, BLOCK_C = 0, BLOCK_G = 0, BLOCK_N = 0, BLOCK_S = 0,
+            programs = 0, d_scale_parts = 0, BLOCK_PART = 0, BLOCK_C_INNER = 0, BLOCK_C_OUTER = 0,
+            d_weight_sum_parts = 0;
+    Buffer d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, d_scale, d_centre_sum2, d_centre_sum3,
+           d_weight_sum_parts2, d_bias_sum_parts;
+    INDEX = largest({plan.reach, CG * params.groups + CG, cdiv(C, CG) * CG + CG, CG * S}) <= 1073741824 ? CODEGEN_INT32
+            : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(8, S), vector_of(d_y, 2)), vector_of(x, 2));
+    count = least(most(N * params.groups >= multiprocessors(plan) * 1024 ? power_below(CG * cdiv(S, 8) / 4) : 256, 4),
+            256);
+    S_block = fit(cdiv(S, 8), count, 16);
+    BLOCK_C = fit(CG, floor_quotient(count, S_block), 16);
+    BLOCK_G = fit(params.groups, floor_quotient(256, BLOCK_C * S_block), 16);
+    BLOCK_N = floor_quotient(256, BLOCK_G * BLOCK_C * S_block);
+    BLOCK_S = S_block * 8;
+    programs = cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(CG, BLOCK_C) *
+               cdiv(S, BLOCK_S) > 4 ? multiprocessors(plan) * 8 : 0;
+    d_scale_parts = most(least(cdiv(CG, BLOCK_C) * cdiv(S, BLOCK_S), most(floor_quotient(programs, most(cdiv(N, BLOCK_N)
+                    * cdiv(params.groups, BLOCK_G), 1)), 1)), 1);
+    if (d_scale_parts > 1) {
+      d_scale_parts2 = plan.workspace.take(d_scale_parts * N * params.groups, plan.real);
+      d_centre_sum2_parts = plan.workspace.take(d_scale_parts * N * params.groups, plan.real);
+      d_centre_sum3_parts = plan.workspace.take(d_scale_parts * N * params.groups, plan.real);
+    }
+    d_scale = plan.workspace.take(N * params.groups, plan.real);
+    d_centre_sum2 = plan.workspace.take(N * params.groups, plan.real);
+    d_centre_sum3 = plan.workspace.take(N * params.groups, plan.real);
+    launch_instance(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_scale),
+                    shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                    cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) * d_scale_parts, 256, x, weight, bias, d_y,
+                    centre_sum, scale_sum, d_scale, d_centre_sum2, d_centre_sum3, d_scale_parts2, d_centre_sum2_parts,
+                    d_centre_sum3_parts, bias.present, weight.present, BLOCK_C, BLOCK_G, BLOCK_N, BLOCK_S, C, CG, N, S,
+                    bias.stride[0], centre_sum.stride[0], centre_sum.stride[1], cdiv(CG, BLOCK_C), cdiv(S, BLOCK_S),
+                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, d_y.stride[0], d_y.stride[1],
+                    cdiv(params.groups, BLOCK_G), floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1,
+                    params.groups, d_scale_parts, floor_quotient(4611686018427387904, d_scale_parts) + 1,
+                    scale_sum.stride[0], scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps,
+                    S.size, d_y.group_stride, x.group_stride);
+    if (d_scale_parts > 1) {
+      VECTOR_ = gcd(8, params.groups);
+      count = N * params.groups >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_G = fit(params.groups, count, 16);
+      BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_G), 16) * BLOCK_G), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_scale_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, d_scale, d_centre_sum2, d_centre_sum3,
+                   d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, BLOCK_G, BLOCK_N, BLOCK_PART, N,
+                   cdiv(params.groups, BLOCK_G), floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1,
+                   params.groups, d_scale_parts);
+    }
+    VECTOR_ = gcd(gcd(gcd(gcd(8, S), vector_of(d_y, 2)), vector_of(x, 2)), vector_of(d_x, 2));
+    count = least(most(cdiv(C, CG) * CG >= multiprocessors(plan) * 1024 ? power_below(N * cdiv(S, 8) / 4) : 256, 4),
+            256);
+    S_block = fit(cdiv(S, 8), count, 16);
+    BLOCK_N = fit(N, floor_quotient(count, S_block), 16);
+    BLOCK_C_INNER = fit(CG, floor_quotient(256, BLOCK_N * S_block), 16);
+    BLOCK_C_OUTER = floor_quotient(256, BLOCK_N * BLOCK_C_INNER * S_block);
+    BLOCK_S = S_block * 8;
+    programs = multiprocessors(plan) * 8;
+    d_weight_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), most(floor_quotient(programs, cdiv(cdiv(C, CG),
+                         BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER)), 1)), 1);
+    if (d_weight_sum_parts > 1) {
+      d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(C, CG) * CG, plan.real);
+      d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * cdiv(C, CG) * CG, plan.real);
+    }
+    launch_instance(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_weight_sum),
+                    shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                    cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * d_weight_sum_parts, 256, x, weight,
+                    bias, d_y, centre_sum, scale_sum, d_x, d_weight, d_bias, d_scale, d_centre_sum2, d_centre_sum3,
+                    d_weight_sum_parts2, d_bias_sum_parts, bias.present, d_bias.present, d_weight.present, d_x.present,
+                    weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG, N, S, bias.stride[0],
+                    cdiv(CG, BLOCK_C_INNER), floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C_INNER)) + 1,
+                    centre_sum.stride[0], centre_sum.stride[1], cdiv(C, CG), cdiv(N, BLOCK_N), cdiv(S, BLOCK_S),
+                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, d_bias.stride[0], d_weight.stride[0],
+                    d_x.stride[0], d_x.stride[1], d_y.stride[0], d_y.stride[1], params.groups, d_weight_sum_parts,
+                    floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, scale_sum.stride[0],
+                    scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps, S.size,
+                    d_x.group_stride, d_y.group_stride, x.group_stride);
+    if (d_weight_sum_parts > 1) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, CG), C), vector_of(d_weight, 0)), vector_of(d_bias, 0));
+      count = cdiv(C, CG) * CG >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_C_INNER = fit(CG, count, 16);
+      BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(C, CG), floor_quotient(count, BLOCK_C_INNER),
+                   16) * BLOCK_C_INNER), 16);
+      BLOCK_C_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_C_INNER);
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_weight_sum_finish), VECTOR_,
+                   cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER), 256, d_weight, d_bias,
+                   d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, BLOCK_C_INNER,
+                   BLOCK_C_OUTER, BLOCK_PART, C, CG, cdiv(CG, BLOCK_C_INNER),
+                   floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C_INNER)) + 1, cdiv(C, CG), d_bias.stride[0],
+                   d_weight.stride[0], d_weight_sum_parts);
+    }
   }
 };
 

@@ -7,16 +7,15 @@
 import functools
 import math
 import numbers
-import threading
-import warnings
+import operator
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from triton.language.extra import libdevice
 
 __all__ = ["group_norm_silu"]
@@ -56,28 +55,30 @@ def divide(a, b):
 
 
 @triton.jit
-def locate(index, sizes, strides):
-    # The offset of an element of a group of axes, by its number.
-    rest = tl.cast(index, tl.int64)
-    offset = rest * 0
-    for axis in tl.static_range(len(sizes) - 1, 0, -1):
-        offset += rest % sizes[axis] * strides[axis]
-        rest //= sizes[axis]
-    return offset + rest * strides[0]
+def maybe_rough_exp(x, rough: tl.constexpr):
+    # The rough one is enough for a 16-bit result.
+    return tl.exp2(x * 1.442695) if rough else libdevice.exp(x)
 
 
 @triton.jit
-def group_norm_silu_forward_unet(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    centre_sum_ptr,
-    scale_sum_ptr,
-    bias_present: tl.int1,
-    weight_present: tl.int1,
-    S: tl.int32,
-    eps: tl.float32,
+def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
+    # The offset of an element of a group of axes, by its number. VECTOR divides the strides.
+    offset = index * 0
+    for axis in tl.static_range(len(sizes) - 1, 0, -1):
+        offset += index % sizes[axis] * (strides[axis] // VECTOR * VECTOR)
+        index //= sizes[axis]
+    return offset + index * (strides[0] // VECTOR * VECTOR)
+
+
+@triton.jit
+def group_norm_silu_forward(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, centre_sum_ptr, scale_sum_ptr, eps_ptr, N, S, bias_stride_0, weight_stride_0,
+    x_stride_0, x_stride_1, y_stride_0, y_stride_1, eps: tl.float64, S_sizes, x_strides, y_strides,
+    bias_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr, BLOCK_G: tl.constexpr,
+    BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    centre_sum_stride_0: tl.constexpr, centre_sum_stride_1: tl.constexpr, groups: tl.constexpr,
+    scale_sum_stride_0: tl.constexpr, scale_sum_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # centre_sum[n, g: groups] = sum(x[n, g * CG + j, *s] for j in CG for s in S)
     # centre[n, g] = centre_sum[n, g] / float(CG * size(S))
@@ -85,187 +86,292 @@ def group_norm_silu_forward_unet(
     # scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
     # z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
     # y[n, c, *s] = z[n, c, *s] * sigmoid(z[n, c, *s])
-    S = S // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    s = tl.arange(0, 4096)
-    n = program // 32
-    g = program % 32
+    N, S, C, CG, groups = [tl.cast(each, INDEX) for each in (N, S, C, CG, groups)]
+    eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
+    eps = tl.cast(eps, real)
+    S, x_stride_0, x_stride_1 = [each // VECTOR * VECTOR for each in (S, x_stride_0, x_stride_1)]  # the same, now known to allow vectors
+    y_stride_0, y_stride_1 = [each // VECTOR * VECTOR for each in (y_stride_0, y_stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(groups, BLOCK_G)
+    j = tl.arange(0, BLOCK_J).to(INDEX)[None, None, :, None]
+    j_inside = j < CG
+    s = tl.arange(0, BLOCK_S).to(INDEX)[None, None, None, :]
     s_inside = s < S
-    centre_sum_so_far = tl.zeros([4096], tl.float32)
-    g_index = g * 10
-    for j in range(0, 10):
-        x = tl.load(x_ptr + (n * (S * 320) + (g_index + j) * S + s), mask=s_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        centre_sum_so_far += x
-    centre_sum = tl.sum(centre_sum_so_far)
-    scale_sum_so_far = tl.zeros([4096], tl.float32)
-    float_value = (tl.cast(S, tl.int64) * 10).to(tl.float32)
-    centre = tl.div_rn(centre_sum, float_value)
-    for j2 in range(0, 10):
-        x2 = tl.load(x_ptr + (n * (S * 320) + (g_index + j2) * S + s), mask=s_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        difference = x2 - centre
-        scale_sum_so_far += tl.where(s_inside, difference * difference, 0.0)
-    scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(centre_sum_ptr + (n * 32 + g), centre_sum)
-    tl.store(scale_sum_ptr + (n * 32 + g), scale_sum)
-    rsqrt_value = libdevice.rsqrt(tl.div_rn(scale_sum, float_value) + eps)
-    for j3 in range(0, 10):
-        index3 = g_index + j3
-        weight = tl.load(weight_ptr + index3, mask=weight_present, other=0).to(tl.float32)
-        bias = tl.load(bias_ptr + index3, mask=bias_present, other=0).to(tl.float32)
-        x3 = tl.load(x_ptr + (n * (S * 320) + index3 * S + s), mask=s_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        total2 = (x3 - centre) * rsqrt_value * tl.where(weight_present, weight, 1.0) + bias
-        y = total2 * (1.0 / (1.0 + libdevice.exp(-total2)))
-        tl.store(y_ptr + (n * (S * 320) + index3 * S + s), y, mask=s_inside)
+    n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
+    g_inside = g < groups
+    index = g * CG + j
+    test = index < C
+    mask = j_inside & s_inside & n_inside & g_inside & test
+    x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
+    centre_sum = tl.sum(tl.sum(x, 3, keep_dims=True), 2, keep_dims=True)
+    float_value = (CG * S).to(real)
+    centre = divide(centre_sum, float_value)
+    difference = x - centre
+    scale_sum = tl.sum(tl.sum(tl.where(j_inside & s_inside, difference * difference, 0.0), 3, keep_dims=True), 2, keep_dims=True)
+    mask3 = n_inside & g_inside
+    tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask=mask3)
+    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask=mask3)
+    weight = tl.load(weight_ptr + index * weight_stride_0, mask=weight_present & j_inside & g_inside & test, other=0).to(real)
+    bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & j_inside & g_inside & test, other=0).to(real)
+    product3 = difference * libdevice.rsqrt(divide(scale_sum, float_value) + eps) * tl.where(weight_present, weight, 1.0)
+    total2 = product3 + bias
+    y = total2 * (1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH)))
+    tl.store(y_ptr + (n * y_stride_0 + index * y_stride_1 + locate(s, S_sizes, y_strides)), y, mask=mask)
 
 
 @triton.jit
-def group_norm_silu_forward_general_centre_sum(
-    x_ptr,
-    centre_sum_ptr,
-    C: tl.int64,
-    CG: tl.int64,
-    S: tl.int64,
-    centre_sum_stride_0: tl.int64,
-    centre_sum_stride_1: tl.int64,
-    groups: tl.int64,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    S_size,
-    x_stride,
-    real: tl.constexpr,
+def group_norm_silu_forward_looped(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, centre_sum_ptr, scale_sum_ptr, eps_ptr, N, S, bias_stride_0, weight_stride_0,
+    x_stride_0, x_stride_1, y_stride_0, y_stride_1, eps: tl.float64, S_sizes, x_strides, y_strides,
+    bias_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr, BLOCK_G: tl.constexpr,
+    BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    centre_sum_stride_0: tl.constexpr, centre_sum_stride_1: tl.constexpr, groups: tl.constexpr,
+    scale_sum_stride_0: tl.constexpr, scale_sum_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # centre_sum[n, g: groups] = sum(x[n, g * CG + j, *s] for j in CG for s in S)
-    program = tl.program_id(0)
-    n = program // groups
-    g = program % groups
-    centre_sum_so_far = tl.zeros([1024], real)
+    # centre[n, g] = centre_sum[n, g] / float(CG * size(S))
+    # scale_sum[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
+    # scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
+    # z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
+    # y[n, c, *s] = z[n, c, *s] * sigmoid(z[n, c, *s])
+    N, S, C, CG, groups = [tl.cast(each, INDEX) for each in (N, S, C, CG, groups)]
+    eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
+    eps = tl.cast(eps, real)
+    S, x_stride_0, x_stride_1 = [each // VECTOR * VECTOR for each in (S, x_stride_0, x_stride_1)]  # the same, now known to allow vectors
+    y_stride_0, y_stride_1 = [each // VECTOR * VECTOR for each in (y_stride_0, y_stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(groups, BLOCK_G)
+    n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
+    n_inside = n < N
+    g_inside = g < groups
+    centre_sum_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S], real)
     g_index = g * CG
-    for j in range(0, CG):
+    for j_start in range(0, CG, BLOCK_J):
+        j = j_start + tl.arange(0, BLOCK_J)[None, None, :, None]
+        j_inside = j < CG
         index = g_index + j
         test = index < C
-        for s_start in range(0, S, 1024):
-            s = s_start + tl.arange(0, 1024)
-            x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_size, x_stride)), mask=test & (s < S), other=0).to(real)
+        for s_start in range(0, S, BLOCK_S):
+            s = s_start + tl.arange(0, BLOCK_S)[None, None, None, :]
+            x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside & (s < S) & test, other=0).to(real)
             centre_sum_so_far += x
-    centre_sum = tl.sum(centre_sum_so_far)
-    tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum)
+    centre_sum = tl.sum(tl.sum(centre_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
+    scale_sum_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S], real)
+    float_value = (CG * S).to(real)
+    centre = divide(centre_sum, float_value)
+    for j_start2 in range(0, CG, BLOCK_J):
+        j2 = j_start2 + tl.arange(0, BLOCK_J)[None, None, :, None]
+        j_inside2 = j2 < CG
+        index2 = g_index + j2
+        test2 = index2 < C
+        for s_start2 in range(0, S, BLOCK_S):
+            s2 = s_start2 + tl.arange(0, BLOCK_S)[None, None, None, :]
+            s_inside2 = s2 < S
+            x2 = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + locate(s2, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside2 & s_inside2 & test2, other=0).to(real)
+            difference = x2 - centre
+            scale_sum_so_far += tl.where(j_inside2 & s_inside2, difference * difference, 0.0)
+    scale_sum = tl.sum(tl.sum(scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
+    mask4 = n_inside & g_inside
+    tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask=mask4)
+    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask=mask4)
+    rsqrt_value = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
+    for j_start3 in range(0, CG, BLOCK_J):
+        j3 = j_start3 + tl.arange(0, BLOCK_J)[None, None, :, None]
+        j_inside3 = j3 < CG
+        index3 = g_index + j3
+        test3 = index3 < C
+        weight = tl.load(weight_ptr + index3 * weight_stride_0, mask=weight_present & g_inside & j_inside3 & test3, other=0).to(real)
+        bias = tl.load(bias_ptr + index3 * bias_stride_0, mask=bias_present & g_inside & j_inside3 & test3, other=0).to(real)
+        weight_or_default = tl.where(weight_present, weight, 1.0)
+        for s_start3 in range(0, S, BLOCK_S):
+            s3 = s_start3 + tl.arange(0, BLOCK_S)[None, None, None, :]
+            mask5 = n_inside & g_inside & j_inside3 & (s3 < S) & test3
+            x3 = tl.load(x_ptr + (n * x_stride_0 + index3 * x_stride_1 + locate(s3, S_sizes, x_strides)), mask=mask5, other=0).to(real)
+            total2 = (x3 - centre) * rsqrt_value * weight_or_default + bias
+            y = total2 * (1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH)))
+            tl.store(y_ptr + (n * y_stride_0 + index3 * y_stride_1 + locate(s3, S_sizes, y_strides)), y, mask=mask5)
 
 
 @triton.jit
-def group_norm_silu_forward_general_scale_sum(
-    x_ptr,
-    centre_sum_ptr,
-    scale_sum_ptr,
-    C: tl.int64,
-    CG: tl.int64,
-    S: tl.int64,
-    centre_sum_stride_0: tl.int64,
-    centre_sum_stride_1: tl.int64,
-    groups: tl.int64,
-    scale_sum_stride_0: tl.int64,
-    scale_sum_stride_1: tl.int64,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    S_size,
-    x_stride,
-    real: tl.constexpr,
+def group_norm_silu_forward_centre_sum(
+    x_ptr, centre_sum_parts_ptr, N, S, parts, x_stride_0, x_stride_1, S_sizes, x_strides, BLOCK_G: tl.constexpr,
+    BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    groups: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # centre_sum[n, g: groups] = sum(x[n, g * CG + j, *s] for j in CG for s in S)
+    N, S, parts, C, CG, groups = [tl.cast(each, INDEX) for each in (N, S, parts, C, CG, groups)]
+    S, x_stride_0, x_stride_1 = [each // VECTOR * VECTOR for each in (S, x_stride_0, x_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    g_tiles = tl.cdiv(groups, BLOCK_G)
+    n = cell // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
+    part = program % parts
+    n_inside = n < N
+    g_inside = g < groups
+    centre_sum_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S], real)
+    count2 = tl.cdiv(S, BLOCK_S)
+    g_index = g * CG
+    for tile in range(part, tl.cdiv(CG, BLOCK_J) * count2, parts):
+        j = tile // count2 * BLOCK_J + tl.arange(0, BLOCK_J)[None, None, :, None]
+        s = tile % count2 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
+        index = g_index + j
+        mask = n_inside & g_inside & (j < CG) & (s < S) & (index < C)
+        x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
+        centre_sum_so_far += x
+    centre_sum = tl.sum(tl.sum(centre_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
+    tl.store(centre_sum_parts_ptr + (part * (N * groups) + n * groups + g), centre_sum, mask=n_inside & g_inside)
+
+
+@triton.jit
+def group_norm_silu_forward_centre_sum_finish(
+    centre_sum_ptr, centre_sum_parts_ptr, N, parts, BLOCK_G: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_PART: tl.constexpr, centre_sum_stride_0: tl.constexpr, centre_sum_stride_1: tl.constexpr,
+    groups: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    N, parts, groups = [tl.cast(each, INDEX) for each in (N, parts, groups)]
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(groups, BLOCK_G)
+    n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
+    n_inside = n < N
+    g_inside = g < groups
+    centre_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        centre_sum_parts = tl.load(centre_sum_parts_ptr + (part * (N * groups) + n * groups + g), mask=n_inside & g_inside & (part < parts), other=0)
+        centre_sum_so_far += centre_sum_parts
+    centre_sum = tl.sum(centre_sum_so_far, 0, keep_dims=True)
+    tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask=n_inside & g_inside)
+
+
+@triton.jit
+def group_norm_silu_forward_scale_sum(
+    x_ptr, centre_sum_ptr, scale_sum_parts_ptr, N, S, parts, x_stride_0, x_stride_1, S_sizes, x_strides,
+    BLOCK_G: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, C: tl.constexpr,
+    CG: tl.constexpr, centre_sum_stride_0: tl.constexpr, centre_sum_stride_1: tl.constexpr, groups: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # centre[n, g] = centre_sum[n, g] / float(CG * size(S))
     # scale_sum[n, g] = sum((x[n, g * CG + j, *s] - centre[n, g]) ** 2.0 for j in CG for s in S)
-    program = tl.program_id(0)
-    n = program // groups
-    g = program % groups
-    scale_sum_so_far = tl.zeros([1024], real)
-    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1)).to(real)
+    N, S, parts, C, CG, groups = [tl.cast(each, INDEX) for each in (N, S, parts, C, CG, groups)]
+    S, x_stride_0, x_stride_1 = [each // VECTOR * VECTOR for each in (S, x_stride_0, x_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    g_tiles = tl.cdiv(groups, BLOCK_G)
+    n = cell // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
+    part = program % parts
+    n_inside = n < N
+    g_inside = g < groups
+    scale_sum_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S], real)
+    mask2 = n_inside & g_inside
+    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask=mask2, other=0)
+    count2 = tl.cdiv(S, BLOCK_S)
     g_index = g * CG
     centre = divide(centre_sum, (CG * S).to(real))
-    for j in range(0, CG):
+    for tile in range(part, tl.cdiv(CG, BLOCK_J) * count2, parts):
+        j = tile // count2 * BLOCK_J + tl.arange(0, BLOCK_J)[None, None, :, None]
+        j_inside = j < CG
+        s = tile % count2 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
+        s_inside = s < S
         index = g_index + j
-        test = index < C
-        for s_start in range(0, S, 1024):
-            s = s_start + tl.arange(0, 1024)
-            s_inside = s < S
-            x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_size, x_stride)), mask=test & s_inside, other=0).to(real)
-            difference = x - centre
-            scale_sum_so_far += tl.where(s_inside, difference * difference, tl.full((), 0.0, real))
-    scale_sum = tl.sum(scale_sum_so_far)
-    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum)
+        x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside & s_inside & (index < C), other=0).to(real)
+        difference = x - centre
+        scale_sum_so_far += tl.where(j_inside & s_inside, difference * difference, 0.0)
+    scale_sum = tl.sum(tl.sum(scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
+    tl.store(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), scale_sum, mask=mask2)
 
 
 @triton.jit
-def group_norm_silu_forward_general_y(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    centre_sum_ptr,
-    scale_sum_ptr,
-    bias_present: tl.int1,
-    weight_present: tl.int1,
-    C: tl.int64,
-    CG: tl.int64,
-    N: tl.int64,
-    S: tl.int64,
-    bias_stride_0: tl.int64,
-    centre_sum_stride_0: tl.int64,
-    centre_sum_stride_1: tl.int64,
-    groups: tl.int64,
-    scale_sum_stride_0: tl.int64,
-    scale_sum_stride_1: tl.int64,
-    weight_stride_0: tl.int64,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    y_stride_0: tl.int64,
-    y_stride_1: tl.int64,
-    eps: tl.float64,
-    S_size,
-    x_stride,
-    y_stride,
-    real: tl.constexpr,
+def group_norm_silu_forward_scale_sum_finish(
+    scale_sum_ptr, scale_sum_parts_ptr, N, parts, BLOCK_G: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_PART: tl.constexpr, groups: tl.constexpr, scale_sum_stride_0: tl.constexpr, scale_sum_stride_1: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    N, parts, groups = [tl.cast(each, INDEX) for each in (N, parts, groups)]
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(groups, BLOCK_G)
+    n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
+    n_inside = n < N
+    g_inside = g < groups
+    scale_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        scale_sum_parts = tl.load(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), mask=n_inside & g_inside & (part < parts), other=0)
+        scale_sum_so_far += scale_sum_parts
+    scale_sum = tl.sum(scale_sum_so_far, 0, keep_dims=True)
+    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask=n_inside & g_inside)
+
+
+@triton.jit
+def group_norm_silu_forward_y(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, centre_sum_ptr, scale_sum_ptr, eps_ptr, N, S, bias_stride_0, weight_stride_0,
+    x_stride_0, x_stride_1, y_stride_0, y_stride_1, eps: tl.float64, S_sizes, x_strides, y_strides,
+    bias_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr, BLOCK_C_INNER: tl.constexpr,
+    BLOCK_C_OUTER: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    centre_sum_stride_0: tl.constexpr, centre_sum_stride_1: tl.constexpr, groups: tl.constexpr,
+    scale_sum_stride_0: tl.constexpr, scale_sum_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # centre[n, g] = centre_sum[n, g] / float(CG * size(S))
     # scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
     # z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
     # y[n, c, *s] = z[n, c, *s] * sigmoid(z[n, c, *s])
+    N, S, C, CG, groups = [tl.cast(each, INDEX) for each in (N, S, C, CG, groups)]
+    eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
     eps = tl.cast(eps, real)
-    program = tl.program_id(0)
-    s_tiles = (S + 127) >> 7
-    c = program // s_tiles % C
-    c_index = c // CG
-    n = program // s_tiles // C * 4 + tl.arange(0, 4)[:, None]
+    S, x_stride_0, x_stride_1 = [each // VECTOR * VECTOR for each in (S, x_stride_0, x_stride_1)]  # the same, now known to allow vectors
+    y_stride_0, y_stride_1 = [each // VECTOR * VECTOR for each in (y_stride_0, y_stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(C, CG)
+    c_outer_tiles = tl.cdiv(count, BLOCK_C_OUTER)
+    c_inner_tiles = tl.cdiv(CG, BLOCK_C_INNER)
+    s_tiles = tl.cdiv(S, BLOCK_S)
+    n = program // s_tiles // c_inner_tiles // c_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     n_inside = n < N
-    s = program % s_tiles * 128 + tl.arange(0, 128)[None, :]
-    mask2 = (c_index < groups) & n_inside
-    mask = n_inside & (s < S)
-    weight = tl.load(weight_ptr + c * weight_stride_0, mask=weight_present, other=0).to(real)
-    bias = tl.load(bias_ptr + c * bias_stride_0, mask=bias_present, other=0).to(real)
-    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + c_index * centre_sum_stride_1), mask=mask2, other=0).to(real)
-    scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + c_index * scale_sum_stride_1), mask=mask2, other=0).to(real)
-    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + locate(s, S_size, x_stride)), mask=mask, other=0).to(real)
+    c_outer = program // s_tiles // c_inner_tiles % c_outer_tiles * BLOCK_C_OUTER + tl.arange(0, BLOCK_C_OUTER)[None, :, None, None]
+    c_outer_inside = c_outer < count
+    c_inner = program // s_tiles % c_inner_tiles * BLOCK_C_INNER + tl.arange(0, BLOCK_C_INNER)[None, None, :, None]
+    c_inner_inside = c_inner < CG
+    s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
+    index = c_outer * CG + c_inner
+    test = index < C
+    mask2 = n_inside & c_outer_inside & (c_outer < groups)
+    mask = n_inside & c_outer_inside & c_inner_inside & (s < S) & test
+    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask=mask2, other=0)
+    scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask=mask2, other=0)
+    weight = tl.load(weight_ptr + index * weight_stride_0, mask=weight_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
+    bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
+    x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
     float_value = (CG * S).to(real)
     centre = divide(centre_sum, float_value)
-    scale = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
-    z = (x - centre) * scale * tl.where(weight_present, weight, tl.full((), 1.0, real)) + bias
-    y = z * divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-z))
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + locate(s, S_size, y_stride)), y, mask=mask)
+    product2 = (x - centre) * libdevice.rsqrt(divide(scale_sum, float_value) + eps) * tl.where(weight_present, weight, 1.0)
+    total2 = product2 + bias
+    tl.store(y_ptr + (n * y_stride_0 + index * y_stride_1 + locate(s, S_sizes, y_strides)), total2 * (1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH))), mask=mask)
 
 
 @triton.jit
-def group_norm_silu_backward_unet_d_scale(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    d_y_ptr,
-    centre_sum_ptr,
-    scale_sum_ptr,
-    d_scale_ptr,
-    d_centre_sum2_ptr,
-    d_centre_sum3_ptr,
-    bias_present: tl.int1,
-    weight_present: tl.int1,
-    S: tl.int32,
-    eps: tl.float32,
+def group_norm_silu_backward_d_scale(
+    x_ptr, weight_ptr, bias_ptr, d_y_ptr, centre_sum_ptr, scale_sum_ptr, d_scale_ptr, d_centre_sum2_ptr,
+    d_centre_sum3_ptr, d_scale_parts_ptr, d_centre_sum2_parts_ptr, d_centre_sum3_parts_ptr, eps_ptr, N, S,
+    bias_stride_0, d_y_stride_0, d_y_stride_1, parts, weight_stride_0, x_stride_0, x_stride_1, eps: tl.float64, S_sizes,
+    d_y_strides, x_strides, bias_present: tl.constexpr, eps_present: tl.constexpr, weight_present: tl.constexpr,
+    BLOCK_C: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_S: tl.constexpr, C: tl.constexpr,
+    CG: tl.constexpr, centre_sum_stride_0: tl.constexpr, centre_sum_stride_1: tl.constexpr, groups: tl.constexpr,
+    scale_sum_stride_0: tl.constexpr, scale_sum_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # centre[n, g] = centre_sum[n, g] / float(CG * size(S))
     # scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
     # z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
@@ -276,281 +382,112 @@ def group_norm_silu_backward_unet_d_scale(
     # d_centre_sum2[n, g] = sum(-(d_z[n, g * CG + c, *s] * weight[g * CG + c] * scale[n, g]) for c in CG for s in S
     #     if g * CG + c < C)
     # d_centre_sum3[n, g] = sum(x[n, g * CG + j, *s] - centre[n, g] for j in CG for s in S)
-    S = S // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program // 32
-    g = program % 32
-    d_scale_so_far = tl.zeros([2048], tl.float32)
-    d_centre_sum2_so_far = tl.zeros([2048], tl.float32)
-    d_centre_sum3_so_far = tl.zeros([2048], tl.float32)
-    centre_sum = tl.load(centre_sum_ptr + (n * 32 + g))
-    scale_sum = tl.load(scale_sum_ptr + (n * 32 + g))
-    g_index = g * 10
-    float_value = (tl.cast(S, tl.int64) * 10).to(tl.float32)
-    centre = tl.div_rn(centre_sum, float_value)
-    scale = libdevice.rsqrt(tl.div_rn(scale_sum, float_value) + eps)
-    for c in range(0, 10):
-        index = g_index + c
-        weight = tl.load(weight_ptr + index, mask=weight_present, other=0).to(tl.float32)
-        bias = tl.load(bias_ptr + index, mask=bias_present, other=0).to(tl.float32)
-        weight_or_default = tl.where(weight_present, weight, 1.0)
-        for s_start in range(0, S, 2048):
-            s = s_start + tl.arange(0, 2048)
-            s_inside = s < S
-            d_y = tl.load(d_y_ptr + (n * (S * 320) + index * S + s), mask=s_inside, other=0).to(tl.float32)
-            x = tl.load(x_ptr + (n * (S * 320) + index * S + s), mask=s_inside, other=0).to(tl.float32)
-            difference = x - centre
-            total2 = difference * scale * weight_or_default + bias
-            quotient2 = 1.0 / (1.0 + libdevice.exp(-total2))
-            d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
-            product7 = d_z * weight_or_default
-            d_scale_so_far += tl.where(s_inside, product7 * difference, 0.0)
-            d_centre_sum2_so_far += tl.where(s_inside, -(product7 * scale), 0.0)
-            d_centre_sum3_so_far += tl.where(s_inside, difference, 0.0)
-    d_scale, d_centre_sum2, d_centre_sum3 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 0, add_3)
-    tl.store(d_scale_ptr + (n * 32 + g), d_scale)
-    tl.store(d_centre_sum2_ptr + (n * 32 + g), d_centre_sum2)
-    tl.store(d_centre_sum3_ptr + (n * 32 + g), d_centre_sum3)
-
-
-@triton.jit
-def group_norm_silu_backward_unet_d_weight_sum(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    d_y_ptr,
-    centre_sum_ptr,
-    scale_sum_ptr,
-    d_x_ptr,
-    d_scale_ptr,
-    d_centre_sum2_ptr,
-    d_centre_sum3_ptr,
-    d_weight_sum_parts_ptr,
-    d_bias_sum_parts_ptr,
-    bias_present: tl.int1,
-    d_x_present: tl.int1,
-    weight_present: tl.int1,
-    N: tl.int32,
-    S: tl.int32,
-    d_weight_sum_parts: tl.int32,
-    eps: tl.float32,
-):
-    # Each program leaves a partial result, which a later kernel combines.
-    # centre[n, g] = centre_sum[n, g] / float(CG * size(S))
-    # scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
-    # z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
-    # d_z[n, c, *s] = d_y[n, c, *s] * (1.0 / (1.0 + exp(-z[n, c, *s]))) + d_y[n, c, *s] * z[n, c, *s] * (1.0 / (1.0
-    #     + exp(-z[n, c, *s])) * (1.0 - 1.0 / (1.0 + exp(-z[n, c, *s]))))
-    # d_scale_sum[n, g] = -0.5 * d_scale[n, g] * scale[n, g] * scale[n, g] * scale[n, g] / float(CG * size(S)) if
-    #     d_scale[n, g] != 0.0 else 0.0
-    # d_centre[n, g] = d_centre_sum2[n, g] + (-(d_scale_sum[n, g] * 2.0 * d_centre_sum3[n, g]) if d_scale_sum[n, g]
-    #     != 0.0 and size(S) > 0 else 0.0)
-    # d_centre_sum[n, g] = d_centre[n, g] / float(CG * size(S)) if d_centre[n, g] != 0.0 else 0.0
-    # d_x[n, c, *s] = d_z[n, c, *s] * weight[c] * scale[n, c // CG] + (d_scale_sum[n, c // CG] * (2.0 * (x[n, c //
-    #     CG * CG + c % CG, *s] - centre[n, c // CG])) if c // CG < groups and d_scale_sum[n, c // CG] != 0.0 else
-    #     0.0) + (d_centre_sum[n, c // CG] if c // CG < groups and d_centre_sum[n, c // CG] != 0.0 else 0.0)
-    # d_weight_sum[c] = sum(d_z[n, c, *s] * (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] for n in N for s
-    #     in S)
-    # d_weight[c] = d_weight_sum[c]
-    # d_bias_sum[c] = sum(d_z[n, c, *s] for n in N for s in S)
-    # d_bias[c] = d_bias_sum[c]
-    S = S // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    part = program % d_weight_sum_parts
-    cell = program // d_weight_sum_parts
-    c_outer = cell // 10
-    c_inner = cell % 10
-    sum_so_far = tl.zeros([2048], tl.float32)
-    sum_so_far2 = tl.zeros([2048], tl.float32)
-    index = c_outer * 10 + c_inner
-    weight = tl.load(weight_ptr + index, mask=weight_present, other=0).to(tl.float32)
-    bias = tl.load(bias_ptr + index, mask=bias_present, other=0).to(tl.float32)
-    S_count2 = (S + 2047) >> 11
-    float_value = (tl.cast(S, tl.int64) * 10).to(tl.float32)
-    weight_or_default = tl.where(weight_present, weight, 1.0)
-    test3 = S > 0
-    for tile in range(part, tl.cast(N, tl.int64) * tl.cast(S_count2, tl.int64), d_weight_sum_parts):
-        n = tl.cast(tile // S_count2, tl.int32)
-        s = tl.cast(tile % S_count2 * 2048, tl.int32) + tl.arange(0, 2048)
-        s_inside = s < S
-        centre_sum = tl.load(centre_sum_ptr + (n * 32 + c_outer))
-        scale_sum = tl.load(scale_sum_ptr + (n * 32 + c_outer))
-        d_scale = tl.load(d_scale_ptr + (n * 32 + c_outer))
-        d_centre_sum2 = tl.load(d_centre_sum2_ptr + (n * 32 + c_outer))
-        d_centre_sum3 = tl.load(d_centre_sum3_ptr + (n * 32 + c_outer))
-        d_y = tl.load(d_y_ptr + (n * (S * 320) + index * S + s), mask=s_inside, other=0).to(tl.float32)
-        x = tl.load(x_ptr + (n * (S * 320) + index * S + s), mask=s_inside, other=0).to(tl.float32)
-        centre = tl.div_rn(centre_sum, float_value)
-        scale = libdevice.rsqrt(tl.div_rn(scale_sum, float_value) + eps)
-        d_scale_sum = tl.where(d_scale != 0.0, tl.div_rn(-0.5 * d_scale * scale * scale * scale, float_value), 0.0)
-        test2 = d_scale_sum != 0.0
-        d_centre = d_centre_sum2 + tl.where(test2 & test3, -(d_scale_sum * 2.0 * d_centre_sum3), 0.0)
-        difference = x - centre
-        total2 = difference * scale * weight_or_default + bias
-        quotient2 = 1.0 / (1.0 + libdevice.exp(-total2))
-        d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
-        total4 = d_z * weight_or_default * scale + tl.where(test2, d_scale_sum * (2.0 * difference), 0.0)
-        tl.store(d_x_ptr + (n * (S * 320) + index * S + s), total4 + tl.where(d_centre != 0.0, tl.div_rn(d_centre, float_value), 0.0), mask=d_x_present & s_inside)
-        sum_so_far += tl.where(s_inside, d_z * difference * scale, 0.0)
-        sum_so_far2 += tl.where(s_inside, d_z, 0.0)
-    sum, sum2 = tl.reduce((sum_so_far, sum_so_far2), 0, add_2)
-    tl.store(d_weight_sum_parts_ptr + (part * 320 + c_outer * 10 + c_inner), sum)
-    tl.store(d_bias_sum_parts_ptr + (part * 320 + c_outer * 10 + c_inner), sum2)
-
-
-@triton.jit
-def group_norm_silu_backward_unet_d_weight_sum_finish(
-    d_weight_ptr,
-    d_bias_ptr,
-    d_weight_sum_parts_ptr,
-    d_bias_sum_parts_ptr,
-    d_bias_present: tl.int1,
-    d_weight_present: tl.int1,
-    d_weight_sum_parts: tl.int32,
-):
-    # Combines the partial results in a fixed order.
-    # It combines the parts of d_weight_sum, in a fixed order.
-    program = tl.program_id(0)
-    c_outer = program * 4 + tl.arange(0, 4)[:, None]
-    c_inner = tl.arange(0, 16)[None, :]
-    c_inner_inside = c_inner < 10
-    sum_so_far = tl.zeros([4, 16], tl.float32)
-    sum_so_far2 = tl.zeros([4, 16], tl.float32)
-    for part in range(0, d_weight_sum_parts):
-        d_weight_sum_parts2 = tl.load(d_weight_sum_parts_ptr + (part * 320 + c_outer * 10 + c_inner), mask=c_inner_inside, other=0)
-        sum_so_far += d_weight_sum_parts2
-        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * 320 + c_outer * 10 + c_inner), mask=c_inner_inside, other=0)
-        sum_so_far2 += d_bias_sum_parts
-    index = c_outer * 10 + c_inner
-    tl.store(d_weight_ptr + index, sum_so_far, mask=d_weight_present & c_inner_inside)
-    tl.store(d_bias_ptr + index, sum_so_far2, mask=d_bias_present & c_inner_inside)
-
-
-@triton.jit
-def group_norm_silu_backward_general_d_scale(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    d_y_ptr,
-    centre_sum_ptr,
-    scale_sum_ptr,
-    d_scale_ptr,
-    d_centre_sum2_ptr,
-    d_centre_sum3_ptr,
-    bias_present: tl.int1,
-    weight_present: tl.int1,
-    C: tl.int64,
-    CG: tl.int64,
-    S: tl.int64,
-    bias_stride_0: tl.int64,
-    centre_sum_stride_0: tl.int64,
-    centre_sum_stride_1: tl.int64,
-    d_y_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    groups: tl.int64,
-    scale_sum_stride_0: tl.int64,
-    scale_sum_stride_1: tl.int64,
-    weight_stride_0: tl.int64,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    eps: tl.float64,
-    S_size,
-    d_y_stride,
-    x_stride,
-    real: tl.constexpr,
-):
-    # centre[n, g] = centre_sum[n, g] / float(CG * size(S))
-    # scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
-    # z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
-    # d_z[n, c, *s] = d_y[n, c, *s] * (1.0 / (1.0 + exp(-z[n, c, *s]))) + d_y[n, c, *s] * z[n, c, *s] * (1.0 / (1.0
-    #     + exp(-z[n, c, *s])) * (1.0 - 1.0 / (1.0 + exp(-z[n, c, *s]))))
-    # d_scale[n, g] = sum(d_z[n, g * CG + c, *s] * weight[g * CG + c] * (x[n, g * CG + c, *s] - centre[n, g]) for c
-    #     in CG for s in S if g * CG + c < C)
-    # d_centre_sum2[n, g] = sum(-(d_z[n, g * CG + c, *s] * weight[g * CG + c] * scale[n, g]) for c in CG for s in S
-    #     if g * CG + c < C)
-    # d_centre_sum3[n, g] = sum(x[n, g * CG + j, *s] - centre[n, g] for j in CG for s in S)
+    N, S, parts, C, CG, groups = [tl.cast(each, INDEX) for each in (N, S, parts, C, CG, groups)]
+    eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
     eps = tl.cast(eps, real)
-    program = tl.program_id(0)
-    n = program // groups
-    g = program % groups
-    d_scale_so_far = tl.zeros([1024], real)
-    d_centre_sum2_so_far = tl.zeros([1024], real)
-    d_centre_sum3_so_far = tl.zeros([1024], real)
-    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1)).to(real)
-    scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1)).to(real)
-    g_index = g * CG
+    S, d_y_stride_0, d_y_stride_1 = [each // VECTOR * VECTOR for each in (S, d_y_stride_0, d_y_stride_1)]  # the same, now known to allow vectors
+    x_stride_0, x_stride_1 = [each // VECTOR * VECTOR for each in (x_stride_0, x_stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    g_tiles = tl.cdiv(groups, BLOCK_G)
+    n = cell // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    g = cell % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
+    part = program % parts
+    n_inside = n < N
+    g_inside = g < groups
+    d_scale_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S], real)
+    d_centre_sum2_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S], real)
+    d_centre_sum3_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S], real)
+    mask2 = n_inside & g_inside
+    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask=mask2, other=0)
+    scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), mask=mask2, other=0)
+    count2 = tl.cdiv(S, BLOCK_S)
     float_value = (CG * S).to(real)
+    g_index = g * CG
     centre = divide(centre_sum, float_value)
     scale = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
-    for c in range(0, CG):
+    for tile in range(part, tl.cdiv(CG, BLOCK_C) * count2, parts):
+        c = tile // count2 * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None]
+        c_inside = c < CG
+        s = tile % count2 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
+        s_inside = s < S
         index = g_index + c
         test = index < C
-        weight = tl.load(weight_ptr + index * weight_stride_0, mask=weight_present & test, other=0).to(real)
-        bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & test, other=0).to(real)
-        weight_or_default = tl.where(weight_present, weight, tl.full((), 1.0, real))
-        for s_start in range(0, S, 1024):
-            s = s_start + tl.arange(0, 1024)
-            s_inside = s < S
-            mask = test & s_inside
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + locate(s, S_size, d_y_stride)), mask=mask, other=0).to(real)
-            x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_size, x_stride)), mask=mask, other=0).to(real)
-            difference = x - centre
-            total2 = difference * scale * weight_or_default + bias
-            quotient2 = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-total2))
-            d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
-            product7 = d_z * weight_or_default
-            d_scale_so_far += tl.where(mask, product7 * difference, tl.full((), 0.0, real))
-            d_centre_sum2_so_far += tl.where(mask, -(product7 * scale), tl.full((), 0.0, real))
-            d_centre_sum3_so_far += tl.where(s_inside, difference, tl.full((), 0.0, real))
-    d_scale, d_centre_sum2, d_centre_sum3 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 0, add_3)
-    tl.store(d_scale_ptr + (n * groups + g), d_scale)
-    tl.store(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2)
-    tl.store(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3)
+        mask = n_inside & g_inside & c_inside & s_inside & test
+        weight = tl.load(weight_ptr + index * weight_stride_0, mask=weight_present & g_inside & c_inside & test, other=0).to(real)
+        bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & g_inside & c_inside & test, other=0).to(real)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + locate(s, S_sizes, d_y_strides)), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
+        weight_or_default = tl.where(weight_present, weight, 1.0)
+        mask5 = c_inside & s_inside & test
+        difference = x - centre
+        total2 = difference * scale * weight_or_default + bias
+        quotient2 = 1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH))
+        d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
+        product7 = d_z * weight_or_default
+        d_scale_so_far += tl.where(mask5, product7 * difference, 0.0)
+        d_centre_sum2_so_far += tl.where(mask5, -(product7 * scale), 0.0)
+        d_centre_sum3_so_far += tl.where(c_inside & s_inside, difference, 0.0)
+    d_scale = tl.sum(tl.sum(d_scale_so_far, 3, keep_dims=True), 2, keep_dims=True)
+    d_centre_sum2 = tl.sum(tl.sum(d_centre_sum2_so_far, 3, keep_dims=True), 2, keep_dims=True)
+    d_centre_sum3 = tl.sum(tl.sum(d_centre_sum3_so_far, 3, keep_dims=True), 2, keep_dims=True)
+    mask7 = (parts > 1) & n_inside & g_inside
+    tl.store(d_scale_parts_ptr + (part * (N * groups) + n * groups + g), d_scale, mask=mask7)
+    tl.store(d_centre_sum2_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum2, mask=mask7)
+    tl.store(d_centre_sum3_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum3, mask=mask7)
+    mask8 = (parts == 1) & n_inside & g_inside
+    tl.store(d_scale_ptr + (n * groups + g), d_scale, mask=mask8)
+    tl.store(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2, mask=mask8)
+    tl.store(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3, mask=mask8)
 
 
 @triton.jit
-def group_norm_silu_backward_general_d_weight_sum(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    d_y_ptr,
-    centre_sum_ptr,
-    scale_sum_ptr,
-    d_x_ptr,
-    d_scale_ptr,
-    d_centre_sum2_ptr,
-    d_centre_sum3_ptr,
-    d_weight_sum_parts_ptr,
-    d_bias_sum_parts_ptr,
-    bias_present: tl.int1,
-    d_x_present: tl.int1,
-    weight_present: tl.int1,
-    C: tl.int64,
-    CG: tl.int64,
-    N: tl.int64,
-    S: tl.int64,
-    bias_stride_0: tl.int64,
-    centre_sum_stride_0: tl.int64,
-    centre_sum_stride_1: tl.int64,
-    d_weight_sum_parts: tl.int32,
-    d_x_stride_0: tl.int64,
-    d_x_stride_1: tl.int64,
-    d_y_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    groups: tl.int64,
-    scale_sum_stride_0: tl.int64,
-    scale_sum_stride_1: tl.int64,
-    weight_stride_0: tl.int64,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    eps: tl.float64,
-    S_size,
-    d_x_stride,
-    d_y_stride,
-    x_stride,
-    real: tl.constexpr,
+def group_norm_silu_backward_d_scale_finish(
+    d_scale_ptr, d_centre_sum2_ptr, d_centre_sum3_ptr, d_scale_parts_ptr, d_centre_sum2_parts_ptr,
+    d_centre_sum3_parts_ptr, N, parts, BLOCK_G: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
+    groups: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # Each program leaves a partial result, which a later kernel combines.
+    # Combines the partial results in a fixed order.
+    N, parts, groups = [tl.cast(each, INDEX) for each in (N, parts, groups)]
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(groups, BLOCK_G)
+    n = program // g_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
+    n_inside = n < N
+    g_inside = g < groups
+    d_scale_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
+    d_centre_sum2_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
+    d_centre_sum3_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_G], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        mask = n_inside & g_inside & (part < parts)
+        d_scale_parts = tl.load(d_scale_parts_ptr + (part * (N * groups) + n * groups + g), mask=mask, other=0)
+        d_scale_so_far += d_scale_parts
+        d_centre_sum2_parts = tl.load(d_centre_sum2_parts_ptr + (part * (N * groups) + n * groups + g), mask=mask, other=0)
+        d_centre_sum2_so_far += d_centre_sum2_parts
+        d_centre_sum3_parts = tl.load(d_centre_sum3_parts_ptr + (part * (N * groups) + n * groups + g), mask=mask, other=0)
+        d_centre_sum3_so_far += d_centre_sum3_parts
+    d_scale, d_centre_sum2, d_centre_sum3 = tl.reduce((d_scale_so_far, d_centre_sum2_so_far, d_centre_sum3_so_far), 0, add_3, keep_dims=True)
+    mask2 = n_inside & g_inside
+    tl.store(d_scale_ptr + (n * groups + g), d_scale, mask=mask2)
+    tl.store(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2, mask=mask2)
+    tl.store(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3, mask=mask2)
+
+
+@triton.jit
+def group_norm_silu_backward_d_weight_sum(
+    x_ptr, weight_ptr, bias_ptr, d_y_ptr, centre_sum_ptr, scale_sum_ptr, d_x_ptr, d_weight_ptr, d_bias_ptr, d_scale_ptr,
+    d_centre_sum2_ptr, d_centre_sum3_ptr, d_weight_sum_parts_ptr, d_bias_sum_parts_ptr, eps_ptr, N, S, bias_stride_0,
+    d_bias_stride_0, d_weight_stride_0, d_x_stride_0, d_x_stride_1, d_y_stride_0, d_y_stride_1, parts, weight_stride_0,
+    x_stride_0, x_stride_1, eps: tl.float64, S_sizes, d_x_strides, d_y_strides, x_strides, bias_present: tl.constexpr,
+    d_bias_present: tl.constexpr, d_weight_present: tl.constexpr, d_x_present: tl.constexpr, eps_present: tl.constexpr,
+    weight_present: tl.constexpr, BLOCK_C_INNER: tl.constexpr, BLOCK_C_OUTER: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_S: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, centre_sum_stride_0: tl.constexpr,
+    centre_sum_stride_1: tl.constexpr, groups: tl.constexpr, scale_sum_stride_0: tl.constexpr,
+    scale_sum_stride_1: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # centre[n, g] = centre_sum[n, g] / float(CG * size(S))
     # scale[n, g] = rsqrt(scale_sum[n, g] / float(CG * size(S)) + eps)
     # z[n, c, *s] = (x[n, c, *s] - centre[n, c // CG]) * scale[n, c // CG] * weight[c] + bias[c]
@@ -569,101 +506,389 @@ def group_norm_silu_backward_general_d_weight_sum(
     # d_weight[c] = d_weight_sum[c]
     # d_bias_sum[c] = sum(d_z[n, c, *s] for n in N for s in S)
     # d_bias[c] = d_bias_sum[c]
+    N, S, parts, C, CG, groups = [tl.cast(each, INDEX) for each in (N, S, parts, C, CG, groups)]
+    eps = tl.load(eps_ptr).to(tl.float64) if eps_present else eps
     eps = tl.cast(eps, real)
-    program = tl.program_id(0)
-    part = program % d_weight_sum_parts
-    c = tl.cast(program // d_weight_sum_parts, tl.int64)
-    d_weight_sum_so_far = tl.zeros([1024], real)
-    d_bias_sum_so_far = tl.zeros([1024], real)
-    weight = tl.load(weight_ptr + c * weight_stride_0, mask=weight_present, other=0).to(real)
-    bias = tl.load(bias_ptr + c * bias_stride_0, mask=bias_present, other=0).to(real)
-    S_count2 = (S + 1023) >> 10
-    c_index = c // CG
-    c_test = c_index < groups
+    S, d_x_stride_0, d_x_stride_1 = [each // VECTOR * VECTOR for each in (S, d_x_stride_0, d_x_stride_1)]  # the same, now known to allow vectors
+    d_y_stride_0, d_y_stride_1 = [each // VECTOR * VECTOR for each in (d_y_stride_0, d_y_stride_1)]
+    x_stride_0, x_stride_1 = [each // VECTOR * VECTOR for each in (x_stride_0, x_stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    c_inner_tiles = tl.cdiv(CG, BLOCK_C_INNER)
+    c_outer = cell // c_inner_tiles * BLOCK_C_OUTER + tl.arange(0, BLOCK_C_OUTER)[None, :, None, None]
+    c_inner = cell % c_inner_tiles * BLOCK_C_INNER + tl.arange(0, BLOCK_C_INNER)[None, None, :, None]
+    part = program % parts
+    c_outer_inside = c_outer < tl.cdiv(C, CG)
+    c_inner_inside = c_inner < CG
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S], real)
+    sum_so_far2 = tl.zeros([BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S], real)
+    index = c_outer * CG + c_inner
+    test = index < C
+    weight = tl.load(weight_ptr + index * weight_stride_0, mask=weight_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
+    bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
+    count3 = tl.cdiv(S, BLOCK_S)
     float_value = (CG * S).to(real)
-    weight_or_default = tl.where(weight_present, weight, tl.full((), 1.0, real))
-    c_index4 = c_index * CG + c % CG
-    c_test2 = c_index4 < C
-    test4 = S > 0
-    for tile in range(part, N * S_count2, d_weight_sum_parts):
-        n = tile // S_count2
-        s = tile % S_count2 * 1024 + tl.arange(0, 1024)
+    test5 = S > 0
+    c_outer_test = c_outer < groups
+    weight_or_default = tl.where(weight_present, weight, 1.0)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3, parts):
+        n = tile // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+        n_inside = n < N
+        s = tile % count3 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
         s_inside = s < S
-        s_index2 = locate(s, S_size, x_stride)
-        centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + c_index * centre_sum_stride_1), mask=c_test, other=0).to(real)
-        scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + c_index * scale_sum_stride_1), mask=c_test, other=0).to(real)
-        d_scale = tl.load(d_scale_ptr + (n * groups + c_index), mask=c_test, other=0).to(real)
-        d_centre_sum2 = tl.load(d_centre_sum2_ptr + (n * groups + c_index), mask=c_test, other=0).to(real)
-        d_centre_sum3 = tl.load(d_centre_sum3_ptr + (n * groups + c_index), mask=c_test, other=0).to(real)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + locate(s, S_size, d_y_stride)), mask=s_inside, other=0).to(real)
-        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + s_index2), mask=s_inside, other=0).to(real)
-        x2 = tl.load(x_ptr + (n * x_stride_0 + c_index4 * x_stride_1 + s_index2), mask=c_test2 & s_inside, other=0).to(real)
+        mask2 = c_outer_inside & n_inside & c_outer_test
+        mask = c_outer_inside & c_inner_inside & n_inside & s_inside & test
+        centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask=mask2, other=0)
+        scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask=mask2, other=0)
+        d_scale = tl.load(d_scale_ptr + (n * groups + c_outer), mask=mask2, other=0)
+        d_centre_sum2 = tl.load(d_centre_sum2_ptr + (n * groups + c_outer), mask=mask2, other=0)
+        d_centre_sum3 = tl.load(d_centre_sum3_ptr + (n * groups + c_outer), mask=mask2, other=0)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + locate(s, S_sizes, d_y_strides)), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
         centre = divide(centre_sum, float_value)
         scale = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
-        d_scale_sum = tl.where(d_scale != 0.0, divide(-0.5 * d_scale * scale * scale * scale, float_value), tl.full((), 0.0, real))
-        test2 = d_scale_sum != 0.0
-        total4 = d_centre_sum2 + tl.where(test2 & test4, -(d_scale_sum * 2.0 * d_centre_sum3), tl.full((), 0.0, real))
-        test6 = total4 != 0.0
-        quotient4 = divide(total4, float_value)
-        d_centre_sum = tl.where(test6, quotient4, tl.full((), 0.0, real))
+        d_scale_sum = tl.where(d_scale != 0.0, divide(-0.5 * d_scale * scale * scale * scale, float_value), 0.0)
+        test3 = d_scale_sum != 0.0
+        d_centre = d_centre_sum2 + tl.where(test3 & test5, -(d_scale_sum * 2.0 * d_centre_sum3), 0.0)
+        test7 = d_centre != 0.0
+        quotient4 = divide(d_centre, float_value)
         difference = x - centre
-        z = difference * scale * weight_or_default + bias
-        quotient2 = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-z))
-        d_z = d_y * quotient2 + d_y * z * (quotient2 * (1.0 - quotient2))
-        total3 = d_z * weight_or_default * scale + tl.where(c_test & test2, d_scale_sum * (2.0 * (x2 - centre)), tl.full((), 0.0, real))
-        d_x = total3 + tl.where(c_test & (d_centre_sum != 0.0) & test6, quotient4, tl.full((), 0.0, real))
-        tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + locate(s, S_size, d_x_stride)), d_x, mask=d_x_present & s_inside)
-        d_weight_sum_so_far += tl.where(s_inside, d_z * difference * scale, tl.full((), 0.0, real))
-        d_bias_sum_so_far += tl.where(s_inside, d_z, tl.full((), 0.0, real))
-    d_weight_sum, d_bias_sum = tl.reduce((d_weight_sum_so_far, d_bias_sum_so_far), 0, add_2)
-    tl.store(d_weight_sum_parts_ptr + (tl.cast(part, tl.int64) * C + c), d_weight_sum)
-    tl.store(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * C + c), d_bias_sum)
+        total2 = difference * scale * weight_or_default + bias
+        quotient2 = 1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH))
+        d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
+        total4 = d_z * weight_or_default * scale + tl.where(c_outer_test & test3, d_scale_sum * (2.0 * difference), 0.0)
+        tl.store(d_x_ptr + (n * d_x_stride_0 + index * d_x_stride_1 + locate(s, S_sizes, d_x_strides)), total4 + tl.where(c_outer_test & (tl.where(test7, quotient4, 0.0) != 0.0) & test7, quotient4, 0.0), mask=d_x_present & c_outer_inside & c_inner_inside & n_inside & s_inside & test)
+        mask6 = n_inside & s_inside
+        sum_so_far += tl.where(mask6, d_z * difference * scale, 0.0)
+        sum_so_far2 += tl.where(mask6, d_z, 0.0)
+    sum = tl.sum(tl.sum(sum_so_far, 3, keep_dims=True), 0, keep_dims=True)
+    sum2 = tl.sum(tl.sum(sum_so_far2, 3, keep_dims=True), 0, keep_dims=True)
+    mask7 = (parts > 1) & c_outer_inside & c_inner_inside
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(C, CG) * CG) + c_outer * CG + c_inner), sum, mask=mask7)
+    tl.store(d_bias_sum_parts_ptr + (part * (tl.cdiv(C, CG) * CG) + c_outer * CG + c_inner), sum2, mask=mask7)
+    test12 = parts == 1
+    tl.store(d_weight_ptr + index * d_weight_stride_0, sum, mask=d_weight_present & test12 & c_outer_inside & c_inner_inside & test)
+    tl.store(d_bias_ptr + index * d_bias_stride_0, sum2, mask=d_bias_present & test12 & c_outer_inside & c_inner_inside & test)
 
 
 @triton.jit
-def group_norm_silu_backward_general_d_weight_sum_finish(
-    d_weight_ptr,
-    d_bias_ptr,
-    d_weight_sum_parts_ptr,
-    d_bias_sum_parts_ptr,
-    d_bias_present: tl.int1,
-    d_weight_present: tl.int1,
-    C: tl.int64,
-    d_bias_stride_0: tl.int64,
-    d_weight_stride_0: tl.int64,
-    d_weight_sum_parts: tl.int32,
+def group_norm_silu_backward_d_weight_sum_finish(
+    d_weight_ptr, d_bias_ptr, d_weight_sum_parts_ptr, d_bias_sum_parts_ptr, d_bias_stride_0, d_weight_stride_0, parts,
+    d_bias_present: tl.constexpr, d_weight_present: tl.constexpr, BLOCK_C_INNER: tl.constexpr,
+    BLOCK_C_OUTER: tl.constexpr, BLOCK_PART: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
-    # It combines the parts of d_weight_sum, in a fixed order.
-    program = tl.program_id(0)
-    c = tl.cast(program, tl.int64) * 64 + tl.arange(0, 64)[None, :]
-    c_inside = c < C
-    sum_so_far = tl.zeros([16, 64], real)
-    sum_so_far2 = tl.zeros([16, 64], real)
-    for part_start in range(0, d_weight_sum_parts, 16):
-        part = part_start + tl.arange(0, 16)[:, None]
-        mask = c_inside & (part < d_weight_sum_parts)
-        d_weight_sum_parts2 = tl.load(d_weight_sum_parts_ptr + (tl.cast(part, tl.int64) * C + c), mask=mask, other=0).to(real)
-        sum_so_far += d_weight_sum_parts2
-        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * C + c), mask=mask, other=0).to(real)
-        sum_so_far2 += d_bias_sum_parts
-    sum, sum2 = tl.reduce((sum_so_far, sum_so_far2), 0, add_2, keep_dims=True)
-    tl.store(d_weight_ptr + c * d_weight_stride_0, sum, mask=d_weight_present & c_inside)
-    tl.store(d_bias_ptr + c * d_bias_stride_0, sum2, mask=d_bias_present & c_inside)
+    parts, C, CG = [tl.cast(each, INDEX) for each in (parts, C, CG)]
+    program = tl.program_id(0).to(INDEX)
+    c_inner_tiles = tl.cdiv(CG, BLOCK_C_INNER)
+    c_outer = program // c_inner_tiles * BLOCK_C_OUTER + tl.arange(0, BLOCK_C_OUTER)[None, :, None]
+    c_inner = program % c_inner_tiles * BLOCK_C_INNER + tl.arange(0, BLOCK_C_INNER)[None, None, :]
+    c_outer_inside = c_outer < tl.cdiv(C, CG)
+    c_inner_inside = c_inner < CG
+    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C_OUTER, BLOCK_C_INNER], real)
+    d_bias_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C_OUTER, BLOCK_C_INNER], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        mask = c_outer_inside & c_inner_inside & (part < parts)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (tl.cdiv(C, CG) * CG) + c_outer * CG + c_inner), mask=mask, other=0)
+        d_weight_sum_so_far += d_weight_sum_parts
+        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * (tl.cdiv(C, CG) * CG) + c_outer * CG + c_inner), mask=mask, other=0)
+        d_bias_sum_so_far += d_bias_sum_parts
+    d_weight_sum, d_bias_sum = tl.reduce((d_weight_sum_so_far, d_bias_sum_so_far), 0, add_2, keep_dims=True)
+    index = c_outer * CG + c_inner
+    test = index < C
+    tl.store(d_weight_ptr + index * d_weight_stride_0, d_weight_sum, mask=d_weight_present & c_outer_inside & c_inner_inside & test)
+    tl.store(d_bias_ptr + index * d_bias_stride_0, d_bias_sum, mask=d_bias_present & c_outer_inside & c_inner_inside & test)
 
 
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
+
+TUNED_BACKWARD_D_SCALE = [
+    (("NVIDIA H100 80GB HBM3", 2, 320, 32), (32, 4096), (1, 2, 1, 2048, 16, 0)),
+]
+TUNED_BACKWARD_D_WEIGHT_SUM = [
+    (("NVIDIA H100 80GB HBM3", 2, 320, 32), (32, 4096), (1, 1, 1, 2048, 4, 1056)),
+]
 
 
 def check_params(params):
     groups = int_param("groups", params["groups"])
-    eps = float_param("eps", params["eps"])
+    eps = float_param("eps", params["eps"], on_device=True)
     return {"groups": groups, "eps": eps}
 
 
-def derive_sizes(sizes):
-    groups, C, N, S = pick(sizes, "groups C N S")
+def plan_forward(call):
+    CG, groups, C, N, x, y, bias, weight, eps, centre_sum, scale_sum, S_shape = call[
+        "CG groups C N x y bias weight eps centre_sum scale_sum *S"
+    ]
+    S_sizes, x_strides, y_strides = merge_axes(S_shape, [x.strides[2:], y.strides[2:]])
+    S = math.prod(S_shape)
+    INDEX = "int32" if max(call.reach, CG * groups + CG, cdiv(C, CG) * CG + CG, CG * S) <= 1073741824 else "int64"
+    if not (CG * S > 131072 and N * groups * 11 < call.card.multiprocessors * 8):
+        VECTOR = math.gcd(8, S, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
+        width = power_above(S)
+        count = power_above(CG) * width
+        count2 = max(min(count // 512, 32), 4)
+        blocks = fill(count2 * 256 // count, N, groups)
+        BLOCK_N = blocks[0] if count <= 32768 else 1
+        BLOCK_G = blocks[1] if count <= 32768 else 1
+        vector = min(VECTOR, 16 // itemsize(y)) if y_strides[-1] == 1 else 1
+        blocks2 = fill(vector * 1024, CG, S)
+        BLOCK_J = power_above(CG) if count <= 32768 else blocks2[0]
+        BLOCK_S = width if count <= 32768 else blocks2[1]
+        warps = min(count2 if count <= 32768 else 32, call.card.most_warps)
+        if CG <= BLOCK_J and BLOCK_S >= S:
+            call.launch(
+                group_norm_silu_forward, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+                "x weight bias y centre_sum scale_sum eps", N, S, bias.strides[0], weight.strides[0], x.strides[0],
+                x.strides[1], y.strides[0], y.strides[1], eps, S_sizes, x_strides, y_strides, bias.present,
+                ("eps" in call.views), weight.present, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0],
+                centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+            )
+        else:
+            call.launch(
+                group_norm_silu_forward_looped, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+                "x weight bias y centre_sum scale_sum eps", N, S, bias.strides[0], weight.strides[0], x.strides[0],
+                x.strides[1], y.strides[0], y.strides[1], eps, S_sizes, x_strides, y_strides, bias.present,
+                ("eps" in call.views), weight.present, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0],
+                centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+            )
+    else:
+        VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
+        vector = min(VECTOR, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
+        width = power_above(S)
+        is_short = vector == 1 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
+        blocks = fill(32, N, groups)
+        fits = width <= 2048
+        row_warps = max(min(width // 512, 32), 4)
+        per_thread = max(vector, 4) * 2 if fits else 8
+        blocks2 = fill(row_warps * per_thread * 32 // width, N, groups, CG)
+        blocks3 = fill(max(vector * 2, 4) * 256, N, groups, CG, S)
+        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+        BLOCK_G = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+        BLOCK_J = 1 if is_short else blocks2[2] if fits else blocks3[2]
+        BLOCK_S = 16 if is_short else width if fits else blocks3[3]
+        count = 2 if is_short else row_warps if fits else 8
+        warps = min(count, call.card.most_warps)
+        programs = call.card.multiprocessors * max(32 // count, 2)
+        centre_sum_parts = (
+            max(min(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), max(programs // max(cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+            1), 1)), 1)
+        )
+        call.allocate("centre_sum_parts", centre_sum_parts * N * groups, call.wide)
+        call.launch(
+            group_norm_silu_forward_centre_sum, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * centre_sum_parts,
+            "x centre_sum_parts", N, S, centre_sum_parts, x.strides[0], x.strides[1], S_sizes, x_strides, BLOCK_G,
+            BLOCK_J, BLOCK_N, BLOCK_S, C, CG, groups, VECTOR, INDEX, call.wide, num_warps=warps,
+        )
+        VECTOR = math.gcd(8, groups, centre_sum.strides[0])
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if N * groups >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // centre_sum_parts, 4)
+        BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), N, groups)
+        BLOCK_PART = fit(centre_sum_parts, 1024 // (BLOCK_N * BLOCK_G))
+        call.launch(
+            group_norm_silu_forward_centre_sum_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+            "centre_sum centre_sum_parts", N, centre_sum_parts, BLOCK_G, BLOCK_N, BLOCK_PART, centre_sum.strides[0],
+            centre_sum.strides[1], groups, INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
+        vector = min(VECTOR, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
+        width = power_above(S)
+        is_short = vector == 1 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
+        blocks = fill(32, N, groups)
+        fits = width <= 2048
+        row_warps = max(min(width // 512, 32), 4)
+        per_thread = max(vector, 4) * 2 if fits else 8
+        blocks2 = fill(row_warps * per_thread * 32 // width, N, groups, CG)
+        blocks3 = fill(max(vector * 2, 4) * 256, N, groups, CG, S)
+        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+        BLOCK_G = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+        BLOCK_J = 1 if is_short else blocks2[2] if fits else blocks3[2]
+        BLOCK_S = 16 if is_short else width if fits else blocks3[3]
+        count = 2 if is_short else row_warps if fits else 8
+        warps = min(count, call.card.most_warps)
+        programs = call.card.multiprocessors * max(32 // count, 2)
+        scale_sum_parts = (
+            max(min(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), max(programs // max(cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+            1), 1)), 1)
+        )
+        call.allocate("scale_sum_parts", scale_sum_parts * N * groups, call.wide)
+        call.launch(
+            group_norm_silu_forward_scale_sum, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * scale_sum_parts,
+            "x centre_sum scale_sum_parts", N, S, scale_sum_parts, x.strides[0], x.strides[1], S_sizes, x_strides,
+            BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0], centre_sum.strides[1], groups, VECTOR,
+            INDEX, call.wide, num_warps=warps,
+        )
+        VECTOR = math.gcd(8, groups, scale_sum.strides[0])
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if N * groups >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // scale_sum_parts, 4)
+        BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), N, groups)
+        BLOCK_PART = fit(scale_sum_parts, 1024 // (BLOCK_N * BLOCK_G))
+        call.launch(
+            group_norm_silu_forward_scale_sum_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+            "scale_sum scale_sum_parts", N, scale_sum_parts, BLOCK_G, BLOCK_N, BLOCK_PART, groups, scale_sum.strides[0],
+            scale_sum.strides[1], INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, S, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
+        vector = min(VECTOR, 16 // itemsize(y)) if y_strides[-1] == 1 else 1
+        factor = 1 if vector != 4 else 2 if vector > 1 else 4
+        blocks = fill(vector * factor * 128, N, cdiv(C, CG), CG, S)
+        BLOCK_N = blocks[0]
+        BLOCK_C_OUTER = blocks[1]
+        BLOCK_S = blocks[3]
+        factor2 = 1 if vector == 4 else 4 if vector < 8 else 2
+        c_inner_factor = min(factor2, power_below(power_above(CG) // blocks[2]))
+        BLOCK_C_INNER = blocks[2] * c_inner_factor
+        call.launch(
+            group_norm_silu_forward_y,
+            cdiv(N, BLOCK_N) * cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * cdiv(S, BLOCK_S),
+            "x weight bias y centre_sum scale_sum eps", N, S, bias.strides[0], weight.strides[0], x.strides[0],
+            x.strides[1], y.strides[0], y.strides[1], eps, S_sizes, x_strides, y_strides, bias.present,
+            ("eps" in call.views), weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG,
+            centre_sum.strides[0], centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR,
+            INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
+        )
+
+
+def plan_backward(call):
+    CG, groups, C, d_y, x, N, bias, weight, eps, centre_sum, scale_sum, d_x, d_weight, d_bias, S_shape = call[
+        "CG groups C d_y x N bias weight eps centre_sum scale_sum d_x d_weight d_bias *S"
+    ]
+    S_sizes, x_strides, d_y_strides, d_x_strides = merge_axes(
+        S_shape, [x.strides[2:], d_y.strides[2:], d_x.strides[2:]],
+    )
+    S = math.prod(S_shape)
+    INDEX = "int32" if max(call.reach, CG * groups + CG, cdiv(C, CG) * CG + CG, CG * S) <= 1073741824 else "int64"
+    VECTOR = math.gcd(8, S, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
+    vector = min(VECTOR, 16 // itemsize(d_y)) if d_y_strides[-1] == 1 else 1
+    width = power_above(S)
+    is_short = vector == 1 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
+    blocks = fill(32, N, groups)
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    count = N * groups * CG * S
+    per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, N, groups, CG)
+    elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements, N, groups, CG, S)
+    BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+    BLOCK_G = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+    BLOCK_C = 1 if is_short else blocks2[2] if fits else blocks3[2]
+    BLOCK_S = 16 if is_short else width if fits else blocks3[3]
+    count2 = 2 if is_short else row_warps if fits else 8
+    warps = min(count2, call.card.most_warps)
+    is_shared = (
+        cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) < call.card.multiprocessors * 2 and cdiv(CG, BLOCK_C) * cdiv(S,
+        BLOCK_S) > 16
+    )
+    programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+    if found := tuned(TUNED_BACKWARD_D_SCALE, (call.card.name, itemsize(x), C, groups), (N, S)):
+        BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S, warps, programs = found
+    d_scale_parts = (
+        max(min(cdiv(CG, BLOCK_C) * cdiv(S, BLOCK_S), max(programs // max(cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G), 1),
+        1)), 1)
+    )
+    if d_scale_parts > 1:
+        call.allocate("d_scale_parts", d_scale_parts * N * groups, call.wide)
+        call.allocate("d_centre_sum2_parts", d_scale_parts * N * groups, call.wide)
+        call.allocate("d_centre_sum3_parts", d_scale_parts * N * groups, call.wide)
+    call.allocate("d_scale", N * groups, call.wide)
+    call.allocate("d_centre_sum2", N * groups, call.wide)
+    call.allocate("d_centre_sum3", N * groups, call.wide)
+    call.launch(
+        group_norm_silu_backward_d_scale, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * d_scale_parts,
+        "x weight bias d_y centre_sum scale_sum d_scale d_centre_sum2 d_centre_sum3 d_scale_parts d_centre_sum2_parts d_centre_sum3_parts eps",
+        N, S, bias.strides[0], known(d_y.strides[0]), known(d_y.strides[1]), d_scale_parts, weight.strides[0],
+        x.strides[0], x.strides[1], eps, S_sizes, known(d_y_strides), x_strides, bias.present, ("eps" in call.views),
+        weight.present, BLOCK_C, BLOCK_G, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0], centre_sum.strides[1], groups,
+        scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX, call.wide,
+        call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+        num_warps=warps,
+    )
+    if d_scale_parts > 1:
+        VECTOR = math.gcd(8, groups)
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if N * groups >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
+        BLOCK_N, BLOCK_G = fill(min(wide, power_below(fewer)), N, groups)
+        BLOCK_PART = fit(d_scale_parts, 1024 // (BLOCK_N * BLOCK_G))
+        call.launch(
+            group_norm_silu_backward_d_scale_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
+            "d_scale d_centre_sum2 d_centre_sum3 d_scale_parts d_centre_sum2_parts d_centre_sum3_parts", N,
+            d_scale_parts, BLOCK_G, BLOCK_N, BLOCK_PART, groups, INDEX, call.wide,
+        )
+    VECTOR = math.gcd(8, S, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1], d_x.strides[0], d_x.strides[1])
+    vector = min(VECTOR, 16 // itemsize(d_x)) if d_x_strides[-1] == 1 else 1
+    width = power_above(S)
+    is_short = vector == 1 and width > 16 and width <= 128 and cdiv(C, CG) * CG >= call.card.multiprocessors * 128
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    count = N * cdiv(C, CG) * CG * S
+    per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks = fill(row_warps * per_thread * 32 // width, cdiv(C, CG), CG, N)
+    elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements, cdiv(C, CG), CG, N, S)
+    BLOCK_N = 1 if is_short else blocks[2] if fits else blocks2[2]
+    blocks3 = fill(32, cdiv(C, CG), CG)
+    BLOCK_C_OUTER = blocks3[0] if is_short else blocks[0] if fits else blocks2[0]
+    BLOCK_C_INNER = blocks3[1] if is_short else blocks[1] if fits else blocks2[1]
+    BLOCK_S = 16 if is_short else width if fits else blocks2[3]
+    count2 = 2 if is_short else row_warps if fits else 8
+    warps = min(count2, call.card.most_warps)
+    count3 = cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S)
+    is_shared = (
+        (count >= 1048576 and count3 > 1) or (cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) <
+        call.card.multiprocessors * 2 and count3 > 16)
+    )
+    programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+    if found := tuned(TUNED_BACKWARD_D_WEIGHT_SUM, (call.card.name, itemsize(x), C, groups), (N, S)):
+        BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S, warps, programs = found
+    d_weight_sum_parts = (
+        max(min(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), max(floordiv(programs, cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG,
+        BLOCK_C_INNER)), 1)), 1)
+    )
+    if d_weight_sum_parts > 1:
+        call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(C, CG) * CG, call.wide)
+        call.allocate("d_bias_sum_parts", d_weight_sum_parts * cdiv(C, CG) * CG, call.wide)
+    call.launch(
+        group_norm_silu_backward_d_weight_sum,
+        cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * d_weight_sum_parts,
+        "x weight bias d_y centre_sum scale_sum d_x d_weight d_bias d_scale d_centre_sum2 d_centre_sum3 d_weight_sum_parts d_bias_sum_parts eps",
+        N, S, bias.strides[0], d_bias.strides[0], d_weight.strides[0], d_x.strides[0], d_x.strides[1],
+        known(d_y.strides[0]), known(d_y.strides[1]), d_weight_sum_parts, weight.strides[0], x.strides[0], x.strides[1],
+        eps, S_sizes, d_x_strides, known(d_y_strides), x_strides, bias.present, d_bias.present, d_weight.present,
+        d_x.present, ("eps" in call.views), weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG,
+        centre_sum.strides[0], centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX,
+        call.wide,
+        call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+        num_warps=warps,
+    )
+    if d_weight_sum_parts > 1:
+        VECTOR = math.gcd(8, CG, C)
+        count = cdiv(C, CG) * CG
+        count2 = max(min(VECTOR, 4), 2)
+        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+        BLOCK_C_OUTER, BLOCK_C_INNER = fill(min(wide, power_below(fewer)), cdiv(C, CG), CG)
+        BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_C_OUTER * BLOCK_C_INNER))
+        call.launch(
+            group_norm_silu_backward_d_weight_sum_finish, cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER),
+            "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", d_bias.strides[0], d_weight.strides[0],
+            d_weight_sum_parts, d_bias.present, d_weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_PART, C, CG,
+            INDEX, call.wide,
+        )
+
+
+def bind(call):
+    x = call.match("x", FLOATS, "N", "C", "*S")
+    weight = call.match("weight", FLOATS, "C", optional=True)
+    bias = call.match("bias", FLOATS, "C", optional=True)
+    groups, C, N, S_shape = call["groups C N *S"]
     require(
         not (groups >= 1 and C >= 1) or groups != 0, "group_norm_silu.yaml:10: the divisor `groups` is zero",
         {"groups": groups, "C": C},
@@ -677,158 +902,25 @@ def derive_sizes(sizes):
     require(CG >= 0, "group_norm_silu.yaml:12: the size `CG` is negative", {"CG": CG})
     require(CG >= 1, "group_norm_silu.yaml:19: the divisor `CG` is zero", {"CG": CG})
     require(
-        C - CG * groups >= 0 or N <= 0 or S <= 0, "group_norm_silu.yaml:17: x[n, g * CG + j, *s] may read outside x",
-        {"C": C, "CG": CG, "groups": groups, "N": N, "S": S},
+        C - CG * groups >= 0 or N <= 0 or math.prod(S_shape) <= 0,
+        "group_norm_silu.yaml:17: x[n, g * CG + j, *s] may read outside x",
+        {"C": C, "CG": CG, "groups": groups, "N": N, "S": math.prod(S_shape)},
     )
     require(
-        groups - floordiv(C - 1, CG) - 1 >= 0 or CG * groups - C >= 0 or N <= 0 or S <= 0,
+        groups - floordiv(C - 1, CG) - 1 >= 0 or CG * groups - C >= 0 or N <= 0 or math.prod(S_shape) <= 0,
         "group_norm_silu.yaml:19: centre[n, c // CG] may read outside centre",
-        {"groups": groups, "C": C, "CG": CG, "N": N, "S": S},
+        {"groups": groups, "C": C, "CG": CG, "N": N, "S": math.prod(S_shape)},
     )
-    return {"CG": CG}
-
-
-def plan_forward(facts, wide):
-    S, C, groups, x, N, weight, bias, y, centre_sum, scale_sum, eps, CG = pick(
-        facts, "S C groups x N weight bias y centre_sum scale_sum eps CG",
-    )
-    # unet
-    if (
-        wide == "float32" and S.rank == 1 and C == 320 and groups == 32
-        and all(each.address % 16 == 0 for each in (x, weight, bias, y, centre_sum, scale_sum) if each.present)
-        and all(each.stride[0] == S * 320 or N <= 1 for each in (x, y) if each.present)
-        and all(each.stride[1] == S for each in (x, y) if each.present)
-        and all(each.group_stride[0] == 1 or S <= 1 for each in (x, y) if each.present)
-        and all(each.stride[0] == 1 for each in (weight, bias) if each.present)
-        and all(each.stride[0] == 32 or N <= 1 for each in (centre_sum, scale_sum) if each.present)
-        and all(each.stride[1] == 1 for each in (centre_sum, scale_sum) if each.present) and S % 4 == 0
-        and N <= 67108863 and S <= 1073741824
-        and all(each.span < 2147483647 for each in (x, weight, bias, y, centre_sum, scale_sum) if each.present)
-        and S <= 4096
-    ):
-        return [
-            Launch(
-                group_norm_silu_forward_unet, N * 32, x, weight, bias, y, centre_sum, scale_sum, bias.present,
-                weight.present, S, eps, num_warps=32,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            group_norm_silu_forward_general_centre_sum, N * groups, x, centre_sum, C, CG, S,
-            centre_sum.stride[0], centre_sum.stride[1], groups, x.stride[0], x.stride[1], S.size,
-            x.group_stride, getattr(tl, wide), num_warps=8,
-        ),
-        Launch(
-            group_norm_silu_forward_general_scale_sum, N * groups, x, centre_sum, scale_sum, C, CG, S,
-            centre_sum.stride[0], centre_sum.stride[1], groups, scale_sum.stride[0], scale_sum.stride[1],
-            x.stride[0], x.stride[1], S.size, x.group_stride, getattr(tl, wide), num_warps=8,
-        ),
-        Launch(
-            group_norm_silu_forward_general_y, (N + 3) // 4 * C * ((S + 127) // 128), x, weight, bias, y,
-            centre_sum, scale_sum, bias.present, weight.present, C, CG, N, S, bias.stride[0],
-            centre_sum.stride[0], centre_sum.stride[1], groups, scale_sum.stride[0], scale_sum.stride[1],
-            weight.stride[0], x.stride[0], x.stride[1], y.stride[0], y.stride[1], eps, S.size, x.group_stride,
-            y.group_stride, getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def plan_backward(facts, wide):
-    S, C, groups, x, N, weight, bias, d_y, centre_sum, scale_sum, d_x, d_weight, d_bias, eps, CG = pick(
-        facts, "S C groups x N weight bias d_y centre_sum scale_sum d_x d_weight d_bias eps CG",
-    )
-    # unet
-    if (
-        wide == "float32" and S.rank == 1 and C == 320 and groups == 32
-        and all(each.address % 16 == 0 for each in (x, weight, bias, d_y, centre_sum, scale_sum, d_x, d_weight, d_bias) if each.present)
-        and all(each.stride[0] == S * 320 or N <= 1 for each in (x, d_y, d_x) if each.present)
-        and all(each.stride[1] == S for each in (x, d_y, d_x) if each.present)
-        and all(each.group_stride[0] == 1 or S <= 1 for each in (x, d_y, d_x) if each.present)
-        and all(each.stride[0] == 1 for each in (weight, bias, d_weight, d_bias) if each.present)
-        and all(each.stride[0] == 32 or N <= 1 for each in (centre_sum, scale_sum) if each.present)
-        and all(each.stride[1] == 1 for each in (centre_sum, scale_sum) if each.present) and S % 4 == 0
-        and N <= 67108863 and S <= 1073741824
-        and all(each.span < 2147483647 for each in (x, weight, bias, d_y, centre_sum, scale_sum, d_x, d_weight, d_bias) if each.present)
-    ):
-        d_weight_sum_parts = 1
-        d_scale = Buffer("d_scale", "float32", N * 32)
-        d_centre_sum2 = Buffer("d_centre_sum2", "float32", N * 32)
-        d_centre_sum3 = Buffer("d_centre_sum3", "float32", N * 32)
-        d_weight_sum_parts2 = Buffer("d_weight_sum_parts", "float32", d_weight_sum_parts * 32 * 10)
-        d_bias_sum_parts = Buffer("d_bias_sum_parts", "float32", d_weight_sum_parts * 32 * 10)
-        return [
-            Launch(
-                group_norm_silu_backward_unet_d_scale, N * 32, x, weight, bias, d_y, centre_sum, scale_sum, d_scale,
-                d_centre_sum2, d_centre_sum3, bias.present, weight.present, S, eps,
-                needed=d_x.present or d_weight.present or d_bias.present, num_warps=8,
-            ),
-            Launch(
-                group_norm_silu_backward_unet_d_weight_sum, 32 * 10 * d_weight_sum_parts, x, weight, bias, d_y,
-                centre_sum, scale_sum, d_x, d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2,
-                d_bias_sum_parts, bias.present, d_x.present, weight.present, N, S, d_weight_sum_parts, eps,
-                needed=d_x.present or d_weight.present or d_bias.present, num_warps=8,
-            ),
-            Launch(
-                group_norm_silu_backward_unet_d_weight_sum_finish, 8, d_weight, d_bias, d_weight_sum_parts2,
-                d_bias_sum_parts, d_bias.present, d_weight.present, d_weight_sum_parts,
-                needed=d_weight.present or d_bias.present, num_warps=2,
-            ),
-        ]
-    # any call
-    d_weight_sum_parts = max(min((S + 1023) // 1024 * N, max(floordiv(528, C), 1)), 1)
-    d_scale = Buffer("d_scale", wide, N * groups)
-    d_centre_sum2 = Buffer("d_centre_sum2", wide, N * groups)
-    d_centre_sum3 = Buffer("d_centre_sum3", wide, N * groups)
-    d_weight_sum_parts2 = Buffer("d_weight_sum_parts", wide, d_weight_sum_parts * C)
-    d_bias_sum_parts = Buffer("d_bias_sum_parts", wide, d_weight_sum_parts * C)
-    return [
-        Launch(
-            group_norm_silu_backward_general_d_scale, N * groups, x, weight, bias, d_y, centre_sum, scale_sum,
-            d_scale, d_centre_sum2, d_centre_sum3, bias.present, weight.present, C, CG, S, bias.stride[0],
-            centre_sum.stride[0], centre_sum.stride[1], d_y.stride[0], d_y.stride[1], groups,
-            scale_sum.stride[0], scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], eps, S.size,
-            d_y.group_stride, x.group_stride, getattr(tl, wide),
-            needed=d_x.present or d_weight.present or d_bias.present, num_warps=8,
-        ),
-        Launch(
-            group_norm_silu_backward_general_d_weight_sum, C * d_weight_sum_parts, x, weight, bias, d_y,
-            centre_sum, scale_sum, d_x, d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2,
-            d_bias_sum_parts, bias.present, d_x.present, weight.present, C, CG, N, S, bias.stride[0],
-            centre_sum.stride[0], centre_sum.stride[1], d_weight_sum_parts, d_x.stride[0], d_x.stride[1],
-            d_y.stride[0], d_y.stride[1], groups, scale_sum.stride[0], scale_sum.stride[1], weight.stride[0],
-            x.stride[0], x.stride[1], eps, S.size, d_x.group_stride, d_y.group_stride, x.group_stride,
-            getattr(tl, wide), needed=d_x.present or d_weight.present or d_bias.present, num_warps=8,
-        ),
-        Launch(
-            group_norm_silu_backward_general_d_weight_sum_finish, (C + 63) // 64, d_weight, d_bias,
-            d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, C, d_bias.stride[0],
-            d_weight.stride[0], d_weight_sum_parts, getattr(tl, wide),
-            needed=d_weight.present or d_bias.present, num_warps=4,
-        ),
-    ]
-
-
-def choose(params, tensors):
-    signature = Signature(
-        inputs=(
-            Declared("x", "float", ("N", "C", "*S")),
-            Declared("weight", "float", ("C",), optional=True),
-            Declared("bias", "float", ("C",), optional=True),
-        ),
-        outputs=(Declared("y", "float", ("N", "C", "*S"), like=("x",)),),
-        derive=derive_sizes,
-        saved=(
-            Declared("centre_sum", "wide", ("N", "groups")),
-            Declared("scale_sum", "wide", ("N", "groups")),
-        ),
-        gradients=(
-            Declared("d_x", "dtype(x)", ("N", "C", "*S"), like=("x",)),
-            Declared("d_weight", "dtype(weight)", ("C",), like=("weight",)),
-            Declared("d_bias", "dtype(bias)", ("C",), like=("bias",)),
-        ),
-    )
-    return Choice(signature, plan_forward, plan_backward)
+    call.sizes |= {"CG": CG}
+    call.wide = "float64" if "float64" in (x.dtype, weight.dtype, bias.dtype) else "float32"
+    call.result("y", (N, C, *S_shape), x.dtype, x)
+    call.result("centre_sum", (N, groups), call.wide)
+    call.result("scale_sum", (N, groups), call.wide)
+    if call.stage == "backward":
+        call.result("d_x", x.shape, x.dtype, x)
+        call.result("d_weight", weight.shape, weight.dtype, weight)
+        call.result("d_bias", bias.shape, bias.dtype, bias)
+    return plan_forward, plan_backward
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -836,6 +928,39 @@ def choose(params, tensors):
 
 class CallError(ValueError):
     """A mistake in the arguments of a call."""
+
+
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
+
+
+def fit(size, most, least=16):
+    """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
+    block = min(power_below(most), power_above(size))
+    while block > least and -size % block > size / 6:
+        block //= 2
+    return block
+
+
+def fill(elements, *sizes):
+    """Blocks for axes of these sizes, which come to at most so many elements. The last axis is served first."""
+    blocks = []
+    for size in reversed(sizes):
+        blocks.insert(0, fit(size, elements // math.prod(blocks)))
+    return blocks
+
+
+def cdiv(top, by):
+    return -(-top // by)
 
 
 def floordiv(a, b):
@@ -854,13 +979,30 @@ def int_param(name, value):
     return int(value)
 
 
-def float_param(name, value):
+def float_param(name, value, on_device=False):
+    """`on_device` says that no requirement, size or subscript reads the param. A tensor of floats then stays one."""
+    if not isinstance(value, numbers.Real) and getattr(value, "shape", None) == ():
+        if getattr(value, "requires_grad", False):
+            raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
+        on_cpu = str(getattr(value, "device", "cpu")) == "cpu"
+        if on_device and "float" in str(value.dtype) and (hasattr(value, "is_cpu") or not on_cpu):
+            return value
+        if not on_cpu:
+            reason = "is no float" if on_device else "is read by `require`, `sizes` or a subscript"
+            raise CallError(f"{name} {reason}, so it must be a number or on the CPU")
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise CallError(f"{name} must be a number, not {value!r}")
     try:
         return float(value)
     except OverflowError:
         raise CallError(f"{name} must fit in a float64") from None
+
+
+def require(holds, message, values):
+    if not holds:
+        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
+        raise CallError(f"{message} ({shown})" if shown else message)
 
 
 class View(NamedTuple):
@@ -870,6 +1012,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -908,214 +1054,10 @@ def merge_axes(shape, strides, sort=True):
     return list(zip(*parts, strict=True))
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-MOST_PARTS = 8
-
-
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-def require(holds, message, values):
-    if not holds:
-        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
-        raise CallError(f"{message} ({shown})" if shown else message)
-
-
-Value = TypeVar("Value")
-
-
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -1124,305 +1066,276 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
-
-
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
-
-
-def allow_atomics(what):
-    if torch.are_deterministic_algorithms_enabled():
-        message = f"{what} adds with atomics: not deterministic"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=3)
-
-
 def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
 class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
         if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
     def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
         try:
             for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
         except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
 
-    def guard(self, stage, views, step):
-        return step
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
 
     def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
         read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
 
 
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
 
-
-class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
-        before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
-        ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
 
     @staticmethod
     def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
-
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
-
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
 
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
-
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
+ABSENT = View((), (0,) * 64, "")
 
 
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
 
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
 
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
-def pick(values, names):
-    return [values[name] for name in names.split()]
+def known(stride):
+    """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
+    return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
 
 
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+def tuned(rows, key, sizes):
+    """The numbers of the row with that key and the nearest sizes, unless those are over four times off."""
 
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+    def distance(row):
+        return math.prod(max(a, b, 1) / max(min(a, b), 1) for a, b in zip(row[1], sizes, strict=True))
+
+    near = [row for row in rows if row[0] == key and distance(row) <= 4]
+    return min(near, key=distance)[2] if near else None
+
+
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
+
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
+
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
+
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
+
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
+
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
+        try:
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
+
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
+
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
+
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
 OP = TorchOp(
-    "group_norm_silu_c26c752a99d7",
-    TritonPlanner(check_params, choose),
+    "32bdb89b361e",
+    Planner(check_params, bind),
+    name="group_norm_silu_9c88e0c81636",
     inputs=("x", "weight", "bias"),
     outputs=("y",),
-    params={"groups": "SymInt", "eps": "float"},
-    differentiable=("x", "weight", "bias"),
+    params={"groups": "SymInt", "eps": "Scalar"},
+    gradients=("x", "weight", "bias"),
 )

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace layer_norm_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -77,31 +78,73 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -109,15 +152,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 struct Sum {
@@ -153,22 +204,69 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
+struct Divisor {
+  Int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 // centre_sum[*b] = sum(x[*b, d] for d in D)
 // centre[*b] = centre_sum[*b] / float(D)
 // scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
 __global__ void __launch_bounds__(256) layer_norm_forward_llm(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ centre_sum_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool bias_present,
-    bool weight_present,
-    int D,
-    float eps) {
+    const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
+    float* __restrict__ y_ptr, float* __restrict__ centre_sum_ptr, float* __restrict__ scale_sum_ptr, bool bias_present,
+    bool weight_present, int D, float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b = program;
@@ -222,380 +320,71 @@ __global__ void __launch_bounds__(256) layer_norm_forward_llm(
 // scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
-__global__ void __launch_bounds__(256) layer_norm_forward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ centre_sum_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool bias_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_forward(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
+    real* __restrict__ centre_sum_ptr, real* __restrict__ scale_sum_ptr, bool bias_present, bool weight_present,
+    Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index bias_stride_0, Index weight_stride_0, Index x_stride_1,
+    Index y_stride_1, double eps, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides,
+    READ_IN_PLACE Axes scale_sum_strides, READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program;
-  float centre_sum_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread * 4;
-    float x[4];
-    load<4>(&x[0], x_ptr + (b * D + d), d < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) centre_sum_so_far += x[d_slot];
-  }
-  float centre_sum;
-  centre_sum = across_threads<Sum, 255, 256>(centre_sum_so_far);
-  float scale_sum_so_far = 0.0f;
-  const float D_float = float(D);
-  const float centre = centre_sum / D_float;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread * 4;
-    float x2[4];
-    load<4>(&x2[0], x_ptr + (b * D + d2), d2 < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float difference = x2[d_slot] - centre;
-      scale_sum_so_far = d2 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
-    }
-  }
-  float scale_sum;
-  scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) centre_sum_ptr[b] = centre_sum;
-  if (thread == 0) scale_sum_ptr[b] = scale_sum;
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  for (int d_start3 = 0; d_start3 < D; d_start3 += 1024) {
-    const int d3 = d_start3 + thread * 4;
-    float x3[4];
-    load<4>(&x3[0], x_ptr + (b * D + d3), d3 < D);
-    float weight[4];
-    load<4>(&weight[0], weight_ptr + d3, weight_present && d3 < D);
-    float bias[4];
-    load<4>(&bias[0], bias_ptr + d3, bias_present && d3 < D);
-    float y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      y[d_slot] = (x3[d_slot] - centre) * scale * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
-    }
-    if (d3 < D) store<4>(y_ptr + (b * D + d3), &y[0]);
-  }
-}
-
-// centre_sum[*b] = sum(x[*b, d] for d in D)
-// centre[*b] = centre_sum[*b] / float(D)
-// scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
-template <typename Half>
-__global__ void __launch_bounds__(256) layer_norm_forward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ bias_ptr,
-    Half* __restrict__ y_ptr,
-    float* __restrict__ centre_sum_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool bias_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float centre_sum_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 2048) {
-    const int d = d_start + thread * 8;
-    float x[8];
-    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) centre_sum_so_far += x[d_slot];
-  }
-  float centre_sum;
-  centre_sum = across_threads<Sum, 255, 256>(centre_sum_so_far);
-  float scale_sum_so_far = 0.0f;
-  const float D_float = float(D);
-  const float centre = centre_sum / D_float;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
-    const int d2 = d_start2 + thread * 8;
-    float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float difference = x2[d_slot] - centre;
-      scale_sum_so_far = d2 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
-    }
-  }
-  float scale_sum;
-  scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) centre_sum_ptr[b] = centre_sum;
-  if (thread == 0) scale_sum_ptr[b] = scale_sum;
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  for (int d_start3 = 0; d_start3 < D; d_start3 += 2048) {
-    const int d3 = d_start3 + thread * 8;
-    float x3[8];
-    load_halves<8>(&x3[0], x_ptr + (b * D + d3), d3 < D);
-    float weight[8];
-    load_halves<8>(&weight[0], weight_ptr + d3, weight_present && d3 < D);
-    float bias[8];
-    load_halves<8>(&bias[0], bias_ptr + d3, bias_present && d3 < D);
-    float y[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      y[d_slot] = (x3[d_slot] - centre) * scale * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
-    }
-    if (d3 < D) store<8>(y_ptr + (b * D + d3), &y[0]);
-  }
-}
-
-// centre_sum[*b] = sum(x[*b, d] for d in D)
-// centre[*b] = centre_sum[*b] / float(D)
-// scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
-__global__ void __launch_bounds__(256) layer_norm_forward_odd_rows(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ centre_sum_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool bias_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float centre_sum_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) centre_sum_so_far += x[d_slot];
-  }
-  float centre_sum;
-  centre_sum = across_threads<Sum, 255, 256>(centre_sum_so_far);
-  float scale_sum_so_far = 0.0f;
-  const float D_float = float(D);
-  const float centre = centre_sum / D_float;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float difference = x2[d_slot] - centre;
-      scale_sum_so_far = d2 + d_slot * 256 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
-    }
-  }
-  float scale_sum;
-  scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) centre_sum_ptr[b] = centre_sum;
-  if (thread == 0) scale_sum_ptr[b] = scale_sum;
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  for (int d_start3 = 0; d_start3 < D; d_start3 += 1024) {
-    const int d3 = d_start3 + thread;
-    float x3[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x3[d_slot], x_ptr + (b * D + (d3 + d_slot * 256)), d3 + d_slot * 256 < D);
-    }
-    float weight[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&weight[d_slot], weight_ptr + (d3 + d_slot * 256), weight_present && d3 + d_slot * 256 < D);
-    }
-    float bias[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&bias[d_slot], bias_ptr + (d3 + d_slot * 256), bias_present && d3 + d_slot * 256 < D);
-    }
-    float y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      y[d_slot] = (x3[d_slot] - centre) * scale * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d3 + d_slot * 256 < D) y_ptr[b * D + (d3 + d_slot * 256)] = y[d_slot];
-    }
-  }
-}
-
-// centre_sum[*b] = sum(x[*b, d] for d in D)
-// centre[*b] = centre_sum[*b] / float(D)
-// scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
-template <typename Half>
-__global__ void __launch_bounds__(256) layer_norm_forward_odd_rows_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ bias_ptr,
-    Half* __restrict__ y_ptr,
-    float* __restrict__ centre_sum_ptr,
-    float* __restrict__ scale_sum_ptr,
-    bool bias_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float centre_sum_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) centre_sum_so_far += x[d_slot];
-  }
-  float centre_sum;
-  centre_sum = across_threads<Sum, 255, 256>(centre_sum_so_far);
-  float scale_sum_so_far = 0.0f;
-  const float D_float = float(D);
-  const float centre = centre_sum / D_float;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float difference = x2[d_slot] - centre;
-      scale_sum_so_far = d2 + d_slot * 256 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
-    }
-  }
-  float scale_sum;
-  scale_sum = across_threads<Sum, 255, 256>(scale_sum_so_far);
-  if (thread == 0) centre_sum_ptr[b] = centre_sum;
-  if (thread == 0) scale_sum_ptr[b] = scale_sum;
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  for (int d_start3 = 0; d_start3 < D; d_start3 += 1024) {
-    const int d3 = d_start3 + thread;
-    float x3[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x3[d_slot], x_ptr + (b * D + (d3 + d_slot * 256)), d3 + d_slot * 256 < D);
-    }
-    float weight[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&weight[d_slot], weight_ptr + (d3 + d_slot * 256), weight_present && d3 + d_slot * 256 < D);
-    }
-    float bias[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&bias[d_slot], bias_ptr + (d3 + d_slot * 256), bias_present && d3 + d_slot * 256 < D);
-    }
-    float y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      y[d_slot] = (x3[d_slot] - centre) * scale * (weight_present ? weight[d_slot] : 1.0f) + bias[d_slot];
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d3 + d_slot * 256 < D) y_ptr[b * D + (d3 + d_slot * 256)] = convert<Half>(y[d_slot]);
-    }
-  }
-}
-
-// centre_sum[*b] = sum(x[*b, d] for d in D)
-// centre[*b] = centre_sum[*b] / float(D)
-// scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
-template <typename real>
-__global__ void __launch_bounds__(128) layer_norm_forward_general(
-    Data x_ptr,
-    Data weight_ptr,
-    Data bias_ptr,
-    Data y_ptr,
-    Data centre_sum_ptr,
-    Data scale_sum_ptr,
-    bool bias_present,
-    bool weight_present,
-    long long B,
-    long long D,
-    long long bias_stride_0,
-    long long weight_stride_0,
-    long long x_stride_1,
-    long long y_stride_1,
-    double eps,
-    Axes B_size,
-    Axes centre_sum_stride,
-    Axes scale_sum_stride,
-    Axes x_stride,
-    Axes y_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int d_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b = static_cast<long long>(program) * 64 + b_lane;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Index b = program * BLOCK_B + b_lane;
   const bool b_inside = b < B;
   real centre_sum_so_far = real(0.0);
-  const long long b_index = locate(b, B_size, x_stride);
-  for (long long d_start = 0; d_start < D; d_start += 16) {
-    const long long d = d_start + d_lane;
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  for (Index d_start = 0; d_start < D; d_start += BLOCK_D) {
+    const Index d = d_start + d_lane * VECTOR;
     real x[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x[d_slot] = b_inside && d + d_slot * 2 < D ? read_float<real>(x_ptr, b_index + (d + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) centre_sum_so_far += x[d_slot];
   }
   real centre_sum;
-  centre_sum = across_threads<Sum, 64, 128>(centre_sum_so_far);
+  centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, BLOCK_D / 8 - 1);
   real scale_sum_so_far = real(0.0);
   const real D_float = real(D);
   const real centre = centre_sum / D_float;
-  for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
-    const long long d2 = d_start2 + d_lane;
+  for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
+    const Index d2 = d_start2 + d_lane * VECTOR;
     real x2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x2[d_slot] = b_inside && d2 + d_slot * 2 < D ? read_float<real>(x_ptr, b_index + (d2 + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x2[d_slot], x_ptr + (x_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const real difference = x2[d_slot] - centre;
-      scale_sum_so_far = d2 + d_slot * 2 < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
+      scale_sum_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
     }
   }
   real scale_sum;
-  scale_sum = across_threads<Sum, 64, 128>(scale_sum_so_far);
-  if (b_inside && d_lane == 0) write_float(centre_sum_ptr, locate(b, B_size, centre_sum_stride), centre_sum);
-  if (b_inside && d_lane == 0) write_float(scale_sum_ptr, locate(b, B_size, scale_sum_stride), scale_sum);
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) centre_sum_ptr[find<Index>(b, B_sizes, centre_sum_strides)] = centre_sum;
+  if (b_inside && d_lane == 0) scale_sum_ptr[find<Index>(b, B_sizes, scale_sum_strides)] = scale_sum;
   const real scale = rsqrt(scale_sum / D_float + real(eps));
-  const long long b_index4 = locate(b, B_size, y_stride);
-  for (long long d_start3 = 0; d_start3 < D; d_start3 += 16) {
-    const long long d3 = d_start3 + d_lane;
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  for (Index d_start3 = 0; d_start3 < D; d_start3 += BLOCK_D) {
+    const Index d3 = d_start3 + d_lane * VECTOR;
     real weight[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      weight[d_slot] = weight_present && d3 + d_slot * 2 < D ? read_float<real>(weight_ptr, (d3 + d_slot * 2) * weight_stride_0) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&weight[d_slot], weight_ptr + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real bias[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      bias[d_slot] = bias_present && d3 + d_slot * 2 < D ? read_float<real>(bias_ptr, (d3 + d_slot * 2) * bias_stride_0) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&bias[d_slot], bias_ptr + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(bias_stride_0), bias_present && d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real x3[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x3[d_slot] = b_inside && d3 + d_slot * 2 < D ? read_float<real>(x_ptr, b_index + (d3 + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x3[d_slot], x_ptr + (x_offset + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real y[8];
     #pragma unroll
@@ -603,13 +392,184 @@ __global__ void __launch_bounds__(128) layer_norm_forward_general(
       y[d_slot] = (x3[d_slot] - centre) * scale * (weight_present ? weight[d_slot] : real(1.0)) + bias[d_slot];
     }
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      if (b_inside && d3 + d_slot * 2 < D) write_float(y_ptr, b_index4 + (d3 + d_slot * 2) * y_stride_1, y[d_slot]);
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (b_inside && d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(y_ptr + (y_offset + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
     }
   }
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// centre_sum[*b] = sum(x[*b, d] for d in D)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_forward_centre_sum(
+    Data<Float> x_ptr, real* __restrict__ centre_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
+    Index count, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real centre_sum_so_far = real(0.0);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane * VECTOR;
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) centre_sum_so_far += x[d_slot];
+  }
+  real centre_sum;
+  centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) centre_sum_parts_ptr[part * B + b] = centre_sum;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_forward_centre_sum_finish(
+    real* __restrict__ centre_sum_ptr, const real* __restrict__ centre_sum_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  real centre_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real centre_sum_parts;
+    load<1>(&centre_sum_parts, centre_sum_parts_ptr + (part * B + b), b_inside && part < parts);
+    centre_sum_so_far += centre_sum_parts;
+  }
+  real centre_sum;
+  centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) centre_sum_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, centre_sum_strides))] = centre_sum;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// centre[*b] = centre_sum[*b] / float(D)
+// scale_sum[*b] = sum((x[*b, d] - centre[*b]) ** 2.0 for d in D)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_forward_scale_sum(
+    Data<Float> x_ptr, const real* __restrict__ centre_sum_ptr, real* __restrict__ scale_sum_parts_ptr, Index B,
+    Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index parts, long long parts_inverse, Index x_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real scale_sum_so_far = real(0.0);
+  real centre_sum;
+  load<1>(&centre_sum, centre_sum_ptr + find<Index>(b, B_sizes, centre_sum_strides), b_inside);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  const real centre = centre_sum / real(D);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane * VECTOR;
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      const real difference = x[d_slot] - centre;
+      scale_sum_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? scale_sum_so_far + difference * difference : scale_sum_so_far;
+    }
+  }
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) scale_sum_parts_ptr[part * B + b] = scale_sum;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_forward_scale_sum_finish(
+    real* __restrict__ scale_sum_ptr, const real* __restrict__ scale_sum_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes scale_sum_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  real scale_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real scale_sum_parts;
+    load<1>(&scale_sum_parts, scale_sum_parts_ptr + (part * B + b), b_inside && part < parts);
+    scale_sum_so_far += scale_sum_parts;
+  }
+  real scale_sum;
+  scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) scale_sum_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides))] = scale_sum;
+}
+
+// centre[*b] = centre_sum[*b] / float(D)
+// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
+// y[*b, d] = (x[*b, d] - centre[*b]) * scale[*b] * weight[d] + bias[d]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_forward_y(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
+    const real* __restrict__ centre_sum_ptr, const real* __restrict__ scale_sum_ptr, bool bias_present,
+    bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index bias_stride_0, Index d_tiles,
+    long long d_tiles_inverse, Index weight_stride_0, Index x_stride_1, Index y_stride_1, double eps,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides, READ_IN_PLACE Axes scale_sum_strides,
+    READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index b = program / by_d_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  real centre_sum;
+  load<1>(&centre_sum, centre_sum_ptr + find<Index>(b, B_sizes, centre_sum_strides), b_inside);
+  real scale_sum;
+  load<1>(&scale_sum, scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), b_inside);
+  real weight[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&weight[d_slot], weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+  }
+  real bias[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&bias[d_slot], bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(bias_stride_0), bias_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+  }
+  real x[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+  }
+  const real D_float = real(D);
+  const real centre = centre_sum / D_float;
+  const real scale = rsqrt(scale_sum / D_float + real(eps));
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  real y[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    y[d_slot] = (x[d_slot] - centre) * scale * (weight_present ? weight[d_slot] : real(1.0)) + bias[d_slot];
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // centre[*b] = centre_sum[*b] / float(D)
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // d_scale[*b] = sum(d_y[*b, d] * weight[d] * (x[*b, d] - centre[*b]) for d in D)
@@ -624,20 +584,10 @@ __global__ void __launch_bounds__(128) layer_norm_forward_general(
 // d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
 // d_bias_sum[d] = sum(d_y[*b, d] for b in B)
 __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ centre_sum_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_x_ptr,
-    float* __restrict__ d_weight_sum_parts_ptr,
-    float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_x_present,
-    bool weight_present,
-    int B,
-    int D,
-    int d_scale_parts,
-    float eps) {
+    const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ d_y_ptr,
+    const float* __restrict__ centre_sum_ptr, const float* __restrict__ scale_sum_ptr, float* __restrict__ d_x_ptr,
+    float* __restrict__ d_weight_sum_parts_ptr, float* __restrict__ d_bias_sum_parts_ptr, bool d_x_present,
+    bool weight_present, int B, int D, int parts, float eps) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int d = thread * 4;
@@ -655,15 +605,15 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
     weight_or_default[d_slot] = weight_present ? weight[d_slot] : 1.0f;
   }
-  for (int b = program; b < B; b += d_scale_parts) {
-    if (b + d_scale_parts < B) {
+  for (int b = program; b < B; b += parts) {
+    if (b + parts < B) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
+        if (d + d_slot / 4 * 1024 < D) prefetch(d_y_ptr + ((b + parts) * D + (d + d_slot / 4 * 1024)));
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + d_scale_parts) * D + (d + d_slot / 4 * 1024)));
+        if (d + d_slot / 4 * 1024 < D) prefetch(x_ptr + ((b + parts) * D + (d + d_slot / 4 * 1024)));
       }
     }
     float scale_sum;
@@ -727,11 +677,11 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + d_slot / 4 * 1024)), &d_weight_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_weight_sum_parts_ptr + (program * D + (d + d_slot / 4 * 1024)), &d_weight_sum_part_so_far[d_slot]);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
-    if (d + d_slot / 4 * 1024 < D) store<4>(d_bias_sum_parts_ptr + (static_cast<long long>(program) * D + static_cast<long long>(d + d_slot / 4 * 1024)), &d_bias_sum_part_so_far[d_slot]);
+    if (d + d_slot / 4 * 1024 < D) store<4>(d_bias_sum_parts_ptr + (program * D + (d + d_slot / 4 * 1024)), &d_bias_sum_part_so_far[d_slot]);
   }
 }
 
@@ -741,14 +691,8 @@ __global__ void __launch_bounds__(256) layer_norm_backward_llm_d_scale(
 // d_bias_sum[d] = sum(d_y[*b, d] for b in B)
 // d_bias[d] = d_bias_sum[d]
 __global__ void __launch_bounds__(64) layer_norm_backward_llm_d_weight_sum(
-    float* __restrict__ d_weight_ptr,
-    float* __restrict__ d_bias_ptr,
-    const float* __restrict__ d_weight_sum_parts_ptr,
-    const float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_bias_present,
-    bool d_weight_present,
-    int D,
-    int d_scale_parts) {
+    float* __restrict__ d_weight_ptr, float* __restrict__ d_bias_ptr, const float* __restrict__ d_weight_sum_parts_ptr,
+    const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_weight_present, int D, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = thread / 2;
@@ -756,17 +700,17 @@ __global__ void __launch_bounds__(64) layer_norm_backward_llm_d_weight_sum(
   const int d = program * 8 + d_lane * 4;
   float d_weight_sum_so_far[4] = {};
   float d_bias_sum_so_far[4] = {};
-  for (int part_start = 0; part_start < d_scale_parts; part_start += 32) {
+  for (int part_start = 0; part_start < parts; part_start += 32) {
     const int part = part_start + part_lane;
     bool mask[4];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) mask[d_slot] = d < D && part < d_scale_parts;
+    for (int d_slot = 0; d_slot < 4; ++d_slot) mask[d_slot] = d < D && part < parts;
     float d_weight_sum_parts[4];
-    load<4>(&d_weight_sum_parts[0], d_weight_sum_parts_ptr + (static_cast<long long>(part) * D + static_cast<long long>(d)), mask[0]);
+    load<4>(&d_weight_sum_parts[0], d_weight_sum_parts_ptr + (part * D + d), mask[0]);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) d_weight_sum_so_far[d_slot] += d_weight_sum_parts[d_slot];
     float d_bias_sum_parts[4];
-    load<4>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (static_cast<long long>(part) * D + static_cast<long long>(d)), mask[0]);
+    load<4>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (part * D + d), mask[0]);
     #pragma unroll
     for (int d_slot = 0; d_slot < 4; ++d_slot) d_bias_sum_so_far[d_slot] += d_bias_sum_parts[d_slot];
   }
@@ -795,752 +739,85 @@ __global__ void __launch_bounds__(64) layer_norm_backward_llm_d_weight_sum(
 // d_centre_sum[*b] = d_centre[*b] / float(D)
 // d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * (x[*b, d] - centre[*b])) +
 //     d_centre_sum[*b]
-__global__ void __launch_bounds__(256) layer_norm_backward_dense_d_scale(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ centre_sum_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_x_ptr,
-    bool d_x_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_backward_d_scale(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, const real* __restrict__ centre_sum_ptr,
+    const real* __restrict__ scale_sum_ptr, Data<Float> d_x_ptr, bool d_x_present, bool weight_present, Index B,
+    Index BLOCK_B, Index BLOCK_D, Index D, Index d_x_stride_1, Index d_y_stride_1, Index weight_stride_0,
+    Index x_stride_1, double eps, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides,
+    READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes scale_sum_strides,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + b);
-  const float D_float = float(D);
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  float d_scale_so_far = 0.0f;
-  float d_centre_sum2_so_far = 0.0f;
-  float d_centre_sum3_so_far = 0.0f;
-  float centre_sum;
-  load<1>(&centre_sum, centre_sum_ptr + b);
-  const float centre = centre_sum / D_float;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread * 4;
-    float d_y2[4];
-    load<4>(&d_y2[0], d_y_ptr + (b * D + d2), d2 < D);
-    float weight2[4];
-    load<4>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
-    float x[4];
-    load<4>(&x[0], x_ptr + (b * D + d2), d2 < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float product3 = d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f);
-      const float difference = x[d_slot] - centre;
-      d_scale_so_far = d2 < D ? d_scale_so_far + product3 * difference : d_scale_so_far;
-      d_centre_sum2_so_far = d2 < D ? d_centre_sum2_so_far + product3 : d_centre_sum2_so_far;
-      d_centre_sum3_so_far = d2 < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
-    }
-  }
-  float d_scale;
-  d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  float d_centre_sum2;
-  d_centre_sum2 = across_threads<Sum, 255, 256>(d_centre_sum2_so_far);
-  float d_centre_sum3;
-  d_centre_sum3 = across_threads<Sum, 255, 256>(d_centre_sum3_so_far);
-  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
-  const bool test = D > 0;
-  const float d_centre = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
-  const float d_centre_sum = d_centre / D_float;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread * 4;
-    float d_y[4];
-    load<4>(&d_y[0], d_y_ptr + (b * D + d), d < D);
-    float weight[4];
-    load<4>(&weight[0], weight_ptr + d, weight_present && d < D);
-    float x2[4];
-    load<4>(&x2[0], x_ptr + (b * D + d), d < D);
-    float d_x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * (x2[d_slot] - centre));
-      d_x[d_slot] = total2 + d_centre_sum;
-    }
-    if (d_x_present && d < D) store<4>(d_x_ptr + (b * D + d), &d_x[0]);
-  }
-}
-
-// centre[*b] = centre_sum[*b] / float(D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
-// d_weight[d] = d_weight_sum[d]
-// d_bias_sum[d] = sum(d_y[*b, d] for b in B)
-// d_bias[d] = d_bias_sum[d]
-__global__ void __launch_bounds__(128) layer_norm_backward_dense_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ centre_sum_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_weight_ptr,
-    float* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    bool d_weight_present,
-    int B,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int d_lane = thread % 32;
-  const int d = program * 128 + d_lane * 4;
-  float d_weight_sum_so_far[4] = {};
-  float d_bias_sum_so_far[4] = {};
-  const float D_float = float(D);
-  for (int b_start = 0; b_start < B; b_start += 8) {
-    const int b = b_start + b_lane;
-    float centre_sum[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<1>(&centre_sum[b_slot], centre_sum_ptr + (b + b_slot * 4), b + b_slot * 4 < B);
-    }
-    float scale_sum[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<1>(&scale_sum[b_slot], scale_sum_ptr + (b + b_slot * 4), b + b_slot * 4 < B);
-    }
-    float d_y[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * D + d), d < D && b + b_slot * 4 < B);
-    }
-    float x[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&x[b_slot][0], x_ptr + ((b + b_slot * 4) * D + d), d < D && b + b_slot * 4 < B);
-    }
-    float centre[2];
-    float scale[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      centre[b_slot] = centre_sum[b_slot] / D_float;
-      scale[b_slot] = rsqrtf(scale_sum[b_slot] / D_float + eps);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 4; ++d_slot) {
-        d_weight_sum_so_far[d_slot] = b + b_slot * 4 < B ? d_weight_sum_so_far[d_slot] + d_y[b_slot][d_slot] * (x[b_slot][d_slot] - centre[b_slot]) * scale[b_slot] : d_weight_sum_so_far[d_slot];
-        d_bias_sum_so_far[d_slot] += d_y[b_slot][d_slot];
-      }
-    }
-  }
-  float d_weight_sum[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    d_weight_sum[d_slot] = across_threads<Sum, 96, 128>(d_weight_sum_so_far[d_slot]);
-  }
-  float d_bias_sum[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    d_bias_sum[d_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[d_slot]);
-  }
-  if (d_weight_present && d < D && b_lane == 0) store<4>(d_weight_ptr + d, &d_weight_sum[0]);
-  if (d_bias_present && d < D && b_lane == 0) store<4>(d_bias_ptr + d, &d_bias_sum[0]);
-}
-
-// centre[*b] = centre_sum[*b] / float(D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_scale[*b] = sum(d_y[*b, d] * weight[d] * (x[*b, d] - centre[*b]) for d in D)
-// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D)
-// d_centre_sum2[*b] = sum(d_y[*b, d] * weight[d] for d in D)
-// d_centre_sum3[*b] = sum(x[*b, d] - centre[*b] for d in D)
-// d_centre[*b] = (-(scale[*b] * d_centre_sum2[*b]) if D > 0 else 0.0) + (-(d_scale_sum[*b] * 2.0 *
-//     d_centre_sum3[*b]) if D > 0 else 0.0)
-// d_centre_sum[*b] = d_centre[*b] / float(D)
-// d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * (x[*b, d] - centre[*b])) +
-//     d_centre_sum[*b]
-template <typename Half>
-__global__ void __launch_bounds__(256) layer_norm_backward_dense_half_d_scale(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ centre_sum_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_x_ptr,
-    bool d_x_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + b);
-  const float D_float = float(D);
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  float d_scale_so_far = 0.0f;
-  float d_centre_sum2_so_far = 0.0f;
-  float d_centre_sum3_so_far = 0.0f;
-  float centre_sum;
-  load<1>(&centre_sum, centre_sum_ptr + b);
-  const float centre = centre_sum / D_float;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
-    const int d2 = d_start2 + thread * 8;
-    float d_y2[8];
-    load_halves<8>(&d_y2[0], d_y_ptr + (b * D + d2), d2 < D);
-    float weight2[8];
-    load_halves<8>(&weight2[0], weight_ptr + d2, weight_present && d2 < D);
-    float x[8];
-    load_halves<8>(&x[0], x_ptr + (b * D + d2), d2 < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float product3 = d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f);
-      const float difference = x[d_slot] - centre;
-      d_scale_so_far = d2 < D ? d_scale_so_far + product3 * difference : d_scale_so_far;
-      d_centre_sum2_so_far = d2 < D ? d_centre_sum2_so_far + product3 : d_centre_sum2_so_far;
-      d_centre_sum3_so_far = d2 < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
-    }
-  }
-  float d_scale;
-  d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  float d_centre_sum2;
-  d_centre_sum2 = across_threads<Sum, 255, 256>(d_centre_sum2_so_far);
-  float d_centre_sum3;
-  d_centre_sum3 = across_threads<Sum, 255, 256>(d_centre_sum3_so_far);
-  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
-  const bool test = D > 0;
-  const float d_centre = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
-  const float d_centre_sum = d_centre / D_float;
-  for (int d_start = 0; d_start < D; d_start += 2048) {
-    const int d = d_start + thread * 8;
-    float d_y[8];
-    load_halves<8>(&d_y[0], d_y_ptr + (b * D + d), d < D);
-    float weight[8];
-    load_halves<8>(&weight[0], weight_ptr + d, weight_present && d < D);
-    float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (b * D + d), d < D);
-    float d_x[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * (x2[d_slot] - centre));
-      d_x[d_slot] = total2 + d_centre_sum;
-    }
-    if (d_x_present && d < D) store<8>(d_x_ptr + (b * D + d), &d_x[0]);
-  }
-}
-
-// centre[*b] = centre_sum[*b] / float(D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
-// d_weight[d] = d_weight_sum[d]
-// d_bias_sum[d] = sum(d_y[*b, d] for b in B)
-// d_bias[d] = d_bias_sum[d]
-template <typename Half>
-__global__ void __launch_bounds__(128) layer_norm_backward_dense_half_d_weight_sum(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ centre_sum_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_weight_ptr,
-    Half* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    bool d_weight_present,
-    int B,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int d_lane = thread % 32;
-  const int d = program * 256 + d_lane * 8;
-  float d_weight_sum_so_far[8] = {};
-  float d_bias_sum_so_far[8] = {};
-  const float D_float = float(D);
-  for (int b_start = 0; b_start < B; b_start += 8) {
-    const int b = b_start + b_lane;
-    float centre_sum[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<1>(&centre_sum[b_slot], centre_sum_ptr + (b + b_slot * 4), b + b_slot * 4 < B);
-    }
-    float scale_sum[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<1>(&scale_sum[b_slot], scale_sum_ptr + (b + b_slot * 4), b + b_slot * 4 < B);
-    }
-    float d_y[2][8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<8>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * D + d), d < D && b + b_slot * 4 < B);
-    }
-    float x[2][8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<8>(&x[b_slot][0], x_ptr + ((b + b_slot * 4) * D + d), d < D && b + b_slot * 4 < B);
-    }
-    float centre[2];
-    float scale[2];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      centre[b_slot] = centre_sum[b_slot] / D_float;
-      scale[b_slot] = rsqrtf(scale_sum[b_slot] / D_float + eps);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_weight_sum_so_far[d_slot] = b + b_slot * 4 < B ? d_weight_sum_so_far[d_slot] + d_y[b_slot][d_slot] * (x[b_slot][d_slot] - centre[b_slot]) * scale[b_slot] : d_weight_sum_so_far[d_slot];
-        d_bias_sum_so_far[d_slot] += d_y[b_slot][d_slot];
-      }
-    }
-  }
-  float d_weight_sum[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_weight_sum[d_slot] = across_threads<Sum, 96, 128>(d_weight_sum_so_far[d_slot]);
-  }
-  float d_bias_sum[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_bias_sum[d_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[d_slot]);
-  }
-  if (d_weight_present && d < D && b_lane == 0) store<8>(d_weight_ptr + d, &d_weight_sum[0]);
-  if (d_bias_present && d < D && b_lane == 0) store<8>(d_bias_ptr + d, &d_bias_sum[0]);
-}
-
-// centre[*b] = centre_sum[*b] / float(D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_scale[*b] = sum(d_y[*b, d] * weight[d] * (x[*b, d] - centre[*b]) for d in D)
-// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D)
-// d_centre_sum2[*b] = sum(d_y[*b, d] * weight[d] for d in D)
-// d_centre_sum3[*b] = sum(x[*b, d] - centre[*b] for d in D)
-// d_centre[*b] = (-(scale[*b] * d_centre_sum2[*b]) if D > 0 else 0.0) + (-(d_scale_sum[*b] * 2.0 *
-//     d_centre_sum3[*b]) if D > 0 else 0.0)
-// d_centre_sum[*b] = d_centre[*b] / float(D)
-// d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * (x[*b, d] - centre[*b])) +
-//     d_centre_sum[*b]
-__global__ void __launch_bounds__(256) layer_norm_backward_odd_rows_d_scale(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ centre_sum_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_x_ptr,
-    bool d_x_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + b);
-  const float D_float = float(D);
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  float d_scale_so_far = 0.0f;
-  float d_centre_sum2_so_far = 0.0f;
-  float d_centre_sum3_so_far = 0.0f;
-  float centre_sum;
-  load<1>(&centre_sum, centre_sum_ptr + b);
-  const float centre = centre_sum / D_float;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float d_y2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float weight2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&weight2[d_slot], weight_ptr + (d2 + d_slot * 256), weight_present && d2 + d_slot * 256 < D);
-    }
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float product3 = d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f);
-      const float difference = x[d_slot] - centre;
-      d_scale_so_far = d2 + d_slot * 256 < D ? d_scale_so_far + product3 * difference : d_scale_so_far;
-      d_centre_sum2_so_far = d2 + d_slot * 256 < D ? d_centre_sum2_so_far + product3 : d_centre_sum2_so_far;
-      d_centre_sum3_so_far = d2 + d_slot * 256 < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
-    }
-  }
-  float d_scale;
-  d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  float d_centre_sum2;
-  d_centre_sum2 = across_threads<Sum, 255, 256>(d_centre_sum2_so_far);
-  float d_centre_sum3;
-  d_centre_sum3 = across_threads<Sum, 255, 256>(d_centre_sum3_so_far);
-  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
-  const bool test = D > 0;
-  const float d_centre = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
-  const float d_centre_sum = d_centre / D_float;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float d_y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float weight[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&weight[d_slot], weight_ptr + (d + d_slot * 256), weight_present && d + d_slot * 256 < D);
-    }
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float d_x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * (x2[d_slot] - centre));
-      d_x[d_slot] = total2 + d_centre_sum;
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = d_x[d_slot];
-    }
-  }
-}
-
-// centre[*b] = centre_sum[*b] / float(D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
-// d_weight[d] = d_weight_sum[d]
-// d_bias_sum[d] = sum(d_y[*b, d] for b in B)
-// d_bias[d] = d_bias_sum[d]
-__global__ void __launch_bounds__(128) layer_norm_backward_odd_rows_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ centre_sum_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    float* __restrict__ d_weight_ptr,
-    float* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    bool d_weight_present,
-    int B,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const int d = program * 64 + d_lane;
-  const bool d_inside = d < D;
-  float d_weight_sum_so_far = 0.0f;
-  float d_bias_sum_so_far = 0.0f;
-  const float D_float = float(D);
-  for (int b_start = 0; b_start < B; b_start += 16) {
-    const int b = b_start + b_lane;
-    float centre_sum[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&centre_sum[b_slot], centre_sum_ptr + (b + b_slot * 2), b + b_slot * 2 < B);
-    }
-    float scale_sum[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&scale_sum[b_slot], scale_sum_ptr + (b + b_slot * 2), b + b_slot * 2 < B);
-    }
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    float x[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&x[b_slot], x_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      const float centre = centre_sum[b_slot] / D_float;
-      const float scale = rsqrtf(scale_sum[b_slot] / D_float + eps);
-      d_weight_sum_so_far = b + b_slot * 2 < B ? d_weight_sum_so_far + d_y[b_slot] * (x[b_slot] - centre) * scale : d_weight_sum_so_far;
-      d_bias_sum_so_far += d_y[b_slot];
-    }
-  }
-  float d_weight_sum;
-  d_weight_sum = across_threads<Sum, 64, 128>(d_weight_sum_so_far);
-  float d_bias_sum;
-  d_bias_sum = across_threads<Sum, 64, 128>(d_bias_sum_so_far);
-  if (d_weight_present && d_inside && b_lane == 0) d_weight_ptr[d] = d_weight_sum;
-  if (d_bias_present && d_inside && b_lane == 0) d_bias_ptr[d] = d_bias_sum;
-}
-
-// centre[*b] = centre_sum[*b] / float(D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_scale[*b] = sum(d_y[*b, d] * weight[d] * (x[*b, d] - centre[*b]) for d in D)
-// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D)
-// d_centre_sum2[*b] = sum(d_y[*b, d] * weight[d] for d in D)
-// d_centre_sum3[*b] = sum(x[*b, d] - centre[*b] for d in D)
-// d_centre[*b] = (-(scale[*b] * d_centre_sum2[*b]) if D > 0 else 0.0) + (-(d_scale_sum[*b] * 2.0 *
-//     d_centre_sum3[*b]) if D > 0 else 0.0)
-// d_centre_sum[*b] = d_centre[*b] / float(D)
-// d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * (x[*b, d] - centre[*b])) +
-//     d_centre_sum[*b]
-template <typename Half>
-__global__ void __launch_bounds__(256) layer_norm_backward_odd_rows_half_d_scale(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ centre_sum_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_x_ptr,
-    bool d_x_present,
-    bool weight_present,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + b);
-  const float D_float = float(D);
-  const float scale = rsqrtf(scale_sum / D_float + eps);
-  float d_scale_so_far = 0.0f;
-  float d_centre_sum2_so_far = 0.0f;
-  float d_centre_sum3_so_far = 0.0f;
-  float centre_sum;
-  load<1>(&centre_sum, centre_sum_ptr + b);
-  const float centre = centre_sum / D_float;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float d_y2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float weight2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&weight2[d_slot], weight_ptr + (d2 + d_slot * 256), weight_present && d2 + d_slot * 256 < D);
-    }
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float product3 = d_y2[d_slot] * (weight_present ? weight2[d_slot] : 1.0f);
-      const float difference = x[d_slot] - centre;
-      d_scale_so_far = d2 + d_slot * 256 < D ? d_scale_so_far + product3 * difference : d_scale_so_far;
-      d_centre_sum2_so_far = d2 + d_slot * 256 < D ? d_centre_sum2_so_far + product3 : d_centre_sum2_so_far;
-      d_centre_sum3_so_far = d2 + d_slot * 256 < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
-    }
-  }
-  float d_scale;
-  d_scale = across_threads<Sum, 255, 256>(d_scale_so_far);
-  float d_centre_sum2;
-  d_centre_sum2 = across_threads<Sum, 255, 256>(d_centre_sum2_so_far);
-  float d_centre_sum3;
-  d_centre_sum3 = across_threads<Sum, 255, 256>(d_centre_sum3_so_far);
-  const float d_scale_sum = -0.5f * d_scale * scale * scale * scale / D_float;
-  const bool test = D > 0;
-  const float d_centre = (test ? -(scale * d_centre_sum2) : 0.0f) + (test ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
-  const float d_centre_sum = d_centre / D_float;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float d_y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float weight[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&weight[d_slot], weight_ptr + (d + d_slot * 256), weight_present && d + d_slot * 256 < D);
-    }
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float d_x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : 1.0f) * scale + d_scale_sum * (2.0f * (x2[d_slot] - centre));
-      d_x[d_slot] = total2 + d_centre_sum;
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d_x_present && d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
-    }
-  }
-}
-
-// centre[*b] = centre_sum[*b] / float(D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
-// d_weight[d] = d_weight_sum[d]
-// d_bias_sum[d] = sum(d_y[*b, d] for b in B)
-// d_bias[d] = d_bias_sum[d]
-template <typename Half>
-__global__ void __launch_bounds__(128) layer_norm_backward_odd_rows_half_d_weight_sum(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ centre_sum_ptr,
-    const float* __restrict__ scale_sum_ptr,
-    Half* __restrict__ d_weight_ptr,
-    Half* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    bool d_weight_present,
-    int B,
-    int D,
-    float eps) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int d_lane = thread % 64;
-  const int d = program * 64 + d_lane;
-  const bool d_inside = d < D;
-  float d_weight_sum_so_far = 0.0f;
-  float d_bias_sum_so_far = 0.0f;
-  const float D_float = float(D);
-  for (int b_start = 0; b_start < B; b_start += 16) {
-    const int b = b_start + b_lane;
-    float centre_sum[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&centre_sum[b_slot], centre_sum_ptr + (b + b_slot * 2), b + b_slot * 2 < B);
-    }
-    float scale_sum[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&scale_sum[b_slot], scale_sum_ptr + (b + b_slot * 2), b + b_slot * 2 < B);
-    }
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    float x[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&x[b_slot], x_ptr + ((b + b_slot * 2) * D + d), d_inside && b + b_slot * 2 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      const float centre = centre_sum[b_slot] / D_float;
-      const float scale = rsqrtf(scale_sum[b_slot] / D_float + eps);
-      d_weight_sum_so_far = b + b_slot * 2 < B ? d_weight_sum_so_far + d_y[b_slot] * (x[b_slot] - centre) * scale : d_weight_sum_so_far;
-      d_bias_sum_so_far += d_y[b_slot];
-    }
-  }
-  float d_weight_sum;
-  d_weight_sum = across_threads<Sum, 64, 128>(d_weight_sum_so_far);
-  float d_bias_sum;
-  d_bias_sum = across_threads<Sum, 64, 128>(d_bias_sum_so_far);
-  if (d_weight_present && d_inside && b_lane == 0) d_weight_ptr[d] = convert<Half>(d_weight_sum);
-  if (d_bias_present && d_inside && b_lane == 0) d_bias_ptr[d] = convert<Half>(d_bias_sum);
-}
-
-// centre[*b] = centre_sum[*b] / float(D)
-// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
-// d_scale[*b] = sum(d_y[*b, d] * weight[d] * (x[*b, d] - centre[*b]) for d in D)
-// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D)
-// d_centre_sum2[*b] = sum(d_y[*b, d] * weight[d] for d in D)
-// d_centre_sum3[*b] = sum(x[*b, d] - centre[*b] for d in D)
-// d_centre[*b] = (-(scale[*b] * d_centre_sum2[*b]) if D > 0 else 0.0) + (-(d_scale_sum[*b] * 2.0 *
-//     d_centre_sum3[*b]) if D > 0 else 0.0)
-// d_centre_sum[*b] = d_centre[*b] / float(D)
-// d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * (x[*b, d] - centre[*b])) +
-//     d_centre_sum[*b]
-template <typename real>
-__global__ void __launch_bounds__(128) layer_norm_backward_general_d_scale(
-    Data x_ptr,
-    Data weight_ptr,
-    Data d_y_ptr,
-    Data centre_sum_ptr,
-    Data scale_sum_ptr,
-    Data d_x_ptr,
-    bool d_x_present,
-    bool weight_present,
-    long long B,
-    long long D,
-    long long d_x_stride_1,
-    long long d_y_stride_1,
-    long long weight_stride_0,
-    long long x_stride_1,
-    double eps,
-    Axes B_size,
-    Axes centre_sum_stride,
-    Axes d_x_stride,
-    Axes d_y_stride,
-    Axes scale_sum_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int d_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b = static_cast<long long>(program) * 64 + b_lane;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Index b = program * BLOCK_B + b_lane;
   const bool b_inside = b < B;
   real scale_sum;
-  scale_sum = b_inside ? read_float<real>(scale_sum_ptr, locate(b, B_size, scale_sum_stride)) : 0;
+  load<1>(&scale_sum, scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), b_inside);
   const real D_float = real(D);
-  const long long b_index = locate(b, B_size, d_y_stride);
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
   const real scale = rsqrt(scale_sum / D_float + real(eps));
   real d_scale_so_far = real(0.0);
   real d_centre_sum2_so_far = real(0.0);
   real d_centre_sum3_so_far = real(0.0);
   real centre_sum;
-  centre_sum = b_inside ? read_float<real>(centre_sum_ptr, locate(b, B_size, centre_sum_stride)) : 0;
-  const long long b_index3 = locate(b, B_size, x_stride);
+  load<1>(&centre_sum, centre_sum_ptr + find<Index>(b, B_sizes, centre_sum_strides), b_inside);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
   const real centre = centre_sum / D_float;
-  for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
-    const long long d2 = d_start2 + d_lane;
+  for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
+    const Index d2 = d_start2 + d_lane * VECTOR;
     real weight2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      weight2[d_slot] = weight_present && d2 + d_slot * 2 < D ? read_float<real>(weight_ptr, (d2 + d_slot * 2) * weight_stride_0) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&weight2[d_slot], weight_ptr + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real d_y2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_y2[d_slot] = b_inside && d2 + d_slot * 2 < D ? read_float<real>(d_y_ptr, b_index + (d2 + d_slot * 2) * d_y_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y2[d_slot], d_y_ptr + (d_y_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real x[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x[d_slot] = b_inside && d2 + d_slot * 2 < D ? read_float<real>(x_ptr, b_index3 + (d2 + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const real product3 = d_y2[d_slot] * (weight_present ? weight2[d_slot] : real(1.0));
       const real difference = x[d_slot] - centre;
-      d_scale_so_far = d2 + d_slot * 2 < D ? d_scale_so_far + product3 * difference : d_scale_so_far;
-      d_centre_sum2_so_far = d2 + d_slot * 2 < D ? d_centre_sum2_so_far + product3 : d_centre_sum2_so_far;
-      d_centre_sum3_so_far = d2 + d_slot * 2 < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
+      d_scale_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_scale_so_far + product3 * difference : d_scale_so_far;
+      d_centre_sum2_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_centre_sum2_so_far + product3 : d_centre_sum2_so_far;
+      d_centre_sum3_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
     }
   }
   real d_scale;
-  d_scale = across_threads<Sum, 64, 128>(d_scale_so_far);
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, BLOCK_D / 8 - 1);
   real d_centre_sum2;
-  d_centre_sum2 = across_threads<Sum, 64, 128>(d_centre_sum2_so_far);
+  d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, BLOCK_D / 8 - 1);
   real d_centre_sum3;
-  d_centre_sum3 = across_threads<Sum, 64, 128>(d_centre_sum3_so_far);
+  d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, BLOCK_D / 8 - 1);
   const bool test = D > 0;
   const real d_scale_sum = real(-0.5) * d_scale * scale * scale * scale / D_float;
   const real d_centre = (test ? -(scale * d_centre_sum2) : real(0.0)) + (test ? -(d_scale_sum * real(2.0) * d_centre_sum3) : real(0.0));
   const real d_centre_sum = d_centre / D_float;
-  const long long b_index5 = locate(b, B_size, d_x_stride);
-  for (long long d_start = 0; d_start < D; d_start += 16) {
-    const long long d = d_start + d_lane;
+  const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+  for (Index d_start = 0; d_start < D; d_start += BLOCK_D) {
+    const Index d = d_start + d_lane * VECTOR;
     real weight[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      weight[d_slot] = weight_present && d + d_slot * 2 < D ? read_float<real>(weight_ptr, (d + d_slot * 2) * weight_stride_0) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&weight[d_slot], weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real d_y[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_y[d_slot] = b_inside && d + d_slot * 2 < D ? read_float<real>(d_y_ptr, b_index + (d + d_slot * 2) * d_y_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real x2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x2[d_slot] = b_inside && d + d_slot * 2 < D ? read_float<real>(x_ptr, b_index3 + (d + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x2[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real d_x[8];
     #pragma unroll
@@ -1549,83 +826,351 @@ __global__ void __launch_bounds__(128) layer_norm_backward_general_d_scale(
       d_x[d_slot] = total2 + d_centre_sum;
     }
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      if (d_x_present && b_inside && d + d_slot * 2 < D) write_float(d_x_ptr, b_index5 + (d + d_slot * 2) * d_x_stride_1, d_x[d_slot]);
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (d_x_present && b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
     }
   }
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // centre[*b] = centre_sum[*b] / float(D)
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
 // d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
 // d_weight[d] = d_weight_sum[d]
 // d_bias_sum[d] = sum(d_y[*b, d] for b in B)
 // d_bias[d] = d_bias_sum[d]
-template <typename real>
-__global__ void __launch_bounds__(256) layer_norm_backward_general_d_weight_sum(
-    Data x_ptr,
-    Data d_y_ptr,
-    Data centre_sum_ptr,
-    Data scale_sum_ptr,
-    Data d_weight_ptr,
-    Data d_bias_ptr,
-    bool d_bias_present,
-    bool d_weight_present,
-    long long B,
-    long long D,
-    long long d_bias_stride_0,
-    long long d_weight_stride_0,
-    long long d_y_stride_1,
-    long long x_stride_1,
-    double eps,
-    Axes B_size,
-    Axes centre_sum_stride,
-    Axes d_y_stride,
-    Axes scale_sum_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum(
+    Data<Float> x_ptr, Data<Float> d_y_ptr, const real* __restrict__ centre_sum_ptr,
+    const real* __restrict__ scale_sum_ptr, Data<Float> d_weight_ptr, Data<Float> d_bias_ptr,
+    real* __restrict__ d_weight_sum_parts_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present,
+    bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index d_bias_stride_0,
+    Index d_weight_stride_0, Index d_y_stride_1, Index parts, long long parts_inverse, Index x_stride_1, double eps,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes scale_sum_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long d = static_cast<long long>(program);
-  real d_weight_sum_so_far = real(0.0);
-  real d_bias_sum_so_far = real(0.0);
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index d = program / by_parts * BLOCK_D + d_lane * VECTOR;
+  const Index part = program % by_parts;
+  real d_weight_sum_so_far[8] = {};
+  real d_bias_sum_so_far[8] = {};
   const real D_float = real(D);
-  for (long long b_start = 0; b_start < B; b_start += 1024) {
-    const long long b = b_start + thread;
-    real d_y[4];
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    const Index x_offset = find<Index>(b, B_sizes, x_strides);
+    real centre_sum;
+    load<1>(&centre_sum, centre_sum_ptr + find<Index>(b, B_sizes, centre_sum_strides), b_inside);
+    real scale_sum;
+    load<1>(&scale_sum, scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), b_inside);
+    real d_y[8];
     #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      d_y[b_slot] = b + b_slot * 256 < B ? read_float<real>(d_y_ptr, locate(b + b_slot * 256, B_size, d_y_stride) + d * d_y_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
     }
-    real x[4];
+    real x[8];
     #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      x[b_slot] = b + b_slot * 256 < B ? read_float<real>(x_ptr, locate(b + b_slot * 256, B_size, x_stride) + d * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
     }
-    real centre_sum[4];
+    const real centre = centre_sum / D_float;
+    const real scale = rsqrt(scale_sum / D_float + real(eps));
     #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      centre_sum[b_slot] = b + b_slot * 256 < B ? read_float<real>(centre_sum_ptr, locate(b + b_slot * 256, B_size, centre_sum_stride)) : 0;
-    }
-    real scale_sum[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      scale_sum[b_slot] = b + b_slot * 256 < B ? read_float<real>(scale_sum_ptr, locate(b + b_slot * 256, B_size, scale_sum_stride)) : 0;
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      const real centre = centre_sum[b_slot] / D_float;
-      const real scale = rsqrt(scale_sum[b_slot] / D_float + real(eps));
-      d_weight_sum_so_far = b + b_slot * 256 < B ? d_weight_sum_so_far + d_y[b_slot] * (x[b_slot] - centre) * scale : d_weight_sum_so_far;
-      d_bias_sum_so_far += d_y[b_slot];
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      d_weight_sum_so_far[d_slot] = b_inside ? d_weight_sum_so_far[d_slot] + d_y[d_slot] * (x[d_slot] - centre) * scale : d_weight_sum_so_far[d_slot];
+      d_bias_sum_so_far[d_slot] += d_y[d_slot];
     }
   }
-  real d_weight_sum;
-  d_weight_sum = across_threads<Sum, 255, 256>(d_weight_sum_so_far);
-  real d_bias_sum;
-  d_bias_sum = across_threads<Sum, 255, 256>(d_bias_sum_so_far);
-  if (d_weight_present && thread == 0) write_float(d_weight_ptr, d * d_weight_stride_0, d_weight_sum);
-  if (d_bias_present && thread == 0) write_float(d_bias_ptr, d * d_bias_stride_0, d_bias_sum);
+  real d_weight_sum[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    d_weight_sum[d_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+  }
+  real d_bias_sum[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    d_bias_sum[d_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+  }
+  bool mask2[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    mask2[d_slot] = parts > 1 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask2[d_slot] && b_lane == 0) store<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum[d_slot]);
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask2[d_slot] && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot]);
+  }
+  const bool test2 = parts == 1;
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (d_weight_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight_sum[d_slot]);
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (d_bias_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[d_slot]);
+  }
 }
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum_finish(
+    Data<Float> d_weight_ptr, Data<Float> d_bias_ptr, const real* __restrict__ d_weight_sum_parts_ptr,
+    const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, bool d_weight_present, Index BLOCK_D,
+    Index BLOCK_PART, Index D, Index d_bias_stride_0, Index d_weight_stride_0, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_D, BLOCK_PART);
+  const int d_lane = lane_of(thread, 1, BLOCK_D);
+  const Index d = program * BLOCK_D + d_lane;
+  const bool d_inside = d < D;
+  real d_weight_sum_so_far = real(0.0);
+  real d_bias_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool mask = d_inside && part < parts;
+    real d_weight_sum_parts;
+    load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * D + d), mask);
+    d_weight_sum_so_far += d_weight_sum_parts;
+    real d_bias_sum_parts;
+    load<1>(&d_bias_sum_parts, d_bias_sum_parts_ptr + (part * D + d), mask);
+    d_bias_sum_so_far += d_bias_sum_parts;
+  }
+  real d_weight_sum;
+  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * BLOCK_D);
+  real d_bias_sum;
+  d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * BLOCK_D);
+  if (d_weight_present && d_inside && part_lane == 0) store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight_sum);
+  if (d_bias_present && d_inside && part_lane == 0) store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// centre[*b] = centre_sum[*b] / float(D)
+// d_scale[*b] = sum(d_y[*b, d] * weight[d] * (x[*b, d] - centre[*b]) for d in D)
+// d_centre_sum2[*b] = sum(d_y[*b, d] * weight[d] for d in D)
+// d_centre_sum3[*b] = sum(x[*b, d] - centre[*b] for d in D)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_backward_d_scale2(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, const real* __restrict__ centre_sum_ptr,
+    real* __restrict__ d_scale_parts_ptr, real* __restrict__ d_centre_sum2_parts_ptr,
+    real* __restrict__ d_centre_sum3_parts_ptr, bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
+    Index count, Index d_y_stride_1, Index parts, long long parts_inverse, Index weight_stride_0, Index x_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real d_scale_so_far = real(0.0);
+  real d_centre_sum2_so_far = real(0.0);
+  real d_centre_sum3_so_far = real(0.0);
+  real centre_sum;
+  load<1>(&centre_sum, centre_sum_ptr + find<Index>(b, B_sizes, centre_sum_strides), b_inside);
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  const real centre = centre_sum / real(D);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane * VECTOR;
+    real weight[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&weight[d_slot], weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    real d_y[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      const real product = d_y[d_slot] * (weight_present ? weight[d_slot] : real(1.0));
+      const real difference = x[d_slot] - centre;
+      d_scale_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_scale_so_far + product * difference : d_scale_so_far;
+      d_centre_sum2_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_centre_sum2_so_far + product : d_centre_sum2_so_far;
+      d_centre_sum3_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
+    }
+  }
+  real d_scale;
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, BLOCK_D / 8 - 1);
+  real d_centre_sum2;
+  d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, BLOCK_D / 8 - 1);
+  real d_centre_sum3;
+  d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) d_scale_parts_ptr[part * B + b] = d_scale;
+  if (b_inside && d_lane == 0) d_centre_sum2_parts_ptr[part * B + b] = d_centre_sum2;
+  if (b_inside && d_lane == 0) d_centre_sum3_parts_ptr[part * B + b] = d_centre_sum3;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_backward_d_scale_finish(
+    real* __restrict__ d_scale_ptr, real* __restrict__ d_centre_sum2_ptr, real* __restrict__ d_centre_sum3_ptr,
+    const real* __restrict__ d_scale_parts_ptr, const real* __restrict__ d_centre_sum2_parts_ptr,
+    const real* __restrict__ d_centre_sum3_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_PART, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  real d_scale_so_far = real(0.0);
+  real d_centre_sum2_so_far = real(0.0);
+  real d_centre_sum3_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool mask = b_inside && part < parts;
+    real d_scale_parts;
+    load<1>(&d_scale_parts, d_scale_parts_ptr + (part * B + b), mask);
+    d_scale_so_far += d_scale_parts;
+    real d_centre_sum2_parts;
+    load<1>(&d_centre_sum2_parts, d_centre_sum2_parts_ptr + (part * B + b), mask);
+    d_centre_sum2_so_far += d_centre_sum2_parts;
+    real d_centre_sum3_parts;
+    load<1>(&d_centre_sum3_parts, d_centre_sum3_parts_ptr + (part * B + b), mask);
+    d_centre_sum3_so_far += d_centre_sum3_parts;
+  }
+  real d_scale;
+  d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  real d_centre_sum2;
+  d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  real d_centre_sum3;
+  d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) d_scale_ptr[b] = d_scale;
+  if (b_inside && part_lane == 0) d_centre_sum2_ptr[b] = d_centre_sum2;
+  if (b_inside && part_lane == 0) d_centre_sum3_ptr[b] = d_centre_sum3;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// centre[*b] = centre_sum[*b] / float(D)
+// scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
+// d_scale_sum[*b] = -0.5 * d_scale[*b] * scale[*b] * scale[*b] * scale[*b] / float(D)
+// d_centre[*b] = (-(scale[*b] * d_centre_sum2[*b]) if D > 0 else 0.0) + (-(d_scale_sum[*b] * 2.0 *
+//     d_centre_sum3[*b]) if D > 0 else 0.0)
+// d_centre_sum[*b] = d_centre[*b] / float(D)
+// d_x[*b, d] = d_y[*b, d] * weight[d] * scale[*b] + d_scale_sum[*b] * (2.0 * (x[*b, d] - centre[*b])) +
+//     d_centre_sum[*b]
+// d_weight_sum[d] = sum(d_y[*b, d] * (x[*b, d] - centre[*b]) * scale[*b] for b in B)
+// d_weight[d] = d_weight_sum[d]
+// d_bias_sum[d] = sum(d_y[*b, d] for b in B)
+// d_bias[d] = d_bias_sum[d]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum2(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> d_y_ptr, const real* __restrict__ centre_sum_ptr,
+    const real* __restrict__ scale_sum_ptr, Data<Float> d_x_ptr, const real* __restrict__ d_scale_ptr,
+    const real* __restrict__ d_centre_sum2_ptr, const real* __restrict__ d_centre_sum3_ptr,
+    real* __restrict__ d_weight_sum_parts_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_x_present,
+    bool weight_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count, Index d_x_stride_1,
+    Index d_y_stride_1, Index parts, long long parts_inverse, Index weight_stride_0, Index x_stride_1, double eps,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes centre_sum_strides, READ_IN_PLACE Axes d_x_strides,
+    READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes scale_sum_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index d = program / by_parts * BLOCK_D + d_lane * VECTOR;
+  const Index part = program % by_parts;
+  real d_weight_sum_so_far[8] = {};
+  real d_bias_sum_so_far[8] = {};
+  real weight[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&weight[d_slot], weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+  }
+  const real D_float = real(D);
+  const bool test = D > 0;
+  real weight_or_default[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    weight_or_default[d_slot] = weight_present ? weight[d_slot] : real(1.0);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    const Index x_offset = find<Index>(b, B_sizes, x_strides);
+    real scale_sum;
+    load<1>(&scale_sum, scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), b_inside);
+    real d_scale;
+    load<1>(&d_scale, d_scale_ptr + b, b_inside);
+    real centre_sum;
+    load<1>(&centre_sum, centre_sum_ptr + find<Index>(b, B_sizes, centre_sum_strides), b_inside);
+    real d_centre_sum2;
+    load<1>(&d_centre_sum2, d_centre_sum2_ptr + b, b_inside);
+    real d_centre_sum3;
+    load<1>(&d_centre_sum3, d_centre_sum3_ptr + b, b_inside);
+    real d_y[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
+    }
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside);
+    }
+    const real scale = rsqrt(scale_sum / D_float + real(eps));
+    const real d_scale_sum = real(-0.5) * d_scale * scale * scale * scale / D_float;
+    const real centre = centre_sum / D_float;
+    const real d_centre = (test ? -(scale * d_centre_sum2) : real(0.0)) + (test ? -(d_scale_sum * real(2.0) * d_centre_sum3) : real(0.0));
+    const real d_centre_sum = d_centre / D_float;
+    const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+    real difference[8];
+    real d_x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      difference[d_slot] = x[d_slot] - centre;
+      d_x[d_slot] = d_y[d_slot] * weight_or_default[d_slot] * scale + d_scale_sum * (real(2.0) * difference[d_slot]) + d_centre_sum;
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (d_x_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_inside) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      d_weight_sum_so_far[d_slot] = b_inside ? d_weight_sum_so_far[d_slot] + d_y[d_slot] * difference[d_slot] * scale : d_weight_sum_so_far[d_slot];
+      d_bias_sum_so_far[d_slot] += d_y[d_slot];
+    }
+  }
+  real d_weight_sum[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    d_weight_sum[d_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+  }
+  real d_bias_sum[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    d_bias_sum[d_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[d_slot], (BLOCK_B - 1) * (BLOCK_D / 8));
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store<VECTOR>(d_weight_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight_sum[d_slot]);
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias_sum[d_slot]);
+  }
+}
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -1668,12 +1213,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -1716,14 +1256,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -1736,8 +1281,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -1774,6 +1321,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -1824,7 +1372,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1922,7 +1470,7 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
 
 inline void take_saved(Plan& plan, Tensor& tensor) {
   if (!adopt(plan, tensor, tensor.view)) return;
-  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype);
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
@@ -1962,6 +1510,52 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
@@ -2035,6 +1629,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -2045,15 +1652,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -2096,70 +1724,89 @@ struct Call {
     take_result(plan, y, call.y);
     merge(B, {&x, &y, &centre_sum, &scale_sum});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) &&
-                             (x.stride[1] == 1 || D <= 1) && (!weight.present || weight.address % 16 == 0) &&
-                             (!weight.present || (weight.stride[0] == 1 || D <= 1)) &&
-                             (!bias.present || bias.address % 16 == 0) &&
-                             (!bias.present || (bias.stride[0] == 1 || D <= 1)) && y.address % 16 == 0 &&
-                             (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) &&
-                             centre_sum.address % 16 == 0 && (centre_sum.group_stride[0] == 1 || B <= 1) &&
-                             scale_sum.address % 16 == 0 && (scale_sum.group_stride[0] == 1 || B <= 1) &&
-                             B <= 1073741824 && D <= 1073741824 && x.span < 2147483647 &&
-                             (!weight.present || weight.span < 2147483647) &&
-                             (!bias.present || bias.span < 2147483647) && y.span < 2147483647 &&
-                             centre_sum.span < 2147483647 && scale_sum.span < 2147483647;
 
     // llm
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y}) && D % 4 == 0 && D <= 4096 && D >= 1024) {
-      launch(plan, layer_norm_forward_llm, B, 256, x.view.data, weight.view.data, bias.view.data, y.view.data,
-             centre_sum.view.data, scale_sum.view.data, bias.present, weight.present, D, params.eps);
+    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
+        (!weight.present || weight.address % 16 == 0) && (!weight.present || (weight.stride[0] == 1 || D <= 1)) &&
+        (!bias.present || bias.address % 16 == 0) && (!bias.present || (bias.stride[0] == 1 || D <= 1)) &&
+        y.address % 16 == 0 && (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) &&
+        centre_sum.address % 16 == 0 && (centre_sum.group_stride[0] == 1 || B <= 1) && scale_sum.address % 16 == 0 &&
+        (scale_sum.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
+        x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
+        (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && centre_sum.span < 2147483647 &&
+        scale_sum.span < 2147483647 && D <= 4096 && D >= 1024) {
+      launch(plan, layer_norm_forward_llm, B, 256, x, weight, bias, y, centre_sum, scale_sum, bias.present,
+             weight.present, D, params.eps);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y}) && D % 4 == 0) {
-      launch(plan, layer_norm_forward_dense, B, 256, x.view.data, weight.view.data, bias.view.data, y.view.data,
-             centre_sum.view.data, scale_sum.view.data, bias.present, weight.present, D, params.eps);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, centre_sum_parts = 0,
+            BLOCK_PART = 0, scale_sum_parts = 0;
+    Buffer centre_sum_parts2, scale_sum_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 0)), vector_of(bias, 0)), vector_of(y,
+                1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(layer_norm_forward), shared_dtype({&x, &weight, &bias, &y}), VECTOR_,
+                      INDEX, cdiv(B, BLOCK_B), 256, x, weight, bias, y, centre_sum, scale_sum, bias.present,
+                      weight.present, B, BLOCK_B, BLOCK_D, D, bias.stride[0], weight.stride[0], x.stride[1],
+                      y.stride[1], params.eps, B.size, centre_sum.group_stride, scale_sum.group_stride, x.group_stride,
+                      y.group_stride);
+    } else {
+      VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      programs = multiprocessors(plan) * 8;
+      centre_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
+      centre_sum_parts2 = plan.workspace.take(centre_sum_parts * B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_centre_sum), VECTOR_, cdiv(B, BLOCK_B) * centre_sum_parts,
+                   256, x, centre_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), centre_sum_parts,
+                   floor_quotient(4611686018427387904, centre_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(centre_sum, 0));
+      BLOCK_PART = fit(centre_sum_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                   32, 16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_centre_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   centre_sum, centre_sum_parts2, B, BLOCK_B, BLOCK_PART, centre_sum_parts, B.size,
+                   centre_sum.group_stride);
+      VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      programs = multiprocessors(plan) * 8;
+      scale_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
+      scale_sum_parts2 = plan.workspace.take(scale_sum_parts * B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_scale_sum), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts,
+                   256, x, centre_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
+                   floor_quotient(4611686018427387904, scale_sum_parts) + 1, x.stride[1], B.size,
+                   centre_sum.group_stride, x.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum, 0));
+      BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                   32, 16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_scale_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   scale_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_sum_parts, B.size,
+                   scale_sum.group_stride);
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 0)), vector_of(bias, 0)), vector_of(y,
+                1));
+      D_block = fit(cdiv(D, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
+                   weight, bias, y, centre_sum, scale_sum, bias.present, weight.present, B, BLOCK_B, BLOCK_D, D,
+                   bias.stride[0], cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
+                   weight.stride[0], x.stride[1], y.stride[1], params.eps, B.size, centre_sum.group_stride,
+                   scale_sum.group_stride, x.group_stride, y.group_stride);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y})) &&
-        D % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), layer_norm_forward_dense_half<__half>,
-                    layer_norm_forward_dense_half<__nv_bfloat16>, B, 256, x.view.data, weight.view.data, bias.view.data,
-                    y.view.data, centre_sum.view.data, scale_sum.view.data, bias.present, weight.present, D,
-                    params.eps);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y})) {
-      launch(plan, layer_norm_forward_odd_rows, B, 256, x.view.data, weight.view.data, bias.view.data, y.view.data,
-             centre_sum.view.data, scale_sum.view.data, bias.present, weight.present, D, params.eps);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), layer_norm_forward_odd_rows_half<__half>,
-                    layer_norm_forward_odd_rows_half<__nv_bfloat16>, B, 256, x.view.data, weight.view.data,
-                    bias.view.data, y.view.data, centre_sum.view.data, scale_sum.view.data, bias.present,
-                    weight.present, D, params.eps);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, layer_norm_forward_general<double>,
-                  layer_norm_forward_general<float>, (B + 63) / 64, 128, Data{x.view.data, x.view.dtype},
-                  Data{weight.view.data, weight.view.dtype}, Data{bias.view.data, bias.view.dtype},
-                  Data{y.view.data, y.view.dtype}, Data{centre_sum.view.data, centre_sum.view.dtype},
-                  Data{scale_sum.view.data, scale_sum.view.dtype}, bias.present, weight.present, B, D, bias.stride[0],
-                  weight.stride[0], x.stride[1], y.stride[1], params.eps, B.size.as<Axes>(),
-                  centre_sum.group_stride.as<Axes>(), scale_sum.group_stride.as<Axes>(), x.group_stride.as<Axes>(),
-                  y.group_stride.as<Axes>());
   }
 
   void backward() {
@@ -2176,124 +1823,142 @@ struct Call {
     take_like(plan, d_y, call.d_y);
     merge(B, {&x, &d_y, &centre_sum, &scale_sum, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) &&
-                             (x.stride[1] == 1 || D <= 1) && (!weight.present || weight.address % 16 == 0) &&
-                             (!weight.present || (weight.stride[0] == 1 || D <= 1)) &&
-                             (!bias.present || bias.address % 16 == 0) &&
-                             (!bias.present || (bias.stride[0] == 1 || D <= 1)) && d_y.address % 16 == 0 &&
-                             (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
-                             centre_sum.address % 16 == 0 && (centre_sum.group_stride[0] == 1 || B <= 1) &&
-                             scale_sum.address % 16 == 0 && (scale_sum.group_stride[0] == 1 || B <= 1) &&
-                             (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.group_stride[0] == D || B <= 1)) &&
-                             (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) &&
-                             (!d_weight.present || d_weight.address % 16 == 0) &&
-                             (!d_weight.present || (d_weight.stride[0] == 1 || D <= 1)) &&
-                             (!d_bias.present || d_bias.address % 16 == 0) &&
-                             (!d_bias.present || (d_bias.stride[0] == 1 || D <= 1)) && B <= 1073741824 &&
-                             D <= 1073741824 && x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
-                             (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 &&
-                             centre_sum.span < 2147483647 && scale_sum.span < 2147483647 &&
-                             (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_weight.present || d_weight.span < 2147483647) &&
-                             (!d_bias.present || d_bias.span < 2147483647);
 
     // llm
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && D % 4 == 0 &&
-        D <= 4096 && D >= 1024) {
-      const int64_t d_scale_parts = most(least(B, 264), 1);
-      void* const d_weight_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
-      void* const d_bias_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
-      if (d_x.present || d_weight.present || d_bias.present)
-        launch(plan, layer_norm_backward_llm_d_scale, d_scale_parts, 256, x.view.data, weight.view.data, d_y.view.data,
-               centre_sum.view.data, scale_sum.view.data, d_x.view.data, d_weight_sum_parts, d_bias_sum_parts,
-               d_x.present, weight.present, B, D, d_scale_parts, params.eps);
-      if (d_weight.present || d_bias.present)
-        launch(plan, layer_norm_backward_llm_d_weight_sum, (D + 7) / 8, 64, d_weight.view.data, d_bias.view.data,
-               d_weight_sum_parts, d_bias_sum_parts, d_bias.present, d_weight.present, D, d_scale_parts);
+    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && B.rank == 1 &&
+        x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
+        (!weight.present || weight.address % 16 == 0) && (!weight.present || (weight.stride[0] == 1 || D <= 1)) &&
+        (!bias.present || bias.address % 16 == 0) && (!bias.present || (bias.stride[0] == 1 || D <= 1)) &&
+        d_y.address % 16 == 0 && (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
+        centre_sum.address % 16 == 0 && (centre_sum.group_stride[0] == 1 || B <= 1) && scale_sum.address % 16 == 0 &&
+        (scale_sum.group_stride[0] == 1 || B <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
+        (!d_x.present || (d_x.group_stride[0] == D || B <= 1)) && (!d_x.present || (d_x.stride[1] == 1 || D <= 1)) &&
+        (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || (d_weight.stride[0] == 1 || D <= 1)) && (!d_bias.present || d_bias.address % 16 == 0) &&
+        (!d_bias.present || (d_bias.stride[0] == 1 || D <= 1)) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
+        x.span < 2147483647 && (!weight.present || weight.span < 2147483647) &&
+        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && centre_sum.span < 2147483647 &&
+        scale_sum.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647) &&
+        D <= 4096 && most(least(B, multiprocessors(plan) * 2), 1) * D <= 1073741824 && D >= 1024) {
+      int64_t d_scale_parts = 0;
+      Buffer d_weight_sum_parts, d_bias_sum_parts;
+      d_scale_parts = most(least(B, multiprocessors(plan) * 2), 1);
+      d_weight_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
+      d_bias_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
+      if (d_x.present || d_weight.present || d_bias.present) {
+        launch(plan, layer_norm_backward_llm_d_scale, d_scale_parts, 256, x, weight, d_y, centre_sum, scale_sum, d_x,
+               d_weight_sum_parts, d_bias_sum_parts, d_x.present, weight.present, B, D, d_scale_parts, params.eps);
+      }
+      if (d_weight.present || d_bias.present) {
+        launch(plan, layer_norm_backward_llm_d_weight_sum, (D + 7) / 8, 64, d_weight, d_bias, d_weight_sum_parts,
+               d_bias_sum_parts, d_bias.present, d_weight.present, D, d_scale_parts);
+      }
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && D % 4 == 0) {
-      if (d_x.present)
-        launch(plan, layer_norm_backward_dense_d_scale, B, 256, x.view.data, weight.view.data, d_y.view.data,
-               centre_sum.view.data, scale_sum.view.data, d_x.view.data, d_x.present, weight.present, D, params.eps);
-      if (d_weight.present || d_bias.present)
-        launch(plan, layer_norm_backward_dense_d_weight_sum, (D + 127) / 128, 128, x.view.data, d_y.view.data,
-               centre_sum.view.data, scale_sum.view.data, d_weight.view.data, d_bias.view.data, d_bias.present,
-               d_weight.present, B, D, params.eps);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_weight_sum_parts = 0,
+            BLOCK_PART = 0, d_scale_parts = 0;
+    Buffer d_weight_sum_parts2, d_bias_sum_parts, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, d_scale,
+           d_centre_sum2, d_centre_sum3;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
+      if (d_x.present) {
+        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)), vector_of(d_x,
+                  1));
+        D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                  256), 16);
+        BLOCK_B = floor_quotient(256, D_block);
+        BLOCK_D = D_block * 8;
+        launch_instance(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B), 256, x, weight, d_y, centre_sum, scale_sum, d_x, d_x.present, weight.present,
+                        B, BLOCK_B, BLOCK_D, D, d_x.stride[1], d_y.stride[1], weight.stride[0], x.stride[1], params.eps,
+                        B.size, centre_sum.group_stride, d_x.group_stride, d_y.group_stride, scale_sum.group_stride,
+                        x.group_stride);
+      }
+      if (d_weight.present || d_bias.present) {
+        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_weight, 0)),
+                  vector_of(d_bias, 0));
+        BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                  32, 16)), 16);
+        BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
+        programs = cdiv(D, BLOCK_D) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ? multiprocessors(plan) * 8 : 0;
+        d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(D, BLOCK_D), 1)), 1)),
+                             1);
+        if (d_weight_sum_parts > 1) {
+          d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
+          d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * D, plan.real);
+        }
+        launch_instance(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, d_y, centre_sum, scale_sum, d_weight, d_bias,
+                        d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, B, BLOCK_B, BLOCK_D, D,
+                        cdiv(B, BLOCK_B), d_bias.stride[0], d_weight.stride[0], d_y.stride[1], d_weight_sum_parts,
+                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], params.eps, B.size,
+                        centre_sum.group_stride, d_y.group_stride, scale_sum.group_stride, x.group_stride);
+        if (d_weight_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias, 0));
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, D >= multiprocessors(plan) * 1024 ?
+                       int64_t(256) : 32, 16)), 16);
+          BLOCK_D = floor_quotient(256, BLOCK_PART);
+          launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
+                       d_weight, d_bias, d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present,
+                       BLOCK_D, BLOCK_PART, D, d_bias.stride[0], d_weight.stride[0], d_weight_sum_parts);
+        }
+      }
+    } else {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      programs = multiprocessors(plan) * 8;
+      d_scale_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
+      d_scale_parts2 = plan.workspace.take(d_scale_parts * B, plan.real);
+      d_centre_sum2_parts = plan.workspace.take(d_scale_parts * B, plan.real);
+      d_centre_sum3_parts = plan.workspace.take(d_scale_parts * B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale2), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts, 256,
+                   x, weight, d_y, centre_sum, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, weight.present,
+                   B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts,
+                   floor_quotient(4611686018427387904, d_scale_parts) + 1, weight.stride[0], x.stride[1], B.size,
+                   centre_sum.group_stride, d_y.group_stride, x.group_stride);
+      VECTOR_ = gcd(8, B);
+      BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
+                   16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      d_scale = plan.workspace.take(B, plan.real);
+      d_centre_sum2 = plan.workspace.take(B, plan.real);
+      d_centre_sum3 = plan.workspace.take(B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale_finish), VECTOR_, cdiv(B, BLOCK_B), 256, d_scale,
+                   d_centre_sum2, d_centre_sum3, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, B, BLOCK_B,
+                   BLOCK_PART, d_scale_parts);
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)), vector_of(d_x,
+                1));
+      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                32, 16)), 16);
+      BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
+      programs = multiprocessors(plan) * 8;
+      d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(D, BLOCK_D), 1)), 1)),
+                           1);
+      d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * D, plan.real);
+      d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * D, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum2), VECTOR_,
+                   cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, weight, d_y, centre_sum, scale_sum, d_x, d_scale,
+                   d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts, d_x.present, weight.present, B,
+                   BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B), d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
+                   floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, weight.stride[0], x.stride[1],
+                   params.eps, B.size, centre_sum.group_stride, d_x.group_stride, d_y.group_stride,
+                   scale_sum.group_stride, x.group_stride);
+      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias, 0));
+      BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, D >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                   32, 16)), 16);
+      BLOCK_D = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_weight_sum_finish), VECTOR_, cdiv(D, BLOCK_D), 256,
+                   d_weight, d_bias, d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, BLOCK_D,
+                   BLOCK_PART, D, d_bias.stride[0], d_weight.stride[0], d_weight_sum_parts);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) &&
-        D % 8 == 0) {
-      if (d_x.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
-                      layer_norm_backward_dense_half_d_scale<__half>,
-                      layer_norm_backward_dense_half_d_scale<__nv_bfloat16>, B, 256, x.view.data, weight.view.data,
-                      d_y.view.data, centre_sum.view.data, scale_sum.view.data, d_x.view.data, d_x.present,
-                      weight.present, D, params.eps);
-      if (d_weight.present || d_bias.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
-                      layer_norm_backward_dense_half_d_weight_sum<__half>,
-                      layer_norm_backward_dense_half_d_weight_sum<__nv_bfloat16>, (D + 255) / 256, 128, x.view.data,
-                      d_y.view.data, centre_sum.view.data, scale_sum.view.data, d_weight.view.data, d_bias.view.data,
-                      d_bias.present, d_weight.present, B, D, params.eps);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
-      if (d_x.present)
-        launch(plan, layer_norm_backward_odd_rows_d_scale, B, 256, x.view.data, weight.view.data, d_y.view.data,
-               centre_sum.view.data, scale_sum.view.data, d_x.view.data, d_x.present, weight.present, D, params.eps);
-      if (d_weight.present || d_bias.present)
-        launch(plan, layer_norm_backward_odd_rows_d_weight_sum, (D + 63) / 64, 128, x.view.data, d_y.view.data,
-               centre_sum.view.data, scale_sum.view.data, d_weight.view.data, d_bias.view.data, d_bias.present,
-               d_weight.present, B, D, params.eps);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}))) {
-      if (d_x.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
-                      layer_norm_backward_odd_rows_half_d_scale<__half>,
-                      layer_norm_backward_odd_rows_half_d_scale<__nv_bfloat16>, B, 256, x.view.data, weight.view.data,
-                      d_y.view.data, centre_sum.view.data, scale_sum.view.data, d_x.view.data, d_x.present,
-                      weight.present, D, params.eps);
-      if (d_weight.present || d_bias.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
-                      layer_norm_backward_odd_rows_half_d_weight_sum<__half>,
-                      layer_norm_backward_odd_rows_half_d_weight_sum<__nv_bfloat16>, (D + 63) / 64, 128, x.view.data,
-                      d_y.view.data, centre_sum.view.data, scale_sum.view.data, d_weight.view.data, d_bias.view.data,
-                      d_bias.present, d_weight.present, B, D, params.eps);
-      return;
-    }
-
-    // general
-    if (d_x.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, layer_norm_backward_general_d_scale<double>,
-                    layer_norm_backward_general_d_scale<float>, (B + 63) / 64, 128, Data{x.view.data, x.view.dtype},
-                    Data{weight.view.data, weight.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
-                    Data{centre_sum.view.data, centre_sum.view.dtype},
-                    Data{scale_sum.view.data, scale_sum.view.dtype}, Data{d_x.view.data, d_x.view.dtype}, d_x.present,
-                    weight.present, B, D, d_x.stride[1], d_y.stride[1], weight.stride[0], x.stride[1], params.eps,
-                    B.size.as<Axes>(), centre_sum.group_stride.as<Axes>(), d_x.group_stride.as<Axes>(),
-                    d_y.group_stride.as<Axes>(), scale_sum.group_stride.as<Axes>(), x.group_stride.as<Axes>());
-    if (d_weight.present || d_bias.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, layer_norm_backward_general_d_weight_sum<double>,
-                    layer_norm_backward_general_d_weight_sum<float>, D, 256, Data{x.view.data, x.view.dtype},
-                    Data{d_y.view.data, d_y.view.dtype}, Data{centre_sum.view.data, centre_sum.view.dtype},
-                    Data{scale_sum.view.data, scale_sum.view.dtype}, Data{d_weight.view.data, d_weight.view.dtype},
-                    Data{d_bias.view.data, d_bias.view.dtype}, d_bias.present, d_weight.present, B, D,
-                    d_bias.stride[0], d_weight.stride[0], d_y.stride[1], x.stride[1], params.eps, B.size.as<Axes>(),
-                    centre_sum.group_stride.as<Axes>(), d_y.group_stride.as<Axes>(),
-                    scale_sum.group_stride.as<Axes>(), x.group_stride.as<Axes>());
   }
 };
 

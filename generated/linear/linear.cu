@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace linear_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,31 +71,73 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -102,15 +145,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -158,6 +209,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
 // a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
 __device__ __forceinline__ float fast_divide(float a, float b) {
@@ -170,6 +241,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 #endif
   return a * scale * inverse;
 }
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
 // Enough for a 16-bit result.
 __device__ __forceinline__ float rough_exp(float x) {
@@ -180,6 +252,12 @@ __device__ __forceinline__ float rough_exp(float x) {
 #else
   return exp2f(x);
 #endif
+}
+
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_exp(Real x) {
+  if constexpr (is_half<Float>) return rough_exp(x);
+  else return exp(x);
 }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
@@ -194,21 +272,26 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 // Starts a copy to shared memory. Where it is not `inside`, zeros arrive.
@@ -226,11 +309,28 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
 #endif
 }
 
-constexpr bool has_tensor_cores =
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
-    false;
-#else
-    true;
+// As `copy_async`, from any dtype and for any length.
+template <int N, typename T, typename From>
+__device__ __forceinline__ void copy_factor(T& to, const From* from, bool inside = true) {
+  if constexpr (N * sizeof(T) >= 4) copy_async<N>(to, from, inside);
+  else to = inside ? *from : T(0.0f);
+}
+template <int N, typename T, typename From>
+__device__ __forceinline__ void copy_factor(T& to, Data<From> from, bool inside = true) { copy_factor<N>(to, from.get(), inside); }
+template <int N>
+__device__ __forceinline__ void copy_factor(float& to, Data<void> from, bool inside = true) { load_data<N>(&to, from, inside); }
+
+template <typename Float> struct OperandOf { using type = Float; };
+template <> struct OperandOf<void> { using type = float; };
+template <typename Float> using Operand = typename OperandOf<Float>::type;
+
+// Turing has them for float16 alone.
+template <typename T> constexpr bool has_tensor_cores = false;
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 750
+template <> inline constexpr bool has_tensor_cores<__half> = true;
+#endif
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+template <> inline constexpr bool has_tensor_cores<__nv_bfloat16> = true;
 #endif
 
 // Four 8 x 8 matrices, for each of which 8 lanes name the rows.
@@ -256,6 +356,11 @@ __device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* 
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 750
+  for (int k = 0; k < 2; ++k) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]) : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
+  }
 #elif !defined(__CUDACC__)
   emulation::mma(upper, lower, a, b, kind);
 #endif
@@ -288,7 +393,7 @@ struct alignas(16) Factor {
 // DOWN x ACROSS warps interleave over the sums. A lane has row lane / 4 of every 8, and pair lane % 4 of every 8 columns.
 template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
 struct Pipeline {
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS);
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
@@ -317,7 +422,7 @@ struct Pipeline {
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (++turns < STAGES) return;
     const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 8, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (sizeof(T) == 2 && has_tensor_cores) {
+    if constexpr (has_tensor_cores<T>) {
       on_tensor_cores(sums, stage(filling), m, n, lane);
     } else {
       in_registers(sums, stage(filling), m + lane / 4, n + lane % 4 * 2);
@@ -346,7 +451,7 @@ struct Pipeline {
   }
 
   __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll
+    #pragma unroll(K > 16 ? 4 : K)
     for (int k = 0; k < K; ++k) {
       #pragma unroll
       for (int i = 0; i < rows; ++i) {
@@ -358,55 +463,68 @@ struct Pipeline {
   }
 };
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
 // y[*b, n] = bias[n] + y_sum[*b, n]
-__global__ void __launch_bounds__(128, 1) linear_none_forward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) linear_none_forward_y_sum_product(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> bias_ptr, Data<void> y_ptr,
+    float* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index K, Index K_count, Index N,
+    Index bias_stride_0, Index n_tiles, long long n_tiles_inverse, Index parts, long long parts_inverse,
+    Index weight_stride_0, Index weight_stride_1, Index x_stride_1, Index y_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 4;
-  const int k_left_lane = thread % 4;
-  const int n_right_lane = thread / 4;
-  const int k_right_lane = thread % 4;
-  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 128;
-  const int n_start = program % by_n_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-    load<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
-  }
+  const int b_left_lane = thread / 8;
+  const int k_left_lane = thread % 8;
+  const int n_right_lane = thread / 8;
+  const int k_right_lane = thread % 8;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index b_start = cell / by_n_tiles * 128;
+  const Index n_start = cell % by_n_tiles * 64;
+  const Index b_left = b_start + b_left_lane;
+  const Index b = b_start + b_lane;
+  const Index n_right = n_start + n_right_lane;
+  const Index n = n_start + n_lane * 2;
+  const Index part = program % by_parts;
   float y_sum_so_far[8][8] = {};
-  Pipeline<float, 128, 64, 16, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 32; k_start += 16) {
+  Index x_offset[8];
+  #pragma unroll
+  for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+    x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 16, B_sizes, x_strides);
+  }
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
     tiles.wait();
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane * 4;
-      const int k_right = k_start + k_right_lane * 4;
+    if (tile < K_count) {
+      const Index k_start = tile * 32;
+      const Index k_left = k_start + k_left_lane * VECTOR;
+      const Index k_right = k_start + k_right_lane * VECTOR;
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<4>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 4 + 0), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B && k_left < K);
+      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 16 < B && k_left + k_left_slot / VECTOR * (VECTOR * 8) < K);
+        }
       }
       #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
-        copy_async<4>(tiles.right(k_right_lane * 4 + 0, n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
+      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
+        #pragma unroll
+        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0), n_right_lane + n_right_slot * 16), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 16 < N && k_right + k_right_slot / VECTOR * (VECTOR * 8) < K);
+        }
       }
     }
     tiles.multiply(y_sum_so_far);
+  }
+  float bias[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    load_data<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)) * bias_stride_0, bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
   }
   float y[8][8];
   #pragma unroll
@@ -417,465 +535,156 @@ __global__ void __launch_bounds__(128, 1) linear_none_forward_dense(
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (b + b_slot * 16 < B && n + n_slot / 2 * 16 < N) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      if (parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) y_sum_parts_ptr[part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_so_far[b_slot][n_slot];
     }
-  }
-}
-
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = bias[n] + y_sum[*b, n]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_none_forward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ bias_ptr,
-    Half* __restrict__ y_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 4;
-  const int k_left_lane = thread % 4;
-  const int n_right_lane = thread / 4;
-  const int k_right_lane = thread % 4;
-  const Divisor by_n_tiles = {(N + 127) >> 7, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 128;
-  const int n_start = program % by_n_tiles * 128;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float bias[16];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-    load_halves<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
-  }
-  float y_sum_so_far[8][16] = {};
-  Pipeline<Half, 128, 128, 32, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 64; k_start += 32) {
-    tiles.wait();
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane * 8;
-      const int k_right = k_start + k_right_lane * 8;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 8 + 0), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B && k_left < K);
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
-      }
-    }
-    tiles.multiply(y_sum_so_far);
-  }
-  float y[8][16];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 16; ++n_slot) y[b_slot][n_slot] = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
-    for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (b + b_slot * 16 < B && n + n_slot / 2 * 16 < N) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
-    }
-  }
-}
-
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = bias[n] + y_sum[*b, n]
-__global__ void __launch_bounds__(128, 1) linear_none_forward_odd_rows(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 16;
-  const int k_left_lane = thread % 16;
-  const int n_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
-  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 64;
-  const int n_start = program % by_n_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    load<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
-  }
-  float y_sum_so_far[4][8] = {};
-  Pipeline<float, 64, 64, 16, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 32; k_start += 16) {
-    tiles.wait();
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane;
-      const int k_right = k_start + k_right_lane;
-      float x[8];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        load<1>(&x[b_left_slot], x_ptr + ((b_left + b_left_slot * 8) * K + k_left), b_left + b_left_slot * 8 < B && k_left < K);
-      }
-      float weight[8];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        load<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 8) * K + k_right), n_right + n_right_slot * 8 < N && k_right < K);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 8, k_left_lane) = x[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        tiles.right(k_right_lane, n_right_lane + n_right_slot * 8) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(y_sum_so_far);
-  }
-  float y[4][8];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) y[b_slot][n_slot] = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) y_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y[b_slot][n_slot];
+      if (parts == 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot]);
     }
   }
 }
 
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = bias[n] + y_sum[*b, n]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_none_forward_odd_rows_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ bias_ptr,
-    Half* __restrict__ y_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_none_forward_y_sum_product_finish(
+    Data<Float> bias_ptr, Data<Float> y_ptr, const real* __restrict__ y_sum_parts_ptr, bool bias_present, Index B,
+    Index BLOCK_B, Index BLOCK_N, Index BLOCK_PART, Index N, Index bias_stride_0, Index n_tiles,
+    long long n_tiles_inverse, Index parts, Index y_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 32;
-  const int k_left_lane = thread % 32;
-  const int n_right_lane = thread / 32;
-  const int k_right_lane = thread % 32;
-  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 64;
-  const int n_start = program % by_n_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    load_halves<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
-  }
-  float y_sum_so_far[4][8] = {};
-  Pipeline<Half, 64, 64, 32, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 64; k_start += 32) {
-    tiles.wait();
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane;
-      const int k_right = k_start + k_right_lane;
-      float x[16];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        load_halves<1>(&x[b_left_slot], x_ptr + ((b_left + b_left_slot * 4) * K + k_left), b_left + b_left_slot * 4 < B && k_left < K);
-      }
-      float weight[16];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        load_halves<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 4) * K + k_right), n_right + n_right_slot * 4 < N && k_right < K);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 4, k_left_lane) = x[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        tiles.right(k_right_lane, n_right_lane + n_right_slot * 4) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(y_sum_so_far);
-  }
-  float y[4][8];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) y[b_slot][n_slot] = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) y_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = convert<Half>(y[b_slot][n_slot]);
-    }
-  }
-}
-
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = bias[n] + y_sum[*b, n]
-template <typename real>
-__global__ void __launch_bounds__(128) linear_none_forward_general(
-    Data x_ptr,
-    Data weight_ptr,
-    Data bias_ptr,
-    Data y_ptr,
-    bool bias_present,
-    long long B,
-    long long K,
-    long long bias_stride_0,
-    long long weight_stride_0,
-    long long weight_stride_1,
-    long long x_stride_1,
-    long long y_stride_1,
-    Axes B_size,
-    Axes x_stride,
-    Axes y_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int k_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b_tiles = (B + 63) >> 6;
-  const long long n = program / b_tiles;
-  const long long b = program % b_tiles * 64 + b_lane;
+  const int part_lane = lane_of(thread, BLOCK_N * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_N, BLOCK_B);
+  const int n_lane = lane_of(thread, 1, BLOCK_N);
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index b = program / by_n_tiles * BLOCK_B + b_lane;
+  const Index n = program % by_n_tiles * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
   real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, n * bias_stride_0) : 0;
+  load_data<1>(&bias, bias_ptr + n * unit_stride<VECTOR>(bias_stride_0), bias_present && n_inside);
   const bool b_inside = b < B;
   real y_sum_so_far = real(0.0);
-  const long long b_index = locate(b, B_size, x_stride);
-  for (long long k_start = 0; k_start < K; k_start += 16) {
-    const long long k = k_start + k_lane;
-    real weight[8];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      weight[k_slot] = k + k_slot * 2 < K ? read_float<real>(weight_ptr, n * weight_stride_0 + (k + k_slot * 2) * weight_stride_1) : 0;
-    }
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real y_sum_parts;
+    load<1>(&y_sum_parts, y_sum_parts_ptr + (part * (B * N) + b * N + n), b_inside && n_inside && part < parts);
+    y_sum_so_far += y_sum_parts;
+  }
+  real y_sum;
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  if (b_inside && n_inside && part_lane == 0) store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), bias + y_sum);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+// y[*b, n] = bias[n] + y_sum[*b, n]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_none_forward_y_sum(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
+    real* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N,
+    Index K, Index N, Index b_tiles, long long b_tiles_inverse, Index bias_stride_0, Index count, Index parts,
+    long long parts_inverse, Index weight_stride_0, Index weight_stride_1, Index x_stride_1, Index y_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_B, BLOCK_N);
+  const int b_lane = lane_of(thread, BLOCK_K / 8, BLOCK_B);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_b_tiles = {b_tiles, b_tiles_inverse};
+  const Index n = cell / by_b_tiles * BLOCK_N + n_lane;
+  const Index b = cell % by_b_tiles * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool b_inside = b < B;
+  real y_sum_so_far = real(0.0);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index k = tile * BLOCK_K + k_lane * VECTOR;
     real x[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      x[k_slot] = b_inside && k + k_slot * 2 < K ? read_float<real>(x_ptr, b_index + (k + k_slot * 2) * x_stride_1) : 0;
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&x[k_slot], x_ptr + (x_offset + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
+    real weight[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&weight[k_slot], weight_ptr + (n * weight_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_1)), n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      y_sum_so_far = k + k_slot * 2 < K ? y_sum_so_far + x[k_slot] * weight[k_slot] : y_sum_so_far;
+      y_sum_so_far = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K ? y_sum_so_far + x[k_slot] * weight[k_slot] : y_sum_so_far;
     }
   }
   real y_sum;
-  y_sum = across_threads<Sum, 64, 128>(y_sum_so_far);
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, BLOCK_K / 8 - 1);
+  real bias;
+  load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
   const real y = bias + y_sum;
-  if (b_inside && k_lane == 0) write_float(y_ptr, locate(b, B_size, y_stride) + n * y_stride_1, y);
+  if (parts > 1 && n_inside && b_inside && k_lane == 0) y_sum_parts_ptr[part * (B * N) + b * N + n] = y_sum;
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  if (parts == 1 && n_inside && b_inside && k_lane == 0) store_one(y_ptr + (y_offset + n * y_stride_1), y);
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
 // d_x[*b, k] = d_x_sum[*b, k]
-__global__ void __launch_bounds__(128, 1) linear_none_backward_dense_d_x_sum(
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_x_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) linear_none_backward_d_x_sum_product(
+    Data<Float> weight_ptr, Data<Float> d_y_ptr, Data<void> d_x_ptr, float* __restrict__ d_x_sum_parts_ptr,
+    bool d_x_present, Index B, Index K, Index N, Index N_count, Index d_x_stride_1, Index d_y_stride_1, Index k_tiles,
+    long long k_tiles_inverse, Index parts, long long parts_inverse, Index weight_stride_0, Index weight_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 4;
-  const int n_left_lane = thread % 4;
+  const int b_left_lane = thread / 8;
+  const int n_left_lane = thread % 8;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane * 4;
-  const int k = k_start + k_lane * 2;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b_start = cell / by_k_tiles * 128;
+  const Index k_start = cell % by_k_tiles * 64;
+  const Index b_left = b_start + b_left_lane;
+  const Index b = b_start + b_lane;
+  const Index k_right = k_start + k_right_lane * VECTOR;
+  const Index k = k_start + k_lane * 2;
+  const Index part = program % by_parts;
   float d_x_sum_so_far[8][8] = {};
-  Pipeline<float, 128, 64, 16, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 32; n_start += 16) {
-    tiles.wait();
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane * 4;
-      const int n_right = n_start + n_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<4>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * 4 + 0), d_y_ptr + ((b_left + b_left_slot * 32) * N + n_left), b_left + b_left_slot * 32 < B && n_left < N);
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
-        copy_async<4>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * 4 + 0), weight_ptr + ((n_right + n_right_slot * 8) * K + k_right), k_right < K && n_right + n_right_slot * 8 < N);
-      }
-    }
-    tiles.multiply(d_x_sum_so_far);
-  }
+  Index d_y_offset[8];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &d_x_sum_so_far[b_slot][k_slot]);
-    }
+  for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+    d_y_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 16, B_sizes, d_y_strides);
   }
-}
-
-// d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-// d_weight[n, k] = d_weight_sum[n, k]
-__global__ void __launch_bounds__(128, 1) linear_none_backward_dense_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 32;
-  const int n_left_lane = thread % 32;
-  const int b_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 64;
-  const int n_left = n_start + n_left_lane * 4;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane * 4;
-  const int k = k_start + k_lane * 2;
-  float d_weight_sum_so_far[8][8] = {};
-  Pipeline<float, 128, 64, 16, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 32; b_start += 16) {
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
     tiles.wait();
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
+    if (tile < N_count) {
+      const Index n_start = tile * 32;
+      const Index n_left = n_start + n_left_lane * VECTOR;
+      const Index n_right = n_start + n_right_lane;
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<4>(tiles.left(n_left_lane * 4 + 0, b_left_lane + b_left_slot * 4), d_y_ptr + ((b_left + b_left_slot * 4) * N + n_left), n_left < N && b_left + b_left_slot * 4 < B);
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
-        copy_async<4>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * 4 + 0), x_ptr + ((b_right + b_right_slot * 8) * K + k_right), k_right < K && b_right + b_right_slot * 8 < B);
-      }
-    }
-    tiles.multiply(d_weight_sum_so_far);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &d_weight_sum_so_far[n_slot][k_slot]);
-    }
-  }
-}
-
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B)
-// d_bias[n] = d_bias_sum[n]
-__global__ void __launch_bounds__(128) linear_none_backward_dense_d_bias_sum(
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int n_lane = thread % 32;
-  const int n = program * 128 + n_lane * 4;
-  float d_bias_sum_so_far[4] = {};
-  for (int b_start = 0; b_start < B; b_start += 8) {
-    const int b = b_start + b_lane;
-    float d_y[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) d_bias_sum_so_far[n_slot] += d_y[b_slot][n_slot];
-    }
-  }
-  float d_bias_sum[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_bias_sum[n_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[n_slot]);
-  }
-  if (d_bias_present && n < N && b_lane == 0) store<4>(d_bias_ptr + n, &d_bias_sum[0]);
-}
-
-// d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-// d_x[*b, k] = d_x_sum[*b, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_none_backward_dense_half_d_x_sum(
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_x_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 4;
-  const int n_left_lane = thread % 4;
-  const int n_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 128;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane * 8;
-  const int k = k_start + k_lane * 2;
-  float d_x_sum_so_far[8][16] = {};
-  Pipeline<Half, 128, 128, 32, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 64; n_start += 32) {
-    tiles.wait();
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane * 8;
-      const int n_right = n_start + n_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * 8 + 0), d_y_ptr + ((b_left + b_left_slot * 32) * N + n_left), b_left + b_left_slot * 32 < B && n_left < N);
+      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+        #pragma unroll
+        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 8) + 0)), d_y_ptr + (d_y_offset[b_left_slot] + (n_left + n_left_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(d_y_stride_1)), b_left + b_left_slot * 16 < B && n_left + n_left_slot / VECTOR * (VECTOR * 8) < N);
+        }
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
-        copy_async<8>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * 8 + 0), weight_ptr + ((n_right + n_right_slot * 8) * K + k_right), k_right < K && n_right + n_right_slot * 8 < N);
+        #pragma unroll
+        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_ptr + ((n_right + n_right_slot * 8) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && n_right + n_right_slot * 8 < N);
+        }
       }
     }
     tiles.multiply(d_x_sum_so_far);
@@ -883,565 +692,333 @@ __global__ void __launch_bounds__(128, 1) linear_none_backward_dense_half_d_x_su
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &d_x_sum_so_far[b_slot][k_slot]);
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      if (parts > 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) d_x_sum_parts_ptr[part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = d_x_sum_so_far[b_slot][k_slot];
     }
-  }
-}
-
-// d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-// d_weight[n, k] = d_weight_sum[n, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_none_backward_dense_half_d_weight_sum(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 16;
-  const int n_left_lane = thread % 16;
-  const int b_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 128;
-  const int n_left = n_start + n_left_lane * 8;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane * 8;
-  const int k = k_start + k_lane * 2;
-  float d_weight_sum_so_far[8][16] = {};
-  Pipeline<Half, 128, 128, 32, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 64; b_start += 32) {
-    tiles.wait();
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(n_left_lane * 8 + 0, b_left_lane + b_left_slot * 8), d_y_ptr + ((b_left + b_left_slot * 8) * N + n_left), n_left < N && b_left + b_left_slot * 8 < B);
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
-        copy_async<8>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * 8 + 0), x_ptr + ((b_right + b_right_slot * 8) * K + k_right), k_right < K && b_right + b_right_slot * 8 < B);
-      }
-    }
-    tiles.multiply(d_weight_sum_so_far);
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &d_weight_sum_so_far[n_slot][k_slot]);
-    }
-  }
-}
-
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B)
-// d_bias[n] = d_bias_sum[n]
-template <typename Half>
-__global__ void __launch_bounds__(128) linear_none_backward_dense_half_d_bias_sum(
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int n_lane = thread % 32;
-  const int n = program * 256 + n_lane * 8;
-  float d_bias_sum_so_far[8] = {};
-  for (int b_start = 0; b_start < B; b_start += 8) {
-    const int b = b_start + b_lane;
-    float d_y[2][8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<8>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 8; ++n_slot) d_bias_sum_so_far[n_slot] += d_y[b_slot][n_slot];
-    }
-  }
-  float d_bias_sum[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_bias_sum[n_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[n_slot]);
-  }
-  if (d_bias_present && n < N && b_lane == 0) store<8>(d_bias_ptr + n, &d_bias_sum[0]);
-}
-
-// d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-// d_x[*b, k] = d_x_sum[*b, k]
-__global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_d_x_sum(
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_x_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 16;
-  const int n_left_lane = thread % 16;
-  const int n_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool k_right_inside = k_right < K;
-  float d_x_sum_so_far[4][8] = {};
-  Pipeline<float, 64, 64, 16, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 32; n_start += 16) {
-    tiles.wait();
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane;
-      const int n_right = n_start + n_right_lane;
-      float d_y[8];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        load<1>(&d_y[b_left_slot], d_y_ptr + ((b_left + b_left_slot * 8) * N + n_left), b_left + b_left_slot * 8 < B && n_left < N);
-      }
-      float weight[8];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        load<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 2) * K + k_right), k_right_inside && n_right + n_right_slot * 2 < N);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 8, n_left_lane) = d_y[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        tiles.right(n_right_lane + n_right_slot * 2, k_right_lane) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(d_x_sum_so_far);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_x_ptr[(b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = d_x_sum_so_far[b_slot][k_slot];
+      if (d_x_present && parts == 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), d_x_sum_so_far[b_slot][k_slot]);
     }
   }
 }
 
-// d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-// d_weight[n, k] = d_weight_sum[n, k]
-__global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_none_backward_d_x_sum_product_finish(
+    Data<Float> d_x_ptr, const real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index B, Index BLOCK_B,
+    Index BLOCK_K, Index BLOCK_PART, Index K, Index d_x_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 64;
-  const int n_left_lane = thread % 64;
-  const int b_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int n_left = n_start + n_left_lane;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool n_left_inside = n_left < N;
-  const bool k_right_inside = k_right < K;
-  float d_weight_sum_so_far[4][8] = {};
-  Pipeline<float, 64, 64, 16, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 32; b_start += 16) {
-    tiles.wait();
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
-      float d_y[8];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        load<1>(&d_y[b_left_slot], d_y_ptr + ((b_left + b_left_slot * 2) * N + n_left), n_left_inside && b_left + b_left_slot * 2 < B);
-      }
-      float x[8];
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 8; ++b_right_slot) {
-        load<1>(&x[b_right_slot], x_ptr + ((b_right + b_right_slot * 2) * K + k_right), k_right_inside && b_right + b_right_slot * 2 < B);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        tiles.left(n_left_lane, b_left_lane + b_left_slot * 2) = d_y[b_left_slot];
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 8; ++b_right_slot) {
-        tiles.right(b_right_lane + b_right_slot * 2, k_right_lane) = x[b_right_slot];
-      }
-    }
-    tiles.multiply(d_weight_sum_so_far);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_weight_ptr[(n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = d_weight_sum_so_far[n_slot][k_slot];
-    }
-  }
-}
-
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B)
-// d_bias[n] = d_bias_sum[n]
-__global__ void __launch_bounds__(128) linear_none_backward_odd_rows_d_bias_sum(
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int n_lane = thread % 64;
-  const int n = program * 64 + n_lane;
-  const bool n_inside = n < N;
-  float d_bias_sum_so_far = 0.0f;
-  for (int b_start = 0; b_start < B; b_start += 16) {
-    const int b = b_start + b_lane;
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) d_bias_sum_so_far += d_y[b_slot];
-  }
-  float d_bias_sum;
-  d_bias_sum = across_threads<Sum, 64, 128>(d_bias_sum_so_far);
-  if (d_bias_present && n_inside && b_lane == 0) d_bias_ptr[n] = d_bias_sum;
-}
-
-// d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-// d_x[*b, k] = d_x_sum[*b, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_half_d_x_sum(
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_x_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 32;
-  const int n_left_lane = thread % 32;
-  const int n_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool k_right_inside = k_right < K;
-  float d_x_sum_so_far[4][8] = {};
-  Pipeline<Half, 64, 64, 32, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 64; n_start += 32) {
-    tiles.wait();
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane;
-      const int n_right = n_start + n_right_lane;
-      float d_y[16];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        load_halves<1>(&d_y[b_left_slot], d_y_ptr + ((b_left + b_left_slot * 4) * N + n_left), b_left + b_left_slot * 4 < B && n_left < N);
-      }
-      float weight[16];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        load_halves<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 2) * K + k_right), k_right_inside && n_right + n_right_slot * 2 < N);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 4, n_left_lane) = d_y[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        tiles.right(n_right_lane + n_right_slot * 2, k_right_lane) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(d_x_sum_so_far);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_x_ptr[(b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = convert<Half>(d_x_sum_so_far[b_slot][k_slot]);
-    }
-  }
-}
-
-// d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-// d_weight[n, k] = d_weight_sum[n, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_none_backward_odd_rows_half_d_weight_sum(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_weight_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 64;
-  const int n_left_lane = thread % 64;
-  const int b_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int n_left = n_start + n_left_lane;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool n_left_inside = n_left < N;
-  const bool k_right_inside = k_right < K;
-  float d_weight_sum_so_far[4][8] = {};
-  Pipeline<Half, 64, 64, 32, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 64; b_start += 32) {
-    tiles.wait();
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
-      float d_y[16];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        load_halves<1>(&d_y[b_left_slot], d_y_ptr + ((b_left + b_left_slot * 2) * N + n_left), n_left_inside && b_left + b_left_slot * 2 < B);
-      }
-      float x[16];
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 16; ++b_right_slot) {
-        load_halves<1>(&x[b_right_slot], x_ptr + ((b_right + b_right_slot * 2) * K + k_right), k_right_inside && b_right + b_right_slot * 2 < B);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        tiles.left(n_left_lane, b_left_lane + b_left_slot * 2) = d_y[b_left_slot];
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 16; ++b_right_slot) {
-        tiles.right(b_right_lane + b_right_slot * 2, k_right_lane) = x[b_right_slot];
-      }
-    }
-    tiles.multiply(d_weight_sum_so_far);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_weight_ptr[(n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = convert<Half>(d_weight_sum_so_far[n_slot][k_slot]);
-    }
-  }
-}
-
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B)
-// d_bias[n] = d_bias_sum[n]
-template <typename Half>
-__global__ void __launch_bounds__(128) linear_none_backward_odd_rows_half_d_bias_sum(
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int n_lane = thread % 64;
-  const int n = program * 64 + n_lane;
-  const bool n_inside = n < N;
-  float d_bias_sum_so_far = 0.0f;
-  for (int b_start = 0; b_start < B; b_start += 16) {
-    const int b = b_start + b_lane;
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) d_bias_sum_so_far += d_y[b_slot];
-  }
-  float d_bias_sum;
-  d_bias_sum = across_threads<Sum, 64, 128>(d_bias_sum_so_far);
-  if (d_bias_present && n_inside && b_lane == 0) d_bias_ptr[n] = convert<Half>(d_bias_sum);
-}
-
-// d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-// d_x[*b, k] = d_x_sum[*b, k]
-template <typename real>
-__global__ void __launch_bounds__(128) linear_none_backward_general_d_x_sum(
-    Data weight_ptr,
-    Data d_y_ptr,
-    Data d_x_ptr,
-    bool d_x_present,
-    long long B,
-    long long N,
-    long long d_x_stride_1,
-    long long d_y_stride_1,
-    long long weight_stride_0,
-    long long weight_stride_1,
-    Axes B_size,
-    Axes d_x_stride,
-    Axes d_y_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b_tiles = (B + 63) >> 6;
-  const long long b = program % b_tiles * 64 + b_lane;
-  const long long k = program / b_tiles;
+  const int part_lane = lane_of(thread, BLOCK_K * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_K, BLOCK_B);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = program / by_k_tiles * BLOCK_B + b_lane;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane;
   const bool b_inside = b < B;
+  const bool k_inside = k < K;
   real d_x_sum_so_far = real(0.0);
-  const long long b_index = locate(b, B_size, d_y_stride);
-  for (long long n_start = 0; n_start < N; n_start += 16) {
-    const long long n = n_start + n_lane;
-    real weight[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      weight[n_slot] = n + n_slot * 2 < N ? read_float<real>(weight_ptr, (n + n_slot * 2) * weight_stride_0 + k * weight_stride_1) : 0;
-    }
-    real d_y[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      d_y[n_slot] = b_inside && n + n_slot * 2 < N ? read_float<real>(d_y_ptr, b_index + (n + n_slot * 2) * d_y_stride_1) : 0;
-    }
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      d_x_sum_so_far = n + n_slot * 2 < N ? d_x_sum_so_far + d_y[n_slot] * weight[n_slot] : d_x_sum_so_far;
-    }
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_x_sum_parts;
+    load<1>(&d_x_sum_parts, d_x_sum_parts_ptr + (part * (B * K) + b * K + k), b_inside && k_inside && part < parts);
+    d_x_sum_so_far += d_x_sum_parts;
   }
   real d_x_sum;
-  d_x_sum = across_threads<Sum, 64, 128>(d_x_sum_so_far);
-  if (d_x_present && b_inside && n_lane == 0) write_float(d_x_ptr, locate(b, B_size, d_x_stride) + k * d_x_stride_1, d_x_sum);
+  d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_B));
+  const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+  if (d_x_present && b_inside && k_inside && part_lane == 0) store_one(d_x_ptr + (d_x_offset + k * unit_stride<VECTOR>(d_x_stride_1)), d_x_sum);
 }
 
-// d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-// d_weight[n, k] = d_weight_sum[n, k]
-template <typename real>
-__global__ void __launch_bounds__(256) linear_none_backward_general_d_weight_sum(
-    Data x_ptr,
-    Data d_y_ptr,
-    Data d_weight_ptr,
-    bool d_weight_present,
-    long long B,
-    long long K,
-    long long N,
-    long long d_weight_stride_0,
-    long long d_weight_stride_1,
-    long long d_y_stride_1,
-    long long x_stride_1,
-    Axes B_size,
-    Axes d_y_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
+// d_x[*b, k] = d_x_sum[*b, k]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_none_backward_d_x_sum(
+    Data<Float> weight_ptr, Data<Float> d_y_ptr, Data<Float> d_x_ptr, real* __restrict__ d_x_sum_parts_ptr,
+    bool d_x_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count,
+    Index d_x_stride_1, Index d_y_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts,
+    long long parts_inverse, Index weight_stride_0, Index weight_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long k = program / N * 4;
-  const long long n = program % N;
-  real d_weight_sum_so_far[4] = {};
-  for (long long b_start = 0; b_start < B; b_start += 256) {
-    const long long b = b_start + thread;
-    const bool b_inside = b < B;
-    real d_y;
-    d_y = b_inside ? read_float<real>(d_y_ptr, locate(b, B_size, d_y_stride) + n * d_y_stride_1) : 0;
-    real x[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      x[k_slot] = k + k_slot < K && b_inside ? read_float<real>(x_ptr, locate(b, B_size, x_stride) + (k + k_slot) * x_stride_1) : 0;
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      d_weight_sum_so_far[k_slot] = b_inside ? d_weight_sum_so_far[k_slot] + d_y * x[k_slot] : d_weight_sum_so_far[k_slot];
-    }
-  }
-  real d_weight_sum[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    d_weight_sum[k_slot] = across_threads<Sum, 255, 256>(d_weight_sum_so_far[k_slot]);
-  }
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    if (d_weight_present && k + k_slot < K && thread == 0) write_float(d_weight_ptr, n * d_weight_stride_0 + (k + k_slot) * d_weight_stride_1, d_weight_sum[k_slot]);
-  }
-}
-
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B)
-// d_bias[n] = d_bias_sum[n]
-template <typename real>
-__global__ void __launch_bounds__(256) linear_none_backward_general_d_bias_sum(
-    Data d_y_ptr,
-    Data d_bias_ptr,
-    bool d_bias_present,
-    long long B,
-    long long d_bias_stride_0,
-    long long d_y_stride_1,
-    Axes B_size,
-    Axes d_y_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = static_cast<long long>(program);
-  real d_bias_sum_so_far = real(0.0);
-  for (long long b_start = 0; b_start < B; b_start += 1024) {
-    const long long b = b_start + thread;
+  const int b_lane = lane_of(thread, BLOCK_N * BLOCK_K, BLOCK_B / 4);
+  const int k_lane = lane_of(thread, BLOCK_N, BLOCK_K);
+  const int n_lane = lane_of(thread, 1, BLOCK_N);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = cell / by_k_tiles * BLOCK_B + b_lane;
+  const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
+  const Index part = program % by_parts;
+  const bool k_inside = k < K;
+  real d_x_sum_so_far[4] = {};
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index n = tile * BLOCK_N + n_lane;
+    const bool n_inside = n < N;
     real d_y[4];
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      d_y[b_slot] = b + b_slot * 256 < B ? read_float<real>(d_y_ptr, locate(b + b_slot * 256, B_size, d_y_stride) + n * d_y_stride_1) : 0;
+      load_data<1>(&d_y[b_slot], d_y_ptr + (find<Index>(b + b_slot * (BLOCK_B / 4), B_sizes, d_y_strides) + n * d_y_stride_1), b + b_slot * (BLOCK_B / 4) < B && n_inside);
+    }
+    real weight;
+    load_data<1>(&weight, weight_ptr + (n * weight_stride_0 + k * weight_stride_1), k_inside && n_inside);
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      d_x_sum_so_far[b_slot] = n_inside ? d_x_sum_so_far[b_slot] + d_y[b_slot] * weight : d_x_sum_so_far[b_slot];
+    }
+  }
+  real d_x_sum[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    d_x_sum[b_slot] = across_some_threads<Sum, 256>(d_x_sum_so_far[b_slot], BLOCK_N - 1);
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    if (parts > 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0) d_x_sum_parts_ptr[part * (B * K) + (b + b_slot * (BLOCK_B / 4)) * K + k] = d_x_sum[b_slot];
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    if (d_x_present && parts == 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0) store_one(d_x_ptr + (find<Index>(b + b_slot * (BLOCK_B / 4), B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum[b_slot]);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
+// d_weight[n, k] = d_weight_sum[n, k]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) linear_none_backward_d_weight_sum_product(
+    Data<Float> x_ptr, Data<Float> d_y_ptr, Data<void> d_weight_ptr, float* __restrict__ d_weight_sum_parts_ptr,
+    bool d_weight_present, Index B, Index B_count, Index K, Index N, Index d_weight_stride_0, Index d_weight_stride_1,
+    Index d_y_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts, long long parts_inverse,
+    Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int b_left_lane = thread / 32;
+  const int n_left_lane = thread % 32;
+  const int b_right_lane = thread / 16;
+  const int k_right_lane = thread % 16;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n_start = cell / by_k_tiles * 128;
+  const Index k_start = cell % by_k_tiles * 64;
+  const Index n_left = n_start + n_left_lane * VECTOR;
+  const Index n = n_start + n_lane;
+  const Index k_right = k_start + k_right_lane * VECTOR;
+  const Index k = k_start + k_lane * 2;
+  const Index part = program % by_parts;
+  float d_weight_sum_so_far[8][8] = {};
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
+    tiles.wait();
+    if (tile < B_count) {
+      const Index b_start = tile * 32;
+      const Index b_left = b_start + b_left_lane;
+      const Index b_right = b_start + b_right_lane;
+      Index d_y_offset[8];
+      #pragma unroll
+      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+        d_y_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 4, B_sizes, d_y_strides);
+      }
+      Index x_offset[4];
+      #pragma unroll
+      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
+        x_offset[b_right_slot] = find<Index>(b_right + b_right_slot * 8, B_sizes, x_strides);
+      }
+      #pragma unroll
+      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+        #pragma unroll
+        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 32) + 0), b_left_lane + b_left_slot * 4), d_y_ptr + (d_y_offset[b_left_slot] + (n_left + n_left_slot / VECTOR * (VECTOR * 32)) * unit_stride<VECTOR>(d_y_stride_1)), n_left + n_left_slot / VECTOR * (VECTOR * 32) < N && b_left + b_left_slot * 4 < B);
+        }
+      }
+      #pragma unroll
+      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
+        #pragma unroll
+        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && b_right + b_right_slot * 8 < B);
+        }
+      }
+    }
+    tiles.multiply(d_weight_sum_so_far);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      if (parts > 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) d_weight_sum_parts_ptr[part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = d_weight_sum_so_far[n_slot][k_slot];
+    }
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      if (d_weight_present && parts == 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), d_weight_sum_so_far[n_slot][k_slot]);
+    }
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_none_backward_d_weight_sum_product_finish(
+    Data<Float> d_weight_ptr, const real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_K,
+    Index BLOCK_N, Index BLOCK_PART, Index K, Index N, Index d_weight_stride_0, Index d_weight_stride_1, Index k_tiles,
+    long long k_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_K * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_K, BLOCK_N);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n = program / by_k_tiles * BLOCK_N + n_lane;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane;
+  const bool n_inside = n < N;
+  const bool k_inside = k < K;
+  real d_weight_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_weight_sum_parts;
+    load<1>(&d_weight_sum_parts, d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), n_inside && k_inside && part < parts);
+    d_weight_sum_so_far += d_weight_sum_parts;
+  }
+  real d_weight_sum;
+  d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_N));
+  if (d_weight_present && n_inside && k_inside && part_lane == 0) store_one(d_weight_ptr + (n * d_weight_stride_0 + k * unit_stride<VECTOR>(d_weight_stride_1)), d_weight_sum);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
+// d_weight[n, k] = d_weight_sum[n, k]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_none_backward_d_weight_sum(
+    Data<Float> x_ptr, Data<Float> d_y_ptr, Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr,
+    bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count,
+    Index d_weight_stride_0, Index d_weight_stride_1, Index d_y_stride_1, Index n_tiles, long long n_tiles_inverse,
+    Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_N / 8 * BLOCK_K, BLOCK_B);
+  const int k_lane = lane_of(thread, BLOCK_N / 8, BLOCK_K);
+  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index k = cell / by_n_tiles * BLOCK_K + k_lane;
+  const Index n = cell % by_n_tiles * BLOCK_N + n_lane * VECTOR;
+  const Index part = program % by_parts;
+  const bool k_inside = k < K;
+  real d_weight_sum_so_far[8] = {};
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    const Index x_offset = find<Index>(b, B_sizes, x_strides);
+    real d_y[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+    }
+    real x;
+    load_data<1>(&x, x_ptr + (x_offset + k * x_stride_1), k_inside && b_inside);
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      d_weight_sum_so_far[n_slot] = b_inside ? d_weight_sum_so_far[n_slot] + d_y[n_slot] * x : d_weight_sum_so_far[n_slot];
+    }
+  }
+  real d_weight_sum[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    d_weight_sum[n_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8 * BLOCK_K));
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    if (parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) d_weight_sum_parts_ptr[part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k] = d_weight_sum[n_slot];
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    if (d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum[n_slot]);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_bias_sum[n] = sum(d_y[*b, n] for b in B)
+// d_bias[n] = d_bias_sum[n]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_none_backward_d_bias_sum(
+    Data<Float> d_y_ptr, Data<Float> d_bias_ptr, real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index B,
+    Index BLOCK_B, Index BLOCK_N, Index N, Index count, Index d_bias_stride_0, Index d_y_stride_1, Index parts,
+    long long parts_inverse, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_N / 8, BLOCK_B);
+  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index n = program / by_parts * BLOCK_N + n_lane * VECTOR;
+  const Index part = program % by_parts;
+  real d_bias_sum_so_far[8] = {};
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    real d_y[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b < B);
     }
     #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) d_bias_sum_so_far += d_y[b_slot];
+    for (int n_slot = 0; n_slot < 8; ++n_slot) d_bias_sum_so_far[n_slot] += d_y[n_slot];
+  }
+  real d_bias_sum[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    d_bias_sum[n_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8));
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias_sum[n_slot]);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[n_slot]);
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_none_backward_d_bias_sum_finish(
+    Data<Float> d_bias_ptr, const real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index BLOCK_N,
+    Index BLOCK_PART, Index N, Index d_bias_stride_0, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, 1, BLOCK_N);
+  const Index n = program * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
+  real d_bias_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_bias_sum_parts;
+    load<1>(&d_bias_sum_parts, d_bias_sum_parts_ptr + (part * N + n), n_inside && part < parts);
+    d_bias_sum_so_far += d_bias_sum_parts;
   }
   real d_bias_sum;
-  d_bias_sum = across_threads<Sum, 255, 256>(d_bias_sum_so_far);
-  if (d_bias_present && thread == 0) write_float(d_bias_ptr, n * d_bias_stride_0, d_bias_sum);
+  d_bias_sum = across_some_threads<Sum, 256>(d_bias_sum_so_far, (BLOCK_PART - 1) * BLOCK_N);
+  if (d_bias_present && n_inside && part_lane == 0) store_one(d_bias_ptr + n * unit_stride<VECTOR>(d_bias_stride_0), d_bias_sum);
 }
 
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
 // y[*b, n] = relu(bias[n] + y_sum[*b, n])
 // y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
-__global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    bool* __restrict__ y_sum_test_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
+__global__ void __launch_bounds__(128, 1) linear_relu_forward_square(
+    const float* __restrict__ x_ptr, const float* __restrict__ weight_ptr, const float* __restrict__ bias_ptr,
+    float* __restrict__ y_ptr, bool* __restrict__ y_sum_test_ptr, bool bias_present, int B, int K, int N,
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -1451,7 +1028,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
   const int k_left_lane = thread % 4;
   const int n_right_lane = thread / 4;
   const int k_right_lane = thread % 4;
-  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
+  const Divisor<int> by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
   const int b_start = program / by_n_tiles * 128;
   const int n_start = program % by_n_tiles * 64;
   const int b_left = b_start + b_left_lane;
@@ -1465,7 +1042,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
   }
   float y_sum_so_far[8][8] = {};
   Pipeline<float, 128, 64, 16, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 32; k_start += 16) {
+  for (int k_start = 0; k_start < K + 16 * tiles.ahead; k_start += 16) {
     tiles.wait();
     if (k_start < K) {
       const int k_left = k_start + k_left_lane * 4;
@@ -1510,347 +1087,219 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_dense(
   }
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
 // y[*b, n] = relu(bias[n] + y_sum[*b, n])
 // y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_relu_forward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ bias_ptr,
-    Half* __restrict__ y_ptr,
-    bool* __restrict__ y_sum_test_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) linear_relu_forward_y_sum_product(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> bias_ptr, Data<void> y_ptr, bool* __restrict__ y_sum_test_ptr,
+    float* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index K, Index K_count, Index N,
+    Index bias_stride_0, Index n_tiles, long long n_tiles_inverse, Index parts, long long parts_inverse,
+    Index weight_stride_0, Index weight_stride_1, Index x_stride_1, Index y_stride_1, Index y_sum_test_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides,
+    READ_IN_PLACE Axes y_sum_test_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 4;
-  const int k_left_lane = thread % 4;
-  const int n_right_lane = thread / 4;
-  const int k_right_lane = thread % 4;
-  const Divisor by_n_tiles = {(N + 127) >> 7, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 128;
-  const int n_start = program % by_n_tiles * 128;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float bias[16];
+  const int b_left_lane = thread / 8;
+  const int k_left_lane = thread % 8;
+  const int n_right_lane = thread / 8;
+  const int k_right_lane = thread % 8;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index b_start = cell / by_n_tiles * 128;
+  const Index n_start = cell % by_n_tiles * 64;
+  const Index b_left = b_start + b_left_lane;
+  const Index b = b_start + b_lane;
+  const Index n_right = n_start + n_right_lane;
+  const Index n = n_start + n_lane * 2;
+  const Index part = program % by_parts;
+  float y_sum_so_far[8][8] = {};
+  Index x_offset[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-    load_halves<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
+  for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+    x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 16, B_sizes, x_strides);
   }
-  float y_sum_so_far[8][16] = {};
-  Pipeline<Half, 128, 128, 32, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 64; k_start += 32) {
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
     tiles.wait();
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane * 8;
-      const int k_right = k_start + k_right_lane * 8;
+    if (tile < K_count) {
+      const Index k_start = tile * 32;
+      const Index k_left = k_start + k_left_lane * VECTOR;
+      const Index k_right = k_start + k_right_lane * VECTOR;
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 8 + 0), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B && k_left < K);
+      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 16 < B && k_left + k_left_slot / VECTOR * (VECTOR * 8) < K);
+        }
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
+        #pragma unroll
+        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0), n_right_lane + n_right_slot * 16), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 16 < N && k_right + k_right_slot / VECTOR * (VECTOR * 8) < K);
+        }
       }
     }
     tiles.multiply(y_sum_so_far);
   }
-  float y[8][16];
-  bool y_sum_test[8][16];
-  bool mask4[8][16];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      const float total = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
-      y[b_slot][n_slot] = maximum(total, 0.0f);
-      y_sum_test[b_slot][n_slot] = total <= 0.0f;
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + n_slot / 2 * 16 < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_sum_test_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y_sum_test[b_slot][n_slot]);
-    }
-  }
-}
-
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = relu(bias[n] + y_sum[*b, n])
-// y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
-__global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    bool* __restrict__ y_sum_test_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 16;
-  const int k_left_lane = thread % 16;
-  const int n_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
-  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 64;
-  const int n_start = program % by_n_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
   float bias[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    load<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+    load_data<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)) * bias_stride_0, bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
   }
-  float y_sum_so_far[4][8] = {};
-  Pipeline<float, 64, 64, 16, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 32; k_start += 16) {
-    tiles.wait();
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane;
-      const int k_right = k_start + k_right_lane;
-      float x[8];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        load<1>(&x[b_left_slot], x_ptr + ((b_left + b_left_slot * 8) * K + k_left), b_left + b_left_slot * 8 < B && k_left < K);
-      }
-      float weight[8];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        load<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 8) * K + k_right), n_right + n_right_slot * 8 < N && k_right < K);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 8, k_left_lane) = x[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        tiles.right(k_right_lane, n_right_lane + n_right_slot * 8) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(y_sum_so_far);
-  }
-  float y[4][8];
-  bool y_sum_test[4][8];
-  bool mask4[4][8];
+  float y[8][8];
+  bool y_sum_test[8][8];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
       const float total = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
       y[b_slot][n_slot] = maximum(total, 0.0f);
       y_sum_test[b_slot][n_slot] = total <= 0.0f;
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
     }
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask4[b_slot][n_slot]) y_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y[b_slot][n_slot];
+      if (parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) y_sum_parts_ptr[part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_so_far[b_slot][n_slot];
+    }
+  }
+  bool mask5[8][8];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      mask5[b_slot][n_slot] = parts == 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
     }
   }
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask4[b_slot][n_slot]) y_sum_test_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_test[b_slot][n_slot];
+      if (mask5[b_slot][n_slot]) store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot]);
+    }
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      if (mask5[b_slot][n_slot]) y_sum_test_ptr[find<Index>(b + b_slot * 16, B_sizes, y_sum_test_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_sum_test_stride_1] = y_sum_test[b_slot][n_slot];
     }
   }
 }
 
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = relu(bias[n] + y_sum[*b, n])
-// y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_relu_forward_odd_rows_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ bias_ptr,
-    Half* __restrict__ y_ptr,
-    bool* __restrict__ y_sum_test_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_relu_forward_y_sum_product_finish(
+    Data<Float> bias_ptr, Data<Float> y_ptr, bool* __restrict__ y_sum_test_ptr,
+    const real* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index BLOCK_B, Index BLOCK_N,
+    Index BLOCK_PART, Index N, Index bias_stride_0, Index n_tiles, long long n_tiles_inverse, Index parts,
+    Index y_stride_1, Index y_sum_test_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes y_strides,
+    READ_IN_PLACE Axes y_sum_test_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 32;
-  const int k_left_lane = thread % 32;
-  const int n_right_lane = thread / 32;
-  const int k_right_lane = thread % 32;
-  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 64;
-  const int n_start = program % by_n_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    load_halves<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
-  }
-  float y_sum_so_far[4][8] = {};
-  Pipeline<Half, 64, 64, 32, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 64; k_start += 32) {
-    tiles.wait();
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane;
-      const int k_right = k_start + k_right_lane;
-      float x[16];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        load_halves<1>(&x[b_left_slot], x_ptr + ((b_left + b_left_slot * 4) * K + k_left), b_left + b_left_slot * 4 < B && k_left < K);
-      }
-      float weight[16];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        load_halves<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 4) * K + k_right), n_right + n_right_slot * 4 < N && k_right < K);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 4, k_left_lane) = x[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        tiles.right(k_right_lane, n_right_lane + n_right_slot * 4) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(y_sum_so_far);
-  }
-  float y[4][8];
-  bool y_sum_test[4][8];
-  bool mask4[4][8];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      const float total = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
-      y[b_slot][n_slot] = maximum(total, 0.0f);
-      y_sum_test[b_slot][n_slot] = total <= 0.0f;
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask4[b_slot][n_slot]) y_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = convert<Half>(y[b_slot][n_slot]);
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask4[b_slot][n_slot]) y_sum_test_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_test[b_slot][n_slot];
-    }
-  }
-}
-
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = relu(bias[n] + y_sum[*b, n])
-// y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
-template <typename real>
-__global__ void __launch_bounds__(128) linear_relu_forward_general(
-    Data x_ptr,
-    Data weight_ptr,
-    Data bias_ptr,
-    Data y_ptr,
-    bool* __restrict__ y_sum_test_ptr,
-    bool bias_present,
-    long long B,
-    long long K,
-    long long bias_stride_0,
-    long long weight_stride_0,
-    long long weight_stride_1,
-    long long x_stride_1,
-    long long y_stride_1,
-    long long y_sum_test_stride_1,
-    Axes B_size,
-    Axes x_stride,
-    Axes y_stride,
-    Axes y_sum_test_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int k_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b_tiles = (B + 63) >> 6;
-  const long long n = program / b_tiles;
-  const long long b = program % b_tiles * 64 + b_lane;
+  const int part_lane = lane_of(thread, BLOCK_N * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_N, BLOCK_B);
+  const int n_lane = lane_of(thread, 1, BLOCK_N);
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index b = program / by_n_tiles * BLOCK_B + b_lane;
+  const Index n = program % by_n_tiles * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
   real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, n * bias_stride_0) : 0;
+  load_data<1>(&bias, bias_ptr + n * unit_stride<VECTOR>(bias_stride_0), bias_present && n_inside);
   const bool b_inside = b < B;
   real y_sum_so_far = real(0.0);
-  const long long b_index = locate(b, B_size, x_stride);
-  for (long long k_start = 0; k_start < K; k_start += 16) {
-    const long long k = k_start + k_lane;
-    real weight[8];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      weight[k_slot] = k + k_slot * 2 < K ? read_float<real>(weight_ptr, n * weight_stride_0 + (k + k_slot * 2) * weight_stride_1) : 0;
-    }
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real y_sum_parts;
+    load<1>(&y_sum_parts, y_sum_parts_ptr + (part * (B * N) + b * N + n), b_inside && n_inside && part < parts);
+    y_sum_so_far += y_sum_parts;
+  }
+  real y_sum;
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  const real total = bias + y_sum;
+  const bool mask3 = b_inside && n_inside;
+  if (mask3 && part_lane == 0) store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), maximum(total, real(0.0)));
+  const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
+  if (mask3 && part_lane == 0) y_sum_test_ptr[y_sum_test_offset + n * unit_stride<VECTOR>(y_sum_test_stride_1)] = total <= real(0.0);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+// y[*b, n] = relu(bias[n] + y_sum[*b, n])
+// y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_relu_forward_y_sum(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr,
+    bool* __restrict__ y_sum_test_ptr, real* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index BLOCK_B,
+    Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index b_tiles, long long b_tiles_inverse, Index bias_stride_0,
+    Index count, Index parts, long long parts_inverse, Index weight_stride_0, Index weight_stride_1, Index x_stride_1,
+    Index y_stride_1, Index y_sum_test_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides,
+    READ_IN_PLACE Axes y_strides, READ_IN_PLACE Axes y_sum_test_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_B, BLOCK_N);
+  const int b_lane = lane_of(thread, BLOCK_K / 8, BLOCK_B);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_b_tiles = {b_tiles, b_tiles_inverse};
+  const Index n = cell / by_b_tiles * BLOCK_N + n_lane;
+  const Index b = cell % by_b_tiles * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool b_inside = b < B;
+  real y_sum_so_far = real(0.0);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index k = tile * BLOCK_K + k_lane * VECTOR;
     real x[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      x[k_slot] = b_inside && k + k_slot * 2 < K ? read_float<real>(x_ptr, b_index + (k + k_slot * 2) * x_stride_1) : 0;
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&x[k_slot], x_ptr + (x_offset + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
+    real weight[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&weight[k_slot], weight_ptr + (n * weight_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_1)), n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      y_sum_so_far = k + k_slot * 2 < K ? y_sum_so_far + x[k_slot] * weight[k_slot] : y_sum_so_far;
+      y_sum_so_far = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K ? y_sum_so_far + x[k_slot] * weight[k_slot] : y_sum_so_far;
     }
   }
   real y_sum;
-  y_sum = across_threads<Sum, 64, 128>(y_sum_so_far);
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, BLOCK_K / 8 - 1);
+  real bias;
+  load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
   const real total = bias + y_sum;
   const real y = maximum(total, real(0.0));
   const bool y_sum_test = total <= real(0.0);
-  if (b_inside && k_lane == 0) write_float(y_ptr, locate(b, B_size, y_stride) + n * y_stride_1, y);
-  if (b_inside && k_lane == 0) y_sum_test_ptr[locate(b, B_size, y_sum_test_stride) + n * y_sum_test_stride_1] = y_sum_test;
+  if (parts > 1 && n_inside && b_inside && k_lane == 0) y_sum_parts_ptr[part * (B * N) + b * N + n] = y_sum;
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  const bool mask5 = parts == 1 && n_inside && b_inside;
+  if (mask5 && k_lane == 0) store_one(y_ptr + (y_offset + n * y_stride_1), y);
+  const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
+  if (mask5 && k_lane == 0) y_sum_test_ptr[y_sum_test_offset + n * y_sum_test_stride_1] = y_sum_test;
 }
 
 // A factor of a product is computed once, not once for each tile.
 __global__ void __launch_bounds__(128) linear_relu_backward_square_factor_packed(
-    const float* __restrict__ d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    float* __restrict__ factor_packed_ptr,
-    int B,
-    int N) {
+    const float* __restrict__ d_y_ptr, const bool* __restrict__ y_sum_test_ptr, float* __restrict__ factor_packed_ptr,
+    int B, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long b_n = static_cast<long long>(program) * 1024 + thread * 4;
+  const int b_n = program * 1024 + thread * 4;
   bool b_n_inside[8];
   #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
-    b_n_inside[b_n_slot] = b_n + b_n_slot / 4 * 512 < static_cast<long long>(B) * static_cast<long long>(N);
-  }
+  for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) b_n_inside[b_n_slot] = b_n + b_n_slot / 4 * 512 < B * N;
   bool y_sum_test[8];
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
@@ -1876,14 +1325,8 @@ __global__ void __launch_bounds__(128) linear_relu_backward_square_factor_packed
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
 // d_x[*b, k] = d_x_sum[*b, k]
 __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
-    const float* __restrict__ weight_ptr,
-    float* __restrict__ d_x_ptr,
-    const float* __restrict__ factor_packed_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
+    const float* __restrict__ weight_ptr, float* __restrict__ d_x_ptr, const float* __restrict__ factor_packed_ptr,
+    bool d_x_present, int B, int K, int N, long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
@@ -1892,7 +1335,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
   const int n_left_lane = thread % 4;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const Divisor<int> by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
   const int b_start = program / by_k_tiles * 128;
   const int k_start = program % by_k_tiles * 64;
   const int b_left = b_start + b_left_lane;
@@ -1901,14 +1344,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
   const int k = k_start + k_lane * 2;
   float sum_so_far[8][8] = {};
   Pipeline<float, 128, 64, 16, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 32; n_start += 16) {
+  for (int n_start = 0; n_start < N + 16 * tiles.ahead; n_start += 16) {
     tiles.wait();
     if (n_start < N) {
       const int n_left = n_start + n_left_lane * 4;
       const int n_right = n_start + n_right_lane;
       #pragma unroll
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<4>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * 4 + 0), factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 32) * N + static_cast<long long>(n_left)), b_left + b_left_slot * 32 < B && n_left < N);
+        copy_async<4>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * 4 + 0), factor_packed_ptr + ((b_left + b_left_slot * 32) * N + n_left), b_left + b_left_slot * 32 < B && n_left < N);
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
@@ -1930,14 +1373,8 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_x_sum(
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
 // d_weight[n, k] = d_weight_sum[n, k]
 __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ d_weight_ptr,
-    const float* __restrict__ factor_packed_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
+    const float* __restrict__ x_ptr, float* __restrict__ d_weight_ptr, const float* __restrict__ factor_packed_ptr,
+    bool d_weight_present, int B, int K, int N, long long k_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
@@ -1946,7 +1383,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
   const int n_left_lane = thread % 32;
   const int b_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
+  const Divisor<int> by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
   const int n_start = program / by_k_tiles * 128;
   const int k_start = program % by_k_tiles * 64;
   const int n_left = n_start + n_left_lane * 4;
@@ -1955,14 +1392,14 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
   const int k = k_start + k_lane * 2;
   float sum_so_far[8][8] = {};
   Pipeline<float, 128, 64, 16, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 32; b_start += 16) {
+  for (int b_start = 0; b_start < B + 16 * tiles.ahead; b_start += 16) {
     tiles.wait();
     if (b_start < B) {
       const int b_left = b_start + b_left_lane;
       const int b_right = b_start + b_right_lane;
       #pragma unroll
       for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<4>(tiles.left(n_left_lane * 4 + 0, b_left_lane + b_left_slot * 4), factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 4) * N + static_cast<long long>(n_left)), n_left < N && b_left + b_left_slot * 4 < B);
+        copy_async<4>(tiles.left(n_left_lane * 4 + 0, b_left_lane + b_left_slot * 4), factor_packed_ptr + ((b_left + b_left_slot * 4) * N + n_left), n_left < N && b_left + b_left_slot * 4 < B);
       }
       #pragma unroll
       for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
@@ -1980,26 +1417,21 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_square_d_weight_s
   }
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
 // d_bias[n] = d_bias_sum[n]
 __global__ void __launch_bounds__(128) linear_relu_backward_square_d_bias_sum(
-    const float* __restrict__ d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    float* __restrict__ d_bias_sum_parts_ptr,
-    int B,
-    int N,
-    int d_bias_sum_parts,
-    long long d_bias_sum_parts_inverse) {
+    const float* __restrict__ d_y_ptr, const bool* __restrict__ y_sum_test_ptr,
+    float* __restrict__ d_bias_sum_parts_ptr, int B, int N, int parts, long long parts_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = thread / 32;
   const int n_lane = thread % 32;
-  const Divisor by_d_bias_sum_parts = {d_bias_sum_parts, d_bias_sum_parts_inverse};
-  const int n = program / by_d_bias_sum_parts * 128 + n_lane * 4;
-  const int part = program % by_d_bias_sum_parts;
+  const Divisor<int> by_parts = {parts, parts_inverse};
+  const int n = program / by_parts * 128 + n_lane * 4;
+  const int part = program % by_parts;
   float d_bias_sum_so_far[4] = {};
-  for (int tile = part; tile < ((B + 7) >> 3); tile += d_bias_sum_parts) {
+  for (int tile = part; tile < ((B + 7) >> 3); tile += parts) {
     const int b = tile * 8 + b_lane;
     float d_y[2][4];
     #pragma unroll
@@ -2024,158 +1456,122 @@ __global__ void __launch_bounds__(128) linear_relu_backward_square_d_bias_sum(
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     d_bias_sum[n_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[n_slot]);
   }
-  if (n < N && b_lane == 0) store<4>(d_bias_sum_parts_ptr + (static_cast<long long>(part) * N + static_cast<long long>(n)), &d_bias_sum[0]);
+  if (n < N && b_lane == 0) store<4>(d_bias_sum_parts_ptr + (part * N + n), &d_bias_sum[0]);
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of d_bias_sum, in a fixed order.
 __global__ void __launch_bounds__(32) linear_relu_backward_square_d_bias_sum_finish(
-    float* __restrict__ d_bias_ptr,
-    const float* __restrict__ d_bias_sum_parts_ptr,
-    bool d_bias_present,
-    int N,
-    int d_bias_sum_parts) {
+    float* __restrict__ d_bias_ptr, const float* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, int N,
+    int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = thread / 2;
   const int n_lane = thread % 2;
   const int n = program * 8 + n_lane * 4;
-  float sum_so_far[4] = {};
-  for (int part_start = 0; part_start < d_bias_sum_parts; part_start += 16) {
-    const int part = part_start + part_lane;
-    float d_bias_sum_parts2[4];
-    load<4>(&d_bias_sum_parts2[0], d_bias_sum_parts_ptr + (static_cast<long long>(part) * N + static_cast<long long>(n)), n < N && part < d_bias_sum_parts);
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 4; ++n_slot) sum_so_far[n_slot] += d_bias_sum_parts2[n_slot];
-  }
-  float sum[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) sum[n_slot] = across_threads<Sum, 30, 32>(sum_so_far[n_slot]);
-  if (d_bias_present && n < N && part_lane == 0) store<4>(d_bias_ptr + n, &sum[0]);
-}
-
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-// d_bias[n] = d_bias_sum[n]
-__global__ void __launch_bounds__(128) linear_relu_backward_dense_d_bias_sum(
-    const float* __restrict__ d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    float* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int n_lane = thread % 32;
-  const int n = program * 128 + n_lane * 4;
   float d_bias_sum_so_far[4] = {};
-  for (int b_start = 0; b_start < B; b_start += 8) {
-    const int b = b_start + b_lane;
-    float d_y[2][4];
+  for (int part_start = 0; part_start < parts; part_start += 16) {
+    const int part = part_start + part_lane;
+    float d_bias_sum_parts[4];
+    load<4>(&d_bias_sum_parts[0], d_bias_sum_parts_ptr + (part * N + n), n < N && part < parts);
     #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    bool y_sum_test[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&y_sum_test[b_slot][0], y_sum_test_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B && !y_sum_test[b_slot][n_slot] ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] : d_bias_sum_so_far[n_slot];
-      }
-    }
+    for (int n_slot = 0; n_slot < 4; ++n_slot) d_bias_sum_so_far[n_slot] += d_bias_sum_parts[n_slot];
   }
   float d_bias_sum[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_bias_sum[n_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[n_slot]);
+    d_bias_sum[n_slot] = across_threads<Sum, 30, 32>(d_bias_sum_so_far[n_slot]);
   }
-  if (d_bias_present && n < N && b_lane == 0) store<4>(d_bias_ptr + n, &d_bias_sum[0]);
+  if (d_bias_present && n < N && part_lane == 0) store<4>(d_bias_ptr + n, &d_bias_sum[0]);
 }
 
 // A factor of a product is computed once, not once for each tile.
-template <typename Half>
-__global__ void __launch_bounds__(128) linear_relu_backward_dense_half_factor_packed(
-    const Half* __restrict__ d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    Half* __restrict__ factor_packed_ptr,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_relu_backward_factor_packed(
+    Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> factor_packed_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_N, Index N, Index d_y_stride_1, Index n_tiles, long long n_tiles_inverse, Index y_sum_test_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum_test_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long b_n = static_cast<long long>(program) * 2048 + thread * 8;
-  bool b_n_inside[16];
+  const int b_lane = lane_of(thread, BLOCK_N / 8, BLOCK_B);
+  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index b = program / by_n_tiles * BLOCK_B + b_lane;
+  const Index n = program % by_n_tiles * BLOCK_N + n_lane * VECTOR;
+  const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+  bool mask[8];
   #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
-    b_n_inside[b_n_slot] = b_n + b_n_slot / 8 * 1024 < static_cast<long long>(B) * static_cast<long long>(N);
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    mask[n_slot] = b < B && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N;
   }
-  bool y_sum_test[16];
+  bool y_sum_test[8];
   #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-    load<8>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + b_n_slot / 8 * 1024), b_n_inside[b_n_slot]);
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    load<VECTOR>(&y_sum_test[n_slot], y_sum_test_ptr + (y_sum_test_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_test_stride_1)), mask[n_slot]);
   }
-  float d_y[16];
+  real d_y[8];
   #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-    load_halves<8>(&d_y[b_n_slot], d_y_ptr + (b_n + b_n_slot / 8 * 1024), b_n_inside[b_n_slot]);
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), mask[n_slot]);
   }
-  float d_y_sum[16];
+  real d_y_sum[8];
   #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
-    d_y_sum[b_n_slot] = y_sum_test[b_n_slot] ? 0.0f : d_y[b_n_slot];
-  }
+  for (int n_slot = 0; n_slot < 8; ++n_slot) d_y_sum[n_slot] = y_sum_test[n_slot] ? real(0.0) : d_y[n_slot];
   #pragma unroll
-  for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-    if (b_n_inside[b_n_slot]) store<8>(factor_packed_ptr + (b_n + b_n_slot / 8 * 1024), &d_y_sum[b_n_slot]);
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (mask[n_slot]) store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_y_sum[n_slot]);
   }
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
 // d_x[*b, k] = d_x_sum[*b, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_relu_backward_dense_half_d_x_sum(
-    const Half* __restrict__ weight_ptr,
-    Half* __restrict__ d_x_ptr,
-    const Half* __restrict__ factor_packed_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) linear_relu_backward_d_x_sum_product(
+    Data<Float> weight_ptr, Data<void> d_x_ptr, Data<Float> factor_packed_ptr, float* __restrict__ d_x_sum_parts_ptr,
+    bool d_x_present, Index B, Index K, Index N, Index N_count, Index d_x_stride_1, Index k_tiles,
+    long long k_tiles_inverse, Index parts, long long parts_inverse, Index weight_stride_0, Index weight_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 4;
-  const int n_left_lane = thread % 4;
+  const int b_left_lane = thread / 8;
+  const int n_left_lane = thread % 8;
   const int n_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 128;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane * 8;
-  const int k = k_start + k_lane * 2;
-  float sum_so_far[8][16] = {};
-  Pipeline<Half, 128, 128, 32, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 64; n_start += 32) {
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b_start = cell / by_k_tiles * 128;
+  const Index k_start = cell % by_k_tiles * 64;
+  const Index b_left = b_start + b_left_lane;
+  const Index b = b_start + b_lane;
+  const Index k_right = k_start + k_right_lane * VECTOR;
+  const Index k = k_start + k_lane * 2;
+  const Index part = program % by_parts;
+  float sum_so_far[8][8] = {};
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
     tiles.wait();
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane * 8;
-      const int n_right = n_start + n_right_lane;
+    if (tile < N_count) {
+      const Index n_start = tile * 32;
+      const Index n_left = n_start + n_left_lane * VECTOR;
+      const Index n_right = n_start + n_right_lane;
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * 8 + 0), factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 32) * N + static_cast<long long>(n_left)), b_left + b_left_slot * 32 < B && n_left < N);
+      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+        #pragma unroll
+        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 8) + 0)), factor_packed_ptr + ((b_left + b_left_slot * 16) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 8))), b_left + b_left_slot * 16 < B && n_left + n_left_slot / VECTOR * (VECTOR * 8) < N);
+        }
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
-        copy_async<8>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * 8 + 0), weight_ptr + ((n_right + n_right_slot * 8) * K + k_right), k_right < K && n_right + n_right_slot * 8 < N);
+        #pragma unroll
+        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_ptr + ((n_right + n_right_slot * 8) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && n_right + n_right_slot * 8 < N);
+        }
       }
     }
     tiles.multiply(sum_so_far);
@@ -2183,1224 +1579,92 @@ __global__ void __launch_bounds__(128, 1) linear_relu_backward_dense_half_d_x_su
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[b_slot][k_slot]);
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      if (parts > 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) d_x_sum_parts_ptr[part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[b_slot][k_slot];
     }
-  }
-}
-
-// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-// d_weight[n, k] = d_weight_sum[n, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_relu_backward_dense_half_d_weight_sum(
-    const Half* __restrict__ x_ptr,
-    Half* __restrict__ d_weight_ptr,
-    const Half* __restrict__ factor_packed_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 16;
-  const int n_left_lane = thread % 16;
-  const int b_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 128;
-  const int n_left = n_start + n_left_lane * 8;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane * 8;
-  const int k = k_start + k_lane * 2;
-  float sum_so_far[8][16] = {};
-  Pipeline<Half, 128, 128, 32, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 64; b_start += 32) {
-    tiles.wait();
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(n_left_lane * 8 + 0, b_left_lane + b_left_slot * 8), factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 8) * N + static_cast<long long>(n_left)), n_left < N && b_left + b_left_slot * 8 < B);
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
-        copy_async<8>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * 8 + 0), x_ptr + ((b_right + b_right_slot * 8) * K + k_right), k_right < K && b_right + b_right_slot * 8 < B);
-      }
-    }
-    tiles.multiply(sum_so_far);
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[n_slot][k_slot]);
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      if (d_x_present && parts == 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), sum_so_far[b_slot][k_slot]);
     }
   }
 }
 
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-// d_bias[n] = d_bias_sum[n]
-template <typename Half>
-__global__ void __launch_bounds__(128) linear_relu_backward_dense_half_d_bias_sum(
-    const Half* __restrict__ d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    Half* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int n_lane = thread % 32;
-  const int n = program * 256 + n_lane * 8;
-  float d_bias_sum_so_far[8] = {};
-  for (int b_start = 0; b_start < B; b_start += 8) {
-    const int b = b_start + b_lane;
-    float d_y[2][8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<8>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    bool y_sum_test[2][8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<8>(&y_sum_test[b_slot][0], y_sum_test_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 8; ++n_slot) {
-        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B && !y_sum_test[b_slot][n_slot] ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] : d_bias_sum_so_far[n_slot];
-      }
-    }
-  }
-  float d_bias_sum[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_bias_sum[n_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[n_slot]);
-  }
-  if (d_bias_present && n < N && b_lane == 0) store<8>(d_bias_ptr + n, &d_bias_sum[0]);
-}
-
-// A factor of a product is computed once, not once for each tile.
-__global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_factor_packed(
-    const float* __restrict__ d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    float* __restrict__ factor_packed_ptr,
-    int B_tail,
-    int N_tail) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long b_n_start = static_cast<long long>(program) * 1024;
-  const long long count_tail = static_cast<long long>(B_tail) * static_cast<long long>(N_tail);
-  if (b_n_start + 1024 <= count_tail) {
-    const long long b_n = b_n_start + thread * 4;
-    bool y_sum_test[8];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-      load<4>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + b_n_slot / 4 * 512));
-    }
-    float d_y[8];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-      load<4>(&d_y[b_n_slot], d_y_ptr + (b_n + b_n_slot / 4 * 512));
-    }
-    float d_y_sum[8];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
-      d_y_sum[b_n_slot] = y_sum_test[b_n_slot] ? 0.0f : d_y[b_n_slot];
-    }
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
-      store<4>(factor_packed_ptr + (b_n + b_n_slot / 4 * 512), &d_y_sum[b_n_slot]);
-    }
-  } else {
-    const long long b_n_tail = b_n_start + thread * 4;
-    bool y_sum_test_tail[8];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
-      load<1>(&y_sum_test_tail[b_n_slot], y_sum_test_ptr + (b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4)), b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4) < count_tail);
-    }
-    float d_y_tail[8];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
-      load<1>(&d_y_tail[b_n_slot], d_y_ptr + (b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4)), b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4) < count_tail);
-    }
-    float d_y_sum_tail[8];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
-      d_y_sum_tail[b_n_slot] = y_sum_test_tail[b_n_slot] ? 0.0f : d_y_tail[b_n_slot];
-    }
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 8; ++b_n_slot) {
-      if (b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4) < count_tail) factor_packed_ptr[b_n_tail + (b_n_slot / 4 * 512 + b_n_slot % 4)] = d_y_sum_tail[b_n_slot];
-    }
-  }
-}
-
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
 // d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
 // d_x[*b, k] = d_x_sum[*b, k]
-__global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_d_x_sum(
-    const float* __restrict__ weight_ptr,
-    float* __restrict__ d_x_ptr,
-    const float* __restrict__ factor_packed_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_relu_backward_d_x_sum(
+    Data<Float> weight_ptr, Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_x_ptr,
+    real* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N,
+    Index K, Index N, Index count, Index d_x_stride_1, Index d_y_stride_1, Index k_tiles, long long k_tiles_inverse,
+    Index parts, long long parts_inverse, Index weight_stride_0, Index weight_stride_1, Index y_sum_test_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes y_sum_test_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 16;
-  const int n_left_lane = thread % 16;
-  const int n_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool k_right_inside = k_right < K;
-  float sum_so_far[4][8] = {};
-  Pipeline<float, 64, 64, 16, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 32; n_start += 16) {
-    tiles.wait();
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane;
-      const int n_right = n_start + n_right_lane;
-      float factor_packed[8];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        load<1>(&factor_packed[b_left_slot], factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 8) * N + static_cast<long long>(n_left)), b_left + b_left_slot * 8 < B && n_left < N);
-      }
-      float weight[8];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        load<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 2) * K + k_right), k_right_inside && n_right + n_right_slot * 2 < N);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 8, n_left_lane) = factor_packed[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        tiles.right(n_right_lane + n_right_slot * 2, k_right_lane) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(sum_so_far);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_x_ptr[(b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[b_slot][k_slot];
-    }
-  }
-}
-
-// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-// d_weight[n, k] = d_weight_sum[n, k]
-__global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ d_weight_ptr,
-    const float* __restrict__ factor_packed_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 64;
-  const int n_left_lane = thread % 64;
-  const int b_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int n_left = n_start + n_left_lane;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool n_left_inside = n_left < N;
-  const bool k_right_inside = k_right < K;
-  float sum_so_far[4][8] = {};
-  Pipeline<float, 64, 64, 16, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 32; b_start += 16) {
-    tiles.wait();
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
-      float factor_packed[8];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        load<1>(&factor_packed[b_left_slot], factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 2) * N + static_cast<long long>(n_left)), n_left_inside && b_left + b_left_slot * 2 < B);
-      }
-      float x[8];
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 8; ++b_right_slot) {
-        load<1>(&x[b_right_slot], x_ptr + ((b_right + b_right_slot * 2) * K + k_right), k_right_inside && b_right + b_right_slot * 2 < B);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        tiles.left(n_left_lane, b_left_lane + b_left_slot * 2) = factor_packed[b_left_slot];
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 8; ++b_right_slot) {
-        tiles.right(b_right_lane + b_right_slot * 2, k_right_lane) = x[b_right_slot];
-      }
-    }
-    tiles.multiply(sum_so_far);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_weight_ptr[(n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[n_slot][k_slot];
-    }
-  }
-}
-
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-// d_bias[n] = d_bias_sum[n]
-__global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_d_bias_sum(
-    const float* __restrict__ d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    float* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int n_lane = thread % 64;
-  const int n = program * 64 + n_lane;
-  const bool n_inside = n < N;
-  float d_bias_sum_so_far = 0.0f;
-  for (int b_start = 0; b_start < B; b_start += 16) {
-    const int b = b_start + b_lane;
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
-    }
-    bool y_sum_test[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&y_sum_test[b_slot], y_sum_test_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      d_bias_sum_so_far = b + b_slot * 2 < B && !y_sum_test[b_slot] ? d_bias_sum_so_far + d_y[b_slot] : d_bias_sum_so_far;
-    }
-  }
-  float d_bias_sum;
-  d_bias_sum = across_threads<Sum, 64, 128>(d_bias_sum_so_far);
-  if (d_bias_present && n_inside && b_lane == 0) d_bias_ptr[n] = d_bias_sum;
-}
-
-// A factor of a product is computed once, not once for each tile.
-template <typename Half>
-__global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_factor_packed(
-    const Half* __restrict__ d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    Half* __restrict__ factor_packed_ptr,
-    int B_tail,
-    int N_tail) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long b_n_start = static_cast<long long>(program) * 2048;
-  const long long count_tail = static_cast<long long>(B_tail) * static_cast<long long>(N_tail);
-  if (b_n_start + 2048 <= count_tail) {
-    const long long b_n = b_n_start + thread * 8;
-    bool y_sum_test[16];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-      load<8>(&y_sum_test[b_n_slot], y_sum_test_ptr + (b_n + b_n_slot / 8 * 1024));
-    }
-    float d_y[16];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-      load_halves<8>(&d_y[b_n_slot], d_y_ptr + (b_n + b_n_slot / 8 * 1024));
-    }
-    float d_y_sum[16];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
-      d_y_sum[b_n_slot] = y_sum_test[b_n_slot] ? 0.0f : d_y[b_n_slot];
-    }
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 16; b_n_slot += 8) {
-      store<8>(factor_packed_ptr + (b_n + b_n_slot / 8 * 1024), &d_y_sum[b_n_slot]);
-    }
-  } else {
-    const long long b_n_tail = b_n_start + thread * 8;
-    bool y_sum_test_tail[16];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
-      load<1>(&y_sum_test_tail[b_n_slot], y_sum_test_ptr + (b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8)), b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8) < count_tail);
-    }
-    float d_y_tail[16];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
-      load_halves<1>(&d_y_tail[b_n_slot], d_y_ptr + (b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8)), b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8) < count_tail);
-    }
-    float d_y_sum_tail[16];
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
-      d_y_sum_tail[b_n_slot] = y_sum_test_tail[b_n_slot] ? 0.0f : d_y_tail[b_n_slot];
-    }
-    #pragma unroll
-    for (int b_n_slot = 0; b_n_slot < 16; ++b_n_slot) {
-      if (b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8) < count_tail) factor_packed_ptr[b_n_tail + (b_n_slot / 8 * 1024 + b_n_slot % 8)] = convert<Half>(d_y_sum_tail[b_n_slot]);
-    }
-  }
-}
-
-// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-// d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-// d_x[*b, k] = d_x_sum[*b, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_half_d_x_sum(
-    const Half* __restrict__ weight_ptr,
-    Half* __restrict__ d_x_ptr,
-    const Half* __restrict__ factor_packed_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 32;
-  const int n_left_lane = thread % 32;
-  const int n_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool k_right_inside = k_right < K;
-  float sum_so_far[4][8] = {};
-  Pipeline<Half, 64, 64, 32, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 64; n_start += 32) {
-    tiles.wait();
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane;
-      const int n_right = n_start + n_right_lane;
-      float factor_packed[16];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        load_halves<1>(&factor_packed[b_left_slot], factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 4) * N + static_cast<long long>(n_left)), b_left + b_left_slot * 4 < B && n_left < N);
-      }
-      float weight[16];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        load_halves<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 2) * K + k_right), k_right_inside && n_right + n_right_slot * 2 < N);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 4, n_left_lane) = factor_packed[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        tiles.right(n_right_lane + n_right_slot * 2, k_right_lane) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(sum_so_far);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_x_ptr[(b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = convert<Half>(sum_so_far[b_slot][k_slot]);
-    }
-  }
-}
-
-// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-// d_weight[n, k] = d_weight_sum[n, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_relu_backward_odd_rows_half_d_weight_sum(
-    const Half* __restrict__ x_ptr,
-    Half* __restrict__ d_weight_ptr,
-    const Half* __restrict__ factor_packed_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 64;
-  const int n_left_lane = thread % 64;
-  const int b_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int n_left = n_start + n_left_lane;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool n_left_inside = n_left < N;
-  const bool k_right_inside = k_right < K;
-  float sum_so_far[4][8] = {};
-  Pipeline<Half, 64, 64, 32, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 64; b_start += 32) {
-    tiles.wait();
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
-      float factor_packed[16];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        load_halves<1>(&factor_packed[b_left_slot], factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 2) * N + static_cast<long long>(n_left)), n_left_inside && b_left + b_left_slot * 2 < B);
-      }
-      float x[16];
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 16; ++b_right_slot) {
-        load_halves<1>(&x[b_right_slot], x_ptr + ((b_right + b_right_slot * 2) * K + k_right), k_right_inside && b_right + b_right_slot * 2 < B);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        tiles.left(n_left_lane, b_left_lane + b_left_slot * 2) = factor_packed[b_left_slot];
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 16; ++b_right_slot) {
-        tiles.right(b_right_lane + b_right_slot * 2, k_right_lane) = x[b_right_slot];
-      }
-    }
-    tiles.multiply(sum_so_far);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_weight_ptr[(n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = convert<Half>(sum_so_far[n_slot][k_slot]);
-    }
-  }
-}
-
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-// d_bias[n] = d_bias_sum[n]
-template <typename Half>
-__global__ void __launch_bounds__(128) linear_relu_backward_odd_rows_half_d_bias_sum(
-    const Half* __restrict__ d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    Half* __restrict__ d_bias_ptr,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int n_lane = thread % 64;
-  const int n = program * 64 + n_lane;
-  const bool n_inside = n < N;
-  float d_bias_sum_so_far = 0.0f;
-  for (int b_start = 0; b_start < B; b_start += 16) {
-    const int b = b_start + b_lane;
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
-    }
-    bool y_sum_test[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&y_sum_test[b_slot], y_sum_test_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      d_bias_sum_so_far = b + b_slot * 2 < B && !y_sum_test[b_slot] ? d_bias_sum_so_far + d_y[b_slot] : d_bias_sum_so_far;
-    }
-  }
-  float d_bias_sum;
-  d_bias_sum = across_threads<Sum, 64, 128>(d_bias_sum_so_far);
-  if (d_bias_present && n_inside && b_lane == 0) d_bias_ptr[n] = convert<Half>(d_bias_sum);
-}
-
-// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-// d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-// d_x[*b, k] = d_x_sum[*b, k]
-template <typename real>
-__global__ void __launch_bounds__(128) linear_relu_backward_general_d_x_sum(
-    Data weight_ptr,
-    Data d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    Data d_x_ptr,
-    bool d_x_present,
-    long long B,
-    long long N,
-    long long d_x_stride_1,
-    long long d_y_stride_1,
-    long long weight_stride_0,
-    long long weight_stride_1,
-    long long y_sum_test_stride_1,
-    Axes B_size,
-    Axes d_x_stride,
-    Axes d_y_stride,
-    Axes y_sum_test_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b_tiles = (B + 63) >> 6;
-  const long long b = program % b_tiles * 64 + b_lane;
-  const long long k = program / b_tiles;
+  const int b_lane = lane_of(thread, BLOCK_N * (BLOCK_K / 4), BLOCK_B);
+  const int k_lane = lane_of(thread, BLOCK_N, BLOCK_K / 4);
+  const int n_lane = lane_of(thread, 1, BLOCK_N);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = cell / by_k_tiles * BLOCK_B + b_lane;
+  const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
+  const Index part = program % by_parts;
   const bool b_inside = b < B;
-  real d_x_sum_so_far = real(0.0);
-  const long long b_index = locate(b, B_size, y_sum_test_stride);
-  const long long b_index2 = locate(b, B_size, d_y_stride);
-  for (long long n_start = 0; n_start < N; n_start += 16) {
-    const long long n = n_start + n_lane;
-    real weight[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      weight[n_slot] = n + n_slot * 2 < N ? read_float<real>(weight_ptr, (n + n_slot * 2) * weight_stride_0 + k * weight_stride_1) : 0;
-    }
-    bool y_sum_test[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      load<1>(&y_sum_test[n_slot], y_sum_test_ptr + (b_index + (n + n_slot * 2) * y_sum_test_stride_1), b_inside && n + n_slot * 2 < N);
-    }
-    real d_y[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      d_y[n_slot] = b_inside && n + n_slot * 2 < N ? read_float<real>(d_y_ptr, b_index2 + (n + n_slot * 2) * d_y_stride_1) : 0;
-    }
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      const real d_y_sum = y_sum_test[n_slot] ? real(0.0) : d_y[n_slot];
-      d_x_sum_so_far = (n + n_slot * 2 < N) & (d_y_sum != real(0.0)) ? d_x_sum_so_far + d_y_sum * weight[n_slot] : d_x_sum_so_far;
-    }
-  }
-  real d_x_sum;
-  d_x_sum = across_threads<Sum, 64, 128>(d_x_sum_so_far);
-  if (d_x_present && b_inside && n_lane == 0) write_float(d_x_ptr, locate(b, B_size, d_x_stride) + k * d_x_stride_1, d_x_sum);
-}
-
-// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-// d_weight[n, k] = d_weight_sum[n, k]
-template <typename real>
-__global__ void __launch_bounds__(256) linear_relu_backward_general_d_weight_sum(
-    Data x_ptr,
-    Data d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    Data d_weight_ptr,
-    bool d_weight_present,
-    long long B,
-    long long K,
-    long long N,
-    long long d_weight_stride_0,
-    long long d_weight_stride_1,
-    long long d_y_stride_1,
-    long long x_stride_1,
-    long long y_sum_test_stride_1,
-    Axes B_size,
-    Axes d_y_stride,
-    Axes x_stride,
-    Axes y_sum_test_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long k = program / N * 4;
-  const long long n = program % N;
-  real d_weight_sum_so_far[4] = {};
-  for (long long b_start = 0; b_start < B; b_start += 256) {
-    const long long b = b_start + thread;
-    const bool b_inside = b < B;
+  real d_x_sum_so_far[4] = {};
+  const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index n = tile * BLOCK_N + n_lane;
+    const bool n_inside = n < N;
+    const bool mask = b_inside && n_inside;
     bool y_sum_test;
-    load<1>(&y_sum_test, y_sum_test_ptr + (locate(b, B_size, y_sum_test_stride) + n * y_sum_test_stride_1), b_inside);
+    load<1>(&y_sum_test, y_sum_test_ptr + (y_sum_test_offset + n * y_sum_test_stride_1), mask);
     real d_y;
-    d_y = b_inside ? read_float<real>(d_y_ptr, locate(b, B_size, d_y_stride) + n * d_y_stride_1) : 0;
-    real x[4];
+    load_data<1>(&d_y, d_y_ptr + (d_y_offset + n * d_y_stride_1), mask);
+    real weight[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      x[k_slot] = k + k_slot < K && b_inside ? read_float<real>(x_ptr, locate(b, B_size, x_stride) + (k + k_slot) * x_stride_1) : 0;
+      load_data<1>(&weight[k_slot], weight_ptr + (n * weight_stride_0 + (k + k_slot * (BLOCK_K / 4)) * weight_stride_1), k + k_slot * (BLOCK_K / 4) < K && n_inside);
     }
     const real d_y_sum = y_sum_test ? real(0.0) : d_y;
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      d_weight_sum_so_far[k_slot] = b_inside & (d_y_sum != real(0.0)) ? d_weight_sum_so_far[k_slot] + d_y_sum * x[k_slot] : d_weight_sum_so_far[k_slot];
+      d_x_sum_so_far[k_slot] = n_inside & (d_y_sum != real(0.0)) ? d_x_sum_so_far[k_slot] + d_y_sum * weight[k_slot] : d_x_sum_so_far[k_slot];
     }
   }
-  real d_weight_sum[4];
+  real d_x_sum[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    d_weight_sum[k_slot] = across_threads<Sum, 255, 256>(d_weight_sum_so_far[k_slot]);
+    d_x_sum[k_slot] = across_some_threads<Sum, 256>(d_x_sum_so_far[k_slot], BLOCK_N - 1);
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    if (d_weight_present && k + k_slot < K && thread == 0) write_float(d_weight_ptr, n * d_weight_stride_0 + (k + k_slot) * d_weight_stride_1, d_weight_sum[k_slot]);
+    if (parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0) d_x_sum_parts_ptr[part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))] = d_x_sum[k_slot];
+  }
+  const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    if (d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0) store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x_sum[k_slot]);
   }
 }
 
-// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-// d_bias[n] = d_bias_sum[n]
-template <typename real>
-__global__ void __launch_bounds__(256) linear_relu_backward_general_d_bias_sum(
-    Data d_y_ptr,
-    const bool* __restrict__ y_sum_test_ptr,
-    Data d_bias_ptr,
-    bool d_bias_present,
-    long long B,
-    long long d_bias_stride_0,
-    long long d_y_stride_1,
-    long long y_sum_test_stride_1,
-    Axes B_size,
-    Axes d_y_stride,
-    Axes y_sum_test_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = static_cast<long long>(program);
-  real d_bias_sum_so_far = real(0.0);
-  for (long long b_start = 0; b_start < B; b_start += 1024) {
-    const long long b = b_start + thread;
-    real d_y[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      d_y[b_slot] = b + b_slot * 256 < B ? read_float<real>(d_y_ptr, locate(b + b_slot * 256, B_size, d_y_stride) + n * d_y_stride_1) : 0;
-    }
-    bool y_sum_test[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      load<1>(&y_sum_test[b_slot], y_sum_test_ptr + (locate(b + b_slot * 256, B_size, y_sum_test_stride) + n * y_sum_test_stride_1), b + b_slot * 256 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      d_bias_sum_so_far = b + b_slot * 256 < B && !y_sum_test[b_slot] ? d_bias_sum_so_far + d_y[b_slot] : d_bias_sum_so_far;
-    }
-  }
-  real d_bias_sum;
-  d_bias_sum = across_threads<Sum, 255, 256>(d_bias_sum_so_far);
-  if (d_bias_present && thread == 0) write_float(d_bias_ptr, n * d_bias_stride_0, d_bias_sum);
-}
-
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ y_sum_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 4;
-  const int k_left_lane = thread % 4;
-  const int n_right_lane = thread / 4;
-  const int k_right_lane = thread % 4;
-  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 128;
-  const int n_start = program % by_n_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float y_sum_so_far[8][8] = {};
-  Pipeline<float, 128, 64, 16, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 32; k_start += 16) {
-    tiles.wait();
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane * 4;
-      const int k_right = k_start + k_right_lane * 4;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<4>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 4 + 0), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B && k_left < K);
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
-        copy_async<4>(tiles.right(k_right_lane * 4 + 0, n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
-      }
-    }
-    tiles.multiply(y_sum_so_far);
-  }
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-    load<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
-  }
-  float y[8][8];
-  bool mask4[8][8];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      y[b_slot][n_slot] = 1.0f / (1.0f + expf(-(bias[n_slot] + y_sum_so_far[b_slot][n_slot])));
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + n_slot / 2 * 16 < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_sum_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y_sum_so_far[b_slot][n_slot]);
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
-    }
-  }
-}
-
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ bias_ptr,
-    Half* __restrict__ y_ptr,
-    float* __restrict__ y_sum_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 4;
-  const int k_left_lane = thread % 4;
-  const int n_right_lane = thread / 4;
-  const int k_right_lane = thread % 4;
-  const Divisor by_n_tiles = {(N + 127) >> 7, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 128;
-  const int n_start = program % by_n_tiles * 128;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float y_sum_so_far[8][16] = {};
-  Pipeline<Half, 128, 128, 32, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 64; k_start += 32) {
-    tiles.wait();
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane * 8;
-      const int k_right = k_start + k_right_lane * 8;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, k_left_lane * 8 + 0), x_ptr + ((b_left + b_left_slot * 32) * K + k_left), b_left + b_left_slot * 32 < B && k_left < K);
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8 + 0, n_right_lane + n_right_slot * 32), weight_ptr + ((n_right + n_right_slot * 32) * K + k_right), n_right + n_right_slot * 32 < N && k_right < K);
-      }
-    }
-    tiles.multiply(y_sum_so_far);
-  }
-  float bias[16];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-    load_halves<2>(&bias[n_slot], bias_ptr + (n + n_slot / 2 * 16), bias_present && n + n_slot / 2 * 16 < N);
-  }
-  float y[8][16];
-  bool mask4[8][16];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      y[b_slot][n_slot] = 1.0f / (1.0f + rough_exp(-(bias[n_slot] + y_sum_so_far[b_slot][n_slot])));
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + n_slot / 2 * 16 < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_sum_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y_sum_so_far[b_slot][n_slot]);
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 16; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + b_slot * 16) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
-    }
-  }
-}
-
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_odd_rows(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ weight_ptr,
-    const float* __restrict__ bias_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ y_sum_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 16;
-  const int k_left_lane = thread % 16;
-  const int n_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
-  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 64;
-  const int n_start = program % by_n_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float y_sum_so_far[4][8] = {};
-  Pipeline<float, 64, 64, 16, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 32; k_start += 16) {
-    tiles.wait();
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane;
-      const int k_right = k_start + k_right_lane;
-      float x[8];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        load<1>(&x[b_left_slot], x_ptr + ((b_left + b_left_slot * 8) * K + k_left), b_left + b_left_slot * 8 < B && k_left < K);
-      }
-      float weight[8];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        load<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 8) * K + k_right), n_right + n_right_slot * 8 < N && k_right < K);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 8, k_left_lane) = x[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        tiles.right(k_right_lane, n_right_lane + n_right_slot * 8) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(y_sum_so_far);
-  }
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    load<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
-  }
-  float y[4][8];
-  bool mask4[4][8];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      y[b_slot][n_slot] = 1.0f / (1.0f + expf(-(bias[n_slot] + y_sum_so_far[b_slot][n_slot])));
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask4[b_slot][n_slot]) y_sum_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_so_far[b_slot][n_slot];
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask4[b_slot][n_slot]) y_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y[b_slot][n_slot];
-    }
-  }
-}
-
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_odd_rows_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ weight_ptr,
-    const Half* __restrict__ bias_ptr,
-    Half* __restrict__ y_ptr,
-    float* __restrict__ y_sum_ptr,
-    bool bias_present,
-    int B,
-    int K,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 32;
-  const int k_left_lane = thread % 32;
-  const int n_right_lane = thread / 32;
-  const int k_right_lane = thread % 32;
-  const Divisor by_n_tiles = {(N + 63) >> 6, n_tiles_inverse};
-  const int b_start = program / by_n_tiles * 64;
-  const int n_start = program % by_n_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int n_right = n_start + n_right_lane;
-  const int n = n_start + n_lane * 2;
-  float y_sum_so_far[4][8] = {};
-  Pipeline<Half, 64, 64, 32, true, true, 2, 2, 3> tiles;
-  for (int k_start = 0; k_start < K + 64; k_start += 32) {
-    tiles.wait();
-    if (k_start < K) {
-      const int k_left = k_start + k_left_lane;
-      const int k_right = k_start + k_right_lane;
-      float x[16];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        load_halves<1>(&x[b_left_slot], x_ptr + ((b_left + b_left_slot * 4) * K + k_left), b_left + b_left_slot * 4 < B && k_left < K);
-      }
-      float weight[16];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        load_halves<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 4) * K + k_right), n_right + n_right_slot * 4 < N && k_right < K);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 4, k_left_lane) = x[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        tiles.right(k_right_lane, n_right_lane + n_right_slot * 4) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(y_sum_so_far);
-  }
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    load_halves<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)), bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
-  }
-  float y[4][8];
-  bool mask4[4][8];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      y[b_slot][n_slot] = 1.0f / (1.0f + rough_exp(-(bias[n_slot] + y_sum_so_far[b_slot][n_slot])));
-      mask4[b_slot][n_slot] = b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask4[b_slot][n_slot]) y_sum_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_so_far[b_slot][n_slot];
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      if (mask4[b_slot][n_slot]) y_ptr[(b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = convert<Half>(y[b_slot][n_slot]);
-    }
-  }
-}
-
-// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-template <typename real>
-__global__ void __launch_bounds__(128) linear_sigmoid_forward_general(
-    Data x_ptr,
-    Data weight_ptr,
-    Data bias_ptr,
-    Data y_ptr,
-    Data y_sum_ptr,
-    bool bias_present,
-    long long B,
-    long long K,
-    long long bias_stride_0,
-    long long weight_stride_0,
-    long long weight_stride_1,
-    long long x_stride_1,
-    long long y_stride_1,
-    long long y_sum_stride_1,
-    Axes B_size,
-    Axes x_stride,
-    Axes y_stride,
-    Axes y_sum_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int k_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b_tiles = (B + 63) >> 6;
-  const long long b = program % b_tiles * 64 + b_lane;
-  const long long n = program / b_tiles;
-  const bool b_inside = b < B;
-  real y_sum_so_far = real(0.0);
-  const long long b_index = locate(b, B_size, x_stride);
-  for (long long k_start = 0; k_start < K; k_start += 16) {
-    const long long k = k_start + k_lane;
-    real weight[8];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      weight[k_slot] = k + k_slot * 2 < K ? read_float<real>(weight_ptr, n * weight_stride_0 + (k + k_slot * 2) * weight_stride_1) : 0;
-    }
-    real x[8];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      x[k_slot] = b_inside && k + k_slot * 2 < K ? read_float<real>(x_ptr, b_index + (k + k_slot * 2) * x_stride_1) : 0;
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      y_sum_so_far = k + k_slot * 2 < K ? y_sum_so_far + x[k_slot] * weight[k_slot] : y_sum_so_far;
-    }
-  }
-  real y_sum;
-  y_sum = across_threads<Sum, 64, 128>(y_sum_so_far);
-  real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, n * bias_stride_0) : 0;
-  const real y = real(1.0) / (real(1.0) + exp(-(bias + y_sum)));
-  if (b_inside && k_lane == 0) write_float(y_sum_ptr, locate(b, B_size, y_sum_stride) + n * y_sum_stride_1, y_sum);
-  if (b_inside && k_lane == 0) write_float(y_ptr, locate(b, B_size, y_stride) + n * y_stride_1, y);
-}
-
-// A factor of a product is computed once, not once for each tile.
-__global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_factor_packed(
-    const float* __restrict__ bias_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
-    float* __restrict__ factor_packed_ptr,
-    bool bias_present,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_n_tiles = {(N + 1023) >> 10, n_tiles_inverse};
-  const int b = program / by_n_tiles;
-  const int n = program % by_n_tiles * 1024 + thread * 4;
-  float d_y[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
-  }
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&bias[n_slot], bias_ptr + (n + n_slot / 4 * 512), bias_present && n + n_slot / 4 * 512 < N);
-  }
-  float y_sum[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
-  }
-  float y[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    y[n_slot] = fast_divide(1.0f, 1.0f + expf(-(bias[n_slot] + y_sum[n_slot])));
-  }
-  float factor_packed_out[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    factor_packed_out[n_slot] = d_y[n_slot] * y[n_slot] * (1.0f - y[n_slot]);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + n_slot / 4 * 512 < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + n_slot / 4 * 512)), &factor_packed_out[n_slot]);
-  }
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-// d_x[*b, k] = d_x_sum[*b, k]
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_d_x_sum(
-    const float* __restrict__ weight_ptr,
-    float* __restrict__ d_x_ptr,
-    const float* __restrict__ factor_packed_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 4;
-  const int n_left_lane = thread % 4;
-  const int n_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane * 4;
-  const int k = k_start + k_lane * 2;
-  float sum_so_far[8][8] = {};
-  Pipeline<float, 128, 64, 16, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 32; n_start += 16) {
-    tiles.wait();
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane * 4;
-      const int n_right = n_start + n_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<4>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * 4 + 0), factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 32) * N + static_cast<long long>(n_left)), b_left + b_left_slot * 32 < B && n_left < N);
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
-        copy_async<4>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * 4 + 0), weight_ptr + ((n_right + n_right_slot * 8) * K + k_right), k_right < K && n_right + n_right_slot * 8 < N);
-      }
-    }
-    tiles.multiply(sum_so_far);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[b_slot][k_slot]);
-    }
-  }
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
+// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
 // d_weight[n, k] = d_weight_sum[n, k]
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ d_weight_ptr,
-    const float* __restrict__ factor_packed_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) linear_relu_backward_d_weight_sum_product(
+    Data<Float> x_ptr, Data<void> d_weight_ptr, Data<Float> factor_packed_ptr,
+    float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index B_count, Index K, Index N,
+    Index d_weight_stride_0, Index d_weight_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts,
+    long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
   const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
@@ -3408,234 +1672,42 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_d_weight
   const int n_left_lane = thread % 32;
   const int b_right_lane = thread / 16;
   const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 64;
-  const int n_left = n_start + n_left_lane * 4;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane * 4;
-  const int k = k_start + k_lane * 2;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n_start = cell / by_k_tiles * 128;
+  const Index k_start = cell % by_k_tiles * 64;
+  const Index n_left = n_start + n_left_lane * VECTOR;
+  const Index n = n_start + n_lane;
+  const Index k_right = k_start + k_right_lane * VECTOR;
+  const Index k = k_start + k_lane * 2;
+  const Index part = program % by_parts;
   float sum_so_far[8][8] = {};
-  Pipeline<float, 128, 64, 16, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 32; b_start += 16) {
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
     tiles.wait();
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
+    if (tile < B_count) {
+      const Index b_start = tile * 32;
+      const Index b_left = b_start + b_left_lane;
+      const Index b_right = b_start + b_right_lane;
+      Index x_offset[4];
       #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<4>(tiles.left(n_left_lane * 4 + 0, b_left_lane + b_left_slot * 4), factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 4) * N + static_cast<long long>(n_left)), n_left < N && b_left + b_left_slot * 4 < B);
+      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
+        x_offset[b_right_slot] = find<Index>(b_right + b_right_slot * 8, B_sizes, x_strides);
       }
       #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
-        copy_async<4>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * 4 + 0), x_ptr + ((b_right + b_right_slot * 8) * K + k_right), k_right < K && b_right + b_right_slot * 8 < B);
-      }
-    }
-    tiles.multiply(sum_so_far);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[n_slot][k_slot]);
-    }
-  }
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-// d_bias[n] = d_bias_sum[n]
-__global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_d_bias_sum(
-    const float* __restrict__ bias_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
-    float* __restrict__ d_bias_ptr,
-    bool bias_present,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int n_lane = thread % 32;
-  const int n = program * 128 + n_lane * 4;
-  float d_bias_sum_so_far[4] = {};
-  float bias[4];
-  load<4>(&bias[0], bias_ptr + n, bias_present && n < N);
-  for (int b_start = 0; b_start < B; b_start += 8) {
-    const int b = b_start + b_lane;
-    float d_y[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    float y_sum[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&y_sum[b_slot][0], y_sum_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const float y = fast_divide(1.0f, 1.0f + expf(-(bias[n_slot] + y_sum[b_slot][n_slot])));
-        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] * y * (1.0f - y) : d_bias_sum_so_far[n_slot];
-      }
-    }
-  }
-  float d_bias_sum[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_bias_sum[n_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[n_slot]);
-  }
-  if (d_bias_present && n < N && b_lane == 0) store<4>(d_bias_ptr + n, &d_bias_sum[0]);
-}
-
-// A factor of a product is computed once, not once for each tile.
-template <typename Half>
-__global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_half_factor_packed(
-    const Half* __restrict__ bias_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
-    Half* __restrict__ factor_packed_ptr,
-    bool bias_present,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_n_tiles = {(N + 1023) >> 10, n_tiles_inverse};
-  const int b = program / by_n_tiles;
-  const int n = program % by_n_tiles * 1024 + thread * 4;
-  float d_y[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load_halves<4>(&d_y[n_slot], d_y_ptr + (b * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
-  }
-  float bias[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load_halves<4>(&bias[n_slot], bias_ptr + (n + n_slot / 4 * 512), bias_present && n + n_slot / 4 * 512 < N);
-  }
-  float y_sum[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
-  }
-  float y[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    y[n_slot] = fast_divide(1.0f, 1.0f + rough_exp(-(bias[n_slot] + y_sum[n_slot])));
-  }
-  float factor_packed_out[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    factor_packed_out[n_slot] = d_y[n_slot] * y[n_slot] * (1.0f - y[n_slot]);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + n_slot / 4 * 512 < N) store<4>(factor_packed_ptr + (static_cast<long long>(b) * N + static_cast<long long>(n + n_slot / 4 * 512)), &factor_packed_out[n_slot]);
-  }
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-// d_x[*b, k] = d_x_sum[*b, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_half_d_x_sum(
-    const Half* __restrict__ weight_ptr,
-    Half* __restrict__ d_x_ptr,
-    const Half* __restrict__ factor_packed_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 4;
-  const int n_left_lane = thread % 4;
-  const int n_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 128;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane * 8;
-  const int k = k_start + k_lane * 2;
-  float sum_so_far[8][16] = {};
-  Pipeline<Half, 128, 128, 32, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 64; n_start += 32) {
-    tiles.wait();
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane * 8;
-      const int n_right = n_start + n_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * 8 + 0), factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 32) * N + static_cast<long long>(n_left)), b_left + b_left_slot * 32 < B && n_left < N);
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
-        copy_async<8>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * 8 + 0), weight_ptr + ((n_right + n_right_slot * 8) * K + k_right), k_right < K && n_right + n_right_slot * 8 < N);
-      }
-    }
-    tiles.multiply(sum_so_far);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_x_present && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store<2>(d_x_ptr + ((b + b_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[b_slot][k_slot]);
-    }
-  }
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-// d_weight[n, k] = d_weight_sum[n, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_half_d_weight_sum(
-    const Half* __restrict__ x_ptr,
-    Half* __restrict__ d_weight_ptr,
-    const Half* __restrict__ factor_packed_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 16;
-  const int n_left_lane = thread % 16;
-  const int b_right_lane = thread / 16;
-  const int k_right_lane = thread % 16;
-  const Divisor by_k_tiles = {(K + 127) >> 7, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 128;
-  const int k_start = program % by_k_tiles * 128;
-  const int n_left = n_start + n_left_lane * 8;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane * 8;
-  const int k = k_start + k_lane * 2;
-  float sum_so_far[8][16] = {};
-  Pipeline<Half, 128, 128, 32, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 64; b_start += 32) {
-    tiles.wait();
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        copy_async<8>(tiles.left(n_left_lane * 8 + 0, b_left_lane + b_left_slot * 8), factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 8) * N + static_cast<long long>(n_left)), n_left < N && b_left + b_left_slot * 8 < B);
+      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+        #pragma unroll
+        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 32) + 0), b_left_lane + b_left_slot * 4), factor_packed_ptr + ((b_left + b_left_slot * 4) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 32))), n_left + n_left_slot / VECTOR * (VECTOR * 32) < N && b_left + b_left_slot * 4 < B);
+        }
       }
       #pragma unroll
       for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
-        copy_async<8>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * 8 + 0), x_ptr + ((b_right + b_right_slot * 8) * K + k_right), k_right < K && b_right + b_right_slot * 8 < B);
+        #pragma unroll
+        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && b_right + b_right_slot * 8 < B);
+        }
       }
     }
     tiles.multiply(sum_so_far);
@@ -3643,680 +1715,727 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_dense_half_d_w
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 16; k_slot += 2) {
-      if (d_weight_present && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store<2>(d_weight_ptr + ((n + n_slot * 16) * K + (k + k_slot / 2 * 16)), &sum_so_far[n_slot][k_slot]);
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      if (parts > 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) d_weight_sum_parts_ptr[part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[n_slot][k_slot];
     }
   }
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-// d_bias[n] = d_bias_sum[n]
-template <typename Half>
-__global__ void __launch_bounds__(128) linear_sigmoid_backward_dense_half_d_bias_sum(
-    const Half* __restrict__ bias_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
-    Half* __restrict__ d_bias_ptr,
-    bool bias_present,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 32;
-  const int n_lane = thread % 32;
-  const int n = program * 128 + n_lane * 4;
-  float d_bias_sum_so_far[4] = {};
-  float bias[4];
-  load_halves<4>(&bias[0], bias_ptr + n, bias_present && n < N);
-  for (int b_start = 0; b_start < B; b_start += 8) {
-    const int b = b_start + b_lane;
-    float d_y[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load_halves<4>(&d_y[b_slot][0], d_y_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    float y_sum[2][4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      load<4>(&y_sum[b_slot][0], y_sum_ptr + ((b + b_slot * 4) * N + n), n < N && b + b_slot * 4 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 2; ++b_slot) {
-      #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const float y = fast_divide(1.0f, 1.0f + rough_exp(-(bias[n_slot] + y_sum[b_slot][n_slot])));
-        d_bias_sum_so_far[n_slot] = b + b_slot * 4 < B ? d_bias_sum_so_far[n_slot] + d_y[b_slot][n_slot] * y * (1.0f - y) : d_bias_sum_so_far[n_slot];
-      }
-    }
-  }
-  float d_bias_sum[4];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_bias_sum[n_slot] = across_threads<Sum, 96, 128>(d_bias_sum_so_far[n_slot]);
-  }
-  if (d_bias_present && n < N && b_lane == 0) store<4>(d_bias_ptr + n, &d_bias_sum[0]);
-}
-
-// A factor of a product is computed once, not once for each tile.
-__global__ void __launch_bounds__(128) linear_sigmoid_backward_odd_rows_factor_packed(
-    const float* __restrict__ bias_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
-    float* __restrict__ factor_packed_ptr,
-    bool bias_present,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
-  const int b = program / by_n_tiles;
-  const int n = program % by_n_tiles * 512 + thread;
-  float d_y[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_y[n_slot], d_y_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float bias[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&bias[n_slot], bias_ptr + (n + n_slot * 128), bias_present && n + n_slot * 128 < N);
-  }
-  float y_sum[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float y[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    y[n_slot] = fast_divide(1.0f, 1.0f + expf(-(bias[n_slot] + y_sum[n_slot])));
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot * 128 < N) factor_packed_ptr[static_cast<long long>(b) * N + static_cast<long long>(n + n_slot * 128)] = d_y[n_slot] * y[n_slot] * (1.0f - y[n_slot]);
-  }
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-// d_x[*b, k] = d_x_sum[*b, k]
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_d_x_sum(
-    const float* __restrict__ weight_ptr,
-    float* __restrict__ d_x_ptr,
-    const float* __restrict__ factor_packed_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 16;
-  const int n_left_lane = thread % 16;
-  const int n_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool k_right_inside = k_right < K;
-  float sum_so_far[4][8] = {};
-  Pipeline<float, 64, 64, 16, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 32; n_start += 16) {
-    tiles.wait();
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane;
-      const int n_right = n_start + n_right_lane;
-      float factor_packed[8];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        load<1>(&factor_packed[b_left_slot], factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 8) * N + static_cast<long long>(n_left)), b_left + b_left_slot * 8 < B && n_left < N);
-      }
-      float weight[8];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        load<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 2) * K + k_right), k_right_inside && n_right + n_right_slot * 2 < N);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 8, n_left_lane) = factor_packed[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 8; ++n_right_slot) {
-        tiles.right(n_right_lane + n_right_slot * 2, k_right_lane) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(sum_so_far);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_x_ptr[(b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[b_slot][k_slot];
+      if (d_weight_present && parts == 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), sum_so_far[n_slot][k_slot]);
     }
   }
 }
 
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
+// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
 // d_weight[n, k] = d_weight_sum[n, k]
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_d_weight_sum(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ d_weight_ptr,
-    const float* __restrict__ factor_packed_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_relu_backward_d_weight_sum(
+    Data<Float> x_ptr, Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_weight_ptr,
+    real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_K,
+    Index BLOCK_N, Index K, Index N, Index count, Index d_weight_stride_0, Index d_weight_stride_1, Index d_y_stride_1,
+    Index n_tiles, long long n_tiles_inverse, Index parts, long long parts_inverse, Index x_stride_1,
+    Index y_sum_test_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes x_strides,
+    READ_IN_PLACE Axes y_sum_test_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 64;
-  const int n_left_lane = thread % 64;
-  const int b_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int n_left = n_start + n_left_lane;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool n_left_inside = n_left < N;
-  const bool k_right_inside = k_right < K;
-  float sum_so_far[4][8] = {};
-  Pipeline<float, 64, 64, 16, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 32; b_start += 16) {
-    tiles.wait();
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
-      float factor_packed[8];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        load<1>(&factor_packed[b_left_slot], factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 2) * N + static_cast<long long>(n_left)), n_left_inside && b_left + b_left_slot * 2 < B);
-      }
-      float x[8];
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 8; ++b_right_slot) {
-        load<1>(&x[b_right_slot], x_ptr + ((b_right + b_right_slot * 2) * K + k_right), k_right_inside && b_right + b_right_slot * 2 < B);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
-        tiles.left(n_left_lane, b_left_lane + b_left_slot * 2) = factor_packed[b_left_slot];
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 8; ++b_right_slot) {
-        tiles.right(b_right_lane + b_right_slot * 2, k_right_lane) = x[b_right_slot];
-      }
-    }
-    tiles.multiply(sum_so_far);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+  const int b_lane = lane_of(thread, BLOCK_N / 8 * BLOCK_K, BLOCK_B);
+  const int k_lane = lane_of(thread, BLOCK_N / 8, BLOCK_K);
+  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index k = cell / by_n_tiles * BLOCK_K + k_lane;
+  const Index n = cell % by_n_tiles * BLOCK_N + n_lane * VECTOR;
+  const Index part = program % by_parts;
+  const bool k_inside = k < K;
+  real d_weight_sum_so_far[8] = {};
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    const Index x_offset = find<Index>(b, B_sizes, x_strides);
+    bool y_sum_test[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_weight_ptr[(n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[n_slot][k_slot];
-    }
-  }
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-// d_bias[n] = d_bias_sum[n]
-__global__ void __launch_bounds__(128) linear_sigmoid_backward_odd_rows_d_bias_sum(
-    const float* __restrict__ bias_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
-    float* __restrict__ d_bias_ptr,
-    bool bias_present,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int n_lane = thread % 64;
-  const int n = program * 64 + n_lane;
-  const bool n_inside = n < N;
-  float d_bias_sum_so_far = 0.0f;
-  float bias;
-  load<1>(&bias, bias_ptr + n, bias_present && n_inside);
-  for (int b_start = 0; b_start < B; b_start += 16) {
-    const int b = b_start + b_lane;
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
-    }
-    float y_sum[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&y_sum[b_slot], y_sum_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      const float y = fast_divide(1.0f, 1.0f + expf(-(bias + y_sum[b_slot])));
-      d_bias_sum_so_far = b + b_slot * 2 < B ? d_bias_sum_so_far + d_y[b_slot] * y * (1.0f - y) : d_bias_sum_so_far;
-    }
-  }
-  float d_bias_sum;
-  d_bias_sum = across_threads<Sum, 64, 128>(d_bias_sum_so_far);
-  if (d_bias_present && n_inside && b_lane == 0) d_bias_ptr[n] = d_bias_sum;
-}
-
-// A factor of a product is computed once, not once for each tile.
-template <typename Half>
-__global__ void __launch_bounds__(128) linear_sigmoid_backward_odd_rows_half_factor_packed(
-    const Half* __restrict__ bias_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
-    Half* __restrict__ factor_packed_ptr,
-    bool bias_present,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
-  const int b = program / by_n_tiles;
-  const int n = program % by_n_tiles * 512 + thread;
-  float d_y[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_halves<1>(&d_y[n_slot], d_y_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float bias[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_halves<1>(&bias[n_slot], bias_ptr + (n + n_slot * 128), bias_present && n + n_slot * 128 < N);
-  }
-  float y_sum[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&y_sum[n_slot], y_sum_ptr + (b * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float y[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    y[n_slot] = fast_divide(1.0f, 1.0f + rough_exp(-(bias[n_slot] + y_sum[n_slot])));
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot * 128 < N) factor_packed_ptr[static_cast<long long>(b) * N + static_cast<long long>(n + n_slot * 128)] = convert<Half>(d_y[n_slot] * y[n_slot] * (1.0f - y[n_slot]));
-  }
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-// d_x[*b, k] = d_x_sum[*b, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_half_d_x_sum(
-    const Half* __restrict__ weight_ptr,
-    Half* __restrict__ d_x_ptr,
-    const Half* __restrict__ factor_packed_ptr,
-    bool d_x_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 32;
-  const int n_left_lane = thread % 32;
-  const int n_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int b_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int b_left = b_start + b_left_lane;
-  const int b = b_start + b_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool k_right_inside = k_right < K;
-  float sum_so_far[4][8] = {};
-  Pipeline<Half, 64, 64, 32, true, false, 2, 2, 3> tiles;
-  for (int n_start = 0; n_start < N + 64; n_start += 32) {
-    tiles.wait();
-    if (n_start < N) {
-      const int n_left = n_start + n_left_lane;
-      const int n_right = n_start + n_right_lane;
-      float factor_packed[16];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        load_halves<1>(&factor_packed[b_left_slot], factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 4) * N + static_cast<long long>(n_left)), b_left + b_left_slot * 4 < B && n_left < N);
-      }
-      float weight[16];
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        load_halves<1>(&weight[n_right_slot], weight_ptr + ((n_right + n_right_slot * 2) * K + k_right), k_right_inside && n_right + n_right_slot * 2 < N);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        tiles.left(b_left_lane + b_left_slot * 4, n_left_lane) = factor_packed[b_left_slot];
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 16; ++n_right_slot) {
-        tiles.right(n_right_lane + n_right_slot * 2, k_right_lane) = weight[n_right_slot];
-      }
-    }
-    tiles.multiply(sum_so_far);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_x_present && b + b_slot * 16 < B && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_x_ptr[(b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = convert<Half>(sum_so_far[b_slot][k_slot]);
-    }
-  }
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-// d_weight[n, k] = d_weight_sum[n, k]
-template <typename Half>
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_odd_rows_half_d_weight_sum(
-    const Half* __restrict__ x_ptr,
-    Half* __restrict__ d_weight_ptr,
-    const Half* __restrict__ factor_packed_ptr,
-    bool d_weight_present,
-    int B,
-    int K,
-    int N,
-    long long k_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
-  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
-  const int b_left_lane = thread / 64;
-  const int n_left_lane = thread % 64;
-  const int b_right_lane = thread / 64;
-  const int k_right_lane = thread % 64;
-  const Divisor by_k_tiles = {(K + 63) >> 6, k_tiles_inverse};
-  const int n_start = program / by_k_tiles * 64;
-  const int k_start = program % by_k_tiles * 64;
-  const int n_left = n_start + n_left_lane;
-  const int n = n_start + n_lane;
-  const int k_right = k_start + k_right_lane;
-  const int k = k_start + k_lane * 2;
-  const bool n_left_inside = n_left < N;
-  const bool k_right_inside = k_right < K;
-  float sum_so_far[4][8] = {};
-  Pipeline<Half, 64, 64, 32, false, false, 2, 2, 3> tiles;
-  for (int b_start = 0; b_start < B + 64; b_start += 32) {
-    tiles.wait();
-    if (b_start < B) {
-      const int b_left = b_start + b_left_lane;
-      const int b_right = b_start + b_right_lane;
-      float factor_packed[16];
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        load_halves<1>(&factor_packed[b_left_slot], factor_packed_ptr + (static_cast<long long>(b_left + b_left_slot * 2) * N + static_cast<long long>(n_left)), n_left_inside && b_left + b_left_slot * 2 < B);
-      }
-      float x[16];
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 16; ++b_right_slot) {
-        load_halves<1>(&x[b_right_slot], x_ptr + ((b_right + b_right_slot * 2) * K + k_right), k_right_inside && b_right + b_right_slot * 2 < B);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 16; ++b_left_slot) {
-        tiles.left(n_left_lane, b_left_lane + b_left_slot * 2) = factor_packed[b_left_slot];
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 16; ++b_right_slot) {
-        tiles.right(b_right_lane + b_right_slot * 2, k_right_lane) = x[b_right_slot];
-      }
-    }
-    tiles.multiply(sum_so_far);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      if (d_weight_present && n + n_slot * 16 < N && k + (k_slot / 2 * 16 + k_slot % 2) < K) d_weight_ptr[(n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = convert<Half>(sum_so_far[n_slot][k_slot]);
-    }
-  }
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-// d_bias[n] = d_bias_sum[n]
-template <typename Half>
-__global__ void __launch_bounds__(128) linear_sigmoid_backward_odd_rows_half_d_bias_sum(
-    const Half* __restrict__ bias_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ y_sum_ptr,
-    Half* __restrict__ d_bias_ptr,
-    bool bias_present,
-    bool d_bias_present,
-    int B,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 64;
-  const int n_lane = thread % 64;
-  const int n = program * 64 + n_lane;
-  const bool n_inside = n < N;
-  float d_bias_sum_so_far = 0.0f;
-  float bias;
-  load_halves<1>(&bias, bias_ptr + n, bias_present && n_inside);
-  for (int b_start = 0; b_start < B; b_start += 16) {
-    const int b = b_start + b_lane;
-    float d_y[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load_halves<1>(&d_y[b_slot], d_y_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
-    }
-    float y_sum[8];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      load<1>(&y_sum[b_slot], y_sum_ptr + ((b + b_slot * 2) * N + n), n_inside && b + b_slot * 2 < B);
-    }
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 8; ++b_slot) {
-      const float y = fast_divide(1.0f, 1.0f + rough_exp(-(bias + y_sum[b_slot])));
-      d_bias_sum_so_far = b + b_slot * 2 < B ? d_bias_sum_so_far + d_y[b_slot] * y * (1.0f - y) : d_bias_sum_so_far;
-    }
-  }
-  float d_bias_sum;
-  d_bias_sum = across_threads<Sum, 64, 128>(d_bias_sum_so_far);
-  if (d_bias_present && n_inside && b_lane == 0) d_bias_ptr[n] = convert<Half>(d_bias_sum);
-}
-
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-// d_x[*b, k] = d_x_sum[*b, k]
-template <typename real>
-__global__ void __launch_bounds__(128) linear_sigmoid_backward_general_d_x_sum(
-    Data weight_ptr,
-    Data bias_ptr,
-    Data d_y_ptr,
-    Data y_sum_ptr,
-    Data d_x_ptr,
-    bool bias_present,
-    bool d_x_present,
-    long long B,
-    long long N,
-    long long bias_stride_0,
-    long long d_x_stride_1,
-    long long d_y_stride_1,
-    long long weight_stride_0,
-    long long weight_stride_1,
-    long long y_sum_stride_1,
-    Axes B_size,
-    Axes d_x_stride,
-    Axes d_y_stride,
-    Axes y_sum_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b_tiles = (B + 63) >> 6;
-  const long long b = program % b_tiles * 64 + b_lane;
-  const long long k = program / b_tiles;
-  const bool b_inside = b < B;
-  real d_x_sum_so_far = real(0.0);
-  const long long b_index = locate(b, B_size, d_y_stride);
-  const long long b_index2 = locate(b, B_size, y_sum_stride);
-  for (long long n_start = 0; n_start < N; n_start += 16) {
-    const long long n = n_start + n_lane;
-    real bias[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      bias[n_slot] = bias_present && n + n_slot * 2 < N ? read_float<real>(bias_ptr, (n + n_slot * 2) * bias_stride_0) : 0;
-    }
-    real weight[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      weight[n_slot] = n + n_slot * 2 < N ? read_float<real>(weight_ptr, (n + n_slot * 2) * weight_stride_0 + k * weight_stride_1) : 0;
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load<VECTOR>(&y_sum_test[n_slot], y_sum_test_ptr + (y_sum_test_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_test_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
     }
     real d_y[8];
     #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      d_y[n_slot] = b_inside && n + n_slot * 2 < N ? read_float<real>(d_y_ptr, b_index + (n + n_slot * 2) * d_y_stride_1) : 0;
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
     }
-    real y_sum[8];
+    real x;
+    load_data<1>(&x, x_ptr + (x_offset + k * x_stride_1), k_inside && b_inside);
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      y_sum[n_slot] = b_inside && n + n_slot * 2 < N ? read_float<real>(y_sum_ptr, b_index2 + (n + n_slot * 2) * y_sum_stride_1) : 0;
-    }
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      const real y = real(1.0) / (real(1.0) + exp(-(bias[n_slot] + y_sum[n_slot])));
-      const real d_y_sum = d_y[n_slot] * (y * (real(1.0) - y));
-      d_x_sum_so_far = n + n_slot * 2 < N ? d_x_sum_so_far + d_y_sum * weight[n_slot] : d_x_sum_so_far;
+      const real d_y_sum = y_sum_test[n_slot] ? real(0.0) : d_y[n_slot];
+      d_weight_sum_so_far[n_slot] = b_inside & (d_y_sum != real(0.0)) ? d_weight_sum_so_far[n_slot] + d_y_sum * x : d_weight_sum_so_far[n_slot];
     }
   }
-  real d_x_sum;
-  d_x_sum = across_threads<Sum, 64, 128>(d_x_sum_so_far);
-  if (d_x_present && b_inside && n_lane == 0) write_float(d_x_ptr, locate(b, B_size, d_x_stride) + k * d_x_stride_1, d_x_sum);
+  real d_weight_sum[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    d_weight_sum[n_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8 * BLOCK_K));
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    if (parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) d_weight_sum_parts_ptr[part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k] = d_weight_sum[n_slot];
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    if (d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum[n_slot]);
+  }
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
+// d_bias[n] = d_bias_sum[n]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_relu_backward_d_bias_sum(
+    Data<Float> d_y_ptr, const bool* __restrict__ y_sum_test_ptr, Data<Float> d_bias_ptr,
+    real* __restrict__ d_bias_sum_parts_ptr, bool d_bias_present, Index B, Index BLOCK_B, Index BLOCK_N, Index N,
+    Index count, Index d_bias_stride_0, Index d_y_stride_1, Index parts, long long parts_inverse,
+    Index y_sum_test_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes y_sum_test_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_N / 8, BLOCK_B);
+  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index n = program / by_parts * BLOCK_N + n_lane * VECTOR;
+  const Index part = program % by_parts;
+  real d_bias_sum_so_far[8] = {};
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
+    real d_y[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+    }
+    bool y_sum_test[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load<VECTOR>(&y_sum_test[n_slot], y_sum_test_ptr + (y_sum_test_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_test_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+    }
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      d_bias_sum_so_far[n_slot] = b_inside && !y_sum_test[n_slot] ? d_bias_sum_so_far[n_slot] + d_y[n_slot] : d_bias_sum_so_far[n_slot];
+    }
+  }
+  real d_bias_sum[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    d_bias_sum[n_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8));
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias_sum[n_slot]);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[n_slot]);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_y_sum_product(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> bias_ptr, Data<void> y_ptr, float* __restrict__ y_sum_ptr,
+    float* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index K, Index K_count, Index N,
+    Index bias_stride_0, Index n_tiles, long long n_tiles_inverse, Index parts, long long parts_inverse,
+    Index weight_stride_0, Index weight_stride_1, Index x_stride_1, Index y_stride_1, Index y_sum_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides,
+    READ_IN_PLACE Axes y_sum_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int n_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int b_left_lane = thread / 8;
+  const int k_left_lane = thread % 8;
+  const int n_right_lane = thread / 8;
+  const int k_right_lane = thread % 8;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index b_start = cell / by_n_tiles * 128;
+  const Index n_start = cell % by_n_tiles * 64;
+  const Index b_left = b_start + b_left_lane;
+  const Index b = b_start + b_lane;
+  const Index n_right = n_start + n_right_lane;
+  const Index n = n_start + n_lane * 2;
+  const Index part = program % by_parts;
+  float y_sum_so_far[8][8] = {};
+  Index x_offset[8];
+  #pragma unroll
+  for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+    x_offset[b_left_slot] = find<Index>(b_left + b_left_slot * 16, B_sizes, x_strides);
+  }
+  Pipeline<Operand<Float>, 128, 64, 32, true, true, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < K_count + parts * tiles.ahead; tile += parts) {
+    tiles.wait();
+    if (tile < K_count) {
+      const Index k_start = tile * 32;
+      const Index k_left = k_start + k_left_lane * VECTOR;
+      const Index k_right = k_start + k_right_lane * VECTOR;
+      #pragma unroll
+      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 4; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, k_left_lane * VECTOR + (k_left_slot / VECTOR * (VECTOR * 8) + 0)), x_ptr + (x_offset[b_left_slot] + (k_left + k_left_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), b_left + b_left_slot * 16 < B && k_left + k_left_slot / VECTOR * (VECTOR * 8) < K);
+        }
+      }
+      #pragma unroll
+      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
+        #pragma unroll
+        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 8) + 0), n_right_lane + n_right_slot * 16), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), n_right + n_right_slot * 16 < N && k_right + k_right_slot / VECTOR * (VECTOR * 8) < K);
+        }
+      }
+    }
+    tiles.multiply(y_sum_so_far);
+  }
+  float bias[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    load_data<1>(&bias[n_slot], bias_ptr + (n + (n_slot / 2 * 16 + n_slot % 2)) * bias_stride_0, bias_present && n + (n_slot / 2 * 16 + n_slot % 2) < N);
+  }
+  float y[8][8];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      y[b_slot][n_slot] = 1.0f / (1.0f + expf(-(bias[n_slot] + y_sum_so_far[b_slot][n_slot])));
+    }
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      if (parts > 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N) y_sum_parts_ptr[part * (B * N) + (b + b_slot * 16) * N + (n + (n_slot / 2 * 16 + n_slot % 2))] = y_sum_so_far[b_slot][n_slot];
+    }
+  }
+  bool mask5[8][8];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      mask5[b_slot][n_slot] = parts == 1 && b + b_slot * 16 < B && n + (n_slot / 2 * 16 + n_slot % 2) < N;
+    }
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      if (mask5[b_slot][n_slot]) y_sum_ptr[find<Index>(b + b_slot * 16, B_sizes, y_sum_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_sum_stride_1] = y_sum_so_far[b_slot][n_slot];
+    }
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      if (mask5[b_slot][n_slot]) store_one(y_ptr + (find<Index>(b + b_slot * 16, B_sizes, y_strides) + (n + (n_slot / 2 * 16 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot]);
+    }
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_sigmoid_forward_y_sum_product_finish(
+    Data<Float> bias_ptr, Data<Float> y_ptr, real* __restrict__ y_sum_ptr, const real* __restrict__ y_sum_parts_ptr,
+    bool bias_present, Index B, Index BLOCK_B, Index BLOCK_N, Index BLOCK_PART, Index N, Index bias_stride_0,
+    Index n_tiles, long long n_tiles_inverse, Index parts, Index y_stride_1, Index y_sum_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes y_strides, READ_IN_PLACE Axes y_sum_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_N * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_N, BLOCK_B);
+  const int n_lane = lane_of(thread, 1, BLOCK_N);
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index b = program / by_n_tiles * BLOCK_B + b_lane;
+  const Index n = program % by_n_tiles * BLOCK_N + n_lane;
+  const bool b_inside = b < B;
+  const bool n_inside = n < N;
+  real y_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real y_sum_parts;
+    load<1>(&y_sum_parts, y_sum_parts_ptr + (part * (B * N) + b * N + n), b_inside && n_inside && part < parts);
+    y_sum_so_far += y_sum_parts;
+  }
+  real y_sum;
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
+  real bias;
+  load_data<1>(&bias, bias_ptr + n * unit_stride<VECTOR>(bias_stride_0), bias_present && n_inside);
+  const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
+  const bool mask3 = b_inside && n_inside;
+  if (mask3 && part_lane == 0) y_sum_ptr[y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)] = y_sum;
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  if (mask3 && part_lane == 0) store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum))));
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_sigmoid_forward_y_sum(
+    Data<Float> x_ptr, Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> y_ptr, real* __restrict__ y_sum_ptr,
+    real* __restrict__ y_sum_parts_ptr, bool bias_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N,
+    Index K, Index N, Index b_tiles, long long b_tiles_inverse, Index bias_stride_0, Index count, Index parts,
+    long long parts_inverse, Index weight_stride_0, Index weight_stride_1, Index x_stride_1, Index y_stride_1,
+    Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides,
+    READ_IN_PLACE Axes y_sum_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_B, BLOCK_N);
+  const int b_lane = lane_of(thread, BLOCK_K / 8, BLOCK_B);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_b_tiles = {b_tiles, b_tiles_inverse};
+  const Index n = cell / by_b_tiles * BLOCK_N + n_lane;
+  const Index b = cell % by_b_tiles * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool b_inside = b < B;
+  real y_sum_so_far = real(0.0);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index k = tile * BLOCK_K + k_lane * VECTOR;
+    real x[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&x[k_slot], x_ptr + (x_offset + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
+    real weight[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&weight[k_slot], weight_ptr + (n * weight_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_1)), n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      y_sum_so_far = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K ? y_sum_so_far + x[k_slot] * weight[k_slot] : y_sum_so_far;
+    }
+  }
+  real y_sum;
+  y_sum = across_some_threads<Sum, 256>(y_sum_so_far, BLOCK_K / 8 - 1);
+  real bias;
+  load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
+  const real y = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum)));
+  if (parts > 1 && n_inside && b_inside && k_lane == 0) y_sum_parts_ptr[part * (B * N) + b * N + n] = y_sum;
+  const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
+  const bool mask5 = parts == 1 && n_inside && b_inside;
+  if (mask5 && k_lane == 0) y_sum_ptr[y_sum_offset + n * y_sum_stride_1] = y_sum;
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  if (mask5 && k_lane == 0) store_one(y_ptr + (y_offset + n * y_stride_1), y);
+}
+
+// A factor of a product is computed once, not once for each tile.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_sigmoid_backward_factor_packed(
+    Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, Data<Float> factor_packed_ptr,
+    bool bias_present, Index B, Index BLOCK_B, Index BLOCK_N, Index N, Index bias_stride_0, Index d_y_stride_1,
+    Index n_tiles, long long n_tiles_inverse, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_N / 8, BLOCK_B);
+  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index b = program / by_n_tiles * BLOCK_B + b_lane;
+  const Index n = program % by_n_tiles * BLOCK_N + n_lane * VECTOR;
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+  const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
+  bool mask[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    mask[n_slot] = b < B && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N;
+  }
+  real bias[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    load_data<VECTOR>(&bias[n_slot], bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(bias_stride_0), bias_present && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N);
+  }
+  real d_y[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), mask[n_slot]);
+  }
+  real y_sum[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    load<VECTOR>(&y_sum[n_slot], y_sum_ptr + (y_sum_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_stride_1)), mask[n_slot]);
+  }
+  real y[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    y[n_slot] = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias[n_slot] + y_sum[n_slot])));
+  }
+  real factor_packed_out[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    factor_packed_out[n_slot] = d_y[n_slot] * y[n_slot] * (real(1.0) - y[n_slot]);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (mask[n_slot]) store_data<VECTOR>(factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &factor_packed_out[n_slot]);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
+// d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
+// d_x[*b, k] = d_x_sum[*b, k]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_x_sum_product(
+    Data<Float> weight_ptr, Data<void> d_x_ptr, Data<Float> factor_packed_ptr, float* __restrict__ d_x_sum_parts_ptr,
+    bool d_x_present, Index B, Index K, Index N, Index N_count, Index d_x_stride_1, Index k_tiles,
+    long long k_tiles_inverse, Index parts, long long parts_inverse, Index weight_stride_0, Index weight_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int b_left_lane = thread / 8;
+  const int n_left_lane = thread % 8;
+  const int n_right_lane = thread / 16;
+  const int k_right_lane = thread % 16;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b_start = cell / by_k_tiles * 128;
+  const Index k_start = cell % by_k_tiles * 64;
+  const Index b_left = b_start + b_left_lane;
+  const Index b = b_start + b_lane;
+  const Index k_right = k_start + k_right_lane * VECTOR;
+  const Index k = k_start + k_lane * 2;
+  const Index part = program % by_parts;
+  float sum_so_far[8][8] = {};
+  Pipeline<Operand<Float>, 128, 64, 32, true, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
+    tiles.wait();
+    if (tile < N_count) {
+      const Index n_start = tile * 32;
+      const Index n_left = n_start + n_left_lane * VECTOR;
+      const Index n_right = n_start + n_right_lane;
+      #pragma unroll
+      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+        #pragma unroll
+        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 16, n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 8) + 0)), factor_packed_ptr + ((b_left + b_left_slot * 16) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 8))), b_left + b_left_slot * 16 < B && n_left + n_left_slot / VECTOR * (VECTOR * 8) < N);
+        }
+      }
+      #pragma unroll
+      for (int n_right_slot = 0; n_right_slot < 4; ++n_right_slot) {
+        #pragma unroll
+        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), weight_ptr + ((n_right + n_right_slot * 8) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && n_right + n_right_slot * 8 < N);
+        }
+      }
+    }
+    tiles.multiply(sum_so_far);
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      if (parts > 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) d_x_sum_parts_ptr[part * (B * K) + (b + b_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[b_slot][k_slot];
+    }
+  }
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 8; ++b_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      if (d_x_present && parts == 1 && b + b_slot * 16 < B && k + k_slot / 2 * 16 < K) store_one(d_x_ptr + (find<Index>(b + b_slot * 16, B_sizes, d_x_strides) + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_x_stride_1), sum_so_far[b_slot][k_slot]);
+    }
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
+// d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
+// d_x[*b, k] = d_x_sum[*b, k]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_sigmoid_backward_d_x_sum(
+    Data<Float> weight_ptr, Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr,
+    Data<Float> d_x_ptr, real* __restrict__ d_x_sum_parts_ptr, bool bias_present, bool d_x_present, Index B,
+    Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index bias_stride_0, Index count, Index d_x_stride_1,
+    Index d_y_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts, long long parts_inverse,
+    Index weight_stride_0, Index weight_stride_1, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes y_sum_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_N * (BLOCK_K / 4), BLOCK_B);
+  const int k_lane = lane_of(thread, BLOCK_N, BLOCK_K / 4);
+  const int n_lane = lane_of(thread, 1, BLOCK_N);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = cell / by_k_tiles * BLOCK_B + b_lane;
+  const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real d_x_sum_so_far[4] = {};
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+  const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index n = tile * BLOCK_N + n_lane;
+    const bool n_inside = n < N;
+    const bool mask = b_inside && n_inside;
+    real bias;
+    load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
+    real d_y;
+    load_data<1>(&d_y, d_y_ptr + (d_y_offset + n * d_y_stride_1), mask);
+    real y_sum;
+    load<1>(&y_sum, y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), mask);
+    real weight[4];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+      load_data<1>(&weight[k_slot], weight_ptr + (n * weight_stride_0 + (k + k_slot * (BLOCK_K / 4)) * weight_stride_1), k + k_slot * (BLOCK_K / 4) < K && n_inside);
+    }
+    const real y = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum)));
+    const real d_y_sum = d_y * (y * (real(1.0) - y));
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+      d_x_sum_so_far[k_slot] = n_inside ? d_x_sum_so_far[k_slot] + d_y_sum * weight[k_slot] : d_x_sum_so_far[k_slot];
+    }
+  }
+  real d_x_sum[4];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    d_x_sum[k_slot] = across_some_threads<Sum, 256>(d_x_sum_so_far[k_slot], BLOCK_N - 1);
+  }
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    if (parts > 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0) d_x_sum_parts_ptr[part * (B * K) + b * K + (k + k_slot * (BLOCK_K / 4))] = d_x_sum[k_slot];
+  }
+  const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    if (d_x_present && parts == 1 && b_inside && k + k_slot * (BLOCK_K / 4) < K && n_lane == 0) store_one(d_x_ptr + (d_x_offset + (k + k_slot * (BLOCK_K / 4)) * d_x_stride_1), d_x_sum[k_slot]);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
 // d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
 // d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
 // d_weight[n, k] = d_weight_sum[n, k]
-template <typename real>
-__global__ void __launch_bounds__(256) linear_sigmoid_backward_general_d_weight_sum(
-    Data x_ptr,
-    Data bias_ptr,
-    Data d_y_ptr,
-    Data y_sum_ptr,
-    Data d_weight_ptr,
-    bool bias_present,
-    bool d_weight_present,
-    long long B,
-    long long K,
-    long long N,
-    long long bias_stride_0,
-    long long d_weight_stride_0,
-    long long d_weight_stride_1,
-    long long d_y_stride_1,
-    long long x_stride_1,
-    long long y_sum_stride_1,
-    Axes B_size,
-    Axes d_y_stride,
-    Axes x_stride,
-    Axes y_sum_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_weight_sum_product(
+    Data<Float> x_ptr, Data<void> d_weight_ptr, Data<Float> factor_packed_ptr,
+    float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index B_count, Index K, Index N,
+    Index d_weight_stride_0, Index d_weight_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts,
+    long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long k = program / N * 4;
-  const long long n = program % N;
-  real d_weight_sum_so_far[4] = {};
-  real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, n * bias_stride_0) : 0;
-  for (long long b_start = 0; b_start < B; b_start += 256) {
-    const long long b = b_start + thread;
-    const bool b_inside = b < B;
-    real d_y;
-    d_y = b_inside ? read_float<real>(d_y_ptr, locate(b, B_size, d_y_stride) + n * d_y_stride_1) : 0;
-    real y_sum;
-    y_sum = b_inside ? read_float<real>(y_sum_ptr, locate(b, B_size, y_sum_stride) + n * y_sum_stride_1) : 0;
-    real x[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      x[k_slot] = k + k_slot < K && b_inside ? read_float<real>(x_ptr, locate(b, B_size, x_stride) + (k + k_slot) * x_stride_1) : 0;
+  const int n_lane = thread / 4 / 8 / 2 * 8 + thread / 4 % 8;
+  const int k_lane = thread / 4 / 8 % 2 * 4 + thread % 4;
+  const int b_left_lane = thread / 32;
+  const int n_left_lane = thread % 32;
+  const int b_right_lane = thread / 16;
+  const int k_right_lane = thread % 16;
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n_start = cell / by_k_tiles * 128;
+  const Index k_start = cell % by_k_tiles * 64;
+  const Index n_left = n_start + n_left_lane * VECTOR;
+  const Index n = n_start + n_lane;
+  const Index k_right = k_start + k_right_lane * VECTOR;
+  const Index k = k_start + k_lane * 2;
+  const Index part = program % by_parts;
+  float sum_so_far[8][8] = {};
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 2, 2, 8 / sizeof(Operand<Float>)> tiles;
+  for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
+    tiles.wait();
+    if (tile < B_count) {
+      const Index b_start = tile * 32;
+      const Index b_left = b_start + b_left_lane;
+      const Index b_right = b_start + b_right_lane;
+      Index x_offset[4];
+      #pragma unroll
+      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
+        x_offset[b_right_slot] = find<Index>(b_right + b_right_slot * 8, B_sizes, x_strides);
+      }
+      #pragma unroll
+      for (int b_left_slot = 0; b_left_slot < 8; ++b_left_slot) {
+        #pragma unroll
+        for (int n_left_slot = 0; n_left_slot < 4; n_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + (n_left_slot / VECTOR * (VECTOR * 32) + 0), b_left_lane + b_left_slot * 4), factor_packed_ptr + ((b_left + b_left_slot * 4) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 32))), n_left + n_left_slot / VECTOR * (VECTOR * 32) < N && b_left + b_left_slot * 4 < B);
+        }
+      }
+      #pragma unroll
+      for (int b_right_slot = 0; b_right_slot < 4; ++b_right_slot) {
+        #pragma unroll
+        for (int k_right_slot = 0; k_right_slot < 4; k_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 8, k_right_lane * VECTOR + (k_right_slot / VECTOR * (VECTOR * 16) + 0)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 16)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 16) < K && b_right + b_right_slot * 8 < B);
+        }
+      }
     }
-    const real y = real(1.0) / (real(1.0) + exp(-(bias + y_sum)));
-    const real d_y_sum = d_y * (y * (real(1.0) - y));
+    tiles.multiply(sum_so_far);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      d_weight_sum_so_far[k_slot] = b_inside ? d_weight_sum_so_far[k_slot] + d_y_sum * x[k_slot] : d_weight_sum_so_far[k_slot];
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      if (parts > 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) d_weight_sum_parts_ptr[part * (K * N) + (n + n_slot * 16) * K + (k + (k_slot / 2 * 16 + k_slot % 2))] = sum_so_far[n_slot][k_slot];
     }
   }
-  real d_weight_sum[4];
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    d_weight_sum[k_slot] = across_threads<Sum, 255, 256>(d_weight_sum_so_far[k_slot]);
-  }
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    if (d_weight_present && k + k_slot < K && thread == 0) write_float(d_weight_ptr, n * d_weight_stride_0 + (k + k_slot) * d_weight_stride_1, d_weight_sum[k_slot]);
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      if (d_weight_present && parts == 1 && n + n_slot * 16 < N && k + k_slot / 2 * 16 < K) store_one(d_weight_ptr + ((n + n_slot * 16) * d_weight_stride_0 + (k + (k_slot / 2 * 16 + k_slot % 2)) * d_weight_stride_1), sum_so_far[n_slot][k_slot]);
+    }
   }
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
+// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
+// d_weight[n, k] = d_weight_sum[n, k]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_sigmoid_backward_d_weight_sum(
+    Data<Float> x_ptr, Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr,
+    Data<Float> d_weight_ptr, real* __restrict__ d_weight_sum_parts_ptr, bool bias_present, bool d_weight_present,
+    Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index bias_stride_0, Index count,
+    Index d_weight_stride_0, Index d_weight_stride_1, Index d_y_stride_1, Index n_tiles, long long n_tiles_inverse,
+    Index parts, long long parts_inverse, Index x_stride_1, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_sum_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_N / 8 * BLOCK_K, BLOCK_B);
+  const int k_lane = lane_of(thread, BLOCK_N / 8, BLOCK_K);
+  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index k = cell / by_n_tiles * BLOCK_K + k_lane;
+  const Index n = cell % by_n_tiles * BLOCK_N + n_lane * VECTOR;
+  const Index part = program % by_parts;
+  const bool k_inside = k < K;
+  real d_weight_sum_so_far[8] = {};
+  real bias[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    load_data<VECTOR>(&bias[n_slot], bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(bias_stride_0), bias_present && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
+    const Index x_offset = find<Index>(b, B_sizes, x_strides);
+    real d_y[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+    }
+    real y_sum[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load<VECTOR>(&y_sum[n_slot], y_sum_ptr + (y_sum_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
+    }
+    real x;
+    load_data<1>(&x, x_ptr + (x_offset + k * x_stride_1), k_inside && b_inside);
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      const real y = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias[n_slot] + y_sum[n_slot])));
+      const real d_y_sum = d_y[n_slot] * (y * (real(1.0) - y));
+      d_weight_sum_so_far[n_slot] = b_inside ? d_weight_sum_so_far[n_slot] + d_y_sum * x : d_weight_sum_so_far[n_slot];
+    }
+  }
+  real d_weight_sum[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    d_weight_sum[n_slot] = across_some_threads<Sum, 256>(d_weight_sum_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8 * BLOCK_K));
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    if (parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) d_weight_sum_parts_ptr[part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k] = d_weight_sum[n_slot];
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    if (d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum[n_slot]);
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
 // d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
 // d_bias[n] = d_bias_sum[n]
-template <typename real>
-__global__ void __launch_bounds__(256) linear_sigmoid_backward_general_d_bias_sum(
-    Data bias_ptr,
-    Data d_y_ptr,
-    Data y_sum_ptr,
-    Data d_bias_ptr,
-    bool bias_present,
-    bool d_bias_present,
-    long long B,
-    long long bias_stride_0,
-    long long d_bias_stride_0,
-    long long d_y_stride_1,
-    long long y_sum_stride_1,
-    Axes B_size,
-    Axes d_y_stride,
-    Axes y_sum_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) linear_sigmoid_backward_d_bias_sum(
+    Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, Data<Float> d_bias_ptr,
+    real* __restrict__ d_bias_sum_parts_ptr, bool bias_present, bool d_bias_present, Index B, Index BLOCK_B,
+    Index BLOCK_N, Index N, Index bias_stride_0, Index count, Index d_bias_stride_0, Index d_y_stride_1, Index parts,
+    long long parts_inverse, Index y_sum_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes y_sum_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long n = static_cast<long long>(program);
-  real d_bias_sum_so_far = real(0.0);
-  real bias;
-  bias = bias_present ? read_float<real>(bias_ptr, n * bias_stride_0) : 0;
-  for (long long b_start = 0; b_start < B; b_start += 1024) {
-    const long long b = b_start + thread;
-    real d_y[4];
+  const int b_lane = lane_of(thread, BLOCK_N / 8, BLOCK_B);
+  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index n = program / by_parts * BLOCK_N + n_lane * VECTOR;
+  const Index part = program % by_parts;
+  real d_bias_sum_so_far[8] = {};
+  real bias[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    load_data<VECTOR>(&bias[n_slot], bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(bias_stride_0), bias_present && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N);
+  }
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index b = tile * BLOCK_B + b_lane;
+    const bool b_inside = b < B;
+    const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+    const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
+    real d_y[8];
     #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      d_y[b_slot] = b + b_slot * 256 < B ? read_float<real>(d_y_ptr, locate(b + b_slot * 256, B_size, d_y_stride) + n * d_y_stride_1) : 0;
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[n_slot], d_y_ptr + (d_y_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
     }
-    real y_sum[4];
+    real y_sum[8];
     #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      y_sum[b_slot] = b + b_slot * 256 < B ? read_float<real>(y_sum_ptr, locate(b + b_slot * 256, B_size, y_sum_stride) + n * y_sum_stride_1) : 0;
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load<VECTOR>(&y_sum[n_slot], y_sum_ptr + (y_sum_offset + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(y_sum_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
     }
     #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      const real y = real(1.0) / (real(1.0) + exp(-(bias + y_sum[b_slot])));
-      d_bias_sum_so_far = b + b_slot * 256 < B ? d_bias_sum_so_far + d_y[b_slot] * y * (real(1.0) - y) : d_bias_sum_so_far;
+    for (int n_slot = 0; n_slot < 8; ++n_slot) {
+      const real y = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias[n_slot] + y_sum[n_slot])));
+      d_bias_sum_so_far[n_slot] = b_inside ? d_bias_sum_so_far[n_slot] + d_y[n_slot] * y * (real(1.0) - y) : d_bias_sum_so_far[n_slot];
     }
   }
-  real d_bias_sum;
-  d_bias_sum = across_threads<Sum, 255, 256>(d_bias_sum_so_far);
-  if (d_bias_present && thread == 0) write_float(d_bias_ptr, n * d_bias_stride_0, d_bias_sum);
+  real d_bias_sum[8];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; ++n_slot) {
+    d_bias_sum[n_slot] = across_some_threads<Sum, 256>(d_bias_sum_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8));
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store<VECTOR>(d_bias_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &d_bias_sum[n_slot]);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0) store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias_sum[n_slot]);
+  }
 }
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -4359,12 +2478,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -4407,14 +2521,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -4427,8 +2546,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -4465,6 +2586,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -4515,7 +2637,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -4619,7 +2741,7 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
 
 inline void take_saved(Plan& plan, Tensor& tensor) {
   if (!adopt(plan, tensor, tensor.view)) return;
-  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype);
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
@@ -4659,6 +2781,53 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t largest(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) found = most(found, number);
+  return found;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
 }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
@@ -4737,6 +2906,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -4747,15 +2929,50 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
+}
+
+// Likewise for a product, which needs its factors' dtype to reach the tensor cores.
+template <class Kernel, class... Arguments>
+void launch_product(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  const auto take_halves = [&](auto half) {
+    if (index == CODEGEN_INT64) take(Instance<decltype(half), 4, long long>());
+    else vector < 4 ? take(Instance<decltype(half), 1>()) : take(Instance<decltype(half), 4>());
+  };
+  const bool is_half = floats == CODEGEN_FLOAT16 || floats == CODEGEN_BFLOAT16;
+  if (index == CODEGEN_INT64 && (vector < 4 || !is_half)) take(Instance<void, 1, long long>());
+  else if (is_half) floats == CODEGEN_FLOAT16 ? take_halves(__half()) : take_halves(__nv_bfloat16());
+  else floats == CODEGEN_FLOAT32 && vector >= 4 ? take(Instance<float, 4>()) : take(Instance<void, 1>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -4794,59 +3011,74 @@ struct CallNone {
     take_result(plan, y, call.y);
     merge(B, {&x, &y});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) &&
-                             (x.stride[1] == 1 || K <= 1) && weight.address % 16 == 0 &&
-                             (weight.stride[0] == K || N <= 1) && (weight.stride[1] == 1 || K <= 1) &&
-                             (!bias.present || bias.address % 16 == 0) &&
-                             (!bias.present || (bias.stride[0] == 1 || N <= 1)) && y.address % 16 == 0 &&
-                             (y.group_stride[0] == N || B <= 1) && (y.stride[1] == 1 || N <= 1) && B <= 1073741824 &&
-                             K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
-                             (!bias.present || bias.span < 2147483647) && y.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y}) && K % 4 == 0 && N % 4 == 0) {
-      launch(plan, linear_none_forward_dense, (B + 127) / 128 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, bias.present, B, K, N,
-             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, BLOCK_N = 0, BLOCK_PART = 0, BLOCK_B = 0,
+            K_block = 0, BLOCK_K = 0;
+    bool is_product = 0;
+    Buffer y_sum_parts2;
+    INDEX = largest({plan.reach, (K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    is_product = plan.real == CODEGEN_FLOAT32;
+    if (is_product) {
+      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      programs = cdiv(B, 128) * cdiv(N, 64) < multiprocessors(plan) && K > 1024 ? multiprocessors(plan) * 4 : 0;
+      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((N + 63) / 64), 1)),
+                    1)), 1);
+      if (y_sum_parts > 1) {
+        y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
+      }
+      launch_product(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum_product),
+                     kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                     VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, weight, bias, y,
+                     y_sum_parts2, bias.present, B, K, (K + 31) / 32, N, bias.stride[0], (N + 63) / 64,
+                     floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
+                     floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0], weight.stride[1],
+                     x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
+      if (y_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1));
+        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_N = fit(N, count, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum_product_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_N,
+                     BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
+                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1], B.size,
+                     y.group_stride);
+      }
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      K_block = fit(cdiv(K, 8), least(most(N * B >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) : 256,
+                4), 256), 16);
+      BLOCK_B = fit(B, floor_quotient(256, K_block), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_B * K_block);
+      BLOCK_K = K_block * 8;
+      programs = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < multiprocessors(plan) * 4 && cdiv(K, BLOCK_K) > 4 ?
+                 multiprocessors(plan) * 8 : 0;
+      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                    1)), 1)), 1);
+      if (y_sum_parts > 1) {
+        y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y,
+                      y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, bias.stride[0], cdiv(K, BLOCK_K),
+                      y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0],
+                      weight.stride[1], x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
+      if (y_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1));
+        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_N = fit(N, count, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum_product_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_N,
+                     BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
+                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1], B.size,
+                     y.group_stride);
+      }
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y})) &&
-        K % 8 == 0 && N % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_none_forward_dense_half<__half>,
-                    linear_none_forward_dense_half<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128,
-                    x.view.data, weight.view.data, bias.view.data, y.view.data, bias.present, B, K, N,
-                    floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y})) {
-      launch(plan, linear_none_forward_odd_rows, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, bias.present, B, K, N,
-             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_none_forward_odd_rows_half<__half>,
-                    linear_none_forward_odd_rows_half<__nv_bfloat16>, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data,
-                    weight.view.data, bias.view.data, y.view.data, bias.present, B, K, N,
-                    floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_none_forward_general<double>,
-                  linear_none_forward_general<float>, (B + 63) / 64 * N, 128, Data{x.view.data, x.view.dtype},
-                  Data{weight.view.data, weight.view.dtype}, Data{bias.view.data, bias.view.dtype},
-                  Data{y.view.data, y.view.dtype}, bias.present, B, K, bias.stride[0], weight.stride[0],
-                  weight.stride[1], x.stride[1], y.stride[1], B.size.as<Axes>(), x.group_stride.as<Axes>(),
-                  y.group_stride.as<Axes>());
   }
 
   void backward() {
@@ -4863,126 +3095,169 @@ struct CallNone {
     take_like(plan, d_y, call.d_y);
     merge(B, {&x, &d_y, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) &&
-                             (x.stride[1] == 1 || K <= 1) && weight.address % 16 == 0 &&
-                             (weight.stride[0] == K || N <= 1) && (weight.stride[1] == 1 || K <= 1) &&
-                             (!bias.present || bias.address % 16 == 0) &&
-                             (!bias.present || (bias.stride[0] == 1 || N <= 1)) && d_y.address % 16 == 0 &&
-                             (d_y.group_stride[0] == N || B <= 1) && (d_y.stride[1] == 1 || N <= 1) &&
-                             (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.group_stride[0] == K || B <= 1)) &&
-                             (!d_x.present || (d_x.stride[1] == 1 || K <= 1)) &&
-                             (!d_weight.present || d_weight.address % 16 == 0) &&
-                             (!d_weight.present || (d_weight.stride[0] == K || N <= 1)) &&
-                             (!d_weight.present || (d_weight.stride[1] == 1 || K <= 1)) &&
-                             (!d_bias.present || d_bias.address % 16 == 0) &&
-                             (!d_bias.present || (d_bias.stride[0] == 1 || N <= 1)) && B <= 1073741824 &&
-                             K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
-                             (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 &&
-                             (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_weight.present || d_weight.span < 2147483647) &&
-                             (!d_bias.present || d_bias.span < 2147483647);
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && K % 4 == 0 &&
-        N % 4 == 0) {
-      if (d_x.present)
-        launch(plan, linear_none_backward_dense_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
-               d_y.view.data, d_x.view.data, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch(plan, linear_none_backward_dense_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x.view.data,
-               d_y.view.data, d_weight.view.data, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch(plan, linear_none_backward_dense_d_bias_sum, (N + 127) / 128, 128, d_y.view.data, d_bias.view.data,
-               d_bias.present, B, N);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, d_x_sum_parts = 0, count = 0, BLOCK_K = 0, BLOCK_PART = 0,
+            BLOCK_B = 0, BLOCK_N = 0, d_weight_sum_parts = 0, N_block = 0, d_bias_sum_parts = 0;
+    bool is_product = 0;
+    Buffer d_x_sum_parts2, d_weight_sum_parts2, d_bias_sum_parts2;
+    INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
+            CODEGEN_INT64;
+    is_product = plan.real == CODEGEN_FLOAT32;
+    if (d_x.present) {
+      if (is_product) {
+        VECTOR_ = gcd(gcd(gcd(gcd(8, N), K), vector_of(d_y, 1)), vector_of(weight, 1));
+        programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
+        d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((K + 63) / 64),
+                        1)), 1)), 1);
+        if (d_x_sum_parts > 1) {
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
+        }
+        launch_product(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product),
+                       kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_y, d_x,
+                       d_x_sum_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], d_y.stride[1], (K + 63) / 64,
+                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
+                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
+                       B.size, d_x.group_stride, d_y.group_stride);
+        if (d_x_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+                       16);
+          BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
+        }
+      } else {
+        VECTOR_ = 8;
+        BLOCK_N = fit(N, least(most(cdiv(B, 4) * K >= multiprocessors(plan) * 1024 ? power_below(N / 4) : 256, 4), 256),
+                  16);
+        BLOCK_K = fit(K, floor_quotient(256, BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_K * BLOCK_N) * 4;
+        programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
+                   multiprocessors(plan) * 8 : 0;
+        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(K,
+                        BLOCK_K), 1)), 1)), 1);
+        if (d_x_sum_parts > 1) {
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
+        }
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_y, d_x, d_x_sum_parts2,
+                        d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N), d_x.stride[1], d_y.stride[1],
+                        cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
+                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
+                        B.size, d_x.group_stride, d_y.group_stride);
+        if (d_x_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+                       16);
+          BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
+        }
+      }
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) &&
-        K % 8 == 0 && N % 8 == 0) {
-      if (d_x.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
-                      linear_none_backward_dense_half_d_x_sum<__half>,
-                      linear_none_backward_dense_half_d_x_sum<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128,
-                      weight.view.data, d_y.view.data, d_x.view.data, d_x.present, B, K, N,
-                      floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      if (d_weight.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
-                      linear_none_backward_dense_half_d_weight_sum<__half>,
-                      linear_none_backward_dense_half_d_weight_sum<__nv_bfloat16>, (N + 127) / 128 * ((K + 127) / 128),
-                      128, x.view.data, d_y.view.data, d_weight.view.data, d_weight.present, B, K, N,
-                      floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      if (d_bias.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
-                      linear_none_backward_dense_half_d_bias_sum<__half>,
-                      linear_none_backward_dense_half_d_bias_sum<__nv_bfloat16>, (N + 255) / 256, 128, d_y.view.data,
-                      d_bias.view.data, d_bias.present, B, N);
-      return;
+    if (d_weight.present) {
+      if (is_product) {
+        VECTOR_ = gcd(gcd(gcd(gcd(8, N), K), vector_of(d_y, 1)), vector_of(x, 1));
+        programs = cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && B > 1024 ? multiprocessors(plan) * 4 : 0;
+        d_weight_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most((N + 127) / 128 * ((K + 63) /
+                             64), 1)), 1)), 1);
+        if (d_weight_sum_parts > 1) {
+          d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
+        }
+        launch_product(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product),
+                       kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_y, d_weight,
+                       d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
+                       d_weight.stride[1], d_y.stride[1], (K + 63) / 64,
+                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_weight_sum_parts,
+                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
+                       d_y.group_stride, x.group_stride);
+        if (d_weight_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+                       BLOCK_K), 16);
+          BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+        }
+      } else {
+        VECTOR_ = gcd(gcd(8, N), vector_of(d_y, 1));
+        count = K * cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        N_block = fit(cdiv(N, 8), count, 16);
+        BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
+        BLOCK_K = floor_quotient(256, BLOCK_B * N_block);
+        BLOCK_N = N_block * 8;
+        programs = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ?
+                   multiprocessors(plan) * 8 : 0;
+        d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(K,
+                             BLOCK_K), 1)), 1)), 1);
+        if (d_weight_sum_parts > 1) {
+          d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
+        }
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_y, d_weight,
+                        d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+                        d_weight.stride[0], d_weight.stride[1], d_y.stride[1], cdiv(N, BLOCK_N),
+                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
+                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
+                        d_y.group_stride, x.group_stride);
+        if (d_weight_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+                       BLOCK_K), 16);
+          BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+        }
+      }
     }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
-      if (d_x.present)
-        launch(plan, linear_none_backward_odd_rows_d_x_sum, (B + 63) / 64 * ((K + 63) / 64), 128, weight.view.data,
-               d_y.view.data, d_x.view.data, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch(plan, linear_none_backward_odd_rows_d_weight_sum, (N + 63) / 64 * ((K + 63) / 64), 128, x.view.data,
-               d_y.view.data, d_weight.view.data, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch(plan, linear_none_backward_odd_rows_d_bias_sum, (N + 63) / 64, 128, d_y.view.data, d_bias.view.data,
-               d_bias.present, B, N);
-      return;
+    if (d_bias.present) {
+      VECTOR_ = gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(d_bias, 0));
+      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                32, 16)), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
+      programs = cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ? multiprocessors(plan) * 8 : 0;
+      d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
+      if (d_bias_sum_parts > 1) {
+        d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum),
+                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present, B,
+                      BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1], d_bias_sum_parts,
+                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, B.size, d_y.group_stride);
+      if (d_bias_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
+        BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, N >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                     32, 16)), 16);
+        BLOCK_N = floor_quotient(256, BLOCK_PART);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
+                     d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
+                     d_bias_sum_parts);
+      }
     }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}))) {
-      if (d_x.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
-                      linear_none_backward_odd_rows_half_d_x_sum<__half>,
-                      linear_none_backward_odd_rows_half_d_x_sum<__nv_bfloat16>, (B + 63) / 64 * ((K + 63) / 64), 128,
-                      weight.view.data, d_y.view.data, d_x.view.data, d_x.present, B, K, N,
-                      floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
-                      linear_none_backward_odd_rows_half_d_weight_sum<__half>,
-                      linear_none_backward_odd_rows_half_d_weight_sum<__nv_bfloat16>, (N + 63) / 64 * ((K + 63) / 64),
-                      128, x.view.data, d_y.view.data, d_weight.view.data, d_weight.present, B, K, N,
-                      floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}),
-                      linear_none_backward_odd_rows_half_d_bias_sum<__half>,
-                      linear_none_backward_odd_rows_half_d_bias_sum<__nv_bfloat16>, (N + 63) / 64, 128, d_y.view.data,
-                      d_bias.view.data, d_bias.present, B, N);
-      return;
-    }
-
-    // general
-    if (d_x.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_none_backward_general_d_x_sum<double>,
-                    linear_none_backward_general_d_x_sum<float>, (B + 63) / 64 * K, 128,
-                    Data{weight.view.data, weight.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
-                    Data{d_x.view.data, d_x.view.dtype}, d_x.present, B, N, d_x.stride[1], d_y.stride[1],
-                    weight.stride[0], weight.stride[1], B.size.as<Axes>(), d_x.group_stride.as<Axes>(),
-                    d_y.group_stride.as<Axes>());
-    if (d_weight.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_none_backward_general_d_weight_sum<double>,
-                    linear_none_backward_general_d_weight_sum<float>, N * ((K + 3) / 4), 256,
-                    Data{x.view.data, x.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
-                    Data{d_weight.view.data, d_weight.view.dtype}, d_weight.present, B, K, N, d_weight.stride[0],
-                    d_weight.stride[1], d_y.stride[1], x.stride[1], B.size.as<Axes>(), d_y.group_stride.as<Axes>(),
-                    x.group_stride.as<Axes>());
-    if (d_bias.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_none_backward_general_d_bias_sum<double>,
-                    linear_none_backward_general_d_bias_sum<float>, N, 256, Data{d_y.view.data, d_y.view.dtype},
-                    Data{d_bias.view.data, d_bias.view.dtype}, d_bias.present, B, d_bias.stride[0], d_y.stride[1],
-                    B.size.as<Axes>(), d_y.group_stride.as<Axes>());
   }
 };
 
@@ -5019,63 +3294,92 @@ struct CallRelu {
     take_result(plan, y, call.y);
     merge(B, {&x, &y, &y_sum_test});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) &&
-                             (x.stride[1] == 1 || K <= 1) && weight.address % 16 == 0 &&
-                             (weight.stride[0] == K || N <= 1) && (weight.stride[1] == 1 || K <= 1) &&
-                             (!bias.present || bias.address % 16 == 0) &&
-                             (!bias.present || (bias.stride[0] == 1 || N <= 1)) && y.address % 16 == 0 &&
-                             (y.group_stride[0] == N || B <= 1) && (y.stride[1] == 1 || N <= 1) &&
-                             y_sum_test.address % 16 == 0 && (y_sum_test.group_stride[0] == N || B <= 1) &&
-                             (y_sum_test.stride[1] == 1 || N <= 1) && B <= 1073741824 && K <= 1073741824 &&
-                             N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
-                             (!bias.present || bias.span < 2147483647) && y.span < 2147483647 &&
-                             y_sum_test.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y}) && K % 4 == 0 && N % 4 == 0) {
-      launch(plan, linear_relu_forward_dense, (B + 127) / 128 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N,
-             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
+    // square
+    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == K || B <= 1) && (x.stride[1] == 1 || K <= 1) && weight.address % 16 == 0 &&
+        (weight.stride[0] == K || N <= 1) && (weight.stride[1] == 1 || K <= 1) &&
+        (!bias.present || bias.address % 16 == 0) && (!bias.present || (bias.stride[0] == 1 || N <= 1)) &&
+        y.address % 16 == 0 && (y.group_stride[0] == N || B <= 1) && (y.stride[1] == 1 || N <= 1) &&
+        y_sum_test.address % 16 == 0 && (y_sum_test.group_stride[0] == N || B <= 1) &&
+        (y_sum_test.stride[1] == 1 || N <= 1) && K % 4 == 0 && N % 4 == 0 && B <= 1073741824 && K <= 1073741824 &&
+        N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
+        (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && y_sum_test.span < 2147483647 && B >= 32 &&
+        N >= 16 && K >= 4) {
+      launch(plan, linear_relu_forward_square, (B + 127) / 128 * ((N + 63) / 64), 128, x, weight, bias, y, y_sum_test,
+             bias.present, B, K, N, floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
       return;
     }
 
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y})) &&
-        K % 8 == 0 && N % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_relu_forward_dense_half<__half>,
-                    linear_relu_forward_dense_half<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128,
-                    x.view.data, weight.view.data, bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B,
-                    K, N, floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, BLOCK_N = 0, BLOCK_PART = 0, BLOCK_B = 0,
+            K_block = 0, BLOCK_K = 0;
+    bool is_product = 0;
+    Buffer y_sum_parts2;
+    INDEX = largest({plan.reach, (K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    is_product = plan.real == CODEGEN_FLOAT32;
+    if (is_product) {
+      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      programs = cdiv(B, 128) * cdiv(N, 64) < multiprocessors(plan) && K > 1024 ? multiprocessors(plan) * 4 : 0;
+      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((N + 63) / 64), 1)),
+                    1)), 1);
+      if (y_sum_parts > 1) {
+        y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
+      }
+      launch_product(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum_product),
+                     kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                     VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, weight, bias, y,
+                     y_sum_test, y_sum_parts2, bias.present, B, K, (K + 31) / 32, N, bias.stride[0], (N + 63) / 64,
+                     floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
+                     floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0], weight.stride[1],
+                     x.stride[1], y.stride[1], y_sum_test.stride[1], B.size, x.group_stride, y.group_stride,
+                     y_sum_test.group_stride);
+      if (y_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1)), vector_of(y_sum_test, 1));
+        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_N = fit(N, count, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum_product_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_test, y_sum_parts2, bias.present, B,
+                     BLOCK_B, BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
+                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1],
+                     y_sum_test.stride[1], B.size, y.group_stride, y_sum_test.group_stride);
+      }
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      K_block = fit(cdiv(K, 8), least(most(N * B >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) : 256,
+                4), 256), 16);
+      BLOCK_B = fit(B, floor_quotient(256, K_block), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_B * K_block);
+      BLOCK_K = K_block * 8;
+      programs = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < multiprocessors(plan) * 4 && cdiv(K, BLOCK_K) > 4 ?
+                 multiprocessors(plan) * 8 : 0;
+      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                    1)), 1)), 1);
+      if (y_sum_parts > 1) {
+        y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y,
+                      y_sum_test, y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, bias.stride[0], cdiv(K, BLOCK_K),
+                      y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0],
+                      weight.stride[1], x.stride[1], y.stride[1], y_sum_test.stride[1], B.size, x.group_stride,
+                      y.group_stride, y_sum_test.group_stride);
+      if (y_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1)), vector_of(y_sum_test, 1));
+        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_N = fit(N, count, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum_product_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_test, y_sum_parts2, bias.present, B,
+                     BLOCK_B, BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
+                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1],
+                     y_sum_test.stride[1], B.size, y.group_stride, y_sum_test.group_stride);
+      }
     }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y})) {
-      launch(plan, linear_relu_forward_odd_rows, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N,
-             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_relu_forward_odd_rows_half<__half>,
-                    linear_relu_forward_odd_rows_half<__nv_bfloat16>, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data,
-                    weight.view.data, bias.view.data, y.view.data, y_sum_test.view.data, bias.present, B, K, N,
-                    floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_relu_forward_general<double>,
-                  linear_relu_forward_general<float>, (B + 63) / 64 * N, 128, Data{x.view.data, x.view.dtype},
-                  Data{weight.view.data, weight.view.dtype}, Data{bias.view.data, bias.view.dtype},
-                  Data{y.view.data, y.view.dtype}, y_sum_test.view.data, bias.present, B, K, bias.stride[0],
-                  weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], y_sum_test.stride[1],
-                  B.size.as<Axes>(), x.group_stride.as<Axes>(), y.group_stride.as<Axes>(),
-                  y_sum_test.group_stride.as<Axes>());
   }
 
   void backward() {
@@ -5092,198 +3396,233 @@ struct CallRelu {
     take_like(plan, d_y, call.d_y);
     merge(B, {&x, &d_y, &y_sum_test, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) &&
-                             (x.stride[1] == 1 || K <= 1) && weight.address % 16 == 0 &&
-                             (weight.stride[0] == K || N <= 1) && (weight.stride[1] == 1 || K <= 1) &&
-                             (!bias.present || bias.address % 16 == 0) &&
-                             (!bias.present || (bias.stride[0] == 1 || N <= 1)) && d_y.address % 16 == 0 &&
-                             (d_y.group_stride[0] == N || B <= 1) && (d_y.stride[1] == 1 || N <= 1) &&
-                             y_sum_test.address % 16 == 0 && (y_sum_test.group_stride[0] == N || B <= 1) &&
-                             (y_sum_test.stride[1] == 1 || N <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.group_stride[0] == K || B <= 1)) &&
-                             (!d_x.present || (d_x.stride[1] == 1 || K <= 1)) &&
-                             (!d_weight.present || d_weight.address % 16 == 0) &&
-                             (!d_weight.present || (d_weight.stride[0] == K || N <= 1)) &&
-                             (!d_weight.present || (d_weight.stride[1] == 1 || K <= 1)) &&
-                             (!d_bias.present || d_bias.address % 16 == 0) &&
-                             (!d_bias.present || (d_bias.stride[0] == 1 || N <= 1)) && B <= 1073741824 &&
-                             K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
-                             (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 &&
-                             y_sum_test.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_weight.present || d_weight.span < 2147483647) &&
-                             (!d_bias.present || d_bias.span < 2147483647);
 
     // square
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && K % 4 == 0 &&
-        N % 4 == 0 && B * N >= 256 && B >= 32 && K >= 16 && N >= 32) {
-      const int64_t d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(1056, most((N + 127) / 128, 1)), 1)), 1);
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
-      void* const d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, CODEGEN_FLOAT32);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_square_factor_packed, (B * N + 1023) / 1024, 128, d_y.view.data,
-               y_sum_test.view.data, factor_packed, B, N);
-      if (d_x.present)
-        launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
-               d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch(plan, linear_relu_backward_square_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x.view.data,
-               d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch(plan, linear_relu_backward_square_d_bias_sum, (N + 127) / 128 * d_bias_sum_parts, 128, d_y.view.data,
-               y_sum_test.view.data, d_bias_sum_parts2, B, N, d_bias_sum_parts,
-               floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
-      if (d_bias.present)
-        launch(plan, linear_relu_backward_square_d_bias_sum_finish, (N + 7) / 8, 32, d_bias.view.data,
-               d_bias_sum_parts2, d_bias.present, N, d_bias_sum_parts);
+    if (all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && B.rank == 1 &&
+        x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) && (x.stride[1] == 1 || K <= 1) &&
+        weight.address % 16 == 0 && (weight.stride[0] == K || N <= 1) && (weight.stride[1] == 1 || K <= 1) &&
+        (!bias.present || bias.address % 16 == 0) && (!bias.present || (bias.stride[0] == 1 || N <= 1)) &&
+        d_y.address % 16 == 0 && (d_y.group_stride[0] == N || B <= 1) && (d_y.stride[1] == 1 || N <= 1) &&
+        y_sum_test.address % 16 == 0 && (y_sum_test.group_stride[0] == N || B <= 1) &&
+        (y_sum_test.stride[1] == 1 || N <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
+        (!d_x.present || (d_x.group_stride[0] == K || B <= 1)) && (!d_x.present || (d_x.stride[1] == 1 || K <= 1)) &&
+        (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || (d_weight.stride[0] == K || N <= 1)) &&
+        (!d_weight.present || (d_weight.stride[1] == 1 || K <= 1)) && (!d_bias.present || d_bias.address % 16 == 0) &&
+        (!d_bias.present || (d_bias.stride[0] == 1 || N <= 1)) && K % 4 == 0 && N % 4 == 0 && B <= 1073741824 &&
+        K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
+        (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 && y_sum_test.span < 2147483647 &&
+        (!d_x.present || d_x.span < 2147483647) && (!d_weight.present || d_weight.span < 2147483647) &&
+        (!d_bias.present || d_bias.span < 2147483647) &&
+        most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((N + 127) / 128, 1)), 1)), 1) * N <= 1073741824 &&
+        B * N <= 1073741824 && B * N >= 256 && B >= 32 && K >= 16 && N >= 32) {
+      Buffer factor_packed, d_bias_sum_parts2;
+      int64_t d_bias_sum_parts = 0;
+      factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
+      if (d_weight.present || d_x.present) {
+        launch(plan, linear_relu_backward_square_factor_packed, (B * N + 1023) / 1024, 128, d_y, y_sum_test,
+               factor_packed, B, N);
+      }
+      if (d_x.present) {
+        launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight, d_x,
+               factor_packed, d_x.present, B, K, N, floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
+      }
+      if (d_weight.present) {
+        launch(plan, linear_relu_backward_square_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x, d_weight,
+               factor_packed, d_weight.present, B, K, N, floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
+      }
+      d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((N + 127) / 128, 1)),
+                         1)), 1);
+      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, CODEGEN_FLOAT32);
+      if (d_bias.present) {
+        launch(plan, linear_relu_backward_square_d_bias_sum, (N + 127) / 128 * d_bias_sum_parts, 128, d_y, y_sum_test,
+               d_bias_sum_parts2, B, N, d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+        launch(plan, linear_relu_backward_square_d_bias_sum_finish, (N + 7) / 8, 32, d_bias, d_bias_sum_parts2,
+               d_bias.present, N, d_bias_sum_parts);
+      }
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && K % 4 == 0 &&
-        N % 4 == 0) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_square_factor_packed, (B * N + 1023) / 1024, 128, d_y.view.data,
-               y_sum_test.view.data, factor_packed, B, N);
-      if (d_x.present)
-        launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
-               d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch(plan, linear_relu_backward_square_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x.view.data,
-               d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch(plan, linear_relu_backward_dense_d_bias_sum, (N + 127) / 128, 128, d_y.view.data, y_sum_test.view.data,
-               d_bias.view.data, d_bias.present, B, N);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, N_block = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_x_sum_parts = 0, count = 0,
+            BLOCK_K = 0, BLOCK_PART = 0, K_block = 0, d_weight_sum_parts = 0, d_bias_sum_parts = 0;
+    bool is_product = 0;
+    Buffer factor_packed, d_x_sum_parts2, d_weight_sum_parts2, d_bias_sum_parts2;
+    INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
+            CODEGEN_INT64;
+    is_product = plan.real == CODEGEN_FLOAT32;
+    if ((d_weight.present || d_x.present) && is_product) {
+      VECTOR_ = gcd(gcd(gcd(8, N), vector_of(y_sum_test, 1)), vector_of(d_y, 1));
+      N_block = fit(cdiv(N, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, N_block);
+      BLOCK_N = N_block * 8;
+      const auto term = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+      factor_packed = plan.workspace.take(B * N,
+                                          term && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_factor_packed),
+                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, d_y, y_sum_test, factor_packed, B, BLOCK_B, BLOCK_N, N,
+                      d_y.stride[1], cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1,
+                      y_sum_test.stride[1], B.size, d_y.group_stride, y_sum_test.group_stride);
     }
-
-    // dense_half
-    if (may_be_fast && all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && K % 8 == 0 &&
-        N % 8 == 0) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT16);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_dense_half_factor_packed<__half>, (B * N + 2047) / 2048, 128, d_y.view.data,
-               y_sum_test.view.data, factor_packed, B, N);
-      if (d_x.present)
-        launch(plan, linear_relu_backward_dense_half_d_x_sum<__half>, (B + 127) / 128 * ((K + 127) / 128), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      if (d_weight.present)
-        launch(plan, linear_relu_backward_dense_half_d_weight_sum<__half>, (N + 127) / 128 * ((K + 127) / 128), 128,
-               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      if (d_bias.present)
-        launch(plan, linear_relu_backward_dense_half_d_bias_sum<__half>, (N + 255) / 256, 128, d_y.view.data,
-               y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
-      return;
+    if (d_x.present) {
+      if (is_product) {
+        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(weight, 1));
+        programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
+        d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((K + 63) / 64),
+                        1)), 1)), 1);
+        if (d_x_sum_parts > 1) {
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
+        }
+        const auto term2 = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        launch_product(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum_product),
+                       term2 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_x,
+                       factor_packed, d_x_sum_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], (K + 63) / 64,
+                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
+                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
+                       B.size, d_x.group_stride);
+        if (d_x_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+                       16);
+          BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
+        }
+      } else {
+        VECTOR_ = 8;
+        BLOCK_N = fit(N, least(most(B * cdiv(K, 4) >= multiprocessors(plan) * 1024 ? power_below(N / 4) : 256, 4), 256),
+                  16);
+        K_block = fit(cdiv(K, 4), floor_quotient(256, BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, K_block * BLOCK_N);
+        BLOCK_K = K_block * 4;
+        programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
+                   multiprocessors(plan) * 8 : 0;
+        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(K,
+                        BLOCK_K), 1)), 1)), 1);
+        if (d_x_sum_parts > 1) {
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
+        }
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_y, y_sum_test, d_x,
+                        d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
+                        d_x.stride[1], d_y.stride[1], cdiv(K, BLOCK_K),
+                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
+                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
+                        y_sum_test.stride[1], B.size, d_x.group_stride, d_y.group_stride, y_sum_test.group_stride);
+        if (d_x_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+                       16);
+          BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
+        }
+      }
     }
-
-    // dense_half
-    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && K % 8 == 0 &&
-        N % 8 == 0) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_dense_half_factor_packed<__nv_bfloat16>, (B * N + 2047) / 2048, 128,
-               d_y.view.data, y_sum_test.view.data, factor_packed, B, N);
-      if (d_x.present)
-        launch(plan, linear_relu_backward_dense_half_d_x_sum<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      if (d_weight.present)
-        launch(plan, linear_relu_backward_dense_half_d_weight_sum<__nv_bfloat16>, (N + 127) / 128 * ((K + 127) / 128),
-               128, x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      if (d_bias.present)
-        launch(plan, linear_relu_backward_dense_half_d_bias_sum<__nv_bfloat16>, (N + 255) / 256, 128, d_y.view.data,
-               y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
-      return;
+    if (d_weight.present) {
+      if (is_product) {
+        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(x, 1));
+        programs = cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && B > 1024 ? multiprocessors(plan) * 4 : 0;
+        d_weight_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most((N + 127) / 128 * ((K + 63) /
+                             64), 1)), 1)), 1);
+        if (d_weight_sum_parts > 1) {
+          d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
+        }
+        const auto term3 = kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        launch_product(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum_product),
+                       term3 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_weight,
+                       factor_packed, d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
+                       d_weight.stride[1], (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1,
+                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1],
+                       B.size, x.group_stride);
+        if (d_weight_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+                       BLOCK_K), 16);
+          BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+        }
+      } else {
+        VECTOR_ = gcd(gcd(gcd(8, N), vector_of(y_sum_test, 1)), vector_of(d_y, 1));
+        count = K * cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        N_block = fit(cdiv(N, 8), count, 16);
+        BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
+        BLOCK_K = floor_quotient(256, BLOCK_B * N_block);
+        BLOCK_N = N_block * 8;
+        programs = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ?
+                   multiprocessors(plan) * 8 : 0;
+        d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(K,
+                             BLOCK_K), 1)), 1)), 1);
+        if (d_weight_sum_parts > 1) {
+          d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
+        }
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_y, y_sum_test, d_weight,
+                        d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+                        d_weight.stride[0], d_weight.stride[1], d_y.stride[1], cdiv(N, BLOCK_N),
+                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
+                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], y_sum_test.stride[1],
+                        B.size, d_y.group_stride, x.group_stride, y_sum_test.group_stride);
+        if (d_weight_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+                       BLOCK_K), 16);
+          BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+        }
+      }
     }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_factor_packed, (B * N + 1023) / 1024, 128, d_y.view.data,
-               y_sum_test.view.data, factor_packed, B, N);
-      if (d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_d_x_sum, (B + 63) / 64 * ((K + 63) / 64), 128, weight.view.data,
-               d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch(plan, linear_relu_backward_odd_rows_d_weight_sum, (N + 63) / 64 * ((K + 63) / 64), 128, x.view.data,
-               d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch(plan, linear_relu_backward_odd_rows_d_bias_sum, (N + 63) / 64, 128, d_y.view.data, y_sum_test.view.data,
-               d_bias.view.data, d_bias.present, B, N);
-      return;
+    if (d_bias.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(y_sum_test, 1)), vector_of(d_bias, 0));
+      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                32, 16)), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
+      programs = cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ? multiprocessors(plan) * 8 : 0;
+      d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
+      if (d_bias_sum_parts > 1) {
+        d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_bias_sum),
+                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, y_sum_test, d_bias, d_bias_sum_parts2,
+                      d_bias.present, B, BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1],
+                      d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum_test.stride[1],
+                      B.size, d_y.group_stride, y_sum_test.group_stride);
+      if (d_bias_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
+        BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, N >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                     32, 16)), 16);
+        BLOCK_N = floor_quotient(256, BLOCK_PART);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
+                     d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
+                     d_bias_sum_parts);
+      }
     }
-
-    // odd_rows_half
-    if (may_be_fast && all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT16);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_half_factor_packed<__half>, (B * N + 2047) / 2048, 128,
-               d_y.view.data, y_sum_test.view.data, factor_packed, B, N);
-      if (d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_half_d_x_sum<__half>, (B + 63) / 64 * ((K + 63) / 64), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch(plan, linear_relu_backward_odd_rows_half_d_weight_sum<__half>, (N + 63) / 64 * ((K + 63) / 64), 128,
-               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch(plan, linear_relu_backward_odd_rows_half_d_bias_sum<__half>, (N + 63) / 64, 128, d_y.view.data,
-               y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_half_factor_packed<__nv_bfloat16>, (B * N + 2047) / 2048, 128,
-               d_y.view.data, y_sum_test.view.data, factor_packed, B, N);
-      if (d_x.present)
-        launch(plan, linear_relu_backward_odd_rows_half_d_x_sum<__nv_bfloat16>, (B + 63) / 64 * ((K + 63) / 64), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch(plan, linear_relu_backward_odd_rows_half_d_weight_sum<__nv_bfloat16>, (N + 63) / 64 * ((K + 63) / 64),
-               128, x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch(plan, linear_relu_backward_odd_rows_half_d_bias_sum<__nv_bfloat16>, (N + 63) / 64, 128, d_y.view.data,
-               y_sum_test.view.data, d_bias.view.data, d_bias.present, B, N);
-      return;
-    }
-
-    // general
-    if (d_x.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_relu_backward_general_d_x_sum<double>,
-                    linear_relu_backward_general_d_x_sum<float>, (B + 63) / 64 * K, 128,
-                    Data{weight.view.data, weight.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
-                    y_sum_test.view.data, Data{d_x.view.data, d_x.view.dtype}, d_x.present, B, N, d_x.stride[1],
-                    d_y.stride[1], weight.stride[0], weight.stride[1], y_sum_test.stride[1], B.size.as<Axes>(),
-                    d_x.group_stride.as<Axes>(), d_y.group_stride.as<Axes>(), y_sum_test.group_stride.as<Axes>());
-    if (d_weight.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_relu_backward_general_d_weight_sum<double>,
-                    linear_relu_backward_general_d_weight_sum<float>, N * ((K + 3) / 4), 256,
-                    Data{x.view.data, x.view.dtype}, Data{d_y.view.data, d_y.view.dtype}, y_sum_test.view.data,
-                    Data{d_weight.view.data, d_weight.view.dtype}, d_weight.present, B, K, N, d_weight.stride[0],
-                    d_weight.stride[1], d_y.stride[1], x.stride[1], y_sum_test.stride[1], B.size.as<Axes>(),
-                    d_y.group_stride.as<Axes>(), x.group_stride.as<Axes>(), y_sum_test.group_stride.as<Axes>());
-    if (d_bias.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_relu_backward_general_d_bias_sum<double>,
-                    linear_relu_backward_general_d_bias_sum<float>, N, 256, Data{d_y.view.data, d_y.view.dtype},
-                    y_sum_test.view.data, Data{d_bias.view.data, d_bias.view.dtype}, d_bias.present, B,
-                    d_bias.stride[0], d_y.stride[1], y_sum_test.stride[1], B.size.as<Axes>(),
-                    d_y.group_stride.as<Axes>(), y_sum_test.group_stride.as<Axes>());
   }
 };
 
@@ -5320,63 +3659,76 @@ struct CallSigmoid {
     take_result(plan, y, call.y);
     merge(B, {&x, &y, &y_sum});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) &&
-                             (x.stride[1] == 1 || K <= 1) && weight.address % 16 == 0 &&
-                             (weight.stride[0] == K || N <= 1) && (weight.stride[1] == 1 || K <= 1) &&
-                             (!bias.present || bias.address % 16 == 0) &&
-                             (!bias.present || (bias.stride[0] == 1 || N <= 1)) && y.address % 16 == 0 &&
-                             (y.group_stride[0] == N || B <= 1) && (y.stride[1] == 1 || N <= 1) &&
-                             y_sum.address % 16 == 0 && (y_sum.group_stride[0] == N || B <= 1) &&
-                             (y_sum.stride[1] == 1 || N <= 1) && B <= 1073741824 && K <= 1073741824 &&
-                             N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
-                             (!bias.present || bias.span < 2147483647) && y.span < 2147483647 &&
-                             y_sum.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y}) && K % 4 == 0 && N % 4 == 0) {
-      launch(plan, linear_sigmoid_forward_dense, (B + 127) / 128 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N,
-             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, BLOCK_N = 0, BLOCK_PART = 0, BLOCK_B = 0,
+            K_block = 0, BLOCK_K = 0;
+    bool is_product = 0;
+    Buffer y_sum_parts2;
+    INDEX = largest({plan.reach, (K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    is_product = plan.real == CODEGEN_FLOAT32;
+    if (is_product) {
+      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      programs = cdiv(B, 128) * cdiv(N, 64) < multiprocessors(plan) && K > 1024 ? multiprocessors(plan) * 4 : 0;
+      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((N + 63) / 64), 1)),
+                    1)), 1);
+      if (y_sum_parts > 1) {
+        y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
+      }
+      launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum_product),
+                     kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                     VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, weight, bias, y, y_sum,
+                     y_sum_parts2, bias.present, B, K, (K + 31) / 32, N, bias.stride[0], (N + 63) / 64,
+                     floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
+                     floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0], weight.stride[1],
+                     x.stride[1], y.stride[1], y_sum.stride[1], B.size, x.group_stride, y.group_stride,
+                     y_sum.group_stride);
+      if (y_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y_sum, 1)), vector_of(y, 1));
+        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_N = fit(N, count, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum_product_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum, y_sum_parts2, bias.present, B, BLOCK_B,
+                     BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
+                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1],
+                     y_sum.stride[1], B.size, y.group_stride, y_sum.group_stride);
+      }
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      K_block = fit(cdiv(K, 8), least(most(N * B >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) : 256,
+                4), 256), 16);
+      BLOCK_B = fit(B, floor_quotient(256, K_block), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_B * K_block);
+      BLOCK_K = K_block * 8;
+      programs = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < multiprocessors(plan) * 4 && cdiv(K, BLOCK_K) > 4 ?
+                 multiprocessors(plan) * 8 : 0;
+      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                    1)), 1)), 1);
+      if (y_sum_parts > 1) {
+        y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}),
+                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y, y_sum,
+                      y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
+                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, bias.stride[0], cdiv(K, BLOCK_K),
+                      y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0],
+                      weight.stride[1], x.stride[1], y.stride[1], y_sum.stride[1], B.size, x.group_stride,
+                      y.group_stride, y_sum.group_stride);
+      if (y_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y_sum, 1)), vector_of(y, 1));
+        count = B * N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_N = fit(N, count, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_N), 16) * BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum_product_finish), VECTOR_,
+                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum, y_sum_parts2, bias.present, B, BLOCK_B,
+                     BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
+                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1],
+                     y_sum.stride[1], B.size, y.group_stride, y_sum.group_stride);
+      }
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y})) &&
-        K % 8 == 0 && N % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}), linear_sigmoid_forward_dense_half<__half>,
-                    linear_sigmoid_forward_dense_half<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128,
-                    x.view.data, weight.view.data, bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N,
-                    floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &y})) {
-      launch(plan, linear_sigmoid_forward_odd_rows, (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data, weight.view.data,
-             bias.view.data, y.view.data, y_sum.view.data, bias.present, B, K, N,
-             floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &y}),
-                    linear_sigmoid_forward_odd_rows_half<__half>, linear_sigmoid_forward_odd_rows_half<__nv_bfloat16>,
-                    (B + 63) / 64 * ((N + 63) / 64), 128, x.view.data, weight.view.data, bias.view.data, y.view.data,
-                    y_sum.view.data, bias.present, B, K, N, floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_sigmoid_forward_general<double>,
-                  linear_sigmoid_forward_general<float>, (B + 63) / 64 * N, 128, Data{x.view.data, x.view.dtype},
-                  Data{weight.view.data, weight.view.dtype}, Data{bias.view.data, bias.view.dtype},
-                  Data{y.view.data, y.view.dtype}, Data{y_sum.view.data, y_sum.view.dtype}, bias.present, B, K,
-                  bias.stride[0], weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], y_sum.stride[1],
-                  B.size.as<Axes>(), x.group_stride.as<Axes>(), y.group_stride.as<Axes>(),
-                  y_sum.group_stride.as<Axes>());
   }
 
   void backward() {
@@ -5393,182 +3745,190 @@ struct CallSigmoid {
     take_like(plan, d_y, call.d_y);
     merge(B, {&x, &d_y, &y_sum, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) &&
-                             (x.stride[1] == 1 || K <= 1) && weight.address % 16 == 0 &&
-                             (weight.stride[0] == K || N <= 1) && (weight.stride[1] == 1 || K <= 1) &&
-                             (!bias.present || bias.address % 16 == 0) &&
-                             (!bias.present || (bias.stride[0] == 1 || N <= 1)) && d_y.address % 16 == 0 &&
-                             (d_y.group_stride[0] == N || B <= 1) && (d_y.stride[1] == 1 || N <= 1) &&
-                             y_sum.address % 16 == 0 && (y_sum.group_stride[0] == N || B <= 1) &&
-                             (y_sum.stride[1] == 1 || N <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.group_stride[0] == K || B <= 1)) &&
-                             (!d_x.present || (d_x.stride[1] == 1 || K <= 1)) &&
-                             (!d_weight.present || d_weight.address % 16 == 0) &&
-                             (!d_weight.present || (d_weight.stride[0] == K || N <= 1)) &&
-                             (!d_weight.present || (d_weight.stride[1] == 1 || K <= 1)) &&
-                             (!d_bias.present || d_bias.address % 16 == 0) &&
-                             (!d_bias.present || (d_bias.stride[0] == 1 || N <= 1)) && B <= 1073741824 &&
-                             K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
-                             (!bias.present || bias.span < 2147483647) && d_y.span < 2147483647 &&
-                             y_sum.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_weight.present || d_weight.span < 2147483647) &&
-                             (!d_bias.present || d_bias.span < 2147483647);
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && K % 4 == 0 &&
-        N % 4 == 0) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_sigmoid_backward_dense_factor_packed, B * ((N + 1023) / 1024), 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
-               floor_quotient(4611686018427387904, (N + 1023) / 1024) + 1);
-      if (d_x.present)
-        launch(plan, linear_sigmoid_backward_dense_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight.view.data,
-               d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch(plan, linear_sigmoid_backward_dense_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x.view.data,
-               d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch(plan, linear_sigmoid_backward_dense_d_bias_sum, (N + 127) / 128, 128, bias.view.data, d_y.view.data,
-               y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, N_block = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_x_sum_parts = 0, count = 0,
+            BLOCK_K = 0, BLOCK_PART = 0, K_block = 0, d_weight_sum_parts = 0, d_bias_sum_parts = 0;
+    bool is_product = 0;
+    Buffer factor_packed, d_x_sum_parts2, d_weight_sum_parts2, d_bias_sum_parts2;
+    INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
+            CODEGEN_INT64;
+    is_product = plan.real == CODEGEN_FLOAT32;
+    if ((d_weight.present || d_x.present) && is_product) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1));
+      N_block = fit(cdiv(N, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, N_block);
+      BLOCK_N = N_block * 8;
+      const auto term = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+      factor_packed = plan.workspace.take(B * N,
+                                          term && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : CODEGEN_FLOAT32);
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_factor_packed),
+                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, d_y, y_sum, factor_packed, bias.present, B,
+                      BLOCK_B, BLOCK_N, N, bias.stride[0], d_y.stride[1], cdiv(N, BLOCK_N),
+                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum.stride[1], B.size,
+                      d_y.group_stride, y_sum.group_stride);
     }
-
-    // dense_half
-    if (may_be_fast && all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && K % 8 == 0 &&
-        N % 8 == 0) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT16);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_sigmoid_backward_dense_half_factor_packed<__half>, B * ((N + 1023) / 1024), 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
-               floor_quotient(4611686018427387904, (N + 1023) / 1024) + 1);
-      if (d_x.present)
-        launch(plan, linear_sigmoid_backward_dense_half_d_x_sum<__half>, (B + 127) / 128 * ((K + 127) / 128), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      if (d_weight.present)
-        launch(plan, linear_sigmoid_backward_dense_half_d_weight_sum<__half>, (N + 127) / 128 * ((K + 127) / 128), 128,
-               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      if (d_bias.present)
-        launch(plan, linear_sigmoid_backward_dense_half_d_bias_sum<__half>, (N + 127) / 128, 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
-      return;
+    if (d_x.present) {
+      if (is_product) {
+        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(weight, 1));
+        programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
+        d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((K + 63) / 64),
+                        1)), 1)), 1);
+        if (d_x_sum_parts > 1) {
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
+        }
+        const auto term2 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_x_sum_product),
+                       term2 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_x,
+                       factor_packed, d_x_sum_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], (K + 63) / 64,
+                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
+                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
+                       B.size, d_x.group_stride);
+        if (d_x_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+                       16);
+          BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
+        }
+      } else {
+        VECTOR_ = 8;
+        BLOCK_N = fit(N, least(most(B * cdiv(K, 4) >= multiprocessors(plan) * 1024 ? power_below(N / 4) : 256, 4), 256),
+                  16);
+        K_block = fit(cdiv(K, 4), floor_quotient(256, BLOCK_N), 16);
+        BLOCK_B = floor_quotient(256, K_block * BLOCK_N);
+        BLOCK_K = K_block * 4;
+        programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
+                   multiprocessors(plan) * 8 : 0;
+        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(K,
+                        BLOCK_K), 1)), 1)), 1);
+        if (d_x_sum_parts > 1) {
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
+        }
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_x_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, bias, d_y, y_sum, d_x,
+                        d_x_sum_parts2, bias.present, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, bias.stride[0],
+                        cdiv(N, BLOCK_N), d_x.stride[1], d_y.stride[1], cdiv(K, BLOCK_K),
+                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
+                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
+                        y_sum.stride[1], B.size, d_x.group_stride, d_y.group_stride, y_sum.group_stride);
+        if (d_x_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          count = B * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count, BLOCK_K), 16) * BLOCK_K),
+                       16);
+          BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
+                       d_x.group_stride);
+        }
+      }
     }
-
-    // dense_half
-    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && K % 8 == 0 &&
-        N % 8 == 0) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_sigmoid_backward_dense_half_factor_packed<__nv_bfloat16>, B * ((N + 1023) / 1024), 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
-               floor_quotient(4611686018427387904, (N + 1023) / 1024) + 1);
-      if (d_x.present)
-        launch(plan, linear_sigmoid_backward_dense_half_d_x_sum<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128),
-               128, weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      if (d_weight.present)
-        launch(plan, linear_sigmoid_backward_dense_half_d_weight_sum<__nv_bfloat16>,
-               (N + 127) / 128 * ((K + 127) / 128), 128, x.view.data, d_weight.view.data, factor_packed,
-               d_weight.present, B, K, N, floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      if (d_bias.present)
-        launch(plan, linear_sigmoid_backward_dense_half_d_bias_sum<__nv_bfloat16>, (N + 127) / 128, 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
-      return;
+    if (d_weight.present) {
+      if (is_product) {
+        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(x, 1));
+        programs = cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && B > 1024 ? multiprocessors(plan) * 4 : 0;
+        d_weight_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most((N + 127) / 128 * ((K + 63) /
+                             64), 1)), 1)), 1);
+        if (d_weight_sum_parts > 1) {
+          d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
+        }
+        const auto term3 = x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) && (!d_x.present || d_x.view.dtype == x.view.dtype) && (!d_weight.present || d_weight.view.dtype == x.view.dtype);
+        launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_weight_sum_product),
+                       term3 && (!d_bias.present || d_bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
+                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_weight,
+                       factor_packed, d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
+                       d_weight.stride[1], (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1,
+                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1],
+                       B.size, x.group_stride);
+        if (d_weight_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+                       BLOCK_K), 16);
+          BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+        }
+      } else {
+        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1));
+        count = K * cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        N_block = fit(cdiv(N, 8), count, 16);
+        BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
+        BLOCK_K = floor_quotient(256, BLOCK_B * N_block);
+        BLOCK_N = N_block * 8;
+        programs = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ?
+                   multiprocessors(plan) * 8 : 0;
+        d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(K,
+                             BLOCK_K), 1)), 1)), 1);
+        if (d_weight_sum_parts > 1) {
+          d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
+        }
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_weight_sum),
+                        shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, bias, d_y, y_sum, d_weight,
+                        d_weight_sum_parts2, bias.present, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N,
+                        bias.stride[0], cdiv(B, BLOCK_B), d_weight.stride[0], d_weight.stride[1], d_y.stride[1],
+                        cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
+                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], y_sum.stride[1],
+                        B.size, d_y.group_stride, x.group_stride, y_sum.group_stride);
+        if (d_weight_sum_parts > 1) {
+          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          count = N * K >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+          BLOCK_K = fit(K, count, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(N, floor_quotient(count, BLOCK_K), 16) *
+                       BLOCK_K), 16);
+          BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
+                       cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
+                       BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
+                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+        }
+      }
     }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_factor_packed, B * ((N + 511) / 512), 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
-               floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
-      if (d_x.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_d_x_sum, (B + 63) / 64 * ((K + 63) / 64), 128, weight.view.data,
-               d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_d_weight_sum, (N + 63) / 64 * ((K + 63) / 64), 128, x.view.data,
-               d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_d_bias_sum, (N + 63) / 64, 128, bias.view.data, d_y.view.data,
-               y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
-      return;
+    if (d_bias.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1)),
+                vector_of(d_bias, 0));
+      BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                32, 16)), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
+      programs = cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ? multiprocessors(plan) * 8 : 0;
+      d_bias_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
+      if (d_bias_sum_parts > 1) {
+        d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, plan.real);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_bias_sum),
+                      shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, bias, d_y, y_sum, d_bias, d_bias_sum_parts2,
+                      bias.present, d_bias.present, B, BLOCK_B, BLOCK_N, N, bias.stride[0], cdiv(B, BLOCK_B),
+                      d_bias.stride[0], d_y.stride[1], d_bias_sum_parts,
+                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum.stride[1], B.size,
+                      d_y.group_stride, y_sum.group_stride);
+      if (d_bias_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
+        BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, N >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                     32, 16)), 16);
+        BLOCK_N = floor_quotient(256, BLOCK_PART);
+        launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_bias_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
+                     d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N, BLOCK_PART, N, d_bias.stride[0],
+                     d_bias_sum_parts);
+      }
     }
-
-    // odd_rows_half
-    if (may_be_fast && all_are(CODEGEN_FLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT16);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_half_factor_packed<__half>, B * ((N + 511) / 512), 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
-               floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
-      if (d_x.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_half_d_x_sum<__half>, (B + 63) / 64 * ((K + 63) / 64), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_half_d_weight_sum<__half>, (N + 63) / 64 * ((K + 63) / 64), 128,
-               x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_half_d_bias_sum<__half>, (N + 63) / 64, 128, bias.view.data,
-               d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias})) {
-      void* const factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      if (d_weight.present || d_x.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_half_factor_packed<__nv_bfloat16>, B * ((N + 511) / 512), 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, factor_packed, bias.present, N,
-               floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
-      if (d_x.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_half_d_x_sum<__nv_bfloat16>, (B + 63) / 64 * ((K + 63) / 64), 128,
-               weight.view.data, d_x.view.data, factor_packed, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_weight.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_half_d_weight_sum<__nv_bfloat16>, (N + 63) / 64 * ((K + 63) / 64),
-               128, x.view.data, d_weight.view.data, factor_packed, d_weight.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
-      if (d_bias.present)
-        launch(plan, linear_sigmoid_backward_odd_rows_half_d_bias_sum<__nv_bfloat16>, (N + 63) / 64, 128,
-               bias.view.data, d_y.view.data, y_sum.view.data, d_bias.view.data, bias.present, d_bias.present, B, N);
-      return;
-    }
-
-    // general
-    if (d_x.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_sigmoid_backward_general_d_x_sum<double>,
-                    linear_sigmoid_backward_general_d_x_sum<float>, (B + 63) / 64 * K, 128,
-                    Data{weight.view.data, weight.view.dtype}, Data{bias.view.data, bias.view.dtype},
-                    Data{d_y.view.data, d_y.view.dtype}, Data{y_sum.view.data, y_sum.view.dtype},
-                    Data{d_x.view.data, d_x.view.dtype}, bias.present, d_x.present, B, N, bias.stride[0],
-                    d_x.stride[1], d_y.stride[1], weight.stride[0], weight.stride[1], y_sum.stride[1],
-                    B.size.as<Axes>(), d_x.group_stride.as<Axes>(), d_y.group_stride.as<Axes>(),
-                    y_sum.group_stride.as<Axes>());
-    if (d_weight.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_sigmoid_backward_general_d_weight_sum<double>,
-                    linear_sigmoid_backward_general_d_weight_sum<float>, N * ((K + 3) / 4), 256,
-                    Data{x.view.data, x.view.dtype}, Data{bias.view.data, bias.view.dtype},
-                    Data{d_y.view.data, d_y.view.dtype}, Data{y_sum.view.data, y_sum.view.dtype},
-                    Data{d_weight.view.data, d_weight.view.dtype}, bias.present, d_weight.present, B, K, N,
-                    bias.stride[0], d_weight.stride[0], d_weight.stride[1], d_y.stride[1], x.stride[1],
-                    y_sum.stride[1], B.size.as<Axes>(), d_y.group_stride.as<Axes>(), x.group_stride.as<Axes>(),
-                    y_sum.group_stride.as<Axes>());
-    if (d_bias.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, linear_sigmoid_backward_general_d_bias_sum<double>,
-                    linear_sigmoid_backward_general_d_bias_sum<float>, N, 256, Data{bias.view.data, bias.view.dtype},
-                    Data{d_y.view.data, d_y.view.dtype}, Data{y_sum.view.data, y_sum.view.dtype},
-                    Data{d_bias.view.data, d_bias.view.dtype}, bias.present, d_bias.present, B, bias.stride[0],
-                    d_bias.stride[0], d_y.stride[1], y_sum.stride[1], B.size.as<Axes>(), d_y.group_stride.as<Axes>(),
-                    y_sum.group_stride.as<Axes>());
   }
 };
 

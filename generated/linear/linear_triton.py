@@ -6,16 +6,15 @@
 
 import functools
 import math
-import threading
-import warnings
+import operator
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from triton.language.extra import libdevice
 
 __all__ = ["linear"]
@@ -54,2288 +53,998 @@ def divide(a, b):
 
 
 @triton.jit
-def locate(index, sizes, strides):
-    # The offset of an element of a group of axes, by its number.
-    rest = tl.cast(index, tl.int64)
-    offset = rest * 0
+def maybe_rough_exp(x, rough: tl.constexpr):
+    # The rough one is enough for a 16-bit result.
+    return tl.exp2(x * 1.442695) if rough else libdevice.exp(x)
+
+
+@triton.jit
+def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
+    # The offset of an element of a group of axes, by its number. VECTOR divides the strides.
+    offset = index * 0
     for axis in tl.static_range(len(sizes) - 1, 0, -1):
-        offset += rest % sizes[axis] * strides[axis]
-        rest //= sizes[axis]
-    return offset + rest * strides[0]
+        offset += index % sizes[axis] * (strides[axis] // VECTOR * VECTOR)
+        index //= sizes[axis]
+    return offset + index * (strides[0] // VECTOR * VECTOR)
 
 
 @triton.jit
-def linear_none_forward_dense(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
+def linear_none_forward_y_sum_product(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
+    weight_stride_1, x_stride_1, y_stride_1, B_sizes, x_strides, y_strides, bias_present: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr,
 ):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
     # y[*b, n] = bias[n] + y_sum[*b, n]
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n_tiles = (N + 63) >> 6
-    b_start = program // n_tiles * 128
-    n_start = program % n_tiles * 64
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    n_right = n_start + tl.arange(0, 64)[None, :]
-    n = n_start + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    b_start = cell // n_tiles * BLOCK_B
+    n_start = cell % n_tiles * BLOCK_N
+    b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
+    b = b_start + tl.arange(0, BLOCK_B)[:, None]
+    n_right = n_start + tl.arange(0, BLOCK_N)[None, :]
+    n = n_start + tl.arange(0, BLOCK_N)[None, :]
+    part = program % parts
     b_left_inside = b_left < B
-    n_right_inside = n_right < N
-    y_sum_so_far = tl.zeros([128, 64], tl.float32)
-    for k_start in range(0, K, 32):
-        k_left = k_start + tl.arange(0, 32)[None, :]
-        k_right = k_start + tl.arange(0, 32)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
-    y = bias + y_sum_so_far
-    tl.store(y_ptr + (b * N + n), y, mask=(b < B) & n_inside)
-
-
-@triton.jit
-def linear_none_forward_dense_half(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = bias[n] + y_sum[*b, n]
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n_tiles = (N + 127) >> 7
-    b_start = program // n_tiles * 128
-    n_start = program % n_tiles * 128
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    n_right = n_start + tl.arange(0, 128)[None, :]
-    n = n_start + tl.arange(0, 128)[None, :]
-    n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    b_left_inside = b_left < B
-    n_right_inside = n_right < N
-    y_sum_so_far = tl.zeros([128, 128], tl.float32)
-    for k_start in range(0, K, 64):
-        k_left = k_start + tl.arange(0, 64)[None, :]
-        k_right = k_start + tl.arange(0, 64)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far)
-    y = bias + y_sum_so_far
-    tl.store(y_ptr + (b * N + n), y, mask=(b < B) & n_inside)
-
-
-@triton.jit
-def linear_none_forward_odd_rows(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = bias[n] + y_sum[*b, n]
-    program = tl.program_id(0)
-    n_tiles = (N + 63) >> 6
-    b_start = program // n_tiles * 64
-    n_start = program % n_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    n_right = n_start + tl.arange(0, 64)[None, :]
-    n = n_start + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    b_left_inside = b_left < B
-    n_right_inside = n_right < N
-    y_sum_so_far = tl.zeros([64, 64], tl.float32)
-    for k_start in range(0, K, 16):
-        k_left = k_start + tl.arange(0, 16)[None, :]
-        k_right = k_start + tl.arange(0, 16)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
-    y = bias + y_sum_so_far
-    tl.store(y_ptr + (b * N + n), y, mask=(b < B) & n_inside)
-
-
-@triton.jit
-def linear_none_forward_odd_rows_half(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = bias[n] + y_sum[*b, n]
-    program = tl.program_id(0)
-    n_tiles = (N + 63) >> 6
-    b_start = program // n_tiles * 64
-    n_start = program % n_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    n_right = n_start + tl.arange(0, 64)[None, :]
-    n = n_start + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    b_left_inside = b_left < B
-    n_right_inside = n_right < N
-    y_sum_so_far = tl.zeros([64, 64], tl.float32)
-    for k_start in range(0, K, 32):
-        k_left = k_start + tl.arange(0, 32)[None, :]
-        k_right = k_start + tl.arange(0, 32)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far)
-    y = bias + y_sum_so_far
-    tl.store(y_ptr + (b * N + n), y, mask=(b < B) & n_inside)
-
-
-@triton.jit
-def linear_none_forward_general(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    bias_present: tl.int1,
-    B: tl.int64,
-    K: tl.int64,
-    bias_stride_0: tl.int64,
-    weight_stride_0: tl.int64,
-    weight_stride_1: tl.int64,
-    x_stride_1: tl.int64,
-    y_stride_1: tl.int64,
-    B_size,
-    x_stride,
-    y_stride,
-    real: tl.constexpr,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = bias[n] + y_sum[*b, n]
-    program = tl.program_id(0)
-    b_tiles = (B + 63) >> 6
-    n = program // b_tiles
-    b = program % b_tiles * 64 + tl.arange(0, 64)[None, :]
-    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present, other=0).to(real)
     b_inside = b < B
-    y_sum_so_far = tl.zeros([16, 64], real)
-    b_index = locate(b, B_size, x_stride)
-    for k_start in range(0, K, 16):
-        k = k_start + tl.arange(0, 16)[:, None]
-        k_inside = k < K
-        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside, other=0).to(real)
-        x = tl.load(x_ptr + (b_index + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
-        y_sum_so_far += tl.where(k_inside, x * weight, tl.full((), 0.0, real))
-    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    y = bias + y_sum
-    tl.store(y_ptr + (locate(b, B_size, y_stride) + n * y_stride_1), y, mask=b_inside)
-
-
-@triton.jit
-def linear_none_backward_dense_d_x_sum(
-    weight_ptr,
-    d_y_ptr,
-    d_x_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    b_start = program // k_tiles * 128
-    k_start = program % k_tiles * 64
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    d_x_sum_so_far = tl.zeros([128, 64], tl.float32)
-    for n_start in range(0, N, 32):
-        n_left = n_start + tl.arange(0, 32)[None, :]
-        n_right = n_start + tl.arange(0, 32)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0).to(tl.float32)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
-        d_x_sum_so_far = tl.dot(d_y, weight, d_x_sum_so_far, input_precision="bf16x6")
-    tl.store(d_x_ptr + (b * K + k), d_x_sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_none_backward_dense_d_weight_sum(
-    x_ptr,
-    d_y_ptr,
-    d_weight_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    n_start = program // k_tiles * 128
-    k_start = program % k_tiles * 64
-    n_left = n_start + tl.arange(0, 128)[:, None]
-    n = n_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    d_weight_sum_so_far = tl.zeros([128, 64], tl.float32)
-    for b_start in range(0, B, 32):
-        b_left = b_start + tl.arange(0, 32)[None, :]
-        b_right = b_start + tl.arange(0, 32)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0).to(tl.float32)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
-        d_weight_sum_so_far = tl.dot(d_y, x, d_weight_sum_so_far, input_precision="bf16x6")
-    tl.store(d_weight_ptr + (n * K + k), d_weight_sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_none_backward_dense_d_bias_sum(d_y_ptr, d_bias_ptr, d_bias_present: tl.int1, B: tl.int32, N: tl.int32):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B)
-    # d_bias[n] = d_bias_sum[n]
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program * 128 + tl.arange(0, 128)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([8, 128], tl.float32)
-    for b_start in range(0, B, 8):
-        b = b_start + tl.arange(0, 8)[:, None]
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside & (b < B), other=0).to(tl.float32)
-        d_bias_sum_so_far += d_y
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
-def linear_none_backward_dense_half_d_x_sum(
-    weight_ptr,
-    d_y_ptr,
-    d_x_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 127) >> 7
-    b_start = program // k_tiles * 128
-    k_start = program % k_tiles * 128
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 128)[None, :]
-    k = k_start + tl.arange(0, 128)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    d_x_sum_so_far = tl.zeros([128, 128], tl.float32)
-    for n_start in range(0, N, 64):
-        n_left = n_start + tl.arange(0, 64)[None, :]
-        n_right = n_start + tl.arange(0, 64)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
-        d_x_sum_so_far = tl.dot(d_y, weight, d_x_sum_so_far)
-    tl.store(d_x_ptr + (b * K + k), d_x_sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_none_backward_dense_half_d_weight_sum(
-    x_ptr,
-    d_y_ptr,
-    d_weight_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 127) >> 7
-    n_start = program // k_tiles * 128
-    k_start = program % k_tiles * 128
-    n_left = n_start + tl.arange(0, 128)[:, None]
-    n = n_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 128)[None, :]
-    k = k_start + tl.arange(0, 128)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    d_weight_sum_so_far = tl.zeros([128, 128], tl.float32)
-    for b_start in range(0, B, 64):
-        b_left = b_start + tl.arange(0, 64)[None, :]
-        b_right = b_start + tl.arange(0, 64)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
-        d_weight_sum_so_far = tl.dot(d_y, x, d_weight_sum_so_far)
-    tl.store(d_weight_ptr + (n * K + k), d_weight_sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_none_backward_dense_half_d_bias_sum(d_y_ptr, d_bias_ptr, d_bias_present: tl.int1, B: tl.int32, N: tl.int32):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B)
-    # d_bias[n] = d_bias_sum[n]
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program * 256 + tl.arange(0, 256)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([8, 256], tl.float32)
-    for b_start in range(0, B, 8):
-        b = b_start + tl.arange(0, 8)[:, None]
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside & (b < B), other=0).to(tl.float32)
-        d_bias_sum_so_far += d_y
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
-def linear_none_backward_odd_rows_d_x_sum(
-    weight_ptr,
-    d_y_ptr,
-    d_x_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    b_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    d_x_sum_so_far = tl.zeros([64, 64], tl.float32)
-    for n_start in range(0, N, 16):
-        n_left = n_start + tl.arange(0, 16)[None, :]
-        n_right = n_start + tl.arange(0, 16)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0).to(tl.float32)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
-        d_x_sum_so_far = tl.dot(d_y, weight, d_x_sum_so_far, input_precision="bf16x6")
-    tl.store(d_x_ptr + (b * K + k), d_x_sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_none_backward_odd_rows_d_weight_sum(
-    x_ptr,
-    d_y_ptr,
-    d_weight_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    n_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    n_left = n_start + tl.arange(0, 64)[:, None]
-    n = n_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    d_weight_sum_so_far = tl.zeros([64, 64], tl.float32)
-    for b_start in range(0, B, 16):
-        b_left = b_start + tl.arange(0, 16)[None, :]
-        b_right = b_start + tl.arange(0, 16)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0).to(tl.float32)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
-        d_weight_sum_so_far = tl.dot(d_y, x, d_weight_sum_so_far, input_precision="bf16x6")
-    tl.store(d_weight_ptr + (n * K + k), d_weight_sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_none_backward_odd_rows_d_bias_sum(d_y_ptr, d_bias_ptr, d_bias_present: tl.int1, B: tl.int32, N: tl.int32):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B)
-    # d_bias[n] = d_bias_sum[n]
-    program = tl.program_id(0)
-    n = program * 64 + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([16, 64], tl.float32)
-    for b_start in range(0, B, 16):
-        b = b_start + tl.arange(0, 16)[:, None]
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside & (b < B), other=0).to(tl.float32)
-        d_bias_sum_so_far += d_y
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
-def linear_none_backward_odd_rows_half_d_x_sum(
-    weight_ptr,
-    d_y_ptr,
-    d_x_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    b_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    d_x_sum_so_far = tl.zeros([64, 64], tl.float32)
-    for n_start in range(0, N, 32):
-        n_left = n_start + tl.arange(0, 32)[None, :]
-        n_right = n_start + tl.arange(0, 32)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
-        d_x_sum_so_far = tl.dot(d_y, weight, d_x_sum_so_far)
-    tl.store(d_x_ptr + (b * K + k), d_x_sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_none_backward_odd_rows_half_d_weight_sum(
-    x_ptr,
-    d_y_ptr,
-    d_weight_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    n_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    n_left = n_start + tl.arange(0, 64)[:, None]
-    n = n_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    d_weight_sum_so_far = tl.zeros([64, 64], tl.float32)
-    for b_start in range(0, B, 32):
-        b_left = b_start + tl.arange(0, 32)[None, :]
-        b_right = b_start + tl.arange(0, 32)[:, None]
-        d_y = tl.load(d_y_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
-        d_weight_sum_so_far = tl.dot(d_y, x, d_weight_sum_so_far)
-    tl.store(d_weight_ptr + (n * K + k), d_weight_sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_none_backward_odd_rows_half_d_bias_sum(
-    d_y_ptr,
-    d_bias_ptr,
-    d_bias_present: tl.int1,
-    B: tl.int32,
-    N: tl.int32,
-):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B)
-    # d_bias[n] = d_bias_sum[n]
-    program = tl.program_id(0)
-    n = program * 64 + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([16, 64], tl.float32)
-    for b_start in range(0, B, 16):
-        b = b_start + tl.arange(0, 16)[:, None]
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside & (b < B), other=0).to(tl.float32)
-        d_bias_sum_so_far += d_y
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
-def linear_none_backward_general_d_x_sum(
-    weight_ptr,
-    d_y_ptr,
-    d_x_ptr,
-    d_x_present: tl.int1,
-    B: tl.int64,
-    N: tl.int64,
-    d_x_stride_1: tl.int64,
-    d_y_stride_1: tl.int64,
-    weight_stride_0: tl.int64,
-    weight_stride_1: tl.int64,
-    B_size,
-    d_x_stride,
-    d_y_stride,
-    real: tl.constexpr,
-):
-    # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    program = tl.program_id(0)
-    b_tiles = (B + 63) >> 6
-    b = program % b_tiles * 64 + tl.arange(0, 64)[None, :]
-    k = program // b_tiles
-    b_inside = b < B
-    d_x_sum_so_far = tl.zeros([16, 64], real)
-    b_index = locate(b, B_size, d_y_stride)
-    for n_start in range(0, N, 16):
-        n = n_start + tl.arange(0, 16)[:, None]
-        n_inside = n < N
-        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside, other=0).to(real)
-        d_y = tl.load(d_y_ptr + (b_index + n * d_y_stride_1), mask=b_inside & n_inside, other=0).to(real)
-        d_x_sum_so_far += tl.where(n_inside, d_y * weight, tl.full((), 0.0, real))
-    d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    tl.store(d_x_ptr + (locate(b, B_size, d_x_stride) + k * d_x_stride_1), d_x_sum, mask=d_x_present & b_inside)
-
-
-@triton.jit
-def linear_none_backward_general_d_weight_sum(
-    x_ptr,
-    d_y_ptr,
-    d_weight_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int64,
-    K: tl.int64,
-    N: tl.int64,
-    d_weight_stride_0: tl.int64,
-    d_weight_stride_1: tl.int64,
-    d_y_stride_1: tl.int64,
-    x_stride_1: tl.int64,
-    B_size,
-    d_y_stride,
-    x_stride,
-    real: tl.constexpr,
-):
-    # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    program = tl.program_id(0)
-    k = program // N * 4 + tl.arange(0, 4)[:, None]
-    n = program % N
-    k_inside = k < K
-    d_weight_sum_so_far = tl.zeros([4, 256], real)
-    for b_start in range(0, B, 256):
-        b = b_start + tl.arange(0, 256)[None, :]
-        b_inside = b < B
-        d_y = tl.load(d_y_ptr + (locate(b, B_size, d_y_stride) + n * d_y_stride_1), mask=b_inside, other=0).to(real)
-        x = tl.load(x_ptr + (locate(b, B_size, x_stride) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
-        d_weight_sum_so_far += tl.where(b_inside, d_y * x, tl.full((), 0.0, real))
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 1, keep_dims=True)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & k_inside)
-
-
-@triton.jit
-def linear_none_backward_general_d_bias_sum(
-    d_y_ptr,
-    d_bias_ptr,
-    d_bias_present: tl.int1,
-    B: tl.int64,
-    d_bias_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    B_size,
-    d_y_stride,
-    real: tl.constexpr,
-):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B)
-    # d_bias[n] = d_bias_sum[n]
-    program = tl.program_id(0)
-    n = tl.cast(program, tl.int64)
-    d_bias_sum_so_far = tl.zeros([1024], real)
-    for b_start in range(0, B, 1024):
-        b = b_start + tl.arange(0, 1024)
-        d_y = tl.load(d_y_ptr + (locate(b, B_size, d_y_stride) + n * d_y_stride_1), mask=b < B, other=0).to(real)
-        d_bias_sum_so_far += d_y
-    d_bias_sum = tl.sum(d_bias_sum_so_far)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present)
-
-
-@triton.jit
-def linear_relu_forward_dense(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    y_sum_test_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
-    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n_tiles = (N + 63) >> 6
-    b_start = program // n_tiles * 128
-    n_start = program % n_tiles * 64
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    n_right = n_start + tl.arange(0, 64)[None, :]
-    n = n_start + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    b_left_inside = b_left < B
     n_right_inside = n_right < N
-    y_sum_so_far = tl.zeros([128, 64], tl.float32)
-    for k_start in range(0, K, 32):
-        k_left = k_start + tl.arange(0, 32)[None, :]
-        k_right = k_start + tl.arange(0, 32)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
-    total = bias + y_sum_so_far
-    y = maximum(total, 0.0)
-    y_sum_test = total <= 0.0
-    mask4 = (b < B) & n_inside
-    tl.store(y_ptr + (b * N + n), y, mask=mask4)
-    tl.store(y_sum_test_ptr + (b * N + n), y_sum_test, mask=mask4)
-
-
-@triton.jit
-def linear_relu_forward_dense_half(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    y_sum_test_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
-    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n_tiles = (N + 127) >> 7
-    b_start = program // n_tiles * 128
-    n_start = program % n_tiles * 128
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    n_right = n_start + tl.arange(0, 128)[None, :]
-    n = n_start + tl.arange(0, 128)[None, :]
     n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    b_left_inside = b_left < B
-    n_right_inside = n_right < N
-    y_sum_so_far = tl.zeros([128, 128], tl.float32)
-    for k_start in range(0, K, 64):
-        k_left = k_start + tl.arange(0, 64)[None, :]
-        k_right = k_start + tl.arange(0, 64)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far)
-    total = bias + y_sum_so_far
-    y = maximum(total, 0.0)
-    y_sum_test = total <= 0.0
-    mask4 = (b < B) & n_inside
-    tl.store(y_ptr + (b * N + n), y, mask=mask4)
-    tl.store(y_sum_test_ptr + (b * N + n), y_sum_test, mask=mask4)
+    y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
+    x_offset = locate(b_left, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & (k_left < K), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & (k_right < K), other=0)
+        y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
+    y = bias + y_sum_so_far
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=(parts > 1) & b_inside & n_inside)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=(parts == 1) & b_inside & n_inside)
 
 
 @triton.jit
-def linear_relu_forward_odd_rows(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    y_sum_test_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
-    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
-    program = tl.program_id(0)
-    n_tiles = (N + 63) >> 6
-    b_start = program // n_tiles * 64
-    n_start = program % n_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    n_right = n_start + tl.arange(0, 64)[None, :]
-    n = n_start + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    b_left_inside = b_left < B
-    n_right_inside = n_right < N
-    y_sum_so_far = tl.zeros([64, 64], tl.float32)
-    for k_start in range(0, K, 16):
-        k_left = k_start + tl.arange(0, 16)[None, :]
-        k_right = k_start + tl.arange(0, 16)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
-    total = bias + y_sum_so_far
-    y = maximum(total, 0.0)
-    y_sum_test = total <= 0.0
-    mask4 = (b < B) & n_inside
-    tl.store(y_ptr + (b * N + n), y, mask=mask4)
-    tl.store(y_sum_test_ptr + (b * N + n), y_sum_test, mask=mask4)
-
-
-@triton.jit
-def linear_relu_forward_odd_rows_half(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    y_sum_test_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
-    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
-    program = tl.program_id(0)
-    n_tiles = (N + 63) >> 6
-    b_start = program // n_tiles * 64
-    n_start = program % n_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    n_right = n_start + tl.arange(0, 64)[None, :]
-    n = n_start + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    b_left_inside = b_left < B
-    n_right_inside = n_right < N
-    y_sum_so_far = tl.zeros([64, 64], tl.float32)
-    for k_start in range(0, K, 32):
-        k_left = k_start + tl.arange(0, 32)[None, :]
-        k_right = k_start + tl.arange(0, 32)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far)
-    total = bias + y_sum_so_far
-    y = maximum(total, 0.0)
-    y_sum_test = total <= 0.0
-    mask4 = (b < B) & n_inside
-    tl.store(y_ptr + (b * N + n), y, mask=mask4)
-    tl.store(y_sum_test_ptr + (b * N + n), y_sum_test, mask=mask4)
-
-
-@triton.jit
-def linear_relu_forward_general(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    y_sum_test_ptr,
-    bias_present: tl.int1,
-    B: tl.int64,
-    K: tl.int64,
-    bias_stride_0: tl.int64,
-    weight_stride_0: tl.int64,
-    weight_stride_1: tl.int64,
-    x_stride_1: tl.int64,
-    y_stride_1: tl.int64,
-    y_sum_test_stride_1: tl.int64,
-    B_size,
-    x_stride,
-    y_stride,
-    y_sum_test_stride,
-    real: tl.constexpr,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
-    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
-    program = tl.program_id(0)
-    b_tiles = (B + 63) >> 6
-    n = program // b_tiles
-    b = program % b_tiles * 64 + tl.arange(0, 64)[None, :]
-    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present, other=0).to(real)
-    b_inside = b < B
-    y_sum_so_far = tl.zeros([16, 64], real)
-    b_index = locate(b, B_size, x_stride)
-    for k_start in range(0, K, 16):
-        k = k_start + tl.arange(0, 16)[:, None]
-        k_inside = k < K
-        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside, other=0).to(real)
-        x = tl.load(x_ptr + (b_index + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
-        y_sum_so_far += tl.where(k_inside, x * weight, tl.full((), 0.0, real))
-    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    total = bias + y_sum
-    y = maximum(total, tl.full((), 0.0, real))
-    y_sum_test = total <= 0.0
-    tl.store(y_ptr + (locate(b, B_size, y_stride) + n * y_stride_1), y, mask=b_inside)
-    tl.store(y_sum_test_ptr + (locate(b, B_size, y_sum_test_stride) + n * y_sum_test_stride_1), y_sum_test, mask=b_inside)
-
-
-@triton.jit
-def linear_relu_backward_square_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, B: tl.int32, N: tl.int32):
-    # A factor of a product is computed once, not once for each tile.
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    b_n = tl.cast(program, tl.int64) * 1024 + tl.arange(0, 1024)
-    b_n_inside = b_n < tl.cast(B, tl.int64) * tl.cast(N, tl.int64)
-    y_sum_test = tl.load(y_sum_test_ptr + b_n, mask=b_n_inside, other=0).to(tl.int1)
-    d_y = tl.load(d_y_ptr + b_n, mask=b_n_inside, other=0).to(tl.float32)
-    d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-    tl.store(factor_packed_ptr + b_n, d_y_sum, mask=b_n_inside)
-
-
-@triton.jit
-def linear_relu_backward_square_d_x_sum(
-    weight_ptr,
-    d_x_ptr,
-    factor_packed_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    b_start = program // k_tiles * 128
-    k_start = program % k_tiles * 64
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([128, 64], tl.float32)
-    for n_start in range(0, N, 32):
-        n_left = n_start + tl.arange(0, 32)[None, :]
-        n_right = n_start + tl.arange(0, 32)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
-        sum_so_far = tl.dot(factor_packed, weight, sum_so_far, input_precision="bf16x6")
-    tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_relu_backward_square_d_weight_sum(
-    x_ptr,
-    d_weight_ptr,
-    factor_packed_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    n_start = program // k_tiles * 128
-    k_start = program % k_tiles * 64
-    n_left = n_start + tl.arange(0, 128)[:, None]
-    n = n_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([128, 64], tl.float32)
-    for b_start in range(0, B, 32):
-        b_left = b_start + tl.arange(0, 32)[None, :]
-        b_right = b_start + tl.arange(0, 32)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
-        sum_so_far = tl.dot(factor_packed, x, sum_so_far, input_precision="bf16x6")
-    tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_relu_backward_square_d_bias_sum(
-    d_y_ptr,
-    y_sum_test_ptr,
-    d_bias_sum_parts_ptr,
-    B: tl.int32,
-    N: tl.int32,
-    d_bias_sum_parts: tl.int32,
-):
-    # Each program leaves a partial result, which a later kernel combines.
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-    # d_bias[n] = d_bias_sum[n]
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program // d_bias_sum_parts * 128 + tl.arange(0, 128)[None, :]
-    part = program % d_bias_sum_parts
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([8, 128], tl.float32)
-    for tile in range(part, (B + 7) >> 3, d_bias_sum_parts):
-        b = tile * 8 + tl.arange(0, 8)[:, None]
-        b_inside = b < B
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
-        y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
-        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * N + tl.cast(n, tl.int64)), d_bias_sum, mask=n_inside)
-
-
-@triton.jit
-def linear_relu_backward_square_d_bias_sum_finish(
-    d_bias_ptr,
-    d_bias_sum_parts_ptr,
-    d_bias_present: tl.int1,
-    N: tl.int32,
-    d_bias_sum_parts: tl.int32,
+def linear_none_forward_y_sum_product_finish(
+    bias_ptr, y_ptr, y_sum_parts_ptr, B, N, bias_stride_0, parts, y_stride_1, B_sizes, y_strides,
+    bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # Combines the partial results in a fixed order.
-    # It combines the parts of d_bias_sum, in a fixed order.
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program * 8 + tl.arange(0, 8)[None, :]
+    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
     n_inside = n < N
-    sum_so_far = tl.zeros([16, 8], tl.float32)
-    for part_start in range(0, d_bias_sum_parts, 16):
-        part = part_start + tl.arange(0, 16)[:, None]
-        d_bias_sum_parts2 = tl.load(d_bias_sum_parts_ptr + (tl.cast(part, tl.int64) * N + tl.cast(n, tl.int64)), mask=n_inside & (part < d_bias_sum_parts), other=0)
-        sum_so_far += d_bias_sum_parts2
-    sum = tl.sum(sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, sum, mask=d_bias_present & n_inside)
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
+    b_inside = b < B
+    y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & (part < parts), other=0)
+        y_sum_so_far += y_sum_parts
+    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), bias + y_sum, mask=b_inside & n_inside)
 
 
 @triton.jit
-def linear_relu_backward_dense_d_bias_sum(
-    d_y_ptr,
-    y_sum_test_ptr,
-    d_bias_ptr,
-    d_bias_present: tl.int1,
-    B: tl.int32,
-    N: tl.int32,
-):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-    # d_bias[n] = d_bias_sum[n]
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program * 128 + tl.arange(0, 128)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([8, 128], tl.float32)
-    for b_start in range(0, B, 8):
-        b = b_start + tl.arange(0, 8)[:, None]
-        b_inside = b < B
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
-        y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
-        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
-def linear_relu_backward_dense_half_factor_packed(d_y_ptr, y_sum_test_ptr, factor_packed_ptr, B: tl.int32, N: tl.int32):
-    # A factor of a product is computed once, not once for each tile.
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    b_n = tl.cast(program, tl.int64) * 2048 + tl.arange(0, 2048)
-    b_n_inside = b_n < tl.cast(B, tl.int64) * tl.cast(N, tl.int64)
-    y_sum_test = tl.load(y_sum_test_ptr + b_n, mask=b_n_inside, other=0).to(tl.int1)
-    d_y = tl.load(d_y_ptr + b_n, mask=b_n_inside, other=0).to(tl.float32)
-    d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-    tl.store(factor_packed_ptr + b_n, d_y_sum, mask=b_n_inside)
-
-
-@triton.jit
-def linear_relu_backward_dense_half_d_x_sum(
-    weight_ptr,
-    d_x_ptr,
-    factor_packed_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 127) >> 7
-    b_start = program // k_tiles * 128
-    k_start = program % k_tiles * 128
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 128)[None, :]
-    k = k_start + tl.arange(0, 128)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([128, 128], tl.float32)
-    for n_start in range(0, N, 64):
-        n_left = n_start + tl.arange(0, 64)[None, :]
-        n_right = n_start + tl.arange(0, 64)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
-        sum_so_far = tl.dot(factor_packed, weight, sum_so_far)
-    tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_relu_backward_dense_half_d_weight_sum(
-    x_ptr,
-    d_weight_ptr,
-    factor_packed_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 127) >> 7
-    n_start = program // k_tiles * 128
-    k_start = program % k_tiles * 128
-    n_left = n_start + tl.arange(0, 128)[:, None]
-    n = n_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 128)[None, :]
-    k = k_start + tl.arange(0, 128)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([128, 128], tl.float32)
-    for b_start in range(0, B, 64):
-        b_left = b_start + tl.arange(0, 64)[None, :]
-        b_right = b_start + tl.arange(0, 64)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
-        sum_so_far = tl.dot(factor_packed, x, sum_so_far)
-    tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_relu_backward_dense_half_d_bias_sum(
-    d_y_ptr,
-    y_sum_test_ptr,
-    d_bias_ptr,
-    d_bias_present: tl.int1,
-    B: tl.int32,
-    N: tl.int32,
-):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-    # d_bias[n] = d_bias_sum[n]
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program * 256 + tl.arange(0, 256)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([8, 256], tl.float32)
-    for b_start in range(0, B, 8):
-        b = b_start + tl.arange(0, 8)[:, None]
-        b_inside = b < B
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
-        y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
-        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
-def linear_relu_backward_odd_rows_factor_packed(
-    d_y_ptr,
-    y_sum_test_ptr,
-    factor_packed_ptr,
-    B_tail: tl.int32,
-    N_tail: tl.int32,
-):
-    # A factor of a product is computed once, not once for each tile.
-    program = tl.program_id(0)
-    b_n_start = tl.cast(program, tl.int64) * 1024
-    count_tail = tl.cast(B_tail, tl.int64) * tl.cast(N_tail, tl.int64)
-    if b_n_start + 1024 <= count_tail:
-        b_n = b_n_start + tl.arange(0, 1024)
-        y_sum_test = tl.load(y_sum_test_ptr + b_n).to(tl.int1)
-        d_y = tl.load(d_y_ptr + b_n).to(tl.float32)
-        d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-        tl.store(factor_packed_ptr + b_n, d_y_sum)
-    else:
-        b_n_tail = b_n_start + tl.arange(0, 1024)
-        b_n_inside_tail = b_n_tail < count_tail
-        y_sum_test_tail = tl.load(y_sum_test_ptr + b_n_tail, mask=b_n_inside_tail, other=0).to(tl.int1)
-        d_y_tail = tl.load(d_y_ptr + b_n_tail, mask=b_n_inside_tail, other=0).to(tl.float32)
-        d_y_sum_tail = tl.where(y_sum_test_tail, 0.0, d_y_tail)
-        tl.store(factor_packed_ptr + b_n_tail, d_y_sum_tail, mask=b_n_inside_tail)
-
-
-@triton.jit
-def linear_relu_backward_odd_rows_d_x_sum(
-    weight_ptr,
-    d_x_ptr,
-    factor_packed_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    b_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([64, 64], tl.float32)
-    for n_start in range(0, N, 16):
-        n_left = n_start + tl.arange(0, 16)[None, :]
-        n_right = n_start + tl.arange(0, 16)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
-        sum_so_far = tl.dot(factor_packed, weight, sum_so_far, input_precision="bf16x6")
-    tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_relu_backward_odd_rows_d_weight_sum(
-    x_ptr,
-    d_weight_ptr,
-    factor_packed_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    n_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    n_left = n_start + tl.arange(0, 64)[:, None]
-    n = n_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([64, 64], tl.float32)
-    for b_start in range(0, B, 16):
-        b_left = b_start + tl.arange(0, 16)[None, :]
-        b_right = b_start + tl.arange(0, 16)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
-        sum_so_far = tl.dot(factor_packed, x, sum_so_far, input_precision="bf16x6")
-    tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_relu_backward_odd_rows_d_bias_sum(
-    d_y_ptr,
-    y_sum_test_ptr,
-    d_bias_ptr,
-    d_bias_present: tl.int1,
-    B: tl.int32,
-    N: tl.int32,
-):
-    # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
-    # d_bias[n] = d_bias_sum[n]
-    program = tl.program_id(0)
-    n = program * 64 + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([16, 64], tl.float32)
-    for b_start in range(0, B, 16):
-        b = b_start + tl.arange(0, 16)[:, None]
-        b_inside = b < B
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
-        y_sum_test = tl.load(y_sum_test_ptr + (b * N + n), mask=mask, other=0).to(tl.int1)
-        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
-def linear_relu_backward_odd_rows_half_factor_packed(
-    d_y_ptr,
-    y_sum_test_ptr,
-    factor_packed_ptr,
-    B_tail: tl.int32,
-    N_tail: tl.int32,
-):
-    # A factor of a product is computed once, not once for each tile.
-    program = tl.program_id(0)
-    b_n_start = tl.cast(program, tl.int64) * 2048
-    count_tail = tl.cast(B_tail, tl.int64) * tl.cast(N_tail, tl.int64)
-    if b_n_start + 2048 <= count_tail:
-        b_n = b_n_start + tl.arange(0, 2048)
-        y_sum_test = tl.load(y_sum_test_ptr + b_n).to(tl.int1)
-        d_y = tl.load(d_y_ptr + b_n).to(tl.float32)
-        d_y_sum = tl.where(y_sum_test, 0.0, d_y)
-        tl.store(factor_packed_ptr + b_n, d_y_sum)
-    else:
-        b_n_tail = b_n_start + tl.arange(0, 2048)
-        b_n_inside_tail = b_n_tail < count_tail
-        y_sum_test_tail = tl.load(y_sum_test_ptr + b_n_tail, mask=b_n_inside_tail, other=0).to(tl.int1)
-        d_y_tail = tl.load(d_y_ptr + b_n_tail, mask=b_n_inside_tail, other=0).to(tl.float32)
-        d_y_sum_tail = tl.where(y_sum_test_tail, 0.0, d_y_tail)
-        tl.store(factor_packed_ptr + b_n_tail, d_y_sum_tail, mask=b_n_inside_tail)
-
-
-@triton.jit
-def linear_relu_backward_odd_rows_half_d_x_sum(
-    weight_ptr,
-    d_x_ptr,
-    factor_packed_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    b_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([64, 64], tl.float32)
-    for n_start in range(0, N, 32):
-        n_left = n_start + tl.arange(0, 32)[None, :]
-        n_right = n_start + tl.arange(0, 32)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
-        sum_so_far = tl.dot(factor_packed, weight, sum_so_far)
-    tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_relu_backward_odd_rows_half_d_weight_sum(
-    x_ptr,
-    d_weight_ptr,
-    factor_packed_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
-    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    n_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    n_left = n_start + tl.arange(0, 64)[:, None]
-    n = n_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([64, 64], tl.float32)
-    for b_start in range(0, B, 32):
-        b_left = b_start + tl.arange(0, 32)[None, :]
-        b_right = b_start + tl.arange(0, 32)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
-        sum_so_far = tl.dot(factor_packed, x, sum_so_far)
-    tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_relu_backward_general_d_x_sum(
-    weight_ptr,
-    d_y_ptr,
-    y_sum_test_ptr,
-    d_x_ptr,
-    d_x_present: tl.int1,
-    B: tl.int64,
-    N: tl.int64,
-    d_x_stride_1: tl.int64,
-    d_y_stride_1: tl.int64,
-    weight_stride_0: tl.int64,
-    weight_stride_1: tl.int64,
-    y_sum_test_stride_1: tl.int64,
-    B_size,
-    d_x_stride,
-    d_y_stride,
-    y_sum_test_stride,
+def linear_none_forward_y_sum(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
+    weight_stride_1, x_stride_1, y_stride_1, B_sizes, x_strides, y_strides, bias_present: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = bias[n] + y_sum[*b, n]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    b_tiles = tl.cdiv(B, BLOCK_B)
+    n = cell // b_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+    b = cell % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    part = program % parts
+    n_inside = n < N
+    b_inside = b < B
+    y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_B, BLOCK_K], real)
+    x_offset = locate(b, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
+        k_inside = k < K
+        x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
+        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
+        y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
+    y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
+    y = bias + y_sum
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=(parts == 1) & n_inside & b_inside)
+
+
+@triton.jit
+def linear_none_backward_d_x_sum_product(
+    weight_ptr, d_y_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, d_y_stride_1, parts, weight_stride_0,
+    weight_stride_1, B_sizes, d_x_strides, d_y_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
+    # d_x[*b, k] = d_x_sum[*b, k]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    b_start = cell // k_tiles * BLOCK_B
+    k_start = cell % k_tiles * BLOCK_K
+    b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
+    b = b_start + tl.arange(0, BLOCK_B)[:, None]
+    k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
+    k = k_start + tl.arange(0, BLOCK_K)[None, :]
+    part = program % parts
+    b_left_inside = b_left < B
+    b_inside = b < B
+    k_right_inside = k_right < K
+    k_inside = k < K
+    d_x_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
+    d_y_offset = locate(b_left, B_sizes, d_y_strides, VECTOR)
+    for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
+        n_start = tile * BLOCK_N
+        n_left = n_start + tl.arange(0, BLOCK_N)[None, :]
+        n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
+        d_y = tl.load(d_y_ptr + (d_y_offset + n_left * d_y_stride_1), mask=b_left_inside & (n_left < N), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & (n_right < N), other=0)
+        d_x_sum_so_far = tl.dot(d_y.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6")
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum_so_far, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+
+
+@triton.jit
+def linear_none_backward_d_x_sum_product_finish(
+    d_x_ptr, d_x_sum_parts_ptr, B, K, d_x_stride_1, parts, B_sizes, d_x_strides, d_x_present: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, K, parts = [tl.cast(each, INDEX) for each in (B, K, parts)]
+    K = K // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    b = program // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
+    b_inside = b < B
+    k_inside = k < K
+    d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_K], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), mask=b_inside & k_inside & (part < parts), other=0)
+        d_x_sum_so_far += d_x_sum_parts
+    d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + k * d_x_stride_1), d_x_sum, mask=d_x_present & b_inside & k_inside)
+
+
+@triton.jit
+def linear_none_backward_d_x_sum(
+    weight_ptr, d_y_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, d_y_stride_1, parts, weight_stride_0,
+    weight_stride_1, B_sizes, d_x_strides, d_y_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
+    # d_x[*b, k] = d_x_sum[*b, k]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    b = cell // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
+    part = program % parts
+    b_inside = b < B
+    k_inside = k < K
+    d_x_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    d_y_offset = locate(b, B_sizes, d_y_strides)
+    for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
+        n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
+        n_inside = n < N
+        d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=b_inside & n_inside, other=0).to(real)
+        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
+        d_x_sum_so_far += tl.where(n_inside, d_y * weight, 0.0)
+    d_x_sum = tl.sum(d_x_sum_so_far, 2, keep_dims=True)
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+
+
+@triton.jit
+def linear_none_backward_d_weight_sum_product(
+    x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1, d_y_stride_1,
+    parts, x_stride_1, B_sizes, d_y_strides, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
+    # d_weight[n, k] = d_weight_sum[n, k]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    n_start = cell // k_tiles * BLOCK_N
+    k_start = cell % k_tiles * BLOCK_K
+    n_left = n_start + tl.arange(0, BLOCK_N)[:, None]
+    n = n_start + tl.arange(0, BLOCK_N)[:, None]
+    k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
+    k = k_start + tl.arange(0, BLOCK_K)[None, :]
+    part = program % parts
+    n_left_inside = n_left < N
+    n_inside = n < N
+    k_right_inside = k_right < K
+    k_inside = k < K
+    d_weight_sum_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
+    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
+        b_start = tile * BLOCK_B
+        b_left = b_start + tl.arange(0, BLOCK_B)[None, :]
+        b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
+        d_y = tl.load(d_y_ptr + (locate(b_left, B_sizes, d_y_strides, VECTOR) + n_left * d_y_stride_1), mask=n_left_inside & (b_left < B), other=0)
+        x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & (b_right < B), other=0)
+        d_weight_sum_so_far = tl.dot(d_y.to(FLOAT), x.to(FLOAT), d_weight_sum_so_far, input_precision="bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_sum_so_far, mask=(parts > 1) & n_inside & k_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
+
+
+@triton.jit
+def linear_none_backward_d_weight_sum_product_finish(
+    d_weight_ptr, d_weight_sum_parts_ptr, K, N, d_weight_stride_0, d_weight_stride_1, parts,
+    d_weight_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    K, N, parts = [tl.cast(each, INDEX) for each in (K, N, parts)]
+    K, d_weight_stride_0 = [each // VECTOR * VECTOR for each in (K, d_weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    n = program // k_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
+    n_inside = n < N
+    k_inside = k < K
+    d_weight_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_K], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), mask=n_inside & k_inside & (part < parts), other=0)
+        d_weight_sum_so_far += d_weight_sum_parts
+    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & n_inside & k_inside)
+
+
+@triton.jit
+def linear_none_backward_d_weight_sum(
+    x_ptr, d_y_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1, d_y_stride_1,
+    parts, x_stride_1, B_sizes, d_y_strides, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
+    # d_weight[n, k] = d_weight_sum[n, k]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    k = cell // n_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
+    n = cell % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
+    part = program % parts
+    k_inside = k < K
+    n_inside = n < N
+    d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
+        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+        b_inside = b < B
+        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=n_inside & b_inside, other=0).to(real)
+        x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
+        d_weight_sum_so_far += tl.where(b_inside, d_y * x, 0.0)
+    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_sum, mask=(parts > 1) & k_inside & n_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
+
+
+@triton.jit
+def linear_none_backward_d_bias_sum(
+    d_y_ptr, d_bias_ptr, d_bias_sum_parts_ptr, B, N, d_bias_stride_0, d_y_stride_1, parts, B_sizes, d_y_strides,
+    d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_bias_sum[n] = sum(d_y[*b, n] for b in B)
+    # d_bias[n] = d_bias_sum[n]
+    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    part = program % parts
+    n_inside = n < N
+    d_bias_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
+    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
+        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=n_inside & (b < B), other=0).to(real)
+        d_bias_sum_so_far += d_y
+    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias_sum, mask=(parts > 1) & n_inside)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present & (parts == 1) & n_inside)
+
+
+@triton.jit
+def linear_none_backward_d_bias_sum_finish(
+    d_bias_ptr, d_bias_sum_parts_ptr, N, d_bias_stride_0, parts, d_bias_present: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    N, parts = [tl.cast(each, INDEX) for each in (N, parts)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    n = program * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    n_inside = n < N
+    d_bias_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None]
+        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * N + n), mask=n_inside & (part < parts), other=0)
+        d_bias_sum_so_far += d_bias_sum_parts
+    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present & n_inside)
+
+
+@triton.jit
+def linear_relu_forward_y_sum_product(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_test_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
+    weight_stride_1, x_stride_1, y_stride_1, y_sum_test_stride_1, B_sizes, x_strides, y_strides, y_sum_test_strides,
+    bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    b_start = cell // n_tiles * BLOCK_B
+    n_start = cell % n_tiles * BLOCK_N
+    b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
+    b = b_start + tl.arange(0, BLOCK_B)[:, None]
+    n_right = n_start + tl.arange(0, BLOCK_N)[None, :]
+    n = n_start + tl.arange(0, BLOCK_N)[None, :]
+    part = program % parts
+    b_left_inside = b_left < B
+    b_inside = b < B
+    n_right_inside = n_right < N
+    n_inside = n < N
+    y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
+    x_offset = locate(b_left, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & (k_left < K), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & (k_right < K), other=0)
+        y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
+    total = bias + y_sum_so_far
+    y = maximum(total, 0.0)
+    y_sum_test = total <= 0.0
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=(parts > 1) & b_inside & n_inside)
+    mask5 = (parts == 1) & b_inside & n_inside
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
+    tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides) + n * y_sum_test_stride_1), y_sum_test, mask=mask5)
+
+
+@triton.jit
+def linear_relu_forward_y_sum_product_finish(
+    bias_ptr, y_ptr, y_sum_test_ptr, y_sum_parts_ptr, B, N, bias_stride_0, parts, y_stride_1, y_sum_test_stride_1,
+    B_sizes, y_strides, y_sum_test_strides, bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
+    n_inside = n < N
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
+    b_inside = b < B
+    y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & (part < parts), other=0)
+        y_sum_so_far += y_sum_parts
+    y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
+    total = bias + y_sum
+    mask3 = b_inside & n_inside
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), maximum(total, 0.0), mask=mask3)
+    tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), total <= 0.0, mask=mask3)
+
+
+@triton.jit
+def linear_relu_forward_y_sum(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_test_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
+    weight_stride_1, x_stride_1, y_stride_1, y_sum_test_stride_1, B_sizes, x_strides, y_strides, y_sum_test_strides,
+    bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = relu(bias[n] + y_sum[*b, n])
+    # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    b_tiles = tl.cdiv(B, BLOCK_B)
+    n = cell // b_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+    b = cell % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    part = program % parts
+    n_inside = n < N
+    b_inside = b < B
+    y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_B, BLOCK_K], real)
+    x_offset = locate(b, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
+        k_inside = k < K
+        x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
+        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
+        y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
+    y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
+    total = bias + y_sum
+    y = maximum(total, 0.0)
+    y_sum_test = total <= 0.0
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
+    mask5 = (parts == 1) & n_inside & b_inside
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
+    tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides) + n * y_sum_test_stride_1), y_sum_test, mask=mask5)
+
+
+@triton.jit
+def linear_relu_backward_factor_packed(
+    d_y_ptr, y_sum_test_ptr, factor_packed_ptr, B_tail, N_tail, d_y_stride_1, y_sum_test_stride_1,
+    BLOCK_B_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # A factor of a product is computed once, not once for each tile.
+    B_tail, N_tail = [tl.cast(each, INDEX) for each in (B_tail, N_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_n_start = program * BLOCK_B_N
+    count_tail = B_tail * N_tail
+    if b_n_start + BLOCK_B_N <= count_tail:
+        b_n = b_n_start + tl.arange(0, BLOCK_B_N)
+        y_sum_test = tl.load(y_sum_test_ptr + b_n * y_sum_test_stride_1).to(tl.int1)
+        d_y = tl.load(d_y_ptr + b_n * d_y_stride_1).to(real)
+        d_y_sum = tl.where(y_sum_test, 0.0, d_y)
+        tl.store(factor_packed_ptr + b_n, d_y_sum)
+    else:
+        b_n_tail = b_n_start + tl.arange(0, BLOCK_B_N)
+        b_n_inside_tail = b_n_tail < count_tail
+        y_sum_test_tail = tl.load(y_sum_test_ptr + b_n_tail * y_sum_test_stride_1, mask=b_n_inside_tail, other=0).to(tl.int1)
+        d_y_tail = tl.load(d_y_ptr + b_n_tail * d_y_stride_1, mask=b_n_inside_tail, other=0).to(real)
+        d_y_sum_tail = tl.where(y_sum_test_tail, 0.0, d_y_tail)
+        tl.store(factor_packed_ptr + b_n_tail, d_y_sum_tail, mask=b_n_inside_tail)
+
+
+@triton.jit
+def linear_relu_backward_d_x_sum_product(
+    weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, parts, weight_stride_0,
+    weight_stride_1, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
     # d_x[*b, k] = d_x_sum[*b, k]
-    program = tl.program_id(0)
-    b_tiles = (B + 63) >> 6
-    b = program % b_tiles * 64 + tl.arange(0, 64)[None, :]
-    k = program // b_tiles
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    b_start = cell // k_tiles * BLOCK_B
+    k_start = cell % k_tiles * BLOCK_K
+    b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
+    b = b_start + tl.arange(0, BLOCK_B)[:, None]
+    k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
+    k = k_start + tl.arange(0, BLOCK_K)[None, :]
+    part = program % parts
+    b_left_inside = b_left < B
     b_inside = b < B
-    d_x_sum_so_far = tl.zeros([16, 64], real)
-    b_index = locate(b, B_size, y_sum_test_stride)
-    b_index2 = locate(b, B_size, d_y_stride)
-    for n_start in range(0, N, 16):
-        n = n_start + tl.arange(0, 16)[:, None]
+    k_right_inside = k_right < K
+    k_inside = k < K
+    sum_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
+    for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
+        n_start = tile * BLOCK_N
+        n_left = n_start + tl.arange(0, BLOCK_N)[None, :]
+        n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
+        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & (n_right < N), other=0)
+        sum_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), sum_so_far, input_precision="bf16x6")
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), sum_so_far, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), sum_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+
+
+@triton.jit
+def linear_relu_backward_d_x_sum(
+    weight_ptr, d_y_ptr, y_sum_test_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, d_y_stride_1, parts,
+    weight_stride_0, weight_stride_1, y_sum_test_stride_1, B_sizes, d_x_strides, d_y_strides, y_sum_test_strides,
+    d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
+    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
+    # d_x[*b, k] = d_x_sum[*b, k]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    b = cell // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
+    part = program % parts
+    b_inside = b < B
+    k_inside = k < K
+    d_x_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    y_sum_test_offset = locate(b, B_sizes, y_sum_test_strides)
+    d_y_offset = locate(b, B_sizes, d_y_strides)
+    for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
+        n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
         n_inside = n < N
         mask = b_inside & n_inside
-        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside, other=0).to(real)
-        y_sum_test = tl.load(y_sum_test_ptr + (b_index + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
-        d_y = tl.load(d_y_ptr + (b_index2 + n * d_y_stride_1), mask=mask, other=0).to(real)
-        d_y_sum = tl.where(y_sum_test, tl.full((), 0.0, real), d_y)
-        d_x_sum_so_far += tl.where(n_inside & (d_y_sum != 0.0), d_y_sum * weight, tl.full((), 0.0, real))
-    d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    tl.store(d_x_ptr + (locate(b, B_size, d_x_stride) + k * d_x_stride_1), d_x_sum, mask=d_x_present & b_inside)
+        y_sum_test = tl.load(y_sum_test_ptr + (y_sum_test_offset + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
+        d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=mask, other=0).to(real)
+        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
+        d_y_sum = tl.where(y_sum_test, 0.0, d_y)
+        d_x_sum_so_far += tl.where(n_inside & (d_y_sum != 0.0), d_y_sum * weight, 0.0)
+    d_x_sum = tl.sum(d_x_sum_so_far, 2, keep_dims=True)
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
-def linear_relu_backward_general_d_weight_sum(
-    x_ptr,
-    d_y_ptr,
-    y_sum_test_ptr,
-    d_weight_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int64,
-    K: tl.int64,
-    N: tl.int64,
-    d_weight_stride_0: tl.int64,
-    d_weight_stride_1: tl.int64,
-    d_y_stride_1: tl.int64,
-    x_stride_1: tl.int64,
-    y_sum_test_stride_1: tl.int64,
-    B_size,
-    d_y_stride,
-    x_stride,
-    y_sum_test_stride,
-    real: tl.constexpr,
+def linear_relu_backward_d_weight_sum_product(
+    x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
+    parts, x_stride_1, B_sizes, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
     # d_weight[n, k] = d_weight_sum[n, k]
-    program = tl.program_id(0)
-    k = program // N * 4 + tl.arange(0, 4)[:, None]
-    n = program % N
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    n_start = cell // k_tiles * BLOCK_N
+    k_start = cell % k_tiles * BLOCK_K
+    n_left = n_start + tl.arange(0, BLOCK_N)[:, None]
+    n = n_start + tl.arange(0, BLOCK_N)[:, None]
+    k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
+    k = k_start + tl.arange(0, BLOCK_K)[None, :]
+    part = program % parts
+    n_left_inside = n_left < N
+    n_inside = n < N
+    k_right_inside = k_right < K
     k_inside = k < K
-    d_weight_sum_so_far = tl.zeros([4, 256], real)
-    for b_start in range(0, B, 256):
-        b = b_start + tl.arange(0, 256)[None, :]
-        b_inside = b < B
-        y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_size, y_sum_test_stride) + n * y_sum_test_stride_1), mask=b_inside, other=0).to(tl.int1)
-        d_y = tl.load(d_y_ptr + (locate(b, B_size, d_y_stride) + n * d_y_stride_1), mask=b_inside, other=0).to(real)
-        x = tl.load(x_ptr + (locate(b, B_size, x_stride) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
-        d_y_sum = tl.where(y_sum_test, tl.full((), 0.0, real), d_y)
-        d_weight_sum_so_far += tl.where(b_inside & (d_y_sum != 0.0), d_y_sum * x, tl.full((), 0.0, real))
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 1, keep_dims=True)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & k_inside)
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
+    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
+        b_start = tile * BLOCK_B
+        b_left = b_start + tl.arange(0, BLOCK_B)[None, :]
+        b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
+        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0)
+        x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & (b_right < B), other=0)
+        sum_so_far = tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), sum_so_far, input_precision="bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), sum_so_far, mask=(parts > 1) & n_inside & k_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), sum_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
 
 
 @triton.jit
-def linear_relu_backward_general_d_bias_sum(
-    d_y_ptr,
-    y_sum_test_ptr,
-    d_bias_ptr,
-    d_bias_present: tl.int1,
-    B: tl.int64,
-    d_bias_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    y_sum_test_stride_1: tl.int64,
-    B_size,
-    d_y_stride,
-    y_sum_test_stride,
-    real: tl.constexpr,
+def linear_relu_backward_d_weight_sum(
+    x_ptr, d_y_ptr, y_sum_test_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
+    d_y_stride_1, parts, x_stride_1, y_sum_test_stride_1, B_sizes, d_y_strides, x_strides, y_sum_test_strides,
+    d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
+    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
+    # d_weight[n, k] = d_weight_sum[n, k]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    k = cell // n_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
+    n = cell % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
+    part = program % parts
+    k_inside = k < K
+    n_inside = n < N
+    d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
+        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+        b_inside = b < B
+        mask = n_inside & b_inside
+        y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
+        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
+        d_y_sum = tl.where(y_sum_test, 0.0, d_y)
+        d_weight_sum_so_far += tl.where(b_inside & (d_y_sum != 0.0), d_y_sum * x, 0.0)
+    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_sum, mask=(parts > 1) & k_inside & n_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
+
+
+@triton.jit
+def linear_relu_backward_d_bias_sum(
+    d_y_ptr, y_sum_test_ptr, d_bias_ptr, d_bias_sum_parts_ptr, B, N, d_bias_stride_0, d_y_stride_1, parts,
+    y_sum_test_stride_1, B_sizes, d_y_strides, y_sum_test_strides, d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_N: tl.constexpr, STAGES: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # d_bias_sum[n] = sum(d_y[*b, n] for b in B if not y_sum_test[*b, n])
     # d_bias[n] = d_bias_sum[n]
-    program = tl.program_id(0)
-    n = tl.cast(program, tl.int64)
-    d_bias_sum_so_far = tl.zeros([1024], real)
-    for b_start in range(0, B, 1024):
-        b = b_start + tl.arange(0, 1024)
+    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    part = program % parts
+    n_inside = n < N
+    d_bias_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
+    for tile in tl.range(part, tl.cdiv(B, BLOCK_B), parts, num_stages=STAGES):
+        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
         b_inside = b < B
-        d_y = tl.load(d_y_ptr + (locate(b, B_size, d_y_stride) + n * d_y_stride_1), mask=b_inside, other=0).to(real)
-        y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_size, y_sum_test_stride) + n * y_sum_test_stride_1), mask=b_inside, other=0).to(tl.int1)
-        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, tl.full((), 0.0, real))
-    d_bias_sum = tl.sum(d_bias_sum_so_far)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present)
+        mask = n_inside & b_inside
+        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
+        y_sum_test = tl.load(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), mask=mask, other=0).to(tl.int1)
+        d_bias_sum_so_far += tl.where(b_inside & ~y_sum_test, d_y, 0.0)
+    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias_sum, mask=(parts > 1) & n_inside)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present & (parts == 1) & n_inside)
 
 
 @triton.jit
-def linear_sigmoid_forward_dense(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    y_sum_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
+def linear_sigmoid_forward_y_sum_product(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
+    weight_stride_1, x_stride_1, y_stride_1, y_sum_stride_1, B_sizes, x_strides, y_strides, y_sum_strides,
+    bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
 ):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n_tiles = (N + 63) >> 6
-    b_start = program // n_tiles * 128
-    n_start = program % n_tiles * 64
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    n_right = n_start + tl.arange(0, 64)[None, :]
-    n = n_start + tl.arange(0, 64)[None, :]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    b_start = cell // n_tiles * BLOCK_B
+    n_start = cell % n_tiles * BLOCK_N
+    b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
+    b = b_start + tl.arange(0, BLOCK_B)[:, None]
+    n_right = n_start + tl.arange(0, BLOCK_N)[None, :]
+    n = n_start + tl.arange(0, BLOCK_N)[None, :]
+    part = program % parts
     b_left_inside = b_left < B
-    n_right_inside = n_right < N
-    n_inside = n < N
-    y_sum_so_far = tl.zeros([128, 64], tl.float32)
-    for k_start in range(0, K, 32):
-        k_left = k_start + tl.arange(0, 32)[None, :]
-        k_right = k_start + tl.arange(0, 32)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y = tl.div_rn(1.0, 1.0 + libdevice.exp(-(bias + y_sum_so_far)))
-    mask4 = (b < B) & n_inside
-    tl.store(y_sum_ptr + (b * N + n), y_sum_so_far, mask=mask4)
-    tl.store(y_ptr + (b * N + n), y, mask=mask4)
-
-
-@triton.jit
-def linear_sigmoid_forward_dense_half(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    y_sum_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n_tiles = (N + 127) >> 7
-    b_start = program // n_tiles * 128
-    n_start = program % n_tiles * 128
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    n_right = n_start + tl.arange(0, 128)[None, :]
-    n = n_start + tl.arange(0, 128)[None, :]
-    b_left_inside = b_left < B
-    n_right_inside = n_right < N
-    n_inside = n < N
-    y_sum_so_far = tl.zeros([128, 128], tl.float32)
-    for k_start in range(0, K, 64):
-        k_left = k_start + tl.arange(0, 64)[None, :]
-        k_right = k_start + tl.arange(0, 64)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y = tl.div_rn(1.0, 1.0 + tl.exp2(-(bias + y_sum_so_far) * 1.442695))
-    mask4 = (b < B) & n_inside
-    tl.store(y_sum_ptr + (b * N + n), y_sum_so_far, mask=mask4)
-    tl.store(y_ptr + (b * N + n), y, mask=mask4)
-
-
-@triton.jit
-def linear_sigmoid_forward_odd_rows(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    y_sum_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    program = tl.program_id(0)
-    n_tiles = (N + 63) >> 6
-    b_start = program // n_tiles * 64
-    n_start = program % n_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    n_right = n_start + tl.arange(0, 64)[None, :]
-    n = n_start + tl.arange(0, 64)[None, :]
-    b_left_inside = b_left < B
-    n_right_inside = n_right < N
-    n_inside = n < N
-    y_sum_so_far = tl.zeros([64, 64], tl.float32)
-    for k_start in range(0, K, 16):
-        k_left = k_start + tl.arange(0, 16)[None, :]
-        k_right = k_start + tl.arange(0, 16)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0).to(tl.float32)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0).to(tl.float32)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far, input_precision="bf16x6")
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y = tl.div_rn(1.0, 1.0 + libdevice.exp(-(bias + y_sum_so_far)))
-    mask4 = (b < B) & n_inside
-    tl.store(y_sum_ptr + (b * N + n), y_sum_so_far, mask=mask4)
-    tl.store(y_ptr + (b * N + n), y, mask=mask4)
-
-
-@triton.jit
-def linear_sigmoid_forward_odd_rows_half(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    y_sum_ptr,
-    bias_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    program = tl.program_id(0)
-    n_tiles = (N + 63) >> 6
-    b_start = program // n_tiles * 64
-    n_start = program % n_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    n_right = n_start + tl.arange(0, 64)[None, :]
-    n = n_start + tl.arange(0, 64)[None, :]
-    b_left_inside = b_left < B
-    n_right_inside = n_right < N
-    n_inside = n < N
-    y_sum_so_far = tl.zeros([64, 64], tl.float32)
-    for k_start in range(0, K, 32):
-        k_left = k_start + tl.arange(0, 32)[None, :]
-        k_right = k_start + tl.arange(0, 32)[:, None]
-        x = tl.load(x_ptr + (b_left * K + k_left), mask=b_left_inside & (k_left < K), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=n_right_inside & (k_right < K), other=0)
-        y_sum_so_far = tl.dot(x, weight, y_sum_so_far)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y = tl.div_rn(1.0, 1.0 + tl.exp2(-(bias + y_sum_so_far) * 1.442695))
-    mask4 = (b < B) & n_inside
-    tl.store(y_sum_ptr + (b * N + n), y_sum_so_far, mask=mask4)
-    tl.store(y_ptr + (b * N + n), y, mask=mask4)
-
-
-@triton.jit
-def linear_sigmoid_forward_general(
-    x_ptr,
-    weight_ptr,
-    bias_ptr,
-    y_ptr,
-    y_sum_ptr,
-    bias_present: tl.int1,
-    B: tl.int64,
-    K: tl.int64,
-    bias_stride_0: tl.int64,
-    weight_stride_0: tl.int64,
-    weight_stride_1: tl.int64,
-    x_stride_1: tl.int64,
-    y_stride_1: tl.int64,
-    y_sum_stride_1: tl.int64,
-    B_size,
-    x_stride,
-    y_stride,
-    y_sum_stride,
-    real: tl.constexpr,
-):
-    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    program = tl.program_id(0)
-    b_tiles = (B + 63) >> 6
-    b = program % b_tiles * 64 + tl.arange(0, 64)[None, :]
-    n = program // b_tiles
     b_inside = b < B
-    y_sum_so_far = tl.zeros([16, 64], real)
-    b_index = locate(b, B_size, x_stride)
-    for k_start in range(0, K, 16):
-        k = k_start + tl.arange(0, 16)[:, None]
-        k_inside = k < K
-        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside, other=0).to(real)
-        x = tl.load(x_ptr + (b_index + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
-        y_sum_so_far += tl.where(k_inside, x * weight, tl.full((), 0.0, real))
+    n_right_inside = n_right < N
+    n_inside = n < N
+    y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
+    x_offset = locate(b_left, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k_start = tile * BLOCK_K
+        k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
+        k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
+        x = tl.load(x_ptr + (x_offset + k_left * x_stride_1), mask=b_left_inside & (k_left < K), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=n_right_inside & (k_right < K), other=0)
+        y_sum_so_far = tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6")
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
+    y = tl.div_rn(1.0, 1.0 + maybe_rough_exp(-(bias + y_sum_so_far), ROUGH))
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=(parts > 1) & b_inside & n_inside)
+    mask5 = (parts == 1) & b_inside & n_inside
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask5)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
+
+
+@triton.jit
+def linear_sigmoid_forward_y_sum_product_finish(
+    bias_ptr, y_ptr, y_sum_ptr, y_sum_parts_ptr, B, N, bias_stride_0, parts, y_stride_1, y_sum_stride_1, B_sizes,
+    y_strides, y_sum_strides, bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
+    b_inside = b < B
+    n_inside = n < N
+    y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_N], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & (part < parts), other=0)
+        y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present, other=0).to(real)
-    y = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-(bias + y_sum)))
-    tl.store(y_sum_ptr + (locate(b, B_size, y_sum_stride) + n * y_sum_stride_1), y_sum, mask=b_inside)
-    tl.store(y_ptr + (locate(b, B_size, y_stride) + n * y_stride_1), y, mask=b_inside)
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
+    mask3 = b_inside & n_inside
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), y_sum, mask=mask3)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH)), mask=mask3)
 
 
 @triton.jit
-def linear_sigmoid_backward_dense_factor_packed(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    factor_packed_ptr,
-    bias_present: tl.int1,
-    N: tl.int32,
+def linear_sigmoid_forward_y_sum(
+    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_ptr, y_sum_parts_ptr, B, K, N, bias_stride_0, parts, weight_stride_0,
+    weight_stride_1, x_stride_1, y_stride_1, y_sum_stride_1, B_sizes, x_strides, y_strides, y_sum_strides,
+    bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
-    # A factor of a product is computed once, not once for each tile.
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n_tiles = (N + 1023) >> 10
-    b = program // n_tiles
-    n = program % n_tiles * 1024 + tl.arange(0, 1024)
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
+    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    b_tiles = tl.cdiv(B, BLOCK_B)
+    n = cell // b_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+    b = cell % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    part = program % parts
     n_inside = n < N
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0).to(tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y_sum = tl.load(y_sum_ptr + (b * N + n), mask=n_inside, other=0)
-    y = 1.0 / (1.0 + libdevice.exp(-(bias + y_sum)))
-    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y * y * (1.0 - y), mask=n_inside)
-
-
-@triton.jit
-def linear_sigmoid_backward_dense_d_x_sum(
-    weight_ptr,
-    d_x_ptr,
-    factor_packed_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    b_start = program // k_tiles * 128
-    k_start = program % k_tiles * 64
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([128, 64], tl.float32)
-    for n_start in range(0, N, 32):
-        n_left = n_start + tl.arange(0, 32)[None, :]
-        n_right = n_start + tl.arange(0, 32)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
-        sum_so_far = tl.dot(factor_packed, weight, sum_so_far, input_precision="bf16x6")
-    tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_sigmoid_backward_dense_d_weight_sum(
-    x_ptr,
-    d_weight_ptr,
-    factor_packed_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    n_start = program // k_tiles * 128
-    k_start = program % k_tiles * 64
-    n_left = n_start + tl.arange(0, 128)[:, None]
-    n = n_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([128, 64], tl.float32)
-    for b_start in range(0, B, 32):
-        b_left = b_start + tl.arange(0, 32)[None, :]
-        b_right = b_start + tl.arange(0, 32)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
-        sum_so_far = tl.dot(factor_packed, x, sum_so_far, input_precision="bf16x6")
-    tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_sigmoid_backward_dense_d_bias_sum(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    d_bias_ptr,
-    bias_present: tl.int1,
-    d_bias_present: tl.int1,
-    B: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-    # d_bias[n] = d_bias_sum[n]
-    N = N // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program * 128 + tl.arange(0, 128)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([8, 128], tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    for b_start in range(0, B, 8):
-        b = b_start + tl.arange(0, 8)[:, None]
-        b_inside = b < B
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
-        y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask, other=0)
-        y = 1.0 / (1.0 + libdevice.exp(-(bias + y_sum)))
-        d_bias_sum_so_far += tl.where(b_inside, d_y * y * (1.0 - y), 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
-def linear_sigmoid_backward_dense_half_factor_packed(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    factor_packed_ptr,
-    bias_present: tl.int1,
-    N: tl.int32,
-):
-    # A factor of a product is computed once, not once for each tile.
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n_tiles = (N + 1023) >> 10
-    b = program // n_tiles
-    n = program % n_tiles * 1024 + tl.arange(0, 1024)
-    n_inside = n < N
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0).to(tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y_sum = tl.load(y_sum_ptr + (b * N + n), mask=n_inside, other=0)
-    y = 1.0 / (1.0 + tl.exp2(-(bias + y_sum) * 1.442695))
-    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y * y * (1.0 - y), mask=n_inside)
-
-
-@triton.jit
-def linear_sigmoid_backward_dense_half_d_x_sum(
-    weight_ptr,
-    d_x_ptr,
-    factor_packed_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 127) >> 7
-    b_start = program // k_tiles * 128
-    k_start = program % k_tiles * 128
-    b_left = b_start + tl.arange(0, 128)[:, None]
-    b = b_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 128)[None, :]
-    k = k_start + tl.arange(0, 128)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([128, 128], tl.float32)
-    for n_start in range(0, N, 64):
-        n_left = n_start + tl.arange(0, 64)[None, :]
-        n_right = n_start + tl.arange(0, 64)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
-        sum_so_far = tl.dot(factor_packed, weight, sum_so_far)
-    tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_sigmoid_backward_dense_half_d_weight_sum(
-    x_ptr,
-    d_weight_ptr,
-    factor_packed_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    k_tiles = (K + 127) >> 7
-    n_start = program // k_tiles * 128
-    k_start = program % k_tiles * 128
-    n_left = n_start + tl.arange(0, 128)[:, None]
-    n = n_start + tl.arange(0, 128)[:, None]
-    k_right = k_start + tl.arange(0, 128)[None, :]
-    k = k_start + tl.arange(0, 128)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([128, 128], tl.float32)
-    for b_start in range(0, B, 64):
-        b_left = b_start + tl.arange(0, 64)[None, :]
-        b_right = b_start + tl.arange(0, 64)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
-        sum_so_far = tl.dot(factor_packed, x, sum_so_far)
-    tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_sigmoid_backward_dense_half_d_bias_sum(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    d_bias_ptr,
-    bias_present: tl.int1,
-    d_bias_present: tl.int1,
-    B: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-    # d_bias[n] = d_bias_sum[n]
-    N = N // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program * 128 + tl.arange(0, 128)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([8, 128], tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    for b_start in range(0, B, 8):
-        b = b_start + tl.arange(0, 8)[:, None]
-        b_inside = b < B
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
-        y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask, other=0)
-        y = 1.0 / (1.0 + tl.exp2(-(bias + y_sum) * 1.442695))
-        d_bias_sum_so_far += tl.where(b_inside, d_y * y * (1.0 - y), 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
-def linear_sigmoid_backward_odd_rows_factor_packed(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    factor_packed_ptr,
-    bias_present: tl.int1,
-    N: tl.int32,
-):
-    # A factor of a product is computed once, not once for each tile.
-    program = tl.program_id(0)
-    n_tiles = (N + 511) >> 9
-    b = program // n_tiles
-    n = program % n_tiles * 512 + tl.arange(0, 512)
-    n_inside = n < N
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0).to(tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y_sum = tl.load(y_sum_ptr + (b * N + n), mask=n_inside, other=0)
-    y = 1.0 / (1.0 + libdevice.exp(-(bias + y_sum)))
-    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y * y * (1.0 - y), mask=n_inside)
-
-
-@triton.jit
-def linear_sigmoid_backward_odd_rows_d_x_sum(
-    weight_ptr,
-    d_x_ptr,
-    factor_packed_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    b_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([64, 64], tl.float32)
-    for n_start in range(0, N, 16):
-        n_left = n_start + tl.arange(0, 16)[None, :]
-        n_right = n_start + tl.arange(0, 16)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0).to(tl.float32)
-        sum_so_far = tl.dot(factor_packed, weight, sum_so_far, input_precision="bf16x6")
-    tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_sigmoid_backward_odd_rows_d_weight_sum(
-    x_ptr,
-    d_weight_ptr,
-    factor_packed_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    n_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    n_left = n_start + tl.arange(0, 64)[:, None]
-    n = n_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([64, 64], tl.float32)
-    for b_start in range(0, B, 16):
-        b_left = b_start + tl.arange(0, 16)[None, :]
-        b_right = b_start + tl.arange(0, 16)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0).to(tl.float32)
-        sum_so_far = tl.dot(factor_packed, x, sum_so_far, input_precision="bf16x6")
-    tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_sigmoid_backward_odd_rows_d_bias_sum(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    d_bias_ptr,
-    bias_present: tl.int1,
-    d_bias_present: tl.int1,
-    B: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-    # d_bias[n] = d_bias_sum[n]
-    program = tl.program_id(0)
-    n = program * 64 + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([16, 64], tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    for b_start in range(0, B, 16):
-        b = b_start + tl.arange(0, 16)[:, None]
-        b_inside = b < B
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
-        y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask, other=0)
-        y = 1.0 / (1.0 + libdevice.exp(-(bias + y_sum)))
-        d_bias_sum_so_far += tl.where(b_inside, d_y * y * (1.0 - y), 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
-def linear_sigmoid_backward_odd_rows_half_factor_packed(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    factor_packed_ptr,
-    bias_present: tl.int1,
-    N: tl.int32,
-):
-    # A factor of a product is computed once, not once for each tile.
-    program = tl.program_id(0)
-    n_tiles = (N + 511) >> 9
-    b = program // n_tiles
-    n = program % n_tiles * 512 + tl.arange(0, 512)
-    n_inside = n < N
-    d_y = tl.load(d_y_ptr + (b * N + n), mask=n_inside, other=0).to(tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    y_sum = tl.load(y_sum_ptr + (b * N + n), mask=n_inside, other=0)
-    y = 1.0 / (1.0 + tl.exp2(-(bias + y_sum) * 1.442695))
-    tl.store(factor_packed_ptr + (tl.cast(b, tl.int64) * N + tl.cast(n, tl.int64)), d_y * y * (1.0 - y), mask=n_inside)
-
-
-@triton.jit
-def linear_sigmoid_backward_odd_rows_half_d_x_sum(
-    weight_ptr,
-    d_x_ptr,
-    factor_packed_ptr,
-    d_x_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    b_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    b_left = b_start + tl.arange(0, 64)[:, None]
-    b = b_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    b_left_inside = b_left < B
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([64, 64], tl.float32)
-    for n_start in range(0, N, 32):
-        n_left = n_start + tl.arange(0, 32)[None, :]
-        n_right = n_start + tl.arange(0, 32)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=b_left_inside & (n_left < N), other=0)
-        weight = tl.load(weight_ptr + (n_right * K + k_right), mask=k_right_inside & (n_right < N), other=0)
-        sum_so_far = tl.dot(factor_packed, weight, sum_so_far)
-    tl.store(d_x_ptr + (b * K + k), sum_so_far, mask=d_x_present & (b < B) & (k < K))
-
-
-@triton.jit
-def linear_sigmoid_backward_odd_rows_half_d_weight_sum(
-    x_ptr,
-    d_weight_ptr,
-    factor_packed_ptr,
-    d_weight_present: tl.int1,
-    B: tl.int32,
-    K: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    program = tl.program_id(0)
-    k_tiles = (K + 63) >> 6
-    n_start = program // k_tiles * 64
-    k_start = program % k_tiles * 64
-    n_left = n_start + tl.arange(0, 64)[:, None]
-    n = n_start + tl.arange(0, 64)[:, None]
-    k_right = k_start + tl.arange(0, 64)[None, :]
-    k = k_start + tl.arange(0, 64)[None, :]
-    n_left_inside = n_left < N
-    k_right_inside = k_right < K
-    sum_so_far = tl.zeros([64, 64], tl.float32)
-    for b_start in range(0, B, 32):
-        b_left = b_start + tl.arange(0, 32)[None, :]
-        b_right = b_start + tl.arange(0, 32)[:, None]
-        factor_packed = tl.load(factor_packed_ptr + (tl.cast(b_left, tl.int64) * N + tl.cast(n_left, tl.int64)), mask=n_left_inside & (b_left < B), other=0)
-        x = tl.load(x_ptr + (b_right * K + k_right), mask=k_right_inside & (b_right < B), other=0)
-        sum_so_far = tl.dot(factor_packed, x, sum_so_far)
-    tl.store(d_weight_ptr + (n * K + k), sum_so_far, mask=d_weight_present & (n < N) & (k < K))
-
-
-@triton.jit
-def linear_sigmoid_backward_odd_rows_half_d_bias_sum(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    d_bias_ptr,
-    bias_present: tl.int1,
-    d_bias_present: tl.int1,
-    B: tl.int32,
-    N: tl.int32,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
-    # d_bias[n] = d_bias_sum[n]
-    program = tl.program_id(0)
-    n = program * 64 + tl.arange(0, 64)[None, :]
-    n_inside = n < N
-    d_bias_sum_so_far = tl.zeros([16, 64], tl.float32)
-    bias = tl.load(bias_ptr + n, mask=bias_present & n_inside, other=0).to(tl.float32)
-    for b_start in range(0, B, 16):
-        b = b_start + tl.arange(0, 16)[:, None]
-        b_inside = b < B
-        mask = n_inside & b_inside
-        d_y = tl.load(d_y_ptr + (b * N + n), mask=mask, other=0).to(tl.float32)
-        y_sum = tl.load(y_sum_ptr + (b * N + n), mask=mask, other=0)
-        y = 1.0 / (1.0 + tl.exp2(-(bias + y_sum) * 1.442695))
-        d_bias_sum_so_far += tl.where(b_inside, d_y * y * (1.0 - y), 0.0)
-    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
-    tl.store(d_bias_ptr + n, d_bias_sum, mask=d_bias_present & n_inside)
-
-
-@triton.jit
-def linear_sigmoid_backward_general_d_x_sum(
-    weight_ptr,
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    d_x_ptr,
-    bias_present: tl.int1,
-    d_x_present: tl.int1,
-    B: tl.int64,
-    N: tl.int64,
-    bias_stride_0: tl.int64,
-    d_x_stride_1: tl.int64,
-    d_y_stride_1: tl.int64,
-    weight_stride_0: tl.int64,
-    weight_stride_1: tl.int64,
-    y_sum_stride_1: tl.int64,
-    B_size,
-    d_x_stride,
-    d_y_stride,
-    y_sum_stride,
-    real: tl.constexpr,
-):
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    program = tl.program_id(0)
-    b_tiles = (B + 63) >> 6
-    b = program % b_tiles * 64 + tl.arange(0, 64)[None, :]
-    k = program // b_tiles
     b_inside = b < B
-    d_x_sum_so_far = tl.zeros([16, 64], real)
-    b_index = locate(b, B_size, d_y_stride)
-    b_index2 = locate(b, B_size, y_sum_stride)
-    for n_start in range(0, N, 16):
-        n = n_start + tl.arange(0, 16)[:, None]
+    y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_B, BLOCK_K], real)
+    x_offset = locate(b, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
+        k_inside = k < K
+        x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
+        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside & k_inside, other=0).to(real)
+        y_sum_so_far += tl.where(k_inside, x * weight, 0.0)
+    y_sum = tl.sum(y_sum_so_far, 2, keep_dims=True)
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
+    y = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
+    tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
+    mask5 = (parts == 1) & n_inside & b_inside
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum, mask=mask5)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
+
+
+@triton.jit
+def linear_sigmoid_backward_factor_packed(
+    bias_ptr, d_y_ptr, y_sum_ptr, factor_packed_ptr, B, N, bias_stride_0, d_y_stride_1, y_sum_stride_1, B_sizes,
+    d_y_strides, y_sum_strides, bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # A factor of a product is computed once, not once for each tile.
+    B, N = [tl.cast(each, INDEX) for each in (B, N)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    b = program // n_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    n = program % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    n_inside = n < N
+    mask = (b < B) & n_inside
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
+    d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
+    y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
+    y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
+    tl.store(factor_packed_ptr + (b * N + n), d_y * y * (1.0 - y), mask=mask)
+
+
+@triton.jit
+def linear_sigmoid_backward_d_x_sum_product(
+    weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, parts, weight_stride_0,
+    weight_stride_1, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
+    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
+    # d_x[*b, k] = d_x_sum[*b, k]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    b_start = cell // k_tiles * BLOCK_B
+    k_start = cell % k_tiles * BLOCK_K
+    b_left = b_start + tl.arange(0, BLOCK_B)[:, None]
+    b = b_start + tl.arange(0, BLOCK_B)[:, None]
+    k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
+    k = k_start + tl.arange(0, BLOCK_K)[None, :]
+    part = program % parts
+    b_left_inside = b_left < B
+    b_inside = b < B
+    k_right_inside = k_right < K
+    k_inside = k < K
+    sum_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
+    for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
+        n_start = tile * BLOCK_N
+        n_left = n_start + tl.arange(0, BLOCK_N)[None, :]
+        n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
+        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=b_left_inside & (n_left < N), other=0)
+        weight = tl.load(weight_ptr + (n_right * weight_stride_0 + k_right * weight_stride_1), mask=k_right_inside & (n_right < N), other=0)
+        sum_so_far = tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), sum_so_far, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), sum_so_far, mask=d_x_present & (parts == 1) & b_inside & k_inside)
+
+
+@triton.jit
+def linear_sigmoid_backward_d_x_sum(
+    weight_ptr, bias_ptr, d_y_ptr, y_sum_ptr, d_x_ptr, d_x_sum_parts_ptr, B, K, N, bias_stride_0, d_x_stride_1,
+    d_y_stride_1, parts, weight_stride_0, weight_stride_1, y_sum_stride_1, B_sizes, d_x_strides, d_y_strides,
+    y_sum_strides, bias_present: tl.constexpr, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
+    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
+    # d_x[*b, k] = d_x_sum[*b, k]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    b = cell // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
+    part = program % parts
+    b_inside = b < B
+    k_inside = k < K
+    d_x_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    d_y_offset = locate(b, B_sizes, d_y_strides)
+    y_sum_offset = locate(b, B_sizes, y_sum_strides)
+    for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
+        n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
         n_inside = n < N
         mask = b_inside & n_inside
         bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=n_inside, other=0).to(real)
-        d_y = tl.load(d_y_ptr + (b_index + n * d_y_stride_1), mask=mask, other=0).to(real)
-        y_sum = tl.load(y_sum_ptr + (b_index2 + n * y_sum_stride_1), mask=mask, other=0).to(real)
-        y = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-(bias + y_sum)))
+        d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=mask, other=0).to(real)
+        y_sum = tl.load(y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
+        y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
         d_y_sum = d_y * (y * (1.0 - y))
-        d_x_sum_so_far += tl.where(n_inside, d_y_sum * weight, tl.full((), 0.0, real))
-    d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    tl.store(d_x_ptr + (locate(b, B_size, d_x_stride) + k * d_x_stride_1), d_x_sum, mask=d_x_present & b_inside)
+        d_x_sum_so_far += tl.where(n_inside, d_y_sum * weight, 0.0)
+    d_x_sum = tl.sum(d_x_sum_so_far, 2, keep_dims=True)
+    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x_sum, mask=(parts > 1) & b_inside & k_inside)
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_sum, mask=d_x_present & (parts == 1) & b_inside & k_inside)
 
 
 @triton.jit
-def linear_sigmoid_backward_general_d_weight_sum(
-    x_ptr,
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    d_weight_ptr,
-    bias_present: tl.int1,
-    d_weight_present: tl.int1,
-    B: tl.int64,
-    K: tl.int64,
-    N: tl.int64,
-    bias_stride_0: tl.int64,
-    d_weight_stride_0: tl.int64,
-    d_weight_stride_1: tl.int64,
-    d_y_stride_1: tl.int64,
-    x_stride_1: tl.int64,
-    y_sum_stride_1: tl.int64,
-    B_size,
-    d_y_stride,
-    x_stride,
-    y_sum_stride,
-    real: tl.constexpr,
+def linear_sigmoid_backward_d_weight_sum_product(
+    x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
+    parts, x_stride_1, B_sizes, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
     # d_weight[n, k] = d_weight_sum[n, k]
-    program = tl.program_id(0)
-    k = program // N * 4 + tl.arange(0, 4)[:, None]
-    n = program % N
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    n_start = cell // k_tiles * BLOCK_N
+    k_start = cell % k_tiles * BLOCK_K
+    n_left = n_start + tl.arange(0, BLOCK_N)[:, None]
+    n = n_start + tl.arange(0, BLOCK_N)[:, None]
+    k_right = k_start + tl.arange(0, BLOCK_K)[None, :]
+    k = k_start + tl.arange(0, BLOCK_K)[None, :]
+    part = program % parts
+    n_left_inside = n_left < N
+    n_inside = n < N
+    k_right_inside = k_right < K
     k_inside = k < K
-    d_weight_sum_so_far = tl.zeros([4, 256], real)
-    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present, other=0).to(real)
-    for b_start in range(0, B, 256):
-        b = b_start + tl.arange(0, 256)[None, :]
-        b_inside = b < B
-        d_y = tl.load(d_y_ptr + (locate(b, B_size, d_y_stride) + n * d_y_stride_1), mask=b_inside, other=0).to(real)
-        y_sum = tl.load(y_sum_ptr + (locate(b, B_size, y_sum_stride) + n * y_sum_stride_1), mask=b_inside, other=0).to(real)
-        x = tl.load(x_ptr + (locate(b, B_size, x_stride) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
-        y = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-(bias + y_sum)))
-        d_y_sum = d_y * (y * (1.0 - y))
-        d_weight_sum_so_far += tl.where(b_inside, d_y_sum * x, tl.full((), 0.0, real))
-    d_weight_sum = tl.sum(d_weight_sum_so_far, 1, keep_dims=True)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & k_inside)
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
+    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
+        b_start = tile * BLOCK_B
+        b_left = b_start + tl.arange(0, BLOCK_B)[None, :]
+        b_right = b_start + tl.arange(0, BLOCK_B)[:, None]
+        factor_packed = tl.load(factor_packed_ptr + (b_left * N + n_left), mask=n_left_inside & (b_left < B), other=0)
+        x = tl.load(x_ptr + (locate(b_right, B_sizes, x_strides, VECTOR) + k_right * x_stride_1), mask=k_right_inside & (b_right < B), other=0)
+        sum_so_far = tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), sum_so_far, input_precision="tf32" if TF32 else "bf16x6")
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), sum_so_far, mask=(parts > 1) & n_inside & k_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), sum_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
 
 
 @triton.jit
-def linear_sigmoid_backward_general_d_bias_sum(
-    bias_ptr,
-    d_y_ptr,
-    y_sum_ptr,
-    d_bias_ptr,
-    bias_present: tl.int1,
-    d_bias_present: tl.int1,
-    B: tl.int64,
-    bias_stride_0: tl.int64,
-    d_bias_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    y_sum_stride_1: tl.int64,
-    B_size,
-    d_y_stride,
-    y_sum_stride,
-    real: tl.constexpr,
+def linear_sigmoid_backward_d_weight_sum(
+    x_ptr, bias_ptr, d_y_ptr, y_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, B, K, N, bias_stride_0,
+    d_weight_stride_0, d_weight_stride_1, d_y_stride_1, parts, x_stride_1, y_sum_stride_1, B_sizes, d_y_strides,
+    x_strides, y_sum_strides, bias_present: tl.constexpr, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    ROUGH: tl.constexpr,
 ):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
+    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
+    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
+    # d_weight[n, k] = d_weight_sum[n, k]
+    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    n_tiles = tl.cdiv(N, BLOCK_N)
+    k = cell // n_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
+    n = cell % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
+    part = program % parts
+    k_inside = k < K
+    n_inside = n < N
+    d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
+    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
+        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+        b_inside = b < B
+        mask = n_inside & b_inside
+        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
+        y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
+        x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
+        y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
+        d_y_sum = d_y * (y * (1.0 - y))
+        d_weight_sum_so_far += tl.where(b_inside, d_y_sum * x, 0.0)
+    d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
+    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_sum, mask=(parts > 1) & k_inside & n_inside)
+    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_sum, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
+
+
+@triton.jit
+def linear_sigmoid_backward_d_bias_sum(
+    bias_ptr, d_y_ptr, y_sum_ptr, d_bias_ptr, d_bias_sum_parts_ptr, B, N, bias_stride_0, d_bias_stride_0, d_y_stride_1,
+    parts, y_sum_stride_1, B_sizes, d_y_strides, y_sum_strides, bias_present: tl.constexpr,
+    d_bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
     # d_bias[n] = d_bias_sum[n]
-    program = tl.program_id(0)
-    n = tl.cast(program, tl.int64)
-    d_bias_sum_so_far = tl.zeros([1024], real)
-    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present, other=0).to(real)
-    for b_start in range(0, B, 1024):
-        b = b_start + tl.arange(0, 1024)
+    B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
+    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    n = program // parts * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    part = program % parts
+    n_inside = n < N
+    d_bias_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], real)
+    bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
+    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
+        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
         b_inside = b < B
-        d_y = tl.load(d_y_ptr + (locate(b, B_size, d_y_stride) + n * d_y_stride_1), mask=b_inside, other=0).to(real)
-        y_sum = tl.load(y_sum_ptr + (locate(b, B_size, y_sum_stride) + n * y_sum_stride_1), mask=b_inside, other=0).to(real)
-        y = divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-(bias + y_sum)))
-        d_bias_sum_so_far += tl.where(b_inside, d_y * y * (1.0 - y), tl.full((), 0.0, real))
-    d_bias_sum = tl.sum(d_bias_sum_so_far)
-    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present)
+        mask = n_inside & b_inside
+        d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + n * d_y_stride_1), mask=mask, other=0).to(real)
+        y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
+        y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
+        d_bias_sum_so_far += tl.where(b_inside, d_y * y * (1.0 - y), 0.0)
+    d_bias_sum = tl.sum(d_bias_sum_so_far, 0, keep_dims=True)
+    tl.store(d_bias_sum_parts_ptr + (part * N + n), d_bias_sum, mask=(parts > 1) & n_inside)
+    tl.store(d_bias_ptr + n * d_bias_stride_0, d_bias_sum, mask=d_bias_present & (parts == 1) & n_inside)
 
 
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
+
+TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT = [
+    (("NVIDIA H100 80GB HBM3", 2), (4096, 4096, 4096), (128, 256, 64, 8, 3, 0)),
+]
+TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT = [
+    (("NVIDIA H100 80GB HBM3", 2), (4096, 4096, 4096), (128, 256, 64, 8, 3, 0)),
+]
+TUNED_RELU_BACKWARD_D_BIAS_SUM = [
+    (("NVIDIA H100 80GB HBM3", 2), (4096, 4096, 4096), (16, 128, 2, 2, 1056)),
+]
 
 
 def check_params(params):
@@ -2343,662 +1052,1039 @@ def check_params(params):
     return {"activation": activation}
 
 
-def plan_forward_none(facts, wide):
-    B, x, K, weight, N, bias, y = pick(facts, "B x K weight N bias y")
-    if (
-        wide == "float32" and B.rank == 1
-        and all(each.address % 16 == 0 for each in (x, weight, bias, y) if each.present)
-        and (x.group_stride[0] == K or B <= 1)
-        and all(each.stride[1] == 1 or K <= 1 for each in (x, weight) if each.present)
-        and (weight.stride[0] == K or N <= 1) and (not bias.present or (bias.stride[0] == 1 or N <= 1))
-        and (y.group_stride[0] == N or B <= 1) and (y.stride[1] == 1 or N <= 1) and B <= 1073741824
-        and K <= 1073741824 and N <= 1073741824
-        and all(each.span < 2147483647 for each in (x, weight, bias, y) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", x, weight, bias, y) and K % 8 == 0 and N % 8 == 0:
-            return [
-                Launch(
-                    linear_none_forward_dense_half, (B + 127) // 128 * ((N + 127) // 128), x, weight, bias, y,
-                    bias.present, B, K, N, num_warps=8, num_stages=3,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", x, weight, bias, y):
-            return [
-                Launch(
-                    linear_none_forward_odd_rows_half, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y,
-                    bias.present, B, K, N, num_warps=4, num_stages=3,
-                ),
-            ]
-        # dense
-        if K % 4 == 0 and N % 4 == 0:
-            return [
-                Launch(
-                    linear_none_forward_dense, (B + 127) // 128 * ((N + 63) // 64), x, weight, bias, y, bias.present, B,
-                    K, N, num_warps=8, num_stages=3,
-                ),
-            ]
-        # odd_rows
-        return [
-            Launch(
-                linear_none_forward_odd_rows, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, bias.present,
-                B, K, N, num_warps=4, num_stages=3,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            linear_none_forward_general, (B + 63) // 64 * N, x, weight, bias, y, bias.present, B, K,
-            bias.stride[0], weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], B.size,
-            x.group_stride, y.group_stride, getattr(tl, wide), num_warps=4,
-        ),
-    ]
+def check_none(call):
+    x = call.match("x", FLOATS, "*B", "K")
+    weight = call.match("weight", FLOATS, "N", "K")
+    bias = call.match("bias", FLOATS, "N", optional=True)
+    B_shape, N = call["*B N"]
+    call.wide = "float64" if "float64" in (x.dtype, weight.dtype, bias.dtype) else "float32"
+    call.result("y", (*B_shape, N), x.dtype)
+    if call.stage == "backward":
+        call.result("d_x", x.shape, x.dtype, x)
+        call.result("d_weight", weight.shape, weight.dtype, weight)
+        call.result("d_bias", bias.shape, bias.dtype, bias)
 
 
-def plan_backward_none(facts, wide):
-    B, x, K, weight, N, bias, d_y, d_x, d_weight, d_bias = pick(facts, "B x K weight N bias d_y d_x d_weight d_bias")
-    if (
-        wide == "float32" and B.rank == 1
-        and all(each.address % 16 == 0 for each in (x, weight, bias, d_y, d_x, d_weight, d_bias) if each.present)
-        and all(each.group_stride[0] == K or B <= 1 for each in (x, d_x) if each.present)
-        and all(each.stride[1] == 1 or K <= 1 for each in (x, weight, d_x, d_weight) if each.present)
-        and all(each.stride[0] == K or N <= 1 for each in (weight, d_weight) if each.present)
-        and all(each.stride[0] == 1 or N <= 1 for each in (bias, d_bias) if each.present)
-        and (d_y.group_stride[0] == N or B <= 1) and (d_y.stride[1] == 1 or N <= 1) and B <= 1073741824
-        and K <= 1073741824 and N <= 1073741824
-        and all(each.span < 2147483647 for each in (x, weight, bias, d_y, d_x, d_weight, d_bias) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 8 == 0 and N % 8 == 0:
-            return [
-                Launch(
-                    linear_none_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_y, d_x,
-                    d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_none_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_y,
-                    d_weight, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_none_backward_dense_half_d_bias_sum, (N + 255) // 256, d_y, d_bias, d_bias.present, B, N,
-                    needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias):
-            return [
-                Launch(
-                    linear_none_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_y, d_x,
-                    d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                ),
-                Launch(
-                    linear_none_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_y,
-                    d_weight, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                ),
-                Launch(
-                    linear_none_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, d_y, d_bias, d_bias.present, B, N,
-                    needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # dense
-        if K % 4 == 0 and N % 4 == 0:
-            return [
-                Launch(
-                    linear_none_backward_dense_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_y, d_x,
-                    d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_none_backward_dense_d_weight_sum, (N + 127) // 128 * ((K + 63) // 64), x, d_y, d_weight,
-                    d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_none_backward_dense_d_bias_sum, (N + 127) // 128, d_y, d_bias, d_bias.present, B, N,
-                    needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # odd_rows
-        return [
-            Launch(
-                linear_none_backward_odd_rows_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_y, d_x,
-                d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-            ),
-            Launch(
-                linear_none_backward_odd_rows_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_y, d_weight,
-                d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-            ),
-            Launch(
-                linear_none_backward_odd_rows_d_bias_sum, (N + 63) // 64, d_y, d_bias, d_bias.present, B, N,
-                needed=d_bias.present, num_warps=4,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            linear_none_backward_general_d_x_sum, (B + 63) // 64 * K, weight, d_y, d_x, d_x.present, B, N,
-            d_x.stride[1], d_y.stride[1], weight.stride[0], weight.stride[1], B.size, d_x.group_stride,
-            d_y.group_stride, getattr(tl, wide), needed=d_x.present, num_warps=4,
-        ),
-        Launch(
-            linear_none_backward_general_d_weight_sum, N * ((K + 3) // 4), x, d_y, d_weight, d_weight.present,
-            B, K, N, d_weight.stride[0], d_weight.stride[1], d_y.stride[1], x.stride[1], B.size,
-            d_y.group_stride, x.group_stride, getattr(tl, wide), needed=d_weight.present, num_warps=8,
-        ),
-        Launch(
-            linear_none_backward_general_d_bias_sum, N, d_y, d_bias, d_bias.present, B, d_bias.stride[0],
-            d_y.stride[1], B.size, d_y.group_stride, getattr(tl, wide), needed=d_bias.present, num_warps=8,
-        ),
-    ]
-
-
-def plan_forward_relu(facts, wide):
-    B, x, K, weight, N, bias, y, y_sum_test = pick(facts, "B x K weight N bias y y_sum_test")
-    if (
-        wide == "float32" and B.rank == 1
-        and all(each.address % 16 == 0 for each in (x, weight, bias, y, y_sum_test) if each.present)
-        and (x.group_stride[0] == K or B <= 1)
-        and all(each.stride[1] == 1 or K <= 1 for each in (x, weight) if each.present)
-        and (weight.stride[0] == K or N <= 1) and (not bias.present or (bias.stride[0] == 1 or N <= 1))
-        and all(each.group_stride[0] == N or B <= 1 for each in (y, y_sum_test) if each.present)
-        and all(each.stride[1] == 1 or N <= 1 for each in (y, y_sum_test) if each.present) and B <= 1073741824
-        and K <= 1073741824 and N <= 1073741824
-        and all(each.span < 2147483647 for each in (x, weight, bias, y, y_sum_test) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", x, weight, bias, y) and K % 8 == 0 and N % 8 == 0:
-            return [
-                Launch(
-                    linear_relu_forward_dense_half, (B + 127) // 128 * ((N + 127) // 128), x, weight, bias, y,
-                    y_sum_test, bias.present, B, K, N, num_warps=8, num_stages=3,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", x, weight, bias, y):
-            return [
-                Launch(
-                    linear_relu_forward_odd_rows_half, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y,
-                    y_sum_test, bias.present, B, K, N, num_warps=4, num_stages=3,
-                ),
-            ]
-        # dense
-        if K % 4 == 0 and N % 4 == 0:
-            return [
-                Launch(
-                    linear_relu_forward_dense, (B + 127) // 128 * ((N + 63) // 64), x, weight, bias, y, y_sum_test,
-                    bias.present, B, K, N, num_warps=8, num_stages=3,
-                ),
-            ]
-        # odd_rows
-        return [
-            Launch(
-                linear_relu_forward_odd_rows, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, y_sum_test,
-                bias.present, B, K, N, num_warps=4, num_stages=3,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            linear_relu_forward_general, (B + 63) // 64 * N, x, weight, bias, y, y_sum_test, bias.present, B, K,
-            bias.stride[0], weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], y_sum_test.stride[1],
-            B.size, x.group_stride, y.group_stride, y_sum_test.group_stride, getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def plan_backward_relu(facts, wide):
-    B, x, K, weight, N, bias, d_y, y_sum_test, d_x, d_weight, d_bias = pick(
-        facts, "B x K weight N bias d_y y_sum_test d_x d_weight d_bias",
-    )
-    if (
-        wide == "float32" and B.rank == 1
-        and all(each.address % 16 == 0 for each in (x, weight, bias, d_y, y_sum_test, d_x, d_weight, d_bias) if each.present)
-        and all(each.group_stride[0] == K or B <= 1 for each in (x, d_x) if each.present)
-        and all(each.stride[1] == 1 or K <= 1 for each in (x, weight, d_x, d_weight) if each.present)
-        and all(each.stride[0] == K or N <= 1 for each in (weight, d_weight) if each.present)
-        and all(each.stride[0] == 1 or N <= 1 for each in (bias, d_bias) if each.present)
-        and all(each.group_stride[0] == N or B <= 1 for each in (d_y, y_sum_test) if each.present)
-        and all(each.stride[1] == 1 or N <= 1 for each in (d_y, y_sum_test) if each.present) and B <= 1073741824
-        and K <= 1073741824 and N <= 1073741824
-        and all(each.span < 2147483647 for each in (x, weight, bias, d_y, y_sum_test, d_x, d_weight, d_bias) if each.present)
-    ):
-        # dense_half
-        if all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 8 == 0 and N % 8 == 0:
-            factor_packed = Buffer("factor_packed", "float16", B * N)
-            return [
-                Launch(
-                    linear_relu_backward_dense_half_factor_packed, (B * N + 2047) // 2048, d_y, y_sum_test,
-                    factor_packed, B, N, needed=d_weight.present or d_x.present, num_warps=4,
-                ),
-                Launch(
-                    linear_relu_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_dense_half_d_bias_sum, (N + 255) // 256, d_y, y_sum_test, d_bias,
-                    d_bias.present, B, N, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # dense_half
-        if all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 8 == 0 and N % 8 == 0:
-            factor_packed = Buffer("factor_packed", "bfloat16", B * N)
-            return [
-                Launch(
-                    linear_relu_backward_dense_half_factor_packed, (B * N + 2047) // 2048, d_y, y_sum_test,
-                    factor_packed, B, N, needed=d_weight.present or d_x.present, num_warps=4,
-                ),
-                Launch(
-                    linear_relu_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_dense_half_d_bias_sum, (N + 255) // 256, d_y, y_sum_test, d_bias,
-                    d_bias.present, B, N, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias):
-            factor_packed = Buffer("factor_packed", "float16", B * N)
-            return [
-                Launch(
-                    linear_relu_backward_odd_rows_half_factor_packed, (B * N + 2047) // 2048, d_y, y_sum_test,
-                    factor_packed, B, N, needed=d_weight.present or d_x.present, num_warps=4,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias, d_bias.present,
-                    B, N, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias):
-            factor_packed = Buffer("factor_packed", "bfloat16", B * N)
-            return [
-                Launch(
-                    linear_relu_backward_odd_rows_half_factor_packed, (B * N + 2047) // 2048, d_y, y_sum_test,
-                    factor_packed, B, N, needed=d_weight.present or d_x.present, num_warps=4,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_odd_rows_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias, d_bias.present,
-                    B, N, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # square
-        if K % 4 == 0 and N % 4 == 0 and B * N >= 256 and B >= 32 and K >= 16 and N >= 32:
-            d_bias_sum_parts = max(min((B + 7) // 8, max(floordiv(1056, max((N + 127) // 128, 1)), 1)), 1)
-            factor_packed = Buffer("factor_packed", "float32", B * N)
-            d_bias_sum_parts2 = Buffer("d_bias_sum_parts", "float32", d_bias_sum_parts * N)
-            return [
-                Launch(
-                    linear_relu_backward_square_factor_packed, (B * N + 1023) // 1024, d_y, y_sum_test, factor_packed,
-                    B, N, needed=d_weight.present or d_x.present, num_warps=4,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_weight_sum, (N + 127) // 128 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_bias_sum, (N + 127) // 128 * d_bias_sum_parts, d_y, y_sum_test,
-                    d_bias_sum_parts2, B, N, d_bias_sum_parts, needed=d_bias.present, num_warps=4,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_bias_sum_finish, (N + 7) // 8, d_bias, d_bias_sum_parts2,
-                    d_bias.present, N, d_bias_sum_parts, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # dense
-        if K % 4 == 0 and N % 4 == 0:
-            factor_packed = Buffer("factor_packed", "float32", B * N)
-            return [
-                Launch(
-                    linear_relu_backward_square_factor_packed, (B * N + 1023) // 1024, d_y, y_sum_test, factor_packed,
-                    B, N, needed=d_weight.present or d_x.present, num_warps=4,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_square_d_weight_sum, (N + 127) // 128 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_relu_backward_dense_d_bias_sum, (N + 127) // 128, d_y, y_sum_test, d_bias, d_bias.present, B,
-                    N, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # odd_rows
-        factor_packed = Buffer("factor_packed", "float32", B * N)
-        return [
-            Launch(
-                linear_relu_backward_odd_rows_factor_packed, (B * N + 1023) // 1024, d_y, y_sum_test, factor_packed,
-                B, N, needed=d_weight.present or d_x.present, num_warps=4,
-            ),
-            Launch(
-                linear_relu_backward_odd_rows_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
-                factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-            ),
-            Launch(
-                linear_relu_backward_odd_rows_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
-                factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-            ),
-            Launch(
-                linear_relu_backward_odd_rows_d_bias_sum, (N + 63) // 64, d_y, y_sum_test, d_bias, d_bias.present,
-                B, N, needed=d_bias.present, num_warps=4,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            linear_relu_backward_general_d_x_sum, (B + 63) // 64 * K, weight, d_y, y_sum_test, d_x, d_x.present,
-            B, N, d_x.stride[1], d_y.stride[1], weight.stride[0], weight.stride[1], y_sum_test.stride[1],
-            B.size, d_x.group_stride, d_y.group_stride, y_sum_test.group_stride, getattr(tl, wide),
-            needed=d_x.present, num_warps=4,
-        ),
-        Launch(
-            linear_relu_backward_general_d_weight_sum, N * ((K + 3) // 4), x, d_y, y_sum_test, d_weight,
-            d_weight.present, B, K, N, d_weight.stride[0], d_weight.stride[1], d_y.stride[1], x.stride[1],
-            y_sum_test.stride[1], B.size, d_y.group_stride, x.group_stride, y_sum_test.group_stride,
-            getattr(tl, wide), needed=d_weight.present, num_warps=8,
-        ),
-        Launch(
-            linear_relu_backward_general_d_bias_sum, N, d_y, y_sum_test, d_bias, d_bias.present, B,
-            d_bias.stride[0], d_y.stride[1], y_sum_test.stride[1], B.size, d_y.group_stride,
-            y_sum_test.group_stride, getattr(tl, wide), needed=d_bias.present, num_warps=8,
-        ),
-    ]
-
-
-def plan_forward_sigmoid(facts, wide):
-    B, x, K, weight, N, bias, y, y_sum = pick(facts, "B x K weight N bias y y_sum")
-    if (
-        wide == "float32" and B.rank == 1
-        and all(each.address % 16 == 0 for each in (x, weight, bias, y, y_sum) if each.present)
-        and (x.group_stride[0] == K or B <= 1)
-        and all(each.stride[1] == 1 or K <= 1 for each in (x, weight) if each.present)
-        and (weight.stride[0] == K or N <= 1) and (not bias.present or (bias.stride[0] == 1 or N <= 1))
-        and all(each.group_stride[0] == N or B <= 1 for each in (y, y_sum) if each.present)
-        and all(each.stride[1] == 1 or N <= 1 for each in (y, y_sum) if each.present) and B <= 1073741824
-        and K <= 1073741824 and N <= 1073741824
-        and all(each.span < 2147483647 for each in (x, weight, bias, y, y_sum) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", x, weight, bias, y) and K % 8 == 0 and N % 8 == 0:
-            return [
-                Launch(
-                    linear_sigmoid_forward_dense_half, (B + 127) // 128 * ((N + 127) // 128), x, weight, bias, y, y_sum,
-                    bias.present, B, K, N, num_warps=8, num_stages=3,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", x, weight, bias, y):
-            return [
-                Launch(
-                    linear_sigmoid_forward_odd_rows_half, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, y_sum,
-                    bias.present, B, K, N, num_warps=4, num_stages=3,
-                ),
-            ]
-        # dense
-        if K % 4 == 0 and N % 4 == 0:
-            return [
-                Launch(
-                    linear_sigmoid_forward_dense, (B + 127) // 128 * ((N + 63) // 64), x, weight, bias, y, y_sum,
-                    bias.present, B, K, N, num_warps=8, num_stages=3,
-                ),
-            ]
-        # odd_rows
-        return [
-            Launch(
-                linear_sigmoid_forward_odd_rows, (B + 63) // 64 * ((N + 63) // 64), x, weight, bias, y, y_sum,
-                bias.present, B, K, N, num_warps=4, num_stages=3,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            linear_sigmoid_forward_general, (B + 63) // 64 * N, x, weight, bias, y, y_sum, bias.present, B, K,
-            bias.stride[0], weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], y_sum.stride[1],
-            B.size, x.group_stride, y.group_stride, y_sum.group_stride, getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def plan_backward_sigmoid(facts, wide):
-    B, x, K, weight, N, bias, d_y, y_sum, d_x, d_weight, d_bias = pick(
-        facts, "B x K weight N bias d_y y_sum d_x d_weight d_bias",
-    )
-    if (
-        wide == "float32" and B.rank == 1
-        and all(each.address % 16 == 0 for each in (x, weight, bias, d_y, y_sum, d_x, d_weight, d_bias) if each.present)
-        and all(each.group_stride[0] == K or B <= 1 for each in (x, d_x) if each.present)
-        and all(each.stride[1] == 1 or K <= 1 for each in (x, weight, d_x, d_weight) if each.present)
-        and all(each.stride[0] == K or N <= 1 for each in (weight, d_weight) if each.present)
-        and all(each.stride[0] == 1 or N <= 1 for each in (bias, d_bias) if each.present)
-        and all(each.group_stride[0] == N or B <= 1 for each in (d_y, y_sum) if each.present)
-        and all(each.stride[1] == 1 or N <= 1 for each in (d_y, y_sum) if each.present) and B <= 1073741824
-        and K <= 1073741824 and N <= 1073741824
-        and all(each.span < 2147483647 for each in (x, weight, bias, d_y, y_sum, d_x, d_weight, d_bias) if each.present)
-    ):
-        # dense_half
-        if all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 8 == 0 and N % 8 == 0:
-            factor_packed = Buffer("factor_packed", "float16", B * N)
-            return [
-                Launch(
-                    linear_sigmoid_backward_dense_half_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_bias_sum, (N + 127) // 128, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # dense_half
-        if all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias) and K % 8 == 0 and N % 8 == 0:
-            factor_packed = Buffer("factor_packed", "bfloat16", B * N)
-            return [
-                Launch(
-                    linear_sigmoid_backward_dense_half_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_x_sum, (B + 127) // 128 * ((K + 127) // 128), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_weight_sum, (N + 127) // 128 * ((K + 127) // 128), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_half_d_bias_sum, (N + 127) // 128, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16", x, weight, bias, d_y, d_x, d_weight, d_bias):
-            factor_packed = Buffer("factor_packed", "float16", B * N)
-            return [
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_factor_packed, B * ((N + 511) // 512), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("bfloat16", x, weight, bias, d_y, d_x, d_weight, d_bias):
-            factor_packed = Buffer("factor_packed", "bfloat16", B * N)
-            return [
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_factor_packed, B * ((N + 511) // 512), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-                ),
-                Launch(
-                    linear_sigmoid_backward_odd_rows_half_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias,
-                    bias.present, d_bias.present, B, N, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # dense
-        if K % 4 == 0 and N % 4 == 0:
-            factor_packed = Buffer("factor_packed", "float32", B * N)
-            return [
-                Launch(
-                    linear_sigmoid_backward_dense_factor_packed, B * ((N + 1023) // 1024), bias, d_y, y_sum,
-                    factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_d_x_sum, (B + 127) // 128 * ((K + 63) // 64), weight, d_x,
-                    factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_d_weight_sum, (N + 127) // 128 * ((K + 63) // 64), x, d_weight,
-                    factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=8, num_stages=3,
-                ),
-                Launch(
-                    linear_sigmoid_backward_dense_d_bias_sum, (N + 127) // 128, bias, d_y, y_sum, d_bias, bias.present,
-                    d_bias.present, B, N, needed=d_bias.present, num_warps=4,
-                ),
-            ]
-        # odd_rows
-        factor_packed = Buffer("factor_packed", "float32", B * N)
-        return [
-            Launch(
-                linear_sigmoid_backward_odd_rows_factor_packed, B * ((N + 511) // 512), bias, d_y, y_sum,
-                factor_packed, bias.present, N, needed=d_weight.present or d_x.present, num_warps=4,
-            ),
-            Launch(
-                linear_sigmoid_backward_odd_rows_d_x_sum, (B + 63) // 64 * ((K + 63) // 64), weight, d_x,
-                factor_packed, d_x.present, B, K, N, needed=d_x.present, num_warps=4, num_stages=3,
-            ),
-            Launch(
-                linear_sigmoid_backward_odd_rows_d_weight_sum, (N + 63) // 64 * ((K + 63) // 64), x, d_weight,
-                factor_packed, d_weight.present, B, K, N, needed=d_weight.present, num_warps=4, num_stages=3,
-            ),
-            Launch(
-                linear_sigmoid_backward_odd_rows_d_bias_sum, (N + 63) // 64, bias, d_y, y_sum, d_bias, bias.present,
-                d_bias.present, B, N, needed=d_bias.present, num_warps=4,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            linear_sigmoid_backward_general_d_x_sum, (B + 63) // 64 * K, weight, bias, d_y, y_sum, d_x,
-            bias.present, d_x.present, B, N, bias.stride[0], d_x.stride[1], d_y.stride[1], weight.stride[0],
-            weight.stride[1], y_sum.stride[1], B.size, d_x.group_stride, d_y.group_stride, y_sum.group_stride,
-            getattr(tl, wide), needed=d_x.present, num_warps=4,
-        ),
-        Launch(
-            linear_sigmoid_backward_general_d_weight_sum, N * ((K + 3) // 4), x, bias, d_y, y_sum, d_weight,
-            bias.present, d_weight.present, B, K, N, bias.stride[0], d_weight.stride[0], d_weight.stride[1],
-            d_y.stride[1], x.stride[1], y_sum.stride[1], B.size, d_y.group_stride, x.group_stride,
-            y_sum.group_stride, getattr(tl, wide), needed=d_weight.present, num_warps=8,
-        ),
-        Launch(
-            linear_sigmoid_backward_general_d_bias_sum, N, bias, d_y, y_sum, d_bias, bias.present,
-            d_bias.present, B, bias.stride[0], d_bias.stride[0], d_y.stride[1], y_sum.stride[1], B.size,
-            d_y.group_stride, y_sum.group_stride, getattr(tl, wide), needed=d_bias.present, num_warps=8,
-        ),
-    ]
-
-
-def choose(params, tensors):
-    if params["activation"] == "none":
-        signature = Signature(
-            inputs=(
-                Declared("x", "float", ("*B", "K")),
-                Declared("weight", "float", ("N", "K")),
-                Declared("bias", "float", ("N",), optional=True),
-            ),
-            outputs=(Declared("y", "float", ("*B", "N")),),
-            gradients=(
-                Declared("d_x", "dtype(x)", ("*B", "K"), like=("x",)),
-                Declared("d_weight", "dtype(weight)", ("N", "K"), like=("weight",)),
-                Declared("d_bias", "dtype(bias)", ("N",), like=("bias",)),
-            ),
+def plan_forward_none(call):
+    K, weight, x, N, bias, y, B_shape = call["K weight x N bias y *B"]
+    B_sizes, x_strides, y_strides = merge_axes(B_shape, [x.strides, y.strides])
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    is_product = call.wide == "float32"
+    if is_product:
+        VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
+        in_vectors = VECTOR > 1
+        m_most = 128 if in_vectors else 64
+        factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+        is_single = factors == "float32"
+        BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
+        is_long = K > BLOCK_K * 32
+        area = B * N
+        n_most = 128 if in_vectors and factors != "float32" else 64
+        side = (
+            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+            call.card.multiprocessors // 4 * 4096 else 32
         )
-        return Choice(signature, plan_forward_none, plan_backward_none)
-    if params["activation"] == "relu":
-        signature = Signature(
-            inputs=(
-                Declared("x", "float", ("*B", "K")),
-                Declared("weight", "float", ("N", "K")),
-                Declared("bias", "float", ("N",), optional=True),
-            ),
-            outputs=(Declared("y", "float", ("*B", "N")),),
-            saved=(Declared("y_sum_test", "bool", ("*B", "N")),),
-            gradients=(
-                Declared("d_x", "dtype(x)", ("*B", "K"), like=("x",)),
-                Declared("d_weight", "dtype(weight)", ("N", "K"), like=("weight",)),
-                Declared("d_bias", "dtype(bias)", ("N",), like=("bias",)),
-            ),
+        BLOCK_B = min(m_most, side)
+        BLOCK_N = min(n_most, side)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        is_heavy = (
+            (is_single and BLOCK_B * BLOCK_N > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_N > 8192 and tiles <
+            call.card.multiprocessors * 4))
         )
-        return Choice(signature, plan_forward_relu, plan_backward_relu)
-    signature = Signature(
-        inputs=(
-            Declared("x", "float", ("*B", "K")),
-            Declared("weight", "float", ("N", "K")),
-            Declared("bias", "float", ("N",), optional=True),
-        ),
-        outputs=(Declared("y", "float", ("*B", "N")),),
-        saved=(Declared("y_sum", "wide", ("*B", "N")),),
-        gradients=(
-            Declared("d_x", "dtype(x)", ("*B", "K"), like=("x",)),
-            Declared("d_weight", "dtype(weight)", ("N", "K"), like=("weight",)),
-            Declared("d_bias", "dtype(bias)", ("N",), like=("bias",)),
-        ),
+        warps = 8 if is_heavy else 4
+        STAGES = 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        if y_sum_parts > 1:
+            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+        call.launch(
+            linear_none_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x weight bias y y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1],
+            x.strides[-1], y.strides[-1], B_sizes, x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
+            num_stages=STAGES,
+        )
+        if y_sum_parts > 1:
+            VECTOR = math.gcd(8, N, *y_strides)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            call.launch(
+                linear_none_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum_parts", B,
+                N, bias.strides[0], y_sum_parts, y.strides[-1], B_sizes, y_strides, bias.present, BLOCK_B, BLOCK_N,
+                BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+    else:
+        VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        width = power_above(K)
+        is_short = vector == 1 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
+        blocks = fill(32, N, B)
+        fits = width <= 2048
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = N * B * K < 1048576
+        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+        blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
+        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
+        b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
+        BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
+        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
+        count = 2 if is_short else row_warps if fits else 8
+        warps = min(count, call.card.most_warps)
+        is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
+        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        if y_sum_parts > 1:
+            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+        call.launch(
+            linear_none_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_parts",
+            B, K, N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
+            B_sizes, x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+            num_warps=warps,
+        )
+        if y_sum_parts > 1:
+            VECTOR = math.gcd(8, N, *y_strides)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            call.launch(
+                linear_none_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum_parts", B,
+                N, bias.strides[0], y_sum_parts, y.strides[-1], B_sizes, y_strides, bias.present, BLOCK_B, BLOCK_N,
+                BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+
+
+def plan_backward_none(call):
+    d_x, N, K, weight, x, d_y, d_weight, d_bias, B_shape = call["d_x N K weight x d_y d_weight d_bias *B"]
+    B_sizes, x_strides, d_y_strides, d_x_strides = merge_axes(B_shape, [x.strides, d_y.strides, d_x.strides])
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    is_product = call.wide == "float32"
+    if d_x.present:
+        if is_product:
+            VECTOR = math.gcd(8, N, K, *d_y_strides, weight.strides[0])
+            in_vectors = VECTOR > 1
+            m_most = 128 if in_vectors else 64
+            factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
+            is_single = factors == "float32"
+            BLOCK_N = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = N > BLOCK_N * 32
+            area = B * K
+            n_most = 128 if in_vectors and factors != "float32" else 64
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            BLOCK_B = min(m_most, side)
+            BLOCK_K = min(n_most, side)
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+            is_heavy = (
+                (is_single and BLOCK_B * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_K > 8192 and
+                tiles < call.card.multiprocessors * 4))
+            )
+            warps = 8 if is_heavy else 4
+            STAGES = 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            d_x_sum_parts = (
+                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_x_sum_parts > 1:
+                call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
+            call.launch(
+                linear_none_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight d_y d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts,
+                weight.strides[0], weight.strides[1], B_sizes, d_x_strides, known(d_y_strides), d_x.present, BLOCK_B,
+                BLOCK_K, BLOCK_N, weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32",
+                VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+            )
+            if d_x_sum_parts > 1:
+                VECTOR = math.gcd(8, K, *d_x_strides)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+        else:
+            width = power_above(N)
+            is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
+            blocks = fill(32, B, K)
+            fits = width <= 2048
+            row_warps = max(min(width // 512, 32), 4)
+            is_small = B * K * N < 1048576
+            elements = row_warps * (2 if is_small else 8) * 32 // width
+            blocks2 = fill(elements, B, K)
+            BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+            BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
+            BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
+            count = 2 if is_short else row_warps if fits else 8
+            warps = min(count, call.card.most_warps)
+            is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
+            programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+            d_x_sum_parts = (
+                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_x_sum_parts > 1:
+                call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
+            call.launch(
+                linear_none_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight d_y d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts,
+                weight.strides[0], weight.strides[1], B_sizes, d_x_strides, known(d_y_strides), d_x.present, BLOCK_B,
+                BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
+            )
+            if d_x_sum_parts > 1:
+                VECTOR = math.gcd(8, K, *d_x_strides)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+    if d_weight.present:
+        if is_product:
+            VECTOR = math.gcd(8, N, K, *d_y_strides, *x_strides)
+            in_vectors = VECTOR > 1
+            m_most = 128 if in_vectors else 64
+            factors = x.dtype if itemsize(x) == 2 else "float32"
+            is_single = factors == "float32"
+            BLOCK_B = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = B > BLOCK_B * 32
+            area = N * K
+            n_most = 128 if in_vectors and factors != "float32" else 64
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            BLOCK_N = min(m_most, side)
+            BLOCK_K = min(n_most, side)
+            tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            is_heavy = (
+                (is_single and BLOCK_N * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_N * BLOCK_K > 8192 and
+                tiles < call.card.multiprocessors * 4))
+            )
+            warps = 8 if is_heavy else 4
+            STAGES = 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            d_weight_sum_parts = (
+                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_weight_sum_parts > 1:
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
+            call.launch(
+                linear_none_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), x_strides,
+                d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 else "float32", VECTOR, INDEX,
+                num_warps=warps, num_stages=STAGES,
+            )
+            if d_weight_sum_parts > 1:
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+        else:
+            VECTOR = math.gcd(8, N, *d_y_strides)
+            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+            wide = (128 if K * N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            wide2 = max(vector, 2) * 8 if K * N <= wide * 15 else wide
+            fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
+            elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+            BLOCK_K, BLOCK_N = fill(elements, K, N)
+            elements2 = max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
+            BLOCK_B = fit(B, elements2)
+            is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+            programs = call.card.multiprocessors * 8 if is_shared else 0
+            d_weight_sum_parts = (
+                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_weight_sum_parts > 1:
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
+            call.launch(
+                linear_none_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), x_strides,
+                d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+            )
+            if d_weight_sum_parts > 1:
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+    if d_bias.present:
+        VECTOR = math.gcd(8, N, *d_y_strides)
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        wide2 = max(vector, 2) * 8 if N <= wide * 15 else wide
+        fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
+        elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+        BLOCK_N = fit(N, elements)
+        BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
+        is_shared = cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+        programs = call.card.multiprocessors * 8 if is_shared else 0
+        d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
+        if d_bias_sum_parts > 1:
+            call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
+        call.launch(
+            linear_none_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", B, N,
+            d_bias.strides[0], known(d_y.strides[-1]), d_bias_sum_parts, B_sizes, known(d_y_strides), d_bias.present,
+            BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
+        )
+        if d_bias_sum_parts > 1:
+            VECTOR = math.gcd(8, N)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
+            BLOCK_N = fit(N, min(wide, power_below(fewer)))
+            BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
+            call.launch(
+                linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
+                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+
+
+def check_relu(call):
+    x = call.match("x", FLOATS, "*B", "K")
+    weight = call.match("weight", FLOATS, "N", "K")
+    bias = call.match("bias", FLOATS, "N", optional=True)
+    B_shape, N = call["*B N"]
+    call.wide = "float64" if "float64" in (x.dtype, weight.dtype, bias.dtype) else "float32"
+    call.result("y", (*B_shape, N), x.dtype)
+    call.result("y_sum_test", (*B_shape, N), "bool")
+    if call.stage == "backward":
+        call.result("d_x", x.shape, x.dtype, x)
+        call.result("d_weight", weight.shape, weight.dtype, weight)
+        call.result("d_bias", bias.shape, bias.dtype, bias)
+
+
+def plan_forward_relu(call):
+    K, weight, x, N, bias, y, y_sum_test, B_shape = call["K weight x N bias y y_sum_test *B"]
+    B_sizes, x_strides, y_strides, y_sum_test_strides = merge_axes(B_shape, [x.strides, y.strides, y_sum_test.strides])
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    is_product = call.wide == "float32"
+    if is_product:
+        VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
+        in_vectors = VECTOR > 1
+        m_most = 128 if in_vectors else 64
+        factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+        is_single = factors == "float32"
+        BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
+        is_long = K > BLOCK_K * 32
+        area = B * N
+        n_most = 128 if in_vectors and factors != "float32" else 64
+        side = (
+            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+            call.card.multiprocessors // 4 * 4096 else 32
+        )
+        BLOCK_B = min(m_most, side)
+        BLOCK_N = min(n_most, side)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        is_heavy = (
+            (is_single and BLOCK_B * BLOCK_N > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_N > 8192 and tiles <
+            call.card.multiprocessors * 4))
+        )
+        warps = 8 if is_heavy else 4
+        STAGES = 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        if y_sum_parts > 1:
+            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+        call.launch(
+            linear_relu_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x weight bias y y_sum_test y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
+            weight.strides[1], x.strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, x_strides, y_strides,
+            y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
+            num_stages=STAGES,
+        )
+        if y_sum_parts > 1:
+            VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            call.launch(
+                linear_relu_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                "bias y y_sum_test y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1],
+                y_sum_test.strides[-1], B_sizes, y_strides, y_sum_test_strides, bias.present, BLOCK_B, BLOCK_N,
+                BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+    else:
+        VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        width = power_above(K)
+        is_short = vector == 1 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
+        blocks = fill(32, N, B)
+        fits = width <= 2048
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = N * B * K < 1048576
+        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+        blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
+        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
+        b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
+        BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
+        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
+        count = 2 if is_short else row_warps if fits else 8
+        warps = min(count, call.card.most_warps)
+        is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
+        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        if y_sum_parts > 1:
+            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+        call.launch(
+            linear_relu_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x weight bias y y_sum_test y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
+            weight.strides[1], x.strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, x_strides, y_strides,
+            y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
+        )
+        if y_sum_parts > 1:
+            VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            call.launch(
+                linear_relu_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                "bias y y_sum_test y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1],
+                y_sum_test.strides[-1], B_sizes, y_strides, y_sum_test_strides, bias.present, BLOCK_B, BLOCK_N,
+                BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+
+
+def plan_backward_relu(call):
+    N, y_sum_test, d_y, d_weight, d_x, x, weight, bias, d_bias, K, B_shape = call[
+        "N y_sum_test d_y d_weight d_x x weight bias d_bias K *B"
+    ]
+    B_sizes, x_strides, d_y_strides, y_sum_test_strides, d_x_strides = merge_axes(
+        B_shape, [x.strides, d_y.strides, y_sum_test.strides, d_x.strides],
     )
-    return Choice(signature, plan_forward_sigmoid, plan_backward_sigmoid)
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    is_product = (
+        call.wide == "float32" and (len(B_sizes) == 1 and y_sum_test_strides[-1] == N * y_sum_test.strides[-1] and
+        (len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1]))
+    )
+    if (d_weight.present or d_x.present) and is_product:
+        VECTOR = math.gcd(8, *y_sum_test_strides, *d_y_strides)
+        vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
+        factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
+        BLOCK_B_N = power_below(vector * factor * 128)
+        part = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+        call.allocate("factor_packed", B * N, x.dtype if part else "float32")
+        call.launch(
+            linear_relu_backward_factor_packed, cdiv(B * N, BLOCK_B_N), "d_y y_sum_test factor_packed", B, N,
+            known(d_y.strides[-1]), y_sum_test.strides[-1], BLOCK_B_N, INDEX, call.wide,
+        )
+    is_product2 = call.wide == "float32"
+    if d_x.present:
+        if is_product2:
+            VECTOR = math.gcd(8, N, K, weight.strides[0])
+            in_vectors = VECTOR > 1
+            m_most = 128 if in_vectors else 64
+            part2 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            factors = x.dtype if part2 else "float32"
+            is_single = factors == "float32"
+            BLOCK_N = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = N > BLOCK_N * 32
+            area = B * K
+            n_most = 128 if in_vectors and factors != "float32" else 64
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            BLOCK_B = min(m_most, side)
+            BLOCK_K = min(n_most, side)
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+            is_heavy = (
+                (is_single and BLOCK_B * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_K > 8192 and
+                tiles < call.card.multiprocessors * 4))
+            )
+            warps = 8 if is_heavy else 4
+            STAGES = 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            if found := tuned(TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
+                BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = found
+            d_x_sum_parts = (
+                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_x_sum_parts > 1:
+                call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
+            part3 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            call.launch(
+                linear_relu_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
+                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if part3 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+            )
+            if d_x_sum_parts > 1:
+                VECTOR = math.gcd(8, K, *d_x_strides)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+        else:
+            width = power_above(N)
+            is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
+            blocks = fill(32, B, K)
+            fits = width <= 2048
+            row_warps = max(min(width // 512, 32), 4)
+            is_small = B * K * N < 1048576
+            elements = row_warps * (2 if is_small else 8) * 32 // width
+            blocks2 = fill(elements, B, K)
+            BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
+            k_factor = min(1 if is_small else 4, power_below(power_above(K) // blocks2[1]))
+            BLOCK_K = blocks[1] if is_short else blocks2[1] * k_factor if fits else min(4, power_above(K))
+            BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
+            count = 2 if is_short else row_warps if fits else 8
+            warps = min(count, call.card.most_warps)
+            is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
+            programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+            d_x_sum_parts = (
+                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_x_sum_parts > 1:
+                call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
+            call.launch(
+                linear_relu_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight d_y y_sum_test d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]),
+                d_x_sum_parts, weight.strides[0], weight.strides[1], y_sum_test.strides[-1], B_sizes, d_x_strides,
+                known(d_y_strides), y_sum_test_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
+                num_warps=warps,
+            )
+            if d_x_sum_parts > 1:
+                VECTOR = math.gcd(8, K, *d_x_strides)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+    if d_weight.present:
+        if is_product2:
+            VECTOR = math.gcd(8, N, K, *x_strides)
+            in_vectors = VECTOR > 1
+            m_most = 128 if in_vectors else 64
+            part4 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            factors = x.dtype if part4 else "float32"
+            is_single = factors == "float32"
+            BLOCK_B = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = B > BLOCK_B * 32
+            area = N * K
+            n_most = 128 if in_vectors and factors != "float32" else 64
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            BLOCK_N = min(m_most, side)
+            BLOCK_K = min(n_most, side)
+            tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            is_heavy = (
+                (is_single and BLOCK_N * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_N * BLOCK_K > 8192 and
+                tiles < call.card.multiprocessors * 4))
+            )
+            warps = 8 if is_heavy else 4
+            STAGES = 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            if found := tuned(TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
+                BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = found
+            d_weight_sum_parts = (
+                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_weight_sum_parts > 1:
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
+            part5 = itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            call.launch(
+                linear_relu_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if part5 else "float32", VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+            )
+            if d_weight_sum_parts > 1:
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+        else:
+            VECTOR = math.gcd(8, N, *y_sum_test_strides, *d_y_strides)
+            vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
+            wide = (128 if K * N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            wide2 = max(vector, 2) * 8 if K * N <= wide * 15 else wide
+            fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
+            elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+            BLOCK_K, BLOCK_N = fill(elements, K, N)
+            elements2 = max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
+            BLOCK_B = fit(B, elements2)
+            is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+            programs = call.card.multiprocessors * 8 if is_shared else 0
+            d_weight_sum_parts = (
+                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_weight_sum_parts > 1:
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
+            call.launch(
+                linear_relu_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_y y_sum_test d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], y_sum_test.strides[-1], B_sizes,
+                known(d_y_strides), x_strides, y_sum_test_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR,
+                INDEX, call.wide,
+            )
+            if d_weight_sum_parts > 1:
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+    if d_bias.present:
+        VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_test_strides)
+        STAGES = 1
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        warps = 4
+        wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        wide2 = max(vector, 2) * 8 if N <= wide * 15 else wide
+        fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
+        elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+        BLOCK_N = fit(N, elements)
+        BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
+        is_shared = cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+        programs = call.card.multiprocessors * 8 if is_shared else 0
+        if found := tuned(TUNED_RELU_BACKWARD_D_BIAS_SUM, (call.card.name, itemsize(x)), (B, K, N)):
+            BLOCK_B, BLOCK_N, warps, STAGES, programs = found
+        d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
+        if d_bias_sum_parts > 1:
+            call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
+        call.launch(
+            linear_relu_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts,
+            "d_y y_sum_test d_bias d_bias_sum_parts", B, N, d_bias.strides[0], known(d_y.strides[-1]), d_bias_sum_parts,
+            y_sum_test.strides[-1], B_sizes, known(d_y_strides), y_sum_test_strides, d_bias.present, BLOCK_B, BLOCK_N,
+            STAGES, VECTOR, INDEX, call.wide, num_warps=warps,
+        )
+        if d_bias_sum_parts > 1:
+            VECTOR = math.gcd(8, N)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
+            BLOCK_N = fit(N, min(wide, power_below(fewer)))
+            BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
+            call.launch(
+                linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
+                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+
+
+def check_sigmoid(call):
+    x = call.match("x", FLOATS, "*B", "K")
+    weight = call.match("weight", FLOATS, "N", "K")
+    bias = call.match("bias", FLOATS, "N", optional=True)
+    B_shape, N = call["*B N"]
+    call.wide = "float64" if "float64" in (x.dtype, weight.dtype, bias.dtype) else "float32"
+    call.result("y", (*B_shape, N), x.dtype)
+    call.result("y_sum", (*B_shape, N), call.wide)
+    if call.stage == "backward":
+        call.result("d_x", x.shape, x.dtype, x)
+        call.result("d_weight", weight.shape, weight.dtype, weight)
+        call.result("d_bias", bias.shape, bias.dtype, bias)
+
+
+def plan_forward_sigmoid(call):
+    K, weight, x, N, bias, y, y_sum, B_shape = call["K weight x N bias y y_sum *B"]
+    B_sizes, x_strides, y_strides, y_sum_strides = merge_axes(B_shape, [x.strides, y.strides, y_sum.strides])
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    is_product = call.wide == "float32"
+    if is_product:
+        VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
+        in_vectors = VECTOR > 1
+        m_most = 128 if in_vectors else 64
+        factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
+        is_single = factors == "float32"
+        BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
+        is_long = K > BLOCK_K * 32
+        area = B * N
+        n_most = 128 if in_vectors and factors != "float32" else 64
+        side = (
+            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+            call.card.multiprocessors // 4 * 4096 else 32
+        )
+        BLOCK_B = min(m_most, side)
+        BLOCK_N = min(n_most, side)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        is_heavy = (
+            (is_single and BLOCK_B * BLOCK_N > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_N > 8192 and tiles <
+            call.card.multiprocessors * 4))
+        )
+        warps = 8 if is_heavy else 4
+        STAGES = 3 if (BLOCK_B + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+        programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        if y_sum_parts > 1:
+            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+        call.launch(
+            linear_sigmoid_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x weight bias y y_sum y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
+            weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
+            y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+            call.wide == "float32" and itemsize(y) == 2, num_warps=warps, num_stages=STAGES,
+        )
+        if y_sum_parts > 1:
+            VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            call.launch(
+                linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
+                B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(y) == 2,
+            )
+    else:
+        VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        width = power_above(K)
+        is_short = vector == 1 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
+        blocks = fill(32, N, B)
+        fits = width <= 2048
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = N * B * K < 1048576
+        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+        blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
+        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
+        b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
+        BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
+        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
+        count = 2 if is_short else row_warps if fits else 8
+        warps = min(count, call.card.most_warps)
+        is_shared = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < call.card.multiprocessors * 2 and cdiv(K, BLOCK_K) > 16
+        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        if y_sum_parts > 1:
+            call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
+        call.launch(
+            linear_sigmoid_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
+            "x weight bias y y_sum y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
+            weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
+            y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+        )
+        if y_sum_parts > 1:
+            VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if B * N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
+            BLOCK_B, BLOCK_N = fill(min(wide, power_below(fewer)), B, N)
+            BLOCK_PART = fit(y_sum_parts, 1024 // (BLOCK_B * BLOCK_N))
+            call.launch(
+                linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
+                "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
+                B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(y) == 2,
+            )
+
+
+def plan_backward_sigmoid(call):
+    d_weight, d_x, N, d_y, x, weight, bias, d_bias, y_sum, K, B_shape = call[
+        "d_weight d_x N d_y x weight bias d_bias y_sum K *B"
+    ]
+    B_sizes, x_strides, d_y_strides, y_sum_strides, d_x_strides = merge_axes(
+        B_shape, [x.strides, d_y.strides, y_sum.strides, d_x.strides],
+    )
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    is_product = call.wide == "float32"
+    if (d_weight.present or d_x.present) and is_product:
+        VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        factor = 1 if B * N < 1048576 else 2 if vector > 1 else 4
+        BLOCK_B, BLOCK_N = fill(vector * factor * 128, B, N)
+        part = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+        call.allocate("factor_packed", B * N, x.dtype if part else "float32")
+        call.launch(
+            linear_sigmoid_backward_factor_packed, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias d_y y_sum factor_packed",
+            B, N, bias.strides[0], known(d_y.strides[-1]), y_sum.strides[-1], B_sizes, known(d_y_strides),
+            y_sum_strides, bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+        )
+    if d_x.present:
+        if is_product:
+            VECTOR = math.gcd(8, N, K, weight.strides[0])
+            in_vectors = VECTOR > 1
+            m_most = 128 if in_vectors else 64
+            part2 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            factors = x.dtype if part2 else "float32"
+            is_single = factors == "float32"
+            BLOCK_N = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = N > BLOCK_N * 32
+            area = B * K
+            n_most = 128 if in_vectors and factors != "float32" else 64
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            BLOCK_B = min(m_most, side)
+            BLOCK_K = min(n_most, side)
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+            is_heavy = (
+                (is_single and BLOCK_B * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_B * BLOCK_K > 8192 and
+                tiles < call.card.multiprocessors * 4))
+            )
+            warps = 8 if is_heavy else 4
+            STAGES = 3 if (BLOCK_B + BLOCK_K) * BLOCK_N * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            d_x_sum_parts = (
+                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_x_sum_parts > 1:
+                call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
+            part3 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            call.launch(
+                linear_sigmoid_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
+                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if part3 else "float32", VECTOR, INDEX,
+                x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                num_warps=warps, num_stages=STAGES,
+            )
+            if d_x_sum_parts > 1:
+                VECTOR = math.gcd(8, K, *d_x_strides)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+        else:
+            width = power_above(N)
+            is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
+            blocks = fill(32, B, K)
+            fits = width <= 2048
+            row_warps = max(min(width // 512, 32), 4)
+            is_small = B * K * N < 1048576
+            elements = row_warps * (2 if is_small else 8) * 32 // width
+            blocks2 = fill(elements, B, K)
+            BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
+            k_factor = min(1 if is_small else 4, power_below(power_above(K) // blocks2[1]))
+            BLOCK_K = blocks[1] if is_short else blocks2[1] * k_factor if fits else min(4, power_above(K))
+            BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
+            count = 2 if is_short else row_warps if fits else 8
+            warps = min(count, call.card.most_warps)
+            is_shared = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < call.card.multiprocessors * 2 and cdiv(N, BLOCK_N) > 16
+            programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+            d_x_sum_parts = (
+                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_x_sum_parts > 1:
+                call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
+            call.launch(
+                linear_sigmoid_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                "weight bias d_y y_sum d_x d_x_sum_parts", B, K, N, bias.strides[0], d_x.strides[-1],
+                known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1], y_sum.strides[-1], B_sizes,
+                d_x_strides, known(d_y_strides), y_sum_strides, bias.present, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+                num_warps=warps,
+            )
+            if d_x_sum_parts > 1:
+                VECTOR = math.gcd(8, K, *d_x_strides)
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if B * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
+                BLOCK_B, BLOCK_K = fill(min(wide, power_below(fewer)), B, K)
+                BLOCK_PART = fit(d_x_sum_parts, 1024 // (BLOCK_B * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
+                    "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
+                    BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+    if d_weight.present:
+        if is_product:
+            VECTOR = math.gcd(8, N, K, *x_strides)
+            in_vectors = VECTOR > 1
+            m_most = 128 if in_vectors else 64
+            part4 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            factors = x.dtype if part4 else "float32"
+            is_single = factors == "float32"
+            BLOCK_B = (16 if is_single else 32) * (2 if in_vectors else 1)
+            is_long = B > BLOCK_B * 32
+            area = N * K
+            n_most = 128 if in_vectors and factors != "float32" else 64
+            side = (
+                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
+                call.card.multiprocessors // 4 * 4096 else 32
+            )
+            BLOCK_N = min(m_most, side)
+            BLOCK_K = min(n_most, side)
+            tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            is_heavy = (
+                (is_single and BLOCK_N * BLOCK_K > 4096) or (factors != "float32" and (BLOCK_N * BLOCK_K > 8192 and
+                tiles < call.card.multiprocessors * 4))
+            )
+            warps = 8 if is_heavy else 4
+            STAGES = 3 if (BLOCK_N + BLOCK_K) * BLOCK_B * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
+            programs = call.card.multiprocessors * 2 if is_long and tiles * 10 < call.card.multiprocessors * 7 else 0
+            d_weight_sum_parts = (
+                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_weight_sum_parts > 1:
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
+            part5 = x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype)
+            call.launch(
+                linear_sigmoid_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
+                d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                x.dtype if part5 else "float32", VECTOR, INDEX,
+                x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) and (not d_x.present or d_x.dtype == x.dtype) and (not d_weight.present or d_weight.dtype == x.dtype) and (not d_bias.present or d_bias.dtype == x.dtype),
+                num_warps=warps, num_stages=STAGES,
+            )
+            if d_weight_sum_parts > 1:
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+        else:
+            VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
+            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+            wide = (128 if K * N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+            wide2 = max(vector, 2) * 8 if K * N <= wide * 15 else wide
+            fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
+            elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+            BLOCK_K, BLOCK_N = fill(elements, K, N)
+            elements2 = max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
+            BLOCK_B = fit(B, elements2)
+            is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+            programs = call.card.multiprocessors * 8 if is_shared else 0
+            d_weight_sum_parts = (
+                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
+            )
+            if d_weight_sum_parts > 1:
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
+            call.launch(
+                linear_sigmoid_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                "x bias d_y y_sum d_weight d_weight_sum_parts", B, K, N, bias.strides[0], d_weight.strides[0],
+                d_weight.strides[1], known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], y_sum.strides[-1],
+                B_sizes, known(d_y_strides), x_strides, y_sum_strides, bias.present, d_weight.present, BLOCK_B, BLOCK_K,
+                BLOCK_N, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+            )
+            if d_weight_sum_parts > 1:
+                VECTOR = math.gcd(8, K, d_weight.strides[0])
+                count = max(min(VECTOR, 4), 2)
+                wide = (128 if N * K >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
+                BLOCK_N, BLOCK_K = fill(min(wide, power_below(fewer)), N, K)
+                BLOCK_PART = fit(d_weight_sum_parts, 1024 // (BLOCK_N * BLOCK_K))
+                call.launch(
+                    linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
+                    "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
+                    d_weight.present, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+    if d_bias.present:
+        VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        wide = (128 if N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4 else 32) * max(vector, 2)
+        wide2 = max(vector, 2) * 8 if N <= wide * 15 else wide
+        fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
+        elements = wide2 if B > 1024 else min(wide2, power_below(fewer))
+        BLOCK_N = fit(N, elements)
+        BLOCK_B = fit(B, max(vector, 4) * 256 // BLOCK_N)
+        is_shared = cdiv(N, BLOCK_N) < call.card.multiprocessors * 2 and cdiv(B, BLOCK_B) > 16
+        programs = call.card.multiprocessors * 8 if is_shared else 0
+        d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
+        if d_bias_sum_parts > 1:
+            call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
+        call.launch(
+            linear_sigmoid_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts,
+            "bias d_y y_sum d_bias d_bias_sum_parts", B, N, bias.strides[0], d_bias.strides[0], known(d_y.strides[-1]),
+            d_bias_sum_parts, y_sum.strides[-1], B_sizes, known(d_y_strides), y_sum_strides, bias.present,
+            d_bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and (not d_x.present or itemsize(d_x) == 2) and (not d_weight.present or itemsize(d_weight) == 2) and (not d_bias.present or itemsize(d_bias) == 2),
+        )
+        if d_bias_sum_parts > 1:
+            VECTOR = math.gcd(8, N)
+            count = max(min(VECTOR, 4), 2)
+            wide = (128 if N >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+            fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
+            BLOCK_N = fit(N, min(wide, power_below(fewer)))
+            BLOCK_PART = fit(d_bias_sum_parts, 1024 // BLOCK_N)
+            call.launch(
+                linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
+                d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
+
+
+def bind(call):
+    if call.sizes["activation"] == "none":
+        check_none(call)
+        return plan_forward_none, plan_backward_none
+    if call.sizes["activation"] == "relu":
+        check_relu(call)
+        return plan_forward_relu, plan_backward_relu
+    check_sigmoid(call)
+    return plan_forward_sigmoid, plan_backward_sigmoid
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -3008,8 +2094,40 @@ class CallError(ValueError):
     """A mistake in the arguments of a call."""
 
 
-def floordiv(a, b):
-    return a // b if b != 0 else 0
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
+
+
+def fit(size, most, least=16):
+    """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
+    block = min(power_below(most), power_above(size))
+    while block > least and -size % block > size / 6:
+        block //= 2
+    return block
+
+
+def fill(elements, *sizes):
+    """Blocks for axes of these sizes, which come to at most so many elements. The last axis is served first."""
+    blocks = []
+    for size in reversed(sizes):
+        blocks.insert(0, fit(size, elements // math.prod(blocks)))
+    return blocks
+
+
+def cdiv(top, by):
+    return -(-top // by)
+
+
+FLOAT_OUTPUTS = "float outputs"  # among the params, where no spec can have that name
 
 
 def choice_param(name, value, options):
@@ -3025,6 +2143,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -3063,208 +2185,10 @@ def merge_axes(shape, strides, sort=True):
     return list(zip(*parts, strict=True))
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-MOST_PARTS = 8
-
-
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-Value = TypeVar("Value")
-
-
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -3273,329 +2197,311 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
-
-
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
-
-
-def allow_atomics(what):
-    if torch.are_deterministic_algorithms_enabled():
-        message = f"{what} adds with atomics: not deterministic"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=3)
-
-
 def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
 class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
         if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
     def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
         try:
             for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
         except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
 
-    def guard(self, stage, views, step):
-        return step
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
 
     def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
         read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
 
 
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
+
+    @staticmethod
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
+
+    @staticmethod
+    def backward(ctx, *upstream):
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
+
+
+def under_autocast(tensor):
+    """As in PyTorch's own ops, float64 stays as it is."""
+    if tensor is None or tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
+    return torch.amp.is_autocast_available(tensor.device.type) and torch.is_autocast_enabled(tensor.device.type)
 
 
-class AutocastOp(TorchOp):
-    """An op with a matrix product. As in PyTorch's own, float64 stays as it is."""
+class Autocast(TorchOp):
+    """The `narrowed` inputs take autocast's type. If it applies to the first of `widening`, outputs are float32."""
 
-    def __init__(self, *arguments, autocast, **named):
+    def __init__(self, *arguments, narrowed=(), widening=(), **named):
         super().__init__(*arguments, **named)
-        self.autocast = [self.inputs.index(each) for each in autocast]
+        self.narrowed, self.widening = [*map(self.names.index, narrowed)], [*map(self.names.index, widening)]
+        self.plan = functools.partial(self.plan_widened, self.plan)
 
     def apply(self, run, tensors, params):
-        if torch._C._is_any_autocast_enabled():
-            tensors = [as_autocast(t) if at in self.autocast and t is not None else t for at, t in enumerate(tensors)]
+        if torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"):
+            tensors = [*tensors]
+            for at in self.narrowed:
+                if under_autocast(tensors[at]):
+                    tensors[at] = tensors[at].to(torch.get_autocast_dtype(tensors[at].device.type))
+            if under_autocast(next((tensors[at] for at in self.widening if tensors[at] is not None), None)):
+                run = functools.partial(self.run_widened, run)
         return super().apply(run, tensors, params)
 
+    def run_widened(self, run, stage, *call):
+        """The stage's name carries this to the backward and through a compiled graph, where autocast is off."""
+        return run(f"{stage} float32", *call)
 
-def as_autocast(tensor):
-    kind = tensor.device.type
-    is_cast = tensor.dtype in (torch.float32, torch.float16, torch.bfloat16) and torch.amp.is_autocast_available(kind)
-    return tensor.to(torch.get_autocast_dtype(kind)) if is_cast and torch.is_autocast_enabled(kind) else tensor
-
-
-class Forward(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
-        before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
-        ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
-
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
-
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
+    def plan_widened(self, plan, stage, views, params, wanted):
+        stage, _, dtype = stage.partition(" ")
+        return plan(stage, views, {**params, FLOAT_OUTPUTS: dtype} if dtype else params, wanted)
 
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
-
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
+ABSENT = View((), (0,) * 64, "")
 
 
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
 
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
 
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
-def pick(values, names):
-    return [values[name] for name in names.split()]
+def known(stride):
+    """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
+    return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
 
 
-def all_are(dtypes, *tensors):
-    return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
+def tuned(rows, key, sizes):
+    """The numbers of the row with that key and the nearest sizes, unless those are over four times off."""
+
+    def distance(row):
+        return math.prod(max(a, b, 1) / max(min(a, b), 1) for a, b in zip(row[1], sizes, strict=True))
+
+    near = [row for row in rows if row[0] == key and distance(row) <= 4]
+    return min(near, key=distance)[2] if near else None
 
 
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
 
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
+
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
+
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
+
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
+
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
+        try:
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
+
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
+
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
+
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
-OP = AutocastOp(
-    "linear_04f9c009c64b",
-    TritonPlanner(check_params, choose),
+OP = Autocast(
+    "e16c3153eb5d",
+    Planner(check_params, bind),
+    name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),
     outputs=("y",),
     params={"activation": "str"},
-    differentiable=("x", "weight", "bias"),
-    autocast=("x", "weight", "bias"),
+    gradients=("x", "weight", "bias"),
+    narrowed=("x", "weight", "bias"),
 )

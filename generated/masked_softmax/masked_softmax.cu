@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace masked_softmax_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,31 +71,73 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
+
+template <typename Real>
+__device__ __forceinline__ Real lowest() { return Real(sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023); }
 
 // Unlike fmax, it keeps NaN.
 template <typename A, typename B>
@@ -151,6 +194,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // Never fused with an addition, so that every kernel gets the same bits to compare.
 __device__ __forceinline__ float exact_product(float a, float b) { return __fmul_rn(a, b); }
 __device__ __forceinline__ double exact_product(double a, double b) { return __dmul_rn(a, b); }
@@ -167,6 +230,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 #endif
   return a * scale * inverse;
 }
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
 // Enough for a 16-bit result.
 __device__ __forceinline__ float rough_exp(float x) {
@@ -177,6 +241,12 @@ __device__ __forceinline__ float rough_exp(float x) {
 #else
   return exp2f(x);
 #endif
+}
+
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_exp(Real x) {
+  if constexpr (is_half<Float>) return rough_exp(x);
+  else return exp(x);
 }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
@@ -191,21 +261,26 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
@@ -214,883 +289,659 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top_max[n, h, q] = max(z[n, h, q, k] for k in K)
 // top[n, h, q] = detach(top_max[n, h, q])
-// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_dense(
-    const float* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    float* __restrict__ weights_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
+// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> weights_ptr,
+    real* __restrict__ top_max_ptr, real* __restrict__ total_ptr, bool visible_present, Index BLOCK_H, Index BLOCK_K,
+    Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index h_tiles, long long h_tiles_inverse,
+    Index q_tiles, long long q_tiles_inverse, Index scores_stride_0, Index scores_stride_1, Index scores_stride_2,
+    Index scores_stride_3, Index top_max_stride_0, Index top_max_stride_1, Index top_max_stride_2, Index total_stride_0,
+    Index total_stride_1, Index total_stride_2, Index visible_stride_0, Index visible_stride_1, Index weights_stride_0,
+    Index weights_stride_1, Index weights_stride_2, Index weights_stride_3, double scale) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long h_q_tiles = H * Q;
-  const long long n = program / h_q_tiles;
-  const long long h_q = program % h_q_tiles;
-  float total_top[4];
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = program / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = program / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index q = program % by_q_tiles * BLOCK_Q + q_lane;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool q_inside = q < Q;
+  real total_top[8];
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
-  float total_so_far[4] = {};
+  for (int k_slot = 0; k_slot < 8; ++k_slot) total_top[k_slot] = lowest<real>();
+  real total_so_far[8] = {};
+  real total_any[8] = {};
   const bool test = !visible_present;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread * 4;
-    bool visible[4];
-    load<4>(&visible[0], visible_ptr + (n * K + k), visible_present && k < K);
-    float scores[4];
-    load<4>(&scores[0], scores_ptr + (n * (H * K * Q) + h_q * K + k), k < K);
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = test || visible[k_slot];
-      const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
-      const float element = k < K ? z : -infinity();
-      const float smaller = expf(-fabsf(element - total_top[k_slot]));
-      total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + 1.0f : total_so_far[k_slot] + smaller;
-      total_top[k_slot] = maximum(total_top[k_slot], element);
-    }
-  }
-  float tops[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    tops[k_slot] = total_so_far[k_slot] == 0.0f ? -infinity() : total_top[k_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) top_max = maximum(top_max, tops[k_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total += total_so_far[k_slot] * expf(tops[k_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = K > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[n * (H * Q) + h_q] = top_max;
-  if (thread == 0) total_ptr[n * (H * Q) + h_q] = total2;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread * 4;
-    bool visible2[4];
-    load<4>(&visible2[0], visible_ptr + (n * K + k2), visible_present && k2 < K);
-    float scores2[4];
-    load<4>(&scores2[0], scores_ptr + (n * (H * K * Q) + h_q * K + k2), k2 < K);
-    float weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = test || visible2[k_slot];
-      const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
-      weights[k_slot] = choose(sees2, fast_divide(expf(z2 - top_max), total2), 0.0f);
-    }
-    if (k2 < K) store<4>(weights_ptr + (n * (H * K * Q) + h_q * K + k2), &weights[0]);
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k]
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-// top[n, h, q] = detach(top_max[n, h, q])
-// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-template <typename Half>
-__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_dense_half(
-    const Half* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    Half* __restrict__ weights_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long h_q_tiles = H * Q;
-  const long long n = program / h_q_tiles;
-  const long long h_q = program % h_q_tiles;
-  float total_top[8];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 8; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
-  float total_so_far[8] = {};
-  const bool test = !visible_present;
-  for (long long k_start = 0; k_start < K; k_start += 2048) {
-    const long long k = k_start + thread * 8;
+  for (Index k_start = 0; k_start < K; k_start += BLOCK_K) {
+    const Index k = k_start + k_lane * VECTOR;
     bool visible[8];
-    load<8>(&visible[0], visible_ptr + (n * K + k), visible_present && k < K);
-    float scores[8];
-    load_halves<8>(&scores[0], scores_ptr + (n * (H * K * Q) + h_q * K + k), k < K);
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
+    real scores[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
       const bool sees = test || visible[k_slot];
-      const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
-      const float element = k < K ? z : -infinity();
-      const float smaller = rough_exp(-fabsf(element - total_top[k_slot]));
-      total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + 1.0f : total_so_far[k_slot] + smaller;
+      const bool mask3 = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees;
+      const real z = choose(sees, exact_product(scores[k_slot], real(scale)), real(-infinity()));
+      const real element = mask3 ? z : real(-infinity());
+      const real smaller = maybe_rough_exp<Float>(-fabs(element - total_top[k_slot]));
+      total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + real(1.0) : total_so_far[k_slot] + smaller;
       total_top[k_slot] = maximum(total_top[k_slot], element);
+      total_any[k_slot] = mask3 ? real(1.0) : total_any[k_slot];
     }
   }
-  float tops[8];
+  real tops[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    tops[k_slot] = total_so_far[k_slot] == 0.0f ? -infinity() : total_top[k_slot];
+    tops[k_slot] = total_so_far[k_slot] == real(0.0) ? real(-infinity()) : total_top[k_slot];
   }
-  float top_max = -infinity();
+  real top_max = real(-infinity());
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) top_max = maximum(top_max, tops[k_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
+  top_max = across_some_threads<Maximum, 256>(top_max, BLOCK_K / 8 - 1);
+  real total = real(0.0);
   #pragma unroll
-  for (int k_slot = 0; k_slot < 8; ++k_slot) total += total_so_far[k_slot] * rough_exp(tops[k_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = K > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[n * (H * Q) + h_q] = top_max;
-  if (thread == 0) total_ptr[n * (H * Q) + h_q] = total2;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 2048) {
-    const long long k2 = k_start2 + thread * 8;
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    total += total_so_far[k_slot] * maybe_rough_exp<Float>(tops[k_slot] - top_max);
+  }
+  total = across_some_threads<Sum, 256>(total, BLOCK_K / 8 - 1);
+  real total_any2 = real(0.0);
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) total_any2 += total_any[k_slot];
+  total_any2 = across_some_threads<Sum, 256>(total_any2, BLOCK_K / 8 - 1);
+  const real total2 = total_any2 > real(0.0) ? total : real(0.0);
+  const bool mask4 = n_inside && h_inside && q_inside;
+  if (mask4 && k_lane == 0) top_max_ptr[n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2] = top_max;
+  if (mask4 && k_lane == 0) total_ptr[n * total_stride_0 + h * total_stride_1 + q * total_stride_2] = total2;
+  const bool test3 = top_max != real(-infinity());
+  for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
+    const Index k2 = k_start2 + k_lane * VECTOR;
+    bool mask6[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      mask6[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+    }
     bool visible2[8];
-    load<8>(&visible2[0], visible_ptr + (n * K + k2), visible_present && k2 < K);
-    float scores2[8];
-    load_halves<8>(&scores2[0], scores_ptr + (n * (H * K * Q) + h_q * K + k2), k2 < K);
-    float weights[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible2[k_slot], visible_ptr + (n * visible_stride_0 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
+    real scores2[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask6[k_slot]);
+    }
+    real weights[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
       const bool sees2 = test || visible2[k_slot];
-      const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
-      weights[k_slot] = choose(sees2, fast_divide(rough_exp(z2 - top_max), total2), 0.0f);
-    }
-    if (k2 < K) store<8>(weights_ptr + (n * (H * K * Q) + h_q * K + k2), &weights[0]);
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k]
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-// top[n, h, q] = detach(top_max[n, h, q])
-// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_odd_rows(
-    const float* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    float* __restrict__ weights_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long h_q_tiles = H * Q;
-  const long long n = program / h_q_tiles;
-  const long long h_q = program % h_q_tiles;
-  float total_top[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
-  float total_so_far[4] = {};
-  const bool test = !visible_present;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot * 256)), visible_present && k + k_slot * 256 < K);
-    }
-    float scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h_q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
+      const bool counts = sees2 && test3;
+      const real z2 = choose(sees2, exact_product(scores2[k_slot], real(scale)), real(-infinity()));
+      weights[k_slot] = choose(counts, fast_divide(maybe_rough_exp<Float>(z2 - top_max), total2), real(0.0));
     }
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = test || visible[k_slot];
-      const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
-      const float element = k + k_slot * 256 < K ? z : -infinity();
-      const float smaller = expf(-fabsf(element - total_top[k_slot]));
-      total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + 1.0f : total_so_far[k_slot] + smaller;
-      total_top[k_slot] = maximum(total_top[k_slot], element);
-    }
-  }
-  float tops[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    tops[k_slot] = total_so_far[k_slot] == 0.0f ? -infinity() : total_top[k_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) top_max = maximum(top_max, tops[k_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total += total_so_far[k_slot] * expf(tops[k_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = K > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[n * (H * Q) + h_q] = top_max;
-  if (thread == 0) total_ptr[n * (H * Q) + h_q] = total2;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    bool visible2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * K + (k2 + k_slot * 256)), visible_present && k2 + k_slot * 256 < K);
-    }
-    float scores2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&scores2[k_slot], scores_ptr + (n * (H * K * Q) + h_q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    float weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = test || visible2[k_slot];
-      const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
-      weights[k_slot] = choose(sees2, fast_divide(expf(z2 - top_max), total2), 0.0f);
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k2 + k_slot * 256 < K) weights_ptr[n * (H * K * Q) + h_q * K + (k2 + k_slot * 256)] = weights[k_slot];
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      if (mask6[k_slot]) store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot]);
     }
   }
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // sees[n, q: Q, k] = visible[n, k]
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-// top[n, h, q] = detach(top_max[n, h, q])
-// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-template <typename Half>
-__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_odd_rows_half(
-    const Half* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    Half* __restrict__ weights_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_top_max(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, real* __restrict__ top_max_parts_ptr,
+    bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N,
+    Index Q, Index count, Index h_tiles, long long h_tiles_inverse, Index parts, long long parts_inverse, Index q_tiles,
+    long long q_tiles_inverse, Index scores_stride_0, Index scores_stride_1, Index scores_stride_2,
+    Index scores_stride_3, Index visible_stride_0, Index visible_stride_1, double scale) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long h_q_tiles = H * Q;
-  const long long n = program / h_q_tiles;
-  const long long h_q = program % h_q_tiles;
-  float total_top[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
-  float total_so_far[4] = {};
-  const bool test = !visible_present;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot * 256)), visible_present && k + k_slot * 256 < K);
-    }
-    float scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h_q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = test || visible[k_slot];
-      const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
-      const float element = k + k_slot * 256 < K ? z : -infinity();
-      const float smaller = rough_exp(-fabsf(element - total_top[k_slot]));
-      total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + 1.0f : total_so_far[k_slot] + smaller;
-      total_top[k_slot] = maximum(total_top[k_slot], element);
-    }
-  }
-  float tops[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    tops[k_slot] = total_so_far[k_slot] == 0.0f ? -infinity() : total_top[k_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) top_max = maximum(top_max, tops[k_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total += total_so_far[k_slot] * rough_exp(tops[k_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = K > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[n * (H * Q) + h_q] = top_max;
-  if (thread == 0) total_ptr[n * (H * Q) + h_q] = total2;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    bool visible2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * K + (k2 + k_slot * 256)), visible_present && k2 + k_slot * 256 < K);
-    }
-    float scores2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&scores2[k_slot], scores_ptr + (n * (H * K * Q) + h_q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    float weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = test || visible2[k_slot];
-      const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
-      weights[k_slot] = choose(sees2, fast_divide(rough_exp(z2 - top_max), total2), 0.0f);
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k2 + k_slot * 256 < K) weights_ptr[n * (H * K * Q) + h_q * K + (k2 + k_slot * 256)] = convert<Half>(weights[k_slot]);
-    }
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k]
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-// top[n, h, q] = detach(top_max[n, h, q])
-// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-template <typename real>
-__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_general(
-    Data scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    Data weights_ptr,
-    Data top_max_ptr,
-    Data total_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    long long scores_stride_0,
-    long long scores_stride_1,
-    long long scores_stride_2,
-    long long scores_stride_3,
-    long long top_max_stride_0,
-    long long top_max_stride_1,
-    long long top_max_stride_2,
-    long long total_stride_0,
-    long long total_stride_1,
-    long long total_stride_2,
-    long long visible_stride_0,
-    long long visible_stride_1,
-    long long weights_stride_0,
-    long long weights_stride_1,
-    long long weights_stride_2,
-    long long weights_stride_3,
-    double scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = cell / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = cell / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index q = cell % by_q_tiles * BLOCK_Q + q_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool q_inside = q < Q;
   real top_max_so_far = real(-infinity());
   const bool test = !visible_present;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index k = tile * BLOCK_K + k_lane * VECTOR;
+    bool visible[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot * 256) * visible_stride_1), visible_present && k + k_slot * 256 < K);
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
-    real scores[4];
+    real scores[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      scores[k_slot] = k + k_slot * 256 < K ? read_float<real>(scores_ptr, n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot * 256) * scores_stride_3) : 0;
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
       const bool sees = test || visible[k_slot];
       const real z = choose(sees, exact_product(scores[k_slot], real(scale)), real(-infinity()));
-      top_max_so_far = maximum(top_max_so_far, k + k_slot * 256 < K ? z : real(-infinity()));
+      top_max_so_far = maximum(top_max_so_far, k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K ? z : real(-infinity()));
     }
   }
   real top_max;
-  top_max = across_threads<Maximum, 255, 256>(top_max_so_far);
+  top_max = across_some_threads<Maximum, 256>(top_max_so_far, BLOCK_K / 8 - 1);
+  if (n_inside && h_inside && q_inside && k_lane == 0) top_max_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = top_max;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_top_max_finish(
+    real* __restrict__ top_max_ptr, const real* __restrict__ top_max_parts_ptr, Index BLOCK_H, Index BLOCK_N,
+    Index BLOCK_PART, Index BLOCK_Q, Index H, Index N, Index Q, Index h_tiles, long long h_tiles_inverse, Index parts,
+    Index q_tiles, long long q_tiles_inverse, Index top_max_stride_0, Index top_max_stride_1, Index top_max_stride_2) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_Q * BLOCK_H * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, 1, BLOCK_Q);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = program / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = program / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index q = program % by_q_tiles * BLOCK_Q + q_lane;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool q_inside = q < Q;
+  real top_max_so_far = real(-infinity());
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    real top_max_parts;
+    load<1>(&top_max_parts, top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), n_inside && h_inside && q_inside && part_inside);
+    top_max_so_far = maximum(top_max_so_far, part_inside ? top_max_parts : real(-infinity()));
+  }
+  real top_max;
+  top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
+  if (n_inside && h_inside && q_inside && part_lane == 0) top_max_ptr[n * top_max_stride_0 + h * top_max_stride_1 + q * unit_stride<VECTOR>(top_max_stride_2)] = top_max;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// sees[n, q: Q, k] = visible[n, k]
+// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+// top[n, h, q] = detach(top_max[n, h, q])
+// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_total(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, const real* __restrict__ top_max_ptr,
+    real* __restrict__ total_parts_ptr, bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N,
+    Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index count, Index h_tiles, long long h_tiles_inverse,
+    Index parts, long long parts_inverse, Index q_tiles, long long q_tiles_inverse, Index scores_stride_0,
+    Index scores_stride_1, Index scores_stride_2, Index scores_stride_3, Index top_max_stride_0, Index top_max_stride_1,
+    Index top_max_stride_2, Index visible_stride_0, Index visible_stride_1, double scale) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = cell / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = cell / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index q = cell % by_q_tiles * BLOCK_Q + q_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool q_inside = q < Q;
   real total_so_far = real(0.0);
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    bool visible2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * visible_stride_0 + (k2 + k_slot * 256) * visible_stride_1), visible_present && k2 + k_slot * 256 < K);
-    }
-    real scores2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      scores2[k_slot] = k2 + k_slot * 256 < K ? read_float<real>(scores_ptr, n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot * 256) * scores_stride_3) : 0;
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = test || visible2[k_slot];
-      const real z2 = choose(sees2, exact_product(scores2[k_slot], real(scale)), real(-infinity()));
-      total_so_far = choose(k2 + k_slot * 256 < K, total_so_far + exp(z2 - top_max), total_so_far);
-    }
-  }
-  real total;
-  total = across_threads<Sum, 255, 256>(total_so_far);
-  if (thread == 0) write_float(top_max_ptr, n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2, top_max);
-  if (thread == 0) write_float(total_ptr, n * total_stride_0 + h * total_stride_1 + q * total_stride_2, total);
-  for (long long k_start3 = 0; k_start3 < K; k_start3 += 1024) {
-    const long long k3 = k_start3 + thread;
-    bool visible3[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible3[k_slot], visible_ptr + (n * visible_stride_0 + (k3 + k_slot * 256) * visible_stride_1), visible_present && k3 + k_slot * 256 < K);
-    }
-    real scores3[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      scores3[k_slot] = k3 + k_slot * 256 < K ? read_float<real>(scores_ptr, n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k3 + k_slot * 256) * scores_stride_3) : 0;
-    }
-    real weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees3 = test || visible3[k_slot];
-      const real z3 = choose(sees3, exact_product(scores3[k_slot], real(scale)), real(-infinity()));
-      weights[k_slot] = choose(sees3, exp(z3 - top_max) / total, real(0.0));
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k3 + k_slot * 256 < K) write_float(weights_ptr, n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k3 + k_slot * 256) * weights_stride_3, weights[k_slot]);
-    }
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k]
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top[n, h, q] = detach(top_max[n, h, q])
-// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-//     total[n, h, q]) for k in K if sees[n, q, k])
-// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-//     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-__global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_dense(
-    const float* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    const float* __restrict__ d_weights_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    float* __restrict__ d_scores_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long h_q_tiles = H * Q;
-  const long long n = program / h_q_tiles;
-  const long long h_q = program % h_q_tiles;
-  float total;
-  load<1>(&total, total_ptr + (n * (H * Q) + h_q));
-  float top_max;
-  load<1>(&top_max, top_max_ptr + (n * (H * Q) + h_q));
-  const bool test = !visible_present;
-  float d_total_so_far = 0.0f;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread * 4;
-    float d_weights2[4];
-    load<4>(&d_weights2[0], d_weights_ptr + (n * (H * K * Q) + h_q * K + k2), k2 < K);
-    bool visible2[4];
-    load<4>(&visible2[0], visible_ptr + (n * K + k2), visible_present && k2 < K);
-    float scores2[4];
-    load<4>(&scores2[0], scores_ptr + (n * (H * K * Q) + h_q * K + k2), k2 < K);
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = test || visible2[k_slot];
-      const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 < K && sees2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(expf(z2 - top_max), total), total), d_total_so_far);
-    }
-  }
-  float d_total;
-  d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test2 = d_total != 0.0f;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread * 4;
-    bool visible[4];
-    load<4>(&visible[0], visible_ptr + (n * K + k), visible_present && k < K);
-    float d_weights[4];
-    load<4>(&d_weights[0], d_weights_ptr + (n * (H * K * Q) + h_q * K + k), k < K);
-    float scores[4];
-    load<4>(&scores[0], scores_ptr + (n * (H * K * Q) + h_q * K + k), k < K);
-    float d_scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = test || visible[k_slot];
-      const float z = sees ? scores[k_slot] * scale : -infinity();
-      const float exp_value = expf(z - top_max);
-      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test2 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = d_z != 0.0f && sees ? d_z * scale : 0.0f;
-    }
-    if (k < K) store<4>(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), &d_scores[0]);
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k]
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top[n, h, q] = detach(top_max[n, h, q])
-// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-//     total[n, h, q]) for k in K if sees[n, q, k])
-// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-//     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-template <typename Half>
-__global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_dense_half(
-    const Half* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    const Half* __restrict__ d_weights_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    Half* __restrict__ d_scores_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long h_q_tiles = H * Q;
-  const long long n = program / h_q_tiles;
-  const long long h_q = program % h_q_tiles;
-  float total;
-  load<1>(&total, total_ptr + (n * (H * Q) + h_q));
-  float top_max;
-  load<1>(&top_max, top_max_ptr + (n * (H * Q) + h_q));
-  const bool test = !visible_present;
-  float d_total_so_far = 0.0f;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 2048) {
-    const long long k2 = k_start2 + thread * 8;
-    float d_weights2[8];
-    load_halves<8>(&d_weights2[0], d_weights_ptr + (n * (H * K * Q) + h_q * K + k2), k2 < K);
-    bool visible2[8];
-    load<8>(&visible2[0], visible_ptr + (n * K + k2), visible_present && k2 < K);
-    float scores2[8];
-    load_halves<8>(&scores2[0], scores_ptr + (n * (H * K * Q) + h_q * K + k2), k2 < K);
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees2 = test || visible2[k_slot];
-      const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 < K && sees2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(rough_exp(z2 - top_max), total), total), d_total_so_far);
-    }
-  }
-  float d_total;
-  d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test2 = d_total != 0.0f;
-  for (long long k_start = 0; k_start < K; k_start += 2048) {
-    const long long k = k_start + thread * 8;
-    bool visible[8];
-    load<8>(&visible[0], visible_ptr + (n * K + k), visible_present && k < K);
-    float d_weights[8];
-    load_halves<8>(&d_weights[0], d_weights_ptr + (n * (H * K * Q) + h_q * K + k), k < K);
-    float scores[8];
-    load_halves<8>(&scores[0], scores_ptr + (n * (H * K * Q) + h_q * K + k), k < K);
-    float d_scores[8];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees = test || visible[k_slot];
-      const float z = sees ? scores[k_slot] * scale : -infinity();
-      const float exp_value = rough_exp(z - top_max);
-      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test2 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = d_z != 0.0f && sees ? d_z * scale : 0.0f;
-    }
-    if (k < K) store<8>(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), &d_scores[0]);
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k]
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top[n, h, q] = detach(top_max[n, h, q])
-// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-//     total[n, h, q]) for k in K if sees[n, q, k])
-// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-//     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-__global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_odd_rows(
-    const float* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    const float* __restrict__ d_weights_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    float* __restrict__ d_scores_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long h_q_tiles = H * Q;
-  const long long n = program / h_q_tiles;
-  const long long h_q = program % h_q_tiles;
-  float total;
-  load<1>(&total, total_ptr + (n * (H * Q) + h_q));
-  float top_max;
-  load<1>(&top_max, top_max_ptr + (n * (H * Q) + h_q));
-  const bool test = !visible_present;
-  float d_total_so_far = 0.0f;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    float d_weights2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&d_weights2[k_slot], d_weights_ptr + (n * (H * K * Q) + h_q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    bool visible2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * K + (k2 + k_slot * 256)), visible_present && k2 + k_slot * 256 < K);
-    }
-    float scores2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&scores2[k_slot], scores_ptr + (n * (H * K * Q) + h_q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = test || visible2[k_slot];
-      const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 + k_slot * 256 < K && sees2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(expf(z2 - top_max), total), total), d_total_so_far);
-    }
-  }
-  float d_total;
-  d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test2 = d_total != 0.0f;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot * 256)), visible_present && k + k_slot * 256 < K);
-    }
-    float d_weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&d_weights[k_slot], d_weights_ptr + (n * (H * K * Q) + h_q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
-    }
-    float scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h_q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
-    }
-    float d_scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = test || visible[k_slot];
-      const float z = sees ? scores[k_slot] * scale : -infinity();
-      const float exp_value = expf(z - top_max);
-      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test2 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = d_z != 0.0f && sees ? d_z * scale : 0.0f;
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k + k_slot * 256 < K) d_scores_ptr[n * (H * K * Q) + h_q * K + (k + k_slot * 256)] = d_scores[k_slot];
-    }
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k]
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top[n, h, q] = detach(top_max[n, h, q])
-// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-//     total[n, h, q]) for k in K if sees[n, q, k])
-// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-//     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-template <typename Half>
-__global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_odd_rows_half(
-    const Half* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    const Half* __restrict__ d_weights_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    Half* __restrict__ d_scores_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long h_q_tiles = H * Q;
-  const long long n = program / h_q_tiles;
-  const long long h_q = program % h_q_tiles;
-  float total;
-  load<1>(&total, total_ptr + (n * (H * Q) + h_q));
-  float top_max;
-  load<1>(&top_max, top_max_ptr + (n * (H * Q) + h_q));
-  const bool test = !visible_present;
-  float d_total_so_far = 0.0f;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    float d_weights2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&d_weights2[k_slot], d_weights_ptr + (n * (H * K * Q) + h_q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    bool visible2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * K + (k2 + k_slot * 256)), visible_present && k2 + k_slot * 256 < K);
-    }
-    float scores2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&scores2[k_slot], scores_ptr + (n * (H * K * Q) + h_q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = test || visible2[k_slot];
-      const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 + k_slot * 256 < K && sees2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(rough_exp(z2 - top_max), total), total), d_total_so_far);
-    }
-  }
-  float d_total;
-  d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test2 = d_total != 0.0f;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot * 256)), visible_present && k + k_slot * 256 < K);
-    }
-    float d_weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&d_weights[k_slot], d_weights_ptr + (n * (H * K * Q) + h_q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
-    }
-    float scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h_q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
-    }
-    float d_scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = test || visible[k_slot];
-      const float z = sees ? scores[k_slot] * scale : -infinity();
-      const float exp_value = rough_exp(z - top_max);
-      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test2 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = d_z != 0.0f && sees ? d_z * scale : 0.0f;
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k + k_slot * 256 < K) d_scores_ptr[n * (H * K * Q) + h_q * K + (k + k_slot * 256)] = convert<Half>(d_scores[k_slot]);
-    }
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k]
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top[n, h, q] = detach(top_max[n, h, q])
-// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-//     total[n, h, q]) for k in K if sees[n, q, k])
-// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-//     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-template <typename real>
-__global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_general(
-    Data scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    Data d_weights_ptr,
-    Data top_max_ptr,
-    Data total_ptr,
-    Data d_scores_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    long long d_scores_stride_0,
-    long long d_scores_stride_1,
-    long long d_scores_stride_2,
-    long long d_scores_stride_3,
-    long long d_weights_stride_0,
-    long long d_weights_stride_1,
-    long long d_weights_stride_2,
-    long long d_weights_stride_3,
-    long long scores_stride_0,
-    long long scores_stride_1,
-    long long scores_stride_2,
-    long long scores_stride_3,
-    long long top_max_stride_0,
-    long long top_max_stride_1,
-    long long top_max_stride_2,
-    long long total_stride_0,
-    long long total_stride_1,
-    long long total_stride_2,
-    long long visible_stride_0,
-    long long visible_stride_1,
-    double scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
-  real total;
-  total = read_float<real>(total_ptr, n * total_stride_0 + h * total_stride_1 + q * total_stride_2);
+  const bool mask3 = n_inside && h_inside && q_inside;
   real top_max;
-  top_max = read_float<real>(top_max_ptr, n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask3);
   const bool test = !visible_present;
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index k = tile * BLOCK_K + k_lane * VECTOR;
+    bool visible[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
+    real scores[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      const bool sees = test || visible[k_slot];
+      const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
+      total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees, total_so_far + maybe_rough_exp<Float>(z - top_max), total_so_far);
+    }
+  }
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, BLOCK_K / 8 - 1);
+  if (mask3 && k_lane == 0) total_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = total;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_total_finish(
+    real* __restrict__ total_ptr, const real* __restrict__ total_parts_ptr, Index BLOCK_H, Index BLOCK_N,
+    Index BLOCK_PART, Index BLOCK_Q, Index H, Index N, Index Q, Index h_tiles, long long h_tiles_inverse, Index parts,
+    Index q_tiles, long long q_tiles_inverse, Index total_stride_0, Index total_stride_1, Index total_stride_2) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_Q * BLOCK_H * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, 1, BLOCK_Q);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = program / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = program / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index q = program % by_q_tiles * BLOCK_Q + q_lane;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool q_inside = q < Q;
+  real total_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real total_parts;
+    load<1>(&total_parts, total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), n_inside && h_inside && q_inside && part < parts);
+    total_so_far += total_parts;
+  }
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
+  if (n_inside && h_inside && q_inside && part_lane == 0) total_ptr[n * total_stride_0 + h * total_stride_1 + q * unit_stride<VECTOR>(total_stride_2)] = total;
+}
+
+// sees[n, q: Q, k] = visible[n, k]
+// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+// top[n, h, q] = detach(top_max[n, h, q])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_weights(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> weights_ptr,
+    const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr, bool visible_present, Index BLOCK_H,
+    Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index h_tiles,
+    long long h_tiles_inverse, Index k_tiles, long long k_tiles_inverse, Index q_tiles, long long q_tiles_inverse,
+    Index scores_stride_0, Index scores_stride_1, Index scores_stride_2, Index scores_stride_3, Index top_max_stride_0,
+    Index top_max_stride_1, Index top_max_stride_2, Index total_stride_0, Index total_stride_1, Index total_stride_2,
+    Index visible_stride_0, Index visible_stride_1, Index weights_stride_0, Index weights_stride_1,
+    Index weights_stride_2, Index weights_stride_3, double scale) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n = program / by_k_tiles / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
+  const Index h = program / by_k_tiles / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const bool h_inside = h < H;
+  const Index q = program / by_k_tiles % by_q_tiles * BLOCK_Q + q_lane;
+  const bool q_inside = q < Q;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane * VECTOR;
+  const bool mask2 = n_inside && h_inside && q_inside;
+  bool mask3[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+  }
+  bool visible[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+  }
+  real top_max;
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  real total;
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
+  real scores[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+  }
+  real weights[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    const bool sees = !visible_present || visible[k_slot];
+    const bool counts = sees & (top_max != real(-infinity()));
+    const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
+    weights[k_slot] = choose(counts, fast_divide(maybe_rough_exp<Float>(z - top_max), total), real(0.0));
+  }
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    if (mask3[k_slot]) store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot]);
+  }
+}
+
+// sees[n, q: Q, k] = visible[n, k]
+// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+// top[n, h, q] = detach(top_max[n, h, q])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
+//     total[n, h, q]) for k in K if counts[n, h, q, k])
+// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if counts[n, h,
+//     q, k] else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 and
+//     sees[n, q, k] else 0.0)
+// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_backward(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> d_weights_ptr,
+    const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr, Data<Float> d_scores_ptr,
+    bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N,
+    Index Q, Index d_scores_stride_0, Index d_scores_stride_1, Index d_scores_stride_2, Index d_scores_stride_3,
+    Index d_weights_stride_0, Index d_weights_stride_1, Index d_weights_stride_2, Index d_weights_stride_3,
+    Index h_tiles, long long h_tiles_inverse, Index q_tiles, long long q_tiles_inverse, Index scores_stride_0,
+    Index scores_stride_1, Index scores_stride_2, Index scores_stride_3, Index top_max_stride_0, Index top_max_stride_1,
+    Index top_max_stride_2, Index total_stride_0, Index total_stride_1, Index total_stride_2, Index visible_stride_0,
+    Index visible_stride_1, double scale) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = program / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
+  const Index h = program / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const bool h_inside = h < H;
+  const Index q = program % by_q_tiles * BLOCK_Q + q_lane;
+  const bool q_inside = q < Q;
+  const bool mask2 = n_inside && h_inside && q_inside;
+  real top_max;
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  real total;
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
+  const bool test = !visible_present;
+  const bool test2 = top_max != real(-infinity());
   real d_total_so_far = real(0.0);
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    real d_weights2[4];
+  for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
+    const Index k2 = k_start2 + k_lane * VECTOR;
+    bool mask4[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      d_weights2[k_slot] = k2 + k_slot * 256 < K ? read_float<real>(d_weights_ptr, n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k2 + k_slot * 256) * d_weights_stride_3) : 0;
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      mask4[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
-    bool visible2[4];
+    bool visible2[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * visible_stride_0 + (k2 + k_slot * 256) * visible_stride_1), visible_present && k2 + k_slot * 256 < K);
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible2[k_slot], visible_ptr + (n * visible_stride_0 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
-    real scores2[4];
+    real d_weights2[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      scores2[k_slot] = k2 + k_slot * 256 < K ? read_float<real>(scores_ptr, n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot * 256) * scores_stride_3) : 0;
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&d_weights2[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask4[k_slot]);
+    }
+    real scores2[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask4[k_slot]);
     }
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
       const bool sees2 = test || visible2[k_slot];
       const real z2 = sees2 ? scores2[k_slot] * real(scale) : real(-infinity());
-      d_total_so_far = choose(k2 + k_slot * 256 < K && sees2, d_total_so_far + -(d_weights2[k_slot] * (exp(z2 - top_max) / total) / total), d_total_so_far);
+      d_total_so_far = choose(k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees2 && test2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(maybe_rough_exp<Float>(z2 - top_max), total), total), d_total_so_far);
     }
   }
   real d_total;
-  d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test2 = d_total != real(0.0);
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
+  d_total = across_some_threads<Sum, 256>(d_total_so_far, BLOCK_K / 8 - 1);
+  const bool test3 = d_total != real(0.0);
+  for (Index k_start = 0; k_start < K; k_start += BLOCK_K) {
+    const Index k = k_start + k_lane * VECTOR;
+    bool mask3[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot * 256) * visible_stride_1), visible_present && k + k_slot * 256 < K);
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
-    real d_weights[4];
+    bool visible[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      d_weights[k_slot] = k + k_slot * 256 < K ? read_float<real>(d_weights_ptr, n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot * 256) * d_weights_stride_3) : 0;
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
-    real scores[4];
+    real d_weights[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      scores[k_slot] = k + k_slot * 256 < K ? read_float<real>(scores_ptr, n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot * 256) * scores_stride_3) : 0;
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask3[k_slot]);
     }
-    real d_scores[4];
+    real scores[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+    }
+    real d_scores[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
       const bool sees = test || visible[k_slot];
+      const bool counts = sees && test2;
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
-      const real exp_value = exp(z - top_max);
-      const real d_z = choose(sees, d_weights[k_slot] / total * exp_value, real(0.0)) + (test2 ? d_total * exp_value : real(0.0));
+      const real exp_value = maybe_rough_exp<Float>(z - top_max);
+      const real d_z = choose(counts, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (test3 && sees ? d_total * exp_value : real(0.0));
       d_scores[k_slot] = d_z != real(0.0) && sees ? d_z * real(scale) : real(0.0);
     }
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k + k_slot * 256 < K) write_float(d_scores_ptr, n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot * 256) * d_scores_stride_3, d_scores[k_slot]);
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      if (mask3[k_slot]) store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot]);
     }
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// sees[n, q: Q, k] = visible[n, k]
+// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+// top[n, h, q] = detach(top_max[n, h, q])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
+//     total[n, h, q]) for k in K if counts[n, h, q, k])
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_total(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> d_weights_ptr,
+    const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr, real* __restrict__ d_total_parts_ptr,
+    bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N,
+    Index Q, Index count, Index d_weights_stride_0, Index d_weights_stride_1, Index d_weights_stride_2,
+    Index d_weights_stride_3, Index h_tiles, long long h_tiles_inverse, Index parts, long long parts_inverse,
+    Index q_tiles, long long q_tiles_inverse, Index scores_stride_0, Index scores_stride_1, Index scores_stride_2,
+    Index scores_stride_3, Index top_max_stride_0, Index top_max_stride_1, Index top_max_stride_2, Index total_stride_0,
+    Index total_stride_1, Index total_stride_2, Index visible_stride_0, Index visible_stride_1, double scale) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = cell / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = cell / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index q = cell % by_q_tiles * BLOCK_Q + q_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool q_inside = q < Q;
+  real d_total_so_far = real(0.0);
+  const bool mask3 = n_inside && h_inside && q_inside;
+  real top_max;
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask3);
+  real total;
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask3);
+  const bool test = !visible_present;
+  const bool test2 = top_max != real(-infinity());
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index k = tile * BLOCK_K + k_lane * VECTOR;
+    bool mask[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      mask[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+    }
+    bool visible[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
+    real d_weights[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask[k_slot]);
+    }
+    real scores[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask[k_slot]);
+    }
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      const bool sees = test || visible[k_slot];
+      const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
+      d_total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees && test2, d_total_so_far + -fast_divide(d_weights[k_slot] * fast_divide(maybe_rough_exp<Float>(z - top_max), total), total), d_total_so_far);
+    }
+  }
+  real d_total;
+  d_total = across_some_threads<Sum, 256>(d_total_so_far, BLOCK_K / 8 - 1);
+  if (mask3 && k_lane == 0) d_total_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = d_total;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_total_finish(
+    real* __restrict__ d_total_ptr, const real* __restrict__ d_total_parts_ptr, Index BLOCK_H, Index BLOCK_N,
+    Index BLOCK_PART, Index BLOCK_Q, Index H, Index N, Index Q, Index h_tiles, long long h_tiles_inverse, Index parts,
+    Index q_tiles, long long q_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_Q * BLOCK_H * BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, 1, BLOCK_Q);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = program / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = program / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index q = program % by_q_tiles * BLOCK_Q + q_lane;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool q_inside = q < Q;
+  real d_total_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_total_parts;
+    load<1>(&d_total_parts, d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), n_inside && h_inside && q_inside && part < parts);
+    d_total_so_far += d_total_parts;
+  }
+  real d_total;
+  d_total = across_some_threads<Sum, 256>(d_total_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
+  if (n_inside && h_inside && q_inside && part_lane == 0) d_total_ptr[n * (H * Q) + h * Q + q] = d_total;
+}
+
+// sees[n, q: Q, k] = visible[n, k]
+// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+// top[n, h, q] = detach(top_max[n, h, q])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if counts[n, h,
+//     q, k] else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 and
+//     sees[n, q, k] else 0.0)
+// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_scores(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> d_weights_ptr,
+    const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr, Data<Float> d_scores_ptr,
+    const real* __restrict__ d_total_ptr, bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N,
+    Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index d_scores_stride_0, Index d_scores_stride_1,
+    Index d_scores_stride_2, Index d_scores_stride_3, Index d_weights_stride_0, Index d_weights_stride_1,
+    Index d_weights_stride_2, Index d_weights_stride_3, Index h_tiles, long long h_tiles_inverse, Index k_tiles,
+    long long k_tiles_inverse, Index q_tiles, long long q_tiles_inverse, Index scores_stride_0, Index scores_stride_1,
+    Index scores_stride_2, Index scores_stride_3, Index top_max_stride_0, Index top_max_stride_1,
+    Index top_max_stride_2, Index total_stride_0, Index total_stride_1, Index total_stride_2, Index visible_stride_0,
+    Index visible_stride_1, double scale) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n = program / by_k_tiles / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
+  const Index h = program / by_k_tiles / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const bool h_inside = h < H;
+  const Index q = program / by_k_tiles % by_q_tiles * BLOCK_Q + q_lane;
+  const bool q_inside = q < Q;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane * VECTOR;
+  const bool mask2 = n_inside && h_inside && q_inside;
+  bool mask3[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+  }
+  bool visible[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+  }
+  real top_max;
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  real total;
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
+  real d_total;
+  load<1>(&d_total, d_total_ptr + (n * (H * Q) + h * Q + q), mask2);
+  real d_weights[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask3[k_slot]);
+  }
+  real scores[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+  }
+  real d_scores[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    const bool sees = !visible_present || visible[k_slot];
+    const bool counts = sees & (top_max != real(-infinity()));
+    const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
+    const real exp_value = maybe_rough_exp<Float>(z - top_max);
+    const real d_z = choose(counts, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (d_total != real(0.0) && sees ? d_total * exp_value : real(0.0));
+    d_scores[k_slot] = d_z != real(0.0) && sees ? d_z * real(scale) : real(0.0);
+  }
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    if (mask3[k_slot]) store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot]);
   }
 }
 
@@ -1098,25 +949,17 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_general
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top_max[n, h, q] = max(z[n, h, q, k] for k in K)
 // top[n, h, q] = detach(top_max[n, h, q])
-// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
+// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
 __global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
-    const float* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    float* __restrict__ weights_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    bool visible_present,
-    int H,
-    long long H_inverse,
-    int K,
-    int Q,
-    long long Q_inverse,
-    float scale) {
+    const float* __restrict__ scores_ptr, const bool* __restrict__ visible_ptr, float* __restrict__ weights_ptr,
+    float* __restrict__ top_max_ptr, float* __restrict__ total_ptr, bool visible_present, int H, long long H_inverse,
+    int K, int Q, long long Q_inverse, float scale) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_H = {H, H_inverse};
-  const Divisor by_Q = {Q, Q_inverse};
+  const Divisor<int> by_H = {H, H_inverse};
+  const Divisor<int> by_Q = {Q, Q_inverse};
   const int n = program / by_Q / by_H;
   const int h = program / by_Q % by_H;
   const int q = program % by_Q;
@@ -1131,12 +974,14 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
     load<4>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot / 4 * 512)), k + k_slot / 4 * 512 < K);
   }
-  bool sees[8];
+  bool test2[8];
+  bool test3[8];
   float z[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    sees[k_slot] = (!visible_present || visible[k_slot]) && k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
-    z[k_slot] = choose(sees[k_slot], exact_product(scores[k_slot], scale), -infinity());
+    test2[k_slot] = !visible_present || visible[k_slot];
+    test3[k_slot] = k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
+    z[k_slot] = choose(test2[k_slot] && test3[k_slot], exact_product(scores[k_slot], scale), -infinity());
   }
   float top_max = -infinity();
   #pragma unroll
@@ -1150,7 +995,7 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
   float total = 0.0f;
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    total = k + k_slot / 4 * 512 < K ? total + exp_value[k_slot] : total;
+    total = k + k_slot / 4 * 512 < K && test2[k_slot] && test3[k_slot] ? total + exp_value[k_slot] : total;
   }
   total = across_threads<Sum, 127, 128>(total);
   if (thread == 0) top_max_ptr[n * (H * Q) + h * Q + q] = top_max;
@@ -1158,7 +1003,8 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
   float weights[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    weights[k_slot] = choose(sees[k_slot], fast_divide(exp_value[k_slot], total), 0.0f);
+    const bool counts = (test2[k_slot] && test3[k_slot]) & (top_max != -infinity());
+    weights[k_slot] = choose(counts, fast_divide(exp_value[k_slot], total), 0.0f);
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
@@ -1170,489 +1016,329 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_forward_gpt(
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top_max[n, h, q] = max(z[n, h, q, k] for k in K)
 // top[n, h, q] = detach(top_max[n, h, q])
-// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-__global__ void __launch_bounds__(256) masked_softmax_causal_forward_dense(
-    const float* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    float* __restrict__ weights_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
+// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_causal_forward(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> weights_ptr,
+    real* __restrict__ top_max_ptr, real* __restrict__ total_ptr, bool visible_present, Index BLOCK_H, Index BLOCK_K,
+    Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index h_tiles, long long h_tiles_inverse,
+    Index q_tiles, long long q_tiles_inverse, Index scores_stride_0, Index scores_stride_1, Index scores_stride_2,
+    Index scores_stride_3, Index top_max_stride_0, Index top_max_stride_1, Index top_max_stride_2, Index total_stride_0,
+    Index total_stride_1, Index total_stride_2, Index visible_stride_0, Index visible_stride_1, Index weights_stride_0,
+    Index weights_stride_1, Index weights_stride_2, Index weights_stride_3, double scale) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
-  float total_top[4];
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = program / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = program / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index q = program % by_q_tiles * BLOCK_Q + q_lane;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool q_inside = q < Q;
+  real total_top[8];
   #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
-  float total_so_far[4] = {};
+  for (int k_slot = 0; k_slot < 8; ++k_slot) total_top[k_slot] = lowest<real>();
+  real total_so_far[8] = {};
+  real total_any[8] = {};
   const bool test = !visible_present;
-  const long long q_index2 = q + K - Q;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread * 4;
-    bool visible[4];
-    load<4>(&visible[0], visible_ptr + (n * K + k), visible_present && k < K);
-    float scores[4];
-    load<4>(&scores[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), k < K);
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (test || visible[k_slot]) && k + k_slot <= q_index2;
-      const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
-      const float element = k < K ? z : -infinity();
-      const float smaller = expf(-fabsf(element - total_top[k_slot]));
-      total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + 1.0f : total_so_far[k_slot] + smaller;
-      total_top[k_slot] = maximum(total_top[k_slot], element);
-    }
-  }
-  float tops[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    tops[k_slot] = total_so_far[k_slot] == 0.0f ? -infinity() : total_top[k_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) top_max = maximum(top_max, tops[k_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total += total_so_far[k_slot] * expf(tops[k_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = K > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[n * (H * Q) + h * Q + q] = top_max;
-  if (thread == 0) total_ptr[n * (H * Q) + h * Q + q] = total2;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread * 4;
-    bool visible2[4];
-    load<4>(&visible2[0], visible_ptr + (n * K + k2), visible_present && k2 < K);
-    float scores2[4];
-    load<4>(&scores2[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), k2 < K);
-    float weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (test || visible2[k_slot]) && k2 + k_slot <= q_index2;
-      const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
-      weights[k_slot] = choose(sees2, fast_divide(expf(z2 - top_max), total2), 0.0f);
-    }
-    if (k2 < K) store<4>(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), &weights[0]);
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-// top[n, h, q] = detach(top_max[n, h, q])
-// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-template <typename Half>
-__global__ void __launch_bounds__(256) masked_softmax_causal_forward_dense_half(
-    const Half* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    Half* __restrict__ weights_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
-  float total_top[8];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 8; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
-  float total_so_far[8] = {};
-  const bool test = !visible_present;
-  const long long q_index2 = q + K - Q;
-  for (long long k_start = 0; k_start < K; k_start += 2048) {
-    const long long k = k_start + thread * 8;
+  const Index q_index2 = q + K - Q;
+  for (Index k_start = 0; k_start < K; k_start += BLOCK_K) {
+    const Index k = k_start + k_lane * VECTOR;
     bool visible[8];
-    load<8>(&visible[0], visible_ptr + (n * K + k), visible_present && k < K);
-    float scores[8];
-    load_halves<8>(&scores[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), k < K);
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
+    real scores[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees = (test || visible[k_slot]) && k + k_slot <= q_index2;
-      const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
-      const float element = k < K ? z : -infinity();
-      const float smaller = rough_exp(-fabsf(element - total_top[k_slot]));
-      total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + 1.0f : total_so_far[k_slot] + smaller;
+      const bool test2 = test || visible[k_slot];
+      const bool test3 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
+      const bool sees = test2 && test3;
+      const bool mask3 = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && test2 && test3;
+      const real z = choose(sees, exact_product(scores[k_slot], real(scale)), real(-infinity()));
+      const real element = mask3 ? z : real(-infinity());
+      const real smaller = maybe_rough_exp<Float>(-fabs(element - total_top[k_slot]));
+      total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + real(1.0) : total_so_far[k_slot] + smaller;
       total_top[k_slot] = maximum(total_top[k_slot], element);
+      total_any[k_slot] = mask3 ? real(1.0) : total_any[k_slot];
     }
   }
-  float tops[8];
+  real tops[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    tops[k_slot] = total_so_far[k_slot] == 0.0f ? -infinity() : total_top[k_slot];
+    tops[k_slot] = total_so_far[k_slot] == real(0.0) ? real(-infinity()) : total_top[k_slot];
   }
-  float top_max = -infinity();
+  real top_max = real(-infinity());
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) top_max = maximum(top_max, tops[k_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
+  top_max = across_some_threads<Maximum, 256>(top_max, BLOCK_K / 8 - 1);
+  real total = real(0.0);
   #pragma unroll
-  for (int k_slot = 0; k_slot < 8; ++k_slot) total += total_so_far[k_slot] * rough_exp(tops[k_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = K > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[n * (H * Q) + h * Q + q] = top_max;
-  if (thread == 0) total_ptr[n * (H * Q) + h * Q + q] = total2;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 2048) {
-    const long long k2 = k_start2 + thread * 8;
-    bool visible2[8];
-    load<8>(&visible2[0], visible_ptr + (n * K + k2), visible_present && k2 < K);
-    float scores2[8];
-    load_halves<8>(&scores2[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), k2 < K);
-    float weights[8];
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    total += total_so_far[k_slot] * maybe_rough_exp<Float>(tops[k_slot] - top_max);
+  }
+  total = across_some_threads<Sum, 256>(total, BLOCK_K / 8 - 1);
+  real total_any2 = real(0.0);
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) total_any2 += total_any[k_slot];
+  total_any2 = across_some_threads<Sum, 256>(total_any2, BLOCK_K / 8 - 1);
+  const real total2 = total_any2 > real(0.0) ? total : real(0.0);
+  const bool mask4 = n_inside && h_inside && q_inside;
+  if (mask4 && k_lane == 0) top_max_ptr[n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2] = top_max;
+  if (mask4 && k_lane == 0) total_ptr[n * total_stride_0 + h * total_stride_1 + q * total_stride_2] = total2;
+  const bool test7 = top_max != real(-infinity());
+  for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
+    const Index k2 = k_start2 + k_lane * VECTOR;
+    bool mask6[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees2 = (test || visible2[k_slot]) && k2 + k_slot <= q_index2;
-      const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
-      weights[k_slot] = choose(sees2, fast_divide(rough_exp(z2 - top_max), total2), 0.0f);
+      mask6[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
-    if (k2 < K) store<8>(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), &weights[0]);
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-// top[n, h, q] = detach(top_max[n, h, q])
-// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-__global__ void __launch_bounds__(256) masked_softmax_causal_forward_odd_rows(
-    const float* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    float* __restrict__ weights_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
-  float total_top[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
-  float total_so_far[4] = {};
-  const bool test = !visible_present;
-  const long long q_index2 = q + K - Q;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
+    bool visible2[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot * 256)), visible_present && k + k_slot * 256 < K);
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible2[k_slot], visible_ptr + (n * visible_stride_0 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
-    float scores[4];
+    real scores2[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask6[k_slot]);
+    }
+    real weights[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      const bool sees2 = (test || visible2[k_slot]) && k2 + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
+      const bool counts = sees2 && test7;
+      const real z2 = choose(sees2, exact_product(scores2[k_slot], real(scale)), real(-infinity()));
+      weights[k_slot] = choose(counts, fast_divide(maybe_rough_exp<Float>(z2 - top_max), total2), real(0.0));
     }
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (test || visible[k_slot]) && k + k_slot * 256 <= q_index2;
-      const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
-      const float element = k + k_slot * 256 < K ? z : -infinity();
-      const float smaller = expf(-fabsf(element - total_top[k_slot]));
-      total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + 1.0f : total_so_far[k_slot] + smaller;
-      total_top[k_slot] = maximum(total_top[k_slot], element);
-    }
-  }
-  float tops[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    tops[k_slot] = total_so_far[k_slot] == 0.0f ? -infinity() : total_top[k_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) top_max = maximum(top_max, tops[k_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total += total_so_far[k_slot] * expf(tops[k_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = K > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[n * (H * Q) + h * Q + q] = top_max;
-  if (thread == 0) total_ptr[n * (H * Q) + h * Q + q] = total2;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    bool visible2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * K + (k2 + k_slot * 256)), visible_present && k2 + k_slot * 256 < K);
-    }
-    float scores2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&scores2[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    float weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (test || visible2[k_slot]) && k2 + k_slot * 256 <= q_index2;
-      const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
-      weights[k_slot] = choose(sees2, fast_divide(expf(z2 - top_max), total2), 0.0f);
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k2 + k_slot * 256 < K) weights_ptr[n * (H * K * Q) + h * (K * Q) + q * K + (k2 + k_slot * 256)] = weights[k_slot];
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      if (mask6[k_slot]) store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot]);
     }
   }
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-// top[n, h, q] = detach(top_max[n, h, q])
-// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-template <typename Half>
-__global__ void __launch_bounds__(256) masked_softmax_causal_forward_odd_rows_half(
-    const Half* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    Half* __restrict__ weights_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_causal_forward_top_max(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, real* __restrict__ top_max_parts_ptr,
+    bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N,
+    Index Q, Index count, Index h_tiles, long long h_tiles_inverse, Index parts, long long parts_inverse, Index q_tiles,
+    long long q_tiles_inverse, Index scores_stride_0, Index scores_stride_1, Index scores_stride_2,
+    Index scores_stride_3, Index visible_stride_0, Index visible_stride_1, double scale) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
-  float total_top[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total_top[k_slot] = -3.4028235e+38f;
-  float total_so_far[4] = {};
-  const bool test = !visible_present;
-  const long long q_index2 = q + K - Q;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot * 256)), visible_present && k + k_slot * 256 < K);
-    }
-    float scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (test || visible[k_slot]) && k + k_slot * 256 <= q_index2;
-      const float z = choose(sees, exact_product(scores[k_slot], scale), -infinity());
-      const float element = k + k_slot * 256 < K ? z : -infinity();
-      const float smaller = rough_exp(-fabsf(element - total_top[k_slot]));
-      total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + 1.0f : total_so_far[k_slot] + smaller;
-      total_top[k_slot] = maximum(total_top[k_slot], element);
-    }
-  }
-  float tops[4];
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    tops[k_slot] = total_so_far[k_slot] == 0.0f ? -infinity() : total_top[k_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) top_max = maximum(top_max, tops[k_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int k_slot = 0; k_slot < 4; ++k_slot) total += total_so_far[k_slot] * rough_exp(tops[k_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = K > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[n * (H * Q) + h * Q + q] = top_max;
-  if (thread == 0) total_ptr[n * (H * Q) + h * Q + q] = total2;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    bool visible2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * K + (k2 + k_slot * 256)), visible_present && k2 + k_slot * 256 < K);
-    }
-    float scores2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&scores2[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    float weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (test || visible2[k_slot]) && k2 + k_slot * 256 <= q_index2;
-      const float z2 = choose(sees2, exact_product(scores2[k_slot], scale), -infinity());
-      weights[k_slot] = choose(sees2, fast_divide(rough_exp(z2 - top_max), total2), 0.0f);
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k2 + k_slot * 256 < K) weights_ptr[n * (H * K * Q) + h * (K * Q) + q * K + (k2 + k_slot * 256)] = convert<Half>(weights[k_slot]);
-    }
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-// top[n, h, q] = detach(top_max[n, h, q])
-// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-template <typename real>
-__global__ void __launch_bounds__(256) masked_softmax_causal_forward_general(
-    Data scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    Data weights_ptr,
-    Data top_max_ptr,
-    Data total_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    long long scores_stride_0,
-    long long scores_stride_1,
-    long long scores_stride_2,
-    long long scores_stride_3,
-    long long top_max_stride_0,
-    long long top_max_stride_1,
-    long long top_max_stride_2,
-    long long total_stride_0,
-    long long total_stride_1,
-    long long total_stride_2,
-    long long visible_stride_0,
-    long long visible_stride_1,
-    long long weights_stride_0,
-    long long weights_stride_1,
-    long long weights_stride_2,
-    long long weights_stride_3,
-    double scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = cell / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = cell / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index q = cell % by_q_tiles * BLOCK_Q + q_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool q_inside = q < Q;
   real top_max_so_far = real(-infinity());
   const bool test = !visible_present;
-  const long long q_index2 = q + K - Q;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
+  const Index q_index2 = q + K - Q;
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index k = tile * BLOCK_K + k_lane * VECTOR;
+    bool visible[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot * 256) * visible_stride_1), visible_present && k + k_slot * 256 < K);
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
-    real scores[4];
+    real scores[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      scores[k_slot] = k + k_slot * 256 < K ? read_float<real>(scores_ptr, n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot * 256) * scores_stride_3) : 0;
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees = (test || visible[k_slot]) && k + k_slot * 256 <= q_index2;
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
       const real z = choose(sees, exact_product(scores[k_slot], real(scale)), real(-infinity()));
-      top_max_so_far = maximum(top_max_so_far, k + k_slot * 256 < K ? z : real(-infinity()));
+      top_max_so_far = maximum(top_max_so_far, k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K ? z : real(-infinity()));
     }
   }
   real top_max;
-  top_max = across_threads<Maximum, 255, 256>(top_max_so_far);
+  top_max = across_some_threads<Maximum, 256>(top_max_so_far, BLOCK_K / 8 - 1);
+  if (n_inside && h_inside && q_inside && k_lane == 0) top_max_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = top_max;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+// top[n, h, q] = detach(top_max[n, h, q])
+// total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_causal_forward_total(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, const real* __restrict__ top_max_ptr,
+    real* __restrict__ total_parts_ptr, bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N,
+    Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index count, Index h_tiles, long long h_tiles_inverse,
+    Index parts, long long parts_inverse, Index q_tiles, long long q_tiles_inverse, Index scores_stride_0,
+    Index scores_stride_1, Index scores_stride_2, Index scores_stride_3, Index top_max_stride_0, Index top_max_stride_1,
+    Index top_max_stride_2, Index visible_stride_0, Index visible_stride_1, double scale) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = cell / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = cell / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index q = cell % by_q_tiles * BLOCK_Q + q_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool q_inside = q < Q;
   real total_so_far = real(0.0);
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    bool visible2[4];
+  const bool mask3 = n_inside && h_inside && q_inside;
+  real top_max;
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask3);
+  const bool test = !visible_present;
+  const Index q_index2 = q + K - Q;
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index k = tile * BLOCK_K + k_lane * VECTOR;
+    bool visible[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * visible_stride_0 + (k2 + k_slot * 256) * visible_stride_1), visible_present && k2 + k_slot * 256 < K);
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
-    real scores2[4];
+    real scores[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      scores2[k_slot] = k2 + k_slot * 256 < K ? read_float<real>(scores_ptr, n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot * 256) * scores_stride_3) : 0;
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees2 = (test || visible2[k_slot]) && k2 + k_slot * 256 <= q_index2;
-      const real z2 = choose(sees2, exact_product(scores2[k_slot], real(scale)), real(-infinity()));
-      total_so_far = choose(k2 + k_slot * 256 < K, total_so_far + exp(z2 - top_max), total_so_far);
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      const bool test2 = test || visible[k_slot];
+      const bool test3 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
+      const bool sees = test2 && test3;
+      const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
+      total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && test2 && test3, total_so_far + maybe_rough_exp<Float>(z - top_max), total_so_far);
     }
   }
   real total;
-  total = across_threads<Sum, 255, 256>(total_so_far);
-  if (thread == 0) write_float(top_max_ptr, n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2, top_max);
-  if (thread == 0) write_float(total_ptr, n * total_stride_0 + h * total_stride_1 + q * total_stride_2, total);
-  for (long long k_start3 = 0; k_start3 < K; k_start3 += 1024) {
-    const long long k3 = k_start3 + thread;
-    bool visible3[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible3[k_slot], visible_ptr + (n * visible_stride_0 + (k3 + k_slot * 256) * visible_stride_1), visible_present && k3 + k_slot * 256 < K);
-    }
-    real scores3[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      scores3[k_slot] = k3 + k_slot * 256 < K ? read_float<real>(scores_ptr, n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k3 + k_slot * 256) * scores_stride_3) : 0;
-    }
-    real weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool sees3 = (test || visible3[k_slot]) && k3 + k_slot * 256 <= q_index2;
-      const real z3 = choose(sees3, exact_product(scores3[k_slot], real(scale)), real(-infinity()));
-      weights[k_slot] = choose(sees3, exp(z3 - top_max) / total, real(0.0));
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k3 + k_slot * 256 < K) write_float(weights_ptr, n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k3 + k_slot * 256) * weights_stride_3, weights[k_slot]);
-    }
+  total = across_some_threads<Sum, 256>(total_so_far, BLOCK_K / 8 - 1);
+  if (mask3 && k_lane == 0) total_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = total;
+}
+
+// sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+// top[n, h, q] = detach(top_max[n, h, q])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+// weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_causal_forward_weights(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> weights_ptr,
+    const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr, bool visible_present, Index BLOCK_H,
+    Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index h_tiles,
+    long long h_tiles_inverse, Index k_tiles, long long k_tiles_inverse, Index q_tiles, long long q_tiles_inverse,
+    Index scores_stride_0, Index scores_stride_1, Index scores_stride_2, Index scores_stride_3, Index top_max_stride_0,
+    Index top_max_stride_1, Index top_max_stride_2, Index total_stride_0, Index total_stride_1, Index total_stride_2,
+    Index visible_stride_0, Index visible_stride_1, Index weights_stride_0, Index weights_stride_1,
+    Index weights_stride_2, Index weights_stride_3, double scale) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n = program / by_k_tiles / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
+  const Index h = program / by_k_tiles / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const bool h_inside = h < H;
+  const Index q = program / by_k_tiles % by_q_tiles * BLOCK_Q + q_lane;
+  const bool q_inside = q < Q;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane * VECTOR;
+  const bool mask2 = n_inside && h_inside && q_inside;
+  bool mask3[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+  }
+  bool visible[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+  }
+  real top_max;
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  real total;
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
+  real scores[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+  }
+  real weights[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    const bool sees = (!visible_present || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q + K - Q;
+    const bool counts = sees & (top_max != real(-infinity()));
+    const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
+    weights[k_slot] = choose(counts, fast_divide(maybe_rough_exp<Float>(z - top_max), total), real(0.0));
+  }
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    if (mask3[k_slot]) store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot]);
   }
 }
 
 // sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top[n, h, q] = detach(top_max[n, h, q])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
 // d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-//     total[n, h, q]) for k in K if sees[n, q, k])
-// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-//     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
+//     total[n, h, q]) for k in K if counts[n, h, q, k])
+// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if counts[n, h,
+//     q, k] else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 and
+//     sees[n, q, k] else 0.0)
 // d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
 __global__ void __launch_bounds__(128) masked_softmax_causal_backward_gpt(
-    const float* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    const float* __restrict__ d_weights_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    float* __restrict__ d_scores_ptr,
-    bool visible_present,
-    int H,
-    long long H_inverse,
-    int K,
-    int Q,
-    long long Q_inverse,
-    float scale) {
+    const float* __restrict__ scores_ptr, const bool* __restrict__ visible_ptr, const float* __restrict__ d_weights_ptr,
+    const float* __restrict__ top_max_ptr, const float* __restrict__ total_ptr, float* __restrict__ d_scores_ptr,
+    bool visible_present, int H, long long H_inverse, int K, int Q, long long Q_inverse, float scale) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_H = {H, H_inverse};
-  const Divisor by_Q = {Q, Q_inverse};
+  const Divisor<int> by_H = {H, H_inverse};
+  const Divisor<int> by_Q = {Q, Q_inverse};
   const int n = program / by_Q / by_H;
   const int h = program / by_Q % by_H;
   const int q = program % by_Q;
   const int k = thread * 4;
-  float total;
-  load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
   float top_max;
   load<1>(&top_max, top_max_ptr + (n * (H * Q) + h * Q + q));
+  float total;
+  load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
   bool visible[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
@@ -1668,26 +1354,30 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_backward_gpt(
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
     load<4>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot / 4 * 512)), k + k_slot / 4 * 512 < K);
   }
+  const bool test4 = top_max != -infinity();
   bool test2[8];
   bool test3[8];
+  bool counts[8];
   float exp_value[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
     test2[k_slot] = !visible_present || visible[k_slot];
     test3[k_slot] = k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
-    const float z = test2[k_slot] && test3[k_slot] ? scores[k_slot] * scale : -infinity();
+    const bool sees = test2[k_slot] && test3[k_slot];
+    counts[k_slot] = sees && test4;
+    const float z = sees ? scores[k_slot] * scale : -infinity();
     exp_value[k_slot] = expf(z - top_max);
   }
   float d_total = 0.0f;
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    d_total = choose(k + k_slot / 4 * 512 < K && test2[k_slot] && test3[k_slot], d_total + -fast_divide(d_weights[k_slot] * fast_divide(exp_value[k_slot], total), total), d_total);
+    d_total = choose(test4 && k + k_slot / 4 * 512 < K && test2[k_slot] && test3[k_slot], d_total + -fast_divide(d_weights[k_slot] * fast_divide(exp_value[k_slot], total), total), d_total);
   }
   d_total = across_threads<Sum, 127, 128>(d_total);
   float d_scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    const float d_z = choose(test2[k_slot] && test3[k_slot], fast_divide(d_weights[k_slot], total) * exp_value[k_slot], 0.0f) + (d_total != 0.0f ? d_total * exp_value[k_slot] : 0.0f);
+    const float d_z = choose(counts[k_slot], fast_divide(d_weights[k_slot], total) * exp_value[k_slot], 0.0f) + (d_total != 0.0f && test2[k_slot] && test3[k_slot] ? d_total * exp_value[k_slot] : 0.0f);
     d_scores[k_slot] = d_z != 0.0f && test2[k_slot] && test3[k_slot] ? d_z * scale : 0.0f;
   }
   #pragma unroll
@@ -1699,463 +1389,285 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_backward_gpt(
 // sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
 // z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 // top[n, h, q] = detach(top_max[n, h, q])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
 // d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-//     total[n, h, q]) for k in K if sees[n, q, k])
-// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-//     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
+//     total[n, h, q]) for k in K if counts[n, h, q, k])
+// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if counts[n, h,
+//     q, k] else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 and
+//     sees[n, q, k] else 0.0)
 // d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-__global__ void __launch_bounds__(256) masked_softmax_causal_backward_dense(
-    const float* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    const float* __restrict__ d_weights_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    float* __restrict__ d_scores_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_causal_backward(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> d_weights_ptr,
+    const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr, Data<Float> d_scores_ptr,
+    bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N,
+    Index Q, Index d_scores_stride_0, Index d_scores_stride_1, Index d_scores_stride_2, Index d_scores_stride_3,
+    Index d_weights_stride_0, Index d_weights_stride_1, Index d_weights_stride_2, Index d_weights_stride_3,
+    Index h_tiles, long long h_tiles_inverse, Index q_tiles, long long q_tiles_inverse, Index scores_stride_0,
+    Index scores_stride_1, Index scores_stride_2, Index scores_stride_3, Index top_max_stride_0, Index top_max_stride_1,
+    Index top_max_stride_2, Index total_stride_0, Index total_stride_1, Index total_stride_2, Index visible_stride_0,
+    Index visible_stride_1, double scale) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
-  float total;
-  load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
-  float top_max;
-  load<1>(&top_max, top_max_ptr + (n * (H * Q) + h * Q + q));
-  const bool test = !visible_present;
-  const long long q_index2 = q + K - Q;
-  float d_total_so_far = 0.0f;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread * 4;
-    float d_weights2[4];
-    load<4>(&d_weights2[0], d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), k2 < K);
-    bool visible2[4];
-    load<4>(&visible2[0], visible_ptr + (n * K + k2), visible_present && k2 < K);
-    float scores2[4];
-    load<4>(&scores2[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), k2 < K);
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test4 = test || visible2[k_slot];
-      const bool test5 = k2 + k_slot <= q_index2;
-      const bool sees2 = test4 && test5;
-      const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 < K && test4 && test5, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(expf(z2 - top_max), total), total), d_total_so_far);
-    }
-  }
-  float d_total;
-  d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test6 = d_total != 0.0f;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread * 4;
-    bool visible[4];
-    load<4>(&visible[0], visible_ptr + (n * K + k), visible_present && k < K);
-    float d_weights[4];
-    load<4>(&d_weights[0], d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), k < K);
-    float scores[4];
-    load<4>(&scores[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), k < K);
-    float d_scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test2 = test || visible[k_slot];
-      const bool test3 = k + k_slot <= q_index2;
-      const bool sees = test2 && test3;
-      const float z = sees ? scores[k_slot] * scale : -infinity();
-      const float exp_value = expf(z - top_max);
-      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test6 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = d_z != 0.0f && test2 && test3 ? d_z * scale : 0.0f;
-    }
-    if (k < K) store<4>(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), &d_scores[0]);
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top[n, h, q] = detach(top_max[n, h, q])
-// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-//     total[n, h, q]) for k in K if sees[n, q, k])
-// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-//     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-template <typename Half>
-__global__ void __launch_bounds__(256) masked_softmax_causal_backward_dense_half(
-    const Half* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    const Half* __restrict__ d_weights_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    Half* __restrict__ d_scores_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
-  float total;
-  load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
-  float top_max;
-  load<1>(&top_max, top_max_ptr + (n * (H * Q) + h * Q + q));
-  const bool test = !visible_present;
-  const long long q_index2 = q + K - Q;
-  float d_total_so_far = 0.0f;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 2048) {
-    const long long k2 = k_start2 + thread * 8;
-    float d_weights2[8];
-    load_halves<8>(&d_weights2[0], d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), k2 < K);
-    bool visible2[8];
-    load<8>(&visible2[0], visible_ptr + (n * K + k2), visible_present && k2 < K);
-    float scores2[8];
-    load_halves<8>(&scores2[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), k2 < K);
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test4 = test || visible2[k_slot];
-      const bool test5 = k2 + k_slot <= q_index2;
-      const bool sees2 = test4 && test5;
-      const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 < K && test4 && test5, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(rough_exp(z2 - top_max), total), total), d_total_so_far);
-    }
-  }
-  float d_total;
-  d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test6 = d_total != 0.0f;
-  for (long long k_start = 0; k_start < K; k_start += 2048) {
-    const long long k = k_start + thread * 8;
-    bool visible[8];
-    load<8>(&visible[0], visible_ptr + (n * K + k), visible_present && k < K);
-    float d_weights[8];
-    load_halves<8>(&d_weights[0], d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), k < K);
-    float scores[8];
-    load_halves<8>(&scores[0], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), k < K);
-    float d_scores[8];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test2 = test || visible[k_slot];
-      const bool test3 = k + k_slot <= q_index2;
-      const bool sees = test2 && test3;
-      const float z = sees ? scores[k_slot] * scale : -infinity();
-      const float exp_value = rough_exp(z - top_max);
-      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test6 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = d_z != 0.0f && test2 && test3 ? d_z * scale : 0.0f;
-    }
-    if (k < K) store<8>(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), &d_scores[0]);
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top[n, h, q] = detach(top_max[n, h, q])
-// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-//     total[n, h, q]) for k in K if sees[n, q, k])
-// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-//     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-__global__ void __launch_bounds__(256) masked_softmax_causal_backward_odd_rows(
-    const float* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    const float* __restrict__ d_weights_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    float* __restrict__ d_scores_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
-  float total;
-  load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
-  float top_max;
-  load<1>(&top_max, top_max_ptr + (n * (H * Q) + h * Q + q));
-  const bool test = !visible_present;
-  const long long q_index2 = q + K - Q;
-  float d_total_so_far = 0.0f;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    float d_weights2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&d_weights2[k_slot], d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    bool visible2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * K + (k2 + k_slot * 256)), visible_present && k2 + k_slot * 256 < K);
-    }
-    float scores2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&scores2[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test4 = test || visible2[k_slot];
-      const bool test5 = k2 + k_slot * 256 <= q_index2;
-      const bool sees2 = test4 && test5;
-      const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 + k_slot * 256 < K && test4 && test5, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(expf(z2 - top_max), total), total), d_total_so_far);
-    }
-  }
-  float d_total;
-  d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test6 = d_total != 0.0f;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot * 256)), visible_present && k + k_slot * 256 < K);
-    }
-    float d_weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&d_weights[k_slot], d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
-    }
-    float scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
-    }
-    float d_scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test2 = test || visible[k_slot];
-      const bool test3 = k + k_slot * 256 <= q_index2;
-      const bool sees = test2 && test3;
-      const float z = sees ? scores[k_slot] * scale : -infinity();
-      const float exp_value = expf(z - top_max);
-      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test6 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = d_z != 0.0f && test2 && test3 ? d_z * scale : 0.0f;
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k + k_slot * 256 < K) d_scores_ptr[n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot * 256)] = d_scores[k_slot];
-    }
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top[n, h, q] = detach(top_max[n, h, q])
-// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-//     total[n, h, q]) for k in K if sees[n, q, k])
-// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-//     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-template <typename Half>
-__global__ void __launch_bounds__(256) masked_softmax_causal_backward_odd_rows_half(
-    const Half* __restrict__ scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    const Half* __restrict__ d_weights_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    Half* __restrict__ d_scores_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    float scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
-  float total;
-  load<1>(&total, total_ptr + (n * (H * Q) + h * Q + q));
-  float top_max;
-  load<1>(&top_max, top_max_ptr + (n * (H * Q) + h * Q + q));
-  const bool test = !visible_present;
-  const long long q_index2 = q + K - Q;
-  float d_total_so_far = 0.0f;
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    float d_weights2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&d_weights2[k_slot], d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    bool visible2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * K + (k2 + k_slot * 256)), visible_present && k2 + k_slot * 256 < K);
-    }
-    float scores2[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&scores2[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k2 + k_slot * 256)), k2 + k_slot * 256 < K);
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test4 = test || visible2[k_slot];
-      const bool test5 = k2 + k_slot * 256 <= q_index2;
-      const bool sees2 = test4 && test5;
-      const float z2 = sees2 ? scores2[k_slot] * scale : -infinity();
-      d_total_so_far = choose(k2 + k_slot * 256 < K && test4 && test5, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(rough_exp(z2 - top_max), total), total), d_total_so_far);
-    }
-  }
-  float d_total;
-  d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test6 = d_total != 0.0f;
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * K + (k + k_slot * 256)), visible_present && k + k_slot * 256 < K);
-    }
-    float d_weights[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&d_weights[k_slot], d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
-    }
-    float scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load_halves<1>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot * 256)), k + k_slot * 256 < K);
-    }
-    float d_scores[4];
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test2 = test || visible[k_slot];
-      const bool test3 = k + k_slot * 256 <= q_index2;
-      const bool sees = test2 && test3;
-      const float z = sees ? scores[k_slot] * scale : -infinity();
-      const float exp_value = rough_exp(z - top_max);
-      const float d_z = choose(sees, fast_divide(d_weights[k_slot], total) * exp_value, 0.0f) + (test6 ? d_total * exp_value : 0.0f);
-      d_scores[k_slot] = d_z != 0.0f && test2 && test3 ? d_z * scale : 0.0f;
-    }
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k + k_slot * 256 < K) d_scores_ptr[n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot * 256)] = convert<Half>(d_scores[k_slot]);
-    }
-  }
-}
-
-// sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-// top[n, h, q] = detach(top_max[n, h, q])
-// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-//     total[n, h, q]) for k in K if sees[n, q, k])
-// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-//     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-template <typename real>
-__global__ void __launch_bounds__(256) masked_softmax_causal_backward_general(
-    Data scores_ptr,
-    const bool* __restrict__ visible_ptr,
-    Data d_weights_ptr,
-    Data top_max_ptr,
-    Data total_ptr,
-    Data d_scores_ptr,
-    bool visible_present,
-    long long H,
-    long long K,
-    long long Q,
-    long long d_scores_stride_0,
-    long long d_scores_stride_1,
-    long long d_scores_stride_2,
-    long long d_scores_stride_3,
-    long long d_weights_stride_0,
-    long long d_weights_stride_1,
-    long long d_weights_stride_2,
-    long long d_weights_stride_3,
-    long long scores_stride_0,
-    long long scores_stride_1,
-    long long scores_stride_2,
-    long long scores_stride_3,
-    long long top_max_stride_0,
-    long long top_max_stride_1,
-    long long top_max_stride_2,
-    long long total_stride_0,
-    long long total_stride_1,
-    long long total_stride_2,
-    long long visible_stride_0,
-    long long visible_stride_1,
-    double scale) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n = program / Q / H;
-  const long long h = program / Q % H;
-  const long long q = program % Q;
-  real total;
-  total = read_float<real>(total_ptr, n * total_stride_0 + h * total_stride_1 + q * total_stride_2);
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = program / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
+  const Index h = program / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const bool h_inside = h < H;
+  const Index q = program % by_q_tiles * BLOCK_Q + q_lane;
+  const bool q_inside = q < Q;
+  const bool mask2 = n_inside && h_inside && q_inside;
   real top_max;
-  top_max = read_float<real>(top_max_ptr, n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  real total;
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
   const bool test = !visible_present;
-  const long long q_index2 = q + K - Q;
+  const Index q_index2 = q + K - Q;
+  const bool test4 = top_max != real(-infinity());
   real d_total_so_far = real(0.0);
-  for (long long k_start2 = 0; k_start2 < K; k_start2 += 1024) {
-    const long long k2 = k_start2 + thread;
-    real d_weights2[4];
+  for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
+    const Index k2 = k_start2 + k_lane * VECTOR;
+    bool mask4[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      d_weights2[k_slot] = k2 + k_slot * 256 < K ? read_float<real>(d_weights_ptr, n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k2 + k_slot * 256) * d_weights_stride_3) : 0;
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      mask4[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
-    bool visible2[4];
+    bool visible2[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible2[k_slot], visible_ptr + (n * visible_stride_0 + (k2 + k_slot * 256) * visible_stride_1), visible_present && k2 + k_slot * 256 < K);
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible2[k_slot], visible_ptr + (n * visible_stride_0 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
-    real scores2[4];
+    real d_weights2[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      scores2[k_slot] = k2 + k_slot * 256 < K ? read_float<real>(scores_ptr, n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot * 256) * scores_stride_3) : 0;
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&d_weights2[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask4[k_slot]);
+    }
+    real scores2[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask4[k_slot]);
     }
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      const bool test4 = test || visible2[k_slot];
-      const bool test5 = k2 + k_slot * 256 <= q_index2;
-      const bool sees2 = test4 && test5;
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      const bool test5 = test || visible2[k_slot];
+      const bool test6 = k2 + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
+      const bool sees2 = test5 && test6;
       const real z2 = sees2 ? scores2[k_slot] * real(scale) : real(-infinity());
-      d_total_so_far = choose(k2 + k_slot * 256 < K && test4 && test5, d_total_so_far + -(d_weights2[k_slot] * (exp(z2 - top_max) / total) / total), d_total_so_far);
+      d_total_so_far = choose(k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && test5 && test6 && test4, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(maybe_rough_exp<Float>(z2 - top_max), total), total), d_total_so_far);
     }
   }
   real d_total;
-  d_total = across_threads<Sum, 255, 256>(d_total_so_far);
-  const bool test6 = d_total != real(0.0);
-  for (long long k_start = 0; k_start < K; k_start += 1024) {
-    const long long k = k_start + thread;
-    bool visible[4];
+  d_total = across_some_threads<Sum, 256>(d_total_so_far, BLOCK_K / 8 - 1);
+  const bool test7 = d_total != real(0.0);
+  for (Index k_start = 0; k_start < K; k_start += BLOCK_K) {
+    const Index k = k_start + k_lane * VECTOR;
+    bool mask3[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      load<1>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot * 256) * visible_stride_1), visible_present && k + k_slot * 256 < K);
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
-    real d_weights[4];
+    bool visible[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      d_weights[k_slot] = k + k_slot * 256 < K ? read_float<real>(d_weights_ptr, n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot * 256) * d_weights_stride_3) : 0;
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
     }
-    real scores[4];
+    real d_weights[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      scores[k_slot] = k + k_slot * 256 < K ? read_float<real>(scores_ptr, n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot * 256) * scores_stride_3) : 0;
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask3[k_slot]);
     }
-    real d_scores[4];
+    real scores[8];
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+    }
+    real d_scores[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
       const bool test2 = test || visible[k_slot];
-      const bool test3 = k + k_slot * 256 <= q_index2;
+      const bool test3 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
       const bool sees = test2 && test3;
+      const bool counts = sees && test4;
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
-      const real exp_value = exp(z - top_max);
-      const real d_z = choose(sees, d_weights[k_slot] / total * exp_value, real(0.0)) + (test6 ? d_total * exp_value : real(0.0));
+      const real exp_value = maybe_rough_exp<Float>(z - top_max);
+      const real d_z = choose(counts, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (test7 && test2 && test3 ? d_total * exp_value : real(0.0));
       d_scores[k_slot] = d_z != real(0.0) && test2 && test3 ? d_z * real(scale) : real(0.0);
     }
     #pragma unroll
-    for (int k_slot = 0; k_slot < 4; ++k_slot) {
-      if (k + k_slot * 256 < K) write_float(d_scores_ptr, n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot * 256) * d_scores_stride_3, d_scores[k_slot]);
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      if (mask3[k_slot]) store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot]);
     }
   }
 }
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+// top[n, h, q] = detach(top_max[n, h, q])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+// d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
+//     total[n, h, q]) for k in K if counts[n, h, q, k])
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_causal_backward_d_total(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> d_weights_ptr,
+    const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr, real* __restrict__ d_total_parts_ptr,
+    bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N, Index BLOCK_Q, Index H, Index K, Index N,
+    Index Q, Index count, Index d_weights_stride_0, Index d_weights_stride_1, Index d_weights_stride_2,
+    Index d_weights_stride_3, Index h_tiles, long long h_tiles_inverse, Index parts, long long parts_inverse,
+    Index q_tiles, long long q_tiles_inverse, Index scores_stride_0, Index scores_stride_1, Index scores_stride_2,
+    Index scores_stride_3, Index top_max_stride_0, Index top_max_stride_1, Index top_max_stride_2, Index total_stride_0,
+    Index total_stride_1, Index total_stride_2, Index visible_stride_0, Index visible_stride_1, double scale) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Index n = cell / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = cell / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index q = cell % by_q_tiles * BLOCK_Q + q_lane;
+  const Index part = program % by_parts;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool q_inside = q < Q;
+  real d_total_so_far = real(0.0);
+  const bool mask3 = n_inside && h_inside && q_inside;
+  real top_max;
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask3);
+  real total;
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask3);
+  const bool test = !visible_present;
+  const Index q_index2 = q + K - Q;
+  const bool test4 = top_max != real(-infinity());
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index k = tile * BLOCK_K + k_lane * VECTOR;
+    bool mask[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      mask[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+    }
+    bool visible[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+    }
+    real d_weights[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask[k_slot]);
+    }
+    real scores[8];
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask[k_slot]);
+    }
+    #pragma unroll
+    for (int k_slot = 0; k_slot < 8; ++k_slot) {
+      const bool test2 = test || visible[k_slot];
+      const bool test3 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
+      const bool sees = test2 && test3;
+      const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
+      d_total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && test2 && test3 && test4, d_total_so_far + -fast_divide(d_weights[k_slot] * fast_divide(maybe_rough_exp<Float>(z - top_max), total), total), d_total_so_far);
+    }
+  }
+  real d_total;
+  d_total = across_some_threads<Sum, 256>(d_total_so_far, BLOCK_K / 8 - 1);
+  if (mask3 && k_lane == 0) d_total_parts_ptr[part * (H * N * Q) + n * (H * Q) + h * Q + q] = d_total;
+}
+
+// sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+// z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+// top[n, h, q] = detach(top_max[n, h, q])
+// counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+// d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if counts[n, h,
+//     q, k] else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 and
+//     sees[n, q, k] else 0.0)
+// d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) masked_softmax_causal_backward_d_scores(
+    Data<Float> scores_ptr, const bool* __restrict__ visible_ptr, Data<Float> d_weights_ptr,
+    const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr, Data<Float> d_scores_ptr,
+    const real* __restrict__ d_total_ptr, bool visible_present, Index BLOCK_H, Index BLOCK_K, Index BLOCK_N,
+    Index BLOCK_Q, Index H, Index K, Index N, Index Q, Index d_scores_stride_0, Index d_scores_stride_1,
+    Index d_scores_stride_2, Index d_scores_stride_3, Index d_weights_stride_0, Index d_weights_stride_1,
+    Index d_weights_stride_2, Index d_weights_stride_3, Index h_tiles, long long h_tiles_inverse, Index k_tiles,
+    long long k_tiles_inverse, Index q_tiles, long long q_tiles_inverse, Index scores_stride_0, Index scores_stride_1,
+    Index scores_stride_2, Index scores_stride_3, Index top_max_stride_0, Index top_max_stride_1,
+    Index top_max_stride_2, Index total_stride_0, Index total_stride_1, Index total_stride_2, Index visible_stride_0,
+    Index visible_stride_1, double scale) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_K / 8 * BLOCK_Q, BLOCK_H);
+  const int q_lane = lane_of(thread, BLOCK_K / 8, BLOCK_Q);
+  const int k_lane = lane_of(thread, 1, BLOCK_K / 8);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_q_tiles = {q_tiles, q_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index n = program / by_k_tiles / by_q_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
+  const Index h = program / by_k_tiles / by_q_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const bool h_inside = h < H;
+  const Index q = program / by_k_tiles % by_q_tiles * BLOCK_Q + q_lane;
+  const bool q_inside = q < Q;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane * VECTOR;
+  const bool mask2 = n_inside && h_inside && q_inside;
+  bool mask3[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+  }
+  bool visible[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
+  }
+  real top_max;
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  real total;
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
+  real d_total;
+  load<1>(&d_total, d_total_ptr + (n * (H * Q) + h * Q + q), mask2);
+  real d_weights[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask3[k_slot]);
+  }
+  real scores[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+  }
+  real d_scores[8];
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; ++k_slot) {
+    const bool test2 = !visible_present || visible[k_slot];
+    const bool test3 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q + K - Q;
+    const bool sees = test2 && test3;
+    const bool counts = sees & (top_max != real(-infinity()));
+    const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
+    const real exp_value = maybe_rough_exp<Float>(z - top_max);
+    const real d_z = choose(counts, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (d_total != real(0.0) && test2 && test3 ? d_total * exp_value : real(0.0));
+    d_scores[k_slot] = d_z != real(0.0) && test2 && test3 ? d_z * real(scale) : real(0.0);
+  }
+  #pragma unroll
+  for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
+    if (mask3[k_slot]) store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot]);
+  }
+}
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -2198,12 +1710,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -2246,14 +1753,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -2266,8 +1778,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -2304,6 +1818,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -2354,7 +1869,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -2458,7 +1973,7 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
 
 inline void take_saved(Plan& plan, Tensor& tensor) {
   if (!adopt(plan, tensor, tensor.view)) return;
-  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype);
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
@@ -2467,6 +1982,53 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t largest(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) found = most(found, number);
+  return found;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
 }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
@@ -2545,6 +2107,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -2555,15 +2130,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -2603,65 +2199,108 @@ struct CallNoCausal {
     if (plan.task != Task::kDescribe) need(call.weights, "the output weights");
     take_result(plan, weights, call.weights);
     if (!ready(plan)) return;
-    const bool may_be_fast = scores.address % 16 == 0 && (scores.stride[0] == H * K * Q || N <= 1) &&
-                             (scores.stride[1] == K * Q || H <= 1) && (scores.stride[2] == K || Q <= 1) &&
-                             (scores.stride[3] == 1 || K <= 1) && (!visible.present || visible.address % 16 == 0) &&
-                             (!visible.present || (visible.stride[0] == K || N <= 1)) &&
-                             (!visible.present || (visible.stride[1] == 1 || K <= 1)) && weights.address % 16 == 0 &&
-                             (weights.stride[0] == H * K * Q || N <= 1) && (weights.stride[1] == K * Q || H <= 1) &&
-                             (weights.stride[2] == K || Q <= 1) && (weights.stride[3] == 1 || K <= 1) &&
-                             top_max.address % 16 == 0 && (top_max.stride[0] == H * Q || N <= 1) &&
-                             (top_max.stride[1] == Q || H <= 1) && (top_max.stride[2] == 1 || Q <= 1) &&
-                             total.address % 16 == 0 && (total.stride[0] == H * Q || N <= 1) &&
-                             (total.stride[1] == Q || H <= 1) && (total.stride[2] == 1 || Q <= 1);
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores, &weights}) && K % 4 == 0 && Q % 4 == 0) {
-      launch(plan, masked_softmax_no_causal_forward_dense, N * (H * Q), 256, scores.view.data, visible.view.data,
-             weights.view.data, top_max.view.data, total.view.data, visible.present, H, K, Q, params.scale);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
+            top_max_parts = 0, count = 0, BLOCK_PART = 0, total_parts = 0;
+    Buffer top_max_parts2, total_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
+      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
+                256, 4), 256), 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward), shared_dtype({&scores, &weights}),
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible,
+                      weights, top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
+                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
+                      floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
+                      weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
+      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
+                256, 4), 256), 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      programs = multiprocessors(plan) * 8;
+      top_max_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
+                      BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      top_max_parts2 = plan.workspace.take(top_max_parts * N * H * Q, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts, 256, scores, visible,
+                   top_max_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
+                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts,
+                   floor_quotient(4611686018427387904, top_max_parts) + 1, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                   scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1], params.scale);
+      VECTOR_ = gcd(gcd(8, Q), vector_of(top_max, 2));
+      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_Q = fit(Q, count, 16);
+      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
+      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q),
+                   BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, top_max, top_max_parts2, BLOCK_H,
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, top_max.stride[0], top_max.stride[1],
+                   top_max.stride[2]);
+      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
+      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
+                256, 4), 256), 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      programs = multiprocessors(plan) * 8;
+      total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
+                    * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      total_parts2 = plan.workspace.take(total_parts * N * H * Q, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts, 256, scores, visible, top_max,
+                   total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
+                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts,
+                   floor_quotient(4611686018427387904, total_parts) + 1, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   visible.stride[0], visible.stride[1], params.scale);
+      VECTOR_ = gcd(gcd(8, Q), vector_of(total, 2));
+      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_Q = fit(Q, count, 16);
+      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
+      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q), BLOCK_H),
+                   16) * BLOCK_H * BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, total, total_parts2, BLOCK_H, BLOCK_N,
+                   BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, total.stride[0], total.stride[1],
+                   total.stride[2]);
+      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
+      K_block = fit(cdiv(K, 8), 256, 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_weights), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K), 256, scores, visible,
+                   weights, top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
+                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
+                   floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
+                   weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&scores, &weights}) || all_are(CODEGEN_BFLOAT16, {&scores, &weights})) &&
-        K % 8 == 0 && Q % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores, &weights}),
-                    masked_softmax_no_causal_forward_dense_half<__half>,
-                    masked_softmax_no_causal_forward_dense_half<__nv_bfloat16>, N * (H * Q), 256, scores.view.data,
-                    visible.view.data, weights.view.data, top_max.view.data, total.view.data, visible.present, H, K, Q,
-                    params.scale);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores, &weights})) {
-      launch(plan, masked_softmax_no_causal_forward_odd_rows, N * (H * Q), 256, scores.view.data, visible.view.data,
-             weights.view.data, top_max.view.data, total.view.data, visible.present, H, K, Q, params.scale);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&scores, &weights}) || all_are(CODEGEN_BFLOAT16, {&scores, &weights}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores, &weights}),
-                    masked_softmax_no_causal_forward_odd_rows_half<__half>,
-                    masked_softmax_no_causal_forward_odd_rows_half<__nv_bfloat16>, N * (H * Q), 256, scores.view.data,
-                    visible.view.data, weights.view.data, top_max.view.data, total.view.data, visible.present, H, K, Q,
-                    params.scale);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, masked_softmax_no_causal_forward_general<double>,
-                  masked_softmax_no_causal_forward_general<float>, N * H * Q, 256,
-                  Data{scores.view.data, scores.view.dtype}, visible.view.data,
-                  Data{weights.view.data, weights.view.dtype}, Data{top_max.view.data, top_max.view.dtype},
-                  Data{total.view.data, total.view.dtype}, visible.present, H, K, Q, scores.stride[0],
-                  scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1],
-                  top_max.stride[2], total.stride[0], total.stride[1], total.stride[2], visible.stride[0],
-                  visible.stride[1], weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3],
-                  params.scale);
   }
 
   void backward() {
@@ -2673,71 +2312,86 @@ struct CallNoCausal {
     lay_out(d_weights, scores.view.dtype, {N, H, Q, K});
     take_like(plan, d_weights, call.d_weights);
     if (!ready(plan)) return;
-    const bool may_be_fast = scores.address % 16 == 0 && (scores.stride[0] == H * K * Q || N <= 1) &&
-                             (scores.stride[1] == K * Q || H <= 1) && (scores.stride[2] == K || Q <= 1) &&
-                             (scores.stride[3] == 1 || K <= 1) && (!visible.present || visible.address % 16 == 0) &&
-                             (!visible.present || (visible.stride[0] == K || N <= 1)) &&
-                             (!visible.present || (visible.stride[1] == 1 || K <= 1)) && d_weights.address % 16 == 0 &&
-                             (d_weights.stride[0] == H * K * Q || N <= 1) && (d_weights.stride[1] == K * Q || H <= 1) &&
-                             (d_weights.stride[2] == K || Q <= 1) && (d_weights.stride[3] == 1 || K <= 1) &&
-                             top_max.address % 16 == 0 && (top_max.stride[0] == H * Q || N <= 1) &&
-                             (top_max.stride[1] == Q || H <= 1) && (top_max.stride[2] == 1 || Q <= 1) &&
-                             total.address % 16 == 0 && (total.stride[0] == H * Q || N <= 1) &&
-                             (total.stride[1] == Q || H <= 1) && (total.stride[2] == 1 || Q <= 1) &&
-                             d_scores.address % 16 == 0 && (d_scores.stride[0] == H * K * Q || N <= 1) &&
-                             (d_scores.stride[1] == K * Q || H <= 1) && (d_scores.stride[2] == K || Q <= 1) &&
-                             (d_scores.stride[3] == 1 || K <= 1);
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores, &d_weights, &d_scores}) && K % 4 == 0 && Q % 4 == 0) {
-      launch(plan, masked_softmax_no_causal_backward_dense, N * (H * Q), 256, scores.view.data, visible.view.data,
-             d_weights.view.data, top_max.view.data, total.view.data, d_scores.view.data, visible.present, H, K, Q,
-             params.scale);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
+            d_total_parts = 0, count = 0, BLOCK_PART = 0;
+    Buffer d_total_parts2, d_total;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(d_weights, 3)), vector_of(scores, 3)),
+                vector_of(d_scores, 3));
+      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
+                256, 4), 256), 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward),
+                      shared_dtype({&scores, &d_weights, &d_scores}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible, d_weights, top_max,
+                      total, d_scores, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
+                      d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
+                      d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3],
+                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
+                      floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
+                      params.scale);
+    } else {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3));
+      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
+                256, 4), 256), 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      programs = multiprocessors(plan) * 8;
+      d_total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
+                      BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      d_total_parts2 = plan.workspace.take(d_total_parts * N * H * Q, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_total), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts, 256, scores, visible,
+                   d_weights, top_max, total, d_total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K,
+                   N, Q, cdiv(K, BLOCK_K), d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
+                   d_weights.stride[3], cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1,
+                   d_total_parts, floor_quotient(4611686018427387904, d_total_parts) + 1, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
+                   params.scale);
+      VECTOR_ = gcd(8, Q);
+      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_Q = fit(Q, count, 16);
+      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
+      BLOCK_PART = fit(d_total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q),
+                   BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
+      d_total = plan.workspace.take(N * H * Q, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_total_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, d_total, d_total_parts2, BLOCK_H,
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, d_total_parts, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1);
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(d_weights, 3)), vector_of(scores, 3)),
+                vector_of(d_scores, 3));
+      K_block = fit(cdiv(K, 8), 256, 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_scores), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K), 256, scores, visible,
+                   d_weights, top_max, total, d_scores, d_total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H,
+                   K, N, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
+                   d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3], cdiv(H, BLOCK_H),
+                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
+                   floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
+                   params.scale);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&scores, &d_weights, &d_scores}) || all_are(CODEGEN_BFLOAT16, {&scores, &d_weights, &d_scores})) &&
-        K % 8 == 0 && Q % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores, &d_weights, &d_scores}),
-                    masked_softmax_no_causal_backward_dense_half<__half>,
-                    masked_softmax_no_causal_backward_dense_half<__nv_bfloat16>, N * (H * Q), 256, scores.view.data,
-                    visible.view.data, d_weights.view.data, top_max.view.data, total.view.data, d_scores.view.data,
-                    visible.present, H, K, Q, params.scale);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores, &d_weights, &d_scores})) {
-      launch(plan, masked_softmax_no_causal_backward_odd_rows, N * (H * Q), 256, scores.view.data, visible.view.data,
-             d_weights.view.data, top_max.view.data, total.view.data, d_scores.view.data, visible.present, H, K, Q,
-             params.scale);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&scores, &d_weights, &d_scores}) || all_are(CODEGEN_BFLOAT16, {&scores, &d_weights, &d_scores}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores, &d_weights, &d_scores}),
-                    masked_softmax_no_causal_backward_odd_rows_half<__half>,
-                    masked_softmax_no_causal_backward_odd_rows_half<__nv_bfloat16>, N * (H * Q), 256, scores.view.data,
-                    visible.view.data, d_weights.view.data, top_max.view.data, total.view.data, d_scores.view.data,
-                    visible.present, H, K, Q, params.scale);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, masked_softmax_no_causal_backward_general<double>,
-                  masked_softmax_no_causal_backward_general<float>, N * H * Q, 256,
-                  Data{scores.view.data, scores.view.dtype}, visible.view.data,
-                  Data{d_weights.view.data, d_weights.view.dtype}, Data{top_max.view.data, top_max.view.dtype},
-                  Data{total.view.data, total.view.dtype}, Data{d_scores.view.data, d_scores.view.dtype},
-                  visible.present, H, K, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2],
-                  d_scores.stride[3], d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
-                  d_weights.stride[3], scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3],
-                  top_max.stride[0], top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1],
-                  total.stride[2], visible.stride[0], visible.stride[1], params.scale);
   }
 };
 
@@ -2772,77 +2426,128 @@ struct CallCausal {
     if (plan.task != Task::kDescribe) need(call.weights, "the output weights");
     take_result(plan, weights, call.weights);
     if (!ready(plan)) return;
-    const bool may_be_fast = scores.address % 16 == 0 && (scores.stride[0] == H * K * Q || N <= 1) &&
-                             (scores.stride[1] == K * Q || H <= 1) && (scores.stride[2] == K || Q <= 1) &&
-                             (scores.stride[3] == 1 || K <= 1) && (!visible.present || visible.address % 16 == 0) &&
-                             (!visible.present || (visible.stride[0] == K || N <= 1)) &&
-                             (!visible.present || (visible.stride[1] == 1 || K <= 1)) && weights.address % 16 == 0 &&
-                             (weights.stride[0] == H * K * Q || N <= 1) && (weights.stride[1] == K * Q || H <= 1) &&
-                             (weights.stride[2] == K || Q <= 1) && (weights.stride[3] == 1 || K <= 1) &&
-                             top_max.address % 16 == 0 && (top_max.stride[0] == H * Q || N <= 1) &&
-                             (top_max.stride[1] == Q || H <= 1) && (top_max.stride[2] == 1 || Q <= 1) &&
-                             total.address % 16 == 0 && (total.stride[0] == H * Q || N <= 1) &&
-                             (total.stride[1] == Q || H <= 1) && (total.stride[2] == 1 || Q <= 1);
 
     // gpt
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores, &weights}) && K % 4 == 0 && Q % 4 == 0 && N <= 1073741824 &&
-        H <= 1073741824 && Q <= 1073741824 && K <= 1073741824 && scores.span < 2147483647 &&
+    if (all_are(CODEGEN_FLOAT32, {&scores, &weights}) && scores.address % 16 == 0 &&
+        (scores.stride[0] == H * K * Q || N <= 1) && (scores.stride[1] == K * Q || H <= 1) &&
+        (scores.stride[2] == K || Q <= 1) && (scores.stride[3] == 1 || K <= 1) &&
+        (!visible.present || visible.address % 16 == 0) && (!visible.present || (visible.stride[0] == K || N <= 1)) &&
+        (!visible.present || (visible.stride[1] == 1 || K <= 1)) && weights.address % 16 == 0 &&
+        (weights.stride[0] == H * K * Q || N <= 1) && (weights.stride[1] == K * Q || H <= 1) &&
+        (weights.stride[2] == K || Q <= 1) && (weights.stride[3] == 1 || K <= 1) && top_max.address % 16 == 0 &&
+        (top_max.stride[0] == H * Q || N <= 1) && (top_max.stride[1] == Q || H <= 1) &&
+        (top_max.stride[2] == 1 || Q <= 1) && total.address % 16 == 0 && (total.stride[0] == H * Q || N <= 1) &&
+        (total.stride[1] == Q || H <= 1) && (total.stride[2] == 1 || Q <= 1) && K % 4 == 0 && Q % 4 == 0 &&
+        N <= 1073741824 && H <= 1073741824 && Q <= 1073741824 && K <= 1073741824 && scores.span < 2147483647 &&
         (!visible.present || visible.span < 2147483647) && weights.span < 2147483647 && top_max.span < 2147483647 &&
-        total.span < 2147483647 && K <= 1024) {
-      launch(plan, masked_softmax_causal_forward_gpt, N * H * Q, 128, scores.view.data, visible.view.data,
-             weights.view.data, top_max.view.data, total.view.data, visible.present, H,
-             floor_quotient(4611686018427387904, H) + 1, K, Q, floor_quotient(4611686018427387904, Q) + 1,
-             params.scale);
+        total.span < 2147483647 && K <= 1024 && K >= 256) {
+      launch(plan, masked_softmax_causal_forward_gpt, N * H * Q, 128, scores, visible, weights, top_max, total,
+             visible.present, H, floor_quotient(4611686018427387904, H) + 1, K, Q,
+             floor_quotient(4611686018427387904, Q) + 1, params.scale);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores, &weights}) && K % 4 == 0 && Q % 4 == 0) {
-      launch(plan, masked_softmax_causal_forward_dense, N * H * Q, 256, scores.view.data, visible.view.data,
-             weights.view.data, top_max.view.data, total.view.data, visible.present, H, K, Q, params.scale);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
+            top_max_parts = 0, count = 0, BLOCK_PART = 0, total_parts = 0;
+    Buffer top_max_parts2, total_parts2;
+    INDEX = largest({plan.reach, K + Q}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
+      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
+                256, 4), 256), 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward), shared_dtype({&scores, &weights}), VECTOR_,
+                      INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible, weights,
+                      top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(H, BLOCK_H),
+                      floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
+                      floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
+                      weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
+      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
+                256, 4), 256), 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      programs = multiprocessors(plan) * 8;
+      top_max_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
+                      BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      top_max_parts2 = plan.workspace.take(top_max_parts * N * H * Q, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward_top_max), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts, 256, scores, visible,
+                   top_max_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
+                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts,
+                   floor_quotient(4611686018427387904, top_max_parts) + 1, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                   scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1], params.scale);
+      VECTOR_ = gcd(gcd(8, Q), vector_of(top_max, 2));
+      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_Q = fit(Q, count, 16);
+      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
+      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q),
+                   BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, top_max, top_max_parts2, BLOCK_H,
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, top_max.stride[0], top_max.stride[1],
+                   top_max.stride[2]);
+      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
+      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
+                256, 4), 256), 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      programs = multiprocessors(plan) * 8;
+      total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
+                    * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      total_parts2 = plan.workspace.take(total_parts * N * H * Q, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward_total), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts, 256, scores, visible, top_max,
+                   total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
+                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts,
+                   floor_quotient(4611686018427387904, total_parts) + 1, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   visible.stride[0], visible.stride[1], params.scale);
+      VECTOR_ = gcd(gcd(8, Q), vector_of(total, 2));
+      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_Q = fit(Q, count, 16);
+      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
+      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q), BLOCK_H),
+                   16) * BLOCK_H * BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, total, total_parts2, BLOCK_H, BLOCK_N,
+                   BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, total.stride[0], total.stride[1],
+                   total.stride[2]);
+      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
+      K_block = fit(cdiv(K, 8), 256, 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward_weights), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K), 256, scores, visible,
+                   weights, top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
+                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
+                   floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
+                   weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&scores, &weights}) || all_are(CODEGEN_BFLOAT16, {&scores, &weights})) &&
-        K % 8 == 0 && Q % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores, &weights}),
-                    masked_softmax_causal_forward_dense_half<__half>,
-                    masked_softmax_causal_forward_dense_half<__nv_bfloat16>, N * H * Q, 256, scores.view.data,
-                    visible.view.data, weights.view.data, top_max.view.data, total.view.data, visible.present, H, K, Q,
-                    params.scale);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores, &weights})) {
-      launch(plan, masked_softmax_causal_forward_odd_rows, N * H * Q, 256, scores.view.data, visible.view.data,
-             weights.view.data, top_max.view.data, total.view.data, visible.present, H, K, Q, params.scale);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&scores, &weights}) || all_are(CODEGEN_BFLOAT16, {&scores, &weights}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores, &weights}),
-                    masked_softmax_causal_forward_odd_rows_half<__half>,
-                    masked_softmax_causal_forward_odd_rows_half<__nv_bfloat16>, N * H * Q, 256, scores.view.data,
-                    visible.view.data, weights.view.data, top_max.view.data, total.view.data, visible.present, H, K, Q,
-                    params.scale);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, masked_softmax_causal_forward_general<double>,
-                  masked_softmax_causal_forward_general<float>, N * H * Q, 256,
-                  Data{scores.view.data, scores.view.dtype}, visible.view.data,
-                  Data{weights.view.data, weights.view.dtype}, Data{top_max.view.data, top_max.view.dtype},
-                  Data{total.view.data, total.view.dtype}, visible.present, H, K, Q, scores.stride[0],
-                  scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1],
-                  top_max.stride[2], total.stride[0], total.stride[1], total.stride[2], visible.stride[0],
-                  visible.stride[1], weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3],
-                  params.scale);
   }
 
   void backward() {
@@ -2854,83 +2559,108 @@ struct CallCausal {
     lay_out(d_weights, scores.view.dtype, {N, H, Q, K});
     take_like(plan, d_weights, call.d_weights);
     if (!ready(plan)) return;
-    const bool may_be_fast = scores.address % 16 == 0 && (scores.stride[0] == H * K * Q || N <= 1) &&
-                             (scores.stride[1] == K * Q || H <= 1) && (scores.stride[2] == K || Q <= 1) &&
-                             (scores.stride[3] == 1 || K <= 1) && (!visible.present || visible.address % 16 == 0) &&
-                             (!visible.present || (visible.stride[0] == K || N <= 1)) &&
-                             (!visible.present || (visible.stride[1] == 1 || K <= 1)) && d_weights.address % 16 == 0 &&
-                             (d_weights.stride[0] == H * K * Q || N <= 1) && (d_weights.stride[1] == K * Q || H <= 1) &&
-                             (d_weights.stride[2] == K || Q <= 1) && (d_weights.stride[3] == 1 || K <= 1) &&
-                             top_max.address % 16 == 0 && (top_max.stride[0] == H * Q || N <= 1) &&
-                             (top_max.stride[1] == Q || H <= 1) && (top_max.stride[2] == 1 || Q <= 1) &&
-                             total.address % 16 == 0 && (total.stride[0] == H * Q || N <= 1) &&
-                             (total.stride[1] == Q || H <= 1) && (total.stride[2] == 1 || Q <= 1) &&
-                             d_scores.address % 16 == 0 && (d_scores.stride[0] == H * K * Q || N <= 1) &&
-                             (d_scores.stride[1] == K * Q || H <= 1) && (d_scores.stride[2] == K || Q <= 1) &&
-                             (d_scores.stride[3] == 1 || K <= 1);
 
     // gpt
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores, &d_weights, &d_scores}) && K % 4 == 0 && Q % 4 == 0 &&
+    if (all_are(CODEGEN_FLOAT32, {&scores, &d_weights, &d_scores}) && scores.address % 16 == 0 &&
+        (scores.stride[0] == H * K * Q || N <= 1) && (scores.stride[1] == K * Q || H <= 1) &&
+        (scores.stride[2] == K || Q <= 1) && (scores.stride[3] == 1 || K <= 1) &&
+        (!visible.present || visible.address % 16 == 0) && (!visible.present || (visible.stride[0] == K || N <= 1)) &&
+        (!visible.present || (visible.stride[1] == 1 || K <= 1)) && d_weights.address % 16 == 0 &&
+        (d_weights.stride[0] == H * K * Q || N <= 1) && (d_weights.stride[1] == K * Q || H <= 1) &&
+        (d_weights.stride[2] == K || Q <= 1) && (d_weights.stride[3] == 1 || K <= 1) && top_max.address % 16 == 0 &&
+        (top_max.stride[0] == H * Q || N <= 1) && (top_max.stride[1] == Q || H <= 1) &&
+        (top_max.stride[2] == 1 || Q <= 1) && total.address % 16 == 0 && (total.stride[0] == H * Q || N <= 1) &&
+        (total.stride[1] == Q || H <= 1) && (total.stride[2] == 1 || Q <= 1) && d_scores.address % 16 == 0 &&
+        (d_scores.stride[0] == H * K * Q || N <= 1) && (d_scores.stride[1] == K * Q || H <= 1) &&
+        (d_scores.stride[2] == K || Q <= 1) && (d_scores.stride[3] == 1 || K <= 1) && K % 4 == 0 && Q % 4 == 0 &&
         N <= 1073741824 && H <= 1073741824 && Q <= 1073741824 && K <= 1073741824 && scores.span < 2147483647 &&
         (!visible.present || visible.span < 2147483647) && d_weights.span < 2147483647 && top_max.span < 2147483647 &&
-        total.span < 2147483647 && d_scores.span < 2147483647 && K <= 1024) {
-      launch(plan, masked_softmax_causal_backward_gpt, N * H * Q, 128, scores.view.data, visible.view.data,
-             d_weights.view.data, top_max.view.data, total.view.data, d_scores.view.data, visible.present, H,
-             floor_quotient(4611686018427387904, H) + 1, K, Q, floor_quotient(4611686018427387904, Q) + 1,
-             params.scale);
+        total.span < 2147483647 && d_scores.span < 2147483647 && K <= 1024 && K >= 256) {
+      launch(plan, masked_softmax_causal_backward_gpt, N * H * Q, 128, scores, visible, d_weights, top_max, total,
+             d_scores, visible.present, H, floor_quotient(4611686018427387904, H) + 1, K, Q,
+             floor_quotient(4611686018427387904, Q) + 1, params.scale);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores, &d_weights, &d_scores}) && K % 4 == 0 && Q % 4 == 0) {
-      launch(plan, masked_softmax_causal_backward_dense, N * H * Q, 256, scores.view.data, visible.view.data,
-             d_weights.view.data, top_max.view.data, total.view.data, d_scores.view.data, visible.present, H, K, Q,
-             params.scale);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
+            d_total_parts = 0, count = 0, BLOCK_PART = 0;
+    Buffer d_total_parts2, d_total;
+    INDEX = largest({plan.reach, K + Q}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(d_weights, 3)), vector_of(scores, 3)),
+                vector_of(d_scores, 3));
+      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
+                256, 4), 256), 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(masked_softmax_causal_backward),
+                      shared_dtype({&scores, &d_weights, &d_scores}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible, d_weights, top_max,
+                      total, d_scores, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
+                      d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
+                      d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3],
+                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
+                      floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
+                      params.scale);
+    } else {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3));
+      K_block = fit(cdiv(K, 8), least(most(N * H * Q >= multiprocessors(plan) * 1024 ? power_below(cdiv(K, 8) / 4) :
+                256, 4), 256), 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      programs = multiprocessors(plan) * 8;
+      d_total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
+                      BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      d_total_parts2 = plan.workspace.take(d_total_parts * N * H * Q, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_backward_d_total), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts, 256, scores, visible,
+                   d_weights, top_max, total, d_total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K,
+                   N, Q, cdiv(K, BLOCK_K), d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
+                   d_weights.stride[3], cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1,
+                   d_total_parts, floor_quotient(4611686018427387904, d_total_parts) + 1, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
+                   params.scale);
+      VECTOR_ = gcd(8, Q);
+      count = N * H * Q >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      BLOCK_Q = fit(Q, count, 16);
+      BLOCK_H = fit(H, floor_quotient(count, BLOCK_Q), 16);
+      BLOCK_PART = fit(d_total_parts, floor_quotient(256, fit(N, floor_quotient(floor_quotient(count, BLOCK_Q),
+                   BLOCK_H), 16) * BLOCK_H * BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
+      d_total = plan.workspace.take(N * H * Q, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_total_finish), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, d_total, d_total_parts2, BLOCK_H,
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
+                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, d_total_parts, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1);
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(d_weights, 3)), vector_of(scores, 3)),
+                vector_of(d_scores, 3));
+      K_block = fit(cdiv(K, 8), 256, 16);
+      BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
+      BLOCK_K = K_block * 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_backward_d_scores), VECTOR_,
+                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K), 256, scores, visible,
+                   d_weights, top_max, total, d_scores, d_total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H,
+                   K, N, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
+                   d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3], cdiv(H, BLOCK_H),
+                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
+                   floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
+                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
+                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
+                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
+                   params.scale);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&scores, &d_weights, &d_scores}) || all_are(CODEGEN_BFLOAT16, {&scores, &d_weights, &d_scores})) &&
-        K % 8 == 0 && Q % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores, &d_weights, &d_scores}),
-                    masked_softmax_causal_backward_dense_half<__half>,
-                    masked_softmax_causal_backward_dense_half<__nv_bfloat16>, N * H * Q, 256, scores.view.data,
-                    visible.view.data, d_weights.view.data, top_max.view.data, total.view.data, d_scores.view.data,
-                    visible.present, H, K, Q, params.scale);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&scores, &d_weights, &d_scores})) {
-      launch(plan, masked_softmax_causal_backward_odd_rows, N * H * Q, 256, scores.view.data, visible.view.data,
-             d_weights.view.data, top_max.view.data, total.view.data, d_scores.view.data, visible.present, H, K, Q,
-             params.scale);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&scores, &d_weights, &d_scores}) || all_are(CODEGEN_BFLOAT16, {&scores, &d_weights, &d_scores}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&scores, &d_weights, &d_scores}),
-                    masked_softmax_causal_backward_odd_rows_half<__half>,
-                    masked_softmax_causal_backward_odd_rows_half<__nv_bfloat16>, N * H * Q, 256, scores.view.data,
-                    visible.view.data, d_weights.view.data, top_max.view.data, total.view.data, d_scores.view.data,
-                    visible.present, H, K, Q, params.scale);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, masked_softmax_causal_backward_general<double>,
-                  masked_softmax_causal_backward_general<float>, N * H * Q, 256,
-                  Data{scores.view.data, scores.view.dtype}, visible.view.data,
-                  Data{d_weights.view.data, d_weights.view.dtype}, Data{top_max.view.data, top_max.view.dtype},
-                  Data{total.view.data, total.view.dtype}, Data{d_scores.view.data, d_scores.view.dtype},
-                  visible.present, H, K, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2],
-                  d_scores.stride[3], d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
-                  d_weights.stride[3], scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3],
-                  top_max.stride[0], top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1],
-                  total.stride[2], visible.stride[0], visible.stride[1], params.scale);
   }
 };
 

@@ -2,13 +2,14 @@
 // Command: codegen build masked_softmax.yaml
 // It uses no float atomics, so results repeat bit for bit.
 //
-// Attention weights from scores, with a mask on the keys. A query that may see no key gets zeros.
+// Attention weights from scores, with a mask on the keys. A query that sees no key, or only -inf, gets zeros.
 //
 //     sees[n, q: Q, k] = visible[n, k] and (not causal or k <= q + K - Q)
 //     z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
 //     top[n, h, q] = detach(max(z[n, h, q, k] for k in K))
 //     total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-//     weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0
+//     counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+//     weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0
 #ifndef CODEGEN_MASKED_SOFTMAX_H
 #define CODEGEN_MASKED_SOFTMAX_H
 

@@ -7,29 +7,29 @@
 import functools
 import math
 import numbers
-import threading
-import warnings
+import operator
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from triton.language.extra import libdevice
 
 __all__ = ["masked_softmax"]
 
 
 def masked_softmax(scores, visible=None, *, scale=1.0, causal=False):
-    """Attention weights from scores, with a mask on the keys. A query that may see no key gets zeros.
+    """Attention weights from scores, with a mask on the keys. A query that sees no key, or only -inf, gets zeros.
 
         sees[n, q: Q, k] = visible[n, k] and (not causal or k <= q + K - Q)
         z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
         top[n, h, q] = detach(max(z[n, h, q, k] for k in K))
         total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-        weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0
+        counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+        weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0
     """
     return OP((scores, visible), {"scale": scale, "causal": causal})
 
@@ -43,1625 +43,1627 @@ def maximum(a, b):
 
 
 @triton.jit
-def divide(a, b):
-    # Correctly rounded, which `/` is only in float64.
-    quotient = a / b
-    if quotient.dtype == tl.float32:
-        quotient = tl.div_rn(a, b)
-    return quotient
+def add_2(a0, a1, b0, b1):
+    return a0 + b0, a1 + b1
 
 
 @triton.jit
-def masked_softmax_no_causal_forward_dense(
-    scores_ptr,
-    visible_ptr,
-    weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
+def maybe_rough_exp(x, rough: tl.constexpr):
+    # The rough one is enough for a 16-bit result.
+    return tl.exp2(x * 1.442695) if rough else libdevice.exp(x)
+
+
+@triton.jit
+def lowest(real: tl.constexpr):
+    return tl.full((), -3.4028234663852886e38 if real == tl.float32 else -1.7976931348623157e308, real)
+
+
+@triton.jit
+def masked_softmax_no_causal_forward(
+    scores_ptr, visible_ptr, weights_ptr, top_max_ptr, total_ptr, scale_ptr, H, K, N, Q, scores_stride_0,
+    scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
+    total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, weights_stride_0,
+    weights_stride_1, weights_stride_2, weights_stride_3, scale: tl.float64, scale_present: tl.constexpr,
+    visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # sees[n, q: Q, k] = visible[n, k]
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
     # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
     # top[n, h, q] = detach(top_max[n, h, q])
-    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    Q = Q // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    h_q_tiles = H * Q
-    n = program // h_q_tiles
-    h_q = program % h_q_tiles
-    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([1024], tl.float32)
-    test = ~visible_present
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = test | visible
-        z = tl.where(sees, scores * scale, float("-inf"))
-        element = tl.where(k_inside, z, float("-inf"))
-        smaller = libdevice.exp(-tl.abs(element - total_top))
-        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
-        total_top = maximum(total_top, element)
-    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
-    total2 = tl.where(K > 0, total, 0.0)
-    tl.store(top_max_ptr + (n * (H * Q) + h_q), top_max)
-    tl.store(total_ptr + (n * (H * Q) + h_q), total2)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = test | visible2
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        weights = tl.where(sees2, libdevice.exp(z2 - top_max) / total2, 0.0)
-        tl.store(weights_ptr + (n * (H * K * Q) + h_q * K + k2), weights, mask=k_inside2)
-
-
-@triton.jit
-def masked_softmax_no_causal_forward_dense_half(
-    scores_ptr,
-    visible_ptr,
-    weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k]
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    Q = Q // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    h_q_tiles = H * Q
-    n = program // h_q_tiles
-    h_q = program % h_q_tiles
-    total_top = tl.full([2048], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([2048], tl.float32)
-    test = ~visible_present
-    for k_start in range(0, K, 2048):
-        k = k_start + tl.arange(0, 2048)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = test | visible
-        z = tl.where(sees, scores * scale, float("-inf"))
-        element = tl.where(k_inside, z, float("-inf"))
-        smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
-        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
-        total_top = maximum(total_top, element)
-    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
-    total2 = tl.where(K > 0, total, 0.0)
-    tl.store(top_max_ptr + (n * (H * Q) + h_q), top_max)
-    tl.store(total_ptr + (n * (H * Q) + h_q), total2)
-    for k_start2 in range(0, K, 2048):
-        k2 = k_start2 + tl.arange(0, 2048)
-        k_inside2 = k2 < K
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = test | visible2
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        weights = tl.where(sees2, tl.exp2((z2 - top_max) * 1.442695) / total2, 0.0)
-        tl.store(weights_ptr + (n * (H * K * Q) + h_q * K + k2), weights, mask=k_inside2)
-
-
-@triton.jit
-def masked_softmax_no_causal_forward_odd_rows(
-    scores_ptr,
-    visible_ptr,
-    weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k]
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-    program = tl.program_id(0)
-    h_q_tiles = H * Q
-    n = program // h_q_tiles
-    h_q = program % h_q_tiles
-    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([1024], tl.float32)
-    test = ~visible_present
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = test | visible
-        z = tl.where(sees, scores * scale, float("-inf"))
-        element = tl.where(k_inside, z, float("-inf"))
-        smaller = libdevice.exp(-tl.abs(element - total_top))
-        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
-        total_top = maximum(total_top, element)
-    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
-    total2 = tl.where(K > 0, total, 0.0)
-    tl.store(top_max_ptr + (n * (H * Q) + h_q), top_max)
-    tl.store(total_ptr + (n * (H * Q) + h_q), total2)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = test | visible2
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        weights = tl.where(sees2, libdevice.exp(z2 - top_max) / total2, 0.0)
-        tl.store(weights_ptr + (n * (H * K * Q) + h_q * K + k2), weights, mask=k_inside2)
-
-
-@triton.jit
-def masked_softmax_no_causal_forward_odd_rows_half(
-    scores_ptr,
-    visible_ptr,
-    weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k]
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-    program = tl.program_id(0)
-    h_q_tiles = H * Q
-    n = program // h_q_tiles
-    h_q = program % h_q_tiles
-    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([1024], tl.float32)
-    test = ~visible_present
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = test | visible
-        z = tl.where(sees, scores * scale, float("-inf"))
-        element = tl.where(k_inside, z, float("-inf"))
-        smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
-        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
-        total_top = maximum(total_top, element)
-    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
-    total2 = tl.where(K > 0, total, 0.0)
-    tl.store(top_max_ptr + (n * (H * Q) + h_q), top_max)
-    tl.store(total_ptr + (n * (H * Q) + h_q), total2)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = test | visible2
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        weights = tl.where(sees2, tl.exp2((z2 - top_max) * 1.442695) / total2, 0.0)
-        tl.store(weights_ptr + (n * (H * K * Q) + h_q * K + k2), weights, mask=k_inside2)
-
-
-@triton.jit
-def masked_softmax_no_causal_forward_general(
-    scores_ptr,
-    visible_ptr,
-    weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scores_stride_0: tl.int64,
-    scores_stride_1: tl.int64,
-    scores_stride_2: tl.int64,
-    scores_stride_3: tl.int64,
-    top_max_stride_0: tl.int64,
-    top_max_stride_1: tl.int64,
-    top_max_stride_2: tl.int64,
-    total_stride_0: tl.int64,
-    total_stride_1: tl.int64,
-    total_stride_2: tl.int64,
-    visible_stride_0: tl.int64,
-    visible_stride_1: tl.int64,
-    weights_stride_0: tl.int64,
-    weights_stride_1: tl.int64,
-    weights_stride_2: tl.int64,
-    weights_stride_3: tl.int64,
-    scale: tl.float64,
-    real: tl.constexpr,
-):
-    # sees[n, q: Q, k] = visible[n, k]
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
+    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
     scale = tl.cast(scale, real)
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    top_max_so_far = tl.full([1024], float("-inf"), real)
-    test = ~visible_present
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=k_inside, other=0, eviction_policy="evict_last").to(real)
-        sees = test | visible
-        z = tl.where(sees, scores * scale, tl.full((), float("-inf"), real))
-        top_max_so_far = maximum(top_max_so_far, tl.where(k_inside, z, tl.full((), float("-inf"), real)))
-    top_max = tl.reduce(top_max_so_far, None, maximum)
-    total_so_far = tl.zeros([1024], real)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
-        sees2 = test | visible2
-        z2 = tl.where(sees2, scores2 * scale, tl.full((), float("-inf"), real))
-        total_so_far += tl.where(k_inside2, libdevice.exp(z2 - top_max), tl.full((), 0.0, real))
-    total = tl.sum(total_so_far)
-    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max)
-    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total)
-    for k_start3 in range(0, K, 1024):
-        k3 = k_start3 + tl.arange(0, 1024)
-        k_inside3 = k3 < K
-        visible3 = tl.load(visible_ptr + (n * visible_stride_0 + k3 * visible_stride_1), mask=visible_present & k_inside3, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores3 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k3 * scores_stride_3), mask=k_inside3, other=0, eviction_policy="evict_first").to(real)
-        sees3 = test | visible3
-        z3 = tl.where(sees3, scores3 * scale, tl.full((), float("-inf"), real))
-        weights = tl.where(sees3, divide(libdevice.exp(z3 - top_max), total), tl.full((), 0.0, real))
-        tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k3 * weights_stride_3), weights, mask=k_inside3)
-
-
-@triton.jit
-def masked_softmax_no_causal_backward_dense(
-    scores_ptr,
-    visible_ptr,
-    d_weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_scores_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k]
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-    #     total[n, h, q]) for k in K if sees[n, q, k])
-    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-    #     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    Q = Q // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    h_q_tiles = H * Q
-    n = program // h_q_tiles
-    h_q = program % h_q_tiles
-    total = tl.load(total_ptr + (n * (H * Q) + h_q))
-    top_max = tl.load(top_max_ptr + (n * (H * Q) + h_q))
-    test = ~visible_present
-    d_total_so_far = tl.zeros([1024], tl.float32)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees2 = test | visible2
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & sees2, -(d_weights2 * (libdevice.exp(z2 - top_max) / total) / total), 0.0)
-    d_total = tl.sum(d_total_so_far)
-    test2 = d_total != 0.0
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees = test | visible
-        z = tl.where(sees, scores * scale, float("-inf"))
-        exp_value = libdevice.exp(z - top_max)
-        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test2, d_total * exp_value, 0.0)
-        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
-        tl.store(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), d_scores, mask=k_inside)
-
-
-@triton.jit
-def masked_softmax_no_causal_backward_dense_half(
-    scores_ptr,
-    visible_ptr,
-    d_weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_scores_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k]
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-    #     total[n, h, q]) for k in K if sees[n, q, k])
-    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-    #     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    Q = Q // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    h_q_tiles = H * Q
-    n = program // h_q_tiles
-    h_q = program % h_q_tiles
-    total = tl.load(total_ptr + (n * (H * Q) + h_q))
-    top_max = tl.load(top_max_ptr + (n * (H * Q) + h_q))
-    test = ~visible_present
-    d_total_so_far = tl.zeros([2048], tl.float32)
-    for k_start2 in range(0, K, 2048):
-        k2 = k_start2 + tl.arange(0, 2048)
-        k_inside2 = k2 < K
-        d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees2 = test | visible2
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & sees2, -(d_weights2 * (tl.exp2((z2 - top_max) * 1.442695) / total) / total), 0.0)
-    d_total = tl.sum(d_total_so_far)
-    test2 = d_total != 0.0
-    for k_start in range(0, K, 2048):
-        k = k_start + tl.arange(0, 2048)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees = test | visible
-        z = tl.where(sees, scores * scale, float("-inf"))
-        exp_value = tl.exp2((z - top_max) * 1.442695)
-        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test2, d_total * exp_value, 0.0)
-        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
-        tl.store(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), d_scores, mask=k_inside)
-
-
-@triton.jit
-def masked_softmax_no_causal_backward_odd_rows(
-    scores_ptr,
-    visible_ptr,
-    d_weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_scores_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k]
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-    #     total[n, h, q]) for k in K if sees[n, q, k])
-    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-    #     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-    program = tl.program_id(0)
-    h_q_tiles = H * Q
-    n = program // h_q_tiles
-    h_q = program % h_q_tiles
-    total = tl.load(total_ptr + (n * (H * Q) + h_q))
-    top_max = tl.load(top_max_ptr + (n * (H * Q) + h_q))
-    test = ~visible_present
-    d_total_so_far = tl.zeros([1024], tl.float32)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees2 = test | visible2
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & sees2, -(d_weights2 * (libdevice.exp(z2 - top_max) / total) / total), 0.0)
-    d_total = tl.sum(d_total_so_far)
-    test2 = d_total != 0.0
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees = test | visible
-        z = tl.where(sees, scores * scale, float("-inf"))
-        exp_value = libdevice.exp(z - top_max)
-        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test2, d_total * exp_value, 0.0)
-        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
-        tl.store(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), d_scores, mask=k_inside)
-
-
-@triton.jit
-def masked_softmax_no_causal_backward_odd_rows_half(
-    scores_ptr,
-    visible_ptr,
-    d_weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_scores_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k]
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-    #     total[n, h, q]) for k in K if sees[n, q, k])
-    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-    #     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-    program = tl.program_id(0)
-    h_q_tiles = H * Q
-    n = program // h_q_tiles
-    h_q = program % h_q_tiles
-    total = tl.load(total_ptr + (n * (H * Q) + h_q))
-    top_max = tl.load(top_max_ptr + (n * (H * Q) + h_q))
-    test = ~visible_present
-    d_total_so_far = tl.zeros([1024], tl.float32)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees2 = test | visible2
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & sees2, -(d_weights2 * (tl.exp2((z2 - top_max) * 1.442695) / total) / total), 0.0)
-    d_total = tl.sum(d_total_so_far)
-    test2 = d_total != 0.0
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h_q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees = test | visible
-        z = tl.where(sees, scores * scale, float("-inf"))
-        exp_value = tl.exp2((z - top_max) * 1.442695)
-        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test2, d_total * exp_value, 0.0)
-        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
-        tl.store(d_scores_ptr + (n * (H * K * Q) + h_q * K + k), d_scores, mask=k_inside)
-
-
-@triton.jit
-def masked_softmax_no_causal_backward_general(
-    scores_ptr,
-    visible_ptr,
-    d_weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_scores_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    d_scores_stride_0: tl.int64,
-    d_scores_stride_1: tl.int64,
-    d_scores_stride_2: tl.int64,
-    d_scores_stride_3: tl.int64,
-    d_weights_stride_0: tl.int64,
-    d_weights_stride_1: tl.int64,
-    d_weights_stride_2: tl.int64,
-    d_weights_stride_3: tl.int64,
-    scores_stride_0: tl.int64,
-    scores_stride_1: tl.int64,
-    scores_stride_2: tl.int64,
-    scores_stride_3: tl.int64,
-    top_max_stride_0: tl.int64,
-    top_max_stride_1: tl.int64,
-    top_max_stride_2: tl.int64,
-    total_stride_0: tl.int64,
-    total_stride_1: tl.int64,
-    total_stride_2: tl.int64,
-    visible_stride_0: tl.int64,
-    visible_stride_1: tl.int64,
-    scale: tl.float64,
-    real: tl.constexpr,
-):
-    # sees[n, q: Q, k] = visible[n, k]
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-    #     total[n, h, q]) for k in K if sees[n, q, k])
-    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-    #     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-    scale = tl.cast(scale, real)
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2)).to(real)
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2)).to(real)
-    test = ~visible_present
-    d_total_so_far = tl.zeros([1024], real)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
-        visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
-        sees2 = test | visible2
-        z2 = tl.where(sees2, scores2 * scale, tl.full((), float("-inf"), real))
-        d_total_so_far += tl.where(k_inside2 & sees2, -divide(d_weights2 * divide(libdevice.exp(z2 - top_max), total), total), tl.full((), 0.0, real))
-    d_total = tl.sum(d_total_so_far)
-    test2 = d_total != 0.0
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=k_inside, other=0, eviction_policy="evict_first").to(real)
-        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=k_inside, other=0, eviction_policy="evict_first").to(real)
-        sees = test | visible
-        z = tl.where(sees, scores * scale, tl.full((), float("-inf"), real))
-        exp_value = libdevice.exp(z - top_max)
-        d_z = tl.where(sees, divide(d_weights, total) * exp_value, tl.full((), 0.0, real)) + tl.where(test2, d_total * exp_value, tl.full((), 0.0, real))
-        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, tl.full((), 0.0, real))
-        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=k_inside)
-
-
-@triton.jit
-def masked_softmax_causal_forward_gpt(
-    scores_ptr,
-    visible_ptr,
-    weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    visible_present: tl.int1,
-    H: tl.int32,
-    K: tl.int32,
-    Q: tl.int32,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    Q = Q // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    k = tl.arange(0, 1024)
+    K, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (K, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    scores_stride_2, visible_stride_0 = [each // VECTOR * VECTOR for each in (scores_stride_2, visible_stride_0)]
+    weights_stride_0, weights_stride_1 = [each // VECTOR * VECTOR for each in (weights_stride_0, weights_stride_1)]
+    weights_stride_2 = weights_stride_2 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    k = tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
     k_inside = k < K
-    visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0).to(tl.int1)
-    scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0).to(tl.float32)
-    sees = (~visible_present | visible) & (k <= q + K - Q)
+    n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    h_inside = h < H
+    q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    q_inside = q < Q
+    mask2 = k_inside & n_inside & h_inside & q_inside
+    visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
+    sees = ~visible_present | visible
     z = tl.where(sees, scores * scale, float("-inf"))
-    top_max = tl.reduce(tl.where(k_inside, z, float("-inf")), None, maximum)
-    exp_value = libdevice.exp(z - top_max)
-    total = tl.sum(tl.where(k_inside, exp_value, 0.0))
-    tl.store(top_max_ptr + (n * (H * Q) + h * Q + q), top_max)
-    tl.store(total_ptr + (n * (H * Q) + h * Q + q), total)
-    weights = tl.where(sees, exp_value / total, 0.0)
-    tl.store(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), weights, mask=k_inside)
+    top_max = tl.reduce(tl.where(k_inside, z, float("-inf")), 3, maximum, keep_dims=True)
+    exp_value = maybe_rough_exp(z - top_max, ROUGH)
+    total = tl.sum(tl.where(k_inside & sees, exp_value, 0.0), 3, keep_dims=True)
+    mask4 = n_inside & h_inside & q_inside
+    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
+    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, mask=mask4)
+    counts = sees & (top_max != float("-inf"))
+    weights = tl.where(counts, exp_value / total, 0.0)
+    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask2)
 
 
 @triton.jit
-def masked_softmax_causal_forward_dense(
-    scores_ptr,
-    visible_ptr,
-    weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
+def masked_softmax_no_causal_forward_looped(
+    scores_ptr, visible_ptr, weights_ptr, top_max_ptr, total_ptr, scale_ptr, H, K, N, Q, scores_stride_0,
+    scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
+    total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, weights_stride_0,
+    weights_stride_1, weights_stride_2, weights_stride_3, scale: tl.float64, scale_present: tl.constexpr,
+    visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
-    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+    # sees[n, q: Q, k] = visible[n, k]
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
     # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
     # top[n, h, q] = detach(top_max[n, h, q])
-    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    Q = Q // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([1024], tl.float32)
+    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (K, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    scores_stride_2, visible_stride_0 = [each // VECTOR * VECTOR for each in (scores_stride_2, visible_stride_0)]
+    weights_stride_0, weights_stride_1 = [each // VECTOR * VECTOR for each in (weights_stride_0, weights_stride_1)]
+    weights_stride_2 = weights_stride_2 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    n_inside = n < N
+    h_inside = h < H
+    q_inside = q < Q
+    total_top = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real) + lowest(real)
+    total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
+    total_any = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     test = ~visible_present
-    q_index2 = q + K - Q
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
+    for k_start in range(0, K, BLOCK_K):
+        k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = (test | visible) & (k <= q_index2)
+        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0, eviction_policy="evict_last").to(real)
+        sees = test | visible
+        mask3 = k_inside & sees
         z = tl.where(sees, scores * scale, float("-inf"))
-        element = tl.where(k_inside, z, float("-inf"))
-        smaller = libdevice.exp(-tl.abs(element - total_top))
+        element = tl.where(mask3, z, float("-inf"))
+        smaller = maybe_rough_exp(-tl.abs(element - total_top), ROUGH)
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
         total_top = maximum(total_top, element)
+        total_any = tl.where(mask3, 1.0, total_any)
     tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
-    total2 = tl.where(K > 0, total, 0.0)
-    tl.store(top_max_ptr + (n * (H * Q) + h * Q + q), top_max)
-    tl.store(total_ptr + (n * (H * Q) + h * Q + q), total2)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
+    top_max = tl.reduce(tops, 3, maximum, keep_dims=True)
+    total, total_any2 = tl.reduce((total_so_far * maybe_rough_exp(tops - top_max, ROUGH), total_any), 3, add_2, keep_dims=True)
+    total2 = tl.where(total_any2 > 0.0, total, 0.0)
+    mask4 = n_inside & h_inside & q_inside
+    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
+    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask=mask4)
+    test3 = top_max != float("-inf")
+    for k_start2 in range(0, K, BLOCK_K):
+        k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside2 = k2 < K
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = (test | visible2) & (k2 <= q_index2)
+        mask6 = n_inside & h_inside & q_inside & k_inside2
+        visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
+        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask6, other=0, eviction_policy="evict_first").to(real)
+        sees2 = test | visible2
+        counts = sees2 & test3
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        weights = tl.where(sees2, libdevice.exp(z2 - top_max) / total2, 0.0)
-        tl.store(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), weights, mask=k_inside2)
+        weights = tl.where(counts, maybe_rough_exp(z2 - top_max, ROUGH) / total2, 0.0)
+        tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k2 * weights_stride_3), weights, mask=mask6)
 
 
 @triton.jit
-def masked_softmax_causal_forward_dense_half(
-    scores_ptr,
-    visible_ptr,
-    weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
+def masked_softmax_no_causal_forward_top_max(
+    scores_ptr, visible_ptr, top_max_parts_ptr, scale_ptr, H, K, N, Q, parts, scores_stride_0, scores_stride_1,
+    scores_stride_2, scores_stride_3, visible_stride_0, visible_stride_1, scale: tl.float64,
+    scale_present: tl.constexpr, visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # sees[n, q: Q, k] = visible[n, k]
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
     # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    Q = Q // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    total_top = tl.full([2048], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([2048], tl.float32)
+    H, K, N, Q, parts = [tl.cast(each, INDEX) for each in (H, K, N, Q, parts)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (K, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    scores_stride_2, visible_stride_0 = [each // VECTOR * VECTOR for each in (scores_stride_2, visible_stride_0)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = cell // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    part = program % parts
+    n_inside = n < N
+    h_inside = h < H
+    q_inside = q < Q
+    top_max_so_far = tl.full([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], float("-inf"), real)
     test = ~visible_present
-    q_index2 = q + K - Q
-    for k_start in range(0, K, 2048):
-        k = k_start + tl.arange(0, 2048)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = (test | visible) & (k <= q_index2)
+        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0).to(real)
+        sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
-        element = tl.where(k_inside, z, float("-inf"))
-        smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
-        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
-        total_top = maximum(total_top, element)
-    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
-    total2 = tl.where(K > 0, total, 0.0)
-    tl.store(top_max_ptr + (n * (H * Q) + h * Q + q), top_max)
-    tl.store(total_ptr + (n * (H * Q) + h * Q + q), total2)
-    for k_start2 in range(0, K, 2048):
-        k2 = k_start2 + tl.arange(0, 2048)
-        k_inside2 = k2 < K
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = (test | visible2) & (k2 <= q_index2)
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        weights = tl.where(sees2, tl.exp2((z2 - top_max) * 1.442695) / total2, 0.0)
-        tl.store(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), weights, mask=k_inside2)
+        top_max_so_far = maximum(top_max_so_far, tl.where(k_inside, z, float("-inf")))
+    top_max = tl.reduce(top_max_so_far, 3, maximum, keep_dims=True)
+    tl.store(top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), top_max, mask=n_inside & h_inside & q_inside)
 
 
 @triton.jit
-def masked_softmax_causal_forward_odd_rows(
-    scores_ptr,
-    visible_ptr,
-    weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
+def masked_softmax_no_causal_forward_top_max_finish(
+    top_max_ptr, top_max_parts_ptr, H, N, Q, parts, top_max_stride_0, top_max_stride_1, top_max_stride_2,
+    BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([1024], tl.float32)
-    test = ~visible_present
-    q_index2 = q + K - Q
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = (test | visible) & (k <= q_index2)
-        z = tl.where(sees, scores * scale, float("-inf"))
-        element = tl.where(k_inside, z, float("-inf"))
-        smaller = libdevice.exp(-tl.abs(element - total_top))
-        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
-        total_top = maximum(total_top, element)
-    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
-    total2 = tl.where(K > 0, total, 0.0)
-    tl.store(top_max_ptr + (n * (H * Q) + h * Q + q), top_max)
-    tl.store(total_ptr + (n * (H * Q) + h * Q + q), total2)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = (test | visible2) & (k2 <= q_index2)
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        weights = tl.where(sees2, libdevice.exp(z2 - top_max) / total2, 0.0)
-        tl.store(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), weights, mask=k_inside2)
+    # Combines the partial results in a fixed order.
+    H, N, Q, parts = [tl.cast(each, INDEX) for each in (H, N, Q, parts)]
+    Q, top_max_stride_0, top_max_stride_1 = [each // VECTOR * VECTOR for each in (Q, top_max_stride_0, top_max_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None]
+    h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
+    q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, None, :]
+    n_inside = n < N
+    h_inside = h < H
+    q_inside = q < Q
+    top_max_so_far = tl.full([BLOCK_PART, BLOCK_N, BLOCK_H, BLOCK_Q], float("-inf"), real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        part_inside = part < parts
+        top_max_parts = tl.load(top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), mask=n_inside & h_inside & q_inside & part_inside, other=0)
+        top_max_so_far = maximum(top_max_so_far, tl.where(part_inside, top_max_parts, float("-inf")))
+    top_max = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
+    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=n_inside & h_inside & q_inside)
 
 
 @triton.jit
-def masked_softmax_causal_forward_odd_rows_half(
-    scores_ptr,
-    visible_ptr,
-    weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
+def masked_softmax_no_causal_forward_total(
+    scores_ptr, visible_ptr, top_max_ptr, total_parts_ptr, scale_ptr, H, K, N, Q, parts, scores_stride_0,
+    scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
+    visible_stride_0, visible_stride_1, scale: tl.float64, scale_present: tl.constexpr, visible_present: tl.constexpr,
+    BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
-    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # sees[n, q: Q, k] = visible[n, k]
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
     # top[n, h, q] = detach(top_max[n, h, q])
-    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([1024], tl.float32)
+    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+    H, K, N, Q, parts = [tl.cast(each, INDEX) for each in (H, K, N, Q, parts)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (K, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    scores_stride_2, visible_stride_0 = [each // VECTOR * VECTOR for each in (scores_stride_2, visible_stride_0)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = cell // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    part = program % parts
+    n_inside = n < N
+    h_inside = h < H
+    q_inside = q < Q
+    total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
+    mask3 = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
     test = ~visible_present
-    q_index2 = q + K - Q
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        sees = (test | visible) & (k <= q_index2)
+        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0).to(real)
+        sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
-        element = tl.where(k_inside, z, float("-inf"))
-        smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
-        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
-        total_top = maximum(total_top, element)
-    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
-    total2 = tl.where(K > 0, total, 0.0)
-    tl.store(top_max_ptr + (n * (H * Q) + h * Q + q), top_max)
-    tl.store(total_ptr + (n * (H * Q) + h * Q + q), total2)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        sees2 = (test | visible2) & (k2 <= q_index2)
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        weights = tl.where(sees2, tl.exp2((z2 - top_max) * 1.442695) / total2, 0.0)
-        tl.store(weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), weights, mask=k_inside2)
+        total_so_far += tl.where(k_inside & sees, maybe_rough_exp(z - top_max, ROUGH), 0.0)
+    total = tl.sum(total_so_far, 3, keep_dims=True)
+    tl.store(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask=mask3)
 
 
 @triton.jit
-def masked_softmax_causal_forward_general(
-    scores_ptr,
-    visible_ptr,
-    weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scores_stride_0: tl.int64,
-    scores_stride_1: tl.int64,
-    scores_stride_2: tl.int64,
-    scores_stride_3: tl.int64,
-    top_max_stride_0: tl.int64,
-    top_max_stride_1: tl.int64,
-    top_max_stride_2: tl.int64,
-    total_stride_0: tl.int64,
-    total_stride_1: tl.int64,
-    total_stride_2: tl.int64,
-    visible_stride_0: tl.int64,
-    visible_stride_1: tl.int64,
-    weights_stride_0: tl.int64,
-    weights_stride_1: tl.int64,
-    weights_stride_2: tl.int64,
-    weights_stride_3: tl.int64,
-    scale: tl.float64,
+def masked_softmax_no_causal_forward_total_finish(
+    total_ptr, total_parts_ptr, H, N, Q, parts, total_stride_0, total_stride_1, total_stride_2, BLOCK_H: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
+    # Combines the partial results in a fixed order.
+    H, N, Q, parts = [tl.cast(each, INDEX) for each in (H, N, Q, parts)]
+    Q, total_stride_0, total_stride_1 = [each // VECTOR * VECTOR for each in (Q, total_stride_0, total_stride_1)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None]
+    h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
+    q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, None, :]
+    n_inside = n < N
+    h_inside = h < H
+    q_inside = q < Q
+    total_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_H, BLOCK_Q], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        total_parts = tl.load(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), mask=n_inside & h_inside & q_inside & (part < parts), other=0)
+        total_so_far += total_parts
+    total = tl.sum(total_so_far, 0, keep_dims=True)
+    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, mask=n_inside & h_inside & q_inside)
+
+
+@triton.jit
+def masked_softmax_no_causal_forward_weights(
+    scores_ptr, visible_ptr, weights_ptr, top_max_ptr, total_ptr, scale_ptr, H, K, N, Q, scores_stride_0,
+    scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
+    total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, weights_stride_0,
+    weights_stride_1, weights_stride_2, weights_stride_3, scale: tl.float64, scale_present: tl.constexpr,
+    visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # sees[n, q: Q, k] = visible[n, k]
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top[n, h, q] = detach(top_max[n, h, q])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (K, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    scores_stride_2, visible_stride_0 = [each // VECTOR * VECTOR for each in (scores_stride_2, visible_stride_0)]
+    weights_stride_0, weights_stride_1 = [each // VECTOR * VECTOR for each in (weights_stride_0, weights_stride_1)]
+    weights_stride_2 = weights_stride_2 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    n = program // k_tiles // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    h = program // k_tiles // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    h_inside = h < H
+    q = program // k_tiles % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    q_inside = q < Q
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+    k_inside = k < K
+    mask2 = n_inside & h_inside & q_inside
+    mask3 = n_inside & h_inside & q_inside & k_inside
+    visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
+    sees = ~visible_present | visible
+    counts = sees & (top_max != float("-inf"))
+    z = tl.where(sees, scores * scale, float("-inf"))
+    weights = tl.where(counts, maybe_rough_exp(z - top_max, ROUGH) / total, 0.0)
+    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask3)
+
+
+@triton.jit
+def masked_softmax_no_causal_backward(
+    scores_ptr, visible_ptr, d_weights_ptr, top_max_ptr, total_ptr, d_scores_ptr, scale_ptr, H, K, N, Q,
+    d_scores_stride_0, d_scores_stride_1, d_scores_stride_2, d_scores_stride_3, d_weights_stride_0, d_weights_stride_1,
+    d_weights_stride_2, d_weights_stride_3, scores_stride_0, scores_stride_1, scores_stride_2, scores_stride_3,
+    top_max_stride_0, top_max_stride_1, top_max_stride_2, total_stride_0, total_stride_1, total_stride_2,
+    visible_stride_0, visible_stride_1, scale: tl.float64, scale_present: tl.constexpr, visible_present: tl.constexpr,
+    BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # sees[n, q: Q, k] = visible[n, k]
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top[n, h, q] = detach(top_max[n, h, q])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
+    #     total[n, h, q]) for k in K if counts[n, h, q, k])
+    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if counts[n, h,
+    #     q, k] else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 and
+    #     sees[n, q, k] else 0.0)
+    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, d_scores_stride_0 = [each // VECTOR * VECTOR for each in (K, d_scores_stride_0)]  # the same, now known to allow vectors
+    d_scores_stride_1, d_scores_stride_2 = [each // VECTOR * VECTOR for each in (d_scores_stride_1, d_scores_stride_2)]
+    d_weights_stride_0 = d_weights_stride_0 // VECTOR * VECTOR
+    d_weights_stride_1 = d_weights_stride_1 // VECTOR * VECTOR
+    d_weights_stride_2, scores_stride_0 = [each // VECTOR * VECTOR for each in (d_weights_stride_2, scores_stride_0)]
+    scores_stride_1, scores_stride_2 = [each // VECTOR * VECTOR for each in (scores_stride_1, scores_stride_2)]
+    visible_stride_0 = visible_stride_0 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    k = tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
+    k_inside = k < K
+    n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    h_inside = h < H
+    q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    q_inside = q < Q
+    mask2 = n_inside & h_inside & q_inside
+    mask3 = k_inside & n_inside & h_inside & q_inside
+    visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
+    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0).to(real)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
+    sees = ~visible_present | visible
+    test2 = top_max != float("-inf")
+    counts = sees & test2
+    z = tl.where(sees, scores * scale, float("-inf"))
+    exp_value = maybe_rough_exp(z - top_max, ROUGH)
+    d_total = tl.sum(tl.where(k_inside & sees & test2, -(d_weights * (exp_value / total) / total), 0.0), 3, keep_dims=True)
+    d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where((d_total != 0.0) & sees, d_total * exp_value, 0.0)
+    d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
+    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+
+
+@triton.jit
+def masked_softmax_no_causal_backward_looped(
+    scores_ptr, visible_ptr, d_weights_ptr, top_max_ptr, total_ptr, d_scores_ptr, scale_ptr, H, K, N, Q,
+    d_scores_stride_0, d_scores_stride_1, d_scores_stride_2, d_scores_stride_3, d_weights_stride_0, d_weights_stride_1,
+    d_weights_stride_2, d_weights_stride_3, scores_stride_0, scores_stride_1, scores_stride_2, scores_stride_3,
+    top_max_stride_0, top_max_stride_1, top_max_stride_2, total_stride_0, total_stride_1, total_stride_2,
+    visible_stride_0, visible_stride_1, scale: tl.float64, scale_present: tl.constexpr, visible_present: tl.constexpr,
+    BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # sees[n, q: Q, k] = visible[n, k]
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top[n, h, q] = detach(top_max[n, h, q])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
+    #     total[n, h, q]) for k in K if counts[n, h, q, k])
+    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if counts[n, h,
+    #     q, k] else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 and
+    #     sees[n, q, k] else 0.0)
+    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, d_scores_stride_0 = [each // VECTOR * VECTOR for each in (K, d_scores_stride_0)]  # the same, now known to allow vectors
+    d_scores_stride_1, d_scores_stride_2 = [each // VECTOR * VECTOR for each in (d_scores_stride_1, d_scores_stride_2)]
+    d_weights_stride_0 = d_weights_stride_0 // VECTOR * VECTOR
+    d_weights_stride_1 = d_weights_stride_1 // VECTOR * VECTOR
+    d_weights_stride_2, scores_stride_0 = [each // VECTOR * VECTOR for each in (d_weights_stride_2, scores_stride_0)]
+    scores_stride_1, scores_stride_2 = [each // VECTOR * VECTOR for each in (scores_stride_1, scores_stride_2)]
+    visible_stride_0 = visible_stride_0 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    h_inside = h < H
+    q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    q_inside = q < Q
+    mask2 = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
+    test = ~visible_present
+    test2 = top_max != float("-inf")
+    d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
+    for k_start2 in range(0, K, BLOCK_K):
+        k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
+        k_inside2 = k2 < K
+        mask4 = n_inside & h_inside & q_inside & k_inside2
+        visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
+        d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
+        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
+        sees2 = test | visible2
+        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
+        d_total_so_far += tl.where(k_inside2 & sees2 & test2, -(d_weights2 * (maybe_rough_exp(z2 - top_max, ROUGH) / total) / total), 0.0)
+    d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
+    test3 = d_total != 0.0
+    for k_start in range(0, K, BLOCK_K):
+        k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
+        k_inside = k < K
+        mask3 = n_inside & h_inside & q_inside & k_inside
+        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
+        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
+        sees = test | visible
+        counts = sees & test2
+        z = tl.where(sees, scores * scale, float("-inf"))
+        exp_value = maybe_rough_exp(z - top_max, ROUGH)
+        d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where(test3 & sees, d_total * exp_value, 0.0)
+        d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
+        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+
+
+@triton.jit
+def masked_softmax_no_causal_backward_d_total(
+    scores_ptr, visible_ptr, d_weights_ptr, top_max_ptr, total_ptr, d_total_parts_ptr, scale_ptr, H, K, N, Q,
+    d_weights_stride_0, d_weights_stride_1, d_weights_stride_2, d_weights_stride_3, parts, scores_stride_0,
+    scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
+    total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, scale: tl.float64,
+    scale_present: tl.constexpr, visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # sees[n, q: Q, k] = visible[n, k]
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top[n, h, q] = detach(top_max[n, h, q])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
+    #     total[n, h, q]) for k in K if counts[n, h, q, k])
+    H, K, N, Q, parts = [tl.cast(each, INDEX) for each in (H, K, N, Q, parts)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, d_weights_stride_0 = [each // VECTOR * VECTOR for each in (K, d_weights_stride_0)]  # the same, now known to allow vectors
+    d_weights_stride_1 = d_weights_stride_1 // VECTOR * VECTOR
+    d_weights_stride_2, scores_stride_0 = [each // VECTOR * VECTOR for each in (d_weights_stride_2, scores_stride_0)]
+    scores_stride_1, scores_stride_2 = [each // VECTOR * VECTOR for each in (scores_stride_1, scores_stride_2)]
+    visible_stride_0 = visible_stride_0 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = cell // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    part = program % parts
+    n_inside = n < N
+    h_inside = h < H
+    q_inside = q < Q
+    d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
+    mask3 = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask3, other=0)
+    test = ~visible_present
+    test2 = top_max != float("-inf")
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+        k_inside = k < K
+        mask = n_inside & h_inside & q_inside & k_inside
+        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
+        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask, other=0).to(real)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask, other=0).to(real)
+        sees = test | visible
+        z = tl.where(sees, scores * scale, float("-inf"))
+        d_total_so_far += tl.where(k_inside & sees & test2, -(d_weights * (maybe_rough_exp(z - top_max, ROUGH) / total) / total), 0.0)
+    d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
+    tl.store(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask=mask3)
+
+
+@triton.jit
+def masked_softmax_no_causal_backward_d_total_finish(
+    d_total_ptr, d_total_parts_ptr, H, N, Q, parts, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_PART: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    H, N, Q, parts = [tl.cast(each, INDEX) for each in (H, N, Q, parts)]
+    Q = Q // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, :, None, None]
+    h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
+    q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, None, :]
+    n_inside = n < N
+    h_inside = h < H
+    q_inside = q < Q
+    d_total_so_far = tl.zeros([BLOCK_PART, BLOCK_N, BLOCK_H, BLOCK_Q], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
+        d_total_parts = tl.load(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), mask=n_inside & h_inside & q_inside & (part < parts), other=0)
+        d_total_so_far += d_total_parts
+    d_total = tl.sum(d_total_so_far, 0, keep_dims=True)
+    tl.store(d_total_ptr + (n * (H * Q) + h * Q + q), d_total, mask=n_inside & h_inside & q_inside)
+
+
+@triton.jit
+def masked_softmax_no_causal_backward_d_scores(
+    scores_ptr, visible_ptr, d_weights_ptr, top_max_ptr, total_ptr, d_scores_ptr, d_total_ptr, scale_ptr, H, K, N, Q,
+    d_scores_stride_0, d_scores_stride_1, d_scores_stride_2, d_scores_stride_3, d_weights_stride_0, d_weights_stride_1,
+    d_weights_stride_2, d_weights_stride_3, scores_stride_0, scores_stride_1, scores_stride_2, scores_stride_3,
+    top_max_stride_0, top_max_stride_1, top_max_stride_2, total_stride_0, total_stride_1, total_stride_2,
+    visible_stride_0, visible_stride_1, scale: tl.float64, scale_present: tl.constexpr, visible_present: tl.constexpr,
+    BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # sees[n, q: Q, k] = visible[n, k]
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top[n, h, q] = detach(top_max[n, h, q])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if counts[n, h,
+    #     q, k] else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 and
+    #     sees[n, q, k] else 0.0)
+    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, d_scores_stride_0 = [each // VECTOR * VECTOR for each in (K, d_scores_stride_0)]  # the same, now known to allow vectors
+    d_scores_stride_1, d_scores_stride_2 = [each // VECTOR * VECTOR for each in (d_scores_stride_1, d_scores_stride_2)]
+    d_weights_stride_0 = d_weights_stride_0 // VECTOR * VECTOR
+    d_weights_stride_1 = d_weights_stride_1 // VECTOR * VECTOR
+    d_weights_stride_2, scores_stride_0 = [each // VECTOR * VECTOR for each in (d_weights_stride_2, scores_stride_0)]
+    scores_stride_1, scores_stride_2 = [each // VECTOR * VECTOR for each in (scores_stride_1, scores_stride_2)]
+    visible_stride_0 = visible_stride_0 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    n = program // k_tiles // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    h = program // k_tiles // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    h_inside = h < H
+    q = program // k_tiles % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    q_inside = q < Q
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+    k_inside = k < K
+    mask2 = n_inside & h_inside & q_inside
+    mask3 = n_inside & h_inside & q_inside & k_inside
+    visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
+    d_total = tl.load(d_total_ptr + (n * (H * Q) + h * Q + q), mask=mask2, other=0)
+    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0).to(real)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
+    sees = ~visible_present | visible
+    counts = sees & (top_max != float("-inf"))
+    z = tl.where(sees, scores * scale, float("-inf"))
+    exp_value = maybe_rough_exp(z - top_max, ROUGH)
+    d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where((d_total != 0.0) & sees, d_total * exp_value, 0.0)
+    d_scores = tl.where((d_z != 0.0) & sees, d_z * scale, 0.0)
+    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+
+
+@triton.jit
+def masked_softmax_causal_forward(
+    scores_ptr, visible_ptr, weights_ptr, top_max_ptr, total_ptr, scale_ptr, H, K, N, Q, scores_stride_0,
+    scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
+    total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, weights_stride_0,
+    weights_stride_1, weights_stride_2, weights_stride_3, scale: tl.float64, scale_present: tl.constexpr,
+    visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
     # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
     # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
     # top[n, h, q] = detach(top_max[n, h, q])
-    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K)
-    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if sees[n, q, k] else 0.0
+    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
     scale = tl.cast(scale, real)
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    top_max_so_far = tl.full([1024], float("-inf"), real)
-    test = ~visible_present
-    q_index2 = q + K - Q
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=k_inside, other=0, eviction_policy="evict_last").to(real)
-        sees = (test | visible) & (k <= q_index2)
-        z = tl.where(sees, scores * scale, tl.full((), float("-inf"), real))
-        top_max_so_far = maximum(top_max_so_far, tl.where(k_inside, z, tl.full((), float("-inf"), real)))
-    top_max = tl.reduce(top_max_so_far, None, maximum)
-    total_so_far = tl.zeros([1024], real)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
-        sees2 = (test | visible2) & (k2 <= q_index2)
-        z2 = tl.where(sees2, scores2 * scale, tl.full((), float("-inf"), real))
-        total_so_far += tl.where(k_inside2, libdevice.exp(z2 - top_max), tl.full((), 0.0, real))
-    total = tl.sum(total_so_far)
-    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max)
-    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total)
-    for k_start3 in range(0, K, 1024):
-        k3 = k_start3 + tl.arange(0, 1024)
-        k_inside3 = k3 < K
-        visible3 = tl.load(visible_ptr + (n * visible_stride_0 + k3 * visible_stride_1), mask=visible_present & k_inside3, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores3 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k3 * scores_stride_3), mask=k_inside3, other=0, eviction_policy="evict_first").to(real)
-        sees3 = (test | visible3) & (k3 <= q_index2)
-        z3 = tl.where(sees3, scores3 * scale, tl.full((), float("-inf"), real))
-        weights = tl.where(sees3, divide(libdevice.exp(z3 - top_max), total), tl.full((), 0.0, real))
-        tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k3 * weights_stride_3), weights, mask=k_inside3)
-
-
-@triton.jit
-def masked_softmax_causal_backward_gpt(
-    scores_ptr,
-    visible_ptr,
-    d_weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_scores_ptr,
-    visible_present: tl.int1,
-    H: tl.int32,
-    K: tl.int32,
-    Q: tl.int32,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-    #     total[n, h, q]) for k in K if sees[n, q, k])
-    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-    #     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    Q = Q // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    k = tl.arange(0, 1024)
+    K, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (K, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    scores_stride_2, visible_stride_0 = [each // VECTOR * VECTOR for each in (scores_stride_2, visible_stride_0)]
+    weights_stride_0, weights_stride_1 = [each // VECTOR * VECTOR for each in (weights_stride_0, weights_stride_1)]
+    weights_stride_2 = weights_stride_2 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    k = tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
     k_inside = k < K
-    total = tl.load(total_ptr + (n * (H * Q) + h * Q + q))
-    top_max = tl.load(top_max_ptr + (n * (H * Q) + h * Q + q))
-    visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0).to(tl.int1)
-    d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0).to(tl.float32)
-    scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0).to(tl.float32)
+    n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    h_inside = h < H
+    q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    q_inside = q < Q
+    mask2 = k_inside & n_inside & h_inside & q_inside
+    visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
     test2 = ~visible_present | visible
     test3 = k <= q + K - Q
     sees = test2 & test3
     z = tl.where(sees, scores * scale, float("-inf"))
-    exp_value = libdevice.exp(z - top_max)
-    d_total = tl.sum(tl.where(k_inside & test2 & test3, -(d_weights * (exp_value / total) / total), 0.0))
-    d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(d_total != 0.0, d_total * exp_value, 0.0)
-    d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
-    tl.store(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), d_scores, mask=k_inside)
+    top_max = tl.reduce(tl.where(k_inside, z, float("-inf")), 3, maximum, keep_dims=True)
+    exp_value = maybe_rough_exp(z - top_max, ROUGH)
+    total = tl.sum(tl.where(k_inside & test2 & test3, exp_value, 0.0), 3, keep_dims=True)
+    mask4 = n_inside & h_inside & q_inside
+    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
+    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, mask=mask4)
+    counts = sees & (top_max != float("-inf"))
+    weights = tl.where(counts, exp_value / total, 0.0)
+    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask2)
 
 
 @triton.jit
-def masked_softmax_causal_backward_dense(
-    scores_ptr,
-    visible_ptr,
-    d_weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_scores_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
+def masked_softmax_causal_forward_looped(
+    scores_ptr, visible_ptr, weights_ptr, top_max_ptr, total_ptr, scale_ptr, H, K, N, Q, scores_stride_0,
+    scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
+    total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, weights_stride_0,
+    weights_stride_1, weights_stride_2, weights_stride_3, scale: tl.float64, scale_present: tl.constexpr,
+    visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
     # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
     # top[n, h, q] = detach(top_max[n, h, q])
-    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-    #     total[n, h, q]) for k in K if sees[n, q, k])
-    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-    #     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-    K = K // 4 * 4  # the same value, now known to allow vectors
-    Q = Q // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    total = tl.load(total_ptr + (n * (H * Q) + h * Q + q))
-    top_max = tl.load(top_max_ptr + (n * (H * Q) + h * Q + q))
-    test = ~visible_present
-    q_index2 = q + K - Q
-    d_total_so_far = tl.zeros([1024], tl.float32)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        test4 = test | visible2
-        test5 = k2 <= q_index2
-        sees2 = test4 & test5
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & test4 & test5, -(d_weights2 * (libdevice.exp(z2 - top_max) / total) / total), 0.0)
-    d_total = tl.sum(d_total_so_far)
-    test6 = d_total != 0.0
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        test2 = test | visible
-        test3 = k <= q_index2
-        sees = test2 & test3
-        z = tl.where(sees, scores * scale, float("-inf"))
-        exp_value = libdevice.exp(z - top_max)
-        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test6, d_total * exp_value, 0.0)
-        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
-        tl.store(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), d_scores, mask=k_inside)
-
-
-@triton.jit
-def masked_softmax_causal_backward_dense_half(
-    scores_ptr,
-    visible_ptr,
-    d_weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_scores_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-    #     total[n, h, q]) for k in K if sees[n, q, k])
-    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-    #     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-    K = K // 8 * 8  # the same value, now known to allow vectors
-    Q = Q // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    total = tl.load(total_ptr + (n * (H * Q) + h * Q + q))
-    top_max = tl.load(top_max_ptr + (n * (H * Q) + h * Q + q))
-    test = ~visible_present
-    q_index2 = q + K - Q
-    d_total_so_far = tl.zeros([2048], tl.float32)
-    for k_start2 in range(0, K, 2048):
-        k2 = k_start2 + tl.arange(0, 2048)
-        k_inside2 = k2 < K
-        d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        test4 = test | visible2
-        test5 = k2 <= q_index2
-        sees2 = test4 & test5
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & test4 & test5, -(d_weights2 * (tl.exp2((z2 - top_max) * 1.442695) / total) / total), 0.0)
-    d_total = tl.sum(d_total_so_far)
-    test6 = d_total != 0.0
-    for k_start in range(0, K, 2048):
-        k = k_start + tl.arange(0, 2048)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        test2 = test | visible
-        test3 = k <= q_index2
-        sees = test2 & test3
-        z = tl.where(sees, scores * scale, float("-inf"))
-        exp_value = tl.exp2((z - top_max) * 1.442695)
-        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test6, d_total * exp_value, 0.0)
-        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
-        tl.store(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), d_scores, mask=k_inside)
-
-
-@triton.jit
-def masked_softmax_causal_backward_odd_rows(
-    scores_ptr,
-    visible_ptr,
-    d_weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_scores_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-    #     total[n, h, q]) for k in K if sees[n, q, k])
-    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-    #     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    total = tl.load(total_ptr + (n * (H * Q) + h * Q + q))
-    top_max = tl.load(top_max_ptr + (n * (H * Q) + h * Q + q))
-    test = ~visible_present
-    q_index2 = q + K - Q
-    d_total_so_far = tl.zeros([1024], tl.float32)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        test4 = test | visible2
-        test5 = k2 <= q_index2
-        sees2 = test4 & test5
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & test4 & test5, -(d_weights2 * (libdevice.exp(z2 - top_max) / total) / total), 0.0)
-    d_total = tl.sum(d_total_so_far)
-    test6 = d_total != 0.0
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        test2 = test | visible
-        test3 = k <= q_index2
-        sees = test2 & test3
-        z = tl.where(sees, scores * scale, float("-inf"))
-        exp_value = libdevice.exp(z - top_max)
-        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test6, d_total * exp_value, 0.0)
-        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
-        tl.store(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), d_scores, mask=k_inside)
-
-
-@triton.jit
-def masked_softmax_causal_backward_odd_rows_half(
-    scores_ptr,
-    visible_ptr,
-    d_weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_scores_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    scale: tl.float32,
-):
-    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-    #     total[n, h, q]) for k in K if sees[n, q, k])
-    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-    #     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    total = tl.load(total_ptr + (n * (H * Q) + h * Q + q))
-    top_max = tl.load(top_max_ptr + (n * (H * Q) + h * Q + q))
-    test = ~visible_present
-    q_index2 = q + K - Q
-    d_total_so_far = tl.zeros([1024], tl.float32)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        d_weights2 = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        visible2 = tl.load(visible_ptr + (n * K + k2), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k2), mask=k_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        test4 = test | visible2
-        test5 = k2 <= q_index2
-        sees2 = test4 & test5
-        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & test4 & test5, -(d_weights2 * (tl.exp2((z2 - top_max) * 1.442695) / total) / total), 0.0)
-    d_total = tl.sum(d_total_so_far)
-    test6 = d_total != 0.0
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
-        k_inside = k < K
-        visible = tl.load(visible_ptr + (n * K + k), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        scores = tl.load(scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), mask=k_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        test2 = test | visible
-        test3 = k <= q_index2
-        sees = test2 & test3
-        z = tl.where(sees, scores * scale, float("-inf"))
-        exp_value = tl.exp2((z - top_max) * 1.442695)
-        d_z = tl.where(sees, d_weights / total * exp_value, 0.0) + tl.where(test6, d_total * exp_value, 0.0)
-        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
-        tl.store(d_scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + k), d_scores, mask=k_inside)
-
-
-@triton.jit
-def masked_softmax_causal_backward_general(
-    scores_ptr,
-    visible_ptr,
-    d_weights_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_scores_ptr,
-    visible_present: tl.int1,
-    H: tl.int64,
-    K: tl.int64,
-    Q: tl.int64,
-    d_scores_stride_0: tl.int64,
-    d_scores_stride_1: tl.int64,
-    d_scores_stride_2: tl.int64,
-    d_scores_stride_3: tl.int64,
-    d_weights_stride_0: tl.int64,
-    d_weights_stride_1: tl.int64,
-    d_weights_stride_2: tl.int64,
-    d_weights_stride_3: tl.int64,
-    scores_stride_0: tl.int64,
-    scores_stride_1: tl.int64,
-    scores_stride_2: tl.int64,
-    scores_stride_3: tl.int64,
-    top_max_stride_0: tl.int64,
-    top_max_stride_1: tl.int64,
-    top_max_stride_2: tl.int64,
-    total_stride_0: tl.int64,
-    total_stride_1: tl.int64,
-    total_stride_2: tl.int64,
-    visible_stride_0: tl.int64,
-    visible_stride_1: tl.int64,
-    scale: tl.float64,
-    real: tl.constexpr,
-):
-    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
-    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
-    # top[n, h, q] = detach(top_max[n, h, q])
-    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
-    #     total[n, h, q]) for k in K if sees[n, q, k])
-    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if sees[n, q, k]
-    #     else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 else 0.0)
-    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
+    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
     scale = tl.cast(scale, real)
-    program = tl.program_id(0)
-    n = program // Q // H
-    h = program // Q % H
-    q = program % Q
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2)).to(real)
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2)).to(real)
+    K, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (K, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    scores_stride_2, visible_stride_0 = [each // VECTOR * VECTOR for each in (scores_stride_2, visible_stride_0)]
+    weights_stride_0, weights_stride_1 = [each // VECTOR * VECTOR for each in (weights_stride_0, weights_stride_1)]
+    weights_stride_2 = weights_stride_2 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    n_inside = n < N
+    h_inside = h < H
+    q_inside = q < Q
+    total_top = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real) + lowest(real)
+    total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
+    total_any = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     test = ~visible_present
     q_index2 = q + K - Q
-    d_total_so_far = tl.zeros([1024], real)
-    for k_start2 in range(0, K, 1024):
-        k2 = k_start2 + tl.arange(0, 1024)
-        k_inside2 = k2 < K
-        d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
-        visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=k_inside2, other=0, eviction_policy="evict_last").to(real)
-        test4 = test | visible2
-        test5 = k2 <= q_index2
-        sees2 = test4 & test5
-        z2 = tl.where(sees2, scores2 * scale, tl.full((), float("-inf"), real))
-        d_total_so_far += tl.where(k_inside2 & test4 & test5, -divide(d_weights2 * divide(libdevice.exp(z2 - top_max), total), total), tl.full((), 0.0, real))
-    d_total = tl.sum(d_total_so_far)
-    test6 = d_total != 0.0
-    for k_start in range(0, K, 1024):
-        k = k_start + tl.arange(0, 1024)
+    for k_start in range(0, K, BLOCK_K):
+        k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = k < K
-        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=k_inside, other=0, eviction_policy="evict_first").to(real)
-        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=k_inside, other=0, eviction_policy="evict_first").to(real)
+        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0, eviction_policy="evict_last").to(real)
         test2 = test | visible
         test3 = k <= q_index2
         sees = test2 & test3
-        z = tl.where(sees, scores * scale, tl.full((), float("-inf"), real))
-        exp_value = libdevice.exp(z - top_max)
-        d_z = tl.where(sees, divide(d_weights, total) * exp_value, tl.full((), 0.0, real)) + tl.where(test6, d_total * exp_value, tl.full((), 0.0, real))
-        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, tl.full((), 0.0, real))
-        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=k_inside)
+        mask3 = k_inside & test2 & test3
+        z = tl.where(sees, scores * scale, float("-inf"))
+        element = tl.where(mask3, z, float("-inf"))
+        smaller = maybe_rough_exp(-tl.abs(element - total_top), ROUGH)
+        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
+        total_top = maximum(total_top, element)
+        total_any = tl.where(mask3, 1.0, total_any)
+    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
+    top_max = tl.reduce(tops, 3, maximum, keep_dims=True)
+    total, total_any2 = tl.reduce((total_so_far * maybe_rough_exp(tops - top_max, ROUGH), total_any), 3, add_2, keep_dims=True)
+    total2 = tl.where(total_any2 > 0.0, total, 0.0)
+    mask4 = n_inside & h_inside & q_inside
+    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
+    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask=mask4)
+    test7 = top_max != float("-inf")
+    for k_start2 in range(0, K, BLOCK_K):
+        k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
+        k_inside2 = k2 < K
+        mask6 = n_inside & h_inside & q_inside & k_inside2
+        visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
+        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask6, other=0, eviction_policy="evict_first").to(real)
+        sees2 = (test | visible2) & (k2 <= q_index2)
+        counts = sees2 & test7
+        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
+        weights = tl.where(counts, maybe_rough_exp(z2 - top_max, ROUGH) / total2, 0.0)
+        tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k2 * weights_stride_3), weights, mask=mask6)
 
 
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+@triton.jit
+def masked_softmax_causal_forward_top_max(
+    scores_ptr, visible_ptr, top_max_parts_ptr, scale_ptr, H, K, N, Q, parts, scores_stride_0, scores_stride_1,
+    scores_stride_2, scores_stride_3, visible_stride_0, visible_stride_1, scale: tl.float64,
+    scale_present: tl.constexpr, visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top_max[n, h, q] = max(z[n, h, q, k] for k in K)
+    H, K, N, Q, parts = [tl.cast(each, INDEX) for each in (H, K, N, Q, parts)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (K, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    scores_stride_2, visible_stride_0 = [each // VECTOR * VECTOR for each in (scores_stride_2, visible_stride_0)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = cell // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    part = program % parts
+    n_inside = n < N
+    h_inside = h < H
+    q_inside = q < Q
+    top_max_so_far = tl.full([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], float("-inf"), real)
+    test = ~visible_present
+    q_index2 = q + K - Q
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+        k_inside = k < K
+        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0).to(real)
+        sees = (test | visible) & (k <= q_index2)
+        z = tl.where(sees, scores * scale, float("-inf"))
+        top_max_so_far = maximum(top_max_so_far, tl.where(k_inside, z, float("-inf")))
+    top_max = tl.reduce(top_max_so_far, 3, maximum, keep_dims=True)
+    tl.store(top_max_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), top_max, mask=n_inside & h_inside & q_inside)
+
+
+@triton.jit
+def masked_softmax_causal_forward_total(
+    scores_ptr, visible_ptr, top_max_ptr, total_parts_ptr, scale_ptr, H, K, N, Q, parts, scores_stride_0,
+    scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
+    visible_stride_0, visible_stride_1, scale: tl.float64, scale_present: tl.constexpr, visible_present: tl.constexpr,
+    BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top[n, h, q] = detach(top_max[n, h, q])
+    # total[n, h, q] = sum(exp(z[n, h, q, k] - top[n, h, q]) for k in K if sees[n, q, k])
+    H, K, N, Q, parts = [tl.cast(each, INDEX) for each in (H, K, N, Q, parts)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (K, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    scores_stride_2, visible_stride_0 = [each // VECTOR * VECTOR for each in (scores_stride_2, visible_stride_0)]
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = cell // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    part = program % parts
+    n_inside = n < N
+    h_inside = h < H
+    q_inside = q < Q
+    total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
+    mask3 = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
+    test = ~visible_present
+    q_index2 = q + K - Q
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+        k_inside = k < K
+        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0).to(real)
+        test2 = test | visible
+        test3 = k <= q_index2
+        sees = test2 & test3
+        z = tl.where(sees, scores * scale, float("-inf"))
+        total_so_far += tl.where(k_inside & test2 & test3, maybe_rough_exp(z - top_max, ROUGH), 0.0)
+    total = tl.sum(total_so_far, 3, keep_dims=True)
+    tl.store(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask=mask3)
+
+
+@triton.jit
+def masked_softmax_causal_forward_weights(
+    scores_ptr, visible_ptr, weights_ptr, top_max_ptr, total_ptr, scale_ptr, H, K, N, Q, scores_stride_0,
+    scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
+    total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, weights_stride_0,
+    weights_stride_1, weights_stride_2, weights_stride_3, scale: tl.float64, scale_present: tl.constexpr,
+    visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top[n, h, q] = detach(top_max[n, h, q])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # weights[n, h, q, k] = exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q] if counts[n, h, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, scores_stride_0, scores_stride_1 = [each // VECTOR * VECTOR for each in (K, scores_stride_0, scores_stride_1)]  # the same, now known to allow vectors
+    scores_stride_2, visible_stride_0 = [each // VECTOR * VECTOR for each in (scores_stride_2, visible_stride_0)]
+    weights_stride_0, weights_stride_1 = [each // VECTOR * VECTOR for each in (weights_stride_0, weights_stride_1)]
+    weights_stride_2 = weights_stride_2 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    n = program // k_tiles // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    h = program // k_tiles // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    h_inside = h < H
+    q = program // k_tiles % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    q_inside = q < Q
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+    k_inside = k < K
+    mask2 = n_inside & h_inside & q_inside
+    mask3 = n_inside & h_inside & q_inside & k_inside
+    visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
+    sees = (~visible_present | visible) & (k <= q + K - Q)
+    counts = sees & (top_max != float("-inf"))
+    z = tl.where(sees, scores * scale, float("-inf"))
+    weights = tl.where(counts, maybe_rough_exp(z - top_max, ROUGH) / total, 0.0)
+    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask3)
+
+
+@triton.jit
+def masked_softmax_causal_backward(
+    scores_ptr, visible_ptr, d_weights_ptr, top_max_ptr, total_ptr, d_scores_ptr, scale_ptr, H, K, N, Q,
+    d_scores_stride_0, d_scores_stride_1, d_scores_stride_2, d_scores_stride_3, d_weights_stride_0, d_weights_stride_1,
+    d_weights_stride_2, d_weights_stride_3, scores_stride_0, scores_stride_1, scores_stride_2, scores_stride_3,
+    top_max_stride_0, top_max_stride_1, top_max_stride_2, total_stride_0, total_stride_1, total_stride_2,
+    visible_stride_0, visible_stride_1, scale: tl.float64, scale_present: tl.constexpr, visible_present: tl.constexpr,
+    BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top[n, h, q] = detach(top_max[n, h, q])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
+    #     total[n, h, q]) for k in K if counts[n, h, q, k])
+    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if counts[n, h,
+    #     q, k] else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 and
+    #     sees[n, q, k] else 0.0)
+    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, d_scores_stride_0 = [each // VECTOR * VECTOR for each in (K, d_scores_stride_0)]  # the same, now known to allow vectors
+    d_scores_stride_1, d_scores_stride_2 = [each // VECTOR * VECTOR for each in (d_scores_stride_1, d_scores_stride_2)]
+    d_weights_stride_0 = d_weights_stride_0 // VECTOR * VECTOR
+    d_weights_stride_1 = d_weights_stride_1 // VECTOR * VECTOR
+    d_weights_stride_2, scores_stride_0 = [each // VECTOR * VECTOR for each in (d_weights_stride_2, scores_stride_0)]
+    scores_stride_1, scores_stride_2 = [each // VECTOR * VECTOR for each in (scores_stride_1, scores_stride_2)]
+    visible_stride_0 = visible_stride_0 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    k = tl.arange(0, BLOCK_K).to(INDEX)[None, None, None, :]
+    k_inside = k < K
+    n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    h_inside = h < H
+    q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    q_inside = q < Q
+    mask2 = n_inside & h_inside & q_inside
+    mask3 = k_inside & n_inside & h_inside & q_inside
+    visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
+    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0).to(real)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
+    test2 = ~visible_present | visible
+    test3 = k <= q + K - Q
+    sees = test2 & test3
+    test4 = top_max != float("-inf")
+    counts = sees & test4
+    z = tl.where(sees, scores * scale, float("-inf"))
+    exp_value = maybe_rough_exp(z - top_max, ROUGH)
+    d_total = tl.sum(tl.where(k_inside & test2 & test3 & test4, -(d_weights * (exp_value / total) / total), 0.0), 3, keep_dims=True)
+    d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where((d_total != 0.0) & test2 & test3, d_total * exp_value, 0.0)
+    d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
+    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+
+
+@triton.jit
+def masked_softmax_causal_backward_looped(
+    scores_ptr, visible_ptr, d_weights_ptr, top_max_ptr, total_ptr, d_scores_ptr, scale_ptr, H, K, N, Q,
+    d_scores_stride_0, d_scores_stride_1, d_scores_stride_2, d_scores_stride_3, d_weights_stride_0, d_weights_stride_1,
+    d_weights_stride_2, d_weights_stride_3, scores_stride_0, scores_stride_1, scores_stride_2, scores_stride_3,
+    top_max_stride_0, top_max_stride_1, top_max_stride_2, total_stride_0, total_stride_1, total_stride_2,
+    visible_stride_0, visible_stride_1, scale: tl.float64, scale_present: tl.constexpr, visible_present: tl.constexpr,
+    BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top[n, h, q] = detach(top_max[n, h, q])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
+    #     total[n, h, q]) for k in K if counts[n, h, q, k])
+    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if counts[n, h,
+    #     q, k] else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 and
+    #     sees[n, q, k] else 0.0)
+    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, d_scores_stride_0 = [each // VECTOR * VECTOR for each in (K, d_scores_stride_0)]  # the same, now known to allow vectors
+    d_scores_stride_1, d_scores_stride_2 = [each // VECTOR * VECTOR for each in (d_scores_stride_1, d_scores_stride_2)]
+    d_weights_stride_0 = d_weights_stride_0 // VECTOR * VECTOR
+    d_weights_stride_1 = d_weights_stride_1 // VECTOR * VECTOR
+    d_weights_stride_2, scores_stride_0 = [each // VECTOR * VECTOR for each in (d_weights_stride_2, scores_stride_0)]
+    scores_stride_1, scores_stride_2 = [each // VECTOR * VECTOR for each in (scores_stride_1, scores_stride_2)]
+    visible_stride_0 = visible_stride_0 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = program // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    h = program // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    h_inside = h < H
+    q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    q_inside = q < Q
+    mask2 = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
+    test = ~visible_present
+    q_index2 = q + K - Q
+    test4 = top_max != float("-inf")
+    d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
+    for k_start2 in range(0, K, BLOCK_K):
+        k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
+        k_inside2 = k2 < K
+        mask4 = n_inside & h_inside & q_inside & k_inside2
+        visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
+        d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
+        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
+        test5 = test | visible2
+        test6 = k2 <= q_index2
+        sees2 = test5 & test6
+        z2 = tl.where(sees2, scores2 * scale, float("-inf"))
+        d_total_so_far += tl.where(k_inside2 & test5 & test6 & test4, -(d_weights2 * (maybe_rough_exp(z2 - top_max, ROUGH) / total) / total), 0.0)
+    d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
+    test7 = d_total != 0.0
+    for k_start in range(0, K, BLOCK_K):
+        k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
+        k_inside = k < K
+        mask3 = n_inside & h_inside & q_inside & k_inside
+        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
+        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
+        test2 = test | visible
+        test3 = k <= q_index2
+        sees = test2 & test3
+        counts = sees & test4
+        z = tl.where(sees, scores * scale, float("-inf"))
+        exp_value = maybe_rough_exp(z - top_max, ROUGH)
+        d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where(test7 & test2 & test3, d_total * exp_value, 0.0)
+        d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
+        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+
+
+@triton.jit
+def masked_softmax_causal_backward_d_total(
+    scores_ptr, visible_ptr, d_weights_ptr, top_max_ptr, total_ptr, d_total_parts_ptr, scale_ptr, H, K, N, Q,
+    d_weights_stride_0, d_weights_stride_1, d_weights_stride_2, d_weights_stride_3, parts, scores_stride_0,
+    scores_stride_1, scores_stride_2, scores_stride_3, top_max_stride_0, top_max_stride_1, top_max_stride_2,
+    total_stride_0, total_stride_1, total_stride_2, visible_stride_0, visible_stride_1, scale: tl.float64,
+    scale_present: tl.constexpr, visible_present: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top[n, h, q] = detach(top_max[n, h, q])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # d_total[n, h, q] = sum(-(d_weights[n, h, q, k] * (exp(z[n, h, q, k] - top[n, h, q]) / total[n, h, q]) /
+    #     total[n, h, q]) for k in K if counts[n, h, q, k])
+    H, K, N, Q, parts = [tl.cast(each, INDEX) for each in (H, K, N, Q, parts)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, d_weights_stride_0 = [each // VECTOR * VECTOR for each in (K, d_weights_stride_0)]  # the same, now known to allow vectors
+    d_weights_stride_1 = d_weights_stride_1 // VECTOR * VECTOR
+    d_weights_stride_2, scores_stride_0 = [each // VECTOR * VECTOR for each in (d_weights_stride_2, scores_stride_0)]
+    scores_stride_1, scores_stride_2 = [each // VECTOR * VECTOR for each in (scores_stride_1, scores_stride_2)]
+    visible_stride_0 = visible_stride_0 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    cell = program // parts
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    n = cell // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    h = cell // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    q = cell % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    part = program % parts
+    n_inside = n < N
+    h_inside = h < H
+    q_inside = q < Q
+    d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
+    mask3 = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask3, other=0)
+    test = ~visible_present
+    q_index2 = q + K - Q
+    test4 = top_max != float("-inf")
+    for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
+        k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+        k_inside = k < K
+        mask = n_inside & h_inside & q_inside & k_inside
+        visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
+        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask, other=0).to(real)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask, other=0).to(real)
+        test2 = test | visible
+        test3 = k <= q_index2
+        sees = test2 & test3
+        z = tl.where(sees, scores * scale, float("-inf"))
+        d_total_so_far += tl.where(k_inside & test2 & test3 & test4, -(d_weights * (maybe_rough_exp(z - top_max, ROUGH) / total) / total), 0.0)
+    d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
+    tl.store(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask=mask3)
+
+
+@triton.jit
+def masked_softmax_causal_backward_d_scores(
+    scores_ptr, visible_ptr, d_weights_ptr, top_max_ptr, total_ptr, d_scores_ptr, d_total_ptr, scale_ptr, H, K, N, Q,
+    d_scores_stride_0, d_scores_stride_1, d_scores_stride_2, d_scores_stride_3, d_weights_stride_0, d_weights_stride_1,
+    d_weights_stride_2, d_weights_stride_3, scores_stride_0, scores_stride_1, scores_stride_2, scores_stride_3,
+    top_max_stride_0, top_max_stride_1, top_max_stride_2, total_stride_0, total_stride_1, total_stride_2,
+    visible_stride_0, visible_stride_1, scale: tl.float64, scale_present: tl.constexpr, visible_present: tl.constexpr,
+    BLOCK_H: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_Q: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
+    # z[n, h, q, k] = scores[n, h, q, k] * scale if sees[n, q, k] else -inf
+    # top[n, h, q] = detach(top_max[n, h, q])
+    # counts[n, h, q, k] = sees[n, q, k] and top[n, h, q] != -inf
+    # d_z[n, h, q, k] = (d_weights[n, h, q, k] / total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if counts[n, h,
+    #     q, k] else 0.0) + (d_total[n, h, q] * exp(z[n, h, q, k] - top[n, h, q]) if d_total[n, h, q] != 0.0 and
+    #     sees[n, q, k] else 0.0)
+    # d_scores[n, h, q, k] = d_z[n, h, q, k] * scale if d_z[n, h, q, k] != 0.0 and sees[n, q, k] else 0.0
+    H, K, N, Q = [tl.cast(each, INDEX) for each in (H, K, N, Q)]
+    visible_present = tl.cast(visible_present, tl.int1)
+    scale = tl.load(scale_ptr).to(tl.float64) if scale_present else scale
+    scale = tl.cast(scale, real)
+    K, d_scores_stride_0 = [each // VECTOR * VECTOR for each in (K, d_scores_stride_0)]  # the same, now known to allow vectors
+    d_scores_stride_1, d_scores_stride_2 = [each // VECTOR * VECTOR for each in (d_scores_stride_1, d_scores_stride_2)]
+    d_weights_stride_0 = d_weights_stride_0 // VECTOR * VECTOR
+    d_weights_stride_1 = d_weights_stride_1 // VECTOR * VECTOR
+    d_weights_stride_2, scores_stride_0 = [each // VECTOR * VECTOR for each in (d_weights_stride_2, scores_stride_0)]
+    scores_stride_1, scores_stride_2 = [each // VECTOR * VECTOR for each in (scores_stride_1, scores_stride_2)]
+    visible_stride_0 = visible_stride_0 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    q_tiles = tl.cdiv(Q, BLOCK_Q)
+    k_tiles = tl.cdiv(K, BLOCK_K)
+    n = program // k_tiles // q_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    n_inside = n < N
+    h = program // k_tiles // q_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    h_inside = h < H
+    q = program // k_tiles % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
+    q_inside = q < Q
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
+    k_inside = k < K
+    mask2 = n_inside & h_inside & q_inside
+    mask3 = n_inside & h_inside & q_inside & k_inside
+    visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
+    d_total = tl.load(d_total_ptr + (n * (H * Q) + h * Q + q), mask=mask2, other=0)
+    d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0).to(real)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
+    test2 = ~visible_present | visible
+    test3 = k <= q + K - Q
+    sees = test2 & test3
+    counts = sees & (top_max != float("-inf"))
+    z = tl.where(sees, scores * scale, float("-inf"))
+    exp_value = maybe_rough_exp(z - top_max, ROUGH)
+    d_z = tl.where(counts, d_weights / total * exp_value, 0.0) + tl.where((d_total != 0.0) & test2 & test3, d_total * exp_value, 0.0)
+    d_scores = tl.where((d_z != 0.0) & test2 & test3, d_z * scale, 0.0)
+    tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
+
+
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
+
+TUNED_CAUSAL_FORWARD = [
+    (("NVIDIA H100 80GB HBM3", 2), (8, 16, 1024, 1024), (1, 2, 2, 1024, 4)),
+]
+TUNED_CAUSAL_FORWARD_TOP_MAX = [
+    (("NVIDIA H100 80GB HBM3", 2), (8, 16, 1024, 1024), (1, 2, 2, 1024, 4, 0)),
+]
 
 
 def check_params(params):
-    scale = float_param("scale", params["scale"])
+    scale = float_param("scale", params["scale"], on_device=True)
     causal = bool_param("causal", params["causal"])
     return {"scale": scale, "causal": causal}
 
 
-def plan_forward_no_causal(facts, wide):
-    scores, H, K, Q, N, visible, weights, top_max, total, scale = pick(
-        facts, "scores H K Q N visible weights top_max total scale",
-    )
-    if (
-        wide == "float32"
-        and all(each.address % 16 == 0 for each in (scores, visible, weights, top_max, total) if each.present)
-        and all(each.stride[0] == H * K * Q or N <= 1 for each in (scores, weights) if each.present)
-        and all(each.stride[1] == K * Q or H <= 1 for each in (scores, weights) if each.present)
-        and all(each.stride[2] == K or Q <= 1 for each in (scores, weights) if each.present)
-        and all(each.stride[3] == 1 or K <= 1 for each in (scores, weights) if each.present)
-        and (not visible.present or (visible.stride[0] == K or N <= 1))
-        and (not visible.present or (visible.stride[1] == 1 or K <= 1))
-        and all(each.stride[0] == H * Q or N <= 1 for each in (top_max, total) if each.present)
-        and all(each.stride[1] == Q or H <= 1 for each in (top_max, total) if each.present)
-        and all(each.stride[2] == 1 or Q <= 1 for each in (top_max, total) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", scores, weights) and K % 8 == 0 and Q % 8 == 0:
-            return [
-                Launch(
-                    masked_softmax_no_causal_forward_dense_half, N * (H * Q), scores, visible, weights, top_max, total,
-                    visible.present, H, K, Q, scale, num_warps=8, enable_fp_fusion=False,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", scores, weights):
-            return [
-                Launch(
-                    masked_softmax_no_causal_forward_odd_rows_half, N * (H * Q), scores, visible, weights, top_max,
-                    total, visible.present, H, K, Q, scale, num_warps=8, enable_fp_fusion=False,
-                ),
-            ]
-        # dense
-        if K % 4 == 0 and Q % 4 == 0:
-            return [
-                Launch(
-                    masked_softmax_no_causal_forward_dense, N * (H * Q), scores, visible, weights, top_max, total,
-                    visible.present, H, K, Q, scale, num_warps=8, enable_fp_fusion=False,
-                ),
-            ]
-        # odd_rows
-        return [
-            Launch(
-                masked_softmax_no_causal_forward_odd_rows, N * (H * Q), scores, visible, weights, top_max, total,
-                visible.present, H, K, Q, scale, num_warps=8, enable_fp_fusion=False,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            masked_softmax_no_causal_forward_general, N * H * Q, scores, visible, weights, top_max, total,
-            visible.present, H, K, Q, scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3],
-            top_max.stride[0], top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1],
-            total.stride[2], visible.stride[0], visible.stride[1], weights.stride[0], weights.stride[1],
-            weights.stride[2], weights.stride[3], scale, getattr(tl, wide), num_warps=8, enable_fp_fusion=False,
-        ),
+def check_no_causal(call):
+    scores = call.match("scores", FLOATS, "N", "H", "Q", "K")
+    call.match("visible", ("bool",), "N", "K", optional=True)
+    N, H, Q, K = call["N H Q K"]
+    call.wide = "float64" if "float64" in (scores.dtype,) else "float32"
+    call.result("weights", (N, H, Q, K), scores.dtype, scores)
+    call.result("top_max", (N, H, Q), call.wide)
+    call.result("total", (N, H, Q), call.wide)
+    if call.stage == "backward":
+        call.result("d_scores", scores.shape, scores.dtype, scores)
+
+
+def plan_forward_no_causal(call):
+    K, N, H, Q, visible, scores, weights, top_max, total, scale = call[
+        "K N H Q visible scores weights top_max total scale"
     ]
-
-
-def plan_backward_no_causal(facts, wide):
-    scores, H, K, Q, N, visible, d_weights, top_max, total, d_scores, scale = pick(
-        facts, "scores H K Q N visible d_weights top_max total d_scores scale",
-    )
-    if (
-        wide == "float32"
-        and all(each.address % 16 == 0 for each in (scores, visible, d_weights, top_max, total, d_scores) if each.present)
-        and all(each.stride[0] == H * K * Q or N <= 1 for each in (scores, d_weights, d_scores) if each.present)
-        and all(each.stride[1] == K * Q or H <= 1 for each in (scores, d_weights, d_scores) if each.present)
-        and all(each.stride[2] == K or Q <= 1 for each in (scores, d_weights, d_scores) if each.present)
-        and all(each.stride[3] == 1 or K <= 1 for each in (scores, d_weights, d_scores) if each.present)
-        and (not visible.present or (visible.stride[0] == K or N <= 1))
-        and (not visible.present or (visible.stride[1] == 1 or K <= 1))
-        and all(each.stride[0] == H * Q or N <= 1 for each in (top_max, total) if each.present)
-        and all(each.stride[1] == Q or H <= 1 for each in (top_max, total) if each.present)
-        and all(each.stride[2] == 1 or Q <= 1 for each in (top_max, total) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", scores, d_weights, d_scores) and K % 8 == 0 and Q % 8 == 0:
-            return [
-                Launch(
-                    masked_softmax_no_causal_backward_dense_half, N * (H * Q), scores, visible, d_weights, top_max,
-                    total, d_scores, visible.present, H, K, Q, scale, num_warps=8,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", scores, d_weights, d_scores):
-            return [
-                Launch(
-                    masked_softmax_no_causal_backward_odd_rows_half, N * (H * Q), scores, visible, d_weights, top_max,
-                    total, d_scores, visible.present, H, K, Q, scale, num_warps=8,
-                ),
-            ]
-        # dense
-        if K % 4 == 0 and Q % 4 == 0:
-            return [
-                Launch(
-                    masked_softmax_no_causal_backward_dense, N * (H * Q), scores, visible, d_weights, top_max, total,
-                    d_scores, visible.present, H, K, Q, scale, num_warps=8,
-                ),
-            ]
-        # odd_rows
-        return [
-            Launch(
-                masked_softmax_no_causal_backward_odd_rows, N * (H * Q), scores, visible, d_weights, top_max, total,
-                d_scores, visible.present, H, K, Q, scale, num_warps=8,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            masked_softmax_no_causal_backward_general, N * H * Q, scores, visible, d_weights, top_max, total,
-            d_scores, visible.present, H, K, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2],
-            d_scores.stride[3], d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
-            d_weights.stride[3], scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3],
-            top_max.stride[0], top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1],
-            total.stride[2], visible.stride[0], visible.stride[1], scale, getattr(tl, wide), num_warps=8,
-        ),
-    ]
-
-
-def plan_forward_causal(facts, wide):
-    scores, H, K, Q, N, visible, weights, top_max, total, scale = pick(
-        facts, "scores H K Q N visible weights top_max total scale",
-    )
-    if (
-        wide == "float32"
-        and all(each.address % 16 == 0 for each in (scores, visible, weights, top_max, total) if each.present)
-        and all(each.stride[0] == H * K * Q or N <= 1 for each in (scores, weights) if each.present)
-        and all(each.stride[1] == K * Q or H <= 1 for each in (scores, weights) if each.present)
-        and all(each.stride[2] == K or Q <= 1 for each in (scores, weights) if each.present)
-        and all(each.stride[3] == 1 or K <= 1 for each in (scores, weights) if each.present)
-        and (not visible.present or (visible.stride[0] == K or N <= 1))
-        and (not visible.present or (visible.stride[1] == 1 or K <= 1))
-        and all(each.stride[0] == H * Q or N <= 1 for each in (top_max, total) if each.present)
-        and all(each.stride[1] == Q or H <= 1 for each in (top_max, total) if each.present)
-        and all(each.stride[2] == 1 or Q <= 1 for each in (top_max, total) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", scores, weights) and K % 8 == 0 and Q % 8 == 0:
-            return [
-                Launch(
-                    masked_softmax_causal_forward_dense_half, N * H * Q, scores, visible, weights, top_max, total,
-                    visible.present, H, K, Q, scale, num_warps=8, enable_fp_fusion=False,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", scores, weights):
-            return [
-                Launch(
-                    masked_softmax_causal_forward_odd_rows_half, N * H * Q, scores, visible, weights, top_max, total,
-                    visible.present, H, K, Q, scale, num_warps=8, enable_fp_fusion=False,
-                ),
-            ]
-        # gpt
-        if (
-            K % 4 == 0 and Q % 4 == 0 and N <= 1073741824 and H <= 1073741824 and Q <= 1073741824 and K <= 1073741824
-            and all(each.span < 2147483647 for each in (scores, visible, weights, top_max, total) if each.present)
-            and K <= 1024
-        ):
-            return [
-                Launch(
-                    masked_softmax_causal_forward_gpt, N * H * Q, scores, visible, weights, top_max, total,
-                    visible.present, H, K, Q, scale, num_warps=4, enable_fp_fusion=False,
-                ),
-            ]
-        # dense
-        if K % 4 == 0 and Q % 4 == 0:
-            return [
-                Launch(
-                    masked_softmax_causal_forward_dense, N * H * Q, scores, visible, weights, top_max, total,
-                    visible.present, H, K, Q, scale, num_warps=8, enable_fp_fusion=False,
-                ),
-            ]
-        # odd_rows
-        return [
-            Launch(
-                masked_softmax_causal_forward_odd_rows, N * H * Q, scores, visible, weights, top_max, total,
-                visible.present, H, K, Q, scale, num_warps=8, enable_fp_fusion=False,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            masked_softmax_causal_forward_general, N * H * Q, scores, visible, weights, top_max, total,
-            visible.present, H, K, Q, scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3],
-            top_max.stride[0], top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1],
-            total.stride[2], visible.stride[0], visible.stride[1], weights.stride[0], weights.stride[1],
-            weights.stride[2], weights.stride[3], scale, getattr(tl, wide), num_warps=8, enable_fp_fusion=False,
-        ),
-    ]
-
-
-def plan_backward_causal(facts, wide):
-    scores, H, K, Q, N, visible, d_weights, top_max, total, d_scores, scale = pick(
-        facts, "scores H K Q N visible d_weights top_max total d_scores scale",
-    )
-    if (
-        wide == "float32"
-        and all(each.address % 16 == 0 for each in (scores, visible, d_weights, top_max, total, d_scores) if each.present)
-        and all(each.stride[0] == H * K * Q or N <= 1 for each in (scores, d_weights, d_scores) if each.present)
-        and all(each.stride[1] == K * Q or H <= 1 for each in (scores, d_weights, d_scores) if each.present)
-        and all(each.stride[2] == K or Q <= 1 for each in (scores, d_weights, d_scores) if each.present)
-        and all(each.stride[3] == 1 or K <= 1 for each in (scores, d_weights, d_scores) if each.present)
-        and (not visible.present or (visible.stride[0] == K or N <= 1))
-        and (not visible.present or (visible.stride[1] == 1 or K <= 1))
-        and all(each.stride[0] == H * Q or N <= 1 for each in (top_max, total) if each.present)
-        and all(each.stride[1] == Q or H <= 1 for each in (top_max, total) if each.present)
-        and all(each.stride[2] == 1 or Q <= 1 for each in (top_max, total) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", scores, d_weights, d_scores) and K % 8 == 0 and Q % 8 == 0:
-            return [
-                Launch(
-                    masked_softmax_causal_backward_dense_half, N * H * Q, scores, visible, d_weights, top_max, total,
-                    d_scores, visible.present, H, K, Q, scale, num_warps=8,
-                ),
-            ]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", scores, d_weights, d_scores):
-            return [
-                Launch(
-                    masked_softmax_causal_backward_odd_rows_half, N * H * Q, scores, visible, d_weights, top_max, total,
-                    d_scores, visible.present, H, K, Q, scale, num_warps=8,
-                ),
-            ]
-        # gpt
-        if (
-            K % 4 == 0 and Q % 4 == 0 and N <= 1073741824 and H <= 1073741824 and Q <= 1073741824 and K <= 1073741824
-            and all(each.span < 2147483647 for each in (scores, visible, d_weights, top_max, total, d_scores) if each.present)
-            and K <= 1024
-        ):
-            return [
-                Launch(
-                    masked_softmax_causal_backward_gpt, N * H * Q, scores, visible, d_weights, top_max, total, d_scores,
-                    visible.present, H, K, Q, scale, num_warps=4,
-                ),
-            ]
-        # dense
-        if K % 4 == 0 and Q % 4 == 0:
-            return [
-                Launch(
-                    masked_softmax_causal_backward_dense, N * H * Q, scores, visible, d_weights, top_max, total,
-                    d_scores, visible.present, H, K, Q, scale, num_warps=8,
-                ),
-            ]
-        # odd_rows
-        return [
-            Launch(
-                masked_softmax_causal_backward_odd_rows, N * H * Q, scores, visible, d_weights, top_max, total,
-                d_scores, visible.present, H, K, Q, scale, num_warps=8,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            masked_softmax_causal_backward_general, N * H * Q, scores, visible, d_weights, top_max, total,
-            d_scores, visible.present, H, K, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2],
-            d_scores.stride[3], d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
-            d_weights.stride[3], scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3],
-            top_max.stride[0], top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1],
-            total.stride[2], visible.stride[0], visible.stride[1], scale, getattr(tl, wide), num_warps=8,
-        ),
-    ]
-
-
-def choose(params, tensors):
-    if not params["causal"]:
-        signature = Signature(
-            inputs=(
-                Declared("scores", "float", ("N", "H", "Q", "K")),
-                Declared("visible", "bool", ("N", "K"), optional=True),
-            ),
-            outputs=(Declared("weights", "float", ("N", "H", "Q", "K"), like=("scores",)),),
-            saved=(
-                Declared("top_max", "wide", ("N", "H", "Q")),
-                Declared("total", "wide", ("N", "H", "Q")),
-            ),
-            gradients=(Declared("d_scores", "dtype(scores)", ("N", "H", "Q", "K"), like=("scores",)),),
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
+        VECTOR = (
+            math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2],
+            weights.strides[0], weights.strides[1], weights.strides[2])
         )
-        return Choice(signature, plan_forward_no_causal, plan_backward_no_causal)
-    signature = Signature(
-        inputs=(
-            Declared("scores", "float", ("N", "H", "Q", "K")),
-            Declared("visible", "bool", ("N", "K"), optional=True),
-        ),
-        outputs=(Declared("weights", "float", ("N", "H", "Q", "K"), like=("scores",)),),
-        saved=(
-            Declared("top_max", "wide", ("N", "H", "Q")),
-            Declared("total", "wide", ("N", "H", "Q")),
-        ),
-        gradients=(Declared("d_scores", "dtype(scores)", ("N", "H", "Q", "K"), like=("scores",)),),
-    )
-    return Choice(signature, plan_forward_causal, plan_backward_causal)
+        width = power_above(K)
+        fits = width <= 32768
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = N * H * Q * K < 1048576
+        vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
+        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if width <= 2048 else 8
+        blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
+        BLOCK_N = blocks[0] if fits else 1
+        BLOCK_H = blocks[1] if fits else 1
+        BLOCK_Q = blocks[2] if fits else 1
+        BLOCK_K = width if fits else vector * 1024
+        warps = min(row_warps if fits else 32, call.card.most_warps)
+        if BLOCK_K >= K:
+            call.launch(
+                masked_softmax_no_causal_forward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
+                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
+                weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+                ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
+            )
+        else:
+            call.launch(
+                masked_softmax_no_causal_forward_looped, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
+                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
+                weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+                ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
+            )
+    else:
+        VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
+        vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
+        programs = call.card.multiprocessors * 4
+        top_max_parts = (
+            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
+            1)), 1)
+        )
+        call.allocate("top_max_parts", top_max_parts * N * H * Q, call.wide)
+        call.launch(
+            masked_softmax_no_causal_forward_top_max,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts,
+            "scores visible top_max_parts scale", H, K, N, Q, top_max_parts, scores.strides[0], scores.strides[1],
+            scores.strides[2], scores.strides[3], visible.strides[0], visible.strides[1], scale,
+            ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
+            num_warps=8, enable_fp_fusion=False,
+        )
+        VECTOR = math.gcd(8, Q, top_max.strides[0], top_max.strides[1])
+        count = N * H * Q
+        count2 = max(min(VECTOR, 4), 2)
+        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_PART = fit(top_max_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        call.launch(
+            masked_softmax_no_causal_forward_top_max_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "top_max top_max_parts", H, N, Q, top_max_parts, top_max.strides[0], top_max.strides[1], top_max.strides[2],
+            BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
+        vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
+        programs = call.card.multiprocessors * 4
+        total_parts = (
+            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
+            1)), 1)
+        )
+        call.allocate("total_parts", total_parts * N * H * Q, call.wide)
+        call.launch(
+            masked_softmax_no_causal_forward_total,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts,
+            "scores visible top_max total_parts scale", H, K, N, Q, total_parts, scores.strides[0], scores.strides[1],
+            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+            visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
+            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(weights) == 2, num_warps=8,
+        )
+        VECTOR = math.gcd(8, Q, total.strides[0], total.strides[1])
+        count = N * H * Q
+        count2 = max(min(VECTOR, 4), 2)
+        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // total_parts, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_PART = fit(total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        call.launch(
+            masked_softmax_no_causal_forward_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "total total_parts", H, N, Q, total_parts, total.strides[0], total.strides[1], total.strides[2], BLOCK_H,
+            BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = (
+            math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2],
+            weights.strides[0], weights.strides[1], weights.strides[2])
+        )
+        vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
+        elements = vector * (2 if vector > 1 else 4) * 128
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(elements, N, H, Q, K)
+        call.launch(
+            masked_softmax_no_causal_forward_weights,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K),
+            "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
+            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+            total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
+            weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+            ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(weights) == 2,
+        )
+
+
+def plan_backward_no_causal(call):
+    K, N, H, Q, visible, d_weights, scores, d_scores, top_max, total, scale = call[
+        "K N H Q visible d_weights scores d_scores top_max total scale"
+    ]
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
+        VECTOR = (
+            math.gcd(8, K, visible.strides[0], d_weights.strides[0], d_weights.strides[1], d_weights.strides[2],
+            scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
+            d_scores.strides[2])
+        )
+        width = power_above(K)
+        fits = width <= 16384
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = N * H * Q * K < 1048576
+        vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
+        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if width <= 2048 else 8
+        blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
+        BLOCK_N = blocks[0] if fits else 1
+        BLOCK_H = blocks[1] if fits else 1
+        BLOCK_Q = blocks[2] if fits else 1
+        BLOCK_K = width if fits else vector * 1024
+        warps = min(row_warps if fits else 32, call.card.most_warps)
+        if BLOCK_K >= K:
+            call.launch(
+                masked_softmax_no_causal_backward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
+                d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
+                known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
+                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
+                visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
+                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+                num_warps=warps,
+            )
+        else:
+            call.launch(
+                masked_softmax_no_causal_backward_looped, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
+                d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
+                known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
+                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
+                visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
+                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+                num_warps=warps,
+            )
+    else:
+        VECTOR = (
+            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
+            scores.strides[0], scores.strides[1], scores.strides[2])
+        )
+        vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
+        programs = call.card.multiprocessors * 4
+        d_total_parts = (
+            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
+            1)), 1)
+        )
+        call.allocate("d_total_parts", d_total_parts * N * H * Q, call.wide)
+        call.launch(
+            masked_softmax_no_causal_backward_d_total,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts,
+            "scores visible d_weights top_max total d_total_parts scale", H, K, N, Q, known(d_weights.strides[0]),
+            known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), d_total_parts,
+            scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+            top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
+            visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
+            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2, num_warps=8,
+        )
+        VECTOR = math.gcd(8, Q)
+        count = N * H * Q
+        count2 = max(min(VECTOR, 4), 2)
+        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // d_total_parts, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_PART = fit(d_total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        call.allocate("d_total", N * H * Q, call.wide)
+        call.launch(
+            masked_softmax_no_causal_backward_d_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "d_total d_total_parts", H, N, Q, d_total_parts, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX,
+            call.wide,
+        )
+        VECTOR = (
+            math.gcd(8, K, visible.strides[0], d_weights.strides[0], d_weights.strides[1], d_weights.strides[2],
+            scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
+            d_scores.strides[2])
+        )
+        vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
+        elements = vector * (2 if vector > 1 else 4) * 128
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(elements, N, H, Q, K)
+        call.launch(
+            masked_softmax_no_causal_backward_d_scores,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K),
+            "scores visible d_weights top_max total d_scores d_total scale", H, K, N, Q, d_scores.strides[0],
+            d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
+            known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), scores.strides[0],
+            scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1],
+            top_max.strides[2], total.strides[0], total.strides[1], total.strides[2], visible.strides[0],
+            visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
+            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+        )
+
+
+def plan_forward_causal(call):
+    K, Q, N, H, visible, scores, weights, top_max, total, scale = call[
+        "K Q N H visible scores weights top_max total scale"
+    ]
+    INDEX = "int32" if max(call.reach, K + Q) <= 1073741824 else "int64"
+    if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
+        VECTOR = (
+            math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2],
+            weights.strides[0], weights.strides[1], weights.strides[2])
+        )
+        width = power_above(K)
+        fits = width <= 32768
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = N * H * Q * K < 1048576
+        vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
+        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if width <= 2048 else 8
+        blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
+        BLOCK_N = blocks[0] if fits else 1
+        BLOCK_H = blocks[1] if fits else 1
+        BLOCK_Q = blocks[2] if fits else 1
+        BLOCK_K = width if fits else vector * 1024
+        warps = min(row_warps if fits else 32, call.card.most_warps)
+        if found := tuned(TUNED_CAUSAL_FORWARD, (call.card.name, itemsize(scores)), (N, H, Q, K)):
+            BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = found
+        if BLOCK_K >= K:
+            call.launch(
+                masked_softmax_causal_forward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
+                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
+                weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+                ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
+            )
+        else:
+            call.launch(
+                masked_softmax_causal_forward_looped, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
+                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
+                weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+                ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(weights) == 2, num_warps=warps, enable_fp_fusion=False,
+            )
+    else:
+        VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
+        vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
+        warps = 8
+        programs = call.card.multiprocessors * 4
+        if found := tuned(TUNED_CAUSAL_FORWARD_TOP_MAX, (call.card.name, itemsize(scores)), (N, H, Q, K)):
+            BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps, programs = found
+        top_max_parts = (
+            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
+            1)), 1)
+        )
+        call.allocate("top_max_parts", top_max_parts * N * H * Q, call.wide)
+        call.launch(
+            masked_softmax_causal_forward_top_max,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts,
+            "scores visible top_max_parts scale", H, K, N, Q, top_max_parts, scores.strides[0], scores.strides[1],
+            scores.strides[2], scores.strides[3], visible.strides[0], visible.strides[1], scale,
+            ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
+            num_warps=warps, enable_fp_fusion=False,
+        )
+        VECTOR = math.gcd(8, Q, top_max.strides[0], top_max.strides[1])
+        count = N * H * Q
+        count2 = max(min(VECTOR, 4), 2)
+        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_PART = fit(top_max_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        call.launch(
+            masked_softmax_no_causal_forward_top_max_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "top_max top_max_parts", H, N, Q, top_max_parts, top_max.strides[0], top_max.strides[1], top_max.strides[2],
+            BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
+        vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
+        programs = call.card.multiprocessors * 4
+        total_parts = (
+            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
+            1)), 1)
+        )
+        call.allocate("total_parts", total_parts * N * H * Q, call.wide)
+        call.launch(
+            masked_softmax_causal_forward_total, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts,
+            "scores visible top_max total_parts scale", H, K, N, Q, total_parts, scores.strides[0], scores.strides[1],
+            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+            visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
+            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(weights) == 2, num_warps=8,
+        )
+        VECTOR = math.gcd(8, Q, total.strides[0], total.strides[1])
+        count = N * H * Q
+        count2 = max(min(VECTOR, 4), 2)
+        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // total_parts, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_PART = fit(total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        call.launch(
+            masked_softmax_no_causal_forward_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "total total_parts", H, N, Q, total_parts, total.strides[0], total.strides[1], total.strides[2], BLOCK_H,
+            BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = (
+            math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2],
+            weights.strides[0], weights.strides[1], weights.strides[2])
+        )
+        vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
+        factor = 1 if vector != 4 else 2 if vector > 1 else 4
+        blocks = fill(vector * factor * 128, N, H, Q, K)
+        BLOCK_N = blocks[0]
+        BLOCK_Q = blocks[2]
+        BLOCK_K = blocks[3]
+        factor2 = 1 if vector == 4 else 4 if vector < 8 else 2
+        h_factor = min(factor2, power_below(power_above(H) // blocks[1]))
+        BLOCK_H = blocks[1] * h_factor
+        call.launch(
+            masked_softmax_causal_forward_weights,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K),
+            "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
+            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
+            total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
+            weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+            ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(weights) == 2,
+        )
+
+
+def plan_backward_causal(call):
+    K, Q, N, H, visible, d_weights, scores, d_scores, top_max, total, scale = call[
+        "K Q N H visible d_weights scores d_scores top_max total scale"
+    ]
+    INDEX = "int32" if max(call.reach, K + Q) <= 1073741824 else "int64"
+    if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
+        VECTOR = (
+            math.gcd(8, K, visible.strides[0], d_weights.strides[0], d_weights.strides[1], d_weights.strides[2],
+            scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
+            d_scores.strides[2])
+        )
+        width = power_above(K)
+        fits = width <= 16384
+        row_warps = max(min(width // 512, 32), 4)
+        is_small = N * H * Q * K < 1048576
+        vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
+        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if width <= 2048 else 8
+        blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
+        BLOCK_N = blocks[0] if fits else 1
+        BLOCK_H = blocks[1] if fits else 1
+        BLOCK_Q = blocks[2] if fits else 1
+        BLOCK_K = width if fits else vector * 1024
+        warps = min(row_warps if fits else 32, call.card.most_warps)
+        if BLOCK_K >= K:
+            call.launch(
+                masked_softmax_causal_backward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
+                d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
+                known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
+                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
+                visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
+                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+                num_warps=warps,
+            )
+        else:
+            call.launch(
+                masked_softmax_causal_backward_looped, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
+                d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
+                known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
+                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
+                visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
+                BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+                num_warps=warps,
+            )
+    else:
+        VECTOR = (
+            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
+            scores.strides[0], scores.strides[1], scores.strides[2])
+        )
+        vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
+        programs = call.card.multiprocessors * 4
+        d_total_parts = (
+            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
+            1)), 1)
+        )
+        call.allocate("d_total_parts", d_total_parts * N * H * Q, call.wide)
+        call.launch(
+            masked_softmax_causal_backward_d_total,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts,
+            "scores visible d_weights top_max total d_total_parts scale", H, K, N, Q, known(d_weights.strides[0]),
+            known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), d_total_parts,
+            scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
+            top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
+            visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
+            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2, num_warps=8,
+        )
+        VECTOR = math.gcd(8, Q)
+        count = N * H * Q
+        count2 = max(min(VECTOR, 4), 2)
+        wide = (128 if count >= call.card.multiprocessors * (count2 * 128) * 4 else 32) * count2
+        fewer = max(count // (call.card.multiprocessors * 2), 512 // d_total_parts, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q = fill(min(wide, power_below(fewer)), N, H, Q)
+        BLOCK_PART = fit(d_total_parts, 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q))
+        call.allocate("d_total", N * H * Q, call.wide)
+        call.launch(
+            masked_softmax_no_causal_backward_d_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
+            "d_total d_total_parts", H, N, Q, d_total_parts, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX,
+            call.wide,
+        )
+        VECTOR = (
+            math.gcd(8, K, visible.strides[0], d_weights.strides[0], d_weights.strides[1], d_weights.strides[2],
+            scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
+            d_scores.strides[2])
+        )
+        vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
+        elements = vector * (2 if vector > 1 else 4) * 128
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(elements, N, H, Q, K)
+        call.launch(
+            masked_softmax_causal_backward_d_scores,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K),
+            "scores visible d_weights top_max total d_scores d_total scale", H, K, N, Q, d_scores.strides[0],
+            d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
+            known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), scores.strides[0],
+            scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1],
+            top_max.strides[2], total.strides[0], total.strides[1], total.strides[2], visible.strides[0],
+            visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
+            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) == 2,
+        )
+
+
+def bind(call):
+    if not call.sizes["causal"]:
+        check_no_causal(call)
+        return plan_forward_no_causal, plan_backward_no_causal
+    check_no_causal(call)
+    return plan_forward_causal, plan_backward_causal
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -1671,7 +1673,51 @@ class CallError(ValueError):
     """A mistake in the arguments of a call."""
 
 
-def float_param(name, value):
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
+
+
+def fit(size, most, least=16):
+    """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
+    block = min(power_below(most), power_above(size))
+    while block > least and -size % block > size / 6:
+        block //= 2
+    return block
+
+
+def fill(elements, *sizes):
+    """Blocks for axes of these sizes, which come to at most so many elements. The last axis is served first."""
+    blocks = []
+    for size in reversed(sizes):
+        blocks.insert(0, fit(size, elements // math.prod(blocks)))
+    return blocks
+
+
+def cdiv(top, by):
+    return -(-top // by)
+
+
+def float_param(name, value, on_device=False):
+    """`on_device` says that no requirement, size or subscript reads the param. A tensor of floats then stays one."""
+    if not isinstance(value, numbers.Real) and getattr(value, "shape", None) == ():
+        if getattr(value, "requires_grad", False):
+            raise CallError(f"{name} is a param, so it has no gradient; make it an input, or pass {name}.detach()")
+        on_cpu = str(getattr(value, "device", "cpu")) == "cpu"
+        if on_device and "float" in str(value.dtype) and (hasattr(value, "is_cpu") or not on_cpu):
+            return value
+        if not on_cpu:
+            reason = "is no float" if on_device else "is read by `require`, `sizes` or a subscript"
+            raise CallError(f"{name} {reason}, so it must be a number or on the CPU")
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise CallError(f"{name} must be a number, not {value!r}")
     try:
@@ -1693,6 +1739,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -1716,223 +1766,10 @@ def span_of(view):
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
 
 
-def merge_axes(shape, strides, sort=True):
-    """The sizes of a group's parts, outermost first, and then each tensor's strides over those parts."""
-    axes = [axis for axis, size in enumerate(shape) if size != 1]
-    if 0 in shape or not axes:
-        return [(0 if axes else 1,), *[(0,)] * len(strides)]
-    leader = next((each for each in strides if sort and all(each[axis] for axis in axes)), [0] * len(shape))
-    parts = []
-    for axis in sorted(axes, key=lambda axis: -abs(leader[axis])):
-        size, steps = shape[axis], tuple(each[axis] for each in strides)
-        if parts and parts[-1][1:] == tuple(step * size for step in steps):
-            size *= parts.pop()[0]
-        parts.append((size, *steps))
-    return list(zip(*parts, strict=True))
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
-
-
-MOST_PARTS = 8
-
-
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-Value = TypeVar("Value")
-
-
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -1941,309 +1778,276 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
-
-
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
-
-
-def allow_atomics(what):
-    if torch.are_deterministic_algorithms_enabled():
-        message = f"{what} adds with atomics: not deterministic"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=3)
-
-
 def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
 class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
         if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
     def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
         try:
             for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
         except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
 
-    def guard(self, stage, views, step):
-        return step
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
 
     def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
         read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
 
 
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
 
-
-class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
-        before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
-        ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
 
     @staticmethod
     def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
-
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
-
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
 
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
-
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
+ABSENT = View((), (0,) * 64, "")
 
 
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
 
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
 
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
-def pick(values, names):
-    return [values[name] for name in names.split()]
+def known(stride):
+    """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
+    return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
 
 
-def all_are(dtypes, *tensors):
-    return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
+def tuned(rows, key, sizes):
+    """The numbers of the row with that key and the nearest sizes, unless those are over four times off."""
+
+    def distance(row):
+        return math.prod(max(a, b, 1) / max(min(a, b), 1) for a, b in zip(row[1], sizes, strict=True))
+
+    near = [row for row in rows if row[0] == key and distance(row) <= 4]
+    return min(near, key=distance)[2] if near else None
 
 
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
 
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
+
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
+
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
+
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
+
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
+        try:
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
+
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
+
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
+
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
 OP = TorchOp(
-    "masked_softmax_0c19bcc74bdf",
-    TritonPlanner(check_params, choose),
+    "15e44fdeb8df",
+    Planner(check_params, bind),
+    name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),
     outputs=("weights",),
-    params={"scale": "float", "causal": "bool"},
-    differentiable=("scores",),
+    params={"scale": "Scalar", "causal": "bool"},
+    gradients=("scores",),
 )

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace max_pool2d_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -37,6 +38,31 @@ __device__ __forceinline__ void load(Register* to, const T* from, bool inside = 
   for (int i = 0; i < N; ++i) to[i] = static_cast<Register>(pack.at[i]);
 }
 
+__device__ __forceinline__ void unpack(unsigned pair, const __nv_bfloat16*, float& low, float& high) {
+  low = __int_as_float(pair << 16);
+  high = __int_as_float(pair & 0xffff0000u);
+}
+__device__ __forceinline__ void unpack(unsigned pair, const __half*, float& low, float& high) {
+  low = __half2float(__ushort_as_half(pair & 0xffff));
+  high = __half2float(__ushort_as_half(pair >> 16));
+}
+
+// As whole words: a masked load of 16-bit elements would wait for its data before the next load could start.
+template <int N, typename Half>
+__device__ __forceinline__ void load_halves(float* to, const Half* from, bool inside = true) {
+  if constexpr (N == 1) {
+    unsigned word = 0;
+    if (inside) word = *reinterpret_cast<const unsigned short*>(from);
+    float unused;
+    unpack(word, from, to[0], unused);
+  } else {
+    Pack<unsigned, N / 2> pairs = {};
+    if (inside) pairs = *reinterpret_cast<const Pack<unsigned, N / 2>*>(from);
+    #pragma unroll
+    for (int i = 0; i < N / 2; ++i) unpack(pairs.at[i], from, to[2 * i], to[2 * i + 1]);
+  }
+}
+
 template <int N, typename T, typename Register>
 __device__ __forceinline__ void store(T* to, const Register* from) {
   Pack<T, N> pack;
@@ -45,31 +71,73 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // Unlike fmax, it keeps NaN.
 template <typename A, typename B>
@@ -95,47 +163,6 @@ __device__ __forceinline__ float minimum(float a, float b) {
 }
 #endif
 
-struct Sum {
-  template <typename T> __device__ static T of(T a, T b) { return a + b; }
-};
-
-struct Maximum {
-  template <typename T> __device__ static T of(T a, T b) { return maximum(a, b); }
-};
-
-struct Minimum {
-  template <typename T> __device__ static T of(T a, T b) { return minimum(a, b); }
-};
-
-// Combines x across the threads whose numbers differ only in BITS. All of them get the same result.
-template <typename Combine, int BITS, int THREADS, typename T>
-__device__ __forceinline__ T across_threads(T x) {
-  constexpr unsigned lanes = THREADS < 32 ? (1u << THREADS % 32) - 1 : ~0u;
-  #pragma unroll
-  for (int bit = 1; bit < 32; bit *= 2) {
-    if (BITS & bit) x = Combine::of(x, __shfl_xor_sync(lanes, x, bit));
-  }
-  if constexpr (BITS >= 32 && BITS == THREADS - 1) {
-    __shared__ T warps[THREADS / 32];
-    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
-    __syncthreads();
-    x = across_threads<Combine, THREADS / 32 - 1, 32>(warps[threadIdx.x % (THREADS / 32)]);
-    __syncthreads();
-  } else if constexpr (BITS >= 32) {
-    __shared__ T parts[THREADS];
-    parts[threadIdx.x] = x;
-    __syncthreads();
-    const int first = threadIdx.x & ~BITS;
-    x = parts[first];
-    #pragma unroll
-    for (int warp = 32; warp < THREADS; warp += 32) {
-      if ((warp & BITS) == warp) x = Combine::of(x, parts[first | warp]);
-    }
-    __syncthreads();
-  }
-  return x;
-}
-
 // Rounds down, as Python does, and gives 0 for a zero divisor.
 template <typename A, typename B>
 __device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
@@ -148,21 +175,26 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
@@ -178,24 +210,15 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 //     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
 //     -inf)), default=224)
 __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ y_ptr,
-    unsigned char* __restrict__ y_max_min_ptr,
-    int C,
-    long long C_inverse,
-    int H,
-    int OH,
-    int OW,
-    int W,
-    long long oh_tiles_inverse,
-    long long ow_tiles_inverse) {
+    const float* __restrict__ x_ptr, float* __restrict__ y_ptr, unsigned char* __restrict__ y_max_min_ptr, int C,
+    long long C_inverse, int H, int OH, int OW, int W, long long oh_tiles_inverse, long long ow_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int oh_lane = thread / 64;
   const int ow_lane = thread % 64;
-  const Divisor by_C = {C, C_inverse};
-  const Divisor by_oh_tiles = {(OH + 31) >> 5, oh_tiles_inverse};
-  const Divisor by_ow_tiles = {(OW + 63) >> 6, ow_tiles_inverse};
+  const Divisor<int> by_C = {C, C_inverse};
+  const Divisor<int> by_oh_tiles = {(OH + 31) >> 5, oh_tiles_inverse};
+  const Divisor<int> by_ow_tiles = {(OW + 63) >> 6, ow_tiles_inverse};
   const int n = program / by_ow_tiles / by_oh_tiles / by_C;
   const int c = program / by_ow_tiles / by_oh_tiles % by_C;
   const int oh = program / by_ow_tiles % by_oh_tiles * 32 + oh_lane * 8;
@@ -274,139 +297,218 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
 //     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
 //     + j - padding < W else -inf for i in window for j in window), ties="first")
 // y[n, c, oh, ow] = y_max[n, c, oh, ow]
-template <typename real>
-__global__ void __launch_bounds__(128) max_pool2d_forward_general_y_max(
-    Data x_ptr,
-    Data y_ptr,
-    real* __restrict__ y_max_ptr,
-    long long C,
-    long long H,
-    long long OH,
-    long long OW,
-    long long W,
-    long long padding,
-    long long stride,
-    int window,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long x_stride_2,
-    long long x_stride_3,
-    long long y_stride_0,
-    long long y_stride_1,
-    long long y_stride_2,
-    long long y_stride_3) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int j_lane = thread / 64;
-  const int ow_lane = thread % 64;
-  const long long ow_tiles = (OW + 63) >> 6;
-  const long long ow = program % ow_tiles * 64 + ow_lane;
-  const long long n = program / ow_tiles / OH / C;
-  const long long c = program / ow_tiles / OH % C;
-  const long long oh = program / ow_tiles % OH;
-  const bool ow_inside = ow < OW;
-  real y_max_so_far = real(-infinity());
-  const long long oh_index = oh * stride;
-  const long long ow_index = ow * stride;
-  for (int i = 0; i < window; ++i) {
-    const long long index2 = oh_index + static_cast<long long>(i) - padding;
-    const bool test = index2 >= 0;
-    const bool test2 = index2 < H;
-    const bool test3 = test && test2;
-    for (int j_start = 0; j_start < window; j_start += 16) {
-      const int j = j_start + j_lane;
-      long long index4[8];
-      #pragma unroll
-      for (int j_slot = 0; j_slot < 8; ++j_slot) {
-        index4[j_slot] = ow_index + static_cast<long long>(j + j_slot * 2) - padding;
-      }
-      real x[8];
-      #pragma unroll
-      for (int j_slot = 0; j_slot < 8; ++j_slot) {
-        x[j_slot] = test && test2 && ow_inside && j + j_slot * 2 < window && index4[j_slot] >= 0 && index4[j_slot] < W ? read_float<real>(x_ptr, n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4[j_slot] * x_stride_3) : 0;
-      }
-      #pragma unroll
-      for (int j_slot = 0; j_slot < 8; ++j_slot) {
-        y_max_so_far = maximum(y_max_so_far, j + j_slot * 2 < window ? (test3 && index4[j_slot] >= 0 && index4[j_slot] < W ? x[j_slot] : real(-infinity())) : real(-infinity()));
-      }
-    }
-  }
-  real y_max;
-  y_max = across_threads<Maximum, 64, 128>(y_max_so_far);
-  if (ow_inside && j_lane == 0) y_max_ptr[n * (C * OH * OW) + c * (OH * OW) + oh * OW + ow] = y_max;
-  if (ow_inside && j_lane == 0) write_float(y_ptr, n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3, y_max);
-}
-
 // y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
 //     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
 //     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
 //     isnan(x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and
 //     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
 //     -inf)), default=224)
-template <typename real>
-__global__ void __launch_bounds__(128) max_pool2d_forward_general_y_max_min(
-    Data x_ptr,
-    unsigned char* __restrict__ y_max_min_ptr,
-    const real* __restrict__ y_max_ptr,
-    long long C,
-    long long H,
-    long long OH,
-    long long OW,
-    long long W,
-    long long padding,
-    long long stride,
-    int window,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long x_stride_2,
-    long long x_stride_3,
-    long long y_max_min_stride_0,
-    long long y_max_min_stride_1,
-    long long y_max_min_stride_2,
-    long long y_max_min_stride_3) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) max_pool2d_forward_channels_last(
+    Data<Float> x_ptr, Data<Float> y_ptr, unsigned char* __restrict__ y_max_min_ptr, Index BLOCK_C, Index BLOCK_N,
+    Index BLOCK_OH, Index BLOCK_OW, Index C, Index H, Index N, Index OH, Index OW, Index W, Index c_tiles,
+    long long c_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse, Index ow_tiles, long long ow_tiles_inverse,
+    Index padding, Index stride, Index window, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3,
+    Index y_max_min_stride_0, Index y_max_min_stride_1, Index y_max_min_stride_2, Index y_max_min_stride_3,
+    Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int j_lane = thread / 64;
-  const int ow_lane = thread % 64;
-  const long long ow_tiles = (OW + 63) >> 6;
-  const long long ow = program % ow_tiles * 64 + ow_lane;
-  const long long n = program / ow_tiles / OH / C;
-  const long long c = program / ow_tiles / OH % C;
-  const long long oh = program / ow_tiles % OH;
+  const int n_lane = lane_of(thread, BLOCK_C * BLOCK_OW * BLOCK_OH, BLOCK_N / 4);
+  const int oh_lane = lane_of(thread, BLOCK_C * BLOCK_OW, BLOCK_OH);
+  const int ow_lane = lane_of(thread, BLOCK_C, BLOCK_OW);
+  const int c_lane = lane_of(thread, 1, BLOCK_C);
+  const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
+  const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Index n = program / by_c_tiles / by_ow_tiles / by_oh_tiles * BLOCK_N + n_lane;
+  const Index oh = program / by_c_tiles / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index ow = program / by_c_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
+  const Index c = program % by_c_tiles * BLOCK_C + c_lane;
+  const bool oh_inside = oh < OH;
   const bool ow_inside = ow < OW;
-  int y_max_min_so_far = 224;
-  real y_max;
-  load<1>(&y_max, y_max_ptr + (n * (C * OH * OW) + c * (OH * OW) + oh * OW + ow), ow_inside);
-  const long long oh_index = oh * stride;
-  const long long ow_index = ow * stride;
-  for (int i = 0; i < window; ++i) {
-    const int i_index = i * window;
-    const long long index3 = oh_index + static_cast<long long>(i) - padding;
-    const bool test = index3 >= 0;
-    const bool test2 = index3 < H;
-    const bool test3 = test && test2;
-    for (int j_start = 0; j_start < window; j_start += 16) {
-      const int j = j_start + j_lane;
-      long long index5[8];
+  const bool c_inside = c < C;
+  Index y_max_min_so_far[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) y_max_min_so_far[n_slot] = 224;
+  const Index oh_index = oh * stride;
+  const Index ow_index = ow * stride;
+  real y_max_so_far[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) y_max_so_far[n_slot] = real(-infinity());
+  for (Index i2 = 0; i2 < window; ++i2) {
+    const Index index7 = oh_index + i2 - padding;
+    const bool test8 = index7 >= 0;
+    const bool test9 = index7 < H;
+    const bool test10 = test8 && test9;
+    for (Index j2 = 0; j2 < window; ++j2) {
+      const Index index9 = ow_index + j2 - padding;
+      const bool test11 = index9 >= 0;
+      const bool test13 = index9 < W;
+      bool mask2[4];
       #pragma unroll
-      for (int j_slot = 0; j_slot < 8; ++j_slot) {
-        index5[j_slot] = ow_index + static_cast<long long>(j + j_slot * 2) - padding;
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test8 && test9 && test11 && test13;
       }
-      real x[8];
+      real x2[4];
       #pragma unroll
-      for (int j_slot = 0; j_slot < 8; ++j_slot) {
-        x[j_slot] = test && test2 && ow_inside && j + j_slot * 2 < window && index5[j_slot] >= 0 && index5[j_slot] < W ? read_float<real>(x_ptr, n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5[j_slot] * x_stride_3) : 0;
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index7 * x_stride_2 + index9 * x_stride_3), mask2[n_slot]);
       }
       #pragma unroll
-      for (int j_slot = 0; j_slot < 8; ++j_slot) {
-        const real chosen = test3 && index5[j_slot] >= 0 && index5[j_slot] < W ? x[j_slot] : real(-infinity());
-        y_max_min_so_far = minimum(y_max_min_so_far, (j + j_slot * 2 < window) & ((chosen == y_max) | (chosen != chosen)) ? i_index + (j + j_slot * 2) : 224);
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        y_max_so_far[n_slot] = maximum(y_max_so_far[n_slot], test10 && test11 && test13 ? x2[n_slot] : real(-infinity()));
       }
     }
   }
-  int y_max_min;
-  y_max_min = across_threads<Minimum, 64, 128>(y_max_min_so_far);
-  if (ow_inside && j_lane == 0) y_max_min_ptr[n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3] = convert<unsigned char>(static_cast<long long>(y_max_min));
+  for (Index i = 0; i < window; ++i) {
+    const Index i_index = i * window;
+    const Index index3 = oh_index + i - padding;
+    const bool test = index3 >= 0;
+    const bool test2 = index3 < H;
+    const bool test3 = test && test2;
+    for (Index j = 0; j < window; ++j) {
+      const Index index5 = ow_index + j - padding;
+      const bool test4 = index5 >= 0;
+      const bool test6 = index5 < W;
+      bool mask[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test && test2 && test4 && test6;
+      }
+      real x[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
+      }
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        const real chosen = test3 && test4 && test6 ? x[n_slot] : real(-infinity());
+        y_max_min_so_far[n_slot] = minimum(y_max_min_so_far[n_slot], (chosen == y_max_so_far[n_slot]) | (chosen != chosen) ? i_index + j : 224);
+      }
+    }
+  }
+  bool mask3[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside;
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (mask3[n_slot]) y_max_min_ptr[(n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * unit_stride<VECTOR>(y_max_min_stride_1) + oh * y_max_min_stride_2 + ow * y_max_min_stride_3] = convert<unsigned char>(y_max_min_so_far[n_slot]);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (mask3[n_slot]) store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + c * unit_stride<VECTOR>(y_stride_1) + oh * y_stride_2 + ow * y_stride_3), y_max_so_far[n_slot]);
+  }
+}
+
+// y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
+//     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
+//     + j - padding < W else -inf for i in window for j in window), ties="first")
+// y[n, c, oh, ow] = y_max[n, c, oh, ow]
+// y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
+//     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
+//     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
+//     isnan(x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and
+//     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
+//     -inf)), default=224)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) max_pool2d_forward(
+    Data<Float> x_ptr, Data<Float> y_ptr, unsigned char* __restrict__ y_max_min_ptr, Index BLOCK_C, Index BLOCK_N,
+    Index BLOCK_OH, Index BLOCK_OW, Index C, Index H, Index N, Index OH, Index OW, Index W, Index c_tiles,
+    long long c_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse, Index ow_tiles, long long ow_tiles_inverse,
+    Index padding, Index stride, Index window, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3,
+    Index y_max_min_stride_0, Index y_max_min_stride_1, Index y_max_min_stride_2, Index y_max_min_stride_3,
+    Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_OW * BLOCK_OH * BLOCK_C, BLOCK_N / 4);
+  const int c_lane = lane_of(thread, BLOCK_OW * BLOCK_OH, BLOCK_C);
+  const int oh_lane = lane_of(thread, BLOCK_OW, BLOCK_OH);
+  const int ow_lane = lane_of(thread, 1, BLOCK_OW);
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
+  const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
+  const Index n = program / by_ow_tiles / by_oh_tiles / by_c_tiles * BLOCK_N + n_lane;
+  const Index c = program / by_ow_tiles / by_oh_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane;
+  const bool c_inside = c < C;
+  const bool oh_inside = oh < OH;
+  const bool ow_inside = ow < OW;
+  Index y_max_min_so_far[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) y_max_min_so_far[n_slot] = 224;
+  const Index oh_index = oh * stride;
+  const Index ow_index = ow * stride;
+  real y_max_so_far[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) y_max_so_far[n_slot] = real(-infinity());
+  for (Index i2 = 0; i2 < window; ++i2) {
+    const Index index7 = oh_index + i2 - padding;
+    const bool test8 = index7 >= 0;
+    const bool test9 = index7 < H;
+    const bool test10 = test8 && test9;
+    for (Index j2 = 0; j2 < window; ++j2) {
+      const Index index9 = ow_index + j2 - padding;
+      const bool test11 = index9 >= 0;
+      const bool test13 = index9 < W;
+      bool mask2[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test8 && test9 && test11 && test13;
+      }
+      real x2[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask2[n_slot]);
+      }
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        y_max_so_far[n_slot] = maximum(y_max_so_far[n_slot], test10 && test11 && test13 ? x2[n_slot] : real(-infinity()));
+      }
+    }
+  }
+  for (Index i = 0; i < window; ++i) {
+    const Index i_index = i * window;
+    const Index index3 = oh_index + i - padding;
+    const bool test = index3 >= 0;
+    const bool test2 = index3 < H;
+    const bool test3 = test && test2;
+    for (Index j = 0; j < window; ++j) {
+      const Index index5 = ow_index + j - padding;
+      const bool test4 = index5 >= 0;
+      const bool test6 = index5 < W;
+      bool mask[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test && test2 && test4 && test6;
+      }
+      real x[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
+      }
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        const real chosen = test3 && test4 && test6 ? x[n_slot] : real(-infinity());
+        y_max_min_so_far[n_slot] = minimum(y_max_min_so_far[n_slot], (chosen == y_max_so_far[n_slot]) | (chosen != chosen) ? i_index + j : 224);
+      }
+    }
+  }
+  bool mask3[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside;
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (mask3[n_slot]) y_max_min_ptr[(n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3] = convert<unsigned char>(y_max_min_so_far[n_slot]);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (mask3[n_slot]) store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max_so_far[n_slot]);
+  }
 }
 
 // d_x_sum[n, c, h: H, w: W] = sum(d_y[n, c, (h + padding - i) // stride, (w + padding - j) // stride] for i in
@@ -416,26 +518,18 @@ __global__ void __launch_bounds__(128) max_pool2d_forward_general_y_max_min(
 //     padding - j) // stride])
 // d_x[n, c, h, w] = d_x_sum[n, c, h, w]
 __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
-    const float* __restrict__ d_y_ptr,
-    const unsigned char* __restrict__ y_max_min_ptr,
-    float* __restrict__ d_x_ptr,
-    int C,
-    long long C_inverse,
-    int H,
-    int OH,
-    int OW,
-    int W,
-    long long h_outer_tiles_inverse,
+    const float* __restrict__ d_y_ptr, const unsigned char* __restrict__ y_max_min_ptr, float* __restrict__ d_x_ptr,
+    int C, long long C_inverse, int H, int OH, int OW, int W, long long h_outer_tiles_inverse,
     long long w_outer_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int h_outer_lane = thread / 64;
   const int w_outer_lane = thread % 64;
-  const Divisor by_C = {C, C_inverse};
+  const Divisor<int> by_C = {C, C_inverse};
   const int H_count2 = (H + 1) >> 1;
-  const Divisor by_h_outer_tiles = {(H_count2 + 31) >> 5, h_outer_tiles_inverse};
+  const Divisor<int> by_h_outer_tiles = {(H_count2 + 31) >> 5, h_outer_tiles_inverse};
   const int W_count2 = (W + 1) >> 1;
-  const Divisor by_w_outer_tiles = {(W_count2 + 63) >> 6, w_outer_tiles_inverse};
+  const Divisor<int> by_w_outer_tiles = {(W_count2 + 63) >> 6, w_outer_tiles_inverse};
   const int n = program / by_w_outer_tiles / by_h_outer_tiles / by_C;
   const int c = program / by_w_outer_tiles / by_h_outer_tiles % by_C;
   const int h_outer = program / by_w_outer_tiles % by_h_outer_tiles * 32 + h_outer_lane * 8;
@@ -563,79 +657,209 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
 //     (w + padding - j) // stride < OW and i * window + j == y_max_min[n, c, (h + padding - i) // stride, (w +
 //     padding - j) // stride])
 // d_x[n, c, h, w] = d_x_sum[n, c, h, w]
-template <typename real>
-__global__ void __launch_bounds__(128) max_pool2d_backward_general(
-    Data d_y_ptr,
-    const unsigned char* __restrict__ y_max_min_ptr,
-    Data d_x_ptr,
-    long long C,
-    long long H,
-    long long OH,
-    long long OW,
-    long long W,
-    long long d_x_stride_0,
-    long long d_x_stride_1,
-    long long d_x_stride_2,
-    long long d_x_stride_3,
-    long long d_y_stride_0,
-    long long d_y_stride_1,
-    long long d_y_stride_2,
-    long long d_y_stride_3,
-    long long padding,
-    long long stride,
-    int window,
-    long long y_max_min_stride_0,
-    long long y_max_min_stride_1,
-    long long y_max_min_stride_2,
-    long long y_max_min_stride_3) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) max_pool2d_backward_channels_last(
+    Data<Float> d_y_ptr, const unsigned char* __restrict__ y_max_min_ptr, Data<Float> d_x_ptr, Index BLOCK_C,
+    Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER, Index BLOCK_W_OUTER, Index C, Index H,
+    Index N, Index OH, Index OW, Index W, Index c_tiles, long long c_tiles_inverse, Index count, Index count2,
+    Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
+    Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index h_inner_tiles, long long h_inner_tiles_inverse,
+    Index h_outer_tiles, long long h_outer_tiles_inverse, Index i_count, Index padding, Index stride,
+    Index stride_count, long long stride_count2_inverse, Index stride_count3, long long stride_count3_inverse,
+    Index stride_count4, long long stride_inverse, Index w_inner_tiles, long long w_inner_tiles_inverse,
+    Index w_outer_tiles, long long w_outer_tiles_inverse, Index window, Index y_max_min_stride_0,
+    Index y_max_min_stride_1, Index y_max_min_stride_2, Index y_max_min_stride_3) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int j_lane = thread / 64;
-  const int w_lane = thread % 64;
-  const long long w_tiles = (W + 63) >> 6;
-  const long long w = program % w_tiles * 64 + w_lane;
-  const long long n = program / w_tiles / H / C;
-  const long long c = program / w_tiles / H % C;
-  const long long h = program / w_tiles % H;
-  const bool w_inside = w < W;
-  real d_x_sum_so_far = real(0.0);
-  const long long h_index = h + padding;
-  const long long w_index = w + padding;
-  for (int i = 0; i < window; ++i) {
-    const long long index = h_index - static_cast<long long>(i);
-    const long long index2 = floor_divide(index, stride);
-    const bool test = index2 >= 0;
-    const bool test2 = index2 < OH;
-    const bool test5 = floor_modulo(index, stride) == 0;
-    const int i_index = i * window;
-    for (int j_start = 0; j_start < window; j_start += 16) {
-      const int j = j_start + j_lane;
-      bool mask[8];
+  const int n_lane = lane_of(thread, BLOCK_C * BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER, BLOCK_N / 4);
+  const int h_outer_lane = lane_of(thread, BLOCK_C * BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER, BLOCK_H_OUTER);
+  const int h_inner_lane = lane_of(thread, BLOCK_C * BLOCK_W_INNER * BLOCK_W_OUTER, BLOCK_H_INNER);
+  const int w_outer_lane = lane_of(thread, BLOCK_C * BLOCK_W_INNER, BLOCK_W_OUTER);
+  const int w_inner_lane = lane_of(thread, BLOCK_C, BLOCK_W_INNER);
+  const int c_lane = lane_of(thread, 1, BLOCK_C);
+  const Divisor<Index> by_h_outer_tiles = {h_outer_tiles, h_outer_tiles_inverse};
+  const Divisor<Index> by_h_inner_tiles = {h_inner_tiles, h_inner_tiles_inverse};
+  const Divisor<Index> by_w_outer_tiles = {w_outer_tiles, w_outer_tiles_inverse};
+  const Divisor<Index> by_w_inner_tiles = {w_inner_tiles, w_inner_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Index n = program / by_c_tiles / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles * BLOCK_N + n_lane;
+  const Index h_outer = program / by_c_tiles / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles % by_h_outer_tiles * BLOCK_H_OUTER + h_outer_lane;
+  const Index h_inner = program / by_c_tiles / by_w_inner_tiles / by_w_outer_tiles % by_h_inner_tiles * BLOCK_H_INNER + h_inner_lane;
+  const Index w_outer = program / by_c_tiles / by_w_inner_tiles % by_w_outer_tiles * BLOCK_W_OUTER + w_outer_lane;
+  const Index w_inner = program / by_c_tiles % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
+  const Index c = program % by_c_tiles * BLOCK_C + c_lane;
+  const bool h_outer_inside = h_outer < count;
+  const bool h_inner_inside = h_inner < stride;
+  const bool w_outer_inside = w_outer < count2;
+  const bool w_inner_inside = w_inner < stride;
+  const bool c_inside = c < C;
+  real sum_so_far[4] = {};
+  const Index stride_count2 = maximum(stride_count, 1);
+  const Divisor<Index> by_stride = {stride, stride_inverse};
+  const Divisor<Index> by_stride_count3 = {stride_count3, stride_count3_inverse};
+  const Divisor<Index> by_stride_count2 = {stride_count2, stride_count2_inverse};
+  const Index h_inner_index = h_inner + padding;
+  const Index h_inner_index2 = floor_modulo(h_inner_index, by_stride);
+  const Index h_inner_index5 = h_inner_index2 / by_stride_count3 * stride_count4 % by_stride_count2;
+  const Index w_inner_index = w_inner + padding;
+  const Index w_inner_index2 = floor_modulo(w_inner_index, by_stride);
+  const Index w_inner_index5 = w_inner_index2 / by_stride_count3 * stride_count4 % by_stride_count2;
+  const Index h_inner_index6 = h_inner_index5 * window;
+  const bool h_inner_test = h_inner_index2 % by_stride_count3 == 0;
+  const bool w_inner_test = w_inner_index2 % by_stride_count3 == 0;
+  for (Index i = 0; i < i_count; ++i) {
+    const Index i_index = i * stride_count2;
+    const Index index9 = h_inner_index6 + i_index * window;
+    const bool test6 = i_index + h_inner_index5 < window;
+    const Index index4 = floor_divide(h_inner_index - i_index - h_inner_index5, by_stride) + h_outer;
+    const bool test = index4 >= 0;
+    const bool test2 = index4 < OH;
+    for (Index j = 0; j < i_count; ++j) {
+      const Index j_index = j * stride_count2;
+      const Index index8 = floor_divide(w_inner_index - j_index - w_inner_index5, by_stride) + w_outer;
+      const bool test3 = index8 >= 0;
+      const bool test4 = index8 < OW;
+      bool mask[4];
       #pragma unroll
-      for (int j_slot = 0; j_slot < 8; ++j_slot) {
-        mask[j_slot] = test && test2 && w_inside && j + j_slot * 2 < window && floor_divide(w_index - static_cast<long long>(j + j_slot * 2), stride) >= 0 && floor_divide(w_index - static_cast<long long>(j + j_slot * 2), stride) < OW;
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c_inside && test && test2 && test3 && test4;
       }
-      real d_y[8];
+      real d_y[4];
       #pragma unroll
-      for (int j_slot = 0; j_slot < 8; ++j_slot) {
-        d_y[j_slot] = mask[j_slot] ? read_float<real>(d_y_ptr, n * d_y_stride_0 + c * d_y_stride_1 + index2 * d_y_stride_2 + floor_divide(w_index - static_cast<long long>(j + j_slot * 2), stride) * d_y_stride_3) : 0;
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * unit_stride<VECTOR>(d_y_stride_1) + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask[n_slot]);
       }
-      int y_max_min[8];
+      Index y_max_min[4];
       #pragma unroll
-      for (int j_slot = 0; j_slot < 8; ++j_slot) {
-        load<1>(&y_max_min[j_slot], y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + index2 * y_max_min_stride_2 + floor_divide(w_index - static_cast<long long>(j + j_slot * 2), stride) * y_max_min_stride_3), mask[j_slot]);
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * unit_stride<VECTOR>(y_max_min_stride_1) + index4 * y_max_min_stride_2 + index8 * y_max_min_stride_3), mask[n_slot]);
       }
       #pragma unroll
-      for (int j_slot = 0; j_slot < 8; ++j_slot) {
-        const bool mask2 = test5 && test && test2 && j + j_slot * 2 < window && floor_modulo(w_index - static_cast<long long>(j + j_slot * 2), stride) == 0 && floor_divide(w_index - static_cast<long long>(j + j_slot * 2), stride) >= 0 && floor_divide(w_index - static_cast<long long>(j + j_slot * 2), stride) < OW && i_index + (j + j_slot * 2) == y_max_min[j_slot];
-        d_x_sum_so_far = mask2 ? d_x_sum_so_far + d_y[j_slot] : d_x_sum_so_far;
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        const bool mask2 = h_inner_test && test6 && w_inner_test && j_index + w_inner_index5 < window && test && test2 && test3 && test4 && index9 + j_index + w_inner_index5 == y_max_min[n_slot];
+        sum_so_far[n_slot] = mask2 ? sum_so_far[n_slot] + d_y[n_slot] : sum_so_far[n_slot];
       }
     }
   }
-  real d_x_sum;
-  d_x_sum = across_threads<Sum, 64, 128>(d_x_sum_so_far);
-  if (w_inside && j_lane == 0) write_float(d_x_ptr, n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3, d_x_sum);
+  const Index index14 = h_outer * stride + h_inner;
+  const Index index15 = w_outer * stride + w_inner;
+  bool mask3[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c_inside && index14 < H && index15 < W;
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (mask3[n_slot]) store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * unit_stride<VECTOR>(d_x_stride_1) + index14 * d_x_stride_2 + index15 * d_x_stride_3), sum_so_far[n_slot]);
+  }
 }
+
+// d_x_sum[n, c, h: H, w: W] = sum(d_y[n, c, (h + padding - i) // stride, (w + padding - j) // stride] for i in
+//     window for j in window if (h + padding - i) % stride == 0 and (h + padding - i) // stride >= 0 and (h +
+//     padding - i) // stride < OH and (w + padding - j) % stride == 0 and (w + padding - j) // stride >= 0 and
+//     (w + padding - j) // stride < OW and i * window + j == y_max_min[n, c, (h + padding - i) // stride, (w +
+//     padding - j) // stride])
+// d_x[n, c, h, w] = d_x_sum[n, c, h, w]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) max_pool2d_backward(
+    Data<Float> d_y_ptr, const unsigned char* __restrict__ y_max_min_ptr, Data<Float> d_x_ptr, Index BLOCK_C,
+    Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER, Index BLOCK_W_OUTER, Index C, Index H,
+    Index N, Index OH, Index OW, Index W, Index c_tiles, long long c_tiles_inverse, Index count, Index count2,
+    Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
+    Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index h_inner_tiles, long long h_inner_tiles_inverse,
+    Index h_outer_tiles, long long h_outer_tiles_inverse, Index i_count, Index padding, Index stride,
+    Index stride_count, long long stride_count2_inverse, Index stride_count3, long long stride_count3_inverse,
+    Index stride_count4, long long stride_inverse, Index w_inner_tiles, long long w_inner_tiles_inverse,
+    Index w_outer_tiles, long long w_outer_tiles_inverse, Index window, Index y_max_min_stride_0,
+    Index y_max_min_stride_1, Index y_max_min_stride_2, Index y_max_min_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER * BLOCK_C, BLOCK_N / 4);
+  const int c_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER, BLOCK_C);
+  const int h_outer_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER, BLOCK_H_OUTER);
+  const int h_inner_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER, BLOCK_H_INNER);
+  const int w_outer_lane = lane_of(thread, BLOCK_W_INNER, BLOCK_W_OUTER);
+  const int w_inner_lane = lane_of(thread, 1, BLOCK_W_INNER);
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_h_outer_tiles = {h_outer_tiles, h_outer_tiles_inverse};
+  const Divisor<Index> by_h_inner_tiles = {h_inner_tiles, h_inner_tiles_inverse};
+  const Divisor<Index> by_w_outer_tiles = {w_outer_tiles, w_outer_tiles_inverse};
+  const Divisor<Index> by_w_inner_tiles = {w_inner_tiles, w_inner_tiles_inverse};
+  const Index n = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles / by_c_tiles * BLOCK_N + n_lane;
+  const Index c = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const Index h_outer = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles % by_h_outer_tiles * BLOCK_H_OUTER + h_outer_lane;
+  const Index h_inner = program / by_w_inner_tiles / by_w_outer_tiles % by_h_inner_tiles * BLOCK_H_INNER + h_inner_lane;
+  const Index w_outer = program / by_w_inner_tiles % by_w_outer_tiles * BLOCK_W_OUTER + w_outer_lane;
+  const Index w_inner = program % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
+  const bool c_inside = c < C;
+  const bool h_outer_inside = h_outer < count;
+  const bool h_inner_inside = h_inner < stride;
+  const bool w_outer_inside = w_outer < count2;
+  const bool w_inner_inside = w_inner < stride;
+  real sum_so_far[4] = {};
+  const Index stride_count2 = maximum(stride_count, 1);
+  const Divisor<Index> by_stride = {stride, stride_inverse};
+  const Divisor<Index> by_stride_count3 = {stride_count3, stride_count3_inverse};
+  const Divisor<Index> by_stride_count2 = {stride_count2, stride_count2_inverse};
+  const Index h_inner_index = h_inner + padding;
+  const Index h_inner_index2 = floor_modulo(h_inner_index, by_stride);
+  const Index h_inner_index5 = h_inner_index2 / by_stride_count3 * stride_count4 % by_stride_count2;
+  const Index w_inner_index = w_inner + padding;
+  const Index w_inner_index2 = floor_modulo(w_inner_index, by_stride);
+  const Index w_inner_index5 = w_inner_index2 / by_stride_count3 * stride_count4 % by_stride_count2;
+  const Index h_inner_index6 = h_inner_index5 * window;
+  const bool h_inner_test = h_inner_index2 % by_stride_count3 == 0;
+  const bool w_inner_test = w_inner_index2 % by_stride_count3 == 0;
+  for (Index i = 0; i < i_count; ++i) {
+    const Index i_index = i * stride_count2;
+    const Index index9 = h_inner_index6 + i_index * window;
+    const bool test6 = i_index + h_inner_index5 < window;
+    const Index index4 = floor_divide(h_inner_index - i_index - h_inner_index5, by_stride) + h_outer;
+    const bool test = index4 >= 0;
+    const bool test2 = index4 < OH;
+    for (Index j = 0; j < i_count; ++j) {
+      const Index j_index = j * stride_count2;
+      const Index index8 = floor_divide(w_inner_index - j_index - w_inner_index5, by_stride) + w_outer;
+      const bool test3 = index8 >= 0;
+      const bool test4 = index8 < OW;
+      bool mask[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && test && test2 && test3 && test4;
+      }
+      real d_y[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask[n_slot]);
+      }
+      Index y_max_min[4];
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * y_max_min_stride_1 + index4 * y_max_min_stride_2 + index8 * y_max_min_stride_3), mask[n_slot]);
+      }
+      #pragma unroll
+      for (int n_slot = 0; n_slot < 4; ++n_slot) {
+        const bool mask2 = h_inner_test && test6 && w_inner_test && j_index + w_inner_index5 < window && test && test2 && test3 && test4 && index9 + j_index + w_inner_index5 == y_max_min[n_slot];
+        sum_so_far[n_slot] = mask2 ? sum_so_far[n_slot] + d_y[n_slot] : sum_so_far[n_slot];
+      }
+    }
+  }
+  const Index index14 = h_outer * stride + h_inner;
+  const Index index15 = w_outer * stride + w_inner;
+  bool mask3[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index14 < H && index15 < W;
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    if (mask3[n_slot]) store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), sum_so_far[n_slot]);
+  }
+}
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -678,12 +902,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -726,14 +945,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -746,8 +970,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -784,6 +1010,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -834,7 +1061,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -982,7 +1209,7 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
 
 inline void take_saved(Plan& plan, Tensor& tensor) {
   if (!adopt(plan, tensor, tensor.view)) return;
-  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype);
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
@@ -991,6 +1218,51 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t largest(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) found = most(found, number);
+  return found;
+}
+
+// Of a number that shares no factor with the modulus.
+inline int64_t modular_inverse(int64_t number, int64_t modulus) {
+  const int64_t rest = (number % modulus + modulus) % modulus;
+  return rest < 2 ? rest : modulus - int64_t((__int128(modular_inverse(modulus, rest)) * modulus - 1) / rest);
 }
 
 inline int64_t floor_quotient(int64_t a, int64_t b) {
@@ -1069,6 +1341,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1079,15 +1364,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1151,27 +1457,51 @@ struct Call {
         (y.stride[2] == OW || OH <= 1) && (y.stride[3] == 1 || OW <= 1) && y_max_min.address % 16 == 0 &&
         (y_max_min.stride[0] == C * OH * OW || N <= 1) && (y_max_min.stride[1] == OH * OW || C <= 1) &&
         (y_max_min.stride[2] == OW || OH <= 1) && (y_max_min.stride[3] == 1 || OW <= 1) && OW % 4 == 0 && W % 4 == 0 &&
-        N <= 1073741824 && C <= 1073741824 && H <= 1073741824 && W <= 1073741824 && OH <= 536870912 &&
-        OW <= 536870912 && x.span < 2147483647 && y.span < 2147483647 && y_max_min.span < 2147483647) {
-      launch(plan, max_pool2d_forward_resnet, N * C * ((OH + 31) / 32) * ((OW + 63) / 64), 256, x.view.data,
-             y.view.data, y_max_min.view.data, C, floor_quotient(4611686018427387904, C) + 1, H, OH, OW, W,
+        N <= 1073741824 && C <= 1073741824 && H <= 1073741824 && W <= 1073741824 && OH <= 1073741824 &&
+        OW <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 && y_max_min.span < 2147483647 &&
+        OH * 2 <= 1073741824 && OW * 2 <= 1073741824 && OH >= 8 && OW >= 16) {
+      launch(plan, max_pool2d_forward_resnet, N * C * ((OH + 31) / 32) * ((OW + 63) / 64), 256, x, y, y_max_min, C,
+             floor_quotient(4611686018427387904, C) + 1, H, OH, OW, W,
              floor_quotient(4611686018427387904, (OH + 31) / 32) + 1,
              floor_quotient(4611686018427387904, (OW + 63) / 64) + 1);
       return;
     }
 
-    // general
-    void* const y_max = plan.workspace.take(N * C * OH * OW, plan.wide);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, max_pool2d_forward_general_y_max<double>,
-                  max_pool2d_forward_general_y_max<float>, N * C * OH * ((OW + 63) / 64), 128,
-                  Data{x.view.data, x.view.dtype}, Data{y.view.data, y.view.dtype}, y_max, C, H, OH, OW, W,
-                  params.padding, params.stride, params.window, x.stride[0], x.stride[1], x.stride[2], x.stride[3],
-                  y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, max_pool2d_forward_general_y_max_min<double>,
-                  max_pool2d_forward_general_y_max_min<float>, N * C * OH * ((OW + 63) / 64), 128,
-                  Data{x.view.data, x.view.dtype}, y_max_min.view.data, y_max, C, H, OH, OW, W, params.padding,
-                  params.stride, params.window, x.stride[0], x.stride[1], x.stride[2], x.stride[3],
-                  y_max_min.stride[0], y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_C = 0, BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_N = 0;
+    INDEX = largest({plan.reach, OH * params.stride + magnitude(params.padding), OW * params.stride +
+            magnitude(params.padding), params.stride}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if ((follows({{x, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, C), vector_of(x, 1)), vector_of(y_max_min, 1)), vector_of(y, 1));
+      BLOCK_C = fit(C, 256, 16);
+      BLOCK_OW = fit(OW, floor_quotient(256, BLOCK_C), 16);
+      BLOCK_OH = fit(OH, floor_quotient(floor_quotient(256, BLOCK_C), BLOCK_OW), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_OH * BLOCK_OW * BLOCK_C) * 4;
+      launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_forward_channels_last), shared_dtype({&x, &y}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, x, y,
+                      y_max_min, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(OH, BLOCK_OH),
+                      floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
+                      floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, params.padding, params.stride,
+                      params.window, x.stride[0], x.stride[1], x.stride[2], x.stride[3], y_max_min.stride[0],
+                      y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3], y.stride[0], y.stride[1],
+                      y.stride[2], y.stride[3]);
+    } else {
+      VECTOR_ = 8;
+      BLOCK_OW = fit(OW, 256, 16);
+      BLOCK_OH = fit(OH, floor_quotient(256, BLOCK_OW), 16);
+      BLOCK_C = fit(C, floor_quotient(floor_quotient(256, BLOCK_OW), BLOCK_OH), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_OH * BLOCK_OW) * 4;
+      launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_forward), shared_dtype({&x, &y}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, x, y,
+                      y_max_min, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(OH, BLOCK_OH),
+                      floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
+                      floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, params.padding, params.stride,
+                      params.window, x.stride[0], x.stride[1], x.stride[2], x.stride[3], y_max_min.stride[0],
+                      y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3], y.stride[0], y.stride[1],
+                      y.stride[2], y.stride[3]);
+    }
   }
 
   void backward() {
@@ -1196,21 +1526,85 @@ struct Call {
         (d_x.stride[2] == W || H <= 1) && (d_x.stride[3] == 1 || W <= 1) && OW % 4 == 0 && W % 4 == 0 &&
         N <= 1073741824 && C <= 1073741824 && H <= 1073741824 && W <= 1073741824 && OH <= 1073741824 &&
         OW <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 && y_max_min.span < 2147483647 &&
-        d_x.span < 2147483647) {
-      launch(plan, max_pool2d_backward_resnet, N * C * (((H + 1) / 2 + 31) / 32) * (((W + 1) / 2 + 63) / 64), 256,
-             d_y.view.data, y_max_min.view.data, d_x.view.data, C, floor_quotient(4611686018427387904, C) + 1, H, OH,
-             OW, W, floor_quotient(4611686018427387904, ((H + 1) / 2 + 31) / 32) + 1,
+        d_x.span < 2147483647 && (H + 1) / 2 >= 8 && (W + 1) / 2 >= 16) {
+      launch(plan, max_pool2d_backward_resnet, N * C * (((H + 1) / 2 + 31) / 32) * (((W + 1) / 2 + 63) / 64), 256, d_y,
+             y_max_min, d_x, C, floor_quotient(4611686018427387904, C) + 1, H, OH, OW, W,
+             floor_quotient(4611686018427387904, ((H + 1) / 2 + 31) / 32) + 1,
              floor_quotient(4611686018427387904, ((W + 1) / 2 + 63) / 64) + 1);
       return;
     }
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, max_pool2d_backward_general<double>,
-                  max_pool2d_backward_general<float>, N * C * H * ((W + 63) / 64), 128,
-                  Data{d_y.view.data, d_y.view.dtype}, y_max_min.view.data, Data{d_x.view.data, d_x.view.dtype}, C, H,
-                  OH, OW, W, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
-                  d_y.stride[2], d_y.stride[3], params.padding, params.stride, params.window, y_max_min.stride[0],
-                  y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_C = 0, BLOCK_W_INNER = 0, count = 0, BLOCK_W_OUTER = 0, BLOCK_H_INNER = 0,
+            BLOCK_H_OUTER = 0, BLOCK_N = 0;
+    const auto term = most(floor_quotient(params.stride, gcd(-1, params.stride)), 1) * cdiv(params.window, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) + most(floor_quotient(params.stride, gcd(-1, params.stride)), 1) * cdiv(params.window, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) * params.window;
+    const auto term2 = most(floor_quotient(params.stride, gcd(-1, params.stride)), 1) * cdiv(params.window, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) + most(floor_quotient(params.stride, gcd(-1, params.stride)), 1);
+    const auto term3 = modular_inverse(floor_quotient(1, gcd(-1, params.stride)), most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) * floor_quotient(params.stride, gcd(-1, params.stride)) + modular_inverse(floor_quotient(1, gcd(-1, params.stride)), most(floor_quotient(params.stride, gcd(-1, params.stride)), 1));
+    const auto term4 = largest({plan.reach, term + most(floor_quotient(params.stride, gcd(-1, params.stride)), 1) * params.window + most(floor_quotient(params.stride, gcd(-1, params.stride)), 1), term2 + magnitude(params.padding) + params.stride, cdiv(H, params.stride) * params.stride + params.stride, term3, cdiv(W, params.stride) * params.stride + params.stride, cdiv(W, params.stride) + floor_quotient(term2 + magnitude(params.padding), params.stride), cdiv(H, params.stride) + floor_quotient(term2 + magnitude(params.padding), params.stride), floor_quotient(params.stride, gcd(-1, params.stride)), gcd(-1, params.stride)}) <= 1073741824;
+    INDEX = term4 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if ((follows({{x, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, C), vector_of(d_y, 1)), vector_of(y_max_min, 1)), vector_of(d_x, 1));
+      BLOCK_C = fit(C, 256, 16);
+      BLOCK_W_INNER = fit(params.stride, floor_quotient(256, BLOCK_C), 16);
+      count = floor_quotient(floor_quotient(256, BLOCK_C), BLOCK_W_INNER);
+      BLOCK_W_OUTER = fit(cdiv(W, params.stride), count, 16);
+      BLOCK_H_INNER = fit(params.stride, floor_quotient(count, BLOCK_W_OUTER), 16);
+      BLOCK_H_OUTER = fit(cdiv(H, params.stride), floor_quotient(floor_quotient(count, BLOCK_W_OUTER), BLOCK_H_INNER),
+                      16);
+      BLOCK_N = floor_quotient(256, BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER * BLOCK_C) * 4;
+      launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_backward_channels_last), shared_dtype({&x, &d_y, &d_x}),
+                      VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, params.stride), BLOCK_H_OUTER) * cdiv(params.stride, BLOCK_H_INNER) * cdiv(cdiv(W, params.stride), BLOCK_W_OUTER) * cdiv(params.stride, BLOCK_W_INNER),
+                      256, d_y, y_max_min, d_x, BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
+                      BLOCK_W_OUTER, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(H, params.stride),
+                      cdiv(W, params.stride), d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0],
+                      d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
+                      floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_H_INNER)) + 1,
+                      cdiv(cdiv(H, params.stride), BLOCK_H_OUTER),
+                      floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride), BLOCK_H_OUTER)) + 1,
+                      cdiv(params.window, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)),
+                      params.padding, params.stride, floor_quotient(params.stride, gcd(-1, params.stride)),
+                      floor_quotient(4611686018427387904, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) + 1,
+                      gcd(-1, params.stride), floor_quotient(4611686018427387904, gcd(-1, params.stride)) + 1,
+                      modular_inverse(floor_quotient(1, gcd(-1, params.stride)), most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)),
+                      floor_quotient(4611686018427387904, params.stride) + 1, cdiv(params.stride, BLOCK_W_INNER),
+                      floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_W_INNER)) + 1,
+                      cdiv(cdiv(W, params.stride), BLOCK_W_OUTER),
+                      floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride), BLOCK_W_OUTER)) + 1,
+                      params.window, y_max_min.stride[0], y_max_min.stride[1], y_max_min.stride[2],
+                      y_max_min.stride[3]);
+    } else {
+      VECTOR_ = 8;
+      BLOCK_W_INNER = fit(params.stride, 256, 16);
+      BLOCK_W_OUTER = fit(cdiv(W, params.stride), floor_quotient(256, BLOCK_W_INNER), 16);
+      count = floor_quotient(floor_quotient(256, BLOCK_W_INNER), BLOCK_W_OUTER);
+      BLOCK_H_INNER = fit(params.stride, count, 16);
+      BLOCK_H_OUTER = fit(cdiv(H, params.stride), floor_quotient(count, BLOCK_H_INNER), 16);
+      BLOCK_C = fit(C, floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER) * 4;
+      launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, params.stride), BLOCK_H_OUTER) * cdiv(params.stride, BLOCK_H_INNER) * cdiv(cdiv(W, params.stride), BLOCK_W_OUTER) * cdiv(params.stride, BLOCK_W_INNER),
+                      256, d_y, y_max_min, d_x, BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
+                      BLOCK_W_OUTER, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(H, params.stride),
+                      cdiv(W, params.stride), d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0],
+                      d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
+                      floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_H_INNER)) + 1,
+                      cdiv(cdiv(H, params.stride), BLOCK_H_OUTER),
+                      floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride), BLOCK_H_OUTER)) + 1,
+                      cdiv(params.window, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)),
+                      params.padding, params.stride, floor_quotient(params.stride, gcd(-1, params.stride)),
+                      floor_quotient(4611686018427387904, most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)) + 1,
+                      gcd(-1, params.stride), floor_quotient(4611686018427387904, gcd(-1, params.stride)) + 1,
+                      modular_inverse(floor_quotient(1, gcd(-1, params.stride)), most(floor_quotient(params.stride, gcd(-1, params.stride)), 1)),
+                      floor_quotient(4611686018427387904, params.stride) + 1, cdiv(params.stride, BLOCK_W_INNER),
+                      floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_W_INNER)) + 1,
+                      cdiv(cdiv(W, params.stride), BLOCK_W_OUTER),
+                      floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride), BLOCK_W_OUTER)) + 1,
+                      params.window, y_max_min.stride[0], y_max_min.stride[1], y_max_min.stride[2],
+                      y_max_min.stride[3]);
+    }
   }
 };
 

@@ -7,16 +7,15 @@
 import functools
 import math
 import numbers
-import threading
-import warnings
+import operator
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 __all__ = ["max_pool2d"]
 
@@ -53,15 +52,12 @@ def floor_modulo(a, b):
 
 
 @triton.jit
-def max_pool2d_forward_resnet(
-    x_ptr,
-    y_ptr,
-    y_max_min_ptr,
-    C: tl.int32,
-    H: tl.int32,
-    OH: tl.int32,
-    OW: tl.int32,
-    W: tl.int32,
+def max_pool2d_forward_channels_last(
+    x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
+    y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
+    BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
+    BLOCK_OW: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, window: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
@@ -73,174 +69,264 @@ def max_pool2d_forward_resnet(
     #     isnan(x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and
     #     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
     #     -inf)), default=224)
-    OW = OW // 4 * 4  # the same value, now known to allow vectors
-    W = W // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    oh_tiles = (OH + 1) >> 1
-    ow_tiles = (OW + 63) >> 6
-    oh = program // ow_tiles % oh_tiles * 2 + tl.arange(0, 2)[:, None]
-    ow = program % ow_tiles * 64 + tl.arange(0, 64)[None, :]
-    n = program // ow_tiles // oh_tiles // C
-    c = program // ow_tiles // oh_tiles % C
+    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
+    window = tl.cast(window, INDEX)
+    C, x_stride_0, x_stride_2 = [each // VECTOR * VECTOR for each in (C, x_stride_0, x_stride_2)]  # the same, now known to allow vectors
+    x_stride_3, y_max_min_stride_0 = [each // VECTOR * VECTOR for each in (x_stride_3, y_max_min_stride_0)]
+    y_max_min_stride_2 = y_max_min_stride_2 // VECTOR * VECTOR
+    y_max_min_stride_3, y_stride_0 = [each // VECTOR * VECTOR for each in (y_max_min_stride_3, y_stride_0)]
+    y_stride_2, y_stride_3 = [each // VECTOR * VECTOR for each in (y_stride_2, y_stride_3)]
+    program = tl.program_id(0).to(INDEX)
+    oh_tiles = tl.cdiv(OH, BLOCK_OH)
+    ow_tiles = tl.cdiv(OW, BLOCK_OW)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    i = tl.arange(0, BLOCK_I).to(INDEX)[None, None, :, None, None, None]
+    i_inside = i < window
+    j = tl.arange(0, BLOCK_J).to(INDEX)[None, None, None, None, :, None]
+    j_inside = j < window
+    n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
+    n_inside = n < N
+    oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None]
+    oh_inside = oh < OH
+    ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None]
+    ow_inside = ow < OW
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, :]
+    c_inside = c < C
+    index3 = oh * stride + i - padding
+    test = index3 >= 0
+    test2 = index3 < H
+    index5 = ow * stride + j - padding
+    test4 = index5 >= 0
+    test6 = index5 < W
+    mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test & test2 & test4 & test6
+    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
+    chosen = tl.where(test & test2 & test4 & test6, x, float("-inf"))
+    y_max = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
+    y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i * window + j, 224), 4, keep_dims=True), 2, keep_dims=True)
+    mask4 = n_inside & oh_inside & ow_inside & c_inside
+    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask4)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=mask4)
+
+
+@triton.jit
+def max_pool2d_forward_channels_last_looped(
+    x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
+    y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
+    BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
+    BLOCK_OW: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, window: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
+    #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
+    #     + j - padding < W else -inf for i in window for j in window), ties="first")
+    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
+    #     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
+    #     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
+    #     isnan(x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and
+    #     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
+    #     -inf)), default=224)
+    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
+    window = tl.cast(window, INDEX)
+    C, x_stride_0, x_stride_2 = [each // VECTOR * VECTOR for each in (C, x_stride_0, x_stride_2)]  # the same, now known to allow vectors
+    x_stride_3, y_max_min_stride_0 = [each // VECTOR * VECTOR for each in (x_stride_3, y_max_min_stride_0)]
+    y_max_min_stride_2 = y_max_min_stride_2 // VECTOR * VECTOR
+    y_max_min_stride_3, y_stride_0 = [each // VECTOR * VECTOR for each in (y_max_min_stride_3, y_stride_0)]
+    y_stride_2, y_stride_3 = [each // VECTOR * VECTOR for each in (y_stride_2, y_stride_3)]
+    program = tl.program_id(0).to(INDEX)
+    oh_tiles = tl.cdiv(OH, BLOCK_OH)
+    ow_tiles = tl.cdiv(OW, BLOCK_OW)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
+    oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None]
+    ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None]
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, :]
+    n_inside = n < N
     oh_inside = oh < OH
     ow_inside = ow < OW
-    y_max_min_so_far = tl.full([2, 64], 8, tl.int32)
-    oh_index = oh * 2
-    ow_index = ow * 2
-    y_max_so_far = tl.full([2, 64], float("-inf"), tl.float32)
-    for i2 in range(0, 3):
-        index7 = oh_index + i2 - 1
+    c_inside = c < C
+    y_max_min_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], 224, INDEX)
+    oh_index = oh * stride
+    ow_index = ow * stride
+    y_max_so_far = tl.full([BLOCK_N, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, BLOCK_C], float("-inf"), real)
+    for i_start2 in range(0, window, BLOCK_I):
+        i2 = i_start2 + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
+        i_inside2 = i2 < window
+        index7 = oh_index + i2 - padding
         test8 = index7 >= 0
         test9 = index7 < H
         test10 = test8 & test9
-        for j2 in range(0, 3):
-            index9 = ow_index + j2 - 1
+        for j_start2 in range(0, window, BLOCK_J):
+            j2 = j_start2 + tl.arange(0, BLOCK_J)[None, None, None, None, :, None]
+            j_inside2 = j2 < window
+            index9 = ow_index + j2 - padding
             test11 = index9 >= 0
             test13 = index9 < W
-            x2 = tl.load(x_ptr + (n * (C * H * W) + c * (H * W) + index7 * W + index9), mask=oh_inside & ow_inside & test8 & test9 & test11 & test13, other=0).to(tl.float32)
-            y_max_so_far = maximum(y_max_so_far, tl.where(test10 & test11 & test13, x2, float("-inf")))
-    for i in range(0, 3):
-        i_index = i * 3
-        index3 = oh_index + i - 1
+            mask2 = n_inside & oh_inside & ow_inside & c_inside & i_inside2 & j_inside2 & test8 & test9 & test11 & test13
+            x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
+            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
+    y_max = tl.reduce(tl.reduce(y_max_so_far, 4, maximum, keep_dims=True), 2, maximum, keep_dims=True)
+    for i_start in range(0, window, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None]
+        i_inside = i < window
+        i_index = i * window
+        index3 = oh_index + i - padding
         test = index3 >= 0
         test2 = index3 < H
         test3 = test & test2
-        for j in range(0, 3):
-            index5 = ow_index + j - 1
+        for j_start in range(0, window, BLOCK_J):
+            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, :, None]
+            j_inside = j < window
+            index5 = ow_index + j - padding
             test4 = index5 >= 0
             test6 = index5 < W
-            x = tl.load(x_ptr + (n * (C * H * W) + c * (H * W) + index3 * W + index5), mask=oh_inside & ow_inside & test & test2 & test4 & test6, other=0).to(tl.float32)
+            mask = n_inside & oh_inside & ow_inside & c_inside & i_inside & j_inside & test & test2 & test4 & test6
+            x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
             chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
-            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where((chosen == y_max_so_far) | (chosen != chosen), i_index + j, 8))
-    mask3 = oh_inside & ow_inside
-    tl.store(y_max_min_ptr + (n * (C * OH * OW) + c * (OH * OW) + oh * OW + ow), y_max_min_so_far, mask=mask3)
-    tl.store(y_ptr + (n * (C * OH * OW) + c * (OH * OW) + oh * OW + ow), y_max_so_far, mask=mask3)
+            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i_index + j, 224))
+    y_max_min = tl.min(tl.min(y_max_min_so_far, 4, keep_dims=True), 2, keep_dims=True)
+    mask5 = n_inside & oh_inside & ow_inside & c_inside
+    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask5)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=mask5)
 
 
 @triton.jit
-def max_pool2d_forward_general_y_max(
-    x_ptr,
-    y_ptr,
-    y_max_ptr,
-    C: tl.int64,
-    H: tl.int64,
-    OH: tl.int64,
-    OW: tl.int64,
-    W: tl.int64,
-    padding: tl.int64,
-    stride: tl.int64,
-    window: tl.int32,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    x_stride_2: tl.int64,
-    x_stride_3: tl.int64,
-    y_stride_0: tl.int64,
-    y_stride_1: tl.int64,
-    y_stride_2: tl.int64,
-    y_stride_3: tl.int64,
+def max_pool2d_forward(
+    x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
+    y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
+    BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
+    BLOCK_OW: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, window: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
     # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
     #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
     #     + j - padding < W else -inf for i in window for j in window), ties="first")
     # y[n, c, oh, ow] = y_max[n, c, oh, ow]
-    program = tl.program_id(0)
-    ow_tiles = (OW + 63) >> 6
-    ow = program % ow_tiles * 64 + tl.arange(0, 64)[None, :]
-    n = program // ow_tiles // OH // C
-    c = program // ow_tiles // OH % C
-    oh = program // ow_tiles % OH
-    ow_inside = ow < OW
-    y_max_so_far = tl.full([16, 64], float("-inf"), real)
-    oh_index = oh * stride
-    ow_index = ow * stride
-    for i in range(0, window):
-        index2 = oh_index + tl.cast(i, tl.int64) - padding
-        test = index2 >= 0
-        test2 = index2 < H
-        test3 = test & test2
-        for j_start in range(0, window, 16):
-            j = j_start + tl.arange(0, 16)[:, None]
-            j_inside = j < window
-            index4 = ow_index + tl.cast(j, tl.int64) - padding
-            test4 = index4 >= 0
-            test6 = index4 < W
-            x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3), mask=test & test2 & ow_inside & j_inside & test4 & test6, other=0).to(real)
-            y_max_so_far = maximum(y_max_so_far, tl.where(j_inside, tl.where(test3 & test4 & test6, x, tl.full((), float("-inf"), real)), tl.full((), float("-inf"), real)))
-    y_max = tl.reduce(y_max_so_far, 0, maximum, keep_dims=True)
-    tl.store(y_max_ptr + (n * (C * OH * OW) + c * (OH * OW) + oh * OW + ow), y_max, mask=ow_inside)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=ow_inside)
-
-
-@triton.jit
-def max_pool2d_forward_general_y_max_min(
-    x_ptr,
-    y_max_min_ptr,
-    y_max_ptr,
-    C: tl.int64,
-    H: tl.int64,
-    OH: tl.int64,
-    OW: tl.int64,
-    W: tl.int64,
-    padding: tl.int64,
-    stride: tl.int64,
-    window: tl.int32,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    x_stride_2: tl.int64,
-    x_stride_3: tl.int64,
-    y_max_min_stride_0: tl.int64,
-    y_max_min_stride_1: tl.int64,
-    y_max_min_stride_2: tl.int64,
-    y_max_min_stride_3: tl.int64,
-    real: tl.constexpr,
-):
     # y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
     #     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
     #     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
     #     isnan(x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and
     #     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
     #     -inf)), default=224)
-    program = tl.program_id(0)
-    ow_tiles = (OW + 63) >> 6
-    ow = program % ow_tiles * 64 + tl.arange(0, 64)[None, :]
-    n = program // ow_tiles // OH // C
-    c = program // ow_tiles // OH % C
-    oh = program // ow_tiles % OH
+    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
+    window = tl.cast(window, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    oh_tiles = tl.cdiv(OH, BLOCK_OH)
+    ow_tiles = tl.cdiv(OW, BLOCK_OW)
+    i = tl.arange(0, BLOCK_I).to(INDEX)[None, None, None, :, None, None]
+    i_inside = i < window
+    j = tl.arange(0, BLOCK_J).to(INDEX)[None, None, None, None, None, :]
+    j_inside = j < window
+    n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
+    n_inside = n < N
+    c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None]
+    c_inside = c < C
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None, None, None]
+    oh_inside = oh < OH
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None]
     ow_inside = ow < OW
-    y_max_min_so_far = tl.full([16, 64], 224, tl.int32)
-    y_max = tl.load(y_max_ptr + (n * (C * OH * OW) + c * (OH * OW) + oh * OW + ow), mask=ow_inside, other=0).to(real)
-    oh_index = oh * stride
-    ow_index = ow * stride
-    for i in range(0, window):
-        i_index = i * window
-        index3 = oh_index + tl.cast(i, tl.int64) - padding
-        test = index3 >= 0
-        test2 = index3 < H
-        test3 = test & test2
-        for j_start in range(0, window, 16):
-            j = j_start + tl.arange(0, 16)[:, None]
-            j_inside = j < window
-            index5 = ow_index + tl.cast(j, tl.int64) - padding
-            test4 = index5 >= 0
-            test6 = index5 < W
-            x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=test & test2 & ow_inside & j_inside & test4 & test6, other=0).to(real)
-            chosen = tl.where(test3 & test4 & test6, x, tl.full((), float("-inf"), real))
-            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(j_inside & ((chosen == y_max) | (chosen != chosen)), i_index + j, 224))
-    y_max_min = tl.min(y_max_min_so_far, 0, keep_dims=True)
-    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=ow_inside)
+    index3 = oh * stride + i - padding
+    test = index3 >= 0
+    test2 = index3 < H
+    index5 = ow * stride + j - padding
+    test4 = index5 >= 0
+    test6 = index5 < W
+    mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test6
+    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
+    chosen = tl.where(test & test2 & test4 & test6, x, float("-inf"))
+    y_max = tl.reduce(tl.reduce(tl.where(i_inside & j_inside, chosen, float("-inf")), 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
+    y_max_min = tl.min(tl.min(tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i * window + j, 224), 5, keep_dims=True), 3, keep_dims=True)
+    mask4 = n_inside & c_inside & oh_inside & ow_inside
+    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask4)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=mask4)
 
 
 @triton.jit
-def max_pool2d_backward_resnet(
-    d_y_ptr,
-    y_max_min_ptr,
-    d_x_ptr,
-    C: tl.int32,
-    H: tl.int32,
-    OH: tl.int32,
-    OW: tl.int32,
-    W: tl.int32,
+def max_pool2d_forward_looped(
+    x_ptr, y_ptr, y_max_min_ptr, C, H, N, OH, OW, W, x_stride_0, x_stride_1, x_stride_2, x_stride_3, y_max_min_stride_0,
+    y_max_min_stride_1, y_max_min_stride_2, y_max_min_stride_3, y_stride_0, y_stride_1, y_stride_2, y_stride_3,
+    BLOCK_C: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr,
+    BLOCK_OW: tl.constexpr, STAGES: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, window: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # y_max[n, c, oh: OH, ow: OW] = max((x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh *
+    #     stride + i - padding and oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride
+    #     + j - padding < W else -inf for i in window for j in window), ties="first")
+    # y[n, c, oh, ow] = y_max[n, c, oh, ow]
+    # y_max_min[n, c, oh, ow] = min((i * window + j for i in window for j in window if (x[n, c, oh * stride + i -
+    #     padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and oh * stride + i - padding < H
+    #     and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else -inf) == y_max[n, c, oh, ow] or
+    #     isnan(x[n, c, oh * stride + i - padding, ow * stride + j - padding] if 0 <= oh * stride + i - padding and
+    #     oh * stride + i - padding < H and 0 <= ow * stride + j - padding and ow * stride + j - padding < W else
+    #     -inf)), default=224)
+    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
+    window = tl.cast(window, INDEX)
+    program = tl.program_id(0).to(INDEX)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    oh_tiles = tl.cdiv(OH, BLOCK_OH)
+    ow_tiles = tl.cdiv(OW, BLOCK_OW)
+    n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
+    c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None]
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None, None, None]
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :, None]
+    n_inside = n < N
+    c_inside = c < C
+    oh_inside = oh < OH
+    ow_inside = ow < OW
+    y_max_min_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], 224, INDEX)
+    oh_index = oh * stride
+    ow_index = ow * stride
+    y_max_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J], float("-inf"), real)
+    for i_start2 in range(0, window, BLOCK_I):
+        i2 = i_start2 + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
+        i_inside2 = i2 < window
+        index7 = oh_index + i2 - padding
+        test8 = index7 >= 0
+        test9 = index7 < H
+        test10 = test8 & test9
+        for j_start2 in tl.range(0, window, BLOCK_J, num_stages=STAGES):
+            j2 = j_start2 + tl.arange(0, BLOCK_J)[None, None, None, None, None, :]
+            j_inside2 = j2 < window
+            index9 = ow_index + j2 - padding
+            test11 = index9 >= 0
+            test13 = index9 < W
+            mask2 = n_inside & c_inside & oh_inside & ow_inside & i_inside2 & j_inside2 & test8 & test9 & test11 & test13
+            x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask=mask2, other=0).to(real)
+            y_max_so_far = maximum(y_max_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
+    y_max = tl.reduce(tl.reduce(y_max_so_far, 5, maximum, keep_dims=True), 3, maximum, keep_dims=True)
+    for i_start in range(0, window, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)[None, None, None, :, None, None]
+        i_inside = i < window
+        i_index = i * window
+        index3 = oh_index + i - padding
+        test = index3 >= 0
+        test2 = index3 < H
+        test3 = test & test2
+        for j_start in tl.range(0, window, BLOCK_J, num_stages=STAGES):
+            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, :]
+            j_inside = j < window
+            index5 = ow_index + j - padding
+            test4 = index5 >= 0
+            test6 = index5 < W
+            mask = n_inside & c_inside & oh_inside & ow_inside & i_inside & j_inside & test & test2 & test4 & test6
+            x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0).to(real)
+            chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
+            y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y_max) | (chosen != chosen)), i_index + j, 224))
+    y_max_min = tl.min(tl.min(y_max_min_so_far, 5, keep_dims=True), 3, keep_dims=True)
+    mask5 = n_inside & c_inside & oh_inside & ow_inside
+    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min, mask=mask5)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_max, mask=mask5)
+
+
+@triton.jit
+def max_pool2d_backward_channels_last(
+    d_y_ptr, y_max_min_ptr, d_x_ptr, C, H, N, OH, OW, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3,
+    d_y_stride_0, d_y_stride_1, d_y_stride_2, d_y_stride_3, y_max_min_stride_0, y_max_min_stride_1, y_max_min_stride_2,
+    y_max_min_stride_3, BLOCK_C: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_W_INNER: tl.constexpr,
+    BLOCK_W_OUTER: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr, stride_count: tl.constexpr,
+    stride_count4: tl.constexpr, window: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # d_x_sum[n, c, h: H, w: W] = sum(d_y[n, c, (h + padding - i) // stride, (w + padding - j) // stride] for i in
     #     window for j in window if (h + padding - i) % stride == 0 and (h + padding - i) // stride >= 0 and (h +
@@ -248,69 +334,82 @@ def max_pool2d_backward_resnet(
     #     (w + padding - j) // stride < OW and i * window + j == y_max_min[n, c, (h + padding - i) // stride, (w +
     #     padding - j) // stride])
     # d_x[n, c, h, w] = d_x_sum[n, c, h, w]
-    OW = OW // 4 * 4  # the same value, now known to allow vectors
-    W = W // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    H_count2 = (H + 1) >> 1
-    h_outer_tiles = (H_count2 + 7) >> 3
-    W_count2 = (W + 1) >> 1
-    w_outer_tiles = (W_count2 + 63) >> 6
-    h_outer = program // w_outer_tiles // 2 % h_outer_tiles * 8 + tl.arange(0, 8)[:, None, None]
-    w_outer = program % w_outer_tiles * 64 + tl.arange(0, 64)[None, :, None]
-    w_inner = tl.arange(0, 2)[None, None, :]
-    n = program // w_outer_tiles // 2 // h_outer_tiles // C
-    c = program // w_outer_tiles // 2 // h_outer_tiles % C
-    h_inner = program // w_outer_tiles % 2
-    h_outer_inside = h_outer < H_count2
-    w_outer_inside = w_outer < W_count2
-    sum_so_far = tl.zeros([8, 64, 2], tl.float32)
-    h_inner_index = h_inner * 3
-    h_outer_index = h_outer + 1
-    w_outer_index = w_outer + 1
-    for i in range(0, 2):
-        index3 = h_inner_index + i * 6
-        test4 = i * 2 + h_inner - 1 >= 0
-        index = h_outer_index - i
-        test = index < OH
-        for j in range(0, 2):
-            index2 = w_outer_index - j
-            test2 = index2 < OW
-            mask = h_outer_inside & w_outer_inside & test & test2
-            d_y = tl.load(d_y_ptr + (n * (C * OH * OW) + c * (OH * OW) + index * OW + index2), mask=mask, other=0).to(tl.float32)
-            y_max_min = tl.load(y_max_min_ptr + (n * (C * OH * OW) + c * (OH * OW) + index * OW + index2), mask=mask, other=0).to(tl.int32)
-            j_index = j * 2
-            mask2 = test4 & test & test2 & (j_index + w_inner - 1 >= 0) & (index3 + j_index + w_inner - 4 == y_max_min)
+    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
+    stride_count, stride_count4, window = [tl.cast(each, INDEX) for each in (stride_count, stride_count4, window)]
+    C, d_x_stride_0, d_x_stride_2 = [each // VECTOR * VECTOR for each in (C, d_x_stride_0, d_x_stride_2)]  # the same, now known to allow vectors
+    d_x_stride_3, d_y_stride_0 = [each // VECTOR * VECTOR for each in (d_x_stride_3, d_y_stride_0)]
+    d_y_stride_2, d_y_stride_3 = [each // VECTOR * VECTOR for each in (d_y_stride_2, d_y_stride_3)]
+    y_max_min_stride_0 = y_max_min_stride_0 // VECTOR * VECTOR
+    y_max_min_stride_2 = y_max_min_stride_2 // VECTOR * VECTOR
+    y_max_min_stride_3 = y_max_min_stride_3 // VECTOR * VECTOR
+    program = tl.program_id(0).to(INDEX)
+    count = tl.cdiv(H, stride)
+    h_outer_tiles = tl.cdiv(count, BLOCK_H_OUTER)
+    h_inner_tiles = tl.cdiv(stride, BLOCK_H_INNER)
+    count2 = tl.cdiv(W, stride)
+    w_outer_tiles = tl.cdiv(count2, BLOCK_W_OUTER)
+    w_inner_tiles = tl.cdiv(stride, BLOCK_W_INNER)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    n = program // c_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+    h_outer = program // c_tiles // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None, None, None]
+    h_inner = program // c_tiles // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None, None, None]
+    w_outer = program // c_tiles // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, :, None, None]
+    w_inner = program // c_tiles % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, :, None]
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, None, None, None, None, :]
+    n_inside = n < N
+    h_outer_inside = h_outer < count
+    h_inner_inside = h_inner < stride
+    w_outer_inside = w_outer < count2
+    w_inner_inside = w_inner < stride
+    c_inside = c < C
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_I, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_J, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C], real)
+    stride_count3 = tl.maximum(stride // stride_count, 1)
+    i_count = tl.cdiv(window, stride_count3)
+    h_inner_index = h_inner + padding
+    h_inner_index2 = floor_modulo(h_inner_index, stride)
+    h_inner_index5 = h_inner_index2 // stride_count * stride_count4 % stride_count3
+    w_inner_index = w_inner + padding
+    w_inner_index2 = floor_modulo(w_inner_index, stride)
+    w_inner_index5 = w_inner_index2 // stride_count * stride_count4 % stride_count3
+    h_inner_index6 = h_inner_index5 * window
+    h_inner_test = h_inner_index2 % stride_count == 0
+    w_inner_test = w_inner_index2 % stride_count == 0
+    for i_start in range(0, i_count, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)[None, :, None, None, None, None, None, None]
+        i_inside = i < i_count
+        i_index = i * stride_count3
+        index9 = h_inner_index6 + i_index * window
+        test6 = i_index + h_inner_index5 < window
+        index4 = floor_divide(h_inner_index - i_index - h_inner_index5, stride) + h_outer
+        test = index4 >= 0
+        test2 = index4 < OH
+        for j_start in range(0, i_count, BLOCK_J):
+            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, :, None, None, None]
+            j_inside = j < i_count
+            j_index = j * stride_count3
+            index8 = floor_divide(w_inner_index - j_index - w_inner_index5, stride) + w_outer
+            test3 = index8 >= 0
+            test4 = index8 < OW
+            mask = n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c_inside & i_inside & j_inside & test & test2 & test3 & test4
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask=mask, other=0).to(real)
+            y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + index4 * y_max_min_stride_2 + index8 * y_max_min_stride_3), mask=mask, other=0).to(INDEX)
+            mask2 = i_inside & j_inside & h_inner_test & w_inner_test & test6 & (j_index + w_inner_index5 < window) & test & test2 & test3 & test4 & (index9 + j_index + w_inner_index5 == y_max_min)
             sum_so_far += tl.where(mask2, d_y, 0.0)
-    index11 = h_outer * 2 + h_inner
-    index12 = w_outer * 2 + w_inner
-    tl.store(d_x_ptr + (n * (C * H * W) + c * (H * W) + index11 * W + index12), sum_so_far, mask=h_outer_inside & w_outer_inside & (index11 < H) & (index12 < W))
+    sum = tl.sum(tl.sum(sum_so_far, 4, keep_dims=True), 1, keep_dims=True)
+    index14 = h_outer * stride + h_inner
+    index15 = w_outer * stride + w_inner
+    mask3 = n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c_inside & (index14 < H) & (index15 < W)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), sum, mask=mask3)
 
 
 @triton.jit
-def max_pool2d_backward_general(
-    d_y_ptr,
-    y_max_min_ptr,
-    d_x_ptr,
-    C: tl.int64,
-    H: tl.int64,
-    OH: tl.int64,
-    OW: tl.int64,
-    W: tl.int64,
-    d_x_stride_0: tl.int64,
-    d_x_stride_1: tl.int64,
-    d_x_stride_2: tl.int64,
-    d_x_stride_3: tl.int64,
-    d_y_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    d_y_stride_2: tl.int64,
-    d_y_stride_3: tl.int64,
-    padding: tl.int64,
-    stride: tl.int64,
-    window: tl.int32,
-    y_max_min_stride_0: tl.int64,
-    y_max_min_stride_1: tl.int64,
-    y_max_min_stride_2: tl.int64,
-    y_max_min_stride_3: tl.int64,
+def max_pool2d_backward(
+    d_y_ptr, y_max_min_ptr, d_x_ptr, C, H, N, OH, OW, W, d_x_stride_0, d_x_stride_1, d_x_stride_2, d_x_stride_3,
+    d_y_stride_0, d_y_stride_1, d_y_stride_2, d_y_stride_3, y_max_min_stride_0, y_max_min_stride_1, y_max_min_stride_2,
+    y_max_min_stride_3, BLOCK_C: tl.constexpr, BLOCK_H_INNER: tl.constexpr, BLOCK_H_OUTER: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_W_INNER: tl.constexpr,
+    BLOCK_W_OUTER: tl.constexpr, STAGES: tl.constexpr, padding: tl.constexpr, stride: tl.constexpr,
+    stride_count: tl.constexpr, stride_count4: tl.constexpr, window: tl.constexpr, INDEX: tl.constexpr,
     real: tl.constexpr,
 ):
     # d_x_sum[n, c, h: H, w: W] = sum(d_y[n, c, (h + padding - i) // stride, (w + padding - j) // stride] for i in
@@ -319,40 +418,76 @@ def max_pool2d_backward_general(
     #     (w + padding - j) // stride < OW and i * window + j == y_max_min[n, c, (h + padding - i) // stride, (w +
     #     padding - j) // stride])
     # d_x[n, c, h, w] = d_x_sum[n, c, h, w]
-    program = tl.program_id(0)
-    w_tiles = (W + 63) >> 6
-    w = program % w_tiles * 64 + tl.arange(0, 64)[None, :]
-    n = program // w_tiles // H // C
-    c = program // w_tiles // H % C
-    h = program // w_tiles % H
-    w_inside = w < W
-    d_x_sum_so_far = tl.zeros([16, 64], real)
-    h_index = h + padding
-    w_index = w + padding
-    for i in range(0, window):
-        index = h_index - tl.cast(i, tl.int64)
-        index2 = floor_divide(index, stride)
-        test = index2 >= 0
-        test2 = index2 < OH
-        test5 = floor_modulo(index, stride) == 0
-        i_index = i * window
-        for j_start in range(0, window, 16):
-            j = j_start + tl.arange(0, 16)[:, None]
-            j_inside = j < window
-            index3 = w_index - tl.cast(j, tl.int64)
-            index4 = floor_divide(index3, stride)
-            test3 = index4 >= 0
-            test4 = index4 < OW
-            mask = test & test2 & w_inside & j_inside & test3 & test4
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + index2 * d_y_stride_2 + index4 * d_y_stride_3), mask=mask, other=0).to(real)
-            y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + index2 * y_max_min_stride_2 + index4 * y_max_min_stride_3), mask=mask, other=0).to(tl.int32)
-            mask2 = test5 & test & test2 & j_inside & (floor_modulo(index3, stride) == 0) & test3 & test4 & (i_index + j == y_max_min)
-            d_x_sum_so_far += tl.where(mask2, d_y, tl.full((), 0.0, real))
-    d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x_sum, mask=w_inside)
+    C, H, N, OH, OW, W, padding, stride = [tl.cast(each, INDEX) for each in (C, H, N, OH, OW, W, padding, stride)]
+    stride_count, stride_count4, window = [tl.cast(each, INDEX) for each in (stride_count, stride_count4, window)]
+    program = tl.program_id(0).to(INDEX)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    count = tl.cdiv(H, stride)
+    h_outer_tiles = tl.cdiv(count, BLOCK_H_OUTER)
+    h_inner_tiles = tl.cdiv(stride, BLOCK_H_INNER)
+    count2 = tl.cdiv(W, stride)
+    w_outer_tiles = tl.cdiv(count2, BLOCK_W_OUTER)
+    w_inner_tiles = tl.cdiv(stride, BLOCK_W_INNER)
+    n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+    c = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None, None, None]
+    h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, None, :, None, None, None, None]
+    h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, None, :, None, None, None]
+    w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, None, None, :, None]
+    w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, :]
+    n_inside = n < N
+    c_inside = c < C
+    h_outer_inside = h_outer < count
+    h_inner_inside = h_inner < stride
+    w_outer_inside = w_outer < count2
+    w_inner_inside = w_inner < stride
+    sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_I, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_J, BLOCK_W_OUTER, BLOCK_W_INNER], real)
+    stride_count3 = tl.maximum(stride // stride_count, 1)
+    i_count = tl.cdiv(window, stride_count3)
+    h_inner_index = h_inner + padding
+    h_inner_index2 = floor_modulo(h_inner_index, stride)
+    h_inner_index5 = h_inner_index2 // stride_count * stride_count4 % stride_count3
+    w_inner_index = w_inner + padding
+    w_inner_index2 = floor_modulo(w_inner_index, stride)
+    w_inner_index5 = w_inner_index2 // stride_count * stride_count4 % stride_count3
+    h_inner_index6 = h_inner_index5 * window
+    h_inner_test = h_inner_index2 % stride_count == 0
+    w_inner_test = w_inner_index2 % stride_count == 0
+    for i_start in range(0, i_count, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)[None, None, :, None, None, None, None, None]
+        i_inside = i < i_count
+        i_index = i * stride_count3
+        index9 = h_inner_index6 + i_index * window
+        test6 = i_index + h_inner_index5 < window
+        index4 = floor_divide(h_inner_index - i_index - h_inner_index5, stride) + h_outer
+        test = index4 >= 0
+        test2 = index4 < OH
+        for j_start in tl.range(0, i_count, BLOCK_J, num_stages=STAGES):
+            j = j_start + tl.arange(0, BLOCK_J)[None, None, None, None, None, :, None, None]
+            j_inside = j < i_count
+            j_index = j * stride_count3
+            index8 = floor_divide(w_inner_index - j_index - w_inner_index5, stride) + w_outer
+            test3 = index8 >= 0
+            test4 = index8 < OW
+            mask = n_inside & c_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & i_inside & j_inside & test & test2 & test3 & test4
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + index4 * d_y_stride_2 + index8 * d_y_stride_3), mask=mask, other=0).to(real)
+            y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + index4 * y_max_min_stride_2 + index8 * y_max_min_stride_3), mask=mask, other=0).to(INDEX)
+            mask2 = i_inside & j_inside & h_inner_test & w_inner_test & test6 & (j_index + w_inner_index5 < window) & test & test2 & test3 & test4 & (index9 + j_index + w_inner_index5 == y_max_min)
+            sum_so_far += tl.where(mask2, d_y, 0.0)
+    sum = tl.sum(tl.sum(sum_so_far, 5, keep_dims=True), 2, keep_dims=True)
+    index14 = h_outer * stride + h_inner
+    index15 = w_outer * stride + w_inner
+    mask3 = n_inside & c_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index14 < H) & (index15 < W)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), sum, mask=mask3)
 
 
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
+
+TUNED_FORWARD = [
+    (("NVIDIA H100 80GB HBM3", 2, 1, 2, 3), (64, 64, 112, 112), (1, 1, 1, 1, 64, 1, 1, 2)),
+]
+TUNED_BACKWARD = [
+    (("NVIDIA H100 80GB HBM3", 2, 1, 2, 3), (64, 64, 112, 112), (1, 1, 1, 8, 2, 1, 64, 2, 8, 2)),
+]
 
 
 def check_params(params):
@@ -362,8 +497,122 @@ def check_params(params):
     return {"window": window, "stride": stride, "padding": padding}
 
 
-def derive_sizes(sizes):
-    stride, padding, window, H, W = pick(sizes, "stride padding window H W")
+def plan_forward(call):
+    OH, stride, padding, OW, C, x, y_max_min, y, window, N, H, W = call[
+        "OH stride padding OW C x y_max_min y window N H W"
+    ]
+    INDEX = (
+        "int32" if max(call.reach, OH * stride + abs(padding), OW * stride + abs(padding), stride) <= 1073741824 else
+        "int64"
+    )
+    if call.layout == 1:
+        VECTOR = (
+            math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y_max_min.strides[0], y_max_min.strides[2],
+            y_max_min.strides[3], y.strides[0], y.strides[2], y.strides[3])
+        )
+        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C = fill(1024, window, window, N, OH, OW, C)
+        if window <= BLOCK_I and window <= BLOCK_J:
+            call.launch(
+                max_pool2d_forward_channels_last,
+                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
+                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
+                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
+                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
+                window, VECTOR, INDEX, call.wide,
+            )
+        else:
+            call.launch(
+                max_pool2d_forward_channels_last_looped,
+                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
+                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
+                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
+                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
+                window, VECTOR, INDEX, call.wide,
+            )
+    else:
+        STAGES = 1
+        is_strided = stride > 1
+        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = (
+            fill((4 if is_strided else 32) * 32, window, window, N, C, OH, OW)
+        )
+        warps = 2 if is_strided else 4
+        if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
+            BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
+        if window <= BLOCK_I and window <= BLOCK_J:
+            call.launch(
+                max_pool2d_forward, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                "x y y_max_min", C, H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+                y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0],
+                y.strides[1], y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW,
+                padding, stride, window, INDEX, call.wide, num_warps=warps,
+            )
+        else:
+            call.launch(
+                max_pool2d_forward_looped,
+                cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
+                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
+                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
+                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding,
+                stride, window, INDEX, call.wide, num_warps=warps,
+            )
+
+
+def plan_backward(call):
+    stride, window, padding, H, W, C, d_y, y_max_min, d_x, N, OH, OW, x = call[
+        "stride window padding H W C d_y y_max_min d_x N OH OW x"
+    ]
+    part = max(floordiv(stride, math.gcd(-1, stride)), 1) * cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1)) + max(floordiv(stride, math.gcd(-1, stride)), 1) * cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1)) * window
+    part2 = modular_inverse(floordiv(1, math.gcd(-1, stride)), max(floordiv(stride, math.gcd(-1, stride)), 1)) * floordiv(stride, math.gcd(-1, stride)) + modular_inverse(floordiv(1, math.gcd(-1, stride)), max(floordiv(stride, math.gcd(-1, stride)), 1))
+    part3 = cdiv(W, stride) + floordiv(max(floordiv(stride, math.gcd(-1, stride)), 1) * cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1)) + max(floordiv(stride, math.gcd(-1, stride)), 1) + abs(padding), stride)
+    part4 = cdiv(H, stride) + floordiv(max(floordiv(stride, math.gcd(-1, stride)), 1) * cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1)) + max(floordiv(stride, math.gcd(-1, stride)), 1) + abs(padding), stride)
+    part5 = max(call.reach, part + max(floordiv(stride, math.gcd(-1, stride)), 1) * window + max(floordiv(stride, math.gcd(-1, stride)), 1), max(floordiv(stride, math.gcd(-1, stride)), 1) * cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1)) + max(floordiv(stride, math.gcd(-1, stride)), 1) + abs(padding) + stride, cdiv(H, stride) * stride + stride, part2, cdiv(W, stride) * stride + stride, part3, part4, math.gcd(-1, stride)) <= 1073741824
+    INDEX = "int32" if part5 else "int64"
+    if call.layout == 1:
+        VECTOR = (
+            math.gcd(8, C, d_y.strides[0], d_y.strides[2], d_y.strides[3], y_max_min.strides[0], y_max_min.strides[2],
+            y_max_min.strides[3], d_x.strides[0], d_x.strides[2], d_x.strides[3])
+        )
+        count = cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1))
+        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C = (
+            fill(1024, count, count, N, cdiv(H, stride), stride, cdiv(W, stride), stride, C)
+        )
+        call.launch(
+            max_pool2d_backward_channels_last,
+            cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
+            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
+            known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
+            y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], BLOCK_C,
+            BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, padding, stride,
+            math.gcd(-1, stride),
+            modular_inverse(floordiv(1, math.gcd(-1, stride)), max(floordiv(stride, math.gcd(-1, stride)), 1)), window,
+            VECTOR, INDEX, call.wide,
+        )
+    else:
+        STAGES = 1
+        is_strided = stride > 1 and stride <= 4
+        count = cdiv(window, max(floordiv(stride, math.gcd(-1, stride)), 1))
+        BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
+            fill((4 if is_strided else 32) * 32, count, count, N, C, cdiv(H, stride), stride, cdiv(W, stride), stride)
+        )
+        warps = 2 if is_strided else 4
+        if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
+            BLOCK_N, BLOCK_C, BLOCK_I, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_J, BLOCK_W_OUTER, BLOCK_W_INNER, warps, STAGES = found
+        call.launch(
+            max_pool2d_backward,
+            cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
+            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
+            known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
+            y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], BLOCK_C,
+            BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, STAGES, padding,
+            stride, math.gcd(-1, stride),
+            modular_inverse(floordiv(1, math.gcd(-1, stride)), max(floordiv(stride, math.gcd(-1, stride)), 1)), window,
+            INDEX, call.wide, num_warps=warps,
+        )
+
+
+def bind(call):
+    x = call.match("x", FLOATS, "N", "C", "H", "W")
+    stride, padding, window, H, W, N, C = call["stride padding window H W N C"]
     require(
         stride >= 1 and (0 <= 2 * padding and 2 * padding <= window),
         "max_pool2d.yaml:9: the call breaks `stride >= 1 and 0 <= 2 * padding <= window`",
@@ -379,97 +628,14 @@ def derive_sizes(sizes):
     OW = floordiv(W + 2 * padding - window, stride) + 1
     require(OH >= 0, "max_pool2d.yaml:13: the size `OH` is negative", {"OH": OH})
     require(OW >= 0, "max_pool2d.yaml:14: the size `OW` is negative", {"OW": OW})
-    return {"OH": OH, "OW": OW}
-
-
-def plan_forward(facts, wide):
-    padding, stride, window, x, C, H, W, N, y, OH, OW, y_max_min = pick(
-        facts, "padding stride window x C H W N y OH OW y_max_min",
-    )
-    # resnet
-    if (
-        wide == "float32" and padding == 1 and stride == 2 and window == 3
-        and all(each.address % 16 == 0 for each in (x, y, y_max_min) if each.present)
-        and (x.stride[0] == C * H * W or N <= 1) and (x.stride[1] == H * W or C <= 1)
-        and (x.stride[2] == W or H <= 1) and (x.stride[3] == 1 or W <= 1)
-        and all(each.stride[0] == C * OH * OW or N <= 1 for each in (y, y_max_min) if each.present)
-        and all(each.stride[1] == OH * OW or C <= 1 for each in (y, y_max_min) if each.present)
-        and all(each.stride[2] == OW or OH <= 1 for each in (y, y_max_min) if each.present)
-        and all(each.stride[3] == 1 or OW <= 1 for each in (y, y_max_min) if each.present) and OW % 4 == 0
-        and W % 4 == 0 and N <= 1073741824 and C <= 1073741824 and H <= 1073741824 and W <= 1073741824
-        and OH <= 536870912 and OW <= 536870912
-        and all(each.span < 2147483647 for each in (x, y, y_max_min) if each.present)
-    ):
-        return [
-            Launch(
-                max_pool2d_forward_resnet, N * C * ((OH + 1) // 2) * ((OW + 63) // 64), x, y, y_max_min, C, H, OH,
-                OW, W, num_warps=2,
-            ),
-        ]
-    # any call
-    y_max = Buffer("y_max", wide, N * C * OH * OW)
-    return [
-        Launch(
-            max_pool2d_forward_general_y_max, N * C * OH * ((OW + 63) // 64), x, y, y_max, C, H, OH, OW, W,
-            padding, stride, window, x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0],
-            y.stride[1], y.stride[2], y.stride[3], getattr(tl, wide), num_warps=4,
-        ),
-        Launch(
-            max_pool2d_forward_general_y_max_min, N * C * OH * ((OW + 63) // 64), x, y_max_min, y_max, C, H, OH,
-            OW, W, padding, stride, window, x.stride[0], x.stride[1], x.stride[2], x.stride[3],
-            y_max_min.stride[0], y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3],
-            getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def plan_backward(facts, wide):
-    padding, stride, window, x, C, H, W, N, d_y, OH, OW, y_max_min, d_x = pick(
-        facts, "padding stride window x C H W N d_y OH OW y_max_min d_x",
-    )
-    # resnet
-    if (
-        wide == "float32" and padding == 1 and stride == 2 and window == 3
-        and all(each.address % 16 == 0 for each in (x, d_y, y_max_min, d_x) if each.present)
-        and all(each.stride[0] == C * H * W or N <= 1 for each in (x, d_x) if each.present)
-        and all(each.stride[1] == H * W or C <= 1 for each in (x, d_x) if each.present)
-        and all(each.stride[2] == W or H <= 1 for each in (x, d_x) if each.present)
-        and all(each.stride[3] == 1 or W <= 1 for each in (x, d_x) if each.present)
-        and all(each.stride[0] == C * OH * OW or N <= 1 for each in (d_y, y_max_min) if each.present)
-        and all(each.stride[1] == OH * OW or C <= 1 for each in (d_y, y_max_min) if each.present)
-        and all(each.stride[2] == OW or OH <= 1 for each in (d_y, y_max_min) if each.present)
-        and all(each.stride[3] == 1 or OW <= 1 for each in (d_y, y_max_min) if each.present) and OW % 4 == 0
-        and W % 4 == 0 and N <= 1073741824 and C <= 1073741824 and H <= 1073741824 and W <= 1073741824
-        and OH <= 1073741824 and OW <= 1073741824
-        and all(each.span < 2147483647 for each in (x, d_y, y_max_min, d_x) if each.present)
-    ):
-        return [
-            Launch(
-                max_pool2d_backward_resnet, N * C * (((H + 1) // 2 + 7) // 8) * 2 * (((W + 1) // 2 + 63) // 64),
-                d_y, y_max_min, d_x, C, H, OH, OW, W, num_warps=4,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            max_pool2d_backward_general, N * C * H * ((W + 63) // 64), d_y, y_max_min, d_x, C, H, OH, OW, W,
-            d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
-            d_y.stride[2], d_y.stride[3], padding, stride, window, y_max_min.stride[0], y_max_min.stride[1],
-            y_max_min.stride[2], y_max_min.stride[3], getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def choose(params, tensors):
-    signature = Signature(
-        inputs=(Declared("x", "float", ("N", "C", "H", "W")),),
-        outputs=(Declared("y", "float", ("N", "C", "OH", "OW")),),
-        derive=derive_sizes,
-        layout=first_followed({"x": (0, 2, 3, 1), "y": (0, 2, 3, 1)}),
-        saved=(Declared("y_max_min", "uint8", ("N", "C", "OH", "OW"), twin="y"),),
-        gradients=(Declared("d_x", "dtype(x)", ("N", "C", "H", "W"), like=("x",)),),
-    )
-    return Choice(signature, plan_forward, plan_backward)
+    call.sizes |= {"OH": OH, "OW": OW}
+    call.wide = "float64" if "float64" in (x.dtype,) else "float32"
+    call.layout = layout_number([(x, (0, 2, 3, 1))])
+    call.result("y", (N, C, OH, OW), x.dtype, order=(None, (0, 2, 3, 1))[call.layout])
+    call.result("y_max_min", (N, C, OH, OW), "uint8", order=(None, (0, 2, 3, 1))[call.layout])
+    if call.stage == "backward":
+        call.result("d_x", x.shape, x.dtype, x)
+    return plan_forward, plan_backward
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -477,6 +643,43 @@ def choose(params, tensors):
 
 class CallError(ValueError):
     """A mistake in the arguments of a call."""
+
+
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
+
+
+def fit(size, most, least=16):
+    """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
+    block = min(power_below(most), power_above(size))
+    while block > least and -size % block > size / 6:
+        block //= 2
+    return block
+
+
+def fill(elements, *sizes):
+    """Blocks for axes of these sizes, which come to at most so many elements. The last axis is served first."""
+    blocks = []
+    for size in reversed(sizes):
+        blocks.insert(0, fit(size, elements // math.prod(blocks)))
+    return blocks
+
+
+def cdiv(top, by):
+    return -(-top // by)
+
+
+def modular_inverse(number, modulus):
+    return pow(number, -1, modulus)
 
 
 def floordiv(a, b):
@@ -491,6 +694,12 @@ def int_param(name, value):
     return int(value)
 
 
+def require(holds, message, values):
+    if not holds:
+        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
+        raise CallError(f"{message} ({shown})" if shown else message)
+
+
 class View(NamedTuple):
     """A tensor without its data. Strides count elements, and the address counts bytes."""
 
@@ -498,6 +707,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -521,251 +734,32 @@ def span_of(view):
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
 
 
-def merge_axes(shape, strides, sort=True):
-    """The sizes of a group's parts, outermost first, and then each tensor's strides over those parts."""
-    axes = [axis for axis, size in enumerate(shape) if size != 1]
-    if 0 in shape or not axes:
-        return [(0 if axes else 1,), *[(0,)] * len(strides)]
-    leader = next((each for each in strides if sort and all(each[axis] for axis in axes)), [0] * len(shape))
-    parts = []
-    for axis in sorted(axes, key=lambda axis: -abs(leader[axis])):
-        size, steps = shape[axis], tuple(each[axis] for each in strides)
-        if parts and parts[-1][1:] == tuple(step * size for step in steps):
-            size *= parts.pop()[0]
-        parts.append((size, *steps))
-    return list(zip(*parts, strict=True))
+def layout_number(*layouts):
+    """Of the first that the inputs are in, from 1. If they are in none, 0."""
+    passed = ([(view, order) for view, order in layout if view.present] for layout in layouts)
+    return next((number for number, layout in enumerate(passed, 1) if follows(layout)), 0)
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
+def follows(layout):
+    row_major = [is_row_major(view, order) for view, order in layout if list(order) != sorted(order)]
+    return all(has_order(view, order) for view, order in layout) and not (row_major and all(row_major))
 
 
-MOST_PARTS = 8
-
-
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-def require(holds, message, values):
-    if not holds:
-        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
-        raise CallError(f"{message} ({shown})" if shown else message)
-
-
-def first_followed(*layouts):
-    return lambda binding: next((layout for layout in layouts if _follows(binding, layout)), {})
-
-
-def _follows(binding, layout):
-    named = [(binding.inputs[each.name], each) for each in binding.passed if each.name in layout]
-    orders = [(view, each.order(layout[each.name], len(view.shape))) for view, each in named]
-    row_major = [_is_row_major(view, order) for view, order in orders if order != sorted(order)]
-    return all(_has_order(view, order) for view, order in orders) and not (row_major and all(row_major))
-
-
-def _is_row_major(view, other):
+def is_row_major(view, other):
     """Axes of one element let a tensor have both orders. Then their strides say which was meant."""
     is_meant = view.strides != dense_strides(view.shape, other) or view.strides == dense_strides(view.shape)
-    return is_meant and _has_order(view, sorted(other))
+    return is_meant and has_order(view, sorted(other))
 
 
-def _has_order(view, order):
+def has_order(view, order):
     steps = [abs(view.strides[axis]) for axis in order if view.shape[axis] > 1 and view.strides[axis] != 0]
     return steps == sorted(steps, reverse=True)
 
 
-Value = TypeVar("Value")
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -774,305 +768,276 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
-
-
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
-
-
-def allow_atomics(what):
-    if torch.are_deterministic_algorithms_enabled():
-        message = f"{what} adds with atomics: not deterministic"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=3)
-
-
 def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
 class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
         if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
     def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
         try:
             for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
         except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
 
-    def guard(self, stage, views, step):
-        return step
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
 
     def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
         read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
 
 
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
 
-
-class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
-        before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
-        ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
 
     @staticmethod
     def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
-
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
-
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
 
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
-
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
+ABSENT = View((), (0,) * 64, "")
 
 
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
 
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
 
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
-def pick(values, names):
-    return [values[name] for name in names.split()]
+def known(stride):
+    """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
+    return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
 
 
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+def tuned(rows, key, sizes):
+    """The numbers of the row with that key and the nearest sizes, unless those are over four times off."""
 
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+    def distance(row):
+        return math.prod(max(a, b, 1) / max(min(a, b), 1) for a, b in zip(row[1], sizes, strict=True))
+
+    near = [row for row in rows if row[0] == key and distance(row) <= 4]
+    return min(near, key=distance)[2] if near else None
+
+
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
+
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
+
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
+
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
+
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
+
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
+        try:
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
+
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
+
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
+
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
 OP = TorchOp(
-    "max_pool2d_83d9540e3d2b",
-    TritonPlanner(check_params, choose),
+    "85cf9e491897",
+    Planner(check_params, bind),
+    name="max_pool2d_a7970b29637e",
     inputs=("x",),
     outputs=("y",),
     params={"window": "SymInt", "stride": "SymInt", "padding": "SymInt"},
-    differentiable=("x",),
+    gradients=("x",),
 )

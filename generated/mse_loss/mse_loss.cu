@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace mse_loss_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,31 +71,69 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -102,15 +141,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 struct Sum {
@@ -146,419 +193,156 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // loss_sum = sum((x[*i] - target[*i]) ** 2.0 for i in S)
 // loss = loss_sum / float(size(S))
-__global__ void __launch_bounds__(256) mse_loss_forward_dense_loss_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ target_ptr,
-    float* __restrict__ loss_sum_parts_ptr,
-    int S,
-    int loss_sum_parts) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) mse_loss_forward(
+    Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, real* __restrict__ loss_sum_parts_ptr,
+    Index S_count, Index S_tail, Index parts, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes target_strides,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  float loss_sum_so_far = 0.0f;
-  for (int tile = program; tile < ((S + 2047) >> 11); tile += loss_sum_parts) {
-    const int i_start = tile * 2048;
-    if (i_start + 2048 <= S) {
-      const int i = i_start + thread * 4;
-      float x[8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 1024));
-      float target[8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 1024));
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; ++i_slot) {
-        const float difference = x[i_slot] - target[i_slot];
-        loss_sum_so_far += difference * difference;
-      }
-    } else {
-      const int i_tail = i_start + thread * 4;
-      float x_tail[8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; ++i_slot) {
-        load<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 4 * 1024 + i_slot % 4)), i_tail + (i_slot / 4 * 1024 + i_slot % 4) < S);
-      }
-      float target_tail[8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; ++i_slot) {
-        load<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 4 * 1024 + i_slot % 4)), i_tail + (i_slot / 4 * 1024 + i_slot % 4) < S);
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; ++i_slot) {
-        const float difference_tail = x_tail[i_slot] - target_tail[i_slot];
-        loss_sum_so_far = i_tail + (i_slot / 4 * 1024 + i_slot % 4) < S ? loss_sum_so_far + difference_tail * difference_tail : loss_sum_so_far;
-      }
-    }
-  }
-  float loss_sum;
-  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum;
-}
-
-// Combines the partial results in a fixed order.
-// It combines the parts of loss_sum, in a fixed order.
-__global__ void __launch_bounds__(256) mse_loss_forward_dense_loss_sum_finish(
-    float* __restrict__ loss_ptr,
-    const float* __restrict__ loss_sum_parts_ptr,
-    int S,
-    int loss_sum_parts) {
-  const int thread = threadIdx.x;
-  float sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < loss_sum_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float loss_sum_parts2[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&loss_sum_parts2[part_slot], loss_sum_parts_ptr + (part + part_slot), part + part_slot < loss_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) sum_so_far += loss_sum_parts2[part_slot];
-  }
-  float sum;
-  sum = across_threads<Sum, 255, 256>(sum_so_far);
-  if (thread == 0) loss_ptr[0] = sum / float(S);
-}
-
-// Each program leaves a partial result, which a later kernel combines.
-// loss_sum = sum((x[*i] - target[*i]) ** 2.0 for i in S)
-// loss = loss_sum / float(size(S))
-template <typename Half>
-__global__ void __launch_bounds__(256) mse_loss_forward_dense_half_loss_sum(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ target_ptr,
-    float* __restrict__ loss_sum_parts_ptr,
-    int S,
-    int loss_sum_parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  float loss_sum_so_far = 0.0f;
-  for (int tile = program; tile < ((S + 4095) >> 12); tile += loss_sum_parts) {
-    const int i_start = tile * 4096;
-    if (i_start + 4096 <= S) {
-      const int i = i_start + thread * 8;
-      float x[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 2048));
-      float target[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-        load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 2048));
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        const float difference = x[i_slot] - target[i_slot];
-        loss_sum_so_far += difference * difference;
-      }
-    } else {
-      const int i_tail = i_start + thread * 8;
-      float x_tail[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        load_halves<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 8 * 2048 + i_slot % 8)), i_tail + (i_slot / 8 * 2048 + i_slot % 8) < S);
-      }
-      float target_tail[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        load_halves<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 8 * 2048 + i_slot % 8)), i_tail + (i_slot / 8 * 2048 + i_slot % 8) < S);
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        const float difference_tail = x_tail[i_slot] - target_tail[i_slot];
-        loss_sum_so_far = i_tail + (i_slot / 8 * 2048 + i_slot % 8) < S ? loss_sum_so_far + difference_tail * difference_tail : loss_sum_so_far;
-      }
-    }
-  }
-  float loss_sum;
-  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum;
-}
-
-// Combines the partial results in a fixed order.
-// It combines the parts of loss_sum, in a fixed order.
-template <typename Half>
-__global__ void __launch_bounds__(256) mse_loss_forward_dense_half_loss_sum_finish(
-    Half* __restrict__ loss_ptr,
-    const float* __restrict__ loss_sum_parts_ptr,
-    int S,
-    int loss_sum_parts) {
-  const int thread = threadIdx.x;
-  float sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < loss_sum_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float loss_sum_parts2[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&loss_sum_parts2[part_slot], loss_sum_parts_ptr + (part + part_slot), part + part_slot < loss_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) sum_so_far += loss_sum_parts2[part_slot];
-  }
-  float sum;
-  sum = across_threads<Sum, 255, 256>(sum_so_far);
-  if (thread == 0) loss_ptr[0] = convert<Half>(sum / float(S));
-}
-
-// Each program leaves a partial result, which a later kernel combines.
-// loss_sum = sum((x[*i] - target[*i]) ** 2.0 for i in S)
-// loss = loss_sum / float(size(S))
-template <typename real>
-__global__ void __launch_bounds__(256) mse_loss_forward_general_loss_sum(
-    Data x_ptr,
-    Data target_ptr,
-    real* __restrict__ loss_sum_parts_ptr,
-    long long S,
-    int loss_sum_parts,
-    Axes S_size,
-    Axes target_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
+  const int i_lane = lane_of(thread, 1, 256);
   real loss_sum_so_far = real(0.0);
-  for (long long tile = program; tile < ((S + 1023) >> 10); tile += loss_sum_parts) {
-    const long long i = tile * 1024 + thread;
-    real x[4];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 4; ++i_slot) {
-      x[i_slot] = i + i_slot * 256 < S ? read_float<real>(x_ptr, locate(i + i_slot * 256, S_size, x_stride)) : 0;
-    }
-    real target[4];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 4; ++i_slot) {
-      target[i_slot] = i + i_slot * 256 < S ? read_float<real>(target_ptr, locate(i + i_slot * 256, S_size, target_stride)) : 0;
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 4; ++i_slot) {
-      const real difference = x[i_slot] - target[i_slot];
-      loss_sum_so_far = i + i_slot * 256 < S ? loss_sum_so_far + difference * difference : loss_sum_so_far;
+  for (Index tile = program; tile < S_count; tile += parts) {
+    const Index i_start = tile * 2048;
+    if (i_start + 2048 <= S_tail) {
+      const Index i = i_start + i_lane * VECTOR;
+      real x[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+        load_data<VECTOR>(&x[i_slot], x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, x_strides)));
+      }
+      real target[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+        load_data<VECTOR>(&target[i_slot], target_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, target_strides)));
+      }
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        const real difference = x[i_slot] - target[i_slot];
+        loss_sum_so_far += difference * difference;
+      }
+    } else {
+      const Index i_tail = i_start + i_lane * VECTOR;
+      real x_tail[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        load_data<1>(&x_tail[i_slot], x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, x_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
+      }
+      real target_tail[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        load_data<1>(&target_tail[i_slot], target_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, target_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
+      }
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        const real difference_tail = x_tail[i_slot] - target_tail[i_slot];
+        loss_sum_so_far = i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail ? loss_sum_so_far + difference_tail * difference_tail : loss_sum_so_far;
+      }
     }
   }
   real loss_sum;
   loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum;
+  const real loss = loss_sum / real(S_tail);
+  if (parts > 1 && i_lane == 0) loss_sum_parts_ptr[program] = loss_sum;
+  if (parts == 1 && i_lane == 0) store_one(loss_ptr, loss);
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of loss_sum, in a fixed order.
-template <typename real>
-__global__ void __launch_bounds__(256) mse_loss_forward_general_loss_sum_finish(
-    Data loss_ptr,
-    const real* __restrict__ loss_sum_parts_ptr,
-    long long S,
-    int loss_sum_parts) {
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) mse_loss_forward_finish(
+    Data<Float> loss_ptr, const real* __restrict__ loss_sum_parts_ptr, Index S, Index parts) {
   const int thread = threadIdx.x;
-  real sum_so_far = real(0.0);
-  for (int part_start = 0; part_start < loss_sum_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    real loss_sum_parts2[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&loss_sum_parts2[part_slot], loss_sum_parts_ptr + (part + part_slot), part + part_slot < loss_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) sum_so_far += loss_sum_parts2[part_slot];
+  const int part_lane = lane_of(thread, 1, 256);
+  real loss_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += 256) {
+    const Index part = part_start + part_lane;
+    real loss_sum_parts;
+    load<1>(&loss_sum_parts, loss_sum_parts_ptr + part, part < parts);
+    loss_sum_so_far += loss_sum_parts;
   }
-  real sum;
-  sum = across_threads<Sum, 255, 256>(sum_so_far);
-  if (thread == 0) write_float(loss_ptr, 0, sum / real(S));
+  real loss_sum;
+  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
+  if (part_lane == 0) store_one(loss_ptr, loss_sum / real(S));
 }
 
 // d_loss_sum = d_loss / float(size(S))
 // d_x[*i] = d_loss_sum * (2.0 * (x[*i] - target[*i]))
 // d_target[*i] = -(d_loss_sum * (2.0 * (x[*i] - target[*i])))
-__global__ void __launch_bounds__(128) mse_loss_backward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ target_ptr,
-    const float* __restrict__ d_loss_ptr,
-    float* __restrict__ d_x_ptr,
-    float* __restrict__ d_target_ptr,
-    bool d_target_present,
-    bool d_x_present,
-    int S) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) mse_loss_backward(
+    Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> d_loss_ptr, Data<Float> d_x_ptr, Data<Float> d_target_ptr,
+    bool d_target_present, bool d_x_present, Index S, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes d_target_strides,
+    READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes target_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  float d_loss;
-  load<1>(&d_loss, d_loss_ptr);
-  const int i_start = program * 1024;
-  const float d_loss_sum = d_loss / float(S);
-  if (i_start + 1024 <= S) {
-    const int i = i_start + thread * 4;
-    float x[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 512));
-    float target[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 512));
-    float d_x[8];
-    float d_target[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      d_x[i_slot] = d_loss_sum * (2.0f * (x[i_slot] - target[i_slot]));
-      d_target[i_slot] = -d_x[i_slot];
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      if (d_x_present) store<4>(d_x_ptr + (i + i_slot / 4 * 512), &d_x[i_slot]);
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) {
-      if (d_target_present) store<4>(d_target_ptr + (i + i_slot / 4 * 512), &d_target[i_slot]);
-    }
-  } else {
-    const int i_tail = i_start + thread * 4;
-    float x_tail[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      load<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 4 * 512 + i_slot % 4)), i_tail + (i_slot / 4 * 512 + i_slot % 4) < S);
-    }
-    float target_tail[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      load<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 4 * 512 + i_slot % 4)), i_tail + (i_slot / 4 * 512 + i_slot % 4) < S);
-    }
-    float d_x_tail[8];
-    float d_target_tail[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      d_x_tail[i_slot] = d_loss_sum * (2.0f * (x_tail[i_slot] - target_tail[i_slot]));
-      d_target_tail[i_slot] = -d_x_tail[i_slot];
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (d_x_present && i_tail + (i_slot / 4 * 512 + i_slot % 4) < S) d_x_ptr[i_tail + (i_slot / 4 * 512 + i_slot % 4)] = d_x_tail[i_slot];
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (d_target_present && i_tail + (i_slot / 4 * 512 + i_slot % 4) < S) d_target_ptr[i_tail + (i_slot / 4 * 512 + i_slot % 4)] = d_target_tail[i_slot];
-    }
-  }
-}
-
-// d_loss_sum = d_loss / float(size(S))
-// d_x[*i] = d_loss_sum * (2.0 * (x[*i] - target[*i]))
-// d_target[*i] = -(d_loss_sum * (2.0 * (x[*i] - target[*i])))
-template <typename Half>
-__global__ void __launch_bounds__(128) mse_loss_backward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ target_ptr,
-    const Half* __restrict__ d_loss_ptr,
-    Half* __restrict__ d_x_ptr,
-    Half* __restrict__ d_target_ptr,
-    bool d_target_present,
-    bool d_x_present,
-    int S) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  float d_loss;
-  load_halves<1>(&d_loss, d_loss_ptr);
-  const int i_start = program * 2048;
-  const float d_loss_sum = d_loss / float(S);
-  if (i_start + 2048 <= S) {
-    const int i = i_start + thread * 8;
-    float x[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 1024));
-    float target[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 1024));
-    }
-    float d_x[16];
-    float d_target[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      d_x[i_slot] = d_loss_sum * (2.0f * (x[i_slot] - target[i_slot]));
-      d_target[i_slot] = -d_x[i_slot];
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      if (d_x_present) store<8>(d_x_ptr + (i + i_slot / 8 * 1024), &d_x[i_slot]);
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      if (d_target_present) store<8>(d_target_ptr + (i + i_slot / 8 * 1024), &d_target[i_slot]);
-    }
-  } else {
-    const int i_tail = i_start + thread * 8;
-    float x_tail[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      load_halves<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 8 * 1024 + i_slot % 8)), i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S);
-    }
-    float target_tail[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      load_halves<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 8 * 1024 + i_slot % 8)), i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S);
-    }
-    float d_x_tail[16];
-    float d_target_tail[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      d_x_tail[i_slot] = d_loss_sum * (2.0f * (x_tail[i_slot] - target_tail[i_slot]));
-      d_target_tail[i_slot] = -d_x_tail[i_slot];
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      if (d_x_present && i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S) d_x_ptr[i_tail + (i_slot / 8 * 1024 + i_slot % 8)] = convert<Half>(d_x_tail[i_slot]);
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      if (d_target_present && i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S) d_target_ptr[i_tail + (i_slot / 8 * 1024 + i_slot % 8)] = convert<Half>(d_target_tail[i_slot]);
-    }
-  }
-}
-
-// d_loss_sum = d_loss / float(size(S))
-// d_x[*i] = d_loss_sum * (2.0 * (x[*i] - target[*i]))
-// d_target[*i] = -(d_loss_sum * (2.0 * (x[*i] - target[*i])))
-template <typename real>
-__global__ void __launch_bounds__(128) mse_loss_backward_general(
-    Data x_ptr,
-    Data target_ptr,
-    Data d_loss_ptr,
-    Data d_x_ptr,
-    Data d_target_ptr,
-    bool d_target_present,
-    bool d_x_present,
-    long long S,
-    Axes S_size,
-    Axes d_target_stride,
-    Axes d_x_stride,
-    Axes target_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long i = static_cast<long long>(program) * 512 + thread;
+  const int i_lane = lane_of(thread, 1, 256);
   real d_loss;
-  d_loss = read_float<real>(d_loss_ptr, 0);
-  real x[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    x[i_slot] = i + i_slot * 128 < S ? read_float<real>(x_ptr, locate(i + i_slot * 128, S_size, x_stride)) : 0;
-  }
-  real target[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    target[i_slot] = i + i_slot * 128 < S ? read_float<real>(target_ptr, locate(i + i_slot * 128, S_size, target_stride)) : 0;
-  }
+  load_data<1>(&d_loss, d_loss_ptr);
+  const Index i_start = program * 2048;
   const real d_loss_sum = d_loss / real(S);
-  real d_x[4];
-  real d_target[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    d_x[i_slot] = d_loss_sum * (real(2.0) * (x[i_slot] - target[i_slot]));
-    d_target[i_slot] = -d_x[i_slot];
-  }
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    if (d_x_present && i + i_slot * 128 < S) write_float(d_x_ptr, locate(i + i_slot * 128, S_size, d_x_stride), d_x[i_slot]);
-  }
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    if (d_target_present && i + i_slot * 128 < S) write_float(d_target_ptr, locate(i + i_slot * 128, S_size, d_target_stride), d_target[i_slot]);
+  if (i_start + 2048 <= S) {
+    const Index i = i_start + i_lane * VECTOR;
+    real x[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&x[i_slot], x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, x_strides)));
+    }
+    real target[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&target[i_slot], target_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, target_strides)));
+    }
+    real d_x[8];
+    real d_target[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      d_x[i_slot] = d_loss_sum * (real(2.0) * (x[i_slot] - target[i_slot]));
+      d_target[i_slot] = -d_x[i_slot];
+    }
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      if (d_x_present) store_data<VECTOR>(d_x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, d_x_strides)), &d_x[i_slot]);
+    }
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      if (d_target_present) store_data<VECTOR>(d_target_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, d_target_strides)), &d_target[i_slot]);
+    }
+  } else {
+    const Index i_tail = i_start + i_lane * VECTOR;
+    real x_tail[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      load_data<1>(&x_tail[i_slot], x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, x_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S);
+    }
+    real target_tail[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      load_data<1>(&target_tail[i_slot], target_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, target_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S);
+    }
+    real d_x_tail[8];
+    real d_target_tail[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      d_x_tail[i_slot] = d_loss_sum * (real(2.0) * (x_tail[i_slot] - target_tail[i_slot]));
+      d_target_tail[i_slot] = -d_x_tail[i_slot];
+    }
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      if (d_x_present && i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S) store_one(d_x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_x_strides)), d_x_tail[i_slot]);
+    }
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      if (d_target_present && i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S) store_one(d_target_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_target_strides)), d_target_tail[i_slot]);
+    }
   }
 }
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -601,12 +385,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -649,14 +428,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -669,8 +453,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -707,6 +493,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -757,7 +544,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -885,6 +672,40 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t largest(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) found = most(found, number);
+  return found;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -956,6 +777,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -966,15 +800,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1007,46 +862,25 @@ struct Call {
     take_result(plan, loss, call.loss);
     merge(S, {&x, &target});
     if (!ready(plan)) return;
-    const bool may_be_fast = S.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == 1 || S <= 1) &&
-                             target.address % 16 == 0 && (target.group_stride[0] == 1 || S <= 1) &&
-                             loss.address % 16 == 0 && S <= 1073741824 && x.span < 2147483647 &&
-                             target.span < 2147483647 && loss.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &target, &loss})) {
-      const int64_t loss_sum_parts = most(least((S + 2047) / 2048, 528), 1);
-      void* const loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, mse_loss_forward_dense_loss_sum, loss_sum_parts, 256, x.view.data, target.view.data, loss_sum_parts2,
-             S, loss_sum_parts);
-      launch(plan, mse_loss_forward_dense_loss_sum_finish, 1, 256, loss.view.data, loss_sum_parts2, S, loss_sum_parts);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, loss_sum_parts = 0;
+    Buffer loss_sum_parts2;
+    INDEX = largest({plan.reach, (S + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0));
+    programs = multiprocessors(plan) * 8;
+    loss_sum_parts = most(least((S + 2047) / 2048, programs), 1);
+    if (loss_sum_parts > 1) {
+      loss_sum_parts2 = plan.workspace.take(loss_sum_parts, plan.real);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &target, &loss}) || all_are(CODEGEN_BFLOAT16, {&x, &target, &loss}))) {
-      const int64_t loss_sum_parts = most(least((S + 4095) / 4096, 528), 1);
-      void* const loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &target, &loss}), mse_loss_forward_dense_half_loss_sum<__half>,
-                    mse_loss_forward_dense_half_loss_sum<__nv_bfloat16>, loss_sum_parts, 256, x.view.data,
-                    target.view.data, loss_sum_parts2, S, loss_sum_parts);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &target, &loss}),
-                    mse_loss_forward_dense_half_loss_sum_finish<__half>,
-                    mse_loss_forward_dense_half_loss_sum_finish<__nv_bfloat16>, 1, 256, loss.view.data, loss_sum_parts2,
-                    S, loss_sum_parts);
-      return;
+    launch_instance(plan, CODEGEN_TEMPLATE(mse_loss_forward), shared_dtype({&x, &target, &loss}), VECTOR_, INDEX,
+                    loss_sum_parts, 256, x, target, loss, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts, S.size,
+                    target.group_stride, x.group_stride);
+    if (loss_sum_parts > 1) {
+      VECTOR_ = 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(mse_loss_forward_finish), VECTOR_, 1, 256, loss, loss_sum_parts2, S,
+                   loss_sum_parts);
     }
-
-    // general
-    const int64_t loss_sum_parts = most(least((S + 1023) / 1024, 528), 1);
-    void* const loss_sum_parts2 = plan.workspace.take(loss_sum_parts, plan.wide);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, mse_loss_forward_general_loss_sum<double>,
-                  mse_loss_forward_general_loss_sum<float>, loss_sum_parts, 256, Data{x.view.data, x.view.dtype},
-                  Data{target.view.data, target.view.dtype}, loss_sum_parts2, S, loss_sum_parts, S.size.as<Axes>(),
-                  target.group_stride.as<Axes>(), x.group_stride.as<Axes>());
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, mse_loss_forward_general_loss_sum_finish<double>,
-                  mse_loss_forward_general_loss_sum_finish<float>, 1, 256, Data{loss.view.data, loss.view.dtype},
-                  loss_sum_parts2, S, loss_sum_parts);
   }
 
   void backward() {
@@ -1061,43 +895,15 @@ struct Call {
     take_like(plan, d_loss, call.d_loss);
     merge(S, {&x, &target, &d_x, &d_target});
     if (!ready(plan)) return;
-    const bool may_be_fast = S.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == 1 || S <= 1) &&
-                             target.address % 16 == 0 && (target.group_stride[0] == 1 || S <= 1) &&
-                             d_loss.address % 16 == 0 && (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.group_stride[0] == 1 || S <= 1)) &&
-                             (!d_target.present || d_target.address % 16 == 0) &&
-                             (!d_target.present || (d_target.group_stride[0] == 1 || S <= 1)) && S <= 1073741824 &&
-                             x.span < 2147483647 && target.span < 2147483647 && d_loss.span < 2147483647 &&
-                             (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_target.present || d_target.span < 2147483647);
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &target, &d_loss, &d_x, &d_target})) {
-      if (d_x.present || d_target.present)
-        launch(plan, mse_loss_backward_dense, (S + 1023) / 1024, 128, x.view.data, target.view.data, d_loss.view.data,
-               d_x.view.data, d_target.view.data, d_target.present, d_x.present, S);
-      return;
-    }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &target, &d_loss, &d_x, &d_target}) || all_are(CODEGEN_BFLOAT16, {&x, &target, &d_loss, &d_x, &d_target}))) {
-      if (d_x.present || d_target.present)
-        launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &target, &d_loss, &d_x, &d_target}),
-                      mse_loss_backward_dense_half<__half>, mse_loss_backward_dense_half<__nv_bfloat16>,
-                      (S + 2047) / 2048, 128, x.view.data, target.view.data, d_loss.view.data, d_x.view.data,
-                      d_target.view.data, d_target.present, d_x.present, S);
-      return;
-    }
-
-    // general
-    if (d_x.present || d_target.present)
-      launch_either(plan, plan.wide == CODEGEN_FLOAT64, mse_loss_backward_general<double>,
-                    mse_loss_backward_general<float>, (S + 511) / 512, 128, Data{x.view.data, x.view.dtype},
-                    Data{target.view.data, target.view.dtype}, Data{d_loss.view.data, d_loss.view.dtype},
-                    Data{d_x.view.data, d_x.view.dtype}, Data{d_target.view.data, d_target.view.dtype},
-                    d_target.present, d_x.present, S, S.size.as<Axes>(), d_target.group_stride.as<Axes>(),
-                    d_x.group_stride.as<Axes>(), target.group_stride.as<Axes>(), x.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(d_x, 0)), vector_of(d_target, 0));
+    launch_instance(plan, CODEGEN_TEMPLATE(mse_loss_backward), shared_dtype({&x, &target, &d_loss, &d_x, &d_target}),
+                    VECTOR_, INDEX, (S + 2047) / 2048, 256, x, target, d_loss, d_x, d_target, d_target.present,
+                    d_x.present, S, S.size, d_target.group_stride, d_x.group_stride, target.group_stride,
+                    x.group_stride);
   }
 };
 

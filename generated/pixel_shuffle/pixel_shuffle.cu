@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace pixel_shuffle_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -37,6 +38,31 @@ __device__ __forceinline__ void load(Register* to, const T* from, bool inside = 
   for (int i = 0; i < N; ++i) to[i] = static_cast<Register>(pack.at[i]);
 }
 
+__device__ __forceinline__ void unpack(unsigned pair, const __nv_bfloat16*, float& low, float& high) {
+  low = __int_as_float(pair << 16);
+  high = __int_as_float(pair & 0xffff0000u);
+}
+__device__ __forceinline__ void unpack(unsigned pair, const __half*, float& low, float& high) {
+  low = __half2float(__ushort_as_half(pair & 0xffff));
+  high = __half2float(__ushort_as_half(pair >> 16));
+}
+
+// As whole words: a masked load of 16-bit elements would wait for its data before the next load could start.
+template <int N, typename Half>
+__device__ __forceinline__ void load_halves(float* to, const Half* from, bool inside = true) {
+  if constexpr (N == 1) {
+    unsigned word = 0;
+    if (inside) word = *reinterpret_cast<const unsigned short*>(from);
+    float unused;
+    unpack(word, from, to[0], unused);
+  } else {
+    Pack<unsigned, N / 2> pairs = {};
+    if (inside) pairs = *reinterpret_cast<const Pack<unsigned, N / 2>*>(from);
+    #pragma unroll
+    for (int i = 0; i < N / 2; ++i) unpack(pairs.at[i], from, to[2 * i], to[2 * i + 1]);
+  }
+}
+
 template <int N, typename T, typename Register>
 __device__ __forceinline__ void store(T* to, const Register* from) {
   Pack<T, N> pack;
@@ -45,51 +71,89 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N>
+__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+  if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
+  else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
+  else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
+  else if (from.dtype == 7) load<N>(to, from.as<signed char>().get(), inside);
+  else load<N>(to, from.as<unsigned char>().get(), inside);
 }
 
-__device__ inline long long read_integer(Data from, long long offset) {
-  switch (from.dtype) {
-    case 4: return static_cast<const int*>(from.data)[offset];
-    case 5: return static_cast<const long long*>(from.data)[offset];
-    case 6: return static_cast<const short*>(from.data)[offset];
-    case 7: return static_cast<const signed char*>(from.data)[offset];
-    default: return static_cast<const unsigned char*>(from.data)[offset];
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
 
-__device__ inline void write_integer(Data to, long long offset, long long x) {
-  switch (to.dtype) {
-    case 4: static_cast<int*>(to.data)[offset] = convert<int>(x); break;
-    case 5: static_cast<long long*>(to.data)[offset] = x; break;
-    case 6: static_cast<short*>(to.data)[offset] = convert<short>(x); break;
-    case 7: static_cast<signed char*>(to.data)[offset] = convert<signed char>(x); break;
-    default: static_cast<unsigned char*>(to.data)[offset] = convert<unsigned char>(x);
-  }
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+template <int N, typename Register>
+__device__ __forceinline__ void store_integers(Data<void> to, const Register* from) {
+  if (to.dtype == 5) store<N>(to.as<long long>().get(), from);
+  else if (to.dtype == 4) store<N>(to.as<int>().get(), from);
+  else if (to.dtype == 6) store<N>(to.as<short>().get(), from);
+  else if (to.dtype == 7) store<N>(to.as<signed char>().get(), from);
+  else store<N>(to.as<unsigned char>().get(), from);
 }
+
+__device__ __forceinline__ void store_integer(Data<void> to, long long x) { store_integers<1>(to, &x); }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
 template <typename A, typename B>
@@ -103,40 +167,38 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 // y[n, o: O, h: H * factor, w: W * factor] = x[n, (o * factor + h % factor) * factor + w % factor, h // factor,
 //     w // factor]
 __global__ void __launch_bounds__(128) pixel_shuffle_float_forward_upscale(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ y_ptr,
-    int C,
-    int H,
-    int O,
-    long long O_inverse,
-    int W,
-    long long h_outer_tiles_inverse,
-    long long w_outer_tiles_inverse) {
+    const float* __restrict__ x_ptr, float* __restrict__ y_ptr, int C, int H, int O, long long O_inverse, int W,
+    long long h_outer_tiles_inverse, long long w_outer_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_O = {O, O_inverse};
-  const Divisor by_h_outer_tiles = {(H + 1) >> 1, h_outer_tiles_inverse};
-  const Divisor by_w_outer_tiles = {(W + 127) >> 7, w_outer_tiles_inverse};
+  const Divisor<int> by_O = {O, O_inverse};
+  const Divisor<int> by_h_outer_tiles = {(H + 1) >> 1, h_outer_tiles_inverse};
+  const Divisor<int> by_w_outer_tiles = {(W + 127) >> 7, w_outer_tiles_inverse};
   const int n = program / by_w_outer_tiles / by_h_outer_tiles / by_O;
   const int o = program / by_w_outer_tiles / by_h_outer_tiles % by_O;
   const int h_outer = program / by_w_outer_tiles % by_h_outer_tiles * 2;
@@ -172,64 +234,74 @@ __global__ void __launch_bounds__(128) pixel_shuffle_float_forward_upscale(
 
 // y[n, o: O, h: H * factor, w: W * factor] = x[n, (o * factor + h % factor) * factor + w % factor, h // factor,
 //     w // factor]
-template <typename real>
-__global__ void __launch_bounds__(128) pixel_shuffle_float_forward_general(
-    Data x_ptr,
-    Data y_ptr,
-    long long C,
-    long long H,
-    long long N,
-    long long O,
-    long long W,
-    long long factor,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long x_stride_2,
-    long long x_stride_3,
-    long long y_stride_0,
-    long long y_stride_1,
-    long long y_stride_2,
-    long long y_stride_3) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) pixel_shuffle_float_forward(
+    Data<Float> x_ptr, Data<Float> y_ptr, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_O,
+    Index BLOCK_W_INNER, Index BLOCK_W_OUTER, Index C, Index H, Index N, Index O, Index W, Index count, Index count2,
+    Index factor, Index h_inner_tiles, long long h_inner_tiles_inverse, Index h_outer_tiles,
+    long long h_outer_tiles_inverse, Index o_tiles, long long o_tiles_inverse, Index w_inner_tiles,
+    long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse, Index x_stride_0,
+    Index x_stride_1, Index x_stride_2, Index x_stride_3, Index y_stride_0, Index y_stride_1, Index y_stride_2,
+    Index y_stride_3) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long h_tiles = H * factor;
-  const long long count = W * factor;
-  const long long w_tiles = (count + 127) >> 7;
-  const long long o = program / w_tiles / h_tiles % O;
-  const long long h = program / w_tiles % h_tiles;
-  const long long n = program / w_tiles / h_tiles / O * 4;
-  const long long w = program % w_tiles * 128 + thread;
-  const bool w_inside = w < count;
-  const long long index2 = h % factor * factor + o * factor * factor + w % factor;
+  const int n_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER * BLOCK_O, BLOCK_N / 4);
+  const int o_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER, BLOCK_O);
+  const int h_outer_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER, BLOCK_H_OUTER);
+  const int h_inner_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER, BLOCK_H_INNER);
+  const int w_outer_lane = lane_of(thread, BLOCK_W_INNER, BLOCK_W_OUTER);
+  const int w_inner_lane = lane_of(thread, 1, BLOCK_W_INNER);
+  const Divisor<Index> by_o_tiles = {o_tiles, o_tiles_inverse};
+  const Divisor<Index> by_h_outer_tiles = {h_outer_tiles, h_outer_tiles_inverse};
+  const Divisor<Index> by_h_inner_tiles = {h_inner_tiles, h_inner_tiles_inverse};
+  const Divisor<Index> by_w_outer_tiles = {w_outer_tiles, w_outer_tiles_inverse};
+  const Divisor<Index> by_w_inner_tiles = {w_inner_tiles, w_inner_tiles_inverse};
+  const Index n = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles / by_o_tiles * BLOCK_N + n_lane;
+  const Index o = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles % by_o_tiles * BLOCK_O + o_lane;
+  const bool o_inside = o < O;
+  const Index h_outer = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles % by_h_outer_tiles * BLOCK_H_OUTER + h_outer_lane;
+  const bool h_outer_inside = h_outer < count;
+  const Index h_inner = program / by_w_inner_tiles / by_w_outer_tiles % by_h_inner_tiles * BLOCK_H_INNER + h_inner_lane;
+  const bool h_inner_inside = h_inner < factor;
+  const Index w_outer = program / by_w_inner_tiles % by_w_outer_tiles * BLOCK_W_OUTER + w_outer_lane;
+  const bool w_outer_inside = w_outer < count2;
+  const Index w_inner = program % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
+  const bool w_inner_inside = w_inner < factor;
+  const Index index2 = h_inner * factor + o * factor * factor + w_inner;
+  bool mask[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && h_outer < H && w_outer < W && index2 < C;
+  }
   real x[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x[n_slot] = n + n_slot < N && w_inside && index2 < C ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + index2 * x_stride_1 + h / factor * x_stride_2 + w / factor * x_stride_3) : 0;
+    load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask[n_slot]);
+  }
+  const Index index3 = h_outer * factor + h_inner;
+  const Index index4 = w_outer * factor + w_inner;
+  bool mask2[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index3 < H * factor && index4 < W * factor;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot < N && w_inside) write_float(y_ptr, (n + n_slot) * y_stride_0 + o * y_stride_1 + h * y_stride_2 + w * y_stride_3, x[n_slot]);
+    if (mask2[n_slot]) store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x[n_slot]);
   }
 }
 
 // d_x[n, c: C, h2: H, w2: W] = d_y[n, c // factor // factor, h2 * factor + c // factor % factor, w2 * factor + c
 //     % factor] if c // factor // factor < O else 0.0
 __global__ void __launch_bounds__(128) pixel_shuffle_float_backward_upscale(
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_x_ptr,
-    int C,
-    int H,
-    long long H_inverse,
-    int O,
-    int W,
-    long long c_outer_tiles_inverse,
-    long long w2_tiles_inverse) {
+    const float* __restrict__ d_y_ptr, float* __restrict__ d_x_ptr, int C, int H, long long H_inverse, int O, int W,
+    long long c_outer_tiles_inverse, long long w2_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_H = {H, H_inverse};
+  const Divisor<int> by_H = {H, H_inverse};
   const int C_count2 = (C + 1) >> 1;
-  const Divisor by_c_outer_tiles = {(C_count2 + 3) >> 2, c_outer_tiles_inverse};
-  const Divisor by_w2_tiles = {(W + 127) >> 7, w2_tiles_inverse};
+  const Divisor<int> by_c_outer_tiles = {(C_count2 + 3) >> 2, c_outer_tiles_inverse};
+  const Divisor<int> by_w2_tiles = {(W + 127) >> 7, w2_tiles_inverse};
   const int n = program / by_w2_tiles / by_c_outer_tiles / by_H;
   const int h2 = program / by_w2_tiles / by_c_outer_tiles % by_H;
   const int c_outer = program / by_w2_tiles % by_c_outer_tiles * 4;
@@ -259,128 +331,179 @@ __global__ void __launch_bounds__(128) pixel_shuffle_float_backward_upscale(
 
 // d_x[n, c: C, h2: H, w2: W] = d_y[n, c // factor // factor, h2 * factor + c // factor % factor, w2 * factor + c
 //     % factor] if c // factor // factor < O else 0.0
-template <typename real>
-__global__ void __launch_bounds__(128) pixel_shuffle_float_backward_general(
-    Data d_y_ptr,
-    Data d_x_ptr,
-    long long C,
-    long long H,
-    long long N,
-    long long O,
-    long long W,
-    long long d_x_stride_0,
-    long long d_x_stride_1,
-    long long d_x_stride_2,
-    long long d_x_stride_3,
-    long long d_y_stride_0,
-    long long d_y_stride_1,
-    long long d_y_stride_2,
-    long long d_y_stride_3,
-    long long factor) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) pixel_shuffle_float_backward(
+    Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C_INNER, Index BLOCK_C_OUTER, Index BLOCK_H2, Index BLOCK_N,
+    Index BLOCK_W2, Index C, Index H, Index N, Index O, Index W, Index c_inner_tiles, long long c_inner_tiles_inverse,
+    Index c_outer_tiles, long long c_outer_tiles_inverse, Index count, Index d_x_stride_0, Index d_x_stride_1,
+    Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2,
+    Index d_y_stride_3, Index factor, long long factor_inverse, Index h2_tiles, long long h2_tiles_inverse,
+    Index w2_tiles, long long w2_tiles_inverse) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long w2_tiles = (W + 127) >> 7;
-  const long long h2 = program / w2_tiles / C % H;
-  const long long c = program / w2_tiles % C;
-  const long long c_index = c / factor;
-  const long long c_index2 = c_index / factor;
-  const long long n = program / w2_tiles / C / H * 4;
-  const long long w2 = program % w2_tiles * 128 + thread;
+  const int n_lane = lane_of(thread, BLOCK_C_INNER * BLOCK_W2 * BLOCK_C_OUTER * BLOCK_H2, BLOCK_N / 4);
+  const int h2_lane = lane_of(thread, BLOCK_C_INNER * BLOCK_W2 * BLOCK_C_OUTER, BLOCK_H2);
+  const int c_outer_lane = lane_of(thread, BLOCK_C_INNER * BLOCK_W2, BLOCK_C_OUTER);
+  const int w2_lane = lane_of(thread, BLOCK_C_INNER, BLOCK_W2);
+  const int c_inner_lane = lane_of(thread, 1, BLOCK_C_INNER);
+  const Divisor<Index> by_h2_tiles = {h2_tiles, h2_tiles_inverse};
+  const Divisor<Index> by_c_outer_tiles = {c_outer_tiles, c_outer_tiles_inverse};
+  const Divisor<Index> by_w2_tiles = {w2_tiles, w2_tiles_inverse};
+  const Divisor<Index> by_c_inner_tiles = {c_inner_tiles, c_inner_tiles_inverse};
+  const Divisor<Index> by_factor = {factor, factor_inverse};
+  const Index n = program / by_c_inner_tiles / by_w2_tiles / by_c_outer_tiles / by_h2_tiles * BLOCK_N + n_lane;
+  const Index h2 = program / by_c_inner_tiles / by_w2_tiles / by_c_outer_tiles % by_h2_tiles * BLOCK_H2 + h2_lane;
+  const bool h2_inside = h2 < H;
+  const Index c_outer = program / by_c_inner_tiles / by_w2_tiles % by_c_outer_tiles * BLOCK_C_OUTER + c_outer_lane;
+  const bool c_outer_inside = c_outer < count;
+  const Index w2 = program / by_c_inner_tiles % by_w2_tiles * BLOCK_W2 + w2_lane;
   const bool w2_inside = w2 < W;
+  const Index c_inner = program % by_c_inner_tiles * BLOCK_C_INNER + c_inner_lane;
+  const bool c_inner_inside = c_inner < factor;
+  const Index c_outer_index = c_outer / by_factor;
+  bool mask[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h2_inside && c_outer_inside && w2_inside && c_inner_inside && c_outer_index < O;
+  }
   real d_y[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_y[n_slot] = c_index2 < O && n + n_slot < N && w2_inside ? read_float<real>(d_y_ptr, (n + n_slot) * d_y_stride_0 + c_index2 * d_y_stride_1 + (h2 * factor + c_index % factor) * d_y_stride_2 + (w2 * factor + c % factor) * d_y_stride_3) : 0;
+    load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c_outer_index * d_y_stride_1 + (h2 * factor + c_outer % by_factor) * d_y_stride_2 + (w2 * factor + c_inner) * d_y_stride_3), mask[n_slot]);
+  }
+  const Index index3 = c_outer * factor + c_inner;
+  bool mask2[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h2_inside && c_outer_inside && w2_inside && c_inner_inside && index3 < C;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot < N && w2_inside) write_float(d_x_ptr, (n + n_slot) * d_x_stride_0 + c * d_x_stride_1 + h2 * d_x_stride_2 + w2 * d_x_stride_3, d_y[n_slot]);
+    if (mask2[n_slot]) store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index3 * d_x_stride_1 + h2 * d_x_stride_2 + w2 * d_x_stride_3), d_y[n_slot]);
   }
 }
 
 // y[n, o: O, h: H * factor, w: W * factor] = x[n, (o * factor + h % factor) * factor + w % factor, h // factor,
 //     w // factor]
-template <typename real>
-__global__ void __launch_bounds__(128) pixel_shuffle_int_forward_general(
-    Data x_ptr,
-    Data y_ptr,
-    long long C,
-    long long H,
-    long long N,
-    long long O,
-    long long W,
-    long long factor,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long x_stride_2,
-    long long x_stride_3,
-    long long y_stride_0,
-    long long y_stride_1,
-    long long y_stride_2,
-    long long y_stride_3) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) pixel_shuffle_int_forward(
+    Data<void> x_ptr, Data<void> y_ptr, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_O,
+    Index BLOCK_W_INNER, Index BLOCK_W_OUTER, Index C, Index H, Index N, Index O, Index W, Index count, Index count2,
+    Index factor, Index h_inner_tiles, long long h_inner_tiles_inverse, Index h_outer_tiles,
+    long long h_outer_tiles_inverse, Index o_tiles, long long o_tiles_inverse, Index w_inner_tiles,
+    long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse, Index x_stride_0,
+    Index x_stride_1, Index x_stride_2, Index x_stride_3, Index y_stride_0, Index y_stride_1, Index y_stride_2,
+    Index y_stride_3) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long h_tiles = H * factor;
-  const long long count = W * factor;
-  const long long w_tiles = (count + 127) >> 7;
-  const long long o = program / w_tiles / h_tiles % O;
-  const long long h = program / w_tiles % h_tiles;
-  const long long n = program / w_tiles / h_tiles / O * 4;
-  const long long w = program % w_tiles * 128 + thread;
-  const bool w_inside = w < count;
-  const long long index2 = h % factor * factor + o * factor * factor + w % factor;
+  const int n_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER * BLOCK_O, BLOCK_N / 4);
+  const int o_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER, BLOCK_O);
+  const int h_outer_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER, BLOCK_H_OUTER);
+  const int h_inner_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER, BLOCK_H_INNER);
+  const int w_outer_lane = lane_of(thread, BLOCK_W_INNER, BLOCK_W_OUTER);
+  const int w_inner_lane = lane_of(thread, 1, BLOCK_W_INNER);
+  const Divisor<Index> by_o_tiles = {o_tiles, o_tiles_inverse};
+  const Divisor<Index> by_h_outer_tiles = {h_outer_tiles, h_outer_tiles_inverse};
+  const Divisor<Index> by_h_inner_tiles = {h_inner_tiles, h_inner_tiles_inverse};
+  const Divisor<Index> by_w_outer_tiles = {w_outer_tiles, w_outer_tiles_inverse};
+  const Divisor<Index> by_w_inner_tiles = {w_inner_tiles, w_inner_tiles_inverse};
+  const Index n = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles / by_o_tiles * BLOCK_N + n_lane;
+  const Index o = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles % by_o_tiles * BLOCK_O + o_lane;
+  const bool o_inside = o < O;
+  const Index h_outer = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles % by_h_outer_tiles * BLOCK_H_OUTER + h_outer_lane;
+  const bool h_outer_inside = h_outer < count;
+  const Index h_inner = program / by_w_inner_tiles / by_w_outer_tiles % by_h_inner_tiles * BLOCK_H_INNER + h_inner_lane;
+  const bool h_inner_inside = h_inner < factor;
+  const Index w_outer = program / by_w_inner_tiles % by_w_outer_tiles * BLOCK_W_OUTER + w_outer_lane;
+  const bool w_outer_inside = w_outer < count2;
+  const Index w_inner = program % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
+  const bool w_inner_inside = w_inner < factor;
+  const Index index2 = h_inner * factor + o * factor * factor + w_inner;
+  bool mask[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && h_outer < H && w_outer < W && index2 < C;
+  }
   long long x[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x[n_slot] = n + n_slot < N && w_inside && index2 < C ? read_integer(x_ptr, (n + n_slot) * x_stride_0 + index2 * x_stride_1 + h / factor * x_stride_2 + w / factor * x_stride_3) : 0;
+    load_integers<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask[n_slot]);
+  }
+  const Index index3 = h_outer * factor + h_inner;
+  const Index index4 = w_outer * factor + w_inner;
+  bool mask2[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index3 < H * factor && index4 < W * factor;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot < N && w_inside) write_integer(y_ptr, (n + n_slot) * y_stride_0 + o * y_stride_1 + h * y_stride_2 + w * y_stride_3, x[n_slot]);
+    if (mask2[n_slot]) store_integer(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x[n_slot]);
   }
 }
 
 // y[n, o: O, h: H * factor, w: W * factor] = x[n, (o * factor + h % factor) * factor + w % factor, h // factor,
 //     w // factor]
-template <typename real>
-__global__ void __launch_bounds__(128) pixel_shuffle_bool_forward_general(
-    Data x_ptr,
-    Data y_ptr,
-    long long C,
-    long long H,
-    long long N,
-    long long O,
-    long long W,
-    long long factor,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long x_stride_2,
-    long long x_stride_3,
-    long long y_stride_0,
-    long long y_stride_1,
-    long long y_stride_2,
-    long long y_stride_3) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) pixel_shuffle_bool_forward(
+    Data<void> x_ptr, Data<void> y_ptr, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_O,
+    Index BLOCK_W_INNER, Index BLOCK_W_OUTER, Index C, Index H, Index N, Index O, Index W, Index count, Index count2,
+    Index factor, Index h_inner_tiles, long long h_inner_tiles_inverse, Index h_outer_tiles,
+    long long h_outer_tiles_inverse, Index o_tiles, long long o_tiles_inverse, Index w_inner_tiles,
+    long long w_inner_tiles_inverse, Index w_outer_tiles, long long w_outer_tiles_inverse, Index x_stride_0,
+    Index x_stride_1, Index x_stride_2, Index x_stride_3, Index y_stride_0, Index y_stride_1, Index y_stride_2,
+    Index y_stride_3) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long h_tiles = H * factor;
-  const long long count = W * factor;
-  const long long w_tiles = (count + 127) >> 7;
-  const long long o = program / w_tiles / h_tiles % O;
-  const long long h = program / w_tiles % h_tiles;
-  const long long n = program / w_tiles / h_tiles / O * 4;
-  const long long w = program % w_tiles * 128 + thread;
-  const bool w_inside = w < count;
-  const long long index2 = h % factor * factor + o * factor * factor + w % factor;
+  const int n_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER * BLOCK_O, BLOCK_N / 4);
+  const int o_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER * BLOCK_H_OUTER, BLOCK_O);
+  const int h_outer_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER * BLOCK_H_INNER, BLOCK_H_OUTER);
+  const int h_inner_lane = lane_of(thread, BLOCK_W_INNER * BLOCK_W_OUTER, BLOCK_H_INNER);
+  const int w_outer_lane = lane_of(thread, BLOCK_W_INNER, BLOCK_W_OUTER);
+  const int w_inner_lane = lane_of(thread, 1, BLOCK_W_INNER);
+  const Divisor<Index> by_o_tiles = {o_tiles, o_tiles_inverse};
+  const Divisor<Index> by_h_outer_tiles = {h_outer_tiles, h_outer_tiles_inverse};
+  const Divisor<Index> by_h_inner_tiles = {h_inner_tiles, h_inner_tiles_inverse};
+  const Divisor<Index> by_w_outer_tiles = {w_outer_tiles, w_outer_tiles_inverse};
+  const Divisor<Index> by_w_inner_tiles = {w_inner_tiles, w_inner_tiles_inverse};
+  const Index n = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles / by_o_tiles * BLOCK_N + n_lane;
+  const Index o = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles / by_h_outer_tiles % by_o_tiles * BLOCK_O + o_lane;
+  const bool o_inside = o < O;
+  const Index h_outer = program / by_w_inner_tiles / by_w_outer_tiles / by_h_inner_tiles % by_h_outer_tiles * BLOCK_H_OUTER + h_outer_lane;
+  const bool h_outer_inside = h_outer < count;
+  const Index h_inner = program / by_w_inner_tiles / by_w_outer_tiles % by_h_inner_tiles * BLOCK_H_INNER + h_inner_lane;
+  const bool h_inner_inside = h_inner < factor;
+  const Index w_outer = program / by_w_inner_tiles % by_w_outer_tiles * BLOCK_W_OUTER + w_outer_lane;
+  const bool w_outer_inside = w_outer < count2;
+  const Index w_inner = program % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
+  const bool w_inner_inside = w_inner < factor;
+  const Index index2 = h_inner * factor + o * factor * factor + w_inner;
+  bool mask[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && h_outer < H && w_outer < W && index2 < C;
+  }
   bool x[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x[n_slot] = n + n_slot < N && w_inside && index2 < C ? read_integer(x_ptr, (n + n_slot) * x_stride_0 + index2 * x_stride_1 + h / factor * x_stride_2 + w / factor * x_stride_3) : 0;
+    load_integers<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask[n_slot]);
+  }
+  const Index index3 = h_outer * factor + h_inner;
+  const Index index4 = w_outer * factor + w_inner;
+  bool mask2[4];
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 4; ++n_slot) {
+    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index3 < H * factor && index4 < W * factor;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot < N && w_inside) write_integer(y_ptr, (n + n_slot) * y_stride_0 + o * y_stride_1 + h * y_stride_2 + w * y_stride_3, x[n_slot]);
+    if (mask2[n_slot]) store_integer(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x[n_slot]);
   }
 }
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -423,12 +546,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -471,14 +589,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -491,8 +614,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -529,6 +654,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -582,7 +708,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -697,6 +823,32 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t largest(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) found = most(found, number);
+  return found;
+}
+
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -773,6 +925,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -783,15 +948,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -840,22 +1026,43 @@ struct CallFloat {
         (x.stride[0] == C * H * W || N <= 1) && (x.stride[1] == H * W || C <= 1) && (x.stride[2] == W || H <= 1) &&
         (x.stride[3] == 1 || W <= 1) && y.address % 16 == 0 && (y.stride[0] == H * O * W * 4 || N <= 1) &&
         (y.stride[1] == H * W * 4 || O <= 1) && (y.stride[2] == W * 2 || H * 2 <= 1) &&
-        (y.stride[3] == 1 || W * 2 <= 1) && W % 4 == 0 && N <= 1073741824 && C <= 1073741824 && H <= 16384 &&
-        W <= 16384 && O <= 268435456 && x.span < 2147483647 && y.span < 2147483647) {
-      launch(plan, pixel_shuffle_float_forward_upscale, N * O * ((H + 1) / 2) * ((W + 127) / 128), 128, x.view.data,
-             y.view.data, C, H, O, floor_quotient(4611686018427387904, O) + 1, W,
-             floor_quotient(4611686018427387904, (H + 1) / 2) + 1,
+        (y.stride[3] == 1 || W * 2 <= 1) && W % 4 == 0 && N <= 1073741824 && C <= 1073741824 && H <= 1073741824 &&
+        W <= 1073741824 && O <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 && O * 4 <= 1073741824 &&
+        W >= 32) {
+      launch(plan, pixel_shuffle_float_forward_upscale, N * O * ((H + 1) / 2) * ((W + 127) / 128), 128, x, y, C, H, O,
+             floor_quotient(4611686018427387904, O) + 1, W, floor_quotient(4611686018427387904, (H + 1) / 2) + 1,
              floor_quotient(4611686018427387904, (W + 127) / 128) + 1);
       return;
     }
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, pixel_shuffle_float_forward_general<double>,
-                  pixel_shuffle_float_forward_general<float>,
-                  (N + 3) / 4 * O * (H * params.factor) * ((W * params.factor + 127) / 128), 128,
-                  Data{x.view.data, x.view.dtype}, Data{y.view.data, y.view.dtype}, C, H, N, O, W, params.factor,
-                  x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
-                  y.stride[3]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0, count = 0, BLOCK_H_INNER = 0,
+            BLOCK_H_OUTER = 0, BLOCK_O = 0, BLOCK_N = 0;
+    const auto term = largest({plan.reach, O * params.factor * params.factor + params.factor * params.factor + params.factor, cdiv(W * params.factor, params.factor) * params.factor + params.factor, cdiv(H * params.factor, params.factor) * params.factor + params.factor}) <= 1073741824;
+    INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = 8;
+    BLOCK_W_INNER = fit(params.factor, 256, 16);
+    BLOCK_W_OUTER = fit(cdiv(W * params.factor, params.factor), floor_quotient(256, BLOCK_W_INNER), 16);
+    count = floor_quotient(floor_quotient(256, BLOCK_W_INNER), BLOCK_W_OUTER);
+    BLOCK_H_INNER = fit(params.factor, count, 16);
+    BLOCK_H_OUTER = fit(cdiv(H * params.factor, params.factor), floor_quotient(count, BLOCK_H_INNER), 16);
+    BLOCK_O = fit(O, floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER), 16);
+    BLOCK_N = floor_quotient(256, BLOCK_O * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER) * 4;
+    launch_instance(plan, CODEGEN_TEMPLATE(pixel_shuffle_float_forward), shared_dtype({&x, &y}), VECTOR_, INDEX,
+                    cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER) * cdiv(params.factor, BLOCK_H_INNER) * cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER) * cdiv(params.factor, BLOCK_W_INNER),
+                    256, x, y, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, H, N, O,
+                    W, cdiv(H * params.factor, params.factor), cdiv(W * params.factor, params.factor), params.factor,
+                    cdiv(params.factor, BLOCK_H_INNER),
+                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_H_INNER)) + 1,
+                    cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER),
+                    floor_quotient(4611686018427387904, cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER)) + 1,
+                    cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1,
+                    cdiv(params.factor, BLOCK_W_INNER),
+                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_W_INNER)) + 1,
+                    cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER),
+                    floor_quotient(4611686018427387904, cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER)) + 1,
+                    x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
+                    y.stride[3]);
   }
 
   void backward() {
@@ -875,21 +1082,40 @@ struct CallFloat {
         (d_y.stride[1] == H * W * 4 || O <= 1) && (d_y.stride[2] == W * 2 || H * 2 <= 1) &&
         (d_y.stride[3] == 1 || W * 2 <= 1) && d_x.address % 16 == 0 && (d_x.stride[0] == C * H * W || N <= 1) &&
         (d_x.stride[1] == H * W || C <= 1) && (d_x.stride[2] == W || H <= 1) && (d_x.stride[3] == 1 || W <= 1) &&
-        W % 4 == 0 && N <= 1073741824 && C <= 1073741824 && H <= 536870912 && W <= 536870912 && O <= 1073741824 &&
-        x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647) {
-      launch(plan, pixel_shuffle_float_backward_upscale, N * (((C + 1) / 2 + 3) / 4) * H * ((W + 127) / 128), 128,
-             d_y.view.data, d_x.view.data, C, H, floor_quotient(4611686018427387904, H) + 1, O, W,
+        W % 4 == 0 && N <= 1073741824 && C <= 1073741824 && H <= 1073741824 && W <= 1073741824 && O <= 1073741824 &&
+        x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647 && W >= 32) {
+      launch(plan, pixel_shuffle_float_backward_upscale, N * (((C + 1) / 2 + 3) / 4) * H * ((W + 127) / 128), 128, d_y,
+             d_x, C, H, floor_quotient(4611686018427387904, H) + 1, O, W,
              floor_quotient(4611686018427387904, ((C + 1) / 2 + 3) / 4) + 1,
              floor_quotient(4611686018427387904, (W + 127) / 128) + 1);
       return;
     }
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, pixel_shuffle_float_backward_general<double>,
-                  pixel_shuffle_float_backward_general<float>, (N + 3) / 4 * C * H * ((W + 127) / 128), 128,
-                  Data{d_y.view.data, d_y.view.dtype}, Data{d_x.view.data, d_x.view.dtype}, C, H, N, O, W,
-                  d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
-                  d_y.stride[2], d_y.stride[3], params.factor);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_C_INNER = 0, BLOCK_W2 = 0, count = 0, BLOCK_C_OUTER = 0, BLOCK_H2 = 0,
+            BLOCK_N = 0;
+    INDEX = largest({plan.reach, cdiv(C, params.factor) * params.factor + params.factor, H * params.factor +
+            params.factor, W * params.factor + params.factor}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = 8;
+    BLOCK_C_INNER = fit(params.factor, 256, 16);
+    BLOCK_W2 = fit(W, floor_quotient(256, BLOCK_C_INNER), 16);
+    count = floor_quotient(floor_quotient(256, BLOCK_C_INNER), BLOCK_W2);
+    BLOCK_C_OUTER = fit(cdiv(C, params.factor), count, 16);
+    BLOCK_H2 = fit(H, floor_quotient(count, BLOCK_C_OUTER), 16);
+    BLOCK_N = floor_quotient(256, BLOCK_H2 * BLOCK_C_OUTER * BLOCK_W2 * BLOCK_C_INNER) * 4;
+    launch_instance(plan, CODEGEN_TEMPLATE(pixel_shuffle_float_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_,
+                    INDEX,
+                    cdiv(N, BLOCK_N) * cdiv(cdiv(C, params.factor), BLOCK_C_OUTER) * cdiv(params.factor, BLOCK_C_INNER) * cdiv(H, BLOCK_H2) * cdiv(W, BLOCK_W2),
+                    256, d_y, d_x, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_H2, BLOCK_N, BLOCK_W2, C, H, N, O, W,
+                    cdiv(params.factor, BLOCK_C_INNER),
+                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_C_INNER)) + 1,
+                    cdiv(cdiv(C, params.factor), BLOCK_C_OUTER),
+                    floor_quotient(4611686018427387904, cdiv(cdiv(C, params.factor), BLOCK_C_OUTER)) + 1,
+                    cdiv(C, params.factor), d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0],
+                    d_y.stride[1], d_y.stride[2], d_y.stride[3], params.factor,
+                    floor_quotient(4611686018427387904, params.factor) + 1, cdiv(H, BLOCK_H2),
+                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H2)) + 1, cdiv(W, BLOCK_W2),
+                    floor_quotient(4611686018427387904, cdiv(W, BLOCK_W2)) + 1);
   }
 };
 
@@ -926,13 +1152,34 @@ struct CallInt {
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, pixel_shuffle_int_forward_general<double>,
-                  pixel_shuffle_int_forward_general<float>,
-                  (N + 3) / 4 * O * (H * params.factor) * ((W * params.factor + 127) / 128), 128,
-                  Data{x.view.data, x.view.dtype}, Data{y.view.data, y.view.dtype}, C, H, N, O, W, params.factor,
-                  x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
-                  y.stride[3]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0, count = 0, BLOCK_H_INNER = 0,
+            BLOCK_H_OUTER = 0, BLOCK_O = 0, BLOCK_N = 0;
+    const auto term = largest({plan.reach, O * params.factor * params.factor + params.factor * params.factor + params.factor, cdiv(W * params.factor, params.factor) * params.factor + params.factor, cdiv(H * params.factor, params.factor) * params.factor + params.factor}) <= 1073741824;
+    INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = 8;
+    BLOCK_W_INNER = fit(params.factor, 256, 16);
+    BLOCK_W_OUTER = fit(cdiv(W * params.factor, params.factor), floor_quotient(256, BLOCK_W_INNER), 16);
+    count = floor_quotient(floor_quotient(256, BLOCK_W_INNER), BLOCK_W_OUTER);
+    BLOCK_H_INNER = fit(params.factor, count, 16);
+    BLOCK_H_OUTER = fit(cdiv(H * params.factor, params.factor), floor_quotient(count, BLOCK_H_INNER), 16);
+    BLOCK_O = fit(O, floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER), 16);
+    BLOCK_N = floor_quotient(256, BLOCK_O * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER) * 4;
+    launch_instance(plan, CODEGEN_TEMPLATE(pixel_shuffle_int_forward), shared_dtype({}), VECTOR_, INDEX,
+                    cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER) * cdiv(params.factor, BLOCK_H_INNER) * cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER) * cdiv(params.factor, BLOCK_W_INNER),
+                    256, x, y, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, H, N, O,
+                    W, cdiv(H * params.factor, params.factor), cdiv(W * params.factor, params.factor), params.factor,
+                    cdiv(params.factor, BLOCK_H_INNER),
+                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_H_INNER)) + 1,
+                    cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER),
+                    floor_quotient(4611686018427387904, cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER)) + 1,
+                    cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1,
+                    cdiv(params.factor, BLOCK_W_INNER),
+                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_W_INNER)) + 1,
+                    cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER),
+                    floor_quotient(4611686018427387904, cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER)) + 1,
+                    x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
+                    y.stride[3]);
   }
 
   void backward() {
@@ -973,13 +1220,34 @@ struct CallBool {
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, pixel_shuffle_bool_forward_general<double>,
-                  pixel_shuffle_bool_forward_general<float>,
-                  (N + 3) / 4 * O * (H * params.factor) * ((W * params.factor + 127) / 128), 128,
-                  Data{x.view.data, x.view.dtype}, Data{y.view.data, y.view.dtype}, C, H, N, O, W, params.factor,
-                  x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
-                  y.stride[3]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0, count = 0, BLOCK_H_INNER = 0,
+            BLOCK_H_OUTER = 0, BLOCK_O = 0, BLOCK_N = 0;
+    const auto term = largest({plan.reach, O * params.factor * params.factor + params.factor * params.factor + params.factor, cdiv(W * params.factor, params.factor) * params.factor + params.factor, cdiv(H * params.factor, params.factor) * params.factor + params.factor}) <= 1073741824;
+    INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = 8;
+    BLOCK_W_INNER = fit(params.factor, 256, 16);
+    BLOCK_W_OUTER = fit(cdiv(W * params.factor, params.factor), floor_quotient(256, BLOCK_W_INNER), 16);
+    count = floor_quotient(floor_quotient(256, BLOCK_W_INNER), BLOCK_W_OUTER);
+    BLOCK_H_INNER = fit(params.factor, count, 16);
+    BLOCK_H_OUTER = fit(cdiv(H * params.factor, params.factor), floor_quotient(count, BLOCK_H_INNER), 16);
+    BLOCK_O = fit(O, floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER), 16);
+    BLOCK_N = floor_quotient(256, BLOCK_O * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER) * 4;
+    launch_instance(plan, CODEGEN_TEMPLATE(pixel_shuffle_bool_forward), shared_dtype({}), VECTOR_, INDEX,
+                    cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER) * cdiv(params.factor, BLOCK_H_INNER) * cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER) * cdiv(params.factor, BLOCK_W_INNER),
+                    256, x, y, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, H, N, O,
+                    W, cdiv(H * params.factor, params.factor), cdiv(W * params.factor, params.factor), params.factor,
+                    cdiv(params.factor, BLOCK_H_INNER),
+                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_H_INNER)) + 1,
+                    cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER),
+                    floor_quotient(4611686018427387904, cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER)) + 1,
+                    cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1,
+                    cdiv(params.factor, BLOCK_W_INNER),
+                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_W_INNER)) + 1,
+                    cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER),
+                    floor_quotient(4611686018427387904, cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER)) + 1,
+                    x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
+                    y.stride[3]);
   }
 
   void backward() {

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace quantize_rows_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,31 +71,70 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -102,15 +142,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -142,6 +190,10 @@ template <typename A, typename B>
 __device__ __forceinline__ auto choose(bool condition, A a, B b) -> decltype(a + b) {
   return condition ? a : b;
 }
+
+struct Sum {
+  template <typename T> __device__ static T of(T a, T b) { return a + b; }
+};
 
 struct Maximum {
   template <typename T> __device__ static T of(T a, T b) { return maximum(a, b); }
@@ -176,9 +228,77 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // Never fused with an addition, so that every kernel gets the same bits to compare.
 __device__ __forceinline__ float exact_product(float a, float b) { return __fmul_rn(a, b); }
 __device__ __forceinline__ double exact_product(double a, double b) { return __dmul_rn(a, b); }
+
+// To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
+// a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
+__device__ __forceinline__ float fast_divide(float a, float b) {
+  const float scale = fmaf(__saturatef(fabsf(b) * 0x1p124f), 0.25f - 0x1p22f, 0x1p22f);
+  float inverse = b * scale;
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(inverse));
+#else
+  inverse = 1.0f / inverse;
+#endif
+  return a * scale * inverse;
+}
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
+
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
+struct Divisor {
+  Int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
 
 // For a float that is NaN or fits.
 template <typename Real>
@@ -190,13 +310,13 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 
 // scale_max[*b] = max((abs(x[*b, d]) for d in D), default=0.0)
 // scale[*b] = scale_max[*b] / 127.0
-// inverse[*b] = 1.0 / scale[*b]
-// q[*b, d] = cast(int(round(x[*b, d] * inverse[*b])), int8)
+// lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
+// inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
+// q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
+// scale_max_sum[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
 __global__ void __launch_bounds__(256) quantize_rows_forward_llm(
-    const float* __restrict__ x_ptr,
-    signed char* __restrict__ q_ptr,
-    float* __restrict__ scale_ptr,
-    int D) {
+    const float* __restrict__ x_ptr, signed char* __restrict__ q_ptr, float* __restrict__ scale_ptr,
+    float* __restrict__ scale_max_ptr, long long* __restrict__ scale_max_sum_ptr, int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b = program;
@@ -206,19 +326,31 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_llm(
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
     load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 1024)), d + d_slot / 4 * 1024 < D);
   }
+  float abs_value[16];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 16; ++d_slot) abs_value[d_slot] = fabsf(x[d_slot]);
   float scale_max = -infinity();
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    scale_max = maximum(scale_max, choose(d + d_slot / 4 * 1024 < D, fabsf(x[d_slot]), 0.0f));
+    scale_max = maximum(scale_max, d + d_slot / 4 * 1024 < D ? abs_value[d_slot] : 0.0f);
   }
   scale_max = across_threads<Maximum, 255, 256>(scale_max);
+  long long scale_max_sum = 0;
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 16; ++d_slot) {
+    scale_max_sum += static_cast<long long>((d + d_slot / 4 * 1024 < D) & ((abs_value[d_slot] == scale_max) | (abs_value[d_slot] != abs_value[d_slot])) ? 1 : 0);
+  }
+  scale_max_sum = across_threads<Sum, 255, 256>(scale_max_sum);
   const float scale = scale_max / 127.0f;
+  if (thread == 0) scale_max_ptr[b] = scale_max;
+  if (thread == 0) scale_max_sum_ptr[b] = scale_max_sum;
   if (thread == 0) scale_ptr[b] = scale;
-  const float inverse = 1.0f / scale;
+  const float lift = scale_max < 5.421011e-20f ? 1.8446744e+19f : 1.0f;
+  const float inverse = 1.0f / (exact_product(scale_max, lift) / 127.0f);
   int q[16];
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x[d_slot], inverse)), -128.0f), 127.0f));
+    q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(exact_product(x[d_slot], lift), inverse)), -128.0f), 127.0f));
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 4) {
@@ -228,248 +360,312 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_llm(
 
 // scale_max[*b] = max((abs(x[*b, d]) for d in D), default=0.0)
 // scale[*b] = scale_max[*b] / 127.0
-// inverse[*b] = 1.0 / scale[*b]
-// q[*b, d] = cast(int(round(x[*b, d] * inverse[*b])), int8)
-__global__ void __launch_bounds__(256) quantize_rows_forward_dense(
-    const float* __restrict__ x_ptr,
-    signed char* __restrict__ q_ptr,
-    float* __restrict__ scale_ptr,
-    int D) {
-  const int program = blockIdx.x;
+// lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
+// inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
+// q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
+// scale_max_sum[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) quantize_rows_forward(
+    Data<Float> x_ptr, signed char* __restrict__ q_ptr, real* __restrict__ scale_ptr, real* __restrict__ scale_max_ptr,
+    long long* __restrict__ scale_max_sum_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index q_stride_1,
+    Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes q_strides, READ_IN_PLACE Axes scale_max_strides,
+    READ_IN_PLACE Axes scale_max_sum_strides, READ_IN_PLACE Axes scale_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program;
-  float scale_max_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread * 4;
-    float x[4];
-    load<4>(&x[0], x_ptr + (b * D + d), d < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      scale_max_so_far = maximum(scale_max_so_far, choose(d < D, fabsf(x[d_slot]), 0.0f));
-    }
-  }
-  float scale_max;
-  scale_max = across_threads<Maximum, 255, 256>(scale_max_so_far);
-  const float scale = scale_max / 127.0f;
-  if (thread == 0) scale_ptr[b] = scale;
-  const float inverse = 1.0f / scale;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread * 4;
-    float x2[4];
-    load<4>(&x2[0], x_ptr + (b * D + d2), d2 < D);
-    int q[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], inverse)), -128.0f), 127.0f));
-    }
-    if (d2 < D) store<4>(q_ptr + (b * D + d2), &q[0]);
-  }
-}
-
-// scale_max[*b] = max((abs(x[*b, d]) for d in D), default=0.0)
-// scale[*b] = scale_max[*b] / 127.0
-// inverse[*b] = 1.0 / scale[*b]
-// q[*b, d] = cast(int(round(x[*b, d] * inverse[*b])), int8)
-template <typename Half>
-__global__ void __launch_bounds__(256) quantize_rows_forward_dense_half(
-    const Half* __restrict__ x_ptr,
-    signed char* __restrict__ q_ptr,
-    float* __restrict__ scale_ptr,
-    int D) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_max_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 2048) {
-    const int d = d_start + thread * 8;
-    float x[8];
-    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      scale_max_so_far = maximum(scale_max_so_far, choose(d < D, fabsf(x[d_slot]), 0.0f));
-    }
-  }
-  float scale_max;
-  scale_max = across_threads<Maximum, 255, 256>(scale_max_so_far);
-  const float scale = scale_max / 127.0f;
-  if (thread == 0) scale_ptr[b] = scale;
-  const float inverse = 1.0f / scale;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
-    const int d2 = d_start2 + thread * 8;
-    float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
-    int q[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], inverse)), -128.0f), 127.0f));
-    }
-    if (d2 < D) store<8>(q_ptr + (b * D + d2), &q[0]);
-  }
-}
-
-// scale_max[*b] = max((abs(x[*b, d]) for d in D), default=0.0)
-// scale[*b] = scale_max[*b] / 127.0
-// inverse[*b] = 1.0 / scale[*b]
-// q[*b, d] = cast(int(round(x[*b, d] * inverse[*b])), int8)
-__global__ void __launch_bounds__(256) quantize_rows_forward_odd_rows(
-    const float* __restrict__ x_ptr,
-    signed char* __restrict__ q_ptr,
-    float* __restrict__ scale_ptr,
-    int D) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_max_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      scale_max_so_far = maximum(scale_max_so_far, choose(d + d_slot * 256 < D, fabsf(x[d_slot]), 0.0f));
-    }
-  }
-  float scale_max;
-  scale_max = across_threads<Maximum, 255, 256>(scale_max_so_far);
-  const float scale = scale_max / 127.0f;
-  if (thread == 0) scale_ptr[b] = scale;
-  const float inverse = 1.0f / scale;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    int q[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], inverse)), -128.0f), 127.0f));
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) q_ptr[b * D + (d2 + d_slot * 256)] = convert<signed char>(q[d_slot]);
-    }
-  }
-}
-
-// scale_max[*b] = max((abs(x[*b, d]) for d in D), default=0.0)
-// scale[*b] = scale_max[*b] / 127.0
-// inverse[*b] = 1.0 / scale[*b]
-// q[*b, d] = cast(int(round(x[*b, d] * inverse[*b])), int8)
-template <typename Half>
-__global__ void __launch_bounds__(256) quantize_rows_forward_odd_rows_half(
-    const Half* __restrict__ x_ptr,
-    signed char* __restrict__ q_ptr,
-    float* __restrict__ scale_ptr,
-    int D) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float scale_max_so_far = 0.0f;
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      scale_max_so_far = maximum(scale_max_so_far, choose(d + d_slot * 256 < D, fabsf(x[d_slot]), 0.0f));
-    }
-  }
-  float scale_max;
-  scale_max = across_threads<Maximum, 255, 256>(scale_max_so_far);
-  const float scale = scale_max / 127.0f;
-  if (thread == 0) scale_ptr[b] = scale;
-  const float inverse = 1.0f / scale;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    int q[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      q[d_slot] = to_small_integer(minimum(maximum(rintf(exact_product(x2[d_slot], inverse)), -128.0f), 127.0f));
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) q_ptr[b * D + (d2 + d_slot * 256)] = convert<signed char>(q[d_slot]);
-    }
-  }
-}
-
-// scale_max[*b] = max((abs(x[*b, d]) for d in D), default=0.0)
-// scale[*b] = scale_max[*b] / 127.0
-// inverse[*b] = 1.0 / scale[*b]
-// q[*b, d] = cast(int(round(x[*b, d] * inverse[*b])), int8)
-template <typename real>
-__global__ void __launch_bounds__(128) quantize_rows_forward_general(
-    Data x_ptr,
-    signed char* __restrict__ q_ptr,
-    Data scale_ptr,
-    long long B,
-    long long D,
-    long long q_stride_1,
-    long long x_stride_1,
-    Axes B_size,
-    Axes q_stride,
-    Axes scale_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int d_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b = static_cast<long long>(program) * 64 + b_lane;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Index b = program * BLOCK_B + b_lane;
   const bool b_inside = b < B;
   real scale_max_so_far = real(0.0);
-  const long long b_index = locate(b, B_size, x_stride);
-  for (long long d_start = 0; d_start < D; d_start += 16) {
-    const long long d = d_start + d_lane;
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  for (Index d_start = 0; d_start < D; d_start += BLOCK_D) {
+    const Index d = d_start + d_lane * VECTOR;
     real x[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x[d_slot] = b_inside && d + d_slot * 2 < D ? read_float<real>(x_ptr, b_index + (d + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      scale_max_so_far = maximum(scale_max_so_far, choose(d + d_slot * 2 < D, fabs(x[d_slot]), real(0.0)));
+      scale_max_so_far = maximum(scale_max_so_far, choose(d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D, fabs(x[d_slot]), real(0.0)));
     }
   }
   real scale_max;
-  scale_max = across_threads<Maximum, 64, 128>(scale_max_so_far);
-  const real scale = scale_max / real(127.0);
-  if (b_inside && d_lane == 0) write_float(scale_ptr, locate(b, B_size, scale_stride), scale);
-  const real inverse = real(1.0) / scale;
-  const long long b_index3 = locate(b, B_size, q_stride);
-  for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
-    const long long d2 = d_start2 + d_lane;
-    bool mask2[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) mask2[d_slot] = b_inside && d2 + d_slot * 2 < D;
+  scale_max = across_some_threads<Maximum, 256>(scale_max_so_far, BLOCK_D / 8 - 1);
+  long long scale_max_sum_so_far = 0;
+  for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
+    const Index d2 = d_start2 + d_lane * VECTOR;
     real x2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x2[d_slot] = mask2[d_slot] ? read_float<real>(x_ptr, b_index + (d2 + d_slot * 2) * x_stride_1) : 0;
-    }
-    int q[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      q[d_slot] = to_small_integer(minimum(maximum(rint(exact_product(x2[d_slot], inverse)), real(-128.0)), real(127.0)));
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x2[d_slot], x_ptr + (x_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      if (mask2[d_slot]) q_ptr[b_index3 + (d2 + d_slot * 2) * q_stride_1] = convert<signed char>(q[d_slot]);
+      const real abs_value2 = fabs(x2[d_slot]);
+      scale_max_sum_so_far += (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) & ((abs_value2 == scale_max) | (abs_value2 != abs_value2)) ? 1 : 0;
+    }
+  }
+  long long scale_max_sum;
+  scale_max_sum = across_some_threads<Sum, 256>(scale_max_sum_so_far, BLOCK_D / 8 - 1);
+  const real scale = scale_max / real(127.0);
+  if (b_inside && d_lane == 0) scale_max_ptr[find<Index>(b, B_sizes, scale_max_strides)] = scale_max;
+  if (b_inside && d_lane == 0) scale_max_sum_ptr[find<Index>(b, B_sizes, scale_max_sum_strides)] = scale_max_sum;
+  if (b_inside && d_lane == 0) scale_ptr[find<Index>(b, B_sizes, scale_strides)] = scale;
+  const real lift = scale_max < real(5.421010862427522e-20) ? real(1.8446744073709552e+19) : real(1.0);
+  const real inverse = real(1.0) / (exact_product(scale_max, lift) / real(127.0));
+  const Index q_offset = find<Index>(b, B_sizes, q_strides);
+  for (Index d_start3 = 0; d_start3 < D; d_start3 += BLOCK_D) {
+    const Index d3 = d_start3 + d_lane * VECTOR;
+    bool mask4[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      mask4[d_slot] = b_inside && d3 + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
+    }
+    real x3[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x3[d_slot], x_ptr + (x_offset + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask4[d_slot]);
+    }
+    Index q[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      q[d_slot] = to_small_integer(minimum(maximum(rint(exact_product(exact_product(x3[d_slot], lift), inverse)), real(-128.0)), real(127.0)));
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (mask4[d_slot]) store<VECTOR>(q_ptr + (q_offset + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_1)), &q[d_slot]);
     }
   }
 }
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// scale_max[*b] = max((abs(x[*b, d]) for d in D), default=0.0)
+// scale[*b] = scale_max[*b] / 127.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) quantize_rows_forward_scale_max(
+    Data<Float> x_ptr, real* __restrict__ scale_max_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
+    Index count, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real scale_max_so_far = real(0.0);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane * VECTOR;
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      scale_max_so_far = maximum(scale_max_so_far, choose(d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D, fabs(x[d_slot]), real(0.0)));
+    }
+  }
+  real scale_max;
+  scale_max = across_some_threads<Maximum, 256>(scale_max_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) scale_max_parts_ptr[part * B + b] = scale_max;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) quantize_rows_forward_scale_max_finish(
+    real* __restrict__ scale_ptr, real* __restrict__ scale_max_ptr, const real* __restrict__ scale_max_parts_ptr,
+    Index B, Index BLOCK_B, Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes scale_max_strides, READ_IN_PLACE Axes scale_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  real scale_max_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    real scale_max_parts;
+    load<1>(&scale_max_parts, scale_max_parts_ptr + (part * B + b), b_inside && part_inside);
+    scale_max_so_far = maximum(scale_max_so_far, part_inside ? scale_max_parts : real(0.0));
+  }
+  real scale_max;
+  scale_max = across_some_threads<Maximum, 256>(scale_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) scale_max_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_max_strides))] = scale_max;
+  if (b_inside && part_lane == 0) scale_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_strides))] = fast_divide(scale_max, real(127.0));
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// lift[*b] = 2.0 ** 64.0 if scale_max[*b] < 2.0 ** (-64.0) else 1.0
+// inverse[*b] = 1.0 / (scale_max[*b] * lift[*b] / 127.0)
+// q[*b, d] = cast(int(round(x[*b, d] * lift[*b] * inverse[*b])), int8)
+// scale_max_sum[*b] = sum(1 for d in D if abs(x[*b, d]) == scale_max[*b] or isnan(abs(x[*b, d])))
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) quantize_rows_forward_scale_max_sum(
+    Data<Float> x_ptr, signed char* __restrict__ q_ptr, const real* __restrict__ scale_max_ptr,
+    long long* __restrict__ scale_max_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count,
+    Index parts, long long parts_inverse, Index q_stride_1, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes q_strides, READ_IN_PLACE Axes scale_max_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  long long scale_max_sum_so_far = 0;
+  real scale_max;
+  load<1>(&scale_max, scale_max_ptr + find<Index>(b, B_sizes, scale_max_strides), b_inside);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  const real lift = scale_max < real(5.421010862427522e-20) ? real(1.8446744073709552e+19) : real(1.0);
+  const real inverse = real(1.0) / (exact_product(scale_max, lift) / real(127.0));
+  const Index q_offset = find<Index>(b, B_sizes, q_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane * VECTOR;
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    Index q[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      q[d_slot] = to_small_integer(minimum(maximum(rint(exact_product(exact_product(x[d_slot], lift), inverse)), real(-128.0)), real(127.0)));
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) store<VECTOR>(q_ptr + (q_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_1)), &q[d_slot]);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      const real abs_value = fabs(x[d_slot]);
+      scale_max_sum_so_far += (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) & ((abs_value == scale_max) | (abs_value != abs_value)) ? 1 : 0;
+    }
+  }
+  long long scale_max_sum;
+  scale_max_sum = across_some_threads<Sum, 256>(scale_max_sum_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) scale_max_sum_parts_ptr[part * B + b] = scale_max_sum;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) quantize_rows_forward_scale_max_sum_finish(
+    long long* __restrict__ scale_max_sum_ptr, const long long* __restrict__ scale_max_sum_parts_ptr, Index B,
+    Index BLOCK_B, Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes scale_max_sum_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  long long scale_max_sum_so_far = 0;
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    long long scale_max_sum_parts;
+    load<1>(&scale_max_sum_parts, scale_max_sum_parts_ptr + (part * B + b), b_inside && part < parts);
+    scale_max_sum_so_far += scale_max_sum_parts;
+  }
+  long long scale_max_sum;
+  scale_max_sum = across_some_threads<Sum, 256>(scale_max_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) scale_max_sum_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_max_sum_strides))] = scale_max_sum;
+}
+
+// d_scale_max[*b] = d_scale[*b] / 127.0
+// d_x[*b, d] = d_scale_max[*b] / float(scale_max_sum[*b]) * (1.0 if x[*b, d] > 0.0 else -1.0 if x[*b, d] < 0.0
+//     else x[*b, d]) if abs(x[*b, d]) == scale_max[*b] or abs(x[*b, d]) != abs(x[*b, d]) else 0.0
+__global__ void __launch_bounds__(128) quantize_rows_backward_llm(
+    const float* __restrict__ x_ptr, const float* __restrict__ d_scale_ptr, const float* __restrict__ scale_max_ptr,
+    const long long* __restrict__ scale_max_sum_ptr, float* __restrict__ d_x_ptr, int D, long long d_tiles_inverse) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const Divisor<int> by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
+  const int b = program / by_d_tiles;
+  const int d = program % by_d_tiles * 1024 + thread * 4;
+  float scale_max;
+  load<1>(&scale_max, scale_max_ptr + b);
+  float d_scale;
+  load<1>(&d_scale, d_scale_ptr + b);
+  long long scale_max_sum;
+  load<1>(&scale_max_sum, scale_max_sum_ptr + b);
+  float x[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += 4) {
+    load<4>(&x[d_slot], x_ptr + (b * D + (d + d_slot / 4 * 512)), d + d_slot / 4 * 512 < D);
+  }
+  const float d_scale_max = d_scale / 127.0f;
+  float d_x[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    const float abs_value = fabsf(x[d_slot]);
+    const float product = d_scale_max / float(scale_max_sum) * choose(x[d_slot] > 0.0f, 1.0f, x[d_slot] < 0.0f ? -1.0f : x[d_slot]);
+    d_x[d_slot] = (abs_value == scale_max) | (abs_value != abs_value) ? product : 0.0f;
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += 4) {
+    if (d + d_slot / 4 * 512 < D) store<4>(d_x_ptr + (b * D + (d + d_slot / 4 * 512)), &d_x[d_slot]);
+  }
+}
+
+// d_scale_max[*b] = d_scale[*b] / 127.0
+// d_x[*b, d] = d_scale_max[*b] / float(scale_max_sum[*b]) * (1.0 if x[*b, d] > 0.0 else -1.0 if x[*b, d] < 0.0
+//     else x[*b, d]) if abs(x[*b, d]) == scale_max[*b] or abs(x[*b, d]) != abs(x[*b, d]) else 0.0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) quantize_rows_backward(
+    Data<Float> x_ptr, const real* __restrict__ d_scale_ptr, const real* __restrict__ scale_max_ptr,
+    const long long* __restrict__ scale_max_sum_ptr, Data<Float> d_x_ptr, Index B, Index BLOCK_B, Index BLOCK_D,
+    Index D, Index d_tiles, long long d_tiles_inverse, Index d_x_stride_1, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes d_scale_strides, READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes scale_max_strides,
+    READ_IN_PLACE Axes scale_max_sum_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index b = program / by_d_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  bool mask[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    mask[d_slot] = b_inside && d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
+  }
+  real scale_max;
+  load<1>(&scale_max, scale_max_ptr + find<Index>(b, B_sizes, scale_max_strides), b_inside);
+  real d_scale;
+  load<1>(&d_scale, d_scale_ptr + find<Index>(b, B_sizes, d_scale_strides), b_inside);
+  long long scale_max_sum;
+  load<1>(&scale_max_sum, scale_max_sum_ptr + find<Index>(b, B_sizes, scale_max_sum_strides), b_inside);
+  real x[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
+  }
+  const real d_scale_max = d_scale / real(127.0);
+  const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+  real d_x[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    const real abs_value = fabs(x[d_slot]);
+    const real product = d_scale_max / real(scale_max_sum) * choose(x[d_slot] > real(0.0), real(1.0), x[d_slot] < real(0.0) ? real(-1.0) : x[d_slot]);
+    d_x[d_slot] = (abs_value == scale_max) | (abs_value != abs_value) ? product : real(0.0);
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask[d_slot]) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
+  }
+}
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -512,12 +708,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -560,14 +751,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -580,8 +776,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -618,6 +816,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -668,7 +867,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -753,6 +952,17 @@ inline void take_result(Plan& plan, Tensor& tensor, codegen_tensor* given) {
   if (given && adopt(plan, tensor, tensor.view)) *given = tensor.view;
 }
 
+inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, const Tensor& input) {
+  if (given && !input.present) fail("%s is wanted, but %s is absent", tensor.name, input.name);
+  take_result(plan, tensor, given);
+}
+
+inline void take_saved(Plan& plan, Tensor& tensor) {
+  if (!adopt(plan, tensor, tensor.view)) return;
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
+  tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
+}
+
 // Sorts a group's axes by stride, if it may, and merges neighbours wherever every tensor allows.
 inline void merge(Size& group, List<Tensor*> tensors, bool sort = true) {
   if (failed()) return;
@@ -789,6 +999,52 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
@@ -862,6 +1118,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -872,15 +1141,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -897,10 +1187,18 @@ struct Call {
   Tensor x{"x", "[*B, D]"};
   Tensor q{"q", "[*B, D]"};
   Tensor scale{"scale", "[*B]"};
+  Tensor scale_max{"scale_max", "[*B]"};
+  Tensor scale_max_sum{"scale_max_sum", "[*B]"};
+  Tensor d_scale{"d_scale", "[*B]"};
+  Tensor d_x{"d_x", "[*B, D]"};
 
   void bind() {
     need(call.x, "the input x");
     take_input(plan, x, call.x, kFloats, {B, D});
+    lay_out(scale_max, plan.wide, {B});
+    lay_out(scale_max_sum, CODEGEN_INT64, {B});
+    take_saved(plan, scale_max);
+    take_saved(plan, scale_max_sum);
   }
 
   void forward() {
@@ -910,64 +1208,124 @@ struct Call {
     take_result(plan, q, call.q);
     if (plan.task != Task::kDescribe) need(call.scale, "the output scale");
     take_result(plan, scale, call.scale);
-    merge(B, {&x, &q, &scale});
+    merge(B, {&x, &q, &scale, &scale_max, &scale_max_sum});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) &&
-                             (x.stride[1] == 1 || D <= 1) && q.address % 16 == 0 &&
-                             (q.group_stride[0] == D || B <= 1) && (q.stride[1] == 1 || D <= 1) &&
-                             scale.address % 16 == 0 && (scale.group_stride[0] == 1 || B <= 1) && B <= 1073741824 &&
-                             D <= 1073741824 && x.span < 2147483647 && q.span < 2147483647 && scale.span < 2147483647;
 
     // llm
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &scale}) && D % 4 == 0 && D <= 4096 && D >= 1024) {
-      launch(plan, quantize_rows_forward_llm, B, 256, x.view.data, q.view.data, scale.view.data, D);
+    if (all_are(CODEGEN_FLOAT32, {&x, &scale}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) && q.address % 16 == 0 &&
+        (q.group_stride[0] == D || B <= 1) && (q.stride[1] == 1 || D <= 1) && scale.address % 16 == 0 &&
+        (scale.group_stride[0] == 1 || B <= 1) && scale_max.address % 16 == 0 &&
+        (scale_max.group_stride[0] == 1 || B <= 1) && scale_max_sum.address % 16 == 0 &&
+        (scale_max_sum.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 && D <= 1073741824 &&
+        x.span < 2147483647 && q.span < 2147483647 && scale.span < 2147483647 && scale_max.span < 2147483647 &&
+        scale_max_sum.span < 2147483647 && D <= 4096 && D >= 1024) {
+      launch(plan, quantize_rows_forward_llm, B, 256, x, q, scale, scale_max, scale_max_sum, D);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &scale}) && D % 4 == 0) {
-      launch(plan, quantize_rows_forward_dense, B, 256, x.view.data, q.view.data, scale.view.data, D);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, scale_max_parts = 0,
+            BLOCK_PART = 0, scale_max_sum_parts = 0;
+    Buffer scale_max_parts2, scale_max_sum_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(q, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(quantize_rows_forward), shared_dtype({&x}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B), 256, x, q, scale, scale_max, scale_max_sum, B, BLOCK_B, BLOCK_D, D, q.stride[1],
+                      x.stride[1], B.size, q.group_stride, scale_max.group_stride, scale_max_sum.group_stride,
+                      scale.group_stride, x.group_stride);
+    } else {
+      VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      programs = multiprocessors(plan) * 8;
+      scale_max_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
+      scale_max_parts2 = plan.workspace.take(scale_max_parts * B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max), VECTOR_, cdiv(B, BLOCK_B) * scale_max_parts,
+                   256, x, scale_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_parts,
+                   floor_quotient(4611686018427387904, scale_max_parts) + 1, x.stride[1], B.size, x.group_stride);
+      VECTOR_ = gcd(gcd(gcd(8, B), vector_of(scale_max, 0)), vector_of(scale, 0));
+      BLOCK_PART = fit(scale_max_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                   32, 16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   scale, scale_max, scale_max_parts2, B, BLOCK_B, BLOCK_PART, scale_max_parts, B.size,
+                   scale_max.group_stride, scale.group_stride);
+      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(q, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      programs = multiprocessors(plan) * 8;
+      scale_max_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)),
+                            1);
+      scale_max_sum_parts2 = plan.workspace.take(scale_max_sum_parts * B, CODEGEN_INT64);
+      launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max_sum), VECTOR_,
+                   cdiv(B, BLOCK_B) * scale_max_sum_parts, 256, x, q, scale_max, scale_max_sum_parts2, B, BLOCK_B,
+                   BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_sum_parts,
+                   floor_quotient(4611686018427387904, scale_max_sum_parts) + 1, q.stride[1], x.stride[1], B.size,
+                   q.group_stride, scale_max.group_stride, x.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(scale_max_sum, 0));
+      BLOCK_PART = fit(scale_max_sum_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256)
+                   : 32, 16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   scale_max_sum, scale_max_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_max_sum_parts, B.size,
+                   scale_max_sum.group_stride);
     }
-
-    // dense_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x}) || all_are(CODEGEN_BFLOAT16, {&x})) &&
-        all_are(CODEGEN_FLOAT32, {&scale}) && D % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x}) && all_are(CODEGEN_FLOAT32, {&scale}),
-                    quantize_rows_forward_dense_half<__half>, quantize_rows_forward_dense_half<__nv_bfloat16>, B, 256,
-                    x.view.data, q.view.data, scale.view.data, D);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &scale})) {
-      launch(plan, quantize_rows_forward_odd_rows, B, 256, x.view.data, q.view.data, scale.view.data, D);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x}) || all_are(CODEGEN_BFLOAT16, {&x})) &&
-        all_are(CODEGEN_FLOAT32, {&scale})) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x}) && all_are(CODEGEN_FLOAT32, {&scale}),
-                    quantize_rows_forward_odd_rows_half<__half>, quantize_rows_forward_odd_rows_half<__nv_bfloat16>, B,
-                    256, x.view.data, q.view.data, scale.view.data, D);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, quantize_rows_forward_general<double>,
-                  quantize_rows_forward_general<float>, (B + 63) / 64, 128, Data{x.view.data, x.view.dtype},
-                  q.view.data, Data{scale.view.data, scale.view.dtype}, B, D, q.stride[1], x.stride[1],
-                  B.size.as<Axes>(), q.group_stride.as<Axes>(), scale.group_stride.as<Axes>(),
-                  x.group_stride.as<Axes>());
   }
 
-  void backward() {}
+  void backward() {
+    lay_out(d_x, x.view.dtype, {B, D}, {&x});
+    take_gradient(plan, d_x, call.d_x, x);
+    if (!call.d_x) return;
+    if (plan.task == Task::kDescribe) return;
+    need(call.d_scale, "the upstream gradient d_scale");
+    lay_out(d_scale, plan.wide, {B});
+    take_like(plan, d_scale, call.d_scale);
+    merge(B, {&x, &d_scale, &scale_max, &scale_max_sum, &d_x});
+    if (!ready(plan)) return;
+
+    // llm
+    if (all_are(CODEGEN_FLOAT32, {&x, &d_scale, &d_x}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) && d_scale.address % 16 == 0 &&
+        (d_scale.group_stride[0] == 1 || B <= 1) && scale_max.address % 16 == 0 &&
+        (scale_max.group_stride[0] == 1 || B <= 1) && scale_max_sum.address % 16 == 0 &&
+        (scale_max_sum.group_stride[0] == 1 || B <= 1) && d_x.address % 16 == 0 &&
+        (d_x.group_stride[0] == D || B <= 1) && (d_x.stride[1] == 1 || D <= 1) && D % 4 == 0 && B <= 1073741824 &&
+        D <= 1073741824 && x.span < 2147483647 && d_scale.span < 2147483647 && scale_max.span < 2147483647 &&
+        scale_max_sum.span < 2147483647 && d_x.span < 2147483647 && D >= 256) {
+      launch(plan, quantize_rows_backward_llm, B * ((D + 1023) / 1024), 128, x, d_scale, scale_max, scale_max_sum, d_x, D,
+             floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
+      return;
+    }
+
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(d_x, 1));
+    D_block = fit(cdiv(D, 8), 256, 16);
+    BLOCK_B = floor_quotient(256, D_block);
+    BLOCK_D = D_block * 8;
+    launch_instance(plan, CODEGEN_TEMPLATE(quantize_rows_backward), shared_dtype({&x, &d_x}), VECTOR_, INDEX,
+                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, d_scale, scale_max, scale_max_sum, d_x, B, BLOCK_B,
+                    BLOCK_D, D, cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
+                    d_x.stride[1], x.stride[1], B.size, d_scale.group_stride, d_x.group_stride, scale_max.group_stride,
+                    scale_max_sum.group_stride, x.group_stride);
+  }
 };
 
 inline codegen_status run(Plan& plan, const quantize_rows_call* call) {
   message[0] = 0;
   if (!call) return fail("%s is NULL", "the call"), plan.failure;
+  plan.saved = {call->saved, call->saved_bytes};
   plan.workspace = {call->workspace, call->workspace_bytes};
   carry_out(Call{plan, *call}, plan);
   return failed() ? plan.failure : CODEGEN_OK;
@@ -982,6 +1340,7 @@ codegen_status quantize_rows_describe(quantize_rows_call* call) {
   using namespace quantize_rows_detail::host;
   Plan plan{Task::kDescribe};
   const codegen_status status = run(plan, call);
+  if (status == CODEGEN_OK) call->saved_bytes = plan.saved.used;
   return status;
 }
 
@@ -996,5 +1355,19 @@ codegen_status quantize_rows_forward_workspace(const quantize_rows_call* call, s
 codegen_status quantize_rows_forward(const quantize_rows_call* call, cudaStream_t stream) {
   using namespace quantize_rows_detail::host;
   Plan plan{Task::kLaunch, Pass::kForward, stream};
+  return run(plan, call);
+}
+
+codegen_status quantize_rows_backward_workspace(const quantize_rows_call* call, size_t* bytes) {
+  using namespace quantize_rows_detail::host;
+  Plan plan{Task::kMeasure, Pass::kBackward};
+  const codegen_status status = run(plan, call);
+  if (bytes) *bytes = plan.workspace.used;
+  return status;
+}
+
+codegen_status quantize_rows_backward(const quantize_rows_call* call, cudaStream_t stream) {
+  using namespace quantize_rows_detail::host;
+  Plan plan{Task::kLaunch, Pass::kBackward, stream};
   return run(plan, call);
 }

@@ -4,9 +4,11 @@
 //
 // Symmetric 8-bit quantisation with a scale for each row, so that `q * scale` is near to x.
 //
-//     scale[*b] = max((abs(x[*b, d]) for d in D), default=0) / 127
-//     inverse[*b] = 1 / scale[*b]
-//     q[*b, d] = cast(x[*b, d] * inverse[*b], int8)
+//     scale_max[*b] = max((abs(x[*b, d]) for d in D), default=0)
+//     scale[*b] = scale_max[*b] / 127
+//     lift[*b] = 2.0 ** 64 if scale_max[*b] < 2.0 ** -64 else 1  # the inverse of a tiny scale would overflow
+//     inverse[*b] = 1 / (scale_max[*b] * lift[*b] / 127)
+//     q[*b, d] = cast(x[*b, d] * lift[*b] * inverse[*b], int8)
 #ifndef CODEGEN_QUANTIZE_ROWS_H
 #define CODEGEN_QUANTIZE_ROWS_H
 
@@ -50,10 +52,14 @@ struct CUstream_st;  // a cudaStream_t points to one
 #endif
 
 typedef struct {
-  const codegen_tensor* x;  // float[*B, D]
-  codegen_tensor* q;        // int8[*B, D]
-  codegen_tensor* scale;    // wide[*B]
-  void* workspace;          // scratch memory on the device, on 16 bytes
+  const codegen_tensor* x;        // float[*B, D]
+  codegen_tensor* q;              // int8[*B, D]
+  codegen_tensor* scale;          // wide[*B]
+  const codegen_tensor* d_scale;  // wide[*B]
+  codegen_tensor* d_x;            // dtype(x)[*B, D]; NULL if it is not wanted
+  void* saved;                    // what the forward leaves for the backward, on 16 bytes
+  size_t saved_bytes;
+  void* workspace;                // scratch memory on the device, on 16 bytes
   size_t workspace_bytes;
 } quantize_rows_call;
 
@@ -61,12 +67,18 @@ typedef struct {
 const char* quantize_rows_last_error(void);
 
 // From the inputs and params, sets the dtype, the shape and the preferred strides of each result that is not NULL.
+// Sets saved_bytes too.
 codegen_status quantize_rows_describe(quantize_rows_call* call);
 
 // The workspace that this very call needs: it depends on the tensors' sizes, strides, dtypes and alignment.
 codegen_status quantize_rows_forward_workspace(const quantize_rows_call* call, size_t* bytes);
 // Writes the outputs. The tensors and the stream belong to the current device.
 codegen_status quantize_rows_forward(const quantize_rows_call* call, struct CUstream_st* stream);
+
+// The workspace that this very call needs: it depends on the tensors' sizes, strides, dtypes and alignment.
+codegen_status quantize_rows_backward_workspace(const quantize_rows_call* call, size_t* bytes);
+// Writes the gradients, from the forward's inputs, params and saved values.
+codegen_status quantize_rows_backward(const quantize_rows_call* call, struct CUstream_st* stream);
 
 #ifdef __cplusplus
 }

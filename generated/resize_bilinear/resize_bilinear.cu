@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace resize_bilinear_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -37,6 +38,31 @@ __device__ __forceinline__ void load(Register* to, const T* from, bool inside = 
   for (int i = 0; i < N; ++i) to[i] = static_cast<Register>(pack.at[i]);
 }
 
+__device__ __forceinline__ void unpack(unsigned pair, const __nv_bfloat16*, float& low, float& high) {
+  low = __int_as_float(pair << 16);
+  high = __int_as_float(pair & 0xffff0000u);
+}
+__device__ __forceinline__ void unpack(unsigned pair, const __half*, float& low, float& high) {
+  low = __half2float(__ushort_as_half(pair & 0xffff));
+  high = __half2float(__ushort_as_half(pair >> 16));
+}
+
+// As whole words: a masked load of 16-bit elements would wait for its data before the next load could start.
+template <int N, typename Half>
+__device__ __forceinline__ void load_halves(float* to, const Half* from, bool inside = true) {
+  if constexpr (N == 1) {
+    unsigned word = 0;
+    if (inside) word = *reinterpret_cast<const unsigned short*>(from);
+    float unused;
+    unpack(word, from, to[0], unused);
+  } else {
+    Pack<unsigned, N / 2> pairs = {};
+    if (inside) pairs = *reinterpret_cast<const Pack<unsigned, N / 2>*>(from);
+    #pragma unroll
+    for (int i = 0; i < N / 2; ++i) unpack(pairs.at[i], from, to[2 * i], to[2 * i + 1]);
+  }
+}
+
 template <int N, typename T, typename Register>
 __device__ __forceinline__ void store(T* to, const Register* from) {
   Pack<T, N> pack;
@@ -45,31 +71,70 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // Unlike fmax, it keeps NaN.
 template <typename A, typename B>
@@ -95,16 +160,150 @@ __device__ __forceinline__ float minimum(float a, float b) {
 }
 #endif
 
+// To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
+// a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
+__device__ __forceinline__ float fast_divide(float a, float b) {
+  const float scale = fmaf(__saturatef(fabsf(b) * 0x1p124f), 0.25f - 0x1p22f, 0x1p22f);
+  float inverse = b * scale;
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(inverse));
+#else
+  inverse = 1.0f / inverse;
+#endif
+  return a * scale * inverse;
+}
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
+
 // One Newton step makes the quotient of two whole numbers correctly rounded.
 __device__ __forceinline__ float ratio(float a, float b) {
   const float rough = a * (1.0f / b);
   return fmaf(fmaf(rough, -b, a), 1.0f / b, rough);
 }
+__device__ __forceinline__ double ratio(double a, double b) { return a / b; }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
 template <typename A, typename B>
 __device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
   return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
+struct Divisor {
+  Int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
+// part[oh: out_h] = max((2 * oh + 1) * H - out_h, 0) // (2 * out_h)
+// part2[oh] = max((2 * oh + 1) * H - out_h, 0) - part[oh] * 2 * out_h
+// part3[ow: out_w] = max((2 * ow + 1) * W - out_w, 0) // (2 * out_w)
+// part4[ow] = max((2 * ow + 1) * W - out_w, 0) - part3[ow] * 2 * out_w
+// y[n, oh, ow, c] = sum(float(part2[oh] if i == 1 else 2 * out_h - part2[oh]) / float(2 * out_h) *
+//     (float(part4[ow] if j == 1 else 2 * out_w - part4[ow]) / float(2 * out_w)) * x[n, min(part[oh] + i, H -
+//     1), min(part3[ow] + j, W - 1), c] for i in 2 for j in 2)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward_channels_first(
+    Data<Float> x_ptr, Data<Float> y_ptr, Index BLOCK_C, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW, Index C,
+    Index H, Index N, Index W, Index c_tiles, long long c_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse,
+    Index out_h, long long out_h_count_inverse, Index out_w, long long out_w_count_inverse, Index ow_tiles,
+    long long ow_tiles_inverse, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3,
+    Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH * BLOCK_C, BLOCK_N);
+  const int c_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH, BLOCK_C);
+  const int oh_lane = lane_of(thread, BLOCK_OW / 8, BLOCK_OH);
+  const int ow_lane = lane_of(thread, 1, BLOCK_OW / 8);
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
+  const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
+  const Index out_h_count = out_h * 2;
+  const Divisor<Index> by_out_h_count = {out_h_count, out_h_count_inverse};
+  const Index out_w_count = out_w * 2;
+  const Divisor<Index> by_out_w_count = {out_w_count, out_w_count_inverse};
+  const Index n = program / by_ow_tiles / by_oh_tiles / by_c_tiles * BLOCK_N + n_lane;
+  const Index c = program / by_ow_tiles / by_oh_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane * VECTOR;
+  const Index oh_index5 = maximum(oh * H * 2 + H - out_h, 0);
+  const Index oh_index6 = oh_index5 / by_out_h_count;
+  Index ow_index5[8];
+  Index ow_index13[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    ow_index5[ow_slot] = maximum((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W * 2 + W - out_w, 0);
+    ow_index13[ow_slot] = minimum(ow_index5[ow_slot] / by_out_w_count + 1, W - 1);
+  }
+  const Index oh_index13 = minimum(oh_index6 + 1, H - 1);
+  bool mask[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    mask[ow_slot] = n < N && c < C && oh < out_h && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < out_w;
+  }
+  real x[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x[ow_slot], x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index5[ow_slot] / by_out_w_count * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+  }
+  real x2[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x2[ow_slot], x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+  }
+  real x3[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x3[ow_slot], x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index5[ow_slot] / by_out_w_count * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+  }
+  real x4[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x4[ow_slot], x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index13[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+  }
+  const real float_value2 = real(out_h_count);
+  const real float_value4 = real(out_w_count);
+  const Index oh_index8 = oh_index6 * out_h * 2;
+  const real quotient = real(oh_index8 + out_h_count - oh_index5) / float_value2;
+  real quotient2[8];
+  real quotient3[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    const Index ow_index8 = ow_index5[ow_slot] / by_out_w_count * out_w * 2;
+    quotient2[ow_slot] = fast_divide(real(ow_index8 + out_w_count - ow_index5[ow_slot]), float_value4);
+    quotient3[ow_slot] = fast_divide(real(ow_index5[ow_slot] - ow_index8), float_value4);
+  }
+  const real quotient4 = real(oh_index5 - oh_index8) / float_value2;
+  real y[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    const real total2 = quotient * quotient2[ow_slot] * x[ow_slot] + quotient * quotient3[ow_slot] * x2[ow_slot] + quotient4 * quotient2[ow_slot] * x3[ow_slot];
+    y[ow_slot] = total2 + quotient4 * quotient3[ow_slot] * x4[ow_slot];
+  }
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
+    if (mask[ow_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_2) + c * y_stride_3), &y[ow_slot]);
+  }
 }
 
 // part[oh: out_h] = max((2 * oh + 1) * H - out_h, 0) // (2 * out_h)
@@ -114,79 +313,78 @@ __device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
 // y[n, oh, ow, c] = sum(float(part2[oh] if i == 1 else 2 * out_h - part2[oh]) / float(2 * out_h) *
 //     (float(part4[ow] if j == 1 else 2 * out_w - part4[ow]) / float(2 * out_w)) * x[n, min(part[oh] + i, H -
 //     1), min(part3[ow] + j, W - 1), c] for i in 2 for j in 2)
-template <typename real>
-__global__ void __launch_bounds__(128) resize_bilinear_half_pixel_forward_general(
-    Data x_ptr,
-    Data y_ptr,
-    long long C,
-    long long H,
-    long long N,
-    long long W,
-    long long out_h,
-    long long out_w,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long x_stride_2,
-    long long x_stride_3,
-    long long y_stride_0,
-    long long y_stride_1,
-    long long y_stride_2,
-    long long y_stride_3) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward(
+    Data<Float> x_ptr, Data<Float> y_ptr, Index BLOCK_C, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW, Index C,
+    Index H, Index N, Index W, Index c_tiles, long long c_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse,
+    Index out_h, long long out_h_count_inverse, Index out_w, long long out_w_count_inverse, Index ow_tiles,
+    long long ow_tiles_inverse, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3,
+    Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long c_tiles = (C + 127) >> 7;
-  const long long oh = program / c_tiles / out_w % out_h;
-  const long long ow = program / c_tiles % out_w;
-  const long long oh_index5 = maximum(oh * H * 2 + H - out_h, 0);
-  const long long out_h_count = out_h * 2;
-  const long long oh_index6 = oh_index5 / out_h_count;
-  const long long ow_index5 = maximum(ow * W * 2 + W - out_w, 0);
-  const long long out_w_count = out_w * 2;
-  const long long ow_index6 = ow_index5 / out_w_count;
-  const long long ow_index13 = minimum(ow_index6 + 1, W - 1);
-  const long long oh_index13 = minimum(oh_index6 + 1, H - 1);
-  const long long n = program / c_tiles / out_w / out_h * 4;
-  const long long c = program % c_tiles * 128 + thread;
-  bool mask[4];
+  const int n_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_OW * BLOCK_OH, BLOCK_N);
+  const int oh_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_OW, BLOCK_OH);
+  const int ow_lane = lane_of(thread, BLOCK_C / 8, BLOCK_OW);
+  const int c_lane = lane_of(thread, 1, BLOCK_C / 8);
+  const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
+  const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Index out_h_count = out_h * 2;
+  const Divisor<Index> by_out_h_count = {out_h_count, out_h_count_inverse};
+  const Index out_w_count = out_w * 2;
+  const Divisor<Index> by_out_w_count = {out_w_count, out_w_count_inverse};
+  const Index n = program / by_c_tiles / by_ow_tiles / by_oh_tiles * BLOCK_N + n_lane;
+  const Index oh = program / by_c_tiles / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index ow = program / by_c_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
+  const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
+  const Index oh_index5 = maximum(oh * H * 2 + H - out_h, 0);
+  const Index oh_index6 = oh_index5 / by_out_h_count;
+  const Index ow_index5 = maximum(ow * W * 2 + W - out_w, 0);
+  const Index ow_index6 = ow_index5 / by_out_w_count;
+  const Index ow_index13 = minimum(ow_index6 + 1, W - 1);
+  const Index oh_index13 = minimum(oh_index6 + 1, H - 1);
+  bool mask[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) mask[n_slot] = n + n_slot < N && c < C;
-  real x[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index6 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3) : 0;
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
+    mask[c_slot] = n < N && oh < out_h && ow < out_w && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C;
   }
-  real x2[4];
+  real x[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x2[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index6 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3) : 0;
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x[c_slot], x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index6 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
-  real x3[4];
+  real x2[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x3[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3) : 0;
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x2[c_slot], x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
-  real x4[4];
+  real x3[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x4[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index13 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3) : 0;
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x3[c_slot], x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
-  const long long oh_index8 = oh_index6 * out_h * 2;
+  real x4[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x4[c_slot], x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index13 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+  }
   const real float_value2 = real(out_h_count);
-  const real quotient = real(oh_index8 + out_h_count - oh_index5) / float_value2;
-  const long long ow_index8 = ow_index6 * out_w * 2;
   const real float_value4 = real(out_w_count);
+  const Index oh_index8 = oh_index6 * out_h * 2;
+  const real quotient = real(oh_index8 + out_h_count - oh_index5) / float_value2;
+  const Index ow_index8 = ow_index6 * out_w * 2;
   const real quotient2 = real(ow_index8 + out_w_count - ow_index5) / float_value4;
   const real quotient3 = real(ow_index5 - ow_index8) / float_value4;
   const real quotient4 = real(oh_index5 - oh_index8) / float_value2;
-  real y[4];
+  real y[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    const real total2 = quotient * quotient2 * x[n_slot] + quotient * quotient3 * x2[n_slot] + quotient4 * quotient2 * x3[n_slot];
-    y[n_slot] = total2 + quotient4 * quotient3 * x4[n_slot];
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
+    const real total2 = quotient * quotient2 * x[c_slot] + quotient * quotient3 * x2[c_slot] + quotient4 * quotient2 * x3[c_slot];
+    y[c_slot] = total2 + quotient4 * quotient3 * x4[c_slot];
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask[n_slot]) write_float(y_ptr, (n + n_slot) * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3, y[n_slot]);
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    if (mask[c_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[c_slot]);
   }
 }
 
@@ -199,74 +397,174 @@ __global__ void __launch_bounds__(128) resize_bilinear_half_pixel_forward_genera
 //     out_h, 0) // (out_h * 2) + i, H - 1) == h) * sum(float(max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) -
 //     max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) // (out_w * 2) * out_w * 2 if j == 1 e...
 // d_x[n, h, w, c] = d_x_sum[n, h, w, c]
-template <typename real>
-__global__ void __launch_bounds__(128) resize_bilinear_half_pixel_backward_general(
-    Data d_y_ptr,
-    Data d_x_ptr,
-    long long C,
-    long long H,
-    long long N,
-    long long W,
-    long long d_x_stride_0,
-    long long d_x_stride_1,
-    long long d_x_stride_2,
-    long long d_x_stride_3,
-    long long d_y_stride_0,
-    long long d_y_stride_1,
-    long long d_y_stride_2,
-    long long d_y_stride_3,
-    long long out_h,
-    long long out_w,
-    double factor) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_channels_first(
+    Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
+    Index H, long long H_count_inverse, Index N, Index W, long long W_count_inverse, Index c_tiles,
+    long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
+    Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index h_tiles,
+    long long h_tiles_inverse, Index out_h, long long out_h_count2_inverse, Index out_w, long long out_w_count2_inverse,
+    Index w_tiles, long long w_tiles_inverse, double factor) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long c_tiles = (C + 127) >> 7;
-  const long long n = program / c_tiles / W / H * 4;
-  const long long c = program % c_tiles * 128 + thread;
-  const long long h = program / c_tiles / W % H;
-  const long long w = program / c_tiles % W;
+  const int n_lane = lane_of(thread, BLOCK_W / 8 * BLOCK_H * BLOCK_C, BLOCK_N);
+  const int c_lane = lane_of(thread, BLOCK_W / 8 * BLOCK_H, BLOCK_C);
+  const int h_lane = lane_of(thread, BLOCK_W / 8, BLOCK_H);
+  const int w_lane = lane_of(thread, 1, BLOCK_W / 8);
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_w_tiles = {w_tiles, w_tiles_inverse};
+  const Index n = program / by_w_tiles / by_h_tiles / by_c_tiles * BLOCK_N + n_lane;
+  const Index c = program / by_w_tiles / by_h_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const Index h = program / by_w_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index w = program % by_w_tiles * BLOCK_W + w_lane * VECTOR;
+  const bool n_inside = n < N;
   const bool c_inside = c < C;
-  real d_x_sum_so_far[4] = {};
-  const long long h_index2 = h * out_h * 2;
-  const long long H_count = H * 2;
-  const long long out_h_count2 = out_h * 2;
-  const long long h_index14 = h_index2 - out_h_count2 <= 0 ? 0 : maximum(floor_divide(h_index2 + H - out_h - 1, H_count), 0);
-  const long long oh_count = minimum((h_index2 + out_h * 3 + H - 1) / H_count, out_h) - h_index14;
-  const long long w_index2 = w * out_w * 2;
-  const long long W_count = W * 2;
-  const long long out_w_count2 = out_w * 2;
-  const long long w_index14 = w_index2 - out_w_count2 <= 0 ? 0 : maximum(floor_divide(w_index2 + W - out_w - 1, W_count), 0);
-  const long long ow_count = minimum((w_index2 + out_w * 3 + W - 1) / W_count, out_w) - w_index14;
-  const long long h_index16 = h_index14 * H * 2;
-  const long long H_count2 = H - 1;
-  const long long w_index16 = w_index14 * W * 2;
-  const long long W_count2 = W - 1;
-  for (long long oh = 0; oh < oh_count; ++oh) {
-    const long long index4 = maximum(h_index16 + oh * H * 2 + H - out_h, 0);
-    const long long index5 = index4 / out_h_count2;
-    const long long index7 = index5 * out_h * 2;
+  const bool h_inside = h < H;
+  real d_x_sum_so_far[8] = {};
+  const Divisor<Index> by_H_count = {H * 2, H_count_inverse};
+  const Index out_h_count2 = out_h * 2;
+  const Divisor<Index> by_W_count = {W * 2, W_count_inverse};
+  const Index out_w_count2 = out_w * 2;
+  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
+  const Index H_count2 = H - 1;
+  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
+  const Index W_count2 = W - 1;
+  const Index h_index2 = h * out_h * 2;
+  const Index h_index14 = h_index2 - out_h_count2 <= 0 ? 0 : maximum(floor_divide(h_index2 + H - out_h - 1, by_H_count), 0);
+  const Index oh_count = minimum((h_index2 + out_h * 3 + H - 1) / by_H_count, out_h) - h_index14;
+  const Index oh_count2 = h_inside ? oh_count : 0;
+  Index w_index14[8];
+  Index ow_count[8];
+  #pragma unroll
+  for (int w_slot = 0; w_slot < 8; ++w_slot) {
+    const Index w_index2 = (w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR)) * out_w * 2;
+    w_index14[w_slot] = w_index2 - out_w_count2 <= 0 ? 0 : maximum(floor_divide(w_index2 + W - out_w - 1, by_W_count), 0);
+    ow_count[w_slot] = minimum((w_index2 + out_w * 3 + W - 1) / by_W_count, out_w) - w_index14[w_slot];
+  }
+  const Index h_index16 = h_index14 * H * 2;
+  Index w_index16[8];
+  #pragma unroll
+  for (int w_slot = 0; w_slot < 8; ++w_slot) w_index16[w_slot] = w_index14[w_slot] * W * 2;
+  for (Index oh = 0; oh < oh_count2; ++oh) {
+    const bool oh_inside = oh < oh_count2;
+    const Index index4 = maximum(h_index16 + oh * H * 2 + H - out_h, 0);
+    const Index index5 = index4 / by_out_h_count2;
+    const Index index7 = index5 * out_h * 2;
     const real chosen2 = minimum(index5 + 1, H_count2) == h ? real(index4 - index7) : real(0.0);
     const real total = (index5 == h ? real(index7 + out_h_count2 - index4) : real(0.0)) + chosen2;
     const real product = real(factor) * total;
-    const long long index25 = h_index14 + oh;
-    for (long long ow = 0; ow < ow_count; ++ow) {
-      real d_y[4];
+    const Index index25 = h_index14 + oh;
+    Index ow_longest = 0;
+    #pragma unroll
+    for (int w_slot = 0; w_slot < 8; ++w_slot) {
+      ow_longest = maximum(ow_longest, w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0);
+    }
+    for (Index ow = 0; ow < ow_longest; ++ow) {
+      real d_y[8];
       #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        d_y[n_slot] = n + n_slot < N && c_inside ? read_float<real>(d_y_ptr, (n + n_slot) * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + c * d_y_stride_3) : 0;
+      for (int w_slot = 0; w_slot < 8; ++w_slot) {
+        load_data<1>(&d_y[w_slot], d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14[w_slot] + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W && oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0));
       }
-      const long long index16 = maximum(w_index16 + ow * W * 2 + W - out_w, 0);
-      const long long index17 = index16 / out_w_count2;
-      const long long index19 = index17 * out_w * 2;
-      const real chosen4 = minimum(index17 + 1, W_count2) == w ? real(index16 - index19) : real(0.0);
-      const real total2 = (index17 == w ? real(index19 + out_w_count2 - index16) : real(0.0)) + chosen4;
       #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) d_x_sum_so_far[n_slot] += product * total2 * d_y[n_slot];
+      for (int w_slot = 0; w_slot < 8; ++w_slot) {
+        const Index index16 = maximum(w_index16[w_slot] + ow * W * 2 + W - out_w, 0);
+        const Index index17 = index16 / by_out_w_count2;
+        const Index index19 = index17 * out_w * 2;
+        const real chosen4 = minimum(index17 + 1, W_count2) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index16 - index19) : real(0.0);
+        const real total2 = (index17 == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index19 + out_w_count2 - index16) : real(0.0)) + chosen4;
+        d_x_sum_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_sum_so_far[w_slot] + product * total2 * d_y[w_slot] : d_x_sum_so_far[w_slot];
+      }
     }
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot < N && c_inside) write_float(d_x_ptr, (n + n_slot) * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3, d_x_sum_so_far[n_slot]);
+  for (int w_slot = 0; w_slot < 8; w_slot += VECTOR) {
+    if (n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot]);
+  }
+}
+
+// part[h: H] = 0 if h * out_h * 2 - out_h * 2 <= 0 else max((h * out_h * 2 + H - out_h - 1) // (H * 2), 0)
+// part2[w: W] = 0 if w * out_w * 2 - out_w * 2 <= 0 else max((w * out_w * 2 + W - out_w - 1) // (W * 2), 0)
+// d_x_sum[n, h, w, c] = sum(1.0 / float(out_h * 2) * (1.0 / float(out_w * 2)) * sum(float(max(part[h] * H * 2 +
+//     oh * H * 2 + H - out_h, 0) - max(part[h] * H * 2 + oh * H * 2 + H - out_h, 0) // (out_h * 2) * out_h * 2
+//     if i == 1 else max(part[h] * H * 2 + oh * H * 2 + H - out_h, 0) // (out_h * 2) * out_h * 2 + out_h * 2 -
+//     max(part[h] * H * 2 + oh * H * 2 + H - out_h, 0)) for i in 2 if min(max(part[h] * H * 2 + oh * H * 2 + H -
+//     out_h, 0) // (out_h * 2) + i, H - 1) == h) * sum(float(max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) -
+//     max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) // (out_w * 2) * out_w * 2 if j == 1 e...
+// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward(
+    Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
+    Index H, long long H_count_inverse, Index N, Index W, long long W_count_inverse, Index c_tiles,
+    long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
+    Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index h_tiles,
+    long long h_tiles_inverse, Index out_h, long long out_h_count2_inverse, Index out_w, long long out_w_count2_inverse,
+    Index w_tiles, long long w_tiles_inverse, double factor) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_W * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_W, BLOCK_H);
+  const int w_lane = lane_of(thread, BLOCK_C / 8, BLOCK_W);
+  const int c_lane = lane_of(thread, 1, BLOCK_C / 8);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_w_tiles = {w_tiles, w_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Index n = program / by_c_tiles / by_w_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = program / by_c_tiles / by_w_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index w = program / by_c_tiles % by_w_tiles * BLOCK_W + w_lane;
+  const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool w_inside = w < W;
+  real d_x_sum_so_far[8] = {};
+  const Divisor<Index> by_H_count = {H * 2, H_count_inverse};
+  const Index out_h_count2 = out_h * 2;
+  const Divisor<Index> by_W_count = {W * 2, W_count_inverse};
+  const Index out_w_count2 = out_w * 2;
+  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
+  const Index H_count2 = H - 1;
+  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
+  const Index W_count2 = W - 1;
+  const Index h_index2 = h * out_h * 2;
+  const Index h_index14 = h_index2 - out_h_count2 <= 0 ? 0 : maximum(floor_divide(h_index2 + H - out_h - 1, by_H_count), 0);
+  const Index oh_count = minimum((h_index2 + out_h * 3 + H - 1) / by_H_count, out_h) - h_index14;
+  const Index oh_count2 = h_inside ? oh_count : 0;
+  const Index w_index2 = w * out_w * 2;
+  const Index w_index14 = w_index2 - out_w_count2 <= 0 ? 0 : maximum(floor_divide(w_index2 + W - out_w - 1, by_W_count), 0);
+  const Index ow_count = minimum((w_index2 + out_w * 3 + W - 1) / by_W_count, out_w) - w_index14;
+  const Index h_index16 = h_index14 * H * 2;
+  const Index w_index16 = w_index14 * W * 2;
+  for (Index oh = 0; oh < oh_count2; ++oh) {
+    const bool oh_inside = oh < oh_count2;
+    const Index ow_count2 = w_inside ? ow_count : 0;
+    const Index index4 = maximum(h_index16 + oh * H * 2 + H - out_h, 0);
+    const Index index5 = index4 / by_out_h_count2;
+    const Index index7 = index5 * out_h * 2;
+    const real chosen2 = minimum(index5 + 1, H_count2) == h ? real(index4 - index7) : real(0.0);
+    const real total = (index5 == h ? real(index7 + out_h_count2 - index4) : real(0.0)) + chosen2;
+    const real product = real(factor) * total;
+    const Index index25 = h_index14 + oh;
+    for (Index ow = 0; ow < ow_count2; ++ow) {
+      const bool ow_inside = ow < ow_count2;
+      real d_y[8];
+      #pragma unroll
+      for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+        load_data<VECTOR>(&d_y[c_slot], d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C && oh_inside && ow_inside);
+      }
+      const Index index16 = maximum(w_index16 + ow * W * 2 + W - out_w, 0);
+      const Index index17 = index16 / by_out_w_count2;
+      const Index index19 = index17 * out_w * 2;
+      const real chosen4 = minimum(index17 + 1, W_count2) == w ? real(index16 - index19) : real(0.0);
+      const real total2 = (index17 == w ? real(index19 + out_w_count2 - index16) : real(0.0)) + chosen4;
+      #pragma unroll
+      for (int c_slot = 0; c_slot < 8; ++c_slot) {
+        d_x_sum_so_far[c_slot] = oh_inside && ow_inside ? d_x_sum_so_far[c_slot] + product * total2 * d_y[c_slot] : d_x_sum_so_far[c_slot];
+      }
+    }
+  }
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    if (n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot]);
   }
 }
 
@@ -277,8 +575,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_half_pixel_backward_gener
 //     (H - 1) // max(out_h - 1, 1) + i, H - 1), min(ow * (W - 1) // max(out_w - 1, 1) + j, W - 1), c] for i in 2
 //     for j in 2)
 __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_features(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ y_ptr) {
+    const float* __restrict__ x_ptr, float* __restrict__ y_ptr) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int ow_lane = thread / 64;
@@ -372,83 +669,176 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_fea
 //     (float(part2[ow] if j == 1 else max(out_w - 1, 1) - part2[ow]) / float(max(out_w - 1, 1))) * x[n, min(oh *
 //     (H - 1) // max(out_h - 1, 1) + i, H - 1), min(ow * (W - 1) // max(out_w - 1, 1) + j, W - 1), c] for i in 2
 //     for j in 2)
-template <typename real>
-__global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_general(
-    Data x_ptr,
-    Data y_ptr,
-    long long C,
-    long long H,
-    long long N,
-    long long W,
-    long long out_h,
-    long long out_w,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long x_stride_2,
-    long long x_stride_3,
-    long long y_stride_0,
-    long long y_stride_1,
-    long long y_stride_2,
-    long long y_stride_3) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward_channels_first(
+    Data<Float> x_ptr, Data<Float> y_ptr, Index BLOCK_C, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW, Index C,
+    Index H, Index N, Index W, Index c_tiles, long long c_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse,
+    Index out_h, long long out_h_count2_inverse, Index out_w, long long out_w_count2_inverse, Index ow_tiles,
+    long long ow_tiles_inverse, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3,
+    Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long c_tiles = (C + 127) >> 7;
-  const long long oh = program / c_tiles / out_w % out_h;
-  const long long ow = program / c_tiles % out_w;
-  const long long oh_index = oh * H;
-  const long long out_h_count2 = maximum(out_h - 1, 1);
-  const long long oh_index3 = floor_divide(oh_index - oh, out_h_count2);
-  const long long ow_index = ow * W;
-  const long long out_w_count2 = maximum(out_w - 1, 1);
-  const long long ow_index3 = floor_divide(ow_index - ow, out_w_count2);
-  const long long H_count = H - 1;
-  const long long oh_index8 = minimum(oh_index3, H_count);
-  const long long W_count = W - 1;
-  const long long ow_index8 = minimum(ow_index3, W_count);
-  const long long ow_index12 = minimum(ow_index3 + 1, W_count);
-  const long long oh_index12 = minimum(oh_index3 + 1, H_count);
-  const long long n = program / c_tiles / out_w / out_h * 4;
-  const long long c = program % c_tiles * 128 + thread;
-  bool mask[4];
+  const int n_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH * BLOCK_C, BLOCK_N);
+  const int c_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH, BLOCK_C);
+  const int oh_lane = lane_of(thread, BLOCK_OW / 8, BLOCK_OH);
+  const int ow_lane = lane_of(thread, 1, BLOCK_OW / 8);
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
+  const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
+  const Index out_h_count2 = maximum(out_h - 1, 1);
+  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
+  const Index out_w_count2 = maximum(out_w - 1, 1);
+  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
+  const Index H_count = H - 1;
+  const Index W_count = W - 1;
+  const Index n = program / by_ow_tiles / by_oh_tiles / by_c_tiles * BLOCK_N + n_lane;
+  const Index c = program / by_ow_tiles / by_oh_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane * VECTOR;
+  const Index oh_index = oh * H;
+  const Index oh_index3 = floor_divide(oh_index - oh, by_out_h_count2);
+  Index ow_index3[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) mask[n_slot] = n + n_slot < N && c < C;
-  real x[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3) : 0;
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    ow_index3[ow_slot] = floor_divide((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)), by_out_w_count2);
   }
-  real x2[4];
+  const Index oh_index8 = minimum(oh_index3, H_count);
+  Index ow_index12[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x2[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3) : 0;
-  }
-  real x3[4];
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) ow_index12[ow_slot] = minimum(ow_index3[ow_slot] + 1, W_count);
+  const Index oh_index12 = minimum(oh_index3 + 1, H_count);
+  bool mask[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x3[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3) : 0;
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    mask[ow_slot] = n < N && c < C && oh < out_h && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < out_w;
   }
-  real x4[4];
+  real x[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x4[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index12 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3) : 0;
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x[ow_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + minimum(ow_index3[ow_slot], W_count) * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
-  const long long oh_index4 = oh_index3 * out_h_count2;
+  real x2[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x2[ow_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+  }
+  real x3[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x3[ow_slot], x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + minimum(ow_index3[ow_slot], W_count) * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+  }
+  real x4[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x4[ow_slot], x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index12[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+  }
   const real float_value2 = real(out_h_count2);
-  const real quotient = real(oh_index4 + oh + out_h_count2 - oh_index) / float_value2;
-  const long long ow_index4 = ow_index3 * out_w_count2;
   const real float_value4 = real(out_w_count2);
+  const Index oh_index4 = oh_index3 * out_h_count2;
+  const real quotient = real(oh_index4 + oh + out_h_count2 - oh_index) / float_value2;
+  real quotient2[8];
+  real quotient3[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    const Index ow_index4 = ow_index3[ow_slot] * out_w_count2;
+    quotient2[ow_slot] = fast_divide(real(ow_index4 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) + out_w_count2 - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W), float_value4);
+    quotient3[ow_slot] = fast_divide(real((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - ow_index4 - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR))), float_value4);
+  }
+  const real quotient4 = real(oh_index - oh_index4 - oh) / float_value2;
+  real y[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    const real total2 = quotient * quotient2[ow_slot] * x[ow_slot] + quotient * quotient3[ow_slot] * x2[ow_slot] + quotient4 * quotient2[ow_slot] * x3[ow_slot];
+    y[ow_slot] = total2 + quotient4 * quotient3[ow_slot] * x4[ow_slot];
+  }
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
+    if (mask[ow_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_2) + c * y_stride_3), &y[ow_slot]);
+  }
+}
+
+// part[oh: out_h] = oh * (H - 1) - oh * (H - 1) // max(out_h - 1, 1) * max(out_h - 1, 1)
+// part2[ow: out_w] = ow * (W - 1) - ow * (W - 1) // max(out_w - 1, 1) * max(out_w - 1, 1)
+// y[n, oh, ow, c] = sum(float(part[oh] if i == 1 else max(out_h - 1, 1) - part[oh]) / float(max(out_h - 1, 1)) *
+//     (float(part2[ow] if j == 1 else max(out_w - 1, 1) - part2[ow]) / float(max(out_w - 1, 1))) * x[n, min(oh *
+//     (H - 1) // max(out_h - 1, 1) + i, H - 1), min(ow * (W - 1) // max(out_w - 1, 1) + j, W - 1), c] for i in 2
+//     for j in 2)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward(
+    Data<Float> x_ptr, Data<Float> y_ptr, Index BLOCK_C, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW, Index C,
+    Index H, Index N, Index W, Index c_tiles, long long c_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse,
+    Index out_h, long long out_h_count2_inverse, Index out_w, long long out_w_count2_inverse, Index ow_tiles,
+    long long ow_tiles_inverse, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3,
+    Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_OW * BLOCK_OH, BLOCK_N);
+  const int oh_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_OW, BLOCK_OH);
+  const int ow_lane = lane_of(thread, BLOCK_C / 8, BLOCK_OW);
+  const int c_lane = lane_of(thread, 1, BLOCK_C / 8);
+  const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
+  const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Index out_h_count2 = maximum(out_h - 1, 1);
+  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
+  const Index out_w_count2 = maximum(out_w - 1, 1);
+  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
+  const Index H_count = H - 1;
+  const Index W_count = W - 1;
+  const Index n = program / by_c_tiles / by_ow_tiles / by_oh_tiles * BLOCK_N + n_lane;
+  const Index oh = program / by_c_tiles / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index ow = program / by_c_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
+  const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
+  const Index oh_index = oh * H;
+  const Index oh_index3 = floor_divide(oh_index - oh, by_out_h_count2);
+  const Index ow_index = ow * W;
+  const Index ow_index3 = floor_divide(ow_index - ow, by_out_w_count2);
+  const Index oh_index8 = minimum(oh_index3, H_count);
+  const Index ow_index8 = minimum(ow_index3, W_count);
+  const Index ow_index12 = minimum(ow_index3 + 1, W_count);
+  const Index oh_index12 = minimum(oh_index3 + 1, H_count);
+  bool mask[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
+    mask[c_slot] = n < N && oh < out_h && ow < out_w && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C;
+  }
+  real x[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x[c_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+  }
+  real x2[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x2[c_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+  }
+  real x3[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x3[c_slot], x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+  }
+  real x4[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x4[c_slot], x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index12 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+  }
+  const real float_value2 = real(out_h_count2);
+  const real float_value4 = real(out_w_count2);
+  const Index oh_index4 = oh_index3 * out_h_count2;
+  const real quotient = real(oh_index4 + oh + out_h_count2 - oh_index) / float_value2;
+  const Index ow_index4 = ow_index3 * out_w_count2;
   const real quotient2 = real(ow_index4 + ow + out_w_count2 - ow_index) / float_value4;
   const real quotient3 = real(ow_index - ow_index4 - ow) / float_value4;
   const real quotient4 = real(oh_index - oh_index4 - oh) / float_value2;
-  real y[4];
+  real y[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    const real total2 = quotient * quotient2 * x[n_slot] + quotient * quotient3 * x2[n_slot] + quotient4 * quotient2 * x3[n_slot];
-    y[n_slot] = total2 + quotient4 * quotient3 * x4[n_slot];
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
+    const real total2 = quotient * quotient2 * x[c_slot] + quotient * quotient3 * x2[c_slot] + quotient4 * quotient2 * x3[c_slot];
+    y[c_slot] = total2 + quotient4 * quotient3 * x4[c_slot];
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask[n_slot]) write_float(y_ptr, (n + n_slot) * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3, y[n_slot]);
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    if (mask[c_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[c_slot]);
   }
 }
 
@@ -465,9 +855,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_gen
 //     ...
 // d_x[n, h, w, c] = d_x_sum[n, h, w, c]
 __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_features(
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_x_ptr,
-    int N) {
+    const float* __restrict__ d_y_ptr, float* __restrict__ d_x_ptr, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = thread / 32 / 2 / 2;
@@ -529,83 +917,188 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_fe
 //     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
 //     ...
 // d_x[n, h, w, c] = d_x_sum[n, h, w, c]
-template <typename real>
-__global__ void __launch_bounds__(128) resize_bilinear_align_corners_backward_general(
-    Data d_y_ptr,
-    Data d_x_ptr,
-    long long C,
-    long long H,
-    long long N,
-    long long W,
-    long long d_x_stride_0,
-    long long d_x_stride_1,
-    long long d_x_stride_2,
-    long long d_x_stride_3,
-    long long d_y_stride_0,
-    long long d_y_stride_1,
-    long long d_y_stride_2,
-    long long d_y_stride_3,
-    long long out_h,
-    long long out_w,
-    double factor) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_channels_first(
+    Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
+    Index H, long long H_count2_inverse, Index N, Index W, long long W_count2_inverse, Index c_tiles,
+    long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
+    Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index h_tiles,
+    long long h_tiles_inverse, Index out_h, long long out_h_count2_inverse, Index out_w, long long out_w_count2_inverse,
+    Index w_tiles, long long w_tiles_inverse, double factor) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long c_tiles = (C + 127) >> 7;
-  const long long n = program / c_tiles / W / H * 4;
-  const long long c = program % c_tiles * 128 + thread;
-  const long long h = program / c_tiles / W % H;
-  const long long w = program / c_tiles % W;
+  const int n_lane = lane_of(thread, BLOCK_W / 8 * BLOCK_H * BLOCK_C, BLOCK_N);
+  const int c_lane = lane_of(thread, BLOCK_W / 8 * BLOCK_H, BLOCK_C);
+  const int h_lane = lane_of(thread, BLOCK_W / 8, BLOCK_H);
+  const int w_lane = lane_of(thread, 1, BLOCK_W / 8);
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_w_tiles = {w_tiles, w_tiles_inverse};
+  const Index n = program / by_w_tiles / by_h_tiles / by_c_tiles * BLOCK_N + n_lane;
+  const Index c = program / by_w_tiles / by_h_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const Index h = program / by_w_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index w = program % by_w_tiles * BLOCK_W + w_lane * VECTOR;
+  const bool n_inside = n < N;
   const bool c_inside = c < C;
-  real d_x_sum_so_far[4] = {};
-  const long long H_count = H - 1;
+  const bool h_inside = h < H;
+  real d_x_sum_so_far[8] = {};
+  const Index H_count = H - 1;
   const bool test = H_count == 0;
-  const long long out_h_count2 = maximum(out_h - 1, 1);
-  const long long h_index2 = h * out_h_count2;
-  const long long H_count2 = maximum(H_count, 1);
-  const long long h_index9 = h + 1 <= H_count ? (test ? out_h : minimum((h_index2 + out_h_count2 - 1) / H_count2 + 1, out_h)) : out_h;
-  const long long h_index10 = h_index2 - out_h_count2;
-  const long long h_index16 = test ? (h_index10 <= 0 ? 0 : out_h) : maximum(floor_divide(h_index10 - 1, H_count2) + 1, 0);
-  const long long W_count = W - 1;
+  const Index out_h_count2 = maximum(out_h - 1, 1);
+  const Divisor<Index> by_H_count2 = {maximum(H_count, 1), H_count2_inverse};
+  const Index W_count = W - 1;
   const bool test2 = W_count == 0;
-  const long long out_w_count2 = maximum(out_w - 1, 1);
-  const long long w_index2 = w * out_w_count2;
-  const long long W_count2 = maximum(W_count, 1);
-  const long long w_index9 = w + 1 <= W_count ? (test2 ? out_w : minimum((w_index2 + out_w_count2 - 1) / W_count2 + 1, out_w)) : out_w;
-  const long long w_index10 = w_index2 - out_w_count2;
-  const long long w_index16 = test2 ? (w_index10 <= 0 ? 0 : out_w) : maximum(floor_divide(w_index10 - 1, W_count2) + 1, 0);
-  const long long ow_count = w_index9 - w_index16;
-  const long long h_index17 = h_index16 * H;
-  const long long w_index17 = w_index16 * W;
-  for (long long oh = 0; oh < h_index9 - h_index16; ++oh) {
-    const long long oh_index = oh * H;
-    const long long index = h_index17 + oh_index;
-    const long long index4 = floor_divide(index - h_index16 - oh, out_h_count2);
-    const long long index6 = index4 * out_h_count2;
+  const Index out_w_count2 = maximum(out_w - 1, 1);
+  const Divisor<Index> by_W_count2 = {maximum(W_count, 1), W_count2_inverse};
+  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
+  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
+  const Index h_index2 = h * out_h_count2;
+  const Index h_index9 = h + 1 <= H_count ? (test ? out_h : minimum((h_index2 + out_h_count2 - 1) / by_H_count2 + 1, out_h)) : out_h;
+  const Index h_index10 = h_index2 - out_h_count2;
+  const Index h_index16 = test ? (h_index10 <= 0 ? 0 : out_h) : maximum(floor_divide(h_index10 - 1, by_H_count2) + 1, 0);
+  const Index oh_count2 = h_inside ? h_index9 - h_index16 : 0;
+  Index w_index16[8];
+  Index ow_count[8];
+  #pragma unroll
+  for (int w_slot = 0; w_slot < 8; ++w_slot) {
+    const Index w_index2 = (w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR)) * out_w_count2;
+    const Index w_index9 = w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) + 1 <= W_count ? (test2 ? out_w : minimum((w_index2 + out_w_count2 - 1) / by_W_count2 + 1, out_w)) : out_w;
+    const Index w_index10 = w_index2 - out_w_count2;
+    w_index16[w_slot] = test2 ? (w_index10 <= 0 ? 0 : out_w) : maximum(floor_divide(w_index10 - 1, by_W_count2) + 1, 0);
+    ow_count[w_slot] = w_index9 - w_index16[w_slot];
+  }
+  const Index h_index17 = h_index16 * H;
+  for (Index oh = 0; oh < oh_count2; ++oh) {
+    const Index oh_index = oh * H;
+    const bool oh_inside = oh < oh_count2;
+    const Index index = h_index17 + oh_index;
+    const Index index4 = floor_divide(index - h_index16 - oh, by_out_h_count2);
+    const Index index6 = index4 * out_h_count2;
     const real chosen = minimum(index4, H_count) == h ? real(index6 + h_index16 + oh + out_h_count2 - h_index17 - oh_index) : real(0.0);
     const real chosen2 = minimum(index4 + 1, H_count) == h ? real(index - index6 - h_index16 - oh) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
-    const long long index33 = h_index16 + oh;
-    for (long long ow = 0; ow < ow_count; ++ow) {
-      real d_y[4];
+    const Index index33 = h_index16 + oh;
+    Index ow_longest = 0;
+    #pragma unroll
+    for (int w_slot = 0; w_slot < 8; ++w_slot) {
+      ow_longest = maximum(ow_longest, w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0);
+    }
+    for (Index ow = 0; ow < ow_longest; ++ow) {
+      real d_y[8];
       #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        d_y[n_slot] = n + n_slot < N && c_inside ? read_float<real>(d_y_ptr, (n + n_slot) * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16 + ow) * d_y_stride_2 + c * d_y_stride_3) : 0;
+      for (int w_slot = 0; w_slot < 8; ++w_slot) {
+        load_data<1>(&d_y[w_slot], d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16[w_slot] + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W && oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0));
       }
-      const long long ow_index = ow * W;
-      const long long index17 = w_index17 + ow_index;
-      const long long index20 = floor_divide(index17 - w_index16 - ow, out_w_count2);
-      const long long index22 = index20 * out_w_count2;
-      const real chosen3 = minimum(index20, W_count) == w ? real(index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index) : real(0.0);
-      const real chosen4 = minimum(index20 + 1, W_count) == w ? real(index17 - index22 - w_index16 - ow) : real(0.0);
+      const Index ow_index = ow * W;
       #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        d_x_sum_so_far[n_slot] += product * (chosen3 + chosen4) * d_y[n_slot];
+      for (int w_slot = 0; w_slot < 8; ++w_slot) {
+        const Index index17 = w_index16[w_slot] * W + ow_index;
+        const Index index20 = floor_divide(index17 - w_index16[w_slot] - ow, by_out_w_count2);
+        const Index index22 = index20 * out_w_count2;
+        const real chosen3 = minimum(index20, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index22 + w_index16[w_slot] + ow + out_w_count2 - w_index16[w_slot] * W - ow_index) : real(0.0);
+        const real chosen4 = minimum(index20 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index17 - index22 - w_index16[w_slot] - ow) : real(0.0);
+        d_x_sum_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_sum_so_far[w_slot] + product * (chosen3 + chosen4) * d_y[w_slot] : d_x_sum_so_far[w_slot];
       }
     }
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot < N && c_inside) write_float(d_x_ptr, (n + n_slot) * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3, d_x_sum_so_far[n_slot]);
+  for (int w_slot = 0; w_slot < 8; w_slot += VECTOR) {
+    if (n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot]);
+  }
+}
+
+// part[h: H] = h * max(out_h - 1, 1) - max(out_h - 1, 1)
+// part2[h] = (0 if part[h] <= 0 else out_h) if H - 1 == 0 else max((part[h] - 1) // max(H - 1, 1) + 1, 0)
+// part3[w: W] = w * max(out_w - 1, 1) - max(out_w - 1, 1)
+// part4[w] = (0 if part3[w] <= 0 else out_w) if W - 1 == 0 else max((part3[w] - 1) // max(W - 1, 1) + 1, 0)
+// d_x_sum[n, h, w, c] = sum(1.0 / float(max(out_h - 1, 1)) * (1.0 / float(max(out_w - 1, 1))) *
+//     sum(float(part2[h] * H + oh * H - (part2[h] * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) * max(out_h
+//     - 1, 1) - part2[h] - oh if i == 1 else (part2[h] * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) *
+//     max(out_h - 1, 1) + part2[h] + oh + max(out_h - 1, 1) - part2[h] * H - oh * H) for i in 2 if min((part2[h]
+//     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
+//     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
+//     ...
+// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward(
+    Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
+    Index H, long long H_count2_inverse, Index N, Index W, long long W_count2_inverse, Index c_tiles,
+    long long c_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
+    Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index h_tiles,
+    long long h_tiles_inverse, Index out_h, long long out_h_count2_inverse, Index out_w, long long out_w_count2_inverse,
+    Index w_tiles, long long w_tiles_inverse, double factor) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_W * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_W, BLOCK_H);
+  const int w_lane = lane_of(thread, BLOCK_C / 8, BLOCK_W);
+  const int c_lane = lane_of(thread, 1, BLOCK_C / 8);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_w_tiles = {w_tiles, w_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Index n = program / by_c_tiles / by_w_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = program / by_c_tiles / by_w_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index w = program / by_c_tiles % by_w_tiles * BLOCK_W + w_lane;
+  const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool w_inside = w < W;
+  real d_x_sum_so_far[8] = {};
+  const Index H_count = H - 1;
+  const bool test = H_count == 0;
+  const Index out_h_count2 = maximum(out_h - 1, 1);
+  const Divisor<Index> by_H_count2 = {maximum(H_count, 1), H_count2_inverse};
+  const Index W_count = W - 1;
+  const bool test2 = W_count == 0;
+  const Index out_w_count2 = maximum(out_w - 1, 1);
+  const Divisor<Index> by_W_count2 = {maximum(W_count, 1), W_count2_inverse};
+  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
+  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
+  const Index h_index2 = h * out_h_count2;
+  const Index h_index9 = h + 1 <= H_count ? (test ? out_h : minimum((h_index2 + out_h_count2 - 1) / by_H_count2 + 1, out_h)) : out_h;
+  const Index h_index10 = h_index2 - out_h_count2;
+  const Index h_index16 = test ? (h_index10 <= 0 ? 0 : out_h) : maximum(floor_divide(h_index10 - 1, by_H_count2) + 1, 0);
+  const Index oh_count2 = h_inside ? h_index9 - h_index16 : 0;
+  const Index w_index2 = w * out_w_count2;
+  const Index w_index9 = w + 1 <= W_count ? (test2 ? out_w : minimum((w_index2 + out_w_count2 - 1) / by_W_count2 + 1, out_w)) : out_w;
+  const Index w_index10 = w_index2 - out_w_count2;
+  const Index w_index16 = test2 ? (w_index10 <= 0 ? 0 : out_w) : maximum(floor_divide(w_index10 - 1, by_W_count2) + 1, 0);
+  const Index ow_count = w_index9 - w_index16;
+  const Index h_index17 = h_index16 * H;
+  const Index w_index17 = w_index16 * W;
+  for (Index oh = 0; oh < oh_count2; ++oh) {
+    const Index oh_index = oh * H;
+    const bool oh_inside = oh < oh_count2;
+    const Index ow_count2 = w_inside ? ow_count : 0;
+    const Index index = h_index17 + oh_index;
+    const Index index4 = floor_divide(index - h_index16 - oh, by_out_h_count2);
+    const Index index6 = index4 * out_h_count2;
+    const real chosen = minimum(index4, H_count) == h ? real(index6 + h_index16 + oh + out_h_count2 - h_index17 - oh_index) : real(0.0);
+    const real chosen2 = minimum(index4 + 1, H_count) == h ? real(index - index6 - h_index16 - oh) : real(0.0);
+    const real product = real(factor) * (chosen + chosen2);
+    const Index index33 = h_index16 + oh;
+    for (Index ow = 0; ow < ow_count2; ++ow) {
+      const bool ow_inside = ow < ow_count2;
+      real d_y[8];
+      #pragma unroll
+      for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+        load_data<VECTOR>(&d_y[c_slot], d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16 + ow) * d_y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C && oh_inside && ow_inside);
+      }
+      const Index ow_index = ow * W;
+      const Index index17 = w_index17 + ow_index;
+      const Index index20 = floor_divide(index17 - w_index16 - ow, by_out_w_count2);
+      const Index index22 = index20 * out_w_count2;
+      const real chosen3 = minimum(index20, W_count) == w ? real(index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index) : real(0.0);
+      const real chosen4 = minimum(index20 + 1, W_count) == w ? real(index17 - index22 - w_index16 - ow) : real(0.0);
+      #pragma unroll
+      for (int c_slot = 0; c_slot < 8; ++c_slot) {
+        d_x_sum_so_far[c_slot] = oh_inside && ow_inside ? d_x_sum_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_sum_so_far[c_slot];
+      }
+    }
+  }
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    if (n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot]);
   }
 }
 
@@ -613,77 +1106,160 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_backward_ge
 //     * H // out_h * out_h)) / float(out_h) * (float(ow * W - ow * W // out_w * out_w if j == 1 else out_w - (ow
 //     * W - ow * W // out_w * out_w)) / float(out_w)) * x[n, min(oh * H // out_h + i, H - 1), min(ow * W //
 //     out_w + j, W - 1), c] for i in 2 for j in 2)
-template <typename real>
-__global__ void __launch_bounds__(128) resize_bilinear_asymmetric_forward_general(
-    Data x_ptr,
-    Data y_ptr,
-    long long C,
-    long long H,
-    long long N,
-    long long W,
-    long long out_h,
-    long long out_w,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long x_stride_2,
-    long long x_stride_3,
-    long long y_stride_0,
-    long long y_stride_1,
-    long long y_stride_2,
-    long long y_stride_3) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward_channels_first(
+    Data<Float> x_ptr, Data<Float> y_ptr, Index BLOCK_C, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW, Index C,
+    Index H, Index N, Index W, Index c_tiles, long long c_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse,
+    Index out_h, long long out_h_inverse, Index out_w, long long out_w_inverse, Index ow_tiles,
+    long long ow_tiles_inverse, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3,
+    Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long c_tiles = (C + 127) >> 7;
-  const long long oh = program / c_tiles / out_w % out_h;
-  const long long ow = program / c_tiles % out_w;
-  const long long oh_index = oh * H;
-  const long long oh_index2 = oh_index / out_h;
-  const long long ow_index = ow * W;
-  const long long ow_index2 = ow_index / out_w;
-  const long long ow_index8 = minimum(ow_index2 + 1, W - 1);
-  const long long oh_index8 = minimum(oh_index2 + 1, H - 1);
-  const long long n = program / c_tiles / out_w / out_h * 4;
-  const long long c = program % c_tiles * 128 + thread;
-  bool mask[4];
+  const int n_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH * BLOCK_C, BLOCK_N);
+  const int c_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH, BLOCK_C);
+  const int oh_lane = lane_of(thread, BLOCK_OW / 8, BLOCK_OH);
+  const int ow_lane = lane_of(thread, 1, BLOCK_OW / 8);
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
+  const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
+  const Divisor<Index> by_out_h = {out_h, out_h_inverse};
+  const Divisor<Index> by_out_w = {out_w, out_w_inverse};
+  const Index n = program / by_ow_tiles / by_oh_tiles / by_c_tiles * BLOCK_N + n_lane;
+  const Index c = program / by_ow_tiles / by_oh_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane * VECTOR;
+  const Index oh_index = oh * H;
+  const Index oh_index2 = oh_index / by_out_h;
+  Index ow_index8[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) mask[n_slot] = n + n_slot < N && c < C;
-  real x[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index2 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3) : 0;
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    ow_index8[ow_slot] = minimum((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w + 1, W - 1);
   }
-  real x2[4];
+  const Index oh_index8 = minimum(oh_index2 + 1, H - 1);
+  bool mask[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x2[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index2 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3) : 0;
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    mask[ow_slot] = n < N && c < C && oh < out_h && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < out_w;
   }
-  real x3[4];
+  real x[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x3[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index8 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3) : 0;
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x[ow_slot], x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
-  real x4[4];
+  real x2[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x4[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3) : 0;
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x2[ow_slot], x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
-  const long long oh_index3 = oh_index2 * out_h;
+  real x3[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x3[ow_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+  }
+  real x4[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    load_data<1>(&x4[ow_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+  }
   const real out_h_float = real(out_h);
-  const real quotient = real(oh_index3 + out_h - oh_index) / out_h_float;
-  const long long ow_index3 = ow_index2 * out_w;
   const real out_w_float = real(out_w);
+  const Index oh_index3 = oh_index2 * out_h;
+  const real quotient = real(oh_index3 + out_h - oh_index) / out_h_float;
+  real quotient2[8];
+  real quotient3[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    const Index ow_index3 = (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w * out_w;
+    quotient2[ow_slot] = fast_divide(real(ow_index3 + out_w - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W), out_w_float);
+    quotient3[ow_slot] = fast_divide(real((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - ow_index3), out_w_float);
+  }
+  const real quotient4 = real(oh_index - oh_index3) / out_h_float;
+  real y[8];
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
+    const real total2 = quotient * quotient2[ow_slot] * x[ow_slot] + quotient * quotient3[ow_slot] * x2[ow_slot] + quotient4 * quotient2[ow_slot] * x3[ow_slot];
+    y[ow_slot] = total2 + quotient4 * quotient3[ow_slot] * x4[ow_slot];
+  }
+  #pragma unroll
+  for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
+    if (mask[ow_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_2) + c * y_stride_3), &y[ow_slot]);
+  }
+}
+
+// y[n, oh: out_h, ow: out_w, c] = sum(float(oh * H - oh * H // out_h * out_h if i == 1 else out_h - (oh * H - oh
+//     * H // out_h * out_h)) / float(out_h) * (float(ow * W - ow * W // out_w * out_w if j == 1 else out_w - (ow
+//     * W - ow * W // out_w * out_w)) / float(out_w)) * x[n, min(oh * H // out_h + i, H - 1), min(ow * W //
+//     out_w + j, W - 1), c] for i in 2 for j in 2)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward(
+    Data<Float> x_ptr, Data<Float> y_ptr, Index BLOCK_C, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW, Index C,
+    Index H, Index N, Index W, Index c_tiles, long long c_tiles_inverse, Index oh_tiles, long long oh_tiles_inverse,
+    Index out_h, long long out_h_inverse, Index out_w, long long out_w_inverse, Index ow_tiles,
+    long long ow_tiles_inverse, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3,
+    Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_OW * BLOCK_OH, BLOCK_N);
+  const int oh_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_OW, BLOCK_OH);
+  const int ow_lane = lane_of(thread, BLOCK_C / 8, BLOCK_OW);
+  const int c_lane = lane_of(thread, 1, BLOCK_C / 8);
+  const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
+  const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_out_h = {out_h, out_h_inverse};
+  const Divisor<Index> by_out_w = {out_w, out_w_inverse};
+  const Index n = program / by_c_tiles / by_ow_tiles / by_oh_tiles * BLOCK_N + n_lane;
+  const Index oh = program / by_c_tiles / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
+  const Index ow = program / by_c_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
+  const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
+  const Index oh_index = oh * H;
+  const Index oh_index2 = oh_index / by_out_h;
+  const Index ow_index = ow * W;
+  const Index ow_index2 = ow_index / by_out_w;
+  const Index ow_index8 = minimum(ow_index2 + 1, W - 1);
+  const Index oh_index8 = minimum(oh_index2 + 1, H - 1);
+  bool mask[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
+    mask[c_slot] = n < N && oh < out_h && ow < out_w && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C;
+  }
+  real x[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x[c_slot], x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index2 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+  }
+  real x2[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x2[c_slot], x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+  }
+  real x3[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x3[c_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index2 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+  }
+  real x4[8];
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    load_data<VECTOR>(&x4[c_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+  }
+  const real out_h_float = real(out_h);
+  const real out_w_float = real(out_w);
+  const Index oh_index3 = oh_index2 * out_h;
+  const real quotient = real(oh_index3 + out_h - oh_index) / out_h_float;
+  const Index ow_index3 = ow_index2 * out_w;
   const real quotient2 = real(ow_index3 + out_w - ow_index) / out_w_float;
   const real quotient3 = real(ow_index - ow_index3) / out_w_float;
   const real quotient4 = real(oh_index - oh_index3) / out_h_float;
-  real y[4];
+  real y[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    const real total2 = quotient * quotient2 * x[n_slot] + quotient * quotient3 * x2[n_slot] + quotient4 * quotient2 * x3[n_slot];
-    y[n_slot] = total2 + quotient4 * quotient3 * x4[n_slot];
+  for (int c_slot = 0; c_slot < 8; ++c_slot) {
+    const real total2 = quotient * quotient2 * x[c_slot] + quotient * quotient3 * x2[c_slot] + quotient4 * quotient2 * x3[c_slot];
+    y[c_slot] = total2 + quotient4 * quotient3 * x4[c_slot];
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask[n_slot]) write_float(y_ptr, (n + n_slot) * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3, y[n_slot]);
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    if (mask[c_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[c_slot]);
   }
 }
 
@@ -697,75 +1273,176 @@ __global__ void __launch_bounds__(128) resize_bilinear_asymmetric_forward_genera
 //     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
 //     1) // H ...
 // d_x[n, h, w, c] = d_x_sum[n, h, w, c]
-template <typename real>
-__global__ void __launch_bounds__(128) resize_bilinear_asymmetric_backward_general(
-    Data d_y_ptr,
-    Data d_x_ptr,
-    long long C,
-    long long H,
-    long long N,
-    long long W,
-    long long d_x_stride_0,
-    long long d_x_stride_1,
-    long long d_x_stride_2,
-    long long d_x_stride_3,
-    long long d_y_stride_0,
-    long long d_y_stride_1,
-    long long d_y_stride_2,
-    long long d_y_stride_3,
-    long long out_h,
-    long long out_w,
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_channels_first(
+    Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
+    Index H, long long H_inverse, Index N, Index W, long long W_inverse, Index c_tiles, long long c_tiles_inverse,
+    Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
+    Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index h_tiles, long long h_tiles_inverse, Index out_h,
+    long long out_h_inverse, Index out_w, long long out_w_inverse, Index w_tiles, long long w_tiles_inverse,
     double factor) {
-  const int program = blockIdx.x;
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long c_tiles = (C + 127) >> 7;
-  const long long n = program / c_tiles / W / H * 4;
-  const long long c = program % c_tiles * 128 + thread;
-  const long long h = program / c_tiles / W % H;
-  const long long w = program / c_tiles % W;
+  const int n_lane = lane_of(thread, BLOCK_W / 8 * BLOCK_H * BLOCK_C, BLOCK_N);
+  const int c_lane = lane_of(thread, BLOCK_W / 8 * BLOCK_H, BLOCK_C);
+  const int h_lane = lane_of(thread, BLOCK_W / 8, BLOCK_H);
+  const int w_lane = lane_of(thread, 1, BLOCK_W / 8);
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_w_tiles = {w_tiles, w_tiles_inverse};
+  const Index n = program / by_w_tiles / by_h_tiles / by_c_tiles * BLOCK_N + n_lane;
+  const Index c = program / by_w_tiles / by_h_tiles % by_c_tiles * BLOCK_C + c_lane;
+  const Index h = program / by_w_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index w = program % by_w_tiles * BLOCK_W + w_lane * VECTOR;
+  const bool n_inside = n < N;
   const bool c_inside = c < C;
-  real d_x_sum_so_far[4] = {};
-  const long long h_index = h * out_h;
-  const long long h_index10 = maximum(floor_divide(h_index - out_h - 1, H) + 1, 0);
-  const long long w_index = w * out_w;
-  const long long w_index10 = maximum(floor_divide(w_index - out_w - 1, W) + 1, 0);
-  const long long ow_count = (w_index + out_w - 1) / W + 1 - w_index10;
-  const long long h_index11 = h_index10 * H;
-  const long long H_count = H - 1;
-  const long long w_index11 = w_index10 * W;
-  const long long W_count = W - 1;
-  for (long long oh = 0; oh < (h_index + out_h - 1) / H + 1 - h_index10; ++oh) {
-    const long long oh_index = oh * H;
-    const long long index = h_index11 + oh_index;
-    const long long index2 = index / out_h;
-    const long long index3 = index2 * out_h;
+  const bool h_inside = h < H;
+  real d_x_sum_so_far[8] = {};
+  const Divisor<Index> by_H = {H, H_inverse};
+  const Divisor<Index> by_W = {W, W_inverse};
+  const Divisor<Index> by_out_h = {out_h, out_h_inverse};
+  const Index H_count = H - 1;
+  const Divisor<Index> by_out_w = {out_w, out_w_inverse};
+  const Index W_count = W - 1;
+  const Index h_index = h * out_h;
+  const Index h_index10 = maximum(floor_divide(h_index - out_h - 1, by_H) + 1, 0);
+  const Index oh_count2 = h_inside ? (h_index + out_h - 1) / by_H + 1 - h_index10 : 0;
+  Index w_index10[8];
+  Index ow_count[8];
+  #pragma unroll
+  for (int w_slot = 0; w_slot < 8; ++w_slot) {
+    const Index w_index = (w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR)) * out_w;
+    w_index10[w_slot] = maximum(floor_divide(w_index - out_w - 1, by_W) + 1, 0);
+    ow_count[w_slot] = (w_index + out_w - 1) / by_W + 1 - w_index10[w_slot];
+  }
+  const Index h_index11 = h_index10 * H;
+  for (Index oh = 0; oh < oh_count2; ++oh) {
+    const Index oh_index = oh * H;
+    const bool oh_inside = oh < oh_count2;
+    const Index index = h_index11 + oh_index;
+    const Index index2 = index / by_out_h;
+    const Index index3 = index2 * out_h;
     const real chosen = index2 == h ? real(index3 + out_h - h_index11 - oh_index) : real(0.0);
     const real chosen2 = minimum(index2 + 1, H_count) == h ? real(index - index3) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
-    const long long index19 = h_index10 + oh;
-    for (long long ow = 0; ow < ow_count; ++ow) {
-      real d_y[4];
+    const Index index19 = h_index10 + oh;
+    Index ow_longest = 0;
+    #pragma unroll
+    for (int w_slot = 0; w_slot < 8; ++w_slot) {
+      ow_longest = maximum(ow_longest, w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0);
+    }
+    for (Index ow = 0; ow < ow_longest; ++ow) {
+      real d_y[8];
       #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        d_y[n_slot] = n + n_slot < N && c_inside ? read_float<real>(d_y_ptr, (n + n_slot) * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10 + ow) * d_y_stride_2 + c * d_y_stride_3) : 0;
+      for (int w_slot = 0; w_slot < 8; ++w_slot) {
+        load_data<1>(&d_y[w_slot], d_y_ptr + (n * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10[w_slot] + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W && oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0));
       }
-      const long long ow_index = ow * W;
-      const long long index10 = w_index11 + ow_index;
-      const long long index11 = index10 / out_w;
-      const long long index12 = index11 * out_w;
-      const real chosen3 = index11 == w ? real(index12 + out_w - w_index11 - ow_index) : real(0.0);
-      const real chosen4 = minimum(index11 + 1, W_count) == w ? real(index10 - index12) : real(0.0);
+      const Index ow_index = ow * W;
       #pragma unroll
-      for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        d_x_sum_so_far[n_slot] += product * (chosen3 + chosen4) * d_y[n_slot];
+      for (int w_slot = 0; w_slot < 8; ++w_slot) {
+        const Index index10 = w_index10[w_slot] * W + ow_index;
+        const Index index11 = index10 / by_out_w;
+        const Index index12 = index11 * out_w;
+        const real chosen3 = index11 == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index12 + out_w - w_index10[w_slot] * W - ow_index) : real(0.0);
+        const real chosen4 = minimum(index11 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index10 - index12) : real(0.0);
+        d_x_sum_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_sum_so_far[w_slot] + product * (chosen3 + chosen4) * d_y[w_slot] : d_x_sum_so_far[w_slot];
       }
     }
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot < N && c_inside) write_float(d_x_ptr, (n + n_slot) * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3, d_x_sum_so_far[n_slot]);
+  for (int w_slot = 0; w_slot < 8; w_slot += VECTOR) {
+    if (n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_2) + c * d_x_stride_3), &d_x_sum_so_far[w_slot]);
   }
 }
+
+// part[h: H] = max((h * out_h - out_h - 1) // H + 1, 0)
+// part2[w: W] = max((w * out_w - out_w - 1) // W + 1, 0)
+// d_x_sum[n, h, w, c] = sum(1.0 / float(out_h) * (1.0 / float(out_w)) * sum(float(part[h] * H + oh * H -
+//     (part[h] * H + oh * H) // out_h * out_h if i == 1 else (part[h] * H + oh * H) // out_h * out_h + out_h -
+//     part[h] * H - oh * H) for i in 2 if min((part[h] * H + oh * H) // out_h + i, H - 1) == h) *
+//     sum(float(part2[w] * W + ow * W - (part2[w] * W + ow * W) // out_w * out_w if j == 1 else (part2[w] * W +
+//     ow * W) // out_w * out_w + out_w - part2[w] * W - ow * W) for j in 2 if min((part2[w] * W + ow * W) //
+//     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
+//     1) // H ...
+// d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward(
+    Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index BLOCK_C, Index BLOCK_H, Index BLOCK_N, Index BLOCK_W, Index C,
+    Index H, long long H_inverse, Index N, Index W, long long W_inverse, Index c_tiles, long long c_tiles_inverse,
+    Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
+    Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index h_tiles, long long h_tiles_inverse, Index out_h,
+    long long out_h_inverse, Index out_w, long long out_w_inverse, Index w_tiles, long long w_tiles_inverse,
+    double factor) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_W * BLOCK_H, BLOCK_N);
+  const int h_lane = lane_of(thread, BLOCK_C / 8 * BLOCK_W, BLOCK_H);
+  const int w_lane = lane_of(thread, BLOCK_C / 8, BLOCK_W);
+  const int c_lane = lane_of(thread, 1, BLOCK_C / 8);
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_w_tiles = {w_tiles, w_tiles_inverse};
+  const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
+  const Index n = program / by_c_tiles / by_w_tiles / by_h_tiles * BLOCK_N + n_lane;
+  const Index h = program / by_c_tiles / by_w_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index w = program / by_c_tiles % by_w_tiles * BLOCK_W + w_lane;
+  const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
+  const bool n_inside = n < N;
+  const bool h_inside = h < H;
+  const bool w_inside = w < W;
+  real d_x_sum_so_far[8] = {};
+  const Divisor<Index> by_H = {H, H_inverse};
+  const Divisor<Index> by_W = {W, W_inverse};
+  const Divisor<Index> by_out_h = {out_h, out_h_inverse};
+  const Index H_count = H - 1;
+  const Divisor<Index> by_out_w = {out_w, out_w_inverse};
+  const Index W_count = W - 1;
+  const Index h_index = h * out_h;
+  const Index h_index10 = maximum(floor_divide(h_index - out_h - 1, by_H) + 1, 0);
+  const Index oh_count2 = h_inside ? (h_index + out_h - 1) / by_H + 1 - h_index10 : 0;
+  const Index w_index = w * out_w;
+  const Index w_index10 = maximum(floor_divide(w_index - out_w - 1, by_W) + 1, 0);
+  const Index ow_count = (w_index + out_w - 1) / by_W + 1 - w_index10;
+  const Index h_index11 = h_index10 * H;
+  const Index w_index11 = w_index10 * W;
+  for (Index oh = 0; oh < oh_count2; ++oh) {
+    const Index oh_index = oh * H;
+    const bool oh_inside = oh < oh_count2;
+    const Index ow_count2 = w_inside ? ow_count : 0;
+    const Index index = h_index11 + oh_index;
+    const Index index2 = index / by_out_h;
+    const Index index3 = index2 * out_h;
+    const real chosen = index2 == h ? real(index3 + out_h - h_index11 - oh_index) : real(0.0);
+    const real chosen2 = minimum(index2 + 1, H_count) == h ? real(index - index3) : real(0.0);
+    const real product = real(factor) * (chosen + chosen2);
+    const Index index19 = h_index10 + oh;
+    for (Index ow = 0; ow < ow_count2; ++ow) {
+      const bool ow_inside = ow < ow_count2;
+      real d_y[8];
+      #pragma unroll
+      for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+        load_data<VECTOR>(&d_y[c_slot], d_y_ptr + (n * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10 + ow) * d_y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C && oh_inside && ow_inside);
+      }
+      const Index ow_index = ow * W;
+      const Index index10 = w_index11 + ow_index;
+      const Index index11 = index10 / by_out_w;
+      const Index index12 = index11 * out_w;
+      const real chosen3 = index11 == w ? real(index12 + out_w - w_index11 - ow_index) : real(0.0);
+      const real chosen4 = minimum(index11 + 1, W_count) == w ? real(index10 - index12) : real(0.0);
+      #pragma unroll
+      for (int c_slot = 0; c_slot < 8; ++c_slot) {
+        d_x_sum_so_far[c_slot] = oh_inside && ow_inside ? d_x_sum_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_sum_so_far[c_slot];
+      }
+    }
+  }
+  #pragma unroll
+  for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
+    if (n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_sum_so_far[c_slot]);
+  }
+}
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -808,12 +1485,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -856,14 +1528,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -876,8 +1553,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -914,6 +1593,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -964,7 +1644,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1123,6 +1803,50 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t largest(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) found = most(found, number);
+  return found;
+}
+
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -1194,6 +1918,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1204,15 +1941,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1251,12 +2009,45 @@ struct CallHalfPixel {
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, resize_bilinear_half_pixel_forward_general<double>,
-                  resize_bilinear_half_pixel_forward_general<float>,
-                  (N + 3) / 4 * params.out_h * params.out_w * ((C + 127) / 128), 128, Data{x.view.data, x.view.dtype},
-                  Data{y.view.data, y.view.dtype}, C, H, N, W, params.out_h, params.out_w, x.stride[0], x.stride[1],
-                  x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, out_w_block = 0, BLOCK_OH = 0, BLOCK_C = 0, BLOCK_N = 0, BLOCK_OW = 0, C_block = 0;
+    const auto term = largest({plan.reach, floor_quotient(W + params.out_w, params.out_w * 2) * params.out_w * 2 + W * params.out_w * 2 + params.out_w * 4, floor_quotient(H + params.out_h, params.out_h * 2) * params.out_h * 2 + H * params.out_h * 2 + params.out_h * 4, H * params.out_h * 2 + H, W * params.out_w * 2 + W}) <= 1073741824;
+    INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
+    if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
+      VECTOR_ = gcd(gcd(8, params.out_w), vector_of(y, 2));
+      out_w_block = fit(cdiv(params.out_w, 8), 256, 16);
+      BLOCK_OH = fit(params.out_h, floor_quotient(256, out_w_block), 16);
+      BLOCK_C = fit(C, floor_quotient(floor_quotient(256, out_w_block), BLOCK_OH), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_OH * out_w_block);
+      BLOCK_OW = out_w_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_half_pixel_forward_channels_first), shared_dtype({&x, &y}),
+                      VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
+                      256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
+                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(params.out_w, BLOCK_OW),
+                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
+                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(x, 3)), vector_of(y, 3));
+      C_block = fit(cdiv(C, 8), 256, 16);
+      BLOCK_OW = fit(params.out_w, floor_quotient(256, C_block), 16);
+      BLOCK_OH = fit(params.out_h, floor_quotient(floor_quotient(256, C_block), BLOCK_OW), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_OH * BLOCK_OW * C_block);
+      BLOCK_C = C_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_half_pixel_forward), shared_dtype({&x, &y}), VECTOR_,
+                      INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
+                      256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
+                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(params.out_w, BLOCK_OW),
+                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
+                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+    }
   }
 
   void backward() {
@@ -1269,13 +2060,51 @@ struct CallHalfPixel {
     take_like(plan, d_y, call.d_y);
     if (!ready(plan)) return;
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, resize_bilinear_half_pixel_backward_general<double>,
-                  resize_bilinear_half_pixel_backward_general<float>, (N + 3) / 4 * H * W * ((C + 127) / 128), 128,
-                  Data{d_y.view.data, d_y.view.dtype}, Data{d_x.view.data, d_x.view.dtype}, C, H, N, W, d_x.stride[0],
-                  d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                  d_y.stride[3], params.out_h, params.out_w,
-                  1.0 / double(params.out_h * 2) * (1.0 / double(params.out_w * 2)));
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_H = 0, BLOCK_C = 0, BLOCK_N = 0, BLOCK_W = 0, C_block = 0;
+    const auto term2 = floor_quotient(floor_quotient(H + params.out_h + 1, H * 2) * H * 4 + floor_quotient(params.out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + params.out_h, params.out_h * 2) * params.out_h * 2 + H * params.out_h * 6;
+    const auto term3 = floor_quotient(floor_quotient(W + params.out_w + 1, W * 2) * W * 4 + floor_quotient(params.out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + params.out_w, params.out_w * 2) * params.out_w * 2 + W * params.out_w * 6;
+    const auto term4 = largest({plan.reach, floor_quotient(W + params.out_w + 1, W * 2) * W * 4 + floor_quotient(params.out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + W * params.out_w * 6, floor_quotient(H + params.out_h + 1, H * 2) * H * 4 + floor_quotient(params.out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + H * params.out_h * 6, term2 + params.out_h * 4, term3 + params.out_w * 4, H * params.out_h * 2 + params.out_h * 3 + H, W * params.out_w * 2 + params.out_w * 3 + W}) <= 1073741824;
+    INDEX = term4 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
+      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
+      W_block = fit(cdiv(W, 8), 256, 16);
+      BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
+      BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H * W_block);
+      BLOCK_W = W_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_half_pixel_backward_channels_first),
+                      shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
+                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H * 2) + 1, N, W,
+                      floor_quotient(4611686018427387904, W * 2) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(W, BLOCK_W),
+                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      1.0 / double(params.out_h * 2) * (1.0 / double(params.out_w * 2)));
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
+      C_block = fit(cdiv(C, 8), 256, 16);
+      BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_W * C_block);
+      BLOCK_C = C_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_half_pixel_backward), shared_dtype({&x, &d_y, &d_x}),
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
+                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
+                      floor_quotient(4611686018427387904, H * 2) + 1, N, W,
+                      floor_quotient(4611686018427387904, W * 2) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(W, BLOCK_W),
+                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      1.0 / double(params.out_h * 2) * (1.0 / double(params.out_w * 2)));
+    }
   }
 };
 
@@ -1313,18 +2142,51 @@ struct CallAlignCorners {
     if (all_are(CODEGEN_FLOAT32, {&x, &y}) && C == 256 && H == 64 && W == 64 && params.out_h == 128 &&
         params.out_w == 128 && x.address % 16 == 0 && (x.stride[0] == 1048576 || N <= 1) && x.stride[1] == 16384 &&
         x.stride[2] == 256 && x.stride[3] == 1 && y.address % 16 == 0 && (y.stride[0] == 4194304 || N <= 1) &&
-        y.stride[1] == 32768 && y.stride[2] == 256 && y.stride[3] == 1 && N <= 511 && x.span < 2147483647 &&
+        y.stride[1] == 32768 && y.stride[2] == 256 && y.stride[3] == 1 && N <= 1073741824 && x.span < 2147483647 &&
         y.span < 2147483647) {
-      launch(plan, resize_bilinear_align_corners_forward_features, N * 64 * 32, 128, x.view.data, y.view.data);
+      launch(plan, resize_bilinear_align_corners_forward_features, N * 64 * 32, 128, x, y);
       return;
     }
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, resize_bilinear_align_corners_forward_general<double>,
-                  resize_bilinear_align_corners_forward_general<float>,
-                  (N + 3) / 4 * params.out_h * params.out_w * ((C + 127) / 128), 128, Data{x.view.data, x.view.dtype},
-                  Data{y.view.data, y.view.dtype}, C, H, N, W, params.out_h, params.out_w, x.stride[0], x.stride[1],
-                  x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, out_w_block = 0, BLOCK_OH = 0, BLOCK_C = 0, BLOCK_N = 0, BLOCK_OW = 0, C_block = 0;
+    const auto term = largest({plan.reach, floor_quotient(W * params.out_w + params.out_w, most(params.out_w - 1, 1)) * most(params.out_w - 1, 1) + most(params.out_w - 1, 1) * 2 + W * params.out_w + params.out_w, floor_quotient(H * params.out_h + params.out_h, most(params.out_h - 1, 1)) * most(params.out_h - 1, 1) + most(params.out_h - 1, 1) * 2 + H * params.out_h + params.out_h}) <= 1073741824;
+    INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
+    if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
+      VECTOR_ = gcd(gcd(8, params.out_w), vector_of(y, 2));
+      out_w_block = fit(cdiv(params.out_w, 8), 256, 16);
+      BLOCK_OH = fit(params.out_h, floor_quotient(256, out_w_block), 16);
+      BLOCK_C = fit(C, floor_quotient(floor_quotient(256, out_w_block), BLOCK_OH), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_OH * out_w_block);
+      BLOCK_OW = out_w_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_align_corners_forward_channels_first),
+                      shared_dtype({&x, &y}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
+                      256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
+                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(params.out_w, BLOCK_OW),
+                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
+                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(x, 3)), vector_of(y, 3));
+      C_block = fit(cdiv(C, 8), 256, 16);
+      BLOCK_OW = fit(params.out_w, floor_quotient(256, C_block), 16);
+      BLOCK_OH = fit(params.out_h, floor_quotient(floor_quotient(256, C_block), BLOCK_OW), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_OH * BLOCK_OW * C_block);
+      BLOCK_C = C_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_align_corners_forward), shared_dtype({&x, &y}), VECTOR_,
+                      INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
+                      256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
+                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(params.out_w, BLOCK_OW),
+                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
+                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+    }
   }
 
   void backward() {
@@ -1343,19 +2205,58 @@ struct CallAlignCorners {
         x.stride[2] == 256 && x.stride[3] == 1 && d_y.address % 16 == 0 && (d_y.stride[0] == 4194304 || N <= 1) &&
         d_y.stride[1] == 32768 && d_y.stride[2] == 256 && d_y.stride[3] == 1 && d_x.address % 16 == 0 &&
         (d_x.stride[0] == 1048576 || N <= 1) && d_x.stride[1] == 16384 && d_x.stride[2] == 256 && d_x.stride[3] == 1 &&
-        N <= 511 && x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647) {
-      launch(plan, resize_bilinear_align_corners_backward_features, (N + 1) / 2 * 32 * 32 * 2, 256, d_y.view.data,
-             d_x.view.data, N);
+        N <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647) {
+      launch(plan, resize_bilinear_align_corners_backward_features, (N + 1) / 2 * 32 * 32 * 2, 256, d_y, d_x, N);
       return;
     }
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, resize_bilinear_align_corners_backward_general<double>,
-                  resize_bilinear_align_corners_backward_general<float>, (N + 3) / 4 * H * W * ((C + 127) / 128), 128,
-                  Data{d_y.view.data, d_y.view.dtype}, Data{d_x.view.data, d_x.view.dtype}, C, H, N, W, d_x.stride[0],
-                  d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                  d_y.stride[3], params.out_h, params.out_w,
-                  1.0 / double(most(params.out_h - 1, 1)) * (1.0 / double(most(params.out_w - 1, 1))));
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_H = 0, BLOCK_C = 0, BLOCK_N = 0, BLOCK_W = 0, C_block = 0;
+    const auto term2 = floor_quotient(most(params.out_h - 1, 1) * H + most(params.out_h - 1, 1) + 1, most(H - 1, 1)) * 3 + floor_quotient(most(params.out_h - 1, 1) * H + most(params.out_h - 1, 1) + 1, most(H - 1, 1)) * H * 3;
+    const auto term3 = floor_quotient(term2 + H * 6 + 6, most(params.out_h - 1, 1)) * most(params.out_h - 1, 1) + floor_quotient(most(params.out_h - 1, 1) * H + most(params.out_h - 1, 1) + 1, most(H - 1, 1)) * 3 + floor_quotient(most(params.out_h - 1, 1) * H + most(params.out_h - 1, 1) + 1, most(H - 1, 1)) * H * 3;
+    const auto term4 = floor_quotient(most(params.out_w - 1, 1) * W + most(params.out_w - 1, 1) + 1, most(W - 1, 1)) * 3 + floor_quotient(most(params.out_w - 1, 1) * W + most(params.out_w - 1, 1) + 1, most(W - 1, 1)) * W * 3;
+    const auto term5 = most(params.out_w - 1, 1) * 2 + most(params.out_w - 1, 1) * floor_quotient(term4 + W * 6 + 6, most(params.out_w - 1, 1)) + floor_quotient(most(params.out_w - 1, 1) * W + most(params.out_w - 1, 1) + 1, most(W - 1, 1)) * 3;
+    const auto term6 = largest({plan.reach, term3 + most(params.out_h - 1, 1) * 2 + H * 6, term5 + floor_quotient(most(params.out_w - 1, 1) * W + most(params.out_w - 1, 1) + 1, most(W - 1, 1)) * W * 3 + W * 6, most(params.out_h - 1, 1) * H + most(params.out_h - 1, 1), most(params.out_w - 1, 1) * W + most(params.out_w - 1, 1)}) <= 1073741824;
+    INDEX = term6 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
+      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
+      W_block = fit(cdiv(W, 8), 256, 16);
+      BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
+      BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H * W_block);
+      BLOCK_W = W_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_align_corners_backward_channels_first),
+                      shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
+                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, most(H - 1, 1)) + 1, N, W,
+                      floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(W, BLOCK_W),
+                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      1.0 / double(most(params.out_h - 1, 1)) * (1.0 / double(most(params.out_w - 1, 1))));
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
+      C_block = fit(cdiv(C, 8), 256, 16);
+      BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_W * C_block);
+      BLOCK_C = C_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_align_corners_backward), shared_dtype({&x, &d_y, &d_x}),
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
+                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
+                      floor_quotient(4611686018427387904, most(H - 1, 1)) + 1, N, W,
+                      floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(W, BLOCK_W),
+                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      1.0 / double(most(params.out_h - 1, 1)) * (1.0 / double(most(params.out_w - 1, 1))));
+    }
   }
 };
 
@@ -1389,12 +2290,45 @@ struct CallAsymmetric {
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, resize_bilinear_asymmetric_forward_general<double>,
-                  resize_bilinear_asymmetric_forward_general<float>,
-                  (N + 3) / 4 * params.out_h * params.out_w * ((C + 127) / 128), 128, Data{x.view.data, x.view.dtype},
-                  Data{y.view.data, y.view.dtype}, C, H, N, W, params.out_h, params.out_w, x.stride[0], x.stride[1],
-                  x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, out_w_block = 0, BLOCK_OH = 0, BLOCK_C = 0, BLOCK_N = 0, BLOCK_OW = 0, C_block = 0;
+    INDEX = largest({plan.reach, H * params.out_h + params.out_h * 2, W * params.out_w + params.out_w * 2}) <=
+            1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
+      VECTOR_ = gcd(gcd(8, params.out_w), vector_of(y, 2));
+      out_w_block = fit(cdiv(params.out_w, 8), 256, 16);
+      BLOCK_OH = fit(params.out_h, floor_quotient(256, out_w_block), 16);
+      BLOCK_C = fit(C, floor_quotient(floor_quotient(256, out_w_block), BLOCK_OH), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_OH * out_w_block);
+      BLOCK_OW = out_w_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_asymmetric_forward_channels_first), shared_dtype({&x, &y}),
+                      VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
+                      256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
+                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(params.out_w, BLOCK_OW),
+                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
+                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(x, 3)), vector_of(y, 3));
+      C_block = fit(cdiv(C, 8), 256, 16);
+      BLOCK_OW = fit(params.out_w, floor_quotient(256, C_block), 16);
+      BLOCK_OH = fit(params.out_h, floor_quotient(floor_quotient(256, C_block), BLOCK_OW), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_OH * BLOCK_OW * C_block);
+      BLOCK_C = C_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_asymmetric_forward), shared_dtype({&x, &y}), VECTOR_,
+                      INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
+                      256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
+                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(params.out_w, BLOCK_OW),
+                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
+                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+    }
   }
 
   void backward() {
@@ -1407,13 +2341,48 @@ struct CallAsymmetric {
     take_like(plan, d_y, call.d_y);
     if (!ready(plan)) return;
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, resize_bilinear_asymmetric_backward_general<double>,
-                  resize_bilinear_asymmetric_backward_general<float>, (N + 3) / 4 * H * W * ((C + 127) / 128), 128,
-                  Data{d_y.view.data, d_y.view.dtype}, Data{d_x.view.data, d_x.view.dtype}, C, H, N, W, d_x.stride[0],
-                  d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                  d_y.stride[3], params.out_h, params.out_w,
-                  1.0 / double(params.out_h) * (1.0 / double(params.out_w)));
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_H = 0, BLOCK_C = 0, BLOCK_N = 0, BLOCK_W = 0, C_block = 0;
+    const auto term = largest({plan.reach, floor_quotient(floor_quotient(params.out_w + 1, W) * W * 3 + W * 6, params.out_w) * params.out_w + floor_quotient(params.out_w + 1, W) * W * 3 + W * 6 + W * params.out_w * 6 + params.out_w * 2, floor_quotient(floor_quotient(params.out_h + 1, H) * H * 3 + H * 6, params.out_h) * params.out_h + floor_quotient(params.out_h + 1, H) * H * 3 + H * 6 + H * params.out_h * 6 + params.out_h * 2}) <= 1073741824;
+    INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
+    if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
+      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
+      W_block = fit(cdiv(W, 8), 256, 16);
+      BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
+      BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H * W_block);
+      BLOCK_W = W_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_asymmetric_backward_channels_first),
+                      shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
+                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N, W,
+                      floor_quotient(4611686018427387904, W) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(W, BLOCK_W),
+                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      1.0 / double(params.out_h) * (1.0 / double(params.out_w)));
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
+      C_block = fit(cdiv(C, 8), 256, 16);
+      BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
+      BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_W * C_block);
+      BLOCK_C = C_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_asymmetric_backward), shared_dtype({&x, &d_y, &d_x}),
+                      VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
+                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N,
+                      W, floor_quotient(4611686018427387904, W) + 1, cdiv(C, BLOCK_C),
+                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
+                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
+                      floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
+                      floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(W, BLOCK_W),
+                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      1.0 / double(params.out_h) * (1.0 / double(params.out_w)));
+    }
   }
 };
 

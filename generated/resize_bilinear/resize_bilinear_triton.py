@@ -7,16 +7,15 @@
 import functools
 import math
 import numbers
-import threading
-import warnings
+import operator
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 __all__ = ["resize_bilinear"]
 
@@ -60,13 +59,6 @@ def divide(a, b):
 
 
 @triton.jit
-def ratio(a, b: tl.constexpr):
-    # One Newton step makes the quotient of two whole numbers correctly rounded.
-    rough = a * (1.0 / b)
-    return tl.fma(tl.fma(rough, -b, a), 1.0 / b, rough)
-
-
-@triton.jit
 def floor_divide(a, b):
     # Rounds down, as Python does, and gives 0 for a zero divisor.
     safe = tl.where((b == 0) | (b == -1), 1, b)
@@ -75,24 +67,12 @@ def floor_divide(a, b):
 
 
 @triton.jit
-def resize_bilinear_half_pixel_forward_general(
-    x_ptr,
-    y_ptr,
-    C: tl.int64,
-    H: tl.int64,
-    N: tl.int64,
-    W: tl.int64,
-    out_h: tl.int64,
-    out_w: tl.int64,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    x_stride_2: tl.int64,
-    x_stride_3: tl.int64,
-    y_stride_0: tl.int64,
-    y_stride_1: tl.int64,
-    y_stride_2: tl.int64,
-    y_stride_3: tl.int64,
-    real: tl.constexpr,
+def resize_bilinear_half_pixel_forward_channels_first(
+    x_ptr, y_ptr, N, BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
+    C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, out_h: tl.constexpr, out_w: tl.constexpr,
+    x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr,
+    y_stride_0: tl.constexpr, y_stride_1: tl.constexpr, y_stride_2: tl.constexpr, y_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # part[oh: out_h] = max((2 * oh + 1) * H - out_h, 0) // (2 * out_h)
     # part2[oh] = max((2 * oh + 1) * H - out_h, 0) - part[oh] * 2 * out_h
@@ -101,30 +81,83 @@ def resize_bilinear_half_pixel_forward_general(
     # y[n, oh, ow, c] = sum(float(part2[oh] if i == 1 else 2 * out_h - part2[oh]) / float(2 * out_h) *
     #     (float(part4[ow] if j == 1 else 2 * out_w - part4[ow]) / float(2 * out_w)) * x[n, min(part[oh] + i, H -
     #     1), min(part3[ow] + j, W - 1), c] for i in 2 for j in 2)
-    program = tl.program_id(0)
-    c_tiles = (C + 127) >> 7
-    oh = program // c_tiles // out_w % out_h
-    ow = program // c_tiles % out_w
-    oh_index5 = tl.maximum(oh * H * 2 + H - out_h, 0)
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
+    program = tl.program_id(0).to(INDEX)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    oh_tiles = tl.cdiv(out_h, BLOCK_OH)
+    ow_tiles = tl.cdiv(out_w, BLOCK_OW)
     out_h_count = out_h * 2
+    out_w_count = out_w * 2
+    n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
+    oh_index5 = tl.maximum(oh * H * 2 + H - out_h, 0)
     oh_index6 = oh_index5 // out_h_count
     ow_index5 = tl.maximum(ow * W * 2 + W - out_w, 0)
-    out_w_count = out_w * 2
     ow_index6 = ow_index5 // out_w_count
     ow_index13 = tl.minimum(ow_index6 + 1, W - 1)
     oh_index13 = tl.minimum(oh_index6 + 1, H - 1)
-    n = program // c_tiles // out_w // out_h * 4 + tl.arange(0, 4)[:, None]
-    c = program % c_tiles * 128 + tl.arange(0, 128)[None, :]
-    mask = (n < N) & (c < C)
+    mask = (n < N) & (c < C) & (oh < out_h) & (ow < out_w)
     x = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    oh_index8 = oh_index6 * out_h * 2
     float_value2 = out_h_count.to(real)
+    float_value4 = out_w_count.to(real)
+    oh_index8 = oh_index6 * out_h * 2
     quotient = divide((oh_index8 + out_h_count - oh_index5).to(real), float_value2)
     ow_index8 = ow_index6 * out_w * 2
+    quotient2 = (ow_index8 + out_w_count - ow_index5).to(real) / float_value4
+    quotient3 = (ow_index5 - ow_index8).to(real) / float_value4
+    quotient4 = divide((oh_index5 - oh_index8).to(real), float_value2)
+    total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
+    y = total2 + quotient4 * quotient3 * x4
+    tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
+
+
+@triton.jit
+def resize_bilinear_half_pixel_forward(
+    x_ptr, y_ptr, N, BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
+    C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, out_h: tl.constexpr, out_w: tl.constexpr,
+    x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr,
+    y_stride_0: tl.constexpr, y_stride_1: tl.constexpr, y_stride_2: tl.constexpr, y_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # part[oh: out_h] = max((2 * oh + 1) * H - out_h, 0) // (2 * out_h)
+    # part2[oh] = max((2 * oh + 1) * H - out_h, 0) - part[oh] * 2 * out_h
+    # part3[ow: out_w] = max((2 * ow + 1) * W - out_w, 0) // (2 * out_w)
+    # part4[ow] = max((2 * ow + 1) * W - out_w, 0) - part3[ow] * 2 * out_w
+    # y[n, oh, ow, c] = sum(float(part2[oh] if i == 1 else 2 * out_h - part2[oh]) / float(2 * out_h) *
+    #     (float(part4[ow] if j == 1 else 2 * out_w - part4[ow]) / float(2 * out_w)) * x[n, min(part[oh] + i, H -
+    #     1), min(part3[ow] + j, W - 1), c] for i in 2 for j in 2)
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
+    program = tl.program_id(0).to(INDEX)
+    oh_tiles = tl.cdiv(out_h, BLOCK_OH)
+    ow_tiles = tl.cdiv(out_w, BLOCK_OW)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    out_h_count = out_h * 2
+    out_w_count = out_w * 2
+    n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
+    ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
+    oh_index5 = tl.maximum(oh * H * 2 + H - out_h, 0)
+    oh_index6 = oh_index5 // out_h_count
+    ow_index5 = tl.maximum(ow * W * 2 + W - out_w, 0)
+    ow_index6 = ow_index5 // out_w_count
+    ow_index13 = tl.minimum(ow_index6 + 1, W - 1)
+    oh_index13 = tl.minimum(oh_index6 + 1, H - 1)
+    mask = (n < N) & (oh < out_h) & (ow < out_w) & (c < C)
+    x = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    float_value2 = out_h_count.to(real)
     float_value4 = out_w_count.to(real)
+    oh_index8 = oh_index6 * out_h * 2
+    quotient = divide((oh_index8 + out_h_count - oh_index5).to(real), float_value2)
+    ow_index8 = ow_index6 * out_w * 2
     quotient2 = divide((ow_index8 + out_w_count - ow_index5).to(real), float_value4)
     quotient3 = divide((ow_index5 - ow_index8).to(real), float_value4)
     quotient4 = divide((oh_index5 - oh_index8).to(real), float_value2)
@@ -134,25 +167,12 @@ def resize_bilinear_half_pixel_forward_general(
 
 
 @triton.jit
-def resize_bilinear_half_pixel_backward_general(
-    d_y_ptr,
-    d_x_ptr,
-    C: tl.int64,
-    H: tl.int64,
-    N: tl.int64,
-    W: tl.int64,
-    d_x_stride_0: tl.int64,
-    d_x_stride_1: tl.int64,
-    d_x_stride_2: tl.int64,
-    d_x_stride_3: tl.int64,
-    d_y_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    d_y_stride_2: tl.int64,
-    d_y_stride_3: tl.int64,
-    out_h: tl.int64,
-    out_w: tl.int64,
-    factor: tl.float64,
-    real: tl.constexpr,
+def resize_bilinear_half_pixel_backward_channels_first(
+    d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, out_h: tl.constexpr,
+    out_w: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # part[h: H] = 0 if h * out_h * 2 - out_h * 2 <= 0 else max((h * out_h * 2 + H - out_h - 1) // (H * 2), 0)
     # part2[w: W] = 0 if w * out_w * 2 - out_w * 2 <= 0 else max((w * out_w * 2 + W - out_w - 1) // (W * 2), 0)
@@ -163,102 +183,134 @@ def resize_bilinear_half_pixel_backward_general(
     #     out_h, 0) // (out_h * 2) + i, H - 1) == h) * sum(float(max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) -
     #     max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) // (out_w * 2) * out_w * 2 if j == 1 e...
     # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
-    program = tl.program_id(0)
-    c_tiles = (C + 127) >> 7
-    n = program // c_tiles // W // H * 4 + tl.arange(0, 4)[:, None]
-    c = program % c_tiles * 128 + tl.arange(0, 128)[None, :]
-    h = program // c_tiles // W % H
-    w = program // c_tiles % W
+    program = tl.program_id(0).to(INDEX)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    w_tiles = tl.cdiv(W, BLOCK_W)
+    n = program // w_tiles // h_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    c = program // w_tiles // h_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
+    h = program // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
+    w = program % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, None, :]
     n_inside = n < N
     c_inside = c < C
-    d_x_sum_so_far = tl.zeros([4, 128], real)
-    h_index2 = h * out_h * 2
+    h_inside = h < H
+    w_inside = w < W
+    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
     H_count = H * 2
     out_h_count2 = out_h * 2
-    h_index14 = tl.where(h_index2 - out_h_count2 <= 0, 0, tl.maximum(floor_divide(h_index2 + H - out_h - 1, H_count), 0))
-    oh_count = tl.minimum((h_index2 + out_h * 3 + H - 1) // H_count, out_h) - h_index14
-    w_index2 = w * out_w * 2
     W_count = W * 2
     out_w_count2 = out_w * 2
+    H_count2 = H - 1
+    W_count2 = W - 1
+    h_index2 = h * out_h * 2
+    h_index14 = tl.where(h_index2 - out_h_count2 <= 0, 0, tl.maximum(floor_divide(h_index2 + H - out_h - 1, H_count), 0))
+    oh_count = tl.minimum((h_index2 + out_h * 3 + H - 1) // H_count, out_h) - h_index14
+    oh_count2 = tl.where(h_inside, oh_count, 0)
+    w_index2 = w * out_w * 2
     w_index14 = tl.where(w_index2 - out_w_count2 <= 0, 0, tl.maximum(floor_divide(w_index2 + W - out_w - 1, W_count), 0))
     ow_count = tl.minimum((w_index2 + out_w * 3 + W - 1) // W_count, out_w) - w_index14
     h_index16 = h_index14 * H * 2
-    H_count2 = H - 1
     w_index16 = w_index14 * W * 2
-    W_count2 = W - 1
-    for oh in range(0, oh_count):
+    for oh in range(0, tl.max(oh_count2)):
+        oh_inside = oh < oh_count2
+        ow_count2 = tl.where(w_inside, ow_count, 0)
         index4 = tl.maximum(h_index16 + oh * H * 2 + H - out_h, 0)
         index5 = index4 // out_h_count2
         index7 = index5 * out_h * 2
-        chosen2 = tl.where(tl.minimum(index5 + 1, H_count2) == h, (index4 - index7).to(real), tl.full((), 0.0, real))
-        total = tl.where(index5 == h, (index7 + out_h_count2 - index4).to(real), tl.full((), 0.0, real)) + chosen2
+        chosen2 = tl.where(tl.minimum(index5 + 1, H_count2) == h, (index4 - index7).to(real), 0.0)
+        total = tl.where(index5 == h, (index7 + out_h_count2 - index4).to(real), 0.0) + chosen2
         product = factor * total
         index25 = h_index14 + oh
-        for ow in range(0, ow_count):
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & c_inside, other=0).to(real)
+        for ow in range(0, tl.max(ow_count2)):
+            ow_inside = ow < ow_count2
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside, other=0).to(real)
             index16 = tl.maximum(w_index16 + ow * W * 2 + W - out_w, 0)
             index17 = index16 // out_w_count2
             index19 = index17 * out_w * 2
-            chosen4 = tl.where(tl.minimum(index17 + 1, W_count2) == w, (index16 - index19).to(real), tl.full((), 0.0, real))
-            total2 = tl.where(index17 == w, (index19 + out_w_count2 - index16).to(real), tl.full((), 0.0, real)) + chosen4
-            d_x_sum_so_far += product * total2 * d_y
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside)
+            chosen4 = tl.where(tl.minimum(index17 + 1, W_count2) == w, (index16 - index19).to(real), 0.0)
+            total2 = tl.where(index17 == w, (index19 + out_w_count2 - index16).to(real), 0.0) + chosen4
+            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * total2 * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
 
 @triton.jit
-def resize_bilinear_align_corners_forward_features(x_ptr, y_ptr):
-    # part[oh: out_h] = oh * (H - 1) - oh * (H - 1) // max(out_h - 1, 1) * max(out_h - 1, 1)
-    # part2[ow: out_w] = ow * (W - 1) - ow * (W - 1) // max(out_w - 1, 1) * max(out_w - 1, 1)
-    # y[n, oh, ow, c] = sum(float(part[oh] if i == 1 else max(out_h - 1, 1) - part[oh]) / float(max(out_h - 1, 1)) *
-    #     (float(part2[ow] if j == 1 else max(out_w - 1, 1) - part2[ow]) / float(max(out_w - 1, 1))) * x[n, min(oh *
-    #     (H - 1) // max(out_h - 1, 1) + i, H - 1), min(ow * (W - 1) // max(out_w - 1, 1) + j, W - 1), c] for i in 2
-    #     for j in 2)
-    program = tl.program_id(0)
-    n = program // 32 // 128
-    oh = program // 32 % 128
-    oh_index = oh * 63
-    oh_index2 = oh_index // 127
-    oh_index8 = tl.minimum(oh_index2 + 1, 63)
-    ow = program % 32 * 4 + tl.arange(0, 4)[:, None]
-    c = tl.arange(0, 256)[None, :]
-    ow_index = ow * 63
-    ow_index2 = ow_index // 127
-    ow_index8 = tl.minimum(ow_index2 + 1, 63)
-    x = tl.load(x_ptr + (n * 1048576 + oh_index2 * 16384 + ow_index2 * 256 + c)).to(tl.float32)
-    x2 = tl.load(x_ptr + (n * 1048576 + oh_index2 * 16384 + ow_index8 * 256 + c)).to(tl.float32)
-    x3 = tl.load(x_ptr + (n * 1048576 + oh_index8 * 16384 + ow_index2 * 256 + c)).to(tl.float32)
-    x4 = tl.load(x_ptr + (n * 1048576 + oh_index8 * 16384 + ow_index8 * 256 + c)).to(tl.float32)
-    oh_index3 = oh_index2 * 127
-    quotient = ratio((oh_index3 + 127 - oh_index).to(tl.float32), 127.0)
-    quotient4 = ratio((oh_index - oh_index3).to(tl.float32), 127.0)
-    ow_index3 = ow_index2 * 127
-    quotient2 = ratio((ow_index3 + 127 - ow_index).to(tl.float32), 127.0)
-    quotient3 = ratio((ow_index - ow_index3).to(tl.float32), 127.0)
-    total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
-    y = total2 + quotient4 * quotient3 * x4
-    tl.store(y_ptr + (n * 4194304 + oh * 32768 + ow * 256 + c), y)
+def resize_bilinear_half_pixel_backward(
+    d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, out_h: tl.constexpr,
+    out_w: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # part[h: H] = 0 if h * out_h * 2 - out_h * 2 <= 0 else max((h * out_h * 2 + H - out_h - 1) // (H * 2), 0)
+    # part2[w: W] = 0 if w * out_w * 2 - out_w * 2 <= 0 else max((w * out_w * 2 + W - out_w - 1) // (W * 2), 0)
+    # d_x_sum[n, h, w, c] = sum(1.0 / float(out_h * 2) * (1.0 / float(out_w * 2)) * sum(float(max(part[h] * H * 2 +
+    #     oh * H * 2 + H - out_h, 0) - max(part[h] * H * 2 + oh * H * 2 + H - out_h, 0) // (out_h * 2) * out_h * 2
+    #     if i == 1 else max(part[h] * H * 2 + oh * H * 2 + H - out_h, 0) // (out_h * 2) * out_h * 2 + out_h * 2 -
+    #     max(part[h] * H * 2 + oh * H * 2 + H - out_h, 0)) for i in 2 if min(max(part[h] * H * 2 + oh * H * 2 + H -
+    #     out_h, 0) // (out_h * 2) + i, H - 1) == h) * sum(float(max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) -
+    #     max(part2[w] * W * 2 + ow * W * 2 + W - out_w, 0) // (out_w * 2) * out_w * 2 if j == 1 e...
+    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
+    factor = tl.cast(factor, real)
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    w_tiles = tl.cdiv(W, BLOCK_W)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    n = program // c_tiles // w_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    h = program // c_tiles // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    w = program // c_tiles % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, :, None]
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
+    n_inside = n < N
+    h_inside = h < H
+    w_inside = w < W
+    c_inside = c < C
+    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
+    H_count = H * 2
+    out_h_count2 = out_h * 2
+    W_count = W * 2
+    out_w_count2 = out_w * 2
+    H_count2 = H - 1
+    W_count2 = W - 1
+    h_index2 = h * out_h * 2
+    h_index14 = tl.where(h_index2 - out_h_count2 <= 0, 0, tl.maximum(floor_divide(h_index2 + H - out_h - 1, H_count), 0))
+    oh_count = tl.minimum((h_index2 + out_h * 3 + H - 1) // H_count, out_h) - h_index14
+    oh_count2 = tl.where(h_inside, oh_count, 0)
+    w_index2 = w * out_w * 2
+    w_index14 = tl.where(w_index2 - out_w_count2 <= 0, 0, tl.maximum(floor_divide(w_index2 + W - out_w - 1, W_count), 0))
+    ow_count = tl.minimum((w_index2 + out_w * 3 + W - 1) // W_count, out_w) - w_index14
+    h_index16 = h_index14 * H * 2
+    w_index16 = w_index14 * W * 2
+    for oh in range(0, tl.max(oh_count2)):
+        oh_inside = oh < oh_count2
+        ow_count2 = tl.where(w_inside, ow_count, 0)
+        index4 = tl.maximum(h_index16 + oh * H * 2 + H - out_h, 0)
+        index5 = index4 // out_h_count2
+        index7 = index5 * out_h * 2
+        chosen2 = tl.where(tl.minimum(index5 + 1, H_count2) == h, (index4 - index7).to(real), 0.0)
+        total = tl.where(index5 == h, (index7 + out_h_count2 - index4).to(real), 0.0) + chosen2
+        product = factor * total
+        index25 = h_index14 + oh
+        for ow in range(0, tl.max(ow_count2)):
+            ow_inside = ow < ow_count2
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
+            index16 = tl.maximum(w_index16 + ow * W * 2 + W - out_w, 0)
+            index17 = index16 // out_w_count2
+            index19 = index17 * out_w * 2
+            chosen4 = tl.where(tl.minimum(index17 + 1, W_count2) == w, (index16 - index19).to(real), 0.0)
+            total2 = tl.where(index17 == w, (index19 + out_w_count2 - index16).to(real), 0.0) + chosen4
+            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * total2 * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
 
 @triton.jit
-def resize_bilinear_align_corners_forward_general(
-    x_ptr,
-    y_ptr,
-    C: tl.int64,
-    H: tl.int64,
-    N: tl.int64,
-    W: tl.int64,
-    out_h: tl.int64,
-    out_w: tl.int64,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    x_stride_2: tl.int64,
-    x_stride_3: tl.int64,
-    y_stride_0: tl.int64,
-    y_stride_1: tl.int64,
-    y_stride_2: tl.int64,
-    y_stride_3: tl.int64,
-    real: tl.constexpr,
+def resize_bilinear_align_corners_forward_channels_first(
+    x_ptr, y_ptr, N, BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
+    C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, out_h: tl.constexpr, out_w: tl.constexpr,
+    x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr,
+    y_stride_0: tl.constexpr, y_stride_1: tl.constexpr, y_stride_2: tl.constexpr, y_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # part[oh: out_h] = oh * (H - 1) - oh * (H - 1) // max(out_h - 1, 1) * max(out_h - 1, 1)
     # part2[ow: out_w] = ow * (W - 1) - ow * (W - 1) // max(out_w - 1, 1) * max(out_w - 1, 1)
@@ -266,34 +318,90 @@ def resize_bilinear_align_corners_forward_general(
     #     (float(part2[ow] if j == 1 else max(out_w - 1, 1) - part2[ow]) / float(max(out_w - 1, 1))) * x[n, min(oh *
     #     (H - 1) // max(out_h - 1, 1) + i, H - 1), min(ow * (W - 1) // max(out_w - 1, 1) + j, W - 1), c] for i in 2
     #     for j in 2)
-    program = tl.program_id(0)
-    c_tiles = (C + 127) >> 7
-    oh = program // c_tiles // out_w % out_h
-    ow = program // c_tiles % out_w
-    oh_index = oh * H
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
+    program = tl.program_id(0).to(INDEX)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    oh_tiles = tl.cdiv(out_h, BLOCK_OH)
+    ow_tiles = tl.cdiv(out_w, BLOCK_OW)
     out_h_count2 = tl.maximum(out_h - 1, 1)
+    out_w_count2 = tl.maximum(out_w - 1, 1)
+    H_count = H - 1
+    W_count = W - 1
+    n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
+    oh_index = oh * H
     oh_index3 = floor_divide(oh_index - oh, out_h_count2)
     ow_index = ow * W
-    out_w_count2 = tl.maximum(out_w - 1, 1)
     ow_index3 = floor_divide(ow_index - ow, out_w_count2)
-    H_count = H - 1
     oh_index8 = tl.minimum(oh_index3, H_count)
-    W_count = W - 1
     ow_index8 = tl.minimum(ow_index3, W_count)
     ow_index12 = tl.minimum(ow_index3 + 1, W_count)
     oh_index12 = tl.minimum(oh_index3 + 1, H_count)
-    n = program // c_tiles // out_w // out_h * 4 + tl.arange(0, 4)[:, None]
-    c = program % c_tiles * 128 + tl.arange(0, 128)[None, :]
-    mask = (n < N) & (c < C)
+    mask = (n < N) & (c < C) & (oh < out_h) & (ow < out_w)
     x = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    oh_index4 = oh_index3 * out_h_count2
     float_value2 = out_h_count2.to(real)
+    float_value4 = out_w_count2.to(real)
+    oh_index4 = oh_index3 * out_h_count2
     quotient = divide((oh_index4 + oh + out_h_count2 - oh_index).to(real), float_value2)
     ow_index4 = ow_index3 * out_w_count2
+    quotient2 = (ow_index4 + ow + out_w_count2 - ow_index).to(real) / float_value4
+    quotient3 = (ow_index - ow_index4 - ow).to(real) / float_value4
+    quotient4 = divide((oh_index - oh_index4 - oh).to(real), float_value2)
+    total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
+    y = total2 + quotient4 * quotient3 * x4
+    tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
+
+
+@triton.jit
+def resize_bilinear_align_corners_forward(
+    x_ptr, y_ptr, N, BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
+    C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, out_h: tl.constexpr, out_w: tl.constexpr,
+    x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr,
+    y_stride_0: tl.constexpr, y_stride_1: tl.constexpr, y_stride_2: tl.constexpr, y_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # part[oh: out_h] = oh * (H - 1) - oh * (H - 1) // max(out_h - 1, 1) * max(out_h - 1, 1)
+    # part2[ow: out_w] = ow * (W - 1) - ow * (W - 1) // max(out_w - 1, 1) * max(out_w - 1, 1)
+    # y[n, oh, ow, c] = sum(float(part[oh] if i == 1 else max(out_h - 1, 1) - part[oh]) / float(max(out_h - 1, 1)) *
+    #     (float(part2[ow] if j == 1 else max(out_w - 1, 1) - part2[ow]) / float(max(out_w - 1, 1))) * x[n, min(oh *
+    #     (H - 1) // max(out_h - 1, 1) + i, H - 1), min(ow * (W - 1) // max(out_w - 1, 1) + j, W - 1), c] for i in 2
+    #     for j in 2)
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
+    program = tl.program_id(0).to(INDEX)
+    oh_tiles = tl.cdiv(out_h, BLOCK_OH)
+    ow_tiles = tl.cdiv(out_w, BLOCK_OW)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    out_h_count2 = tl.maximum(out_h - 1, 1)
+    out_w_count2 = tl.maximum(out_w - 1, 1)
+    H_count = H - 1
+    W_count = W - 1
+    n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
+    ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
+    oh_index = oh * H
+    oh_index3 = floor_divide(oh_index - oh, out_h_count2)
+    ow_index = ow * W
+    ow_index3 = floor_divide(ow_index - ow, out_w_count2)
+    oh_index8 = tl.minimum(oh_index3, H_count)
+    ow_index8 = tl.minimum(ow_index3, W_count)
+    ow_index12 = tl.minimum(ow_index3 + 1, W_count)
+    oh_index12 = tl.minimum(oh_index3 + 1, H_count)
+    mask = (n < N) & (oh < out_h) & (ow < out_w) & (c < C)
+    x = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    float_value2 = out_h_count2.to(real)
     float_value4 = out_w_count2.to(real)
+    oh_index4 = oh_index3 * out_h_count2
+    quotient = divide((oh_index4 + oh + out_h_count2 - oh_index).to(real), float_value2)
+    ow_index4 = ow_index3 * out_w_count2
     quotient2 = divide((ow_index4 + ow + out_w_count2 - ow_index).to(real), float_value4)
     quotient3 = divide((ow_index - ow_index4 - ow).to(real), float_value4)
     quotient4 = divide((oh_index - oh_index4 - oh).to(real), float_value2)
@@ -303,76 +411,12 @@ def resize_bilinear_align_corners_forward_general(
 
 
 @triton.jit
-def resize_bilinear_align_corners_backward_features(d_y_ptr, d_x_ptr, N: tl.int32):
-    # part[h: H] = h * max(out_h - 1, 1) - max(out_h - 1, 1)
-    # part2[h] = (0 if part[h] <= 0 else out_h) if H - 1 == 0 else max((part[h] - 1) // max(H - 1, 1) + 1, 0)
-    # part3[w: W] = w * max(out_w - 1, 1) - max(out_w - 1, 1)
-    # part4[w] = (0 if part3[w] <= 0 else out_w) if W - 1 == 0 else max((part3[w] - 1) // max(W - 1, 1) + 1, 0)
-    # d_x_sum[n, h, w, c] = sum(1.0 / float(max(out_h - 1, 1)) * (1.0 / float(max(out_w - 1, 1))) *
-    #     sum(float(part2[h] * H + oh * H - (part2[h] * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) * max(out_h
-    #     - 1, 1) - part2[h] - oh if i == 1 else (part2[h] * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) *
-    #     max(out_h - 1, 1) + part2[h] + oh + max(out_h - 1, 1) - part2[h] * H - oh * H) for i in 2 if min((part2[h]
-    #     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
-    #     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
-    #     ...
-    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
-    program = tl.program_id(0)
-    n = program // 4 // 16 // 64 * 8 + tl.arange(0, 8)[:, None, None]
-    w = program // 4 % 16 * 4 + tl.arange(0, 4)[None, :, None]
-    c = program % 4 * 64 + tl.arange(0, 64)[None, None, :]
-    h = program // 4 // 16 % 64
-    n_inside = n < N
-    d_x_sum_so_far = tl.zeros([8, 4, 64], tl.float32)
-    h_index2 = h * 127
-    h_index10 = tl.maximum((h_index2 - 128 + 189) // 63 - 3 + 1, 0)
-    oh_count = tl.where(h + 1 <= 63, tl.minimum(h_index2 // 63 + 3, 128), 128) - h_index10
-    h_index11 = h_index10 * 63
-    w_index2 = w * 127
-    w_index10 = tl.maximum((w_index2 - 128 + 189) // 63 - 3 + 1, 0)
-    ow_count = tl.where(w + 1 <= 63, tl.minimum(w_index2 // 63 + 3, 128), 128) - w_index10
-    w_index11 = w_index10 * 63
-    for oh in range(0, oh_count):
-        oh_index = oh * 63
-        index = h_index11 + oh_index
-        index2 = index // 127
-        index3 = index2 * 127
-        chosen = tl.where(index2 == h, (index3 + 127 - h_index11 - oh_index).to(tl.float32), 0.0)
-        chosen2 = tl.where(tl.minimum(index2 + 1, 63) == h, (index - index3).to(tl.float32), 0.0)
-        product = 6.200012e-05 * (chosen + chosen2)
-        index19 = h_index10 + oh
-        for ow in range(0, tl.max(ow_count)):
-            ow_inside = ow < ow_count
-            d_y = tl.load(d_y_ptr + (n * 4194304 + index19 * 32768 + (w_index10 + ow) * 256 + c), mask=n_inside & ow_inside, other=0).to(tl.float32)
-            ow_index = ow * 63
-            index10 = w_index11 + ow_index
-            index11 = index10 // 127
-            index12 = index11 * 127
-            chosen3 = tl.where(index11 == w, (index12 + 127 - w_index11 - ow_index).to(tl.float32), 0.0)
-            chosen4 = tl.where(tl.minimum(index11 + 1, 63) == w, (index10 - index12).to(tl.float32), 0.0)
-            d_x_sum_so_far += tl.where(ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
-    tl.store(d_x_ptr + (n * 1048576 + h * 16384 + w * 256 + c), d_x_sum_so_far, mask=n_inside)
-
-
-@triton.jit
-def resize_bilinear_align_corners_backward_general(
-    d_y_ptr,
-    d_x_ptr,
-    C: tl.int64,
-    H: tl.int64,
-    N: tl.int64,
-    W: tl.int64,
-    d_x_stride_0: tl.int64,
-    d_x_stride_1: tl.int64,
-    d_x_stride_2: tl.int64,
-    d_x_stride_3: tl.int64,
-    d_y_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    d_y_stride_2: tl.int64,
-    d_y_stride_3: tl.int64,
-    out_h: tl.int64,
-    out_w: tl.int64,
-    factor: tl.float64,
-    real: tl.constexpr,
+def resize_bilinear_align_corners_backward_channels_first(
+    d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, out_h: tl.constexpr,
+    out_w: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # part[h: H] = h * max(out_h - 1, 1) - max(out_h - 1, 1)
     # part2[h] = (0 if part[h] <= 0 else out_h) if H - 1 == 0 else max((part[h] - 1) // max(H - 1, 1) + 1, 0)
@@ -386,102 +430,226 @@ def resize_bilinear_align_corners_backward_general(
     #     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
     #     ...
     # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
-    program = tl.program_id(0)
-    c_tiles = (C + 127) >> 7
-    n = program // c_tiles // W // H * 4 + tl.arange(0, 4)[:, None]
-    c = program % c_tiles * 128 + tl.arange(0, 128)[None, :]
-    h = program // c_tiles // W % H
-    w = program // c_tiles % W
+    program = tl.program_id(0).to(INDEX)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    w_tiles = tl.cdiv(W, BLOCK_W)
+    n = program // w_tiles // h_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    c = program // w_tiles // h_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
+    h = program // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
+    w = program % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, None, :]
     n_inside = n < N
     c_inside = c < C
-    d_x_sum_so_far = tl.zeros([4, 128], real)
+    h_inside = h < H
+    w_inside = w < W
+    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
     H_count = H - 1
     test = H_count == 0
     out_h_count2 = tl.maximum(out_h - 1, 1)
-    h_index2 = h * out_h_count2
     H_count2 = tl.maximum(H_count, 1)
-    h_index9 = tl.where(h + 1 <= H_count, tl.where(test, out_h, tl.minimum((h_index2 + out_h_count2 - 1) // H_count2 + 1, out_h)), out_h)
-    h_index10 = h_index2 - out_h_count2
-    h_index16 = tl.where(test, tl.where(h_index10 <= 0, 0, out_h), tl.maximum(floor_divide(h_index10 - 1, H_count2) + 1, 0))
     W_count = W - 1
     test2 = W_count == 0
     out_w_count2 = tl.maximum(out_w - 1, 1)
-    w_index2 = w * out_w_count2
     W_count2 = tl.maximum(W_count, 1)
+    h_index2 = h * out_h_count2
+    h_index9 = tl.where(h + 1 <= H_count, tl.where(test, out_h, tl.minimum((h_index2 + out_h_count2 - 1) // H_count2 + 1, out_h)), out_h)
+    h_index10 = h_index2 - out_h_count2
+    h_index16 = tl.where(test, tl.where(h_index10 <= 0, 0, out_h), tl.maximum(floor_divide(h_index10 - 1, H_count2) + 1, 0))
+    oh_count2 = tl.where(h_inside, h_index9 - h_index16, 0)
+    w_index2 = w * out_w_count2
     w_index9 = tl.where(w + 1 <= W_count, tl.where(test2, out_w, tl.minimum((w_index2 + out_w_count2 - 1) // W_count2 + 1, out_w)), out_w)
     w_index10 = w_index2 - out_w_count2
     w_index16 = tl.where(test2, tl.where(w_index10 <= 0, 0, out_w), tl.maximum(floor_divide(w_index10 - 1, W_count2) + 1, 0))
     ow_count = w_index9 - w_index16
     h_index17 = h_index16 * H
     w_index17 = w_index16 * W
-    for oh in range(0, h_index9 - h_index16):
+    for oh in range(0, tl.max(oh_count2)):
         oh_index = oh * H
+        oh_inside = oh < oh_count2
+        ow_count2 = tl.where(w_inside, ow_count, 0)
         index = h_index17 + oh_index
         index4 = floor_divide(index - h_index16 - oh, out_h_count2)
         index6 = index4 * out_h_count2
-        chosen = tl.where(tl.minimum(index4, H_count) == h, (index6 + h_index16 + oh + out_h_count2 - h_index17 - oh_index).to(real), tl.full((), 0.0, real))
-        chosen2 = tl.where(tl.minimum(index4 + 1, H_count) == h, (index - index6 - h_index16 - oh).to(real), tl.full((), 0.0, real))
+        chosen = tl.where(tl.minimum(index4, H_count) == h, (index6 + h_index16 + oh + out_h_count2 - h_index17 - oh_index).to(real), 0.0)
+        chosen2 = tl.where(tl.minimum(index4 + 1, H_count) == h, (index - index6 - h_index16 - oh).to(real), 0.0)
         product = factor * (chosen + chosen2)
         index33 = h_index16 + oh
-        for ow in range(0, ow_count):
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & c_inside, other=0).to(real)
+        for ow in range(0, tl.max(ow_count2)):
+            ow_inside = ow < ow_count2
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside, other=0).to(real)
             ow_index = ow * W
             index17 = w_index17 + ow_index
             index20 = floor_divide(index17 - w_index16 - ow, out_w_count2)
             index22 = index20 * out_w_count2
-            chosen3 = tl.where(tl.minimum(index20, W_count) == w, (index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index).to(real), tl.full((), 0.0, real))
-            chosen4 = tl.where(tl.minimum(index20 + 1, W_count) == w, (index17 - index22 - w_index16 - ow).to(real), tl.full((), 0.0, real))
-            d_x_sum_so_far += product * (chosen3 + chosen4) * d_y
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside)
+            chosen3 = tl.where(tl.minimum(index20, W_count) == w, (index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index20 + 1, W_count) == w, (index17 - index22 - w_index16 - ow).to(real), 0.0)
+            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
 
 @triton.jit
-def resize_bilinear_asymmetric_forward_general(
-    x_ptr,
-    y_ptr,
-    C: tl.int64,
-    H: tl.int64,
-    N: tl.int64,
-    W: tl.int64,
-    out_h: tl.int64,
-    out_w: tl.int64,
-    x_stride_0: tl.int64,
-    x_stride_1: tl.int64,
-    x_stride_2: tl.int64,
-    x_stride_3: tl.int64,
-    y_stride_0: tl.int64,
-    y_stride_1: tl.int64,
-    y_stride_2: tl.int64,
-    y_stride_3: tl.int64,
-    real: tl.constexpr,
+def resize_bilinear_align_corners_backward(
+    d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, out_h: tl.constexpr,
+    out_w: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # part[h: H] = h * max(out_h - 1, 1) - max(out_h - 1, 1)
+    # part2[h] = (0 if part[h] <= 0 else out_h) if H - 1 == 0 else max((part[h] - 1) // max(H - 1, 1) + 1, 0)
+    # part3[w: W] = w * max(out_w - 1, 1) - max(out_w - 1, 1)
+    # part4[w] = (0 if part3[w] <= 0 else out_w) if W - 1 == 0 else max((part3[w] - 1) // max(W - 1, 1) + 1, 0)
+    # d_x_sum[n, h, w, c] = sum(1.0 / float(max(out_h - 1, 1)) * (1.0 / float(max(out_w - 1, 1))) *
+    #     sum(float(part2[h] * H + oh * H - (part2[h] * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) * max(out_h
+    #     - 1, 1) - part2[h] - oh if i == 1 else (part2[h] * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) *
+    #     max(out_h - 1, 1) + part2[h] + oh + max(out_h - 1, 1) - part2[h] * H - oh * H) for i in 2 if min((part2[h]
+    #     * H + oh * H - part2[h] - oh) // max(out_h - 1, 1) + i, H - 1) == h) * sum(float(part4[w] * W + ow * W -
+    #     (part4[w] * W + ow * W - part4[w] - ow) // max(out_w - 1, 1) * max(out_w - 1, 1) - part4[w] - ow if j == 1
+    #     ...
+    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
+    factor = tl.cast(factor, real)
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    w_tiles = tl.cdiv(W, BLOCK_W)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    n = program // c_tiles // w_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    h = program // c_tiles // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    w = program // c_tiles % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, :, None]
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
+    n_inside = n < N
+    h_inside = h < H
+    w_inside = w < W
+    c_inside = c < C
+    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
+    H_count = H - 1
+    test = H_count == 0
+    out_h_count2 = tl.maximum(out_h - 1, 1)
+    H_count2 = tl.maximum(H_count, 1)
+    W_count = W - 1
+    test2 = W_count == 0
+    out_w_count2 = tl.maximum(out_w - 1, 1)
+    W_count2 = tl.maximum(W_count, 1)
+    h_index2 = h * out_h_count2
+    h_index9 = tl.where(h + 1 <= H_count, tl.where(test, out_h, tl.minimum((h_index2 + out_h_count2 - 1) // H_count2 + 1, out_h)), out_h)
+    h_index10 = h_index2 - out_h_count2
+    h_index16 = tl.where(test, tl.where(h_index10 <= 0, 0, out_h), tl.maximum(floor_divide(h_index10 - 1, H_count2) + 1, 0))
+    oh_count2 = tl.where(h_inside, h_index9 - h_index16, 0)
+    w_index2 = w * out_w_count2
+    w_index9 = tl.where(w + 1 <= W_count, tl.where(test2, out_w, tl.minimum((w_index2 + out_w_count2 - 1) // W_count2 + 1, out_w)), out_w)
+    w_index10 = w_index2 - out_w_count2
+    w_index16 = tl.where(test2, tl.where(w_index10 <= 0, 0, out_w), tl.maximum(floor_divide(w_index10 - 1, W_count2) + 1, 0))
+    ow_count = w_index9 - w_index16
+    h_index17 = h_index16 * H
+    w_index17 = w_index16 * W
+    for oh in range(0, tl.max(oh_count2)):
+        oh_index = oh * H
+        oh_inside = oh < oh_count2
+        ow_count2 = tl.where(w_inside, ow_count, 0)
+        index = h_index17 + oh_index
+        index4 = floor_divide(index - h_index16 - oh, out_h_count2)
+        index6 = index4 * out_h_count2
+        chosen = tl.where(tl.minimum(index4, H_count) == h, (index6 + h_index16 + oh + out_h_count2 - h_index17 - oh_index).to(real), 0.0)
+        chosen2 = tl.where(tl.minimum(index4 + 1, H_count) == h, (index - index6 - h_index16 - oh).to(real), 0.0)
+        product = factor * (chosen + chosen2)
+        index33 = h_index16 + oh
+        for ow in range(0, tl.max(ow_count2)):
+            ow_inside = ow < ow_count2
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
+            ow_index = ow * W
+            index17 = w_index17 + ow_index
+            index20 = floor_divide(index17 - w_index16 - ow, out_w_count2)
+            index22 = index20 * out_w_count2
+            chosen3 = tl.where(tl.minimum(index20, W_count) == w, (index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index20 + 1, W_count) == w, (index17 - index22 - w_index16 - ow).to(real), 0.0)
+            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & h_inside & w_inside & c_inside)
+
+
+@triton.jit
+def resize_bilinear_asymmetric_forward_channels_first(
+    x_ptr, y_ptr, N, BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
+    C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, out_h: tl.constexpr, out_w: tl.constexpr,
+    x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr,
+    y_stride_0: tl.constexpr, y_stride_1: tl.constexpr, y_stride_2: tl.constexpr, y_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # y[n, oh: out_h, ow: out_w, c] = sum(float(oh * H - oh * H // out_h * out_h if i == 1 else out_h - (oh * H - oh
     #     * H // out_h * out_h)) / float(out_h) * (float(ow * W - ow * W // out_w * out_w if j == 1 else out_w - (ow
     #     * W - ow * W // out_w * out_w)) / float(out_w)) * x[n, min(oh * H // out_h + i, H - 1), min(ow * W //
     #     out_w + j, W - 1), c] for i in 2 for j in 2)
-    program = tl.program_id(0)
-    c_tiles = (C + 127) >> 7
-    oh = program // c_tiles // out_w % out_h
-    ow = program // c_tiles % out_w
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
+    program = tl.program_id(0).to(INDEX)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    oh_tiles = tl.cdiv(out_h, BLOCK_OH)
+    ow_tiles = tl.cdiv(out_w, BLOCK_OW)
+    n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
+    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
+    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
     oh_index = oh * H
     oh_index2 = oh_index // out_h
     ow_index = ow * W
     ow_index2 = ow_index // out_w
     ow_index8 = tl.minimum(ow_index2 + 1, W - 1)
     oh_index8 = tl.minimum(oh_index2 + 1, H - 1)
-    n = program // c_tiles // out_w // out_h * 4 + tl.arange(0, 4)[:, None]
-    c = program % c_tiles * 128 + tl.arange(0, 128)[None, :]
-    mask = (n < N) & (c < C)
+    mask = (n < N) & (c < C) & (oh < out_h) & (ow < out_w)
     x = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    oh_index3 = oh_index2 * out_h
     out_h_float = out_h.to(real)
+    out_w_float = out_w.to(real)
+    oh_index3 = oh_index2 * out_h
     quotient = divide((oh_index3 + out_h - oh_index).to(real), out_h_float)
     ow_index3 = ow_index2 * out_w
+    quotient2 = (ow_index3 + out_w - ow_index).to(real) / out_w_float
+    quotient3 = (ow_index - ow_index3).to(real) / out_w_float
+    quotient4 = divide((oh_index - oh_index3).to(real), out_h_float)
+    total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
+    y = total2 + quotient4 * quotient3 * x4
+    tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
+
+
+@triton.jit
+def resize_bilinear_asymmetric_forward(
+    x_ptr, y_ptr, N, BLOCK_C: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
+    C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, out_h: tl.constexpr, out_w: tl.constexpr,
+    x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr,
+    y_stride_0: tl.constexpr, y_stride_1: tl.constexpr, y_stride_2: tl.constexpr, y_stride_3: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # y[n, oh: out_h, ow: out_w, c] = sum(float(oh * H - oh * H // out_h * out_h if i == 1 else out_h - (oh * H - oh
+    #     * H // out_h * out_h)) / float(out_h) * (float(ow * W - ow * W // out_w * out_w if j == 1 else out_w - (ow
+    #     * W - ow * W // out_w * out_w)) / float(out_w)) * x[n, min(oh * H // out_h + i, H - 1), min(ow * W //
+    #     out_w + j, W - 1), c] for i in 2 for j in 2)
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
+    program = tl.program_id(0).to(INDEX)
+    oh_tiles = tl.cdiv(out_h, BLOCK_OH)
+    ow_tiles = tl.cdiv(out_w, BLOCK_OW)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
+    ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
+    oh_index = oh * H
+    oh_index2 = oh_index // out_h
+    ow_index = ow * W
+    ow_index2 = ow_index // out_w
+    ow_index8 = tl.minimum(ow_index2 + 1, W - 1)
+    oh_index8 = tl.minimum(oh_index2 + 1, H - 1)
+    mask = (n < N) & (oh < out_h) & (ow < out_w) & (c < C)
+    x = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    out_h_float = out_h.to(real)
     out_w_float = out_w.to(real)
+    oh_index3 = oh_index2 * out_h
+    quotient = divide((oh_index3 + out_h - oh_index).to(real), out_h_float)
+    ow_index3 = ow_index2 * out_w
     quotient2 = divide((ow_index3 + out_w - ow_index).to(real), out_w_float)
     quotient3 = divide((ow_index - ow_index3).to(real), out_w_float)
     quotient4 = divide((oh_index - oh_index3).to(real), out_h_float)
@@ -491,25 +659,12 @@ def resize_bilinear_asymmetric_forward_general(
 
 
 @triton.jit
-def resize_bilinear_asymmetric_backward_general(
-    d_y_ptr,
-    d_x_ptr,
-    C: tl.int64,
-    H: tl.int64,
-    N: tl.int64,
-    W: tl.int64,
-    d_x_stride_0: tl.int64,
-    d_x_stride_1: tl.int64,
-    d_x_stride_2: tl.int64,
-    d_x_stride_3: tl.int64,
-    d_y_stride_0: tl.int64,
-    d_y_stride_1: tl.int64,
-    d_y_stride_2: tl.int64,
-    d_y_stride_3: tl.int64,
-    out_h: tl.int64,
-    out_w: tl.int64,
-    factor: tl.float64,
-    real: tl.constexpr,
+def resize_bilinear_asymmetric_backward_channels_first(
+    d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, out_h: tl.constexpr,
+    out_w: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
     # part[h: H] = max((h * out_h - out_h - 1) // H + 1, 0)
     # part2[w: W] = max((w * out_w - out_w - 1) // W + 1, 0)
@@ -521,47 +676,137 @@ def resize_bilinear_asymmetric_backward_general(
     #     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
     #     1) // H ...
     # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
     factor = tl.cast(factor, real)
-    program = tl.program_id(0)
-    c_tiles = (C + 127) >> 7
-    n = program // c_tiles // W // H * 4 + tl.arange(0, 4)[:, None]
-    c = program % c_tiles * 128 + tl.arange(0, 128)[None, :]
-    h = program // c_tiles // W % H
-    w = program // c_tiles % W
+    program = tl.program_id(0).to(INDEX)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    w_tiles = tl.cdiv(W, BLOCK_W)
+    n = program // w_tiles // h_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    c = program // w_tiles // h_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
+    h = program // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
+    w = program % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, None, :]
     n_inside = n < N
     c_inside = c < C
-    d_x_sum_so_far = tl.zeros([4, 128], real)
+    h_inside = h < H
+    w_inside = w < W
+    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
+    H_count = H - 1
+    W_count = W - 1
     h_index = h * out_h
     h_index10 = tl.maximum(floor_divide(h_index - out_h - 1, H) + 1, 0)
+    oh_count2 = tl.where(h_inside, (h_index + out_h - 1) // H + 1 - h_index10, 0)
     w_index = w * out_w
     w_index10 = tl.maximum(floor_divide(w_index - out_w - 1, W) + 1, 0)
     ow_count = (w_index + out_w - 1) // W + 1 - w_index10
     h_index11 = h_index10 * H
-    H_count = H - 1
     w_index11 = w_index10 * W
-    W_count = W - 1
-    for oh in range(0, (h_index + out_h - 1) // H + 1 - h_index10):
+    for oh in range(0, tl.max(oh_count2)):
         oh_index = oh * H
+        oh_inside = oh < oh_count2
+        ow_count2 = tl.where(w_inside, ow_count, 0)
         index = h_index11 + oh_index
         index2 = index // out_h
         index3 = index2 * out_h
-        chosen = tl.where(index2 == h, (index3 + out_h - h_index11 - oh_index).to(real), tl.full((), 0.0, real))
-        chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3).to(real), tl.full((), 0.0, real))
+        chosen = tl.where(index2 == h, (index3 + out_h - h_index11 - oh_index).to(real), 0.0)
+        chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3).to(real), 0.0)
         product = factor * (chosen + chosen2)
         index19 = h_index10 + oh
-        for ow in range(0, ow_count):
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & c_inside, other=0).to(real)
+        for ow in range(0, tl.max(ow_count2)):
+            ow_inside = ow < ow_count2
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside, other=0).to(real)
             ow_index = ow * W
             index10 = w_index11 + ow_index
             index11 = index10 // out_w
             index12 = index11 * out_w
-            chosen3 = tl.where(index11 == w, (index12 + out_w - w_index11 - ow_index).to(real), tl.full((), 0.0, real))
-            chosen4 = tl.where(tl.minimum(index11 + 1, W_count) == w, (index10 - index12).to(real), tl.full((), 0.0, real))
-            d_x_sum_so_far += product * (chosen3 + chosen4) * d_y
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside)
+            chosen3 = tl.where(index11 == w, (index12 + out_w - w_index11 - ow_index).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index11 + 1, W_count) == w, (index10 - index12).to(real), 0.0)
+            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
 
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+@triton.jit
+def resize_bilinear_asymmetric_backward(
+    d_y_ptr, d_x_ptr, N, factor: tl.float64, BLOCK_C: tl.constexpr, BLOCK_H: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_W: tl.constexpr, C: tl.constexpr, H: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr,
+    d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, out_h: tl.constexpr,
+    out_w: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # part[h: H] = max((h * out_h - out_h - 1) // H + 1, 0)
+    # part2[w: W] = max((w * out_w - out_w - 1) // W + 1, 0)
+    # d_x_sum[n, h, w, c] = sum(1.0 / float(out_h) * (1.0 / float(out_w)) * sum(float(part[h] * H + oh * H -
+    #     (part[h] * H + oh * H) // out_h * out_h if i == 1 else (part[h] * H + oh * H) // out_h * out_h + out_h -
+    #     part[h] * H - oh * H) for i in 2 if min((part[h] * H + oh * H) // out_h + i, H - 1) == h) *
+    #     sum(float(part2[w] * W + ow * W - (part2[w] * W + ow * W) // out_w * out_w if j == 1 else (part2[w] * W +
+    #     ow * W) // out_w * out_w + out_w - part2[w] * W - ow * W) for j in 2 if min((part2[w] * W + ow * W) //
+    #     out_w + j, W - 1) == w) * d_y[n, part[h] + oh, part2[w] + ow, c] for oh in range(0, (h * out_h + out_h -
+    #     1) // H ...
+    # d_x[n, h, w, c] = d_x_sum[n, h, w, c]
+    N, C, H, W, out_h, out_w = [tl.cast(each, INDEX) for each in (N, C, H, W, out_h, out_w)]
+    factor = tl.cast(factor, real)
+    program = tl.program_id(0).to(INDEX)
+    h_tiles = tl.cdiv(H, BLOCK_H)
+    w_tiles = tl.cdiv(W, BLOCK_W)
+    c_tiles = tl.cdiv(C, BLOCK_C)
+    n = program // c_tiles // w_tiles // h_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    h = program // c_tiles // w_tiles % h_tiles * BLOCK_H + tl.arange(0, BLOCK_H)[None, :, None, None]
+    w = program // c_tiles % w_tiles * BLOCK_W + tl.arange(0, BLOCK_W)[None, None, :, None]
+    c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
+    n_inside = n < N
+    h_inside = h < H
+    w_inside = w < W
+    c_inside = c < C
+    d_x_sum_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
+    H_count = H - 1
+    W_count = W - 1
+    h_index = h * out_h
+    h_index10 = tl.maximum(floor_divide(h_index - out_h - 1, H) + 1, 0)
+    oh_count2 = tl.where(h_inside, (h_index + out_h - 1) // H + 1 - h_index10, 0)
+    w_index = w * out_w
+    w_index10 = tl.maximum(floor_divide(w_index - out_w - 1, W) + 1, 0)
+    ow_count = (w_index + out_w - 1) // W + 1 - w_index10
+    h_index11 = h_index10 * H
+    w_index11 = w_index10 * W
+    for oh in range(0, tl.max(oh_count2)):
+        oh_index = oh * H
+        oh_inside = oh < oh_count2
+        ow_count2 = tl.where(w_inside, ow_count, 0)
+        index = h_index11 + oh_index
+        index2 = index // out_h
+        index3 = index2 * out_h
+        chosen = tl.where(index2 == h, (index3 + out_h - h_index11 - oh_index).to(real), 0.0)
+        chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3).to(real), 0.0)
+        product = factor * (chosen + chosen2)
+        index19 = h_index10 + oh
+        for ow in range(0, tl.max(ow_count2)):
+            ow_inside = ow < ow_count2
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
+            ow_index = ow * W
+            index10 = w_index11 + ow_index
+            index11 = index10 // out_w
+            index12 = index11 * out_w
+            chosen3 = tl.where(index11 == w, (index12 + out_w - w_index11 - ow_index).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index11 + 1, W_count) == w, (index10 - index12).to(real), 0.0)
+            d_x_sum_so_far += tl.where(oh_inside & ow_inside, product * (chosen3 + chosen4) * d_y, 0.0)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_sum_so_far, mask=n_inside & h_inside & w_inside & c_inside)
+
+
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
+
+TUNED_ALIGN_CORNERS_FORWARD = [
+    (("NVIDIA H100 80GB HBM3", 4, 3, 512, 512, 224, 224), (32,), (2, 1, 16, 4, 1)),
+    (("NVIDIA H100 80GB HBM3", 2, 256, 64, 64, 128, 128), (8,), (1, 1, 4, 256, 1)),
+    (("NVIDIA H100 80GB HBM3", 2, 3, 512, 512, 224, 224), (32,), (2, 1, 32, 4, 4)),
+]
+TUNED_ALIGN_CORNERS_BACKWARD = [
+    (("NVIDIA H100 80GB HBM3", 4, 21, 65, 65, 513, 513), (8,), (1, 1, 8, 8, 2)),
+    (("NVIDIA H100 80GB HBM3", 4, 256, 64, 64, 128, 128), (8,), (8, 1, 4, 64, 4)),
+    (("NVIDIA H100 80GB HBM3", 4, 3, 512, 512, 224, 224), (32,), (4, 1, 32, 4, 2)),
+    (("NVIDIA H100 80GB HBM3", 2, 21, 65, 65, 513, 513), (8,), (8, 1, 1, 32, 1)),
+    (("NVIDIA H100 80GB HBM3", 2, 256, 64, 64, 128, 128), (8,), (8, 1, 1, 256, 4)),
+    (("NVIDIA H100 80GB HBM3", 2, 3, 512, 512, 224, 224), (32,), (4, 1, 32, 4, 2)),
+]
 
 
 def check_params(params):
@@ -571,145 +816,313 @@ def check_params(params):
     return {"out_h": out_h, "out_w": out_w, "mode": mode}
 
 
-def derive_sizes_half_pixel(sizes):
-    H, W, out_h, out_w = pick(sizes, "H W out_h out_w")
+def check_half_pixel(call):
+    x = call.match("x", FLOATS, "N", "H", "W", "C")
+    H, W, out_h, out_w, N, C = call["H W out_h out_w N C"]
     require(
         H >= 1 and W >= 1 and out_h >= 1 and out_w >= 1,
         "resize_bilinear.yaml:11: the call breaks `min(H, W, out_h, out_w) >= 1`",
         {"H": H, "W": W, "out_h": out_h, "out_w": out_w},
     )
-    return {}
+    call.wide = "float64" if "float64" in (x.dtype,) else "float32"
+    call.layout = layout_number([(x, (0, 3, 1, 2))])
+    call.result("y", (N, out_h, out_w, C), x.dtype, order=(None, (0, 3, 1, 2))[call.layout])
+    if call.stage == "backward":
+        call.result("d_x", x.shape, x.dtype, x)
 
 
-def plan_forward_half_pixel(facts, wide):
-    N, out_h, out_w, C, x, y, H, W = pick(facts, "N out_h out_w C x y H W")
-    # any call
-    return [
-        Launch(
-            resize_bilinear_half_pixel_forward_general, (N + 3) // 4 * out_h * out_w * ((C + 127) // 128), x, y,
-            C, H, N, W, out_h, out_w, x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0],
-            y.stride[1], y.stride[2], y.stride[3], getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def plan_backward_half_pixel(facts, wide):
-    N, H, W, C, d_y, d_x, out_h, out_w = pick(facts, "N H W C d_y d_x out_h out_w")
-    # any call
-    return [
-        Launch(
-            resize_bilinear_half_pixel_backward_general, (N + 3) // 4 * H * W * ((C + 127) // 128), d_y, d_x, C,
-            H, N, W, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
-            d_y.stride[2], d_y.stride[3], out_h, out_w,
-            quotient(1.0, float(out_h * 2)) * quotient(1.0, float(out_w * 2)), getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def plan_forward_align_corners(facts, wide):
-    C, H, W, out_h, out_w, x, N, y = pick(facts, "C H W out_h out_w x N y")
-    # features
-    if (
-        wide == "float32" and C == 256 and H == 64 and W == 64 and out_h == 128 and out_w == 128
-        and all(each.address % 16 == 0 for each in (x, y) if each.present) and (x.stride[0] == 1048576 or N <= 1)
-        and x.stride[1] == 16384 and all(each.stride[2] == 256 for each in (x, y) if each.present)
-        and all(each.stride[3] == 1 for each in (x, y) if each.present) and (y.stride[0] == 4194304 or N <= 1)
-        and y.stride[1] == 32768 and N <= 511 and all(each.span < 2147483647 for each in (x, y) if each.present)
-    ):
-        return [Launch(resize_bilinear_align_corners_forward_features, N * 128 * 32, x, y, num_warps=4)]
-    # any call
-    return [
-        Launch(
-            resize_bilinear_align_corners_forward_general, (N + 3) // 4 * out_h * out_w * ((C + 127) // 128), x,
-            y, C, H, N, W, out_h, out_w, x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0],
-            y.stride[1], y.stride[2], y.stride[3], getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def plan_backward_align_corners(facts, wide):
-    C, H, W, out_h, out_w, x, N, d_y, d_x = pick(facts, "C H W out_h out_w x N d_y d_x")
-    # features
-    if (
-        wide == "float32" and C == 256 and H == 64 and W == 64 and out_h == 128 and out_w == 128
-        and all(each.address % 16 == 0 for each in (x, d_y, d_x) if each.present)
-        and all(each.stride[0] == 1048576 or N <= 1 for each in (x, d_x) if each.present)
-        and all(each.stride[1] == 16384 for each in (x, d_x) if each.present)
-        and all(each.stride[2] == 256 for each in (x, d_y, d_x) if each.present)
-        and all(each.stride[3] == 1 for each in (x, d_y, d_x) if each.present)
-        and (d_y.stride[0] == 4194304 or N <= 1) and d_y.stride[1] == 32768 and N <= 511
-        and all(each.span < 2147483647 for each in (x, d_y, d_x) if each.present)
-    ):
-        return [
-            Launch(
-                resize_bilinear_align_corners_backward_features, (N + 7) // 8 * 64 * 16 * 4, d_y, d_x, N,
-                num_warps=4,
-            ),
-        ]
-    # any call
-    return [
-        Launch(
-            resize_bilinear_align_corners_backward_general, (N + 3) // 4 * H * W * ((C + 127) // 128), d_y, d_x,
-            C, H, N, W, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0],
-            d_y.stride[1], d_y.stride[2], d_y.stride[3], out_h, out_w,
-            quotient(1.0, float(max(out_h - 1, 1))) * quotient(1.0, float(max(out_w - 1, 1))),
-            getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def plan_forward_asymmetric(facts, wide):
-    N, out_h, out_w, C, x, y, H, W = pick(facts, "N out_h out_w C x y H W")
-    # any call
-    return [
-        Launch(
-            resize_bilinear_asymmetric_forward_general, (N + 3) // 4 * out_h * out_w * ((C + 127) // 128), x, y,
-            C, H, N, W, out_h, out_w, x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0],
-            y.stride[1], y.stride[2], y.stride[3], getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def plan_backward_asymmetric(facts, wide):
-    N, H, W, C, d_y, d_x, out_h, out_w = pick(facts, "N H W C d_y d_x out_h out_w")
-    # any call
-    return [
-        Launch(
-            resize_bilinear_asymmetric_backward_general, (N + 3) // 4 * H * W * ((C + 127) // 128), d_y, d_x, C,
-            H, N, W, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
-            d_y.stride[2], d_y.stride[3], out_h, out_w,
-            quotient(1.0, float(out_h)) * quotient(1.0, float(out_w)), getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def choose(params, tensors):
-    if params["mode"] == "half_pixel":
-        signature = Signature(
-            inputs=(Declared("x", "float", ("N", "H", "W", "C")),),
-            outputs=(Declared("y", "float", ("N", "out_h", "out_w", "C")),),
-            derive=derive_sizes_half_pixel,
-            layout=first_followed({"x": (0, 3, 1, 2), "y": (0, 3, 1, 2)}),
-            gradients=(Declared("d_x", "dtype(x)", ("N", "H", "W", "C"), like=("x",)),),
+def plan_forward_half_pixel(call):
+    W, out_w, H, out_h, y, N, C, x = call["W out_w H out_h y N C x"]
+    part = max(call.reach, floordiv(W + out_w, out_w * 2) * out_w * 2 + W * out_w * 2 + out_w * 4, floordiv(H + out_h, out_h * 2) * out_h * 2 + H * out_h * 2 + out_h * 4, H * out_h * 2 + H, W * out_w * 2 + W) <= 1073741824
+    INDEX = "int32" if part else "int64"
+    if call.layout == 1:
+        VECTOR = math.gcd(8, out_w, y.strides[0], y.strides[1], y.strides[3])
+        count = N * C * out_h * out_w
+        blocks = fill(128, N, C, out_h, out_w)
+        c_factor = min(8, power_below(power_above(C) // blocks[1]))
+        count2 = blocks[1] * c_factor
+        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
+        vector = min(VECTOR, 16 // itemsize(y)) if y.strides[2] == 1 else 1
+        is_small = count < 1048576
+        factor2 = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
+        blocks2 = fill(vector * factor2 * 128, N, C, out_h, out_w)
+        factor3 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor3
+        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
+        BLOCK_OH = blocks[2] if count >= 1048576 else blocks2[2]
+        BLOCK_OW = blocks[3] if count >= 1048576 else blocks2[3]
+        call.launch(
+            resize_bilinear_half_pixel_forward_channels_first,
+            cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
         )
-        return Choice(signature, plan_forward_half_pixel, plan_backward_half_pixel)
-    if params["mode"] == "align_corners":
-        signature = Signature(
-            inputs=(Declared("x", "float", ("N", "H", "W", "C")),),
-            outputs=(Declared("y", "float", ("N", "out_h", "out_w", "C")),),
-            derive=derive_sizes_half_pixel,
-            layout=first_followed({"x": (0, 3, 1, 2), "y": (0, 3, 1, 2)}),
-            gradients=(Declared("d_x", "dtype(x)", ("N", "H", "W", "C"), like=("x",)),),
+    else:
+        VECTOR = math.gcd(8, C, x.strides[0], x.strides[1], x.strides[2], y.strides[0], y.strides[1], y.strides[2])
+        vector = min(VECTOR, 16 // itemsize(y)) if y.strides[3] == 1 else 1
+        is_small = N * out_h * out_w * C < 1048576
+        factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
+        blocks = fill(vector * factor * 128, N, out_h, out_w, C)
+        BLOCK_OH = blocks[1]
+        BLOCK_OW = blocks[2]
+        BLOCK_C = blocks[3]
+        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor2
+        call.launch(
+            resize_bilinear_half_pixel_forward,
+            cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
         )
-        return Choice(signature, plan_forward_align_corners, plan_backward_align_corners)
-    signature = Signature(
-        inputs=(Declared("x", "float", ("N", "H", "W", "C")),),
-        outputs=(Declared("y", "float", ("N", "out_h", "out_w", "C")),),
-        derive=derive_sizes_half_pixel,
-        layout=first_followed({"x": (0, 3, 1, 2), "y": (0, 3, 1, 2)}),
-        gradients=(Declared("d_x", "dtype(x)", ("N", "H", "W", "C"), like=("x",)),),
-    )
-    return Choice(signature, plan_forward_asymmetric, plan_backward_asymmetric)
+
+
+def plan_backward_half_pixel(call):
+    W, out_w, H, out_h, d_x, N, C, d_y = call["W out_w H out_h d_x N C d_y"]
+    part = max(call.reach, floordiv(W + out_w + 1, W * 2) * W * 4 + floordiv(out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + W * out_w * 6, floordiv(H + out_h + 1, H * 2) * H * 4 + floordiv(out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + H * out_h * 6, floordiv(floordiv(H + out_h + 1, H * 2) * H * 4 + floordiv(out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + out_h, out_h * 2) * out_h * 2 + H * out_h * 6 + out_h * 4, floordiv(floordiv(W + out_w + 1, W * 2) * W * 4 + floordiv(out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + out_w, out_w * 2) * out_w * 2 + W * out_w * 6 + out_w * 4, H * out_h * 2 + out_h * 3 + H, W * out_w * 2 + out_w * 3 + W) <= 1073741824
+    INDEX = "int32" if part else "int64"
+    if call.layout == 1:
+        VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
+        count = N * C * H * W
+        blocks = fill(128, N, C, H, W)
+        c_factor = min(8, power_below(power_above(C) // blocks[1]))
+        count2 = blocks[1] * c_factor
+        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
+        blocks2 = fill(vector * 128, N, C, H, W)
+        factor2 = 1 if count < 1048576 or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor2
+        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
+        BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
+        BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
+        call.launch(
+            resize_bilinear_half_pixel_backward_channels_first,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            quotient(1.0, float(out_h * 2)) * quotient(1.0, float(out_w * 2)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
+            W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
+            d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+        )
+    else:
+        VECTOR = (
+            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
+            d_x.strides[2])
+        )
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
+        blocks = fill(vector * 128, N, H, W, C)
+        BLOCK_H = blocks[1]
+        BLOCK_W = blocks[2]
+        BLOCK_C = blocks[3]
+        is_small = N * H * W * C < 1048576
+        factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor
+        call.launch(
+            resize_bilinear_half_pixel_backward,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            quotient(1.0, float(out_h * 2)) * quotient(1.0, float(out_w * 2)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
+            W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
+            d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+        )
+
+
+def plan_forward_align_corners(call):
+    W, out_w, H, out_h, y, N, C, x = call["W out_w H out_h y N C x"]
+    part = max(call.reach, (W * out_w + out_w) // max(out_w - 1, 1) * max(out_w - 1, 1) + max(out_w - 1, 1) * 2 + W * out_w + out_w, (H * out_h + out_h) // max(out_h - 1, 1) * max(out_h - 1, 1) + max(out_h - 1, 1) * 2 + H * out_h + out_h) <= 1073741824
+    INDEX = "int32" if part else "int64"
+    if call.layout == 1:
+        VECTOR = math.gcd(8, out_w, y.strides[0], y.strides[1], y.strides[3])
+        count = N * C * out_h * out_w
+        blocks = fill(128, N, C, out_h, out_w)
+        c_factor = min(8, power_below(power_above(C) // blocks[1]))
+        count2 = blocks[1] * c_factor
+        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
+        vector = min(VECTOR, 16 // itemsize(y)) if y.strides[2] == 1 else 1
+        is_small = count < 1048576
+        factor2 = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
+        blocks2 = fill(vector * factor2 * 128, N, C, out_h, out_w)
+        factor3 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor3
+        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
+        BLOCK_OH = blocks[2] if count >= 1048576 else blocks2[2]
+        BLOCK_OW = blocks[3] if count >= 1048576 else blocks2[3]
+        call.launch(
+            resize_bilinear_align_corners_forward_channels_first,
+            cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+        )
+    else:
+        VECTOR = math.gcd(8, C, x.strides[0], x.strides[1], x.strides[2], y.strides[0], y.strides[1], y.strides[2])
+        vector = min(VECTOR, 16 // itemsize(y)) if y.strides[3] == 1 else 1
+        is_small = N * out_h * out_w * C < 1048576
+        warps = 4
+        factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
+        blocks = fill(vector * factor * 128, N, out_h, out_w, C)
+        BLOCK_OH = blocks[1]
+        BLOCK_OW = blocks[2]
+        BLOCK_C = blocks[3]
+        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor2
+        if found := tuned(TUNED_ALIGN_CORNERS_FORWARD, (call.card.name, itemsize(x), C, H, W, out_h, out_w), (N,)):
+            BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_C, warps = found
+        call.launch(
+            resize_bilinear_align_corners_forward,
+            cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide, num_warps=warps,
+        )
+
+
+def plan_backward_align_corners(call):
+    out_h, H, out_w, W, d_x, N, C, d_y, x = call["out_h H out_w W d_x N C d_y x"]
+    part = ((max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * 3 + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * H * 3 + H * 6 + 6) // max(out_h - 1, 1) * max(out_h - 1, 1) + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * 3
+    part2 = max(out_w - 1, 1) * 2 + max(out_w - 1, 1) * (((max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * 3 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * W * 3 + W * 6 + 6) // max(out_w - 1, 1))
+    part3 = max(call.reach, part + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * H * 3 + max(out_h - 1, 1) * 2 + H * 6, part2 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * 3 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * W * 3 + W * 6, max(out_h - 1, 1) * H + max(out_h - 1, 1), max(out_w - 1, 1) * W + max(out_w - 1, 1)) <= 1073741824
+    INDEX = "int32" if part3 else "int64"
+    if call.layout == 1:
+        VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
+        count = N * C * H * W
+        blocks = fill(128, N, C, H, W)
+        c_factor = min(8, power_below(power_above(C) // blocks[1]))
+        count2 = blocks[1] * c_factor
+        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
+        blocks2 = fill(vector * 128, N, C, H, W)
+        factor2 = 1 if count < 1048576 or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor2
+        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
+        BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
+        BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
+        call.launch(
+            resize_bilinear_align_corners_backward_channels_first,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            quotient(1.0, float(max(out_h - 1, 1))) * quotient(1.0, float(max(out_w - 1, 1))), BLOCK_C, BLOCK_H,
+            BLOCK_N, BLOCK_W, C, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
+            d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+        )
+    else:
+        VECTOR = (
+            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
+            d_x.strides[2])
+        )
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
+        blocks = fill(vector * 128, N, H, W, C)
+        BLOCK_H = blocks[1]
+        BLOCK_W = blocks[2]
+        BLOCK_C = blocks[3]
+        is_small = N * H * W * C < 1048576
+        warps = 4
+        factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor
+        if found := tuned(TUNED_ALIGN_CORNERS_BACKWARD, (call.card.name, itemsize(x), C, H, W, out_h, out_w), (N,)):
+            BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C, warps = found
+        call.launch(
+            resize_bilinear_align_corners_backward,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            quotient(1.0, float(max(out_h - 1, 1))) * quotient(1.0, float(max(out_w - 1, 1))), BLOCK_C, BLOCK_H,
+            BLOCK_N, BLOCK_W, C, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
+            d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide, num_warps=warps,
+        )
+
+
+def plan_forward_asymmetric(call):
+    H, out_h, W, out_w, y, N, C, x = call["H out_h W out_w y N C x"]
+    INDEX = "int32" if max(call.reach, H * out_h + out_h * 2, W * out_w + out_w * 2) <= 1073741824 else "int64"
+    if call.layout == 1:
+        VECTOR = math.gcd(8, out_w, y.strides[0], y.strides[1], y.strides[3])
+        count = N * C * out_h * out_w
+        blocks = fill(128, N, C, out_h, out_w)
+        c_factor = min(8, power_below(power_above(C) // blocks[1]))
+        count2 = blocks[1] * c_factor
+        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
+        vector = min(VECTOR, 16 // itemsize(y)) if y.strides[2] == 1 else 1
+        is_small = count < 1048576
+        factor2 = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
+        blocks2 = fill(vector * factor2 * 128, N, C, out_h, out_w)
+        factor3 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor3
+        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
+        BLOCK_OH = blocks[2] if count >= 1048576 else blocks2[2]
+        BLOCK_OW = blocks[3] if count >= 1048576 else blocks2[3]
+        call.launch(
+            resize_bilinear_asymmetric_forward_channels_first,
+            cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+        )
+    else:
+        VECTOR = math.gcd(8, C, x.strides[0], x.strides[1], x.strides[2], y.strides[0], y.strides[1], y.strides[2])
+        vector = min(VECTOR, 16 // itemsize(y)) if y.strides[3] == 1 else 1
+        is_small = N * out_h * out_w * C < 1048576
+        factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
+        blocks = fill(vector * factor * 128, N, out_h, out_w, C)
+        BLOCK_OH = blocks[1]
+        BLOCK_OW = blocks[2]
+        BLOCK_C = blocks[3]
+        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor2
+        call.launch(
+            resize_bilinear_asymmetric_forward,
+            cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
+            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+        )
+
+
+def plan_backward_asymmetric(call):
+    out_w, W, out_h, H, d_x, N, C, d_y = call["out_w W out_h H d_x N C d_y"]
+    part = max(call.reach, floordiv(floordiv(out_w + 1, W) * W * 3 + W * 6, out_w) * out_w + floordiv(out_w + 1, W) * W * 3 + W * 6 + W * out_w * 6 + out_w * 2, floordiv(floordiv(out_h + 1, H) * H * 3 + H * 6, out_h) * out_h + floordiv(out_h + 1, H) * H * 3 + H * 6 + H * out_h * 6 + out_h * 2) <= 1073741824
+    INDEX = "int32" if part else "int64"
+    if call.layout == 1:
+        VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
+        count = N * C * H * W
+        blocks = fill(128, N, C, H, W)
+        c_factor = min(8, power_below(power_above(C) // blocks[1]))
+        count2 = blocks[1] * c_factor
+        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
+        blocks2 = fill(vector * 128, N, C, H, W)
+        factor2 = 1 if count < 1048576 or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor2
+        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
+        BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
+        BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
+        call.launch(
+            resize_bilinear_asymmetric_backward_channels_first,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            quotient(1.0, float(out_h)) * quotient(1.0, float(out_w)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, W,
+            d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
+            d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+        )
+    else:
+        VECTOR = (
+            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
+            d_x.strides[2])
+        )
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
+        blocks = fill(vector * 128, N, H, W, C)
+        BLOCK_H = blocks[1]
+        BLOCK_W = blocks[2]
+        BLOCK_C = blocks[3]
+        is_small = N * H * W * C < 1048576
+        factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+        BLOCK_N = blocks[0] * factor
+        call.launch(
+            resize_bilinear_asymmetric_backward,
+            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
+            quotient(1.0, float(out_h)) * quotient(1.0, float(out_w)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, W,
+            d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
+            d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+        )
+
+
+def bind(call):
+    if call.sizes["mode"] == "half_pixel":
+        check_half_pixel(call)
+        return plan_forward_half_pixel, plan_backward_half_pixel
+    if call.sizes["mode"] == "align_corners":
+        check_half_pixel(call)
+        return plan_forward_align_corners, plan_backward_align_corners
+    check_half_pixel(call)
+    return plan_forward_asymmetric, plan_backward_asymmetric
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -717,6 +1130,43 @@ def choose(params, tensors):
 
 class CallError(ValueError):
     """A mistake in the arguments of a call."""
+
+
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
+
+
+def fit(size, most, least=16):
+    """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
+    block = min(power_below(most), power_above(size))
+    while block > least and -size % block > size / 6:
+        block //= 2
+    return block
+
+
+def fill(elements, *sizes):
+    """Blocks for axes of these sizes, which come to at most so many elements. The last axis is served first."""
+    blocks = []
+    for size in reversed(sizes):
+        blocks.insert(0, fit(size, elements // math.prod(blocks)))
+    return blocks
+
+
+def cdiv(top, by):
+    return -(-top // by)
+
+
+def floordiv(a, b):
+    return a // b if b != 0 else 0
 
 
 def quotient(a, b):
@@ -737,6 +1187,12 @@ def choice_param(name, value, options):
     return value
 
 
+def require(holds, message, values):
+    if not holds:
+        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
+        raise CallError(f"{message} ({shown})" if shown else message)
+
+
 class View(NamedTuple):
     """A tensor without its data. Strides count elements, and the address counts bytes."""
 
@@ -744,6 +1200,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -767,251 +1227,32 @@ def span_of(view):
     return 0 if 0 in view.shape else sum((n - 1) * abs(s) for n, s in zip(view.shape, view.strides, strict=True))
 
 
-def merge_axes(shape, strides, sort=True):
-    """The sizes of a group's parts, outermost first, and then each tensor's strides over those parts."""
-    axes = [axis for axis, size in enumerate(shape) if size != 1]
-    if 0 in shape or not axes:
-        return [(0 if axes else 1,), *[(0,)] * len(strides)]
-    leader = next((each for each in strides if sort and all(each[axis] for axis in axes)), [0] * len(shape))
-    parts = []
-    for axis in sorted(axes, key=lambda axis: -abs(leader[axis])):
-        size, steps = shape[axis], tuple(each[axis] for each in strides)
-        if parts and parts[-1][1:] == tuple(step * size for step in steps):
-            size *= parts.pop()[0]
-        parts.append((size, *steps))
-    return list(zip(*parts, strict=True))
+def layout_number(*layouts):
+    """Of the first that the inputs are in, from 1. If they are in none, 0."""
+    passed = ([(view, order) for view, order in layout if view.present] for layout in layouts)
+    return next((number for number, layout in enumerate(passed, 1) if follows(layout)), 0)
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
+def follows(layout):
+    row_major = [is_row_major(view, order) for view, order in layout if list(order) != sorted(order)]
+    return all(has_order(view, order) for view, order in layout) and not (row_major and all(row_major))
 
 
-MOST_PARTS = 8
-
-
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-def require(holds, message, values):
-    if not holds:
-        shown = ", ".join(f"{name} = {value}" for name, value in values.items())
-        raise CallError(f"{message} ({shown})" if shown else message)
-
-
-def first_followed(*layouts):
-    return lambda binding: next((layout for layout in layouts if _follows(binding, layout)), {})
-
-
-def _follows(binding, layout):
-    named = [(binding.inputs[each.name], each) for each in binding.passed if each.name in layout]
-    orders = [(view, each.order(layout[each.name], len(view.shape))) for view, each in named]
-    row_major = [_is_row_major(view, order) for view, order in orders if order != sorted(order)]
-    return all(_has_order(view, order) for view, order in orders) and not (row_major and all(row_major))
-
-
-def _is_row_major(view, other):
+def is_row_major(view, other):
     """Axes of one element let a tensor have both orders. Then their strides say which was meant."""
     is_meant = view.strides != dense_strides(view.shape, other) or view.strides == dense_strides(view.shape)
-    return is_meant and _has_order(view, sorted(other))
+    return is_meant and has_order(view, sorted(other))
 
 
-def _has_order(view, order):
+def has_order(view, order):
     steps = [abs(view.strides[axis]) for axis in order if view.shape[axis] > 1 and view.strides[axis] != 0]
     return steps == sorted(steps, reverse=True)
 
 
-Value = TypeVar("Value")
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -1020,305 +1261,271 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
-
-
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
-
-
-def allow_atomics(what):
-    if torch.are_deterministic_algorithms_enabled():
-        message = f"{what} adds with atomics: not deterministic"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=3)
-
-
 def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
 class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
         if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
     def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
         try:
             for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
         except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
 
-    def guard(self, stage, views, step):
-        return step
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
 
     def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
         read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
 
 
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
 
-
-class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
-        before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
-        ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
 
     @staticmethod
     def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
-
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
-
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
 
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
-
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
+ABSENT = View((), (0,) * 64, "")
 
 
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
 
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
 
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
-def pick(values, names):
-    return [values[name] for name in names.split()]
+def tuned(rows, key, sizes):
+    """The numbers of the row with that key and the nearest sizes, unless those are over four times off."""
+
+    def distance(row):
+        return math.prod(max(a, b, 1) / max(min(a, b), 1) for a, b in zip(row[1], sizes, strict=True))
+
+    near = [row for row in rows if row[0] == key and distance(row) <= 4]
+    return min(near, key=distance)[2] if near else None
 
 
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
 
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
+
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
+
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
+
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
+
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
+        try:
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
+
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
+
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
+
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
 OP = TorchOp(
-    "resize_bilinear_0d9df491353d",
-    TritonPlanner(check_params, choose),
+    "9ed4b9e20c67",
+    Planner(check_params, bind),
+    name="resize_bilinear_54cb231801be",
     inputs=("x",),
     outputs=("y",),
     params={"out_h": "SymInt", "out_w": "SymInt", "mode": "str"},
-    differentiable=("x",),
+    gradients=("x",),
 )

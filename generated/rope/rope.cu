@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace rope_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -37,6 +38,31 @@ __device__ __forceinline__ void load(Register* to, const T* from, bool inside = 
   for (int i = 0; i < N; ++i) to[i] = static_cast<Register>(pack.at[i]);
 }
 
+__device__ __forceinline__ void unpack(unsigned pair, const __nv_bfloat16*, float& low, float& high) {
+  low = __int_as_float(pair << 16);
+  high = __int_as_float(pair & 0xffff0000u);
+}
+__device__ __forceinline__ void unpack(unsigned pair, const __half*, float& low, float& high) {
+  low = __half2float(__ushort_as_half(pair & 0xffff));
+  high = __half2float(__ushort_as_half(pair >> 16));
+}
+
+// As whole words: a masked load of 16-bit elements would wait for its data before the next load could start.
+template <int N, typename Half>
+__device__ __forceinline__ void load_halves(float* to, const Half* from, bool inside = true) {
+  if constexpr (N == 1) {
+    unsigned word = 0;
+    if (inside) word = *reinterpret_cast<const unsigned short*>(from);
+    float unused;
+    unpack(word, from, to[0], unused);
+  } else {
+    Pack<unsigned, N / 2> pairs = {};
+    if (inside) pairs = *reinterpret_cast<const Pack<unsigned, N / 2>*>(from);
+    #pragma unroll
+    for (int i = 0; i < N / 2; ++i) unpack(pairs.at[i], from, to[2 * i], to[2 * i + 1]);
+  }
+}
+
 template <int N, typename T, typename Register>
 __device__ __forceinline__ void store(T* to, const Register* from) {
   Pack<T, N> pack;
@@ -45,30 +71,125 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
 }
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
+}
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
+}
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
+
+struct Sum {
+  template <typename T> __device__ static T of(T a, T b) { return a + b; }
+};
+
+// Combines x across the threads whose numbers differ only in BITS. All of them get the same result.
+template <typename Combine, int BITS, int THREADS, typename T>
+__device__ __forceinline__ T across_threads(T x) {
+  constexpr unsigned lanes = THREADS < 32 ? (1u << THREADS % 32) - 1 : ~0u;
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (BITS & bit) x = Combine::of(x, __shfl_xor_sync(lanes, x, bit));
   }
+  if constexpr (BITS >= 32 && BITS == THREADS - 1) {
+    __shared__ T warps[THREADS / 32];
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
+    __syncthreads();
+    x = across_threads<Combine, THREADS / 32 - 1, 32>(warps[threadIdx.x % (THREADS / 32)]);
+    __syncthreads();
+  } else if constexpr (BITS >= 32) {
+    __shared__ T parts[THREADS];
+    parts[threadIdx.x] = x;
+    __syncthreads();
+    const int first = threadIdx.x & ~BITS;
+    x = parts[first];
+    #pragma unroll
+    for (int warp = 32; warp < THREADS; warp += 32) {
+      if ((warp & BITS) == warp) x = Combine::of(x, parts[first | warp]);
+    }
+    __syncthreads();
+  }
+  return x;
+}
+
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
 }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
@@ -83,40 +204,39 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 // y[n, t, h, d] = x[n, t, h, d] * cos[t, d % D] + (-x[n, t, h, d + D] if d < D else x[n, t, h, d - D]) * sin[t,
 //     d % D]
 __global__ void __launch_bounds__(128) rope_forward_llm(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ cos_ptr,
-    const float* __restrict__ sin_ptr,
-    float* __restrict__ y_ptr,
-    int H,
-    int T,
-    long long T_inverse,
-    long long h_tiles_inverse) {
+    const float* __restrict__ x_ptr, const float* __restrict__ cos_ptr, const float* __restrict__ sin_ptr,
+    float* __restrict__ y_ptr, int H, int T, long long T_inverse, long long h_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int h_lane = thread / 16;
   const int d_lane = thread % 16;
-  const Divisor by_T = {T, T_inverse};
-  const Divisor by_h_tiles = {(H + 15) >> 4, h_tiles_inverse};
+  const Divisor<int> by_T = {T, T_inverse};
+  const Divisor<int> by_h_tiles = {(H + 15) >> 4, h_tiles_inverse};
   const int n = program / by_h_tiles / by_T;
   const int t = program / by_h_tiles % by_T;
   const int h = program % by_h_tiles * 16 + h_lane;
@@ -163,81 +283,162 @@ __global__ void __launch_bounds__(128) rope_forward_llm(
 
 // y[n, t, h, d] = x[n, t, h, d] * cos[t, d % D] + (-x[n, t, h, d + D] if d < D else x[n, t, h, d - D]) * sin[t,
 //     d % D]
-template <typename real>
-__global__ void __launch_bounds__(128) rope_forward_general(
-    Data x_ptr,
-    Data cos_ptr,
-    Data sin_ptr,
-    Data y_ptr,
-    long long D,
-    long long H,
-    long long N,
-    long long T,
-    long long cos_stride_0,
-    long long cos_stride_1,
-    long long sin_stride_0,
-    long long sin_stride_1,
-    long long x_stride_0,
-    long long x_stride_1,
-    long long x_stride_2,
-    long long x_stride_3,
-    long long y_stride_0,
-    long long y_stride_1,
-    long long y_stride_2,
-    long long y_stride_3) {
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) rope_forward(
+    Data<Float> x_ptr, Data<Float> cos_ptr, Data<Float> sin_ptr, Data<Float> y_ptr, Index BLOCK_D, Index BLOCK_H,
+    Index BLOCK_N, Index BLOCK_T, Index D, Index H, Index N, Index T, Index cos_stride_0, Index cos_stride_1,
+    Index d_tiles, long long d_tiles_inverse, Index h_tiles, long long h_tiles_inverse, Index sin_stride_0,
+    Index sin_stride_1, Index t_tiles, long long t_tiles_inverse, Index x_stride_0, Index x_stride_1, Index x_stride_2,
+    Index x_stride_3, Index y_stride_0, Index y_stride_1, Index y_stride_2, Index y_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_H * BLOCK_T, BLOCK_N);
+  const int t_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_H, BLOCK_T);
+  const int h_lane = lane_of(thread, BLOCK_D / 8, BLOCK_H);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_t_tiles = {t_tiles, t_tiles_inverse};
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index n = program / by_d_tiles / by_h_tiles / by_t_tiles * BLOCK_N + n_lane;
+  const Index t = program / by_d_tiles / by_h_tiles % by_t_tiles * BLOCK_T + t_lane;
+  const bool t_inside = t < T;
+  const Index h = program / by_d_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  bool mask2[8];
+  bool mask[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    const bool d_inside = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
+    mask2[d_slot] = t_inside && d_inside;
+    mask[d_slot] = n < N && t_inside && h < H && d_inside;
+  }
+  real cos_[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&cos_[d_slot], cos_ptr + (t * cos_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(cos_stride_1)), mask2[d_slot]);
+  }
+  real sin_[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&sin_[d_slot], sin_ptr + (t * sin_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(sin_stride_1)), mask2[d_slot]);
+  }
+  real x[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x[d_slot], x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[d_slot]);
+  }
+  real x2[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x2[d_slot], x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(x_stride_3)), mask[d_slot]);
+  }
+  real y_out[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    y_out[d_slot] = x[d_slot] * cos_[d_slot] - x2[d_slot] * sin_[d_slot];
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask[d_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y_out[d_slot]);
+  }
+  real y_out2[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    y_out2[d_slot] = x2[d_slot] * cos_[d_slot] + x[d_slot] * sin_[d_slot];
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask[d_slot]) store_data<VECTOR>(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(y_stride_3)), &y_out2[d_slot]);
+  }
+}
+
+// d_cos_sum[t, d2: D] = sum(d_y[n, t, h, d * D + d2] * x[n, t, h, d * D + d2] for n in N for h in H for d in 2)
+// d_cos[t, d2] = d_cos_sum[t, d2]
+// d_sin_sum[t, d2: D] = sum(d_y[n, t, h, d * D + d2] * (-x[n, t, h, d * D + d2 + D] if d * D + d2 < D else x[n,
+//     t, h, d * D + d2 - D]) for n in N for h in H for d in 2)
+// d_sin[t, d2] = d_sin_sum[t, d2]
+__global__ void __launch_bounds__(128) rope_backward_llm_d_cos_sum(
+    const float* __restrict__ x_ptr, const float* __restrict__ d_y_ptr, float* __restrict__ d_cos_ptr,
+    float* __restrict__ d_sin_ptr, bool d_cos_present, bool d_sin_present, int H, int N, int T) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long d_tiles = (D + 127) >> 7;
-  const long long t = program / d_tiles / H % T;
-  const long long h = program / d_tiles % H;
-  const long long n = program / d_tiles / H / T * 4;
-  const long long d = program % d_tiles * 128 + thread;
-  const bool d_inside = d < D;
-  const long long d_index = d + D;
-  bool mask[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) mask[n_slot] = n + n_slot < N && d_inside;
-  real cos_;
-  cos_ = d_inside ? read_float<real>(cos_ptr, t * cos_stride_0 + d * cos_stride_1) : 0;
-  real sin_;
-  sin_ = d_inside ? read_float<real>(sin_ptr, t * sin_stride_0 + d * sin_stride_1) : 0;
-  real x[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + t * x_stride_1 + h * x_stride_2 + d * x_stride_3) : 0;
+  const int h_lane = thread / 16;
+  const int d2_lane = thread % 16;
+  const int t = program * 2;
+  const int d2 = d2_lane * 4;
+  float d_cos_sum_so_far[2][4] = {};
+  float d_sin_sum_so_far[2][4] = {};
+  for (int n = 0; n < N; ++n) {
+    for (int h_start = 0; h_start < H; h_start += 8) {
+      const int h = h_start + h_lane;
+      const bool h_inside = h < H;
+      float d_y[2][4];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<4>(&d_y[t_slot][0], d_y_ptr + (n * (H * T * 128) + (t + t_slot) * (H * 128) + h * 128 + d2), t + t_slot < T && h_inside);
+      }
+      float x[2][4];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<4>(&x[t_slot][0], x_ptr + (n * (H * T * 128) + (t + t_slot) * (H * 128) + h * 128 + d2), t + t_slot < T && h_inside);
+      }
+      float d_y2[2][4];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<4>(&d_y2[t_slot][0], d_y_ptr + (n * (H * T * 128) + (t + t_slot) * (H * 128) + h * 128 + (d2 + 64)), t + t_slot < T && h_inside);
+      }
+      float x2[2][4];
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        load<4>(&x2[t_slot][0], x_ptr + (n * (H * T * 128) + (t + t_slot) * (H * 128) + h * 128 + (d2 + 64)), t + t_slot < T && h_inside);
+      }
+      #pragma unroll
+      for (int t_slot = 0; t_slot < 2; ++t_slot) {
+        #pragma unroll
+        for (int d2_slot = 0; d2_slot < 4; ++d2_slot) {
+          d_cos_sum_so_far[t_slot][d2_slot] = h_inside ? d_cos_sum_so_far[t_slot][d2_slot] + (d_y[t_slot][d2_slot] * x[t_slot][d2_slot] + d_y2[t_slot][d2_slot] * x2[t_slot][d2_slot]) : d_cos_sum_so_far[t_slot][d2_slot];
+          d_sin_sum_so_far[t_slot][d2_slot] = h_inside ? d_sin_sum_so_far[t_slot][d2_slot] + (d_y2[t_slot][d2_slot] * x[t_slot][d2_slot] - d_y[t_slot][d2_slot] * x2[t_slot][d2_slot]) : d_sin_sum_so_far[t_slot][d2_slot];
+        }
+      }
+    }
   }
-  real x2[4];
+  float d_cos_sum[2][4];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    x2[n_slot] = mask[n_slot] ? read_float<real>(x_ptr, (n + n_slot) * x_stride_0 + t * x_stride_1 + h * x_stride_2 + d_index * x_stride_3) : 0;
+  for (int t_slot = 0; t_slot < 2; ++t_slot) {
+    #pragma unroll
+    for (int d2_slot = 0; d2_slot < 4; ++d2_slot) {
+      d_cos_sum[t_slot][d2_slot] = across_threads<Sum, 112, 128>(d_cos_sum_so_far[t_slot][d2_slot]);
+    }
+  }
+  float d_sin_sum[2][4];
+  #pragma unroll
+  for (int t_slot = 0; t_slot < 2; ++t_slot) {
+    #pragma unroll
+    for (int d2_slot = 0; d2_slot < 4; ++d2_slot) {
+      d_sin_sum[t_slot][d2_slot] = across_threads<Sum, 112, 128>(d_sin_sum_so_far[t_slot][d2_slot]);
+    }
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask[n_slot]) write_float(y_ptr, (n + n_slot) * y_stride_0 + t * y_stride_1 + h * y_stride_2 + d * y_stride_3, x[n_slot] * cos_ - x2[n_slot] * sin_);
+  for (int t_slot = 0; t_slot < 2; ++t_slot) {
+    if (d_cos_present && t + t_slot < T && h_lane == 0) store<4>(d_cos_ptr + ((t + t_slot) * 64 + d2), &d_cos_sum[t_slot][0]);
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask[n_slot]) write_float(y_ptr, (n + n_slot) * y_stride_0 + t * y_stride_1 + h * y_stride_2 + d_index * y_stride_3, x2[n_slot] * cos_ + x[n_slot] * sin_);
+  for (int t_slot = 0; t_slot < 2; ++t_slot) {
+    if (d_sin_present && t + t_slot < T && h_lane == 0) store<4>(d_sin_ptr + ((t + t_slot) * 64 + d2), &d_sin_sum[t_slot][0]);
   }
 }
 
 // d_x[n, t, h, d] = (d_y[n, t, h, d + D] * sin[t, d % D] if d + D < D * 2 else 0.0) + (-(d_y[n, t, h, d - D] *
 //     sin[t, d % D]) if d - D >= 0 else 0.0) + d_y[n, t, h, d] * cos[t, d % D]
-__global__ void __launch_bounds__(128) rope_backward_llm(
-    const float* __restrict__ cos_ptr,
-    const float* __restrict__ sin_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_x_ptr,
-    int H,
-    int T,
-    long long T_inverse,
-    long long h_tiles_inverse) {
+__global__ void __launch_bounds__(128) rope_backward_llm_d_x(
+    const float* __restrict__ cos_ptr, const float* __restrict__ sin_ptr, const float* __restrict__ d_y_ptr,
+    float* __restrict__ d_x_ptr, bool d_x_present, int H, int T, long long T_inverse, long long h_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int h_lane = thread / 16;
   const int d_lane = thread % 16;
-  const Divisor by_T = {T, T_inverse};
-  const Divisor by_h_tiles = {(H + 15) >> 4, h_tiles_inverse};
+  const Divisor<int> by_T = {T, T_inverse};
+  const Divisor<int> by_h_tiles = {(H + 15) >> 4, h_tiles_inverse};
   const int n = program / by_h_tiles / by_T;
   const int t = program / by_h_tiles % by_T;
   const int h = program % by_h_tiles * 16 + h_lane;
@@ -266,7 +467,7 @@ __global__ void __launch_bounds__(128) rope_backward_llm(
   }
   #pragma unroll
   for (int h_slot = 0; h_slot < 2; ++h_slot) {
-    if (h + h_slot * 8 < H) store<4>(d_x_ptr + (n * (H * T * 128) + t * (H * 128) + (h + h_slot * 8) * 128 + d), &d_x_out[h_slot][0]);
+    if (d_x_present && h + h_slot * 8 < H) store<4>(d_x_ptr + (n * (H * T * 128) + t * (H * 128) + (h + h_slot * 8) * 128 + d), &d_x_out[h_slot][0]);
   }
   float d_x_out2[2][4];
   #pragma unroll
@@ -278,69 +479,228 @@ __global__ void __launch_bounds__(128) rope_backward_llm(
   }
   #pragma unroll
   for (int h_slot = 0; h_slot < 2; ++h_slot) {
-    if (h + h_slot * 8 < H) store<4>(d_x_ptr + (n * (H * T * 128) + t * (H * 128) + (h + h_slot * 8) * 128 + (d + 64)), &d_x_out2[h_slot][0]);
+    if (d_x_present && h + h_slot * 8 < H) store<4>(d_x_ptr + (n * (H * T * 128) + t * (H * 128) + (h + h_slot * 8) * 128 + (d + 64)), &d_x_out2[h_slot][0]);
   }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// d_cos_sum[t, d2: D] = sum(d_y[n, t, h, d * D + d2] * x[n, t, h, d * D + d2] for n in N for h in H for d in 2)
+// d_cos[t, d2] = d_cos_sum[t, d2]
+// d_sin_sum[t, d2: D] = sum(d_y[n, t, h, d * D + d2] * (-x[n, t, h, d * D + d2 + D] if d * D + d2 < D else x[n,
+//     t, h, d * D + d2 - D]) for n in N for h in H for d in 2)
+// d_sin[t, d2] = d_sin_sum[t, d2]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) rope_backward_d_cos_sum(
+    Data<Float> x_ptr, Data<Float> d_y_ptr, Data<Float> d_cos_ptr, Data<Float> d_sin_ptr,
+    real* __restrict__ d_cos_sum_parts_ptr, real* __restrict__ d_sin_sum_parts_ptr, bool d_cos_present,
+    bool d_sin_present, Index BLOCK_D2, Index BLOCK_H, Index BLOCK_N, Index BLOCK_T, Index D, Index H, Index N, Index T,
+    Index count, Index count2, long long count2_inverse, Index d2_tiles, long long d2_tiles_inverse,
+    Index d_cos_stride_0, Index d_cos_stride_1, Index d_sin_stride_0, Index d_sin_stride_1, Index d_y_stride_0,
+    Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index parts, long long parts_inverse, Index x_stride_0,
+    Index x_stride_1, Index x_stride_2, Index x_stride_3) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int n_lane = lane_of(thread, BLOCK_D2 / 8 * BLOCK_H * BLOCK_T, BLOCK_N);
+  const int t_lane = lane_of(thread, BLOCK_D2 / 8 * BLOCK_H, BLOCK_T);
+  const int h_lane = lane_of(thread, BLOCK_D2 / 8, BLOCK_H);
+  const int d2_lane = lane_of(thread, 1, BLOCK_D2 / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_d2_tiles = {d2_tiles, d2_tiles_inverse};
+  const Index t = cell / by_d2_tiles * BLOCK_T + t_lane;
+  const Index d2 = cell % by_d2_tiles * BLOCK_D2 + d2_lane * VECTOR;
+  const Index part = program % by_parts;
+  const bool t_inside = t < T;
+  real d_cos_sum_so_far[8] = {};
+  real d_sin_sum_so_far[8] = {};
+  const Divisor<Index> by_count2 = {count2, count2_inverse};
+  for (Index tile = part; tile < count * count2; tile += parts) {
+    const Index n = tile / by_count2 * BLOCK_N + n_lane;
+    const bool n_inside = n < N;
+    const Index h = tile % by_count2 * BLOCK_H + h_lane;
+    const bool h_inside = h < H;
+    bool mask[8];
+    #pragma unroll
+    for (int d2_slot = 0; d2_slot < 8; ++d2_slot) {
+      mask[d2_slot] = t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_inside && h_inside;
+    }
+    real d_y[8];
+    #pragma unroll
+    for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d2_slot], d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), mask[d2_slot]);
+    }
+    real x[8];
+    #pragma unroll
+    for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
+      load_data<VECTOR>(&x[d2_slot], x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[d2_slot]);
+    }
+    real d_y2[8];
+    #pragma unroll
+    for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
+      load_data<VECTOR>(&d_y2[d2_slot], d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) + D) * unit_stride<VECTOR>(d_y_stride_3)), mask[d2_slot]);
+    }
+    real x2[8];
+    #pragma unroll
+    for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
+      load_data<VECTOR>(&x2[d2_slot], x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) + D) * unit_stride<VECTOR>(x_stride_3)), mask[d2_slot]);
+    }
+    const bool mask2 = n_inside && h_inside;
+    #pragma unroll
+    for (int d2_slot = 0; d2_slot < 8; ++d2_slot) {
+      d_cos_sum_so_far[d2_slot] = mask2 ? d_cos_sum_so_far[d2_slot] + (d_y[d2_slot] * x[d2_slot] + d_y2[d2_slot] * x2[d2_slot]) : d_cos_sum_so_far[d2_slot];
+      d_sin_sum_so_far[d2_slot] = mask2 ? d_sin_sum_so_far[d2_slot] + (d_y2[d2_slot] * x[d2_slot] - d_y[d2_slot] * x2[d2_slot]) : d_sin_sum_so_far[d2_slot];
+    }
+  }
+  real d_cos_sum[8];
+  #pragma unroll
+  for (int d2_slot = 0; d2_slot < 8; ++d2_slot) {
+    d_cos_sum[d2_slot] = across_some_threads<Sum, 256>(d_cos_sum_so_far[d2_slot], (BLOCK_H - 1) * (BLOCK_D2 / 8) + (BLOCK_N - 1) * (BLOCK_D2 / 8 * BLOCK_H * BLOCK_T));
+  }
+  real d_sin_sum[8];
+  #pragma unroll
+  for (int d2_slot = 0; d2_slot < 8; ++d2_slot) {
+    d_sin_sum[d2_slot] = across_some_threads<Sum, 256>(d_sin_sum_so_far[d2_slot], (BLOCK_H - 1) * (BLOCK_D2 / 8) + (BLOCK_N - 1) * (BLOCK_D2 / 8 * BLOCK_H * BLOCK_T));
+  }
+  bool mask3[8];
+  #pragma unroll
+  for (int d2_slot = 0; d2_slot < 8; ++d2_slot) {
+    mask3[d2_slot] = parts > 1 && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D;
+  }
+  #pragma unroll
+  for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
+    if (mask3[d2_slot] && n_lane == 0 && h_lane == 0) store<VECTOR>(d_cos_sum_parts_ptr + (part * (D * T) + t * D + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR))), &d_cos_sum[d2_slot]);
+  }
+  #pragma unroll
+  for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
+    if (mask3[d2_slot] && n_lane == 0 && h_lane == 0) store<VECTOR>(d_sin_sum_parts_ptr + (part * (D * T) + t * D + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR))), &d_sin_sum[d2_slot]);
+  }
+  const bool test2 = parts == 1;
+  #pragma unroll
+  for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
+    if (d_cos_present && test2 && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0) store_data<VECTOR>(d_cos_ptr + (t * d_cos_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_cos_stride_1)), &d_cos_sum[d2_slot]);
+  }
+  #pragma unroll
+  for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
+    if (d_sin_present && test2 && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0) store_data<VECTOR>(d_sin_ptr + (t * d_sin_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_sin_stride_1)), &d_sin_sum[d2_slot]);
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) rope_backward_d_cos_sum_finish(
+    Data<Float> d_cos_ptr, Data<Float> d_sin_ptr, const real* __restrict__ d_cos_sum_parts_ptr,
+    const real* __restrict__ d_sin_sum_parts_ptr, bool d_cos_present, bool d_sin_present, Index BLOCK_D2,
+    Index BLOCK_PART, Index BLOCK_T, Index D, Index T, Index d2_tiles, long long d2_tiles_inverse, Index d_cos_stride_0,
+    Index d_cos_stride_1, Index d_sin_stride_0, Index d_sin_stride_1, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_D2 * BLOCK_T, BLOCK_PART);
+  const int t_lane = lane_of(thread, BLOCK_D2, BLOCK_T);
+  const int d2_lane = lane_of(thread, 1, BLOCK_D2);
+  const Divisor<Index> by_d2_tiles = {d2_tiles, d2_tiles_inverse};
+  const Index t = program / by_d2_tiles * BLOCK_T + t_lane;
+  const Index d2 = program % by_d2_tiles * BLOCK_D2 + d2_lane;
+  const bool t_inside = t < T;
+  const bool d2_inside = d2 < D;
+  real d_cos_sum_so_far = real(0.0);
+  real d_sin_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool mask = t_inside && d2_inside && part < parts;
+    real d_cos_sum_parts;
+    load<1>(&d_cos_sum_parts, d_cos_sum_parts_ptr + (part * (D * T) + t * D + d2), mask);
+    d_cos_sum_so_far += d_cos_sum_parts;
+    real d_sin_sum_parts;
+    load<1>(&d_sin_sum_parts, d_sin_sum_parts_ptr + (part * (D * T) + t * D + d2), mask);
+    d_sin_sum_so_far += d_sin_sum_parts;
+  }
+  real d_cos_sum;
+  d_cos_sum = across_some_threads<Sum, 256>(d_cos_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D2 * BLOCK_T));
+  real d_sin_sum;
+  d_sin_sum = across_some_threads<Sum, 256>(d_sin_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D2 * BLOCK_T));
+  if (d_cos_present && t_inside && d2_inside && part_lane == 0) store_one(d_cos_ptr + (t * d_cos_stride_0 + d2 * unit_stride<VECTOR>(d_cos_stride_1)), d_cos_sum);
+  if (d_sin_present && t_inside && d2_inside && part_lane == 0) store_one(d_sin_ptr + (t * d_sin_stride_0 + d2 * unit_stride<VECTOR>(d_sin_stride_1)), d_sin_sum);
 }
 
 // d_x[n, t, h, d] = (d_y[n, t, h, d + D] * sin[t, d % D] if d + D < D * 2 else 0.0) + (-(d_y[n, t, h, d - D] *
 //     sin[t, d % D]) if d - D >= 0 else 0.0) + d_y[n, t, h, d] * cos[t, d % D]
-template <typename real>
-__global__ void __launch_bounds__(128) rope_backward_general(
-    Data cos_ptr,
-    Data sin_ptr,
-    Data d_y_ptr,
-    Data d_x_ptr,
-    long long D,
-    long long H,
-    long long N,
-    long long T,
-    long long cos_stride_0,
-    long long cos_stride_1,
-    long long d_x_stride_0,
-    long long d_x_stride_1,
-    long long d_x_stride_2,
-    long long d_x_stride_3,
-    long long d_y_stride_0,
-    long long d_y_stride_1,
-    long long d_y_stride_2,
-    long long d_y_stride_3,
-    long long sin_stride_0,
-    long long sin_stride_1) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) rope_backward_d_x(
+    Data<Float> cos_ptr, Data<Float> sin_ptr, Data<Float> d_y_ptr, Data<Float> d_x_ptr, bool d_x_present, Index BLOCK_D,
+    Index BLOCK_H, Index BLOCK_N, Index BLOCK_T, Index D, Index H, Index N, Index T, Index cos_stride_0,
+    Index cos_stride_1, Index d_tiles, long long d_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1,
+    Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2,
+    Index d_y_stride_3, Index h_tiles, long long h_tiles_inverse, Index sin_stride_0, Index sin_stride_1, Index t_tiles,
+    long long t_tiles_inverse) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long d_tiles = (D + 127) >> 7;
-  const long long t = program / d_tiles / H % T;
-  const long long h = program / d_tiles % H;
-  const long long n = program / d_tiles / H / T * 4;
-  const long long d = program % d_tiles * 128 + thread;
-  const bool d_inside = d < D;
-  const long long d_index = d + D;
-  bool mask[4];
+  const int n_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_H * BLOCK_T, BLOCK_N);
+  const int t_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_H, BLOCK_T);
+  const int h_lane = lane_of(thread, BLOCK_D / 8, BLOCK_H);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_t_tiles = {t_tiles, t_tiles_inverse};
+  const Divisor<Index> by_h_tiles = {h_tiles, h_tiles_inverse};
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index n = program / by_d_tiles / by_h_tiles / by_t_tiles * BLOCK_N + n_lane;
+  const bool n_inside = n < N;
+  const Index t = program / by_d_tiles / by_h_tiles % by_t_tiles * BLOCK_T + t_lane;
+  const bool t_inside = t < T;
+  const Index h = program / by_d_tiles % by_h_tiles * BLOCK_H + h_lane;
+  const bool h_inside = h < H;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  bool mask[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) mask[n_slot] = n + n_slot < N && d_inside;
-  real sin_;
-  sin_ = d_inside ? read_float<real>(sin_ptr, t * sin_stride_0 + d * sin_stride_1) : 0;
-  real cos_;
-  cos_ = d_inside ? read_float<real>(cos_ptr, t * cos_stride_0 + d * cos_stride_1) : 0;
-  real d_y[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_y[n_slot] = mask[n_slot] ? read_float<real>(d_y_ptr, (n + n_slot) * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + d_index * d_y_stride_3) : 0;
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    mask[d_slot] = n_inside && t_inside && h_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
   }
-  real d_y2[4];
+  real sin_[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_y2[n_slot] = mask[n_slot] ? read_float<real>(d_y_ptr, (n + n_slot) * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + d * d_y_stride_3) : 0;
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&sin_[d_slot], sin_ptr + (t * sin_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(sin_stride_1)), t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+  }
+  real cos_[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&cos_[d_slot], cos_ptr + (t * cos_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(cos_stride_1)), t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+  }
+  real d_y[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(d_y_stride_3)), mask[d_slot]);
+  }
+  real d_y2[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&d_y2[d_slot], d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), mask[d_slot]);
+  }
+  bool mask3[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    mask3[d_slot] = d_x_present && n_inside && t_inside && h_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
+  }
+  real d_x_out[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    d_x_out[d_slot] = d_y[d_slot] * sin_[d_slot] + d_y2[d_slot] * cos_[d_slot];
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask[n_slot]) write_float(d_x_ptr, (n + n_slot) * d_x_stride_0 + t * d_x_stride_1 + h * d_x_stride_2 + d * d_x_stride_3, d_y[n_slot] * sin_ + d_y2[n_slot] * cos_);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask3[d_slot]) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + t * d_x_stride_1 + h * d_x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_out[d_slot]);
+  }
+  real d_x_out2[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    d_x_out2[d_slot] = d_y[d_slot] * cos_[d_slot] - d_y2[d_slot] * sin_[d_slot];
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask[n_slot]) write_float(d_x_ptr, (n + n_slot) * d_x_stride_0 + t * d_x_stride_1 + h * d_x_stride_2 + d_index * d_x_stride_3, d_y[n_slot] * cos_ - d_y2[n_slot] * sin_);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask3[d_slot]) store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + t * d_x_stride_1 + h * d_x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(d_x_stride_3)), &d_x_out2[d_slot]);
   }
 }
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -383,12 +743,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -431,14 +786,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -451,8 +811,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -489,6 +851,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -539,7 +902,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -648,6 +1011,47 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -724,6 +1128,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -734,15 +1151,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -764,6 +1202,8 @@ struct Call {
   Tensor y{"y", "[N, T, H, 2 * D]"};
   Tensor d_y{"d_y", "[N, T, H, 2 * D]"};
   Tensor d_x{"d_x", "[N, T, H, 2 * D]"};
+  Tensor d_cos{"d_cos", "[T, D]"};
+  Tensor d_sin{"d_sin", "[T, D]"};
 
   void bind() {
     need(call.x, "the input x");
@@ -789,27 +1229,39 @@ struct Call {
         (cos_.stride[0] == 64 || T <= 1) && cos_.stride[1] == 1 && sin_.address % 16 == 0 &&
         (sin_.stride[0] == 64 || T <= 1) && sin_.stride[1] == 1 && y.address % 16 == 0 &&
         (y.stride[0] == H * T * 128 || N <= 1) && (y.stride[1] == H * 128 || T <= 1) &&
-        (y.stride[2] == 128 || H <= 1) && y.stride[3] == 1 && N <= 1073741824 && T <= 33554431 && H <= 1073741824 &&
-        x.span < 2147483647 && cos_.span < 2147483647 && sin_.span < 2147483647 && y.span < 2147483647) {
-      launch(plan, rope_forward_llm, N * T * ((H + 15) / 16), 128, x.view.data, cos_.view.data, sin_.view.data,
-             y.view.data, H, T, floor_quotient(4611686018427387904, T) + 1,
-             floor_quotient(4611686018427387904, (H + 15) / 16) + 1);
+        (y.stride[2] == 128 || H <= 1) && y.stride[3] == 1 && N <= 1073741824 && T <= 1073741824 && H <= 1073741824 &&
+        x.span < 2147483647 && cos_.span < 2147483647 && sin_.span < 2147483647 && y.span < 2147483647 && H >= 4) {
+      launch(plan, rope_forward_llm, N * T * ((H + 15) / 16), 128, x, cos_, sin_, y, H, T,
+             floor_quotient(4611686018427387904, T) + 1, floor_quotient(4611686018427387904, (H + 15) / 16) + 1);
       return;
     }
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, rope_forward_general<double>, rope_forward_general<float>,
-                  (N + 3) / 4 * T * H * ((D + 127) / 128), 128, Data{x.view.data, x.view.dtype},
-                  Data{cos_.view.data, cos_.view.dtype}, Data{sin_.view.data, sin_.view.dtype},
-                  Data{y.view.data, y.view.dtype}, D, H, N, T, cos_.stride[0], cos_.stride[1], sin_.stride[0],
-                  sin_.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1],
-                  y.stride[2], y.stride[3]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_H = 0, BLOCK_T = 0, BLOCK_N = 0, BLOCK_D = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 3)), vector_of(cos_, 1)), vector_of(sin_, 1)), vector_of(y, 3));
+    D_block = fit(cdiv(D, 8), 256, 16);
+    BLOCK_H = fit(H, floor_quotient(256, D_block), 16);
+    BLOCK_T = fit(T, floor_quotient(floor_quotient(256, D_block), BLOCK_H), 16);
+    BLOCK_N = floor_quotient(256, BLOCK_T * BLOCK_H * D_block);
+    BLOCK_D = D_block * 8;
+    launch_instance(plan, CODEGEN_TEMPLATE(rope_forward), shared_dtype({&x, &cos_, &sin_, &y}), VECTOR_, INDEX,
+                    cdiv(N, BLOCK_N) * cdiv(T, BLOCK_T) * cdiv(H, BLOCK_H) * cdiv(D, BLOCK_D), 256, x, cos_, sin_, y,
+                    BLOCK_D, BLOCK_H, BLOCK_N, BLOCK_T, D, H, N, T, cos_.stride[0], cos_.stride[1], cdiv(D, BLOCK_D),
+                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, cdiv(H, BLOCK_H),
+                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, sin_.stride[0], sin_.stride[1],
+                    cdiv(T, BLOCK_T), floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1, x.stride[0],
+                    x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
   }
 
   void backward() {
     lay_out(d_x, x.view.dtype, {N, T, H, 2 * D}, {&x});
     take_gradient(plan, d_x, call.d_x, x);
-    if (!call.d_x) return;
+    lay_out(d_cos, cos_.view.dtype, {T, D}, {&cos_});
+    take_gradient(plan, d_cos, call.d_cos, cos_);
+    lay_out(d_sin, sin_.view.dtype, {T, D}, {&sin_});
+    take_gradient(plan, d_sin, call.d_sin, sin_);
+    if (!call.d_x && !call.d_cos && !call.d_sin) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_y, "the upstream gradient d_y");
     lay_out(d_y, x.view.dtype, {N, T, H, 2 * D});
@@ -817,30 +1269,98 @@ struct Call {
     if (!ready(plan)) return;
 
     // llm
-    if (all_are(CODEGEN_FLOAT32, {&x, &cos_, &sin_, &d_y, &d_x}) && D == 64 && x.address % 16 == 0 &&
+    if (all_are(CODEGEN_FLOAT32, {&x, &cos_, &sin_, &d_y, &d_x, &d_cos, &d_sin}) && D == 64 && x.address % 16 == 0 &&
         (x.stride[0] == H * T * 128 || N <= 1) && (x.stride[1] == H * 128 || T <= 1) &&
         (x.stride[2] == 128 || H <= 1) && x.stride[3] == 1 && cos_.address % 16 == 0 &&
         (cos_.stride[0] == 64 || T <= 1) && cos_.stride[1] == 1 && sin_.address % 16 == 0 &&
         (sin_.stride[0] == 64 || T <= 1) && sin_.stride[1] == 1 && d_y.address % 16 == 0 &&
         (d_y.stride[0] == H * T * 128 || N <= 1) && (d_y.stride[1] == H * 128 || T <= 1) &&
-        (d_y.stride[2] == 128 || H <= 1) && d_y.stride[3] == 1 && d_x.address % 16 == 0 &&
-        (d_x.stride[0] == H * T * 128 || N <= 1) && (d_x.stride[1] == H * 128 || T <= 1) &&
-        (d_x.stride[2] == 128 || H <= 1) && d_x.stride[3] == 1 && N <= 1073741824 && T <= 33554431 && H <= 1073741824 &&
+        (d_y.stride[2] == 128 || H <= 1) && d_y.stride[3] == 1 && (!d_x.present || d_x.address % 16 == 0) &&
+        (!d_x.present || (d_x.stride[0] == H * T * 128 || N <= 1)) &&
+        (!d_x.present || (d_x.stride[1] == H * 128 || T <= 1)) && (!d_x.present || (d_x.stride[2] == 128 || H <= 1)) &&
+        (!d_x.present || d_x.stride[3] == 1) && (!d_cos.present || d_cos.address % 16 == 0) &&
+        (!d_cos.present || (d_cos.stride[0] == 64 || T <= 1)) && (!d_cos.present || d_cos.stride[1] == 1) &&
+        (!d_sin.present || d_sin.address % 16 == 0) && (!d_sin.present || (d_sin.stride[0] == 64 || T <= 1)) &&
+        (!d_sin.present || d_sin.stride[1] == 1) && N <= 1073741824 && T <= 1073741824 && H <= 1073741824 &&
         x.span < 2147483647 && cos_.span < 2147483647 && sin_.span < 2147483647 && d_y.span < 2147483647 &&
-        d_x.span < 2147483647) {
-      launch(plan, rope_backward_llm, N * T * ((H + 15) / 16), 128, cos_.view.data, sin_.view.data, d_y.view.data,
-             d_x.view.data, H, T, floor_quotient(4611686018427387904, T) + 1,
-             floor_quotient(4611686018427387904, (H + 15) / 16) + 1);
+        (!d_x.present || d_x.span < 2147483647) && (!d_cos.present || d_cos.span < 2147483647) &&
+        (!d_sin.present || d_sin.span < 2147483647) && H >= 4) {
+      if (d_cos.present || d_sin.present) {
+        launch(plan, rope_backward_llm_d_cos_sum, (T + 1) / 2, 128, x, d_y, d_cos, d_sin, d_cos.present, d_sin.present, H,
+               N, T);
+      }
+      if (d_x.present) {
+        launch(plan, rope_backward_llm_d_x, N * T * ((H + 15) / 16), 128, cos_, sin_, d_y, d_x, d_x.present, H, T,
+               floor_quotient(4611686018427387904, T) + 1, floor_quotient(4611686018427387904, (H + 15) / 16) + 1);
+      }
       return;
     }
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, rope_backward_general<double>, rope_backward_general<float>,
-                  (N + 3) / 4 * T * H * ((D + 127) / 128), 128, Data{cos_.view.data, cos_.view.dtype},
-                  Data{sin_.view.data, sin_.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
-                  Data{d_x.view.data, d_x.view.dtype}, D, H, N, T, cos_.stride[0], cos_.stride[1], d_x.stride[0],
-                  d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                  d_y.stride[3], sin_.stride[0], sin_.stride[1]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, count = 0, D_block = 0, count2 = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_T = 0,
+            BLOCK_D2 = 0, programs = 0, d_cos_sum_parts = 0, BLOCK_PART = 0, BLOCK_D = 0;
+    Buffer d_cos_sum_parts2, d_sin_sum_parts;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (d_cos.present || d_sin.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 3)), vector_of(x, 3)), vector_of(d_cos, 1)), vector_of(d_sin,
+                1));
+      count = T * cdiv(D, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+      D_block = fit(cdiv(D, 8), count, 16);
+      count2 = floor_quotient(256, fit(T, floor_quotient(count, D_block), 16) * D_block);
+      BLOCK_H = fit(H, count2, 16);
+      BLOCK_N = fit(N, floor_quotient(count2, BLOCK_H), 16);
+      BLOCK_T = floor_quotient(256, BLOCK_N * BLOCK_H * D_block);
+      BLOCK_D2 = D_block * 8;
+      programs = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
+                 > 4 ? multiprocessors(plan) * 8 : 0;
+      d_cos_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H), most(floor_quotient(programs, most(cdiv(T,
+                        BLOCK_T) * cdiv(D, BLOCK_D2), 1)), 1)), 1);
+      if (d_cos_sum_parts > 1) {
+        d_cos_sum_parts2 = plan.workspace.take(d_cos_sum_parts * T * D, plan.real);
+        d_sin_sum_parts = plan.workspace.take(d_cos_sum_parts * T * D, plan.real);
+      }
+      launch_instance(plan, CODEGEN_TEMPLATE(rope_backward_d_cos_sum),
+                      shared_dtype({&x, &cos_, &sin_, &d_y, &d_x, &d_cos, &d_sin}), VECTOR_, INDEX,
+                      cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * d_cos_sum_parts, 256, x, d_y, d_cos, d_sin,
+                      d_cos_sum_parts2, d_sin_sum_parts, d_cos.present, d_sin.present, BLOCK_D2, BLOCK_H, BLOCK_N,
+                      BLOCK_T, D, H, N, T, cdiv(N, BLOCK_N), cdiv(H, BLOCK_H),
+                      floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(D, BLOCK_D2),
+                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D2)) + 1, d_cos.stride[0], d_cos.stride[1],
+                      d_sin.stride[0], d_sin.stride[1], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                      d_cos_sum_parts, floor_quotient(4611686018427387904, d_cos_sum_parts) + 1, x.stride[0],
+                      x.stride[1], x.stride[2], x.stride[3]);
+      if (d_cos_sum_parts > 1) {
+        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_cos, 1)), vector_of(d_sin, 1));
+        count = T * D >= multiprocessors(plan) * 1024 ? int64_t(256) : 32;
+        BLOCK_D2 = fit(D, count, 16);
+        BLOCK_PART = fit(d_cos_sum_parts, floor_quotient(256, fit(T, floor_quotient(count, BLOCK_D2), 16) * BLOCK_D2),
+                     16);
+        BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_D2);
+        launch_plain(plan, CODEGEN_TEMPLATE(rope_backward_d_cos_sum_finish), VECTOR_,
+                     cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2), 256, d_cos, d_sin, d_cos_sum_parts2, d_sin_sum_parts,
+                     d_cos.present, d_sin.present, BLOCK_D2, BLOCK_PART, BLOCK_T, D, T, cdiv(D, BLOCK_D2),
+                     floor_quotient(4611686018427387904, cdiv(D, BLOCK_D2)) + 1, d_cos.stride[0], d_cos.stride[1],
+                     d_sin.stride[0], d_sin.stride[1], d_cos_sum_parts);
+      }
+    }
+    if (d_x.present) {
+      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 3)), vector_of(sin_, 1)), vector_of(cos_, 1)), vector_of(d_x,
+                3));
+      D_block = fit(cdiv(D, 8), 256, 16);
+      BLOCK_H = fit(H, floor_quotient(256, D_block), 16);
+      BLOCK_T = fit(T, floor_quotient(floor_quotient(256, D_block), BLOCK_H), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_T * BLOCK_H * D_block);
+      BLOCK_D = D_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(rope_backward_d_x),
+                      shared_dtype({&x, &cos_, &sin_, &d_y, &d_x, &d_cos, &d_sin}), VECTOR_, INDEX,
+                      cdiv(N, BLOCK_N) * cdiv(T, BLOCK_T) * cdiv(H, BLOCK_H) * cdiv(D, BLOCK_D), 256, cos_, sin_, d_y,
+                      d_x, d_x.present, BLOCK_D, BLOCK_H, BLOCK_N, BLOCK_T, D, H, N, T, cos_.stride[0], cos_.stride[1],
+                      cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0],
+                      d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                      d_y.stride[3], cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1,
+                      sin_.stride[0], sin_.stride[1], cdiv(T, BLOCK_T),
+                      floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1);
+    }
   }
 };
 

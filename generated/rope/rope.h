@@ -54,6 +54,8 @@ typedef struct {
   codegen_tensor* y;           // float[N, T, H, 2 * D]
   const codegen_tensor* d_y;   // float[N, T, H, 2 * D]
   codegen_tensor* d_x;         // dtype(x)[N, T, H, 2 * D]; NULL if it is not wanted
+  codegen_tensor* d_cos;       // dtype(cos)[T, D]; NULL if it is not wanted
+  codegen_tensor* d_sin;       // dtype(sin)[T, D]; NULL if it is not wanted
   void* saved;                 // what the forward leaves for the backward, on 16 bytes
   size_t saved_bytes;
   void* workspace;             // scratch memory on the device, on 16 bytes

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace soft_margin_loss_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,31 +71,69 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -102,15 +141,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -170,6 +217,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 #endif
   return a * scale * inverse;
 }
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
 // Enough for a 16-bit result.
 __device__ __forceinline__ float rough_exp(float x) {
@@ -188,6 +236,7 @@ __device__ __forceinline__ float log1p_unit(float x) {
   p = -0.24857163f + x * (0.19153653f + x * (-0.13753799f + x * p));
   return x * (1.0f + x * (-0.49999648f + x * (0.33321324f + x * p)));
 }
+__device__ __forceinline__ double log1p_unit(double x) { return log1p(x); }
 
 // The value of log(1 + x) for x in [0, 1], to 19 bits: enough for a 16-bit result.
 __device__ __forceinline__ float rough_log1p_unit(float x) {
@@ -195,20 +244,29 @@ __device__ __forceinline__ float rough_log1p_unit(float x) {
   return x * (1.0f + x * (-0.49990746f + x * (0.33140427f + x * p)));
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_exp(Real x) {
+  if constexpr (is_half<Float>) return rough_exp(x);
+  else return exp(x);
+}
+
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_log1p_unit(Real x) {
+  if constexpr (is_half<Float>) return rough_log1p_unit(x);
+  else return log1p_unit(x);
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // each[*i] = softplus(-x[*i] * target[*i])
 // loss_sum = sum(each[*i] for i in S)
 // loss = loss_sum / float(size(S))
-__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_dense_loss_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ target_ptr,
-    float* __restrict__ loss_sum_parts_ptr,
-    int S,
-    int loss_sum_parts) {
+__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_large_mean_loss_sum(
+    const float* __restrict__ x_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_sum_parts_ptr,
+    int S, int parts) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   float loss_sum_so_far = 0.0f;
-  for (int tile = program; tile < ((S + 2047) >> 11); tile += loss_sum_parts) {
+  for (int tile = program; tile < ((S + 2047) >> 11); tile += parts) {
     const int i_start = tile * 2048;
     if (i_start + 2048 <= S) {
       const int i = i_start + thread * 4;
@@ -250,127 +308,36 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_dense_loss_
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of loss_sum, in a fixed order.
-__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_dense_loss_sum_finish(
-    float* __restrict__ loss_ptr,
-    const float* __restrict__ loss_sum_parts_ptr,
-    int S,
-    int loss_sum_parts) {
-  const int thread = threadIdx.x;
-  float sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < loss_sum_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float loss_sum_parts2[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&loss_sum_parts2[part_slot], loss_sum_parts_ptr + (part + part_slot), part + part_slot < loss_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) sum_so_far += loss_sum_parts2[part_slot];
-  }
-  float sum;
-  sum = across_threads<Sum, 255, 256>(sum_so_far);
-  if (thread == 0) loss_ptr[0] = sum / float(S);
-}
-
-// Each program leaves a partial result, which a later kernel combines.
-// each[*i] = softplus(-x[*i] * target[*i])
-// loss_sum = sum(each[*i] for i in S)
-// loss = loss_sum / float(size(S))
-template <typename Half>
-__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_dense_half_loss_sum(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ target_ptr,
-    float* __restrict__ loss_sum_parts_ptr,
-    int S,
-    int loss_sum_parts) {
-  const int program = blockIdx.x;
+__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_large_mean_loss_sum_finish(
+    float* __restrict__ loss_ptr, const float* __restrict__ loss_sum_parts_ptr, int S, int parts) {
   const int thread = threadIdx.x;
   float loss_sum_so_far = 0.0f;
-  for (int tile = program; tile < ((S + 4095) >> 12); tile += loss_sum_parts) {
-    const int i_start = tile * 4096;
-    if (i_start + 4096 <= S) {
-      const int i = i_start + thread * 8;
-      float x[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 2048));
-      float target[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-        load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 2048));
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        const float product = x[i_slot] * target[i_slot];
-        const float each = maximum(-product, 0.0f) + rough_log1p_unit(rough_exp(-fabsf(product)));
-        loss_sum_so_far += each;
-      }
-    } else {
-      const int i_tail = i_start + thread * 8;
-      float x_tail[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        load_halves<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 8 * 2048 + i_slot % 8)), i_tail + (i_slot / 8 * 2048 + i_slot % 8) < S);
-      }
-      float target_tail[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        load_halves<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 8 * 2048 + i_slot % 8)), i_tail + (i_slot / 8 * 2048 + i_slot % 8) < S);
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        const float product_tail = x_tail[i_slot] * target_tail[i_slot];
-        const float each_tail = maximum(-product_tail, 0.0f) + rough_log1p_unit(rough_exp(-fabsf(product_tail)));
-        loss_sum_so_far = i_tail + (i_slot / 8 * 2048 + i_slot % 8) < S ? loss_sum_so_far + each_tail : loss_sum_so_far;
-      }
+  for (int part_start = 0; part_start < parts; part_start += 1024) {
+    const int part = part_start + thread * 4;
+    float loss_sum_parts[4];
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) {
+      load<1>(&loss_sum_parts[part_slot], loss_sum_parts_ptr + (part + part_slot), part + part_slot < parts);
     }
+    #pragma unroll
+    for (int part_slot = 0; part_slot < 4; ++part_slot) loss_sum_so_far += loss_sum_parts[part_slot];
   }
   float loss_sum;
   loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum;
+  if (thread == 0) loss_ptr[0] = loss_sum / float(S);
 }
 
-// Combines the partial results in a fixed order.
-// It combines the parts of loss_sum, in a fixed order.
-template <typename Half>
-__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_dense_half_loss_sum_finish(
-    Half* __restrict__ loss_ptr,
-    const float* __restrict__ loss_sum_parts_ptr,
-    int S,
-    int loss_sum_parts) {
-  const int thread = threadIdx.x;
-  float sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < loss_sum_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float loss_sum_parts2[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&loss_sum_parts2[part_slot], loss_sum_parts_ptr + (part + part_slot), part + part_slot < loss_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) sum_so_far += loss_sum_parts2[part_slot];
-  }
-  float sum;
-  sum = across_threads<Sum, 255, 256>(sum_so_far);
-  if (thread == 0) loss_ptr[0] = convert<Half>(sum / float(S));
-}
-
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // each[*i] = softplus(-x[*i] * target[*i])
 // loss_sum = sum(each[*i] for i in S)
 // loss = loss_sum / float(size(S))
 __global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_every_85th_loss_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ target_ptr,
-    float* __restrict__ loss_sum_parts_ptr,
-    int S,
-    int loss_sum_parts,
-    int target_stride_0,
-    int x_stride_0) {
+    const float* __restrict__ x_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_sum_parts_ptr,
+    int S, int parts, int target_stride_0, int x_stride_0) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   float loss_sum_so_far = 0.0f;
-  for (int tile = program; tile < ((S + 1023) >> 10); tile += loss_sum_parts) {
+  for (int tile = program; tile < ((S + 1023) >> 10); tile += parts) {
     const int i = tile * 1024 + thread;
     float x[4];
     #pragma unroll
@@ -394,80 +361,89 @@ __global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_every_85th_
   if (thread == 0) loss_sum_parts_ptr[program] = loss_sum;
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // each[*i] = softplus(-x[*i] * target[*i])
 // loss_sum = sum(each[*i] for i in S)
 // loss = loss_sum / float(size(S))
-template <typename real>
-__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_general_loss_sum(
-    Data x_ptr,
-    Data target_ptr,
-    real* __restrict__ loss_sum_parts_ptr,
-    long long S,
-    int loss_sum_parts,
-    Axes S_size,
-    Axes target_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward(
+    Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, real* __restrict__ loss_sum_parts_ptr,
+    Index S_count, Index S_tail, Index parts, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes target_strides,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
+  const int i_lane = lane_of(thread, 1, 256);
   real loss_sum_so_far = real(0.0);
-  for (long long tile = program; tile < ((S + 1023) >> 10); tile += loss_sum_parts) {
-    const long long i = tile * 1024 + thread;
-    real x[4];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 4; ++i_slot) {
-      x[i_slot] = i + i_slot * 256 < S ? read_float<real>(x_ptr, locate(i + i_slot * 256, S_size, x_stride)) : 0;
-    }
-    real target[4];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 4; ++i_slot) {
-      target[i_slot] = i + i_slot * 256 < S ? read_float<real>(target_ptr, locate(i + i_slot * 256, S_size, target_stride)) : 0;
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 4; ++i_slot) {
-      const real product = x[i_slot] * target[i_slot];
-      const real each = maximum(-product, real(0.0)) + log1p(exp(-fabs(product)));
-      loss_sum_so_far = i + i_slot * 256 < S ? loss_sum_so_far + each : loss_sum_so_far;
+  for (Index tile = program; tile < S_count; tile += parts) {
+    const Index i_start = tile * 2048;
+    if (i_start + 2048 <= S_tail) {
+      const Index i = i_start + i_lane * VECTOR;
+      real x[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+        load_data<VECTOR>(&x[i_slot], x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, x_strides)));
+      }
+      real target[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+        load_data<VECTOR>(&target[i_slot], target_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, target_strides)));
+      }
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        const real product = x[i_slot] * target[i_slot];
+        const real each = maximum(-product, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(product)));
+        loss_sum_so_far += each;
+      }
+    } else {
+      const Index i_tail = i_start + i_lane * VECTOR;
+      real x_tail[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        load_data<1>(&x_tail[i_slot], x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, x_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
+      }
+      real target_tail[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        load_data<1>(&target_tail[i_slot], target_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, target_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
+      }
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        const real product_tail = x_tail[i_slot] * target_tail[i_slot];
+        const real each_tail = maximum(-product_tail, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(product_tail)));
+        loss_sum_so_far = i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail ? loss_sum_so_far + each_tail : loss_sum_so_far;
+      }
     }
   }
   real loss_sum;
   loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum;
+  const real loss = loss_sum / real(S_tail);
+  if (parts > 1 && i_lane == 0) loss_sum_parts_ptr[program] = loss_sum;
+  if (parts == 1 && i_lane == 0) store_one(loss_ptr, loss);
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of loss_sum, in a fixed order.
-template <typename real>
-__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_general_loss_sum_finish(
-    Data loss_ptr,
-    const real* __restrict__ loss_sum_parts_ptr,
-    long long S,
-    int loss_sum_parts) {
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) soft_margin_loss_mean_forward_finish(
+    Data<Float> loss_ptr, const real* __restrict__ loss_sum_parts_ptr, Index S, Index parts) {
   const int thread = threadIdx.x;
-  real sum_so_far = real(0.0);
-  for (int part_start = 0; part_start < loss_sum_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    real loss_sum_parts2[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&loss_sum_parts2[part_slot], loss_sum_parts_ptr + (part + part_slot), part + part_slot < loss_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) sum_so_far += loss_sum_parts2[part_slot];
+  const int part_lane = lane_of(thread, 1, 256);
+  real loss_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += 256) {
+    const Index part = part_start + part_lane;
+    real loss_sum_parts;
+    load<1>(&loss_sum_parts, loss_sum_parts_ptr + part, part < parts);
+    loss_sum_so_far += loss_sum_parts;
   }
-  real sum;
-  sum = across_threads<Sum, 255, 256>(sum_so_far);
-  if (thread == 0) write_float(loss_ptr, 0, sum / real(S));
+  real loss_sum;
+  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
+  if (part_lane == 0) store_one(loss_ptr, loss_sum / real(S));
 }
 
 // d_loss_sum = d_loss / float(size(S))
 // d_x[*i] = -(d_loss_sum * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
-__global__ void __launch_bounds__(128) soft_margin_loss_mean_backward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ target_ptr,
-    const float* __restrict__ d_loss_ptr,
-    float* __restrict__ d_x_ptr,
-    int S) {
+__global__ void __launch_bounds__(128) soft_margin_loss_mean_backward_large_mean(
+    const float* __restrict__ x_ptr, const float* __restrict__ target_ptr, const float* __restrict__ d_loss_ptr,
+    float* __restrict__ d_x_ptr, int S) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   float d_loss;
@@ -515,70 +491,9 @@ __global__ void __launch_bounds__(128) soft_margin_loss_mean_backward_dense(
 
 // d_loss_sum = d_loss / float(size(S))
 // d_x[*i] = -(d_loss_sum * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
-template <typename Half>
-__global__ void __launch_bounds__(128) soft_margin_loss_mean_backward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ target_ptr,
-    const Half* __restrict__ d_loss_ptr,
-    Half* __restrict__ d_x_ptr,
-    int S) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  float d_loss;
-  load_halves<1>(&d_loss, d_loss_ptr);
-  const int i_start = program * 2048;
-  const float d_loss_sum = d_loss / float(S);
-  if (i_start + 2048 <= S) {
-    const int i = i_start + thread * 8;
-    float x[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 1024));
-    float target[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 1024));
-    }
-    float d_x[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      d_x[i_slot] = -(d_loss_sum * fast_divide(1.0f, 1.0f + rough_exp(x[i_slot] * target[i_slot])) * target[i_slot]);
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) store<8>(d_x_ptr + (i + i_slot / 8 * 1024), &d_x[i_slot]);
-  } else {
-    const int i_tail = i_start + thread * 8;
-    float x_tail[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      load_halves<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 8 * 1024 + i_slot % 8)), i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S);
-    }
-    float target_tail[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      load_halves<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 8 * 1024 + i_slot % 8)), i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S);
-    }
-    float d_x_tail[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      d_x_tail[i_slot] = -(d_loss_sum * fast_divide(1.0f, 1.0f + rough_exp(x_tail[i_slot] * target_tail[i_slot])) * target_tail[i_slot]);
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      if (i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S) d_x_ptr[i_tail + (i_slot / 8 * 1024 + i_slot % 8)] = convert<Half>(d_x_tail[i_slot]);
-    }
-  }
-}
-
-// d_loss_sum = d_loss / float(size(S))
-// d_x[*i] = -(d_loss_sum * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
 __global__ void __launch_bounds__(128) soft_margin_loss_mean_backward_every_85th(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ target_ptr,
-    const float* __restrict__ d_loss_ptr,
-    float* __restrict__ d_x_ptr,
-    int S,
-    int target_stride_0,
-    int x_stride_0) {
+    const float* __restrict__ x_ptr, const float* __restrict__ target_ptr, const float* __restrict__ d_loss_ptr,
+    float* __restrict__ d_x_ptr, int S, int target_stride_0, int x_stride_0) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int i = program * 128 + thread;
@@ -596,417 +511,201 @@ __global__ void __launch_bounds__(128) soft_margin_loss_mean_backward_every_85th
 
 // d_loss_sum = d_loss / float(size(S))
 // d_x[*i] = -(d_loss_sum * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
-template <typename real>
-__global__ void __launch_bounds__(128) soft_margin_loss_mean_backward_general(
-    Data x_ptr,
-    Data target_ptr,
-    Data d_loss_ptr,
-    Data d_x_ptr,
-    long long S,
-    Axes S_size,
-    Axes d_x_stride,
-    Axes target_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) soft_margin_loss_mean_backward(
+    Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> d_loss_ptr, Data<Float> d_x_ptr, Index S,
+    READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes target_strides,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const long long i = static_cast<long long>(program) * 512 + thread;
+  const int i_lane = lane_of(thread, 1, 256);
   real d_loss;
-  d_loss = read_float<real>(d_loss_ptr, 0);
-  real x[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    x[i_slot] = i + i_slot * 128 < S ? read_float<real>(x_ptr, locate(i + i_slot * 128, S_size, x_stride)) : 0;
-  }
-  real target[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    target[i_slot] = i + i_slot * 128 < S ? read_float<real>(target_ptr, locate(i + i_slot * 128, S_size, target_stride)) : 0;
-  }
+  load_data<1>(&d_loss, d_loss_ptr);
+  const Index i_start = program * 2048;
   const real d_loss_sum = d_loss / real(S);
-  real d_x[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    d_x[i_slot] = -(d_loss_sum * (real(1.0) / (real(1.0) + exp(x[i_slot] * target[i_slot]))) * target[i_slot]);
-  }
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    if (i + i_slot * 128 < S) write_float(d_x_ptr, locate(i + i_slot * 128, S_size, d_x_stride), d_x[i_slot]);
+  if (i_start + 2048 <= S) {
+    const Index i = i_start + i_lane * VECTOR;
+    real x[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&x[i_slot], x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, x_strides)));
+    }
+    real target[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&target[i_slot], target_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, target_strides)));
+    }
+    real d_x[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      d_x[i_slot] = -(d_loss_sum * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(x[i_slot] * target[i_slot])) * target[i_slot]);
+    }
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      store_data<VECTOR>(d_x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, d_x_strides)), &d_x[i_slot]);
+    }
+  } else {
+    const Index i_tail = i_start + i_lane * VECTOR;
+    real x_tail[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      load_data<1>(&x_tail[i_slot], x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, x_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S);
+    }
+    real target_tail[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      load_data<1>(&target_tail[i_slot], target_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, target_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S);
+    }
+    real d_x_tail[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      d_x_tail[i_slot] = -(d_loss_sum * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(x_tail[i_slot] * target_tail[i_slot])) * target_tail[i_slot]);
+    }
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S) store_one(d_x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_x_strides)), d_x_tail[i_slot]);
+    }
   }
 }
 
-// Each program leaves a partial result, which a later kernel combines.
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // each[*i] = softplus(-x[*i] * target[*i])
 // loss_sum = sum(each[*i] for i in S)
 // loss = loss_sum
-__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_dense_loss_sum(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ target_ptr,
-    float* __restrict__ loss_sum_parts_ptr,
-    int S,
-    int loss_sum_parts) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward(
+    Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, real* __restrict__ loss_sum_parts_ptr,
+    Index S_count, Index S_tail, Index parts, READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes target_strides,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  float loss_sum_so_far = 0.0f;
-  for (int tile = program; tile < ((S + 2047) >> 11); tile += loss_sum_parts) {
-    const int i_start = tile * 2048;
-    if (i_start + 2048 <= S) {
-      const int i = i_start + thread * 4;
-      float x[8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 1024));
-      float target[8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 1024));
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; ++i_slot) {
-        const float product = x[i_slot] * target[i_slot];
-        const float each = maximum(-product, 0.0f) + log1p_unit(expf(-fabsf(product)));
-        loss_sum_so_far += each;
-      }
-    } else {
-      const int i_tail = i_start + thread * 4;
-      float x_tail[8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; ++i_slot) {
-        load<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 4 * 1024 + i_slot % 4)), i_tail + (i_slot / 4 * 1024 + i_slot % 4) < S);
-      }
-      float target_tail[8];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; ++i_slot) {
-        load<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 4 * 1024 + i_slot % 4)), i_tail + (i_slot / 4 * 1024 + i_slot % 4) < S);
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 8; ++i_slot) {
-        const float product_tail = x_tail[i_slot] * target_tail[i_slot];
-        const float each_tail = maximum(-product_tail, 0.0f) + log1p_unit(expf(-fabsf(product_tail)));
-        loss_sum_so_far = i_tail + (i_slot / 4 * 1024 + i_slot % 4) < S ? loss_sum_so_far + each_tail : loss_sum_so_far;
-      }
-    }
-  }
-  float loss_sum;
-  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum;
-}
-
-// Combines the partial results in a fixed order.
-// It combines the parts of loss_sum, in a fixed order.
-__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_dense_loss_sum_finish(
-    float* __restrict__ loss_ptr,
-    const float* __restrict__ loss_sum_parts_ptr,
-    int loss_sum_parts) {
-  const int thread = threadIdx.x;
-  float sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < loss_sum_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float loss_sum_parts2[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&loss_sum_parts2[part_slot], loss_sum_parts_ptr + (part + part_slot), part + part_slot < loss_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) sum_so_far += loss_sum_parts2[part_slot];
-  }
-  float sum;
-  sum = across_threads<Sum, 255, 256>(sum_so_far);
-  if (thread == 0) loss_ptr[0] = sum;
-}
-
-// Each program leaves a partial result, which a later kernel combines.
-// each[*i] = softplus(-x[*i] * target[*i])
-// loss_sum = sum(each[*i] for i in S)
-// loss = loss_sum
-template <typename Half>
-__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_dense_half_loss_sum(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ target_ptr,
-    float* __restrict__ loss_sum_parts_ptr,
-    int S,
-    int loss_sum_parts) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  float loss_sum_so_far = 0.0f;
-  for (int tile = program; tile < ((S + 4095) >> 12); tile += loss_sum_parts) {
-    const int i_start = tile * 4096;
-    if (i_start + 4096 <= S) {
-      const int i = i_start + thread * 8;
-      float x[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 2048));
-      float target[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-        load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 2048));
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        const float product = x[i_slot] * target[i_slot];
-        const float each = maximum(-product, 0.0f) + rough_log1p_unit(rough_exp(-fabsf(product)));
-        loss_sum_so_far += each;
-      }
-    } else {
-      const int i_tail = i_start + thread * 8;
-      float x_tail[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        load_halves<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 8 * 2048 + i_slot % 8)), i_tail + (i_slot / 8 * 2048 + i_slot % 8) < S);
-      }
-      float target_tail[16];
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        load_halves<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 8 * 2048 + i_slot % 8)), i_tail + (i_slot / 8 * 2048 + i_slot % 8) < S);
-      }
-      #pragma unroll
-      for (int i_slot = 0; i_slot < 16; ++i_slot) {
-        const float product_tail = x_tail[i_slot] * target_tail[i_slot];
-        const float each_tail = maximum(-product_tail, 0.0f) + rough_log1p_unit(rough_exp(-fabsf(product_tail)));
-        loss_sum_so_far = i_tail + (i_slot / 8 * 2048 + i_slot % 8) < S ? loss_sum_so_far + each_tail : loss_sum_so_far;
-      }
-    }
-  }
-  float loss_sum;
-  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum;
-}
-
-// Combines the partial results in a fixed order.
-// It combines the parts of loss_sum, in a fixed order.
-template <typename Half>
-__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_dense_half_loss_sum_finish(
-    Half* __restrict__ loss_ptr,
-    const float* __restrict__ loss_sum_parts_ptr,
-    int loss_sum_parts) {
-  const int thread = threadIdx.x;
-  float sum_so_far = 0.0f;
-  for (int part_start = 0; part_start < loss_sum_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    float loss_sum_parts2[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&loss_sum_parts2[part_slot], loss_sum_parts_ptr + (part + part_slot), part + part_slot < loss_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) sum_so_far += loss_sum_parts2[part_slot];
-  }
-  float sum;
-  sum = across_threads<Sum, 255, 256>(sum_so_far);
-  if (thread == 0) loss_ptr[0] = convert<Half>(sum);
-}
-
-// Each program leaves a partial result, which a later kernel combines.
-// each[*i] = softplus(-x[*i] * target[*i])
-// loss_sum = sum(each[*i] for i in S)
-// loss = loss_sum
-template <typename real>
-__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_general_loss_sum(
-    Data x_ptr,
-    Data target_ptr,
-    real* __restrict__ loss_sum_parts_ptr,
-    long long S,
-    int loss_sum_parts,
-    Axes S_size,
-    Axes target_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
+  const int i_lane = lane_of(thread, 1, 256);
   real loss_sum_so_far = real(0.0);
-  for (long long tile = program; tile < ((S + 1023) >> 10); tile += loss_sum_parts) {
-    const long long i = tile * 1024 + thread;
-    real x[4];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 4; ++i_slot) {
-      x[i_slot] = i + i_slot * 256 < S ? read_float<real>(x_ptr, locate(i + i_slot * 256, S_size, x_stride)) : 0;
-    }
-    real target[4];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 4; ++i_slot) {
-      target[i_slot] = i + i_slot * 256 < S ? read_float<real>(target_ptr, locate(i + i_slot * 256, S_size, target_stride)) : 0;
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 4; ++i_slot) {
-      const real product = x[i_slot] * target[i_slot];
-      const real each = maximum(-product, real(0.0)) + log1p(exp(-fabs(product)));
-      loss_sum_so_far = i + i_slot * 256 < S ? loss_sum_so_far + each : loss_sum_so_far;
+  for (Index tile = program; tile < S_count; tile += parts) {
+    const Index i_start = tile * 2048;
+    if (i_start + 2048 <= S_tail) {
+      const Index i = i_start + i_lane * VECTOR;
+      real x[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+        load_data<VECTOR>(&x[i_slot], x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, x_strides)));
+      }
+      real target[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+        load_data<VECTOR>(&target[i_slot], target_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, target_strides)));
+      }
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        const real product = x[i_slot] * target[i_slot];
+        const real each = maximum(-product, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(product)));
+        loss_sum_so_far += each;
+      }
+    } else {
+      const Index i_tail = i_start + i_lane * VECTOR;
+      real x_tail[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        load_data<1>(&x_tail[i_slot], x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, x_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
+      }
+      real target_tail[8];
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        load_data<1>(&target_tail[i_slot], target_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, target_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
+      }
+      #pragma unroll
+      for (int i_slot = 0; i_slot < 8; ++i_slot) {
+        const real product_tail = x_tail[i_slot] * target_tail[i_slot];
+        const real each_tail = maximum(-product_tail, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(product_tail)));
+        loss_sum_so_far = i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail ? loss_sum_so_far + each_tail : loss_sum_so_far;
+      }
     }
   }
   real loss_sum;
   loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
-  if (thread == 0) loss_sum_parts_ptr[program] = loss_sum;
+  if (parts > 1 && i_lane == 0) loss_sum_parts_ptr[program] = loss_sum;
+  if (parts == 1 && i_lane == 0) store_one(loss_ptr, loss_sum);
 }
 
 // Combines the partial results in a fixed order.
-// It combines the parts of loss_sum, in a fixed order.
-template <typename real>
-__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_general_loss_sum_finish(
-    Data loss_ptr,
-    const real* __restrict__ loss_sum_parts_ptr,
-    int loss_sum_parts) {
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) soft_margin_loss_sum_forward_finish(
+    Data<Float> loss_ptr, const real* __restrict__ loss_sum_parts_ptr, Index parts) {
   const int thread = threadIdx.x;
-  real sum_so_far = real(0.0);
-  for (int part_start = 0; part_start < loss_sum_parts; part_start += 1024) {
-    const int part = part_start + thread * 4;
-    real loss_sum_parts2[4];
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) {
-      load<1>(&loss_sum_parts2[part_slot], loss_sum_parts_ptr + (part + part_slot), part + part_slot < loss_sum_parts);
-    }
-    #pragma unroll
-    for (int part_slot = 0; part_slot < 4; ++part_slot) sum_so_far += loss_sum_parts2[part_slot];
+  const int part_lane = lane_of(thread, 1, 256);
+  real loss_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += 256) {
+    const Index part = part_start + part_lane;
+    real loss_sum_parts;
+    load<1>(&loss_sum_parts, loss_sum_parts_ptr + part, part < parts);
+    loss_sum_so_far += loss_sum_parts;
   }
-  real sum;
-  sum = across_threads<Sum, 255, 256>(sum_so_far);
-  if (thread == 0) write_float(loss_ptr, 0, sum);
+  real loss_sum;
+  loss_sum = across_threads<Sum, 255, 256>(loss_sum_so_far);
+  if (part_lane == 0) store_one(loss_ptr, loss_sum);
 }
 
 // d_x[*i] = -(d_loss * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
-__global__ void __launch_bounds__(128) soft_margin_loss_sum_backward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ target_ptr,
-    const float* __restrict__ d_loss_ptr,
-    float* __restrict__ d_x_ptr,
-    int S_tail) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) soft_margin_loss_sum_backward(
+    Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> d_loss_ptr, Data<Float> d_x_ptr, Index S_tail,
+    READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes target_strides,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  float d_loss;
-  load<1>(&d_loss, d_loss_ptr);
-  const int i_start = program * 1024;
-  if (i_start + 1024 <= S_tail) {
-    const int i = i_start + thread * 4;
-    float x[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&x[i_slot], x_ptr + (i + i_slot / 4 * 512));
-    float target[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) load<4>(&target[i_slot], target_ptr + (i + i_slot / 4 * 512));
-    float d_x[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      d_x[i_slot] = -(d_loss * fast_divide(1.0f, 1.0f + expf(x[i_slot] * target[i_slot])) * target[i_slot]);
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(d_x_ptr + (i + i_slot / 4 * 512), &d_x[i_slot]);
-  } else {
-    const int i_tail = i_start + thread * 4;
-    float x_tail[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      load<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 4 * 512 + i_slot % 4)), i_tail + (i_slot / 4 * 512 + i_slot % 4) < S_tail);
-    }
-    float target_tail[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      load<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 4 * 512 + i_slot % 4)), i_tail + (i_slot / 4 * 512 + i_slot % 4) < S_tail);
-    }
-    float d_x_tail[8];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      d_x_tail[i_slot] = -(d_loss * fast_divide(1.0f, 1.0f + expf(x_tail[i_slot] * target_tail[i_slot])) * target_tail[i_slot]);
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 8; ++i_slot) {
-      if (i_tail + (i_slot / 4 * 512 + i_slot % 4) < S_tail) d_x_ptr[i_tail + (i_slot / 4 * 512 + i_slot % 4)] = d_x_tail[i_slot];
-    }
-  }
-}
-
-// d_x[*i] = -(d_loss * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
-template <typename Half>
-__global__ void __launch_bounds__(128) soft_margin_loss_sum_backward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ target_ptr,
-    const Half* __restrict__ d_loss_ptr,
-    Half* __restrict__ d_x_ptr,
-    int S_tail) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  float d_loss;
-  load_halves<1>(&d_loss, d_loss_ptr);
-  const int i_start = program * 2048;
-  if (i_start + 2048 <= S_tail) {
-    const int i = i_start + thread * 8;
-    float x[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 1024));
-    float target[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 1024));
-    }
-    float d_x[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      d_x[i_slot] = -(d_loss * fast_divide(1.0f, 1.0f + rough_exp(x[i_slot] * target[i_slot])) * target[i_slot]);
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) store<8>(d_x_ptr + (i + i_slot / 8 * 1024), &d_x[i_slot]);
-  } else {
-    const int i_tail = i_start + thread * 8;
-    float x_tail[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      load_halves<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 8 * 1024 + i_slot % 8)), i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S_tail);
-    }
-    float target_tail[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      load_halves<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 8 * 1024 + i_slot % 8)), i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S_tail);
-    }
-    float d_x_tail[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      d_x_tail[i_slot] = -(d_loss * fast_divide(1.0f, 1.0f + rough_exp(x_tail[i_slot] * target_tail[i_slot])) * target_tail[i_slot]);
-    }
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      if (i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S_tail) d_x_ptr[i_tail + (i_slot / 8 * 1024 + i_slot % 8)] = convert<Half>(d_x_tail[i_slot]);
-    }
-  }
-}
-
-// d_x[*i] = -(d_loss * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
-template <typename real>
-__global__ void __launch_bounds__(128) soft_margin_loss_sum_backward_general(
-    Data x_ptr,
-    Data target_ptr,
-    Data d_loss_ptr,
-    Data d_x_ptr,
-    long long S,
-    Axes S_size,
-    Axes d_x_stride,
-    Axes target_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long i = static_cast<long long>(program) * 512 + thread;
+  const int i_lane = lane_of(thread, 1, 256);
   real d_loss;
-  d_loss = read_float<real>(d_loss_ptr, 0);
-  real x[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    x[i_slot] = i + i_slot * 128 < S ? read_float<real>(x_ptr, locate(i + i_slot * 128, S_size, x_stride)) : 0;
-  }
-  real target[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    target[i_slot] = i + i_slot * 128 < S ? read_float<real>(target_ptr, locate(i + i_slot * 128, S_size, target_stride)) : 0;
-  }
-  real d_x[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    d_x[i_slot] = -(d_loss * (real(1.0) / (real(1.0) + exp(x[i_slot] * target[i_slot]))) * target[i_slot]);
-  }
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    if (i + i_slot * 128 < S) write_float(d_x_ptr, locate(i + i_slot * 128, S_size, d_x_stride), d_x[i_slot]);
+  load_data<1>(&d_loss, d_loss_ptr);
+  const Index i_start = program * 2048;
+  if (i_start + 2048 <= S_tail) {
+    const Index i = i_start + i_lane * VECTOR;
+    real x[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&x[i_slot], x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, x_strides)));
+    }
+    real target[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&target[i_slot], target_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, target_strides)));
+    }
+    real d_x[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      d_x[i_slot] = -(d_loss * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(x[i_slot] * target[i_slot])) * target[i_slot]);
+    }
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      store_data<VECTOR>(d_x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, d_x_strides)), &d_x[i_slot]);
+    }
+  } else {
+    const Index i_tail = i_start + i_lane * VECTOR;
+    real x_tail[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      load_data<1>(&x_tail[i_slot], x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, x_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
+    }
+    real target_tail[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      load_data<1>(&target_tail[i_slot], target_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, target_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
+    }
+    real d_x_tail[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      d_x_tail[i_slot] = -(d_loss * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(x_tail[i_slot] * target_tail[i_slot])) * target_tail[i_slot]);
+    }
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) store_one(d_x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_x_strides)), d_x_tail[i_slot]);
+    }
   }
 }
 
 // each[*i] = softplus(-x[*i] * target[*i])
 // loss[*i] = each[*i]
-__global__ void __launch_bounds__(128) soft_margin_loss_none_forward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ target_ptr,
-    float* __restrict__ loss_ptr,
-    int S_tail) {
+__global__ void __launch_bounds__(128) soft_margin_loss_none_forward_large(
+    const float* __restrict__ x_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_ptr, int S_tail) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int i_start = program * 1024;
@@ -1053,102 +752,65 @@ __global__ void __launch_bounds__(128) soft_margin_loss_none_forward_dense(
 
 // each[*i] = softplus(-x[*i] * target[*i])
 // loss[*i] = each[*i]
-template <typename Half>
-__global__ void __launch_bounds__(128) soft_margin_loss_none_forward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ target_ptr,
-    Half* __restrict__ loss_ptr,
-    int S_tail) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) soft_margin_loss_none_forward(
+    Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, Index S_tail, READ_IN_PLACE Axes S_sizes,
+    READ_IN_PLACE Axes loss_strides, READ_IN_PLACE Axes target_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int i_start = program * 2048;
+  const int i_lane = lane_of(thread, 1, 256);
+  const Index i_start = program * 2048;
   if (i_start + 2048 <= S_tail) {
-    const int i = i_start + thread * 8;
-    float x[16];
+    const Index i = i_start + i_lane * VECTOR;
+    real x[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 1024));
-    float target[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 1024));
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&x[i_slot], x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, x_strides)));
     }
-    float loss[16];
+    real target[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      const float product = x[i_slot] * target[i_slot];
-      loss[i_slot] = maximum(-product, 0.0f) + rough_log1p_unit(rough_exp(-fabsf(product)));
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&target[i_slot], target_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, target_strides)));
+    }
+    real loss[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      const real product = x[i_slot] * target[i_slot];
+      loss[i_slot] = maximum(-product, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(product)));
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) store<8>(loss_ptr + (i + i_slot / 8 * 1024), &loss[i_slot]);
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      store_data<VECTOR>(loss_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, loss_strides)), &loss[i_slot]);
+    }
   } else {
-    const int i_tail = i_start + thread * 8;
-    float x_tail[16];
+    const Index i_tail = i_start + i_lane * VECTOR;
+    real x_tail[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      load_halves<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 8 * 1024 + i_slot % 8)), i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S_tail);
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      load_data<1>(&x_tail[i_slot], x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, x_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
-    float target_tail[16];
+    real target_tail[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      load_halves<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 8 * 1024 + i_slot % 8)), i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S_tail);
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      load_data<1>(&target_tail[i_slot], target_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, target_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
-    float loss_tail[16];
+    real loss_tail[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      const float product_tail = x_tail[i_slot] * target_tail[i_slot];
-      loss_tail[i_slot] = maximum(-product_tail, 0.0f) + rough_log1p_unit(rough_exp(-fabsf(product_tail)));
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      const real product_tail = x_tail[i_slot] * target_tail[i_slot];
+      loss_tail[i_slot] = maximum(-product_tail, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(product_tail)));
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      if (i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S_tail) loss_ptr[i_tail + (i_slot / 8 * 1024 + i_slot % 8)] = convert<Half>(loss_tail[i_slot]);
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) store_one(loss_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, loss_strides)), loss_tail[i_slot]);
     }
-  }
-}
-
-// each[*i] = softplus(-x[*i] * target[*i])
-// loss[*i] = each[*i]
-template <typename real>
-__global__ void __launch_bounds__(128) soft_margin_loss_none_forward_general(
-    Data x_ptr,
-    Data target_ptr,
-    Data loss_ptr,
-    long long S,
-    Axes S_size,
-    Axes loss_stride,
-    Axes target_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long i = static_cast<long long>(program) * 512 + thread;
-  real x[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    x[i_slot] = i + i_slot * 128 < S ? read_float<real>(x_ptr, locate(i + i_slot * 128, S_size, x_stride)) : 0;
-  }
-  real target[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    target[i_slot] = i + i_slot * 128 < S ? read_float<real>(target_ptr, locate(i + i_slot * 128, S_size, target_stride)) : 0;
-  }
-  real loss[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    const real product = x[i_slot] * target[i_slot];
-    loss[i_slot] = maximum(-product, real(0.0)) + log1p(exp(-fabs(product)));
-  }
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    if (i + i_slot * 128 < S) write_float(loss_ptr, locate(i + i_slot * 128, S_size, loss_stride), loss[i_slot]);
   }
 }
 
 // d_x[*i] = -(d_loss[*i] * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
-__global__ void __launch_bounds__(128) soft_margin_loss_none_backward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ target_ptr,
-    const float* __restrict__ d_loss_ptr,
-    float* __restrict__ d_x_ptr,
-    int S_tail) {
+__global__ void __launch_bounds__(128) soft_margin_loss_none_backward_large(
+    const float* __restrict__ x_ptr, const float* __restrict__ target_ptr, const float* __restrict__ d_loss_ptr,
+    float* __restrict__ d_x_ptr, int S_tail) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int i_start = program * 1024;
@@ -1200,108 +862,73 @@ __global__ void __launch_bounds__(128) soft_margin_loss_none_backward_dense(
 }
 
 // d_x[*i] = -(d_loss[*i] * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
-template <typename Half>
-__global__ void __launch_bounds__(128) soft_margin_loss_none_backward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ target_ptr,
-    const Half* __restrict__ d_loss_ptr,
-    Half* __restrict__ d_x_ptr,
-    int S_tail) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) soft_margin_loss_none_backward(
+    Data<Float> x_ptr, Data<Float> target_ptr, Data<Float> d_loss_ptr, Data<Float> d_x_ptr, Index S_tail,
+    READ_IN_PLACE Axes S_sizes, READ_IN_PLACE Axes d_loss_strides, READ_IN_PLACE Axes d_x_strides,
+    READ_IN_PLACE Axes target_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int i_start = program * 2048;
+  const int i_lane = lane_of(thread, 1, 256);
+  const Index i_start = program * 2048;
   if (i_start + 2048 <= S_tail) {
-    const int i = i_start + thread * 8;
-    float d_loss[16];
+    const Index i = i_start + i_lane * VECTOR;
+    real d_loss[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&d_loss[i_slot], d_loss_ptr + (i + i_slot / 8 * 1024));
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&d_loss[i_slot], d_loss_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, d_loss_strides)));
     }
-    float x[16];
+    real x[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) load_halves<8>(&x[i_slot], x_ptr + (i + i_slot / 8 * 1024));
-    float target[16];
-    #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) {
-      load_halves<8>(&target[i_slot], target_ptr + (i + i_slot / 8 * 1024));
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&x[i_slot], x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, x_strides)));
     }
-    float d_x[16];
+    real target[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      d_x[i_slot] = -(d_loss[i_slot] * fast_divide(1.0f, 1.0f + rough_exp(x[i_slot] * target[i_slot])) * target[i_slot]);
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      load_data<VECTOR>(&target[i_slot], target_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, target_strides)));
+    }
+    real d_x[8];
+    #pragma unroll
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      d_x[i_slot] = -(d_loss[i_slot] * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(x[i_slot] * target[i_slot])) * target[i_slot]);
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; i_slot += 8) store<8>(d_x_ptr + (i + i_slot / 8 * 1024), &d_x[i_slot]);
+    for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
+      store_data<VECTOR>(d_x_ptr + (VECTOR > 1 ? i + i_slot / VECTOR * (VECTOR * 256) : find<Index>(i + i_slot / VECTOR * (VECTOR * 256), S_sizes, d_x_strides)), &d_x[i_slot]);
+    }
   } else {
-    const int i_tail = i_start + thread * 8;
-    float d_loss_tail[16];
+    const Index i_tail = i_start + i_lane * VECTOR;
+    real d_loss_tail[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      load_halves<1>(&d_loss_tail[i_slot], d_loss_ptr + (i_tail + (i_slot / 8 * 1024 + i_slot % 8)), i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S_tail);
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      load_data<1>(&d_loss_tail[i_slot], d_loss_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_loss_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
-    float x_tail[16];
+    real x_tail[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      load_halves<1>(&x_tail[i_slot], x_ptr + (i_tail + (i_slot / 8 * 1024 + i_slot % 8)), i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S_tail);
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      load_data<1>(&x_tail[i_slot], x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, x_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
-    float target_tail[16];
+    real target_tail[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      load_halves<1>(&target_tail[i_slot], target_ptr + (i_tail + (i_slot / 8 * 1024 + i_slot % 8)), i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S_tail);
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      load_data<1>(&target_tail[i_slot], target_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, target_strides)), i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail);
     }
-    float d_x_tail[16];
+    real d_x_tail[8];
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      d_x_tail[i_slot] = -(d_loss_tail[i_slot] * fast_divide(1.0f, 1.0f + rough_exp(x_tail[i_slot] * target_tail[i_slot])) * target_tail[i_slot]);
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      d_x_tail[i_slot] = -(d_loss_tail[i_slot] * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(x_tail[i_slot] * target_tail[i_slot])) * target_tail[i_slot]);
     }
     #pragma unroll
-    for (int i_slot = 0; i_slot < 16; ++i_slot) {
-      if (i_tail + (i_slot / 8 * 1024 + i_slot % 8) < S_tail) d_x_ptr[i_tail + (i_slot / 8 * 1024 + i_slot % 8)] = convert<Half>(d_x_tail[i_slot]);
+    for (int i_slot = 0; i_slot < 8; ++i_slot) {
+      if (i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) < S_tail) store_one(d_x_ptr + (VECTOR > 1 ? i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR) : find<Index>(i_tail + (i_slot / VECTOR * (VECTOR * 256) + i_slot % VECTOR), S_sizes, d_x_strides)), d_x_tail[i_slot]);
     }
   }
 }
 
-// d_x[*i] = -(d_loss[*i] * (1.0 / (1.0 + exp(x[*i] * target[*i]))) * target[*i])
-template <typename real>
-__global__ void __launch_bounds__(128) soft_margin_loss_none_backward_general(
-    Data x_ptr,
-    Data target_ptr,
-    Data d_loss_ptr,
-    Data d_x_ptr,
-    long long S,
-    Axes S_size,
-    Axes d_loss_stride,
-    Axes d_x_stride,
-    Axes target_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long i = static_cast<long long>(program) * 512 + thread;
-  real d_loss[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    d_loss[i_slot] = i + i_slot * 128 < S ? read_float<real>(d_loss_ptr, locate(i + i_slot * 128, S_size, d_loss_stride)) : 0;
-  }
-  real x[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    x[i_slot] = i + i_slot * 128 < S ? read_float<real>(x_ptr, locate(i + i_slot * 128, S_size, x_stride)) : 0;
-  }
-  real target[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    target[i_slot] = i + i_slot * 128 < S ? read_float<real>(target_ptr, locate(i + i_slot * 128, S_size, target_stride)) : 0;
-  }
-  real d_x[4];
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    d_x[i_slot] = -(d_loss[i_slot] * (real(1.0) / (real(1.0) + exp(x[i_slot] * target[i_slot]))) * target[i_slot]);
-  }
-  #pragma unroll
-  for (int i_slot = 0; i_slot < 4; ++i_slot) {
-    if (i + i_slot * 128 < S) write_float(d_x_ptr, locate(i + i_slot * 128, S_size, d_x_stride), d_x[i_slot]);
-  }
-}
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -1344,12 +971,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -1392,14 +1014,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -1412,8 +1039,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -1450,6 +1079,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -1500,7 +1130,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1640,6 +1270,40 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t largest(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) found = most(found, number);
+  return found;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -1711,6 +1375,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1721,15 +1398,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1762,60 +1460,54 @@ struct CallMean {
     take_result(plan, loss, call.loss);
     merge(S, {&x, &target});
     if (!ready(plan)) return;
-    const bool may_be_fast = S.rank == 1 && x.address % 16 == 0 && target.address % 16 == 0 && loss.address % 16 == 0 &&
-                             S <= 1073741824 && x.span < 2147483647 && target.span < 2147483647 &&
-                             loss.span < 2147483647;
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &target, &loss}) && S.rank == 1 && x.address % 16 == 0 &&
+                             target.address % 16 == 0 && loss.address % 16 == 0 && S <= 1073741824 &&
+                             x.span < 2147483647 && target.span < 2147483647 && loss.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &target, &loss}) && (x.group_stride[0] == 1 || S <= 1) &&
-        (target.group_stride[0] == 1 || S <= 1)) {
-      const int64_t loss_sum_parts = most(least((S + 2047) / 2048, 528), 1);
-      void* const loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, soft_margin_loss_mean_forward_dense_loss_sum, loss_sum_parts, 256, x.view.data, target.view.data,
-             loss_sum_parts2, S, loss_sum_parts);
-      launch(plan, soft_margin_loss_mean_forward_dense_loss_sum_finish, 1, 256, loss.view.data, loss_sum_parts2, S,
+    // large_mean
+    if (may_be_fast && (x.group_stride[0] == 1 || S <= 1) && (target.group_stride[0] == 1 || S <= 1) && S >= 512) {
+      int64_t loss_sum_parts = 0;
+      Buffer loss_sum_parts2;
+      loss_sum_parts = most(least((S + 2047) / 2048, multiprocessors(plan) * 4), 1);
+      loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
+      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2, S,
              loss_sum_parts);
-      return;
-    }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &target, &loss}) || all_are(CODEGEN_BFLOAT16, {&x, &target, &loss})) &&
-        (x.group_stride[0] == 1 || S <= 1) && (target.group_stride[0] == 1 || S <= 1)) {
-      const int64_t loss_sum_parts = most(least((S + 4095) / 4096, 528), 1);
-      void* const loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &target, &loss}),
-                    soft_margin_loss_mean_forward_dense_half_loss_sum<__half>,
-                    soft_margin_loss_mean_forward_dense_half_loss_sum<__nv_bfloat16>, loss_sum_parts, 256, x.view.data,
-                    target.view.data, loss_sum_parts2, S, loss_sum_parts);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &target, &loss}),
-                    soft_margin_loss_mean_forward_dense_half_loss_sum_finish<__half>,
-                    soft_margin_loss_mean_forward_dense_half_loss_sum_finish<__nv_bfloat16>, 1, 256, loss.view.data,
-                    loss_sum_parts2, S, loss_sum_parts);
+      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss, loss_sum_parts2, S,
+             loss_sum_parts);
       return;
     }
 
     // every_85th
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &target, &loss})) {
-      const int64_t loss_sum_parts = most(least((S + 1023) / 1024, 528), 1);
-      void* const loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, soft_margin_loss_mean_forward_every_85th_loss_sum, loss_sum_parts, 256, x.view.data,
-             target.view.data, loss_sum_parts2, S, loss_sum_parts, target.group_stride[0], x.group_stride[0]);
-      launch(plan, soft_margin_loss_mean_forward_dense_loss_sum_finish, 1, 256, loss.view.data, loss_sum_parts2, S,
+    if (may_be_fast && S >= 256) {
+      int64_t loss_sum_parts = 0;
+      Buffer loss_sum_parts2;
+      loss_sum_parts = most(least((S + 1023) / 1024, multiprocessors(plan) * 4), 1);
+      loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
+      launch(plan, soft_margin_loss_mean_forward_every_85th_loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2, S,
+             loss_sum_parts, target.group_stride[0], x.group_stride[0]);
+      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss, loss_sum_parts2, S,
              loss_sum_parts);
       return;
     }
 
-    // general
-    const int64_t loss_sum_parts = most(least((S + 1023) / 1024, 528), 1);
-    void* const loss_sum_parts2 = plan.workspace.take(loss_sum_parts, plan.wide);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, soft_margin_loss_mean_forward_general_loss_sum<double>,
-                  soft_margin_loss_mean_forward_general_loss_sum<float>, loss_sum_parts, 256,
-                  Data{x.view.data, x.view.dtype}, Data{target.view.data, target.view.dtype}, loss_sum_parts2, S,
-                  loss_sum_parts, S.size.as<Axes>(), target.group_stride.as<Axes>(), x.group_stride.as<Axes>());
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, soft_margin_loss_mean_forward_general_loss_sum_finish<double>,
-                  soft_margin_loss_mean_forward_general_loss_sum_finish<float>, 1, 256,
-                  Data{loss.view.data, loss.view.dtype}, loss_sum_parts2, S, loss_sum_parts);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, loss_sum_parts = 0;
+    Buffer loss_sum_parts2;
+    INDEX = largest({plan.reach, (S + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0));
+    programs = multiprocessors(plan) * 8;
+    loss_sum_parts = most(least((S + 2047) / 2048, programs), 1);
+    if (loss_sum_parts > 1) {
+      loss_sum_parts2 = plan.workspace.take(loss_sum_parts, plan.real);
+    }
+    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_mean_forward), shared_dtype({&x, &target, &loss}), VECTOR_,
+                    INDEX, loss_sum_parts, 256, x, target, loss, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts,
+                    S.size, target.group_stride, x.group_stride);
+    if (loss_sum_parts > 1) {
+      VECTOR_ = 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(soft_margin_loss_mean_forward_finish), VECTOR_, 1, 256, loss, loss_sum_parts2,
+                   S, loss_sum_parts);
+    }
   }
 
   void backward() {
@@ -1828,44 +1520,32 @@ struct CallMean {
     take_like(plan, d_loss, call.d_loss);
     merge(S, {&x, &target, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = S.rank == 1 && x.address % 16 == 0 && target.address % 16 == 0 &&
-                             d_loss.address % 16 == 0 && d_x.address % 16 == 0 &&
-                             (d_x.group_stride[0] == 1 || S <= 1) && S <= 1073741824 && x.span < 2147483647 &&
-                             target.span < 2147483647 && d_loss.span < 2147483647 && d_x.span < 2147483647;
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &target, &d_loss, &d_x}) && S.rank == 1 &&
+                             x.address % 16 == 0 && target.address % 16 == 0 && d_loss.address % 16 == 0 &&
+                             d_x.address % 16 == 0 && (d_x.group_stride[0] == 1 || S <= 1) && S <= 1073741824 &&
+                             x.span < 2147483647 && target.span < 2147483647 && d_loss.span < 2147483647 &&
+                             d_x.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &target, &d_loss, &d_x}) && (x.group_stride[0] == 1 || S <= 1) &&
-        (target.group_stride[0] == 1 || S <= 1)) {
-      launch(plan, soft_margin_loss_mean_backward_dense, (S + 1023) / 1024, 128, x.view.data, target.view.data,
-             d_loss.view.data, d_x.view.data, S);
-      return;
-    }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &target, &d_loss, &d_x}) || all_are(CODEGEN_BFLOAT16, {&x, &target, &d_loss, &d_x})) &&
-        (x.group_stride[0] == 1 || S <= 1) && (target.group_stride[0] == 1 || S <= 1)) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &target, &d_loss, &d_x}),
-                    soft_margin_loss_mean_backward_dense_half<__half>,
-                    soft_margin_loss_mean_backward_dense_half<__nv_bfloat16>, (S + 2047) / 2048, 128, x.view.data,
-                    target.view.data, d_loss.view.data, d_x.view.data, S);
+    // large_mean
+    if (may_be_fast && (x.group_stride[0] == 1 || S <= 1) && (target.group_stride[0] == 1 || S <= 1) && S >= 256) {
+      launch(plan, soft_margin_loss_mean_backward_large_mean, (S + 1023) / 1024, 128, x, target, d_loss, d_x, S);
       return;
     }
 
     // every_85th
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &target, &d_loss, &d_x})) {
-      launch(plan, soft_margin_loss_mean_backward_every_85th, (S + 127) / 128, 128, x.view.data, target.view.data,
-             d_loss.view.data, d_x.view.data, S, target.group_stride[0], x.group_stride[0]);
+    if (may_be_fast && S >= 32) {
+      launch(plan, soft_margin_loss_mean_backward_every_85th, (S + 127) / 128, 128, x, target, d_loss, d_x, S,
+             target.group_stride[0], x.group_stride[0]);
       return;
     }
 
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, soft_margin_loss_mean_backward_general<double>,
-                  soft_margin_loss_mean_backward_general<float>, (S + 511) / 512, 128,
-                  Data{x.view.data, x.view.dtype}, Data{target.view.data, target.view.dtype},
-                  Data{d_loss.view.data, d_loss.view.dtype}, Data{d_x.view.data, d_x.view.dtype}, S,
-                  S.size.as<Axes>(), d_x.group_stride.as<Axes>(), target.group_stride.as<Axes>(),
-                  x.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(d_x, 0));
+    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_mean_backward), shared_dtype({&x, &target, &d_loss, &d_x}),
+                    VECTOR_, INDEX, (S + 2047) / 2048, 256, x, target, d_loss, d_x, S, S.size, d_x.group_stride,
+                    target.group_stride, x.group_stride);
   }
 };
 
@@ -1893,48 +1573,25 @@ struct CallSum {
     take_result(plan, loss, call.loss);
     merge(S, {&x, &target});
     if (!ready(plan)) return;
-    const bool may_be_fast = S.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == 1 || S <= 1) &&
-                             target.address % 16 == 0 && (target.group_stride[0] == 1 || S <= 1) &&
-                             loss.address % 16 == 0 && S <= 1073741824 && x.span < 2147483647 &&
-                             target.span < 2147483647 && loss.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &target, &loss})) {
-      const int64_t loss_sum_parts = most(least((S + 2047) / 2048, 528), 1);
-      void* const loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, soft_margin_loss_sum_forward_dense_loss_sum, loss_sum_parts, 256, x.view.data, target.view.data,
-             loss_sum_parts2, S, loss_sum_parts);
-      launch(plan, soft_margin_loss_sum_forward_dense_loss_sum_finish, 1, 256, loss.view.data, loss_sum_parts2,
-             loss_sum_parts);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, loss_sum_parts = 0;
+    Buffer loss_sum_parts2;
+    INDEX = largest({plan.reach, (S + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0));
+    programs = multiprocessors(plan) * 8;
+    loss_sum_parts = most(least((S + 2047) / 2048, programs), 1);
+    if (loss_sum_parts > 1) {
+      loss_sum_parts2 = plan.workspace.take(loss_sum_parts, plan.real);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &target, &loss}) || all_are(CODEGEN_BFLOAT16, {&x, &target, &loss}))) {
-      const int64_t loss_sum_parts = most(least((S + 4095) / 4096, 528), 1);
-      void* const loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &target, &loss}),
-                    soft_margin_loss_sum_forward_dense_half_loss_sum<__half>,
-                    soft_margin_loss_sum_forward_dense_half_loss_sum<__nv_bfloat16>, loss_sum_parts, 256, x.view.data,
-                    target.view.data, loss_sum_parts2, S, loss_sum_parts);
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &target, &loss}),
-                    soft_margin_loss_sum_forward_dense_half_loss_sum_finish<__half>,
-                    soft_margin_loss_sum_forward_dense_half_loss_sum_finish<__nv_bfloat16>, 1, 256, loss.view.data,
-                    loss_sum_parts2, loss_sum_parts);
-      return;
+    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_sum_forward), shared_dtype({&x, &target, &loss}), VECTOR_,
+                    INDEX, loss_sum_parts, 256, x, target, loss, loss_sum_parts2, (S + 2047) / 2048, S, loss_sum_parts,
+                    S.size, target.group_stride, x.group_stride);
+    if (loss_sum_parts > 1) {
+      VECTOR_ = 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(soft_margin_loss_sum_forward_finish), VECTOR_, 1, 256, loss, loss_sum_parts2,
+                   loss_sum_parts);
     }
-
-    // general
-    const int64_t loss_sum_parts = most(least((S + 1023) / 1024, 528), 1);
-    void* const loss_sum_parts2 = plan.workspace.take(loss_sum_parts, plan.wide);
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, soft_margin_loss_sum_forward_general_loss_sum<double>,
-                  soft_margin_loss_sum_forward_general_loss_sum<float>, loss_sum_parts, 256,
-                  Data{x.view.data, x.view.dtype}, Data{target.view.data, target.view.dtype}, loss_sum_parts2, S,
-                  loss_sum_parts, S.size.as<Axes>(), target.group_stride.as<Axes>(), x.group_stride.as<Axes>());
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, soft_margin_loss_sum_forward_general_loss_sum_finish<double>,
-                  soft_margin_loss_sum_forward_general_loss_sum_finish<float>, 1, 256,
-                  Data{loss.view.data, loss.view.dtype}, loss_sum_parts2, loss_sum_parts);
   }
 
   void backward() {
@@ -1947,35 +1604,14 @@ struct CallSum {
     take_like(plan, d_loss, call.d_loss);
     merge(S, {&x, &target, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = S.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == 1 || S <= 1) &&
-                             target.address % 16 == 0 && (target.group_stride[0] == 1 || S <= 1) &&
-                             d_loss.address % 16 == 0 && d_x.address % 16 == 0 &&
-                             (d_x.group_stride[0] == 1 || S <= 1) && S <= 1073741824 && x.span < 2147483647 &&
-                             target.span < 2147483647 && d_loss.span < 2147483647 && d_x.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &target, &d_loss, &d_x})) {
-      launch(plan, soft_margin_loss_sum_backward_dense, (S + 1023) / 1024, 128, x.view.data, target.view.data,
-             d_loss.view.data, d_x.view.data, S);
-      return;
-    }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &target, &d_loss, &d_x}) || all_are(CODEGEN_BFLOAT16, {&x, &target, &d_loss, &d_x}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &target, &d_loss, &d_x}),
-                    soft_margin_loss_sum_backward_dense_half<__half>,
-                    soft_margin_loss_sum_backward_dense_half<__nv_bfloat16>, (S + 2047) / 2048, 128, x.view.data,
-                    target.view.data, d_loss.view.data, d_x.view.data, S);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, soft_margin_loss_sum_backward_general<double>,
-                  soft_margin_loss_sum_backward_general<float>, (S + 511) / 512, 128, Data{x.view.data, x.view.dtype},
-                  Data{target.view.data, target.view.dtype}, Data{d_loss.view.data, d_loss.view.dtype},
-                  Data{d_x.view.data, d_x.view.dtype}, S, S.size.as<Axes>(), d_x.group_stride.as<Axes>(),
-                  target.group_stride.as<Axes>(), x.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(d_x, 0));
+    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_sum_backward), shared_dtype({&x, &target, &d_loss, &d_x}),
+                    VECTOR_, INDEX, (S + 2047) / 2048, 256, x, target, d_loss, d_x, S, S.size, d_x.group_stride,
+                    target.group_stride, x.group_stride);
   }
 };
 
@@ -2003,34 +1639,23 @@ struct CallNone {
     take_result(plan, loss, call.loss);
     merge(S, {&x, &target, &loss});
     if (!ready(plan)) return;
-    const bool may_be_fast = S.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == 1 || S <= 1) &&
-                             target.address % 16 == 0 && (target.group_stride[0] == 1 || S <= 1) &&
-                             loss.address % 16 == 0 && (loss.group_stride[0] == 1 || S <= 1) && S <= 1073741824 &&
-                             x.span < 2147483647 && target.span < 2147483647 && loss.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &target, &loss})) {
-      launch(plan, soft_margin_loss_none_forward_dense, (S + 1023) / 1024, 128, x.view.data, target.view.data,
-             loss.view.data, S);
+    // large
+    if (all_are(CODEGEN_FLOAT32, {&x, &target, &loss}) && S.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == 1 || S <= 1) && target.address % 16 == 0 && (target.group_stride[0] == 1 || S <= 1) &&
+        loss.address % 16 == 0 && (loss.group_stride[0] == 1 || S <= 1) && S <= 1073741824 && x.span < 2147483647 &&
+        target.span < 2147483647 && loss.span < 2147483647 && S >= 256) {
+      launch(plan, soft_margin_loss_none_forward_large, (S + 1023) / 1024, 128, x, target, loss, S);
       return;
     }
 
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &target, &loss}) || all_are(CODEGEN_BFLOAT16, {&x, &target, &loss}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &target, &loss}),
-                    soft_margin_loss_none_forward_dense_half<__half>,
-                    soft_margin_loss_none_forward_dense_half<__nv_bfloat16>, (S + 2047) / 2048, 128, x.view.data,
-                    target.view.data, loss.view.data, S);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, soft_margin_loss_none_forward_general<double>,
-                  soft_margin_loss_none_forward_general<float>, (S + 511) / 512, 128, Data{x.view.data, x.view.dtype},
-                  Data{target.view.data, target.view.dtype}, Data{loss.view.data, loss.view.dtype}, S,
-                  S.size.as<Axes>(), loss.group_stride.as<Axes>(), target.group_stride.as<Axes>(),
-                  x.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(loss, 0));
+    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_none_forward), shared_dtype({&x, &target, &loss}), VECTOR_,
+                    INDEX, (S + 2047) / 2048, 256, x, target, loss, S, S.size, loss.group_stride, target.group_stride,
+                    x.group_stride);
   }
 
   void backward() {
@@ -2043,37 +1668,24 @@ struct CallNone {
     take_like(plan, d_loss, call.d_loss);
     merge(S, {&x, &target, &d_loss, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = S.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == 1 || S <= 1) &&
-                             target.address % 16 == 0 && (target.group_stride[0] == 1 || S <= 1) &&
-                             d_loss.address % 16 == 0 && (d_loss.group_stride[0] == 1 || S <= 1) &&
-                             d_x.address % 16 == 0 && (d_x.group_stride[0] == 1 || S <= 1) && S <= 1073741824 &&
-                             x.span < 2147483647 && target.span < 2147483647 && d_loss.span < 2147483647 &&
-                             d_x.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &target, &d_loss, &d_x})) {
-      launch(plan, soft_margin_loss_none_backward_dense, (S + 1023) / 1024, 128, x.view.data, target.view.data,
-             d_loss.view.data, d_x.view.data, S);
+    // large
+    if (all_are(CODEGEN_FLOAT32, {&x, &target, &d_loss, &d_x}) && S.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == 1 || S <= 1) && target.address % 16 == 0 && (target.group_stride[0] == 1 || S <= 1) &&
+        d_loss.address % 16 == 0 && (d_loss.group_stride[0] == 1 || S <= 1) && d_x.address % 16 == 0 &&
+        (d_x.group_stride[0] == 1 || S <= 1) && S <= 1073741824 && x.span < 2147483647 && target.span < 2147483647 &&
+        d_loss.span < 2147483647 && d_x.span < 2147483647 && S >= 256) {
+      launch(plan, soft_margin_loss_none_backward_large, (S + 1023) / 1024, 128, x, target, d_loss, d_x, S);
       return;
     }
 
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&x, &target, &d_loss, &d_x}) || all_are(CODEGEN_BFLOAT16, {&x, &target, &d_loss, &d_x}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &target, &d_loss, &d_x}),
-                    soft_margin_loss_none_backward_dense_half<__half>,
-                    soft_margin_loss_none_backward_dense_half<__nv_bfloat16>, (S + 2047) / 2048, 128, x.view.data,
-                    target.view.data, d_loss.view.data, d_x.view.data, S);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, soft_margin_loss_none_backward_general<double>,
-                  soft_margin_loss_none_backward_general<float>, (S + 511) / 512, 128,
-                  Data{x.view.data, x.view.dtype}, Data{target.view.data, target.view.dtype},
-                  Data{d_loss.view.data, d_loss.view.dtype}, Data{d_x.view.data, d_x.view.dtype}, S,
-                  S.size.as<Axes>(), d_loss.group_stride.as<Axes>(), d_x.group_stride.as<Axes>(),
-                  target.group_stride.as<Axes>(), x.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(gcd(8, vector_of(d_loss, 0)), vector_of(x, 0)), vector_of(target, 0)), vector_of(d_x, 0));
+    launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_none_backward), shared_dtype({&x, &target, &d_loss, &d_x}),
+                    VECTOR_, INDEX, (S + 2047) / 2048, 256, x, target, d_loss, d_x, S, S.size, d_loss.group_stride,
+                    d_x.group_stride, target.group_stride, x.group_stride);
   }
 };
 

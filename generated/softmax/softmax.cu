@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace softmax_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,31 +71,73 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
+
+template <typename Real>
+__device__ __forceinline__ Real lowest() { return Real(sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -102,15 +145,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -168,6 +219,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
 // a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
 __device__ __forceinline__ float fast_divide(float a, float b) {
@@ -180,6 +251,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 #endif
   return a * scale * inverse;
 }
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
 // Enough for a 16-bit result.
 __device__ __forceinline__ float rough_exp(float x) {
@@ -192,6 +264,46 @@ __device__ __forceinline__ float rough_exp(float x) {
 #endif
 }
 
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_exp(Real x) {
+  if constexpr (is_half<Float>) return rough_exp(x);
+  else return exp(x);
+}
+
+// Rounds down, as Python does, and gives 0 for a zero divisor.
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_divide(A a, B b) -> decltype(a + b) {
+  return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename A, typename B>
+__device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
+  const auto rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
+// A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
+struct Divisor {
+  Int size;
+  long long inverse;
+
+  // For a >= 0.
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
+    const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
+    return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
+  }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
+
+  // For any a.
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+};
+
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
 // top_max[*b] = max(x[*b, d] for d in D)
@@ -199,11 +311,8 @@ __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000);
 // total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
 // y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
 __global__ void __launch_bounds__(256) softmax_forward_short_rows(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    int D) {
+    const float* __restrict__ x_ptr, float* __restrict__ y_ptr, float* __restrict__ top_max_ptr,
+    float* __restrict__ total_ptr, int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b = program;
@@ -244,11 +353,8 @@ __global__ void __launch_bounds__(256) softmax_forward_short_rows(
 // total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
 // y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
 __global__ void __launch_bounds__(1024) softmax_forward_long_rows(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    int D) {
+    const float* __restrict__ x_ptr, float* __restrict__ y_ptr, float* __restrict__ top_max_ptr,
+    float* __restrict__ total_ptr, int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b = program;
@@ -288,322 +394,239 @@ __global__ void __launch_bounds__(1024) softmax_forward_long_rows(
 // top[*b] = detach(top_max[*b])
 // total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
 // y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-__global__ void __launch_bounds__(256) softmax_forward_dense(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    int D) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) softmax_forward(
+    Data<Float> x_ptr, Data<Float> y_ptr, real* __restrict__ top_max_ptr, real* __restrict__ total_ptr, Index B,
+    Index BLOCK_B, Index BLOCK_D, Index D, Index x_stride_1, Index y_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes top_max_strides, READ_IN_PLACE Axes total_strides, READ_IN_PLACE Axes x_strides,
+    READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program;
-  float total_top[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
-  float total_so_far[4] = {};
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread * 4;
-    float x[4];
-    load<4>(&x[0], x_ptr + (b * D + d), d < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float element = d < D ? x[d_slot] : -infinity();
-      const float smaller = expf(-fabsf(element - total_top[d_slot]));
-      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * smaller + 1.0f : total_so_far[d_slot] + smaller;
-      total_top[d_slot] = maximum(total_top[d_slot], element);
-    }
-  }
-  float tops[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    tops[d_slot] = total_so_far[d_slot] == 0.0f ? -infinity() : total_top[d_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) top_max = maximum(top_max, tops[d_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) total += total_so_far[d_slot] * expf(tops[d_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = D > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[b] = top_max;
-  if (thread == 0) total_ptr[b] = total2;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread * 4;
-    float x2[4];
-    load<4>(&x2[0], x_ptr + (b * D + d2), d2 < D);
-    float y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(expf(x2[d_slot] - top_max), total2);
-    if (d2 < D) store<4>(y_ptr + (b * D + d2), &y[0]);
-  }
-}
-
-// top_max[*b] = max(x[*b, d] for d in D)
-// top[*b] = detach(top_max[*b])
-// total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-template <typename Half>
-__global__ void __launch_bounds__(256) softmax_forward_dense_half(
-    const Half* __restrict__ x_ptr,
-    Half* __restrict__ y_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    int D) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float total_top[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
-  float total_so_far[8] = {};
-  for (int d_start = 0; d_start < D; d_start += 2048) {
-    const int d = d_start + thread * 8;
-    float x[8];
-    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float element = d < D ? x[d_slot] : -infinity();
-      const float smaller = rough_exp(-fabsf(element - total_top[d_slot]));
-      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * smaller + 1.0f : total_so_far[d_slot] + smaller;
-      total_top[d_slot] = maximum(total_top[d_slot], element);
-    }
-  }
-  float tops[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    tops[d_slot] = total_so_far[d_slot] == 0.0f ? -infinity() : total_top[d_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) top_max = maximum(top_max, tops[d_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) total += total_so_far[d_slot] * rough_exp(tops[d_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = D > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[b] = top_max;
-  if (thread == 0) total_ptr[b] = total2;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
-    const int d2 = d_start2 + thread * 8;
-    float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
-    float y[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) y[d_slot] = fast_divide(rough_exp(x2[d_slot] - top_max), total2);
-    if (d2 < D) store<8>(y_ptr + (b * D + d2), &y[0]);
-  }
-}
-
-// top_max[*b] = max(x[*b, d] for d in D)
-// top[*b] = detach(top_max[*b])
-// total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-__global__ void __launch_bounds__(256) softmax_forward_odd_rows(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ y_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    int D) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float total_top[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
-  float total_so_far[4] = {};
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float element = d + d_slot * 256 < D ? x[d_slot] : -infinity();
-      const float smaller = expf(-fabsf(element - total_top[d_slot]));
-      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * smaller + 1.0f : total_so_far[d_slot] + smaller;
-      total_top[d_slot] = maximum(total_top[d_slot], element);
-    }
-  }
-  float tops[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    tops[d_slot] = total_so_far[d_slot] == 0.0f ? -infinity() : total_top[d_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) top_max = maximum(top_max, tops[d_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) total += total_so_far[d_slot] * expf(tops[d_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = D > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[b] = top_max;
-  if (thread == 0) total_ptr[b] = total2;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(expf(x2[d_slot] - top_max), total2);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = y[d_slot];
-    }
-  }
-}
-
-// top_max[*b] = max(x[*b, d] for d in D)
-// top[*b] = detach(top_max[*b])
-// total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-template <typename Half>
-__global__ void __launch_bounds__(256) softmax_forward_odd_rows_half(
-    const Half* __restrict__ x_ptr,
-    Half* __restrict__ y_ptr,
-    float* __restrict__ top_max_ptr,
-    float* __restrict__ total_ptr,
-    int D) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float total_top[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) total_top[d_slot] = -3.4028235e+38f;
-  float total_so_far[4] = {};
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float element = d + d_slot * 256 < D ? x[d_slot] : -infinity();
-      const float smaller = rough_exp(-fabsf(element - total_top[d_slot]));
-      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * smaller + 1.0f : total_so_far[d_slot] + smaller;
-      total_top[d_slot] = maximum(total_top[d_slot], element);
-    }
-  }
-  float tops[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    tops[d_slot] = total_so_far[d_slot] == 0.0f ? -infinity() : total_top[d_slot];
-  }
-  float top_max = -infinity();
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) top_max = maximum(top_max, tops[d_slot]);
-  top_max = across_threads<Maximum, 255, 256>(top_max);
-  float total = 0.0f;
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) total += total_so_far[d_slot] * rough_exp(tops[d_slot] - top_max);
-  total = across_threads<Sum, 255, 256>(total);
-  const float total2 = D > 0 ? total : 0.0f;
-  if (thread == 0) top_max_ptr[b] = top_max;
-  if (thread == 0) total_ptr[b] = total2;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) y[d_slot] = fast_divide(rough_exp(x2[d_slot] - top_max), total2);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d2 + d_slot * 256 < D) y_ptr[b * D + (d2 + d_slot * 256)] = convert<Half>(y[d_slot]);
-    }
-  }
-}
-
-// top_max[*b] = max(x[*b, d] for d in D)
-// top[*b] = detach(top_max[*b])
-// total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-template <typename real>
-__global__ void __launch_bounds__(128) softmax_forward_general(
-    Data x_ptr,
-    Data y_ptr,
-    Data top_max_ptr,
-    Data total_ptr,
-    long long B,
-    long long D,
-    long long x_stride_1,
-    long long y_stride_1,
-    Axes B_size,
-    Axes top_max_stride,
-    Axes total_stride,
-    Axes x_stride,
-    Axes y_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int d_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b = static_cast<long long>(program) * 64 + b_lane;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Index b = program * BLOCK_B + b_lane;
   const bool b_inside = b < B;
-  real top_max_so_far = real(-infinity());
-  const long long b_index = locate(b, B_size, x_stride);
-  for (long long d_start = 0; d_start < D; d_start += 16) {
-    const long long d = d_start + d_lane;
+  real total_top[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) total_top[d_slot] = lowest<real>();
+  real total_so_far[8] = {};
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  for (Index d_start = 0; d_start < D; d_start += BLOCK_D) {
+    const Index d = d_start + d_lane * VECTOR;
     real x[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x[d_slot] = b_inside && d + d_slot * 2 < D ? read_float<real>(x_ptr, b_index + (d + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      top_max_so_far = maximum(top_max_so_far, d + d_slot * 2 < D ? x[d_slot] : real(-infinity()));
+      const real element = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? x[d_slot] : real(-infinity());
+      const real smaller = maybe_rough_exp<Float>(-fabs(element - total_top[d_slot]));
+      total_so_far[d_slot] = element > total_top[d_slot] ? total_so_far[d_slot] * smaller + real(1.0) : total_so_far[d_slot] + smaller;
+      total_top[d_slot] = maximum(total_top[d_slot], element);
     }
   }
-  real top_max;
-  top_max = across_threads<Maximum, 64, 128>(top_max_so_far);
-  real total_so_far = real(0.0);
-  for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
-    const long long d2 = d_start2 + d_lane;
+  real tops[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    tops[d_slot] = total_so_far[d_slot] == real(0.0) ? real(-infinity()) : total_top[d_slot];
+  }
+  real top_max = real(-infinity());
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) top_max = maximum(top_max, tops[d_slot]);
+  top_max = across_some_threads<Maximum, 256>(top_max, BLOCK_D / 8 - 1);
+  real total = real(0.0);
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    total += total_so_far[d_slot] * maybe_rough_exp<Float>(tops[d_slot] - top_max);
+  }
+  total = across_some_threads<Sum, 256>(total, BLOCK_D / 8 - 1);
+  const real total2 = D > 0 ? total : real(0.0);
+  if (b_inside && d_lane == 0) top_max_ptr[find<Index>(b, B_sizes, top_max_strides)] = top_max;
+  if (b_inside && d_lane == 0) total_ptr[find<Index>(b, B_sizes, total_strides)] = total2;
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
+    const Index d2 = d_start2 + d_lane * VECTOR;
+    bool mask2[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      mask2[d_slot] = b_inside && d2 + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
+    }
     real x2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x2[d_slot] = b_inside && d2 + d_slot * 2 < D ? read_float<real>(x_ptr, b_index + (d2 + d_slot * 2) * x_stride_1) : 0;
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      total_so_far = choose(d2 + d_slot * 2 < D, total_so_far + exp(x2[d_slot] - top_max), total_so_far);
-    }
-  }
-  real total;
-  total = across_threads<Sum, 64, 128>(total_so_far);
-  if (b_inside && d_lane == 0) write_float(top_max_ptr, locate(b, B_size, top_max_stride), top_max);
-  if (b_inside && d_lane == 0) write_float(total_ptr, locate(b, B_size, total_stride), total);
-  const long long b_index4 = locate(b, B_size, y_stride);
-  for (long long d_start3 = 0; d_start3 < D; d_start3 += 16) {
-    const long long d3 = d_start3 + d_lane;
-    bool mask3[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) mask3[d_slot] = b_inside && d3 + d_slot * 2 < D;
-    real x3[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x3[d_slot] = mask3[d_slot] ? read_float<real>(x_ptr, b_index + (d3 + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x2[d_slot], x_ptr + (x_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask2[d_slot]);
     }
     real y[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) y[d_slot] = exp(x3[d_slot] - top_max) / total;
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      y[d_slot] = fast_divide(maybe_rough_exp<Float>(x2[d_slot] - top_max), total2);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (mask2[d_slot]) store_data<VECTOR>(y_ptr + (y_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
+    }
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// top_max[*b] = max(x[*b, d] for d in D)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) softmax_forward_top_max(
+    Data<Float> x_ptr, real* __restrict__ top_max_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
+    Index count, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real top_max_so_far = real(-infinity());
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane * VECTOR;
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      if (mask3[d_slot]) write_float(y_ptr, b_index4 + (d3 + d_slot * 2) * y_stride_1, y[d_slot]);
+      top_max_so_far = maximum(top_max_so_far, d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? x[d_slot] : real(-infinity()));
     }
+  }
+  real top_max;
+  top_max = across_some_threads<Maximum, 256>(top_max_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) top_max_parts_ptr[part * B + b] = top_max;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) softmax_forward_top_max_finish(
+    real* __restrict__ top_max_ptr, const real* __restrict__ top_max_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_PART, Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes top_max_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  real top_max_so_far = real(-infinity());
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    const bool part_inside = part < parts;
+    real top_max_parts;
+    load<1>(&top_max_parts, top_max_parts_ptr + (part * B + b), b_inside && part_inside);
+    top_max_so_far = maximum(top_max_so_far, part_inside ? top_max_parts : real(-infinity()));
+  }
+  real top_max;
+  top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) top_max_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides))] = top_max;
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// top[*b] = detach(top_max[*b])
+// total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) softmax_forward_total(
+    Data<Float> x_ptr, const real* __restrict__ top_max_ptr, real* __restrict__ total_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_D, Index D, Index count, Index parts, long long parts_inverse, Index x_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes top_max_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real total_so_far = real(0.0);
+  real top_max;
+  load<1>(&top_max, top_max_ptr + find<Index>(b, B_sizes, top_max_strides), b_inside);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane * VECTOR;
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      total_so_far = choose(d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D, total_so_far + maybe_rough_exp<Float>(x[d_slot] - top_max), total_so_far);
+    }
+  }
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) total_parts_ptr[part * B + b] = total;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) softmax_forward_total_finish(
+    real* __restrict__ total_ptr, const real* __restrict__ total_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_PART,
+    Index parts, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes total_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  real total_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real total_parts;
+    load<1>(&total_parts, total_parts_ptr + (part * B + b), b_inside && part < parts);
+    total_so_far += total_parts;
+  }
+  real total;
+  total = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) total_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides))] = total;
+}
+
+// top[*b] = detach(top_max[*b])
+// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) softmax_forward_y(
+    Data<Float> x_ptr, Data<Float> y_ptr, const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr,
+    Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index d_tiles, long long d_tiles_inverse, Index x_stride_1,
+    Index y_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes top_max_strides, READ_IN_PLACE Axes total_strides,
+    READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index b = program / by_d_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  bool mask[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    mask[d_slot] = b_inside && d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
+  }
+  real top_max;
+  load<1>(&top_max, top_max_ptr + find<Index>(b, B_sizes, top_max_strides), b_inside);
+  real total;
+  load<1>(&total, total_ptr + find<Index>(b, B_sizes, total_strides), b_inside);
+  real x[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
+  }
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  real y[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    y[d_slot] = fast_divide(maybe_rough_exp<Float>(x[d_slot] - top_max), total);
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask[d_slot]) store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
   }
 }
 
@@ -613,12 +636,8 @@ __global__ void __launch_bounds__(128) softmax_forward_general(
 // d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
 // d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
 __global__ void __launch_bounds__(256) softmax_backward_short_rows(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    float* __restrict__ d_x_ptr,
-    int D) {
+    const float* __restrict__ x_ptr, const float* __restrict__ d_y_ptr, const float* __restrict__ top_max_ptr,
+    const float* __restrict__ total_ptr, float* __restrict__ d_x_ptr, int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b = program;
@@ -668,12 +687,8 @@ __global__ void __launch_bounds__(256) softmax_backward_short_rows(
 // d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
 // d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
 __global__ void __launch_bounds__(1024) softmax_backward_long_rows(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    float* __restrict__ d_x_ptr,
-    int D) {
+    const float* __restrict__ x_ptr, const float* __restrict__ d_y_ptr, const float* __restrict__ top_max_ptr,
+    const float* __restrict__ total_ptr, float* __restrict__ d_x_ptr, int D) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b = program;
@@ -735,322 +750,207 @@ __global__ void __launch_bounds__(1024) softmax_backward_long_rows(
 // d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
 // d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
 // d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-__global__ void __launch_bounds__(256) softmax_backward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    float* __restrict__ d_x_ptr,
-    int D) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) softmax_backward(
+    Data<Float> x_ptr, Data<Float> d_y_ptr, const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr,
+    Data<Float> d_x_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index d_x_stride_1, Index d_y_stride_1,
+    Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes top_max_strides, READ_IN_PLACE Axes total_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b = program;
-  float total;
-  load<1>(&total, total_ptr + b);
-  float top_max;
-  load<1>(&top_max, top_max_ptr + b);
-  float d_total_sum_so_far = 0.0f;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread * 4;
-    float d_y2[4];
-    load<4>(&d_y2[0], d_y_ptr + (b * D + d2), d2 < D);
-    float x2[4];
-    load<4>(&x2[0], x_ptr + (b * D + d2), d2 < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float y = fast_divide(expf(x2[d_slot] - top_max), total);
-      d_total_sum_so_far = d2 < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
-    }
-  }
-  float d_total_sum;
-  d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float d_total = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread * 4;
-    float d_y[4];
-    load<4>(&d_y[0], d_y_ptr + (b * D + d), d < D);
-    float x[4];
-    load<4>(&x[0], x_ptr + (b * D + d), d < D);
-    float d_x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float exp_value = expf(x[d_slot] - top_max);
-      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + d_total * exp_value;
-    }
-    if (d < D) store<4>(d_x_ptr + (b * D + d), &d_x[0]);
-  }
-}
-
-// top[*b] = detach(top_max[*b])
-// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-// d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
-// d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
-// d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-template <typename Half>
-__global__ void __launch_bounds__(256) softmax_backward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    Half* __restrict__ d_x_ptr,
-    int D) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float total;
-  load<1>(&total, total_ptr + b);
-  float top_max;
-  load<1>(&top_max, top_max_ptr + b);
-  float d_total_sum_so_far = 0.0f;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 2048) {
-    const int d2 = d_start2 + thread * 8;
-    float d_y2[8];
-    load_halves<8>(&d_y2[0], d_y_ptr + (b * D + d2), d2 < D);
-    float x2[8];
-    load_halves<8>(&x2[0], x_ptr + (b * D + d2), d2 < D);
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float y = fast_divide(rough_exp(x2[d_slot] - top_max), total);
-      d_total_sum_so_far = d2 < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
-    }
-  }
-  float d_total_sum;
-  d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float d_total = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
-  for (int d_start = 0; d_start < D; d_start += 2048) {
-    const int d = d_start + thread * 8;
-    float d_y[8];
-    load_halves<8>(&d_y[0], d_y_ptr + (b * D + d), d < D);
-    float x[8];
-    load_halves<8>(&x[0], x_ptr + (b * D + d), d < D);
-    float d_x[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const float exp_value = rough_exp(x[d_slot] - top_max);
-      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + d_total * exp_value;
-    }
-    if (d < D) store<8>(d_x_ptr + (b * D + d), &d_x[0]);
-  }
-}
-
-// top[*b] = detach(top_max[*b])
-// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-// d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
-// d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
-// d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-__global__ void __launch_bounds__(256) softmax_backward_odd_rows(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ d_y_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    float* __restrict__ d_x_ptr,
-    int D) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float total;
-  load<1>(&total, total_ptr + b);
-  float top_max;
-  load<1>(&top_max, top_max_ptr + b);
-  float d_total_sum_so_far = 0.0f;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float d_y2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float y = fast_divide(expf(x2[d_slot] - top_max), total);
-      d_total_sum_so_far = d2 + d_slot * 256 < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
-    }
-  }
-  float d_total_sum;
-  d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float d_total = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float d_y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float d_x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float exp_value = expf(x[d_slot] - top_max);
-      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + d_total * exp_value;
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = d_x[d_slot];
-    }
-  }
-}
-
-// top[*b] = detach(top_max[*b])
-// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-// d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
-// d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
-// d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-template <typename Half>
-__global__ void __launch_bounds__(256) softmax_backward_odd_rows_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ d_y_ptr,
-    const float* __restrict__ top_max_ptr,
-    const float* __restrict__ total_ptr,
-    Half* __restrict__ d_x_ptr,
-    int D) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b = program;
-  float total;
-  load<1>(&total, total_ptr + b);
-  float top_max;
-  load<1>(&top_max, top_max_ptr + b);
-  float d_total_sum_so_far = 0.0f;
-  for (int d_start2 = 0; d_start2 < D; d_start2 += 1024) {
-    const int d2 = d_start2 + thread;
-    float d_y2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y2[d_slot], d_y_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    float x2[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x2[d_slot], x_ptr + (b * D + (d2 + d_slot * 256)), d2 + d_slot * 256 < D);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float y = fast_divide(rough_exp(x2[d_slot] - top_max), total);
-      d_total_sum_so_far = d2 + d_slot * 256 < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
-    }
-  }
-  float d_total_sum;
-  d_total_sum = across_threads<Sum, 255, 256>(d_total_sum_so_far);
-  const float d_total = choose(D > 0, -(1.0f / total * d_total_sum), 0.0f);
-  for (int d_start = 0; d_start < D; d_start += 1024) {
-    const int d = d_start + thread;
-    float d_y[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      load_halves<1>(&x[d_slot], x_ptr + (b * D + (d + d_slot * 256)), d + d_slot * 256 < D);
-    }
-    float d_x[4];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      const float exp_value = rough_exp(x[d_slot] - top_max);
-      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + d_total * exp_value;
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 4; ++d_slot) {
-      if (d + d_slot * 256 < D) d_x_ptr[b * D + (d + d_slot * 256)] = convert<Half>(d_x[d_slot]);
-    }
-  }
-}
-
-// top[*b] = detach(top_max[*b])
-// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-// d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
-// d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
-// d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-template <typename real>
-__global__ void __launch_bounds__(128) softmax_backward_general(
-    Data x_ptr,
-    Data d_y_ptr,
-    Data top_max_ptr,
-    Data total_ptr,
-    Data d_x_ptr,
-    long long B,
-    long long D,
-    long long d_x_stride_1,
-    long long d_y_stride_1,
-    long long x_stride_1,
-    Axes B_size,
-    Axes d_x_stride,
-    Axes d_y_stride,
-    Axes top_max_stride,
-    Axes total_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int d_lane = thread / 64;
-  const int b_lane = thread % 64;
-  const long long b = static_cast<long long>(program) * 64 + b_lane;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Index b = program * BLOCK_B + b_lane;
   const bool b_inside = b < B;
   real total;
-  total = b_inside ? read_float<real>(total_ptr, locate(b, B_size, total_stride)) : 0;
+  load<1>(&total, total_ptr + find<Index>(b, B_sizes, total_strides), b_inside);
   real top_max;
-  top_max = b_inside ? read_float<real>(top_max_ptr, locate(b, B_size, top_max_stride)) : 0;
-  const long long b_index = locate(b, B_size, d_y_stride);
-  const long long b_index3 = locate(b, B_size, x_stride);
+  load<1>(&top_max, top_max_ptr + find<Index>(b, B_sizes, top_max_strides), b_inside);
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
   real d_total_sum_so_far = real(0.0);
-  for (long long d_start2 = 0; d_start2 < D; d_start2 += 16) {
-    const long long d2 = d_start2 + d_lane;
+  for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
+    const Index d2 = d_start2 + d_lane * VECTOR;
     real d_y2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_y2[d_slot] = b_inside && d2 + d_slot * 2 < D ? read_float<real>(d_y_ptr, b_index + (d2 + d_slot * 2) * d_y_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y2[d_slot], d_y_ptr + (d_y_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     real x2[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x2[d_slot] = b_inside && d2 + d_slot * 2 < D ? read_float<real>(x_ptr, b_index3 + (d2 + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x2[d_slot], x_ptr + (x_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const real y = exp(x2[d_slot] - top_max) / total;
-      d_total_sum_so_far = d2 + d_slot * 2 < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
+      const real y = fast_divide(maybe_rough_exp<Float>(x2[d_slot] - top_max), total);
+      d_total_sum_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_total_sum_so_far + d_y2[d_slot] * y : d_total_sum_so_far;
     }
   }
   real d_total_sum;
-  d_total_sum = across_threads<Sum, 64, 128>(d_total_sum_so_far);
+  d_total_sum = across_some_threads<Sum, 256>(d_total_sum_so_far, BLOCK_D / 8 - 1);
   const real d_total = choose(D > 0, -(real(1.0) / total * d_total_sum), real(0.0));
-  const long long b_index5 = locate(b, B_size, d_x_stride);
-  for (long long d_start = 0; d_start < D; d_start += 16) {
-    const long long d = d_start + d_lane;
+  const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+  for (Index d_start = 0; d_start < D; d_start += BLOCK_D) {
+    const Index d = d_start + d_lane * VECTOR;
     bool mask[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) mask[d_slot] = b_inside && d + d_slot * 2 < D;
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      mask[d_slot] = b_inside && d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
+    }
     real d_y[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_y[d_slot] = mask[d_slot] ? read_float<real>(d_y_ptr, b_index + (d + d_slot * 2) * d_y_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), mask[d_slot]);
     }
     real x[8];
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      x[d_slot] = mask[d_slot] ? read_float<real>(x_ptr, b_index3 + (d + d_slot * 2) * x_stride_1) : 0;
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
     }
     real d_x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const real exp_value = exp(x[d_slot] - top_max);
-      d_x[d_slot] = d_y[d_slot] / total * exp_value + d_total * exp_value;
+      const real exp_value = maybe_rough_exp<Float>(x[d_slot] - top_max);
+      d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + d_total * exp_value;
     }
     #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      if (mask[d_slot]) write_float(d_x_ptr, b_index5 + (d + d_slot * 2) * d_x_stride_1, d_x[d_slot]);
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      if (mask[d_slot]) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
     }
   }
 }
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// top[*b] = detach(top_max[*b])
+// y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
+// d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) softmax_backward_d_total_sum(
+    Data<Float> x_ptr, Data<Float> d_y_ptr, const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr,
+    real* __restrict__ d_total_sum_parts_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index count,
+    Index d_y_stride_1, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes d_y_strides, READ_IN_PLACE Axes top_max_strides, READ_IN_PLACE Axes total_strides,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index b = program / by_parts * BLOCK_B + b_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  real d_total_sum_so_far = real(0.0);
+  real top_max;
+  load<1>(&top_max, top_max_ptr + find<Index>(b, B_sizes, top_max_strides), b_inside);
+  real total;
+  load<1>(&total, total_ptr + find<Index>(b, B_sizes, total_strides), b_inside);
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index d = tile * BLOCK_D + d_lane * VECTOR;
+    real d_y[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    real x[8];
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), b_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+    }
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 8; ++d_slot) {
+      const real y = fast_divide(maybe_rough_exp<Float>(x[d_slot] - top_max), total);
+      d_total_sum_so_far = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_total_sum_so_far + d_y[d_slot] * y : d_total_sum_so_far;
+    }
+  }
+  real d_total_sum;
+  d_total_sum = across_some_threads<Sum, 256>(d_total_sum_so_far, BLOCK_D / 8 - 1);
+  if (b_inside && d_lane == 0) d_total_sum_parts_ptr[part * B + b] = d_total_sum;
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) softmax_backward_d_total_sum_finish(
+    real* __restrict__ d_total_sum_ptr, const real* __restrict__ d_total_sum_parts_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_PART, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, 1, BLOCK_B);
+  const Index b = program * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  real d_total_sum_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real d_total_sum_parts;
+    load<1>(&d_total_sum_parts, d_total_sum_parts_ptr + (part * B + b), b_inside && part < parts);
+    d_total_sum_so_far += d_total_sum_parts;
+  }
+  real d_total_sum;
+  d_total_sum = across_some_threads<Sum, 256>(d_total_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
+  if (b_inside && part_lane == 0) d_total_sum_ptr[b] = d_total_sum;
+}
+
+// top[*b] = detach(top_max[*b])
+// d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
+// d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) softmax_backward_d_x(
+    Data<Float> x_ptr, Data<Float> d_y_ptr, const real* __restrict__ top_max_ptr, const real* __restrict__ total_ptr,
+    Data<Float> d_x_ptr, const real* __restrict__ d_total_sum_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
+    Index d_tiles, long long d_tiles_inverse, Index d_x_stride_1, Index d_y_stride_1, Index x_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes top_max_strides, READ_IN_PLACE Axes total_strides, READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index b = program / by_d_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  bool mask[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    mask[d_slot] = b_inside && d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
+  }
+  real total;
+  load<1>(&total, total_ptr + find<Index>(b, B_sizes, total_strides), b_inside);
+  real top_max;
+  load<1>(&top_max, top_max_ptr + find<Index>(b, B_sizes, top_max_strides), b_inside);
+  real d_total_sum;
+  load<1>(&d_total_sum, d_total_sum_ptr + b, b_inside);
+  real d_y[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), mask[d_slot]);
+  }
+  real x[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
+  }
+  const real d_total = choose(D > 0, -(real(1.0) / total * d_total_sum), real(0.0));
+  const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+  real d_x[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    const real exp_value = maybe_rough_exp<Float>(x[d_slot] - top_max);
+    d_x[d_slot] = fast_divide(d_y[d_slot], total) * exp_value + d_total * exp_value;
+  }
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask[d_slot]) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot]);
+  }
+}
+
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -1093,12 +993,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -1141,14 +1036,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -1161,8 +1061,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -1199,6 +1101,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -1249,7 +1152,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1341,7 +1244,7 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
 
 inline void take_saved(Plan& plan, Tensor& tensor) {
   if (!adopt(plan, tensor, tensor.view)) return;
-  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype);
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }
 
@@ -1381,6 +1284,52 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   for (const Tensor* tensor : tensors)
     if (tensor->present && tensor->view.dtype != dtype) return false;
   return true;
+}
+
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
@@ -1454,6 +1403,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1464,15 +1426,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1508,60 +1491,86 @@ struct Call {
     take_result(plan, y, call.y);
     merge(B, {&x, &y, &top_max, &total});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) &&
-                             (x.stride[1] == 1 || D <= 1) && y.address % 16 == 0 &&
-                             (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) &&
-                             top_max.address % 16 == 0 && (top_max.group_stride[0] == 1 || B <= 1) &&
-                             total.address % 16 == 0 && (total.group_stride[0] == 1 || B <= 1) && B <= 1073741824 &&
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &y}) && B.rank == 1 && x.address % 16 == 0 &&
+                             (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
+                             y.address % 16 == 0 && (y.group_stride[0] == D || B <= 1) &&
+                             (y.stride[1] == 1 || D <= 1) && top_max.address % 16 == 0 &&
+                             (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 &&
+                             (total.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 &&
                              D <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 &&
                              top_max.span < 2147483647 && total.span < 2147483647;
 
     // short_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &y}) && D % 4 == 0 && D <= 4096 && D <= 11585 && D >= 1024) {
-      launch(plan, softmax_forward_short_rows, B, 256, x.view.data, y.view.data, top_max.view.data, total.view.data, D);
+    if (may_be_fast && D <= 4096 && D <= 11585 && D >= 1024) {
+      launch(plan, softmax_forward_short_rows, B, 256, x, y, top_max, total, D);
       return;
     }
 
     // long_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &y}) && D % 4 == 0 && D <= 32768 && D >= 8192) {
-      launch(plan, softmax_forward_long_rows, B, 1024, x.view.data, y.view.data, top_max.view.data, total.view.data, D);
+    if (may_be_fast && D <= 32768 && D >= 8192) {
+      launch(plan, softmax_forward_long_rows, B, 1024, x, y, top_max, total, D);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &y}) && D % 4 == 0) {
-      launch(plan, softmax_forward_dense, B, 256, x.view.data, y.view.data, top_max.view.data, total.view.data, D);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, top_max_parts = 0,
+            BLOCK_PART = 0, total_parts = 0;
+    Buffer top_max_parts2, total_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(y, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(softmax_forward), shared_dtype({&x, &y}), VECTOR_, INDEX, cdiv(B, BLOCK_B),
+                      256, x, y, top_max, total, B, BLOCK_B, BLOCK_D, D, x.stride[1], y.stride[1], B.size,
+                      top_max.group_stride, total.group_stride, x.group_stride, y.group_stride);
+    } else {
+      VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      programs = multiprocessors(plan) * 8;
+      top_max_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
+      top_max_parts2 = plan.workspace.take(top_max_parts * B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_top_max), VECTOR_, cdiv(B, BLOCK_B) * top_max_parts, 256, x,
+                   top_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), top_max_parts,
+                   floor_quotient(4611686018427387904, top_max_parts) + 1, x.stride[1], B.size, x.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(top_max, 0));
+      BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
+                   16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_top_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256, top_max,
+                   top_max_parts2, B, BLOCK_B, BLOCK_PART, top_max_parts, B.size, top_max.group_stride);
+      VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      programs = multiprocessors(plan) * 8;
+      total_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
+      total_parts2 = plan.workspace.take(total_parts * B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_total), VECTOR_, cdiv(B, BLOCK_B) * total_parts, 256, x,
+                   top_max, total_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), total_parts,
+                   floor_quotient(4611686018427387904, total_parts) + 1, x.stride[1], B.size, top_max.group_stride,
+                   x.group_stride);
+      VECTOR_ = gcd(gcd(8, B), vector_of(total, 0));
+      BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
+                   16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_total_finish), VECTOR_, cdiv(B, BLOCK_B), 256, total,
+                   total_parts2, B, BLOCK_B, BLOCK_PART, total_parts, B.size, total.group_stride);
+      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(y, 1));
+      D_block = fit(cdiv(D, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, y,
+                   top_max, total, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, x.stride[1], y.stride[1], B.size,
+                   top_max.group_stride, total.group_stride, x.group_stride, y.group_stride);
     }
-
-    // dense_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &y})) && D % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &y}), softmax_forward_dense_half<__half>,
-                    softmax_forward_dense_half<__nv_bfloat16>, B, 256, x.view.data, y.view.data, top_max.view.data,
-                    total.view.data, D);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &y})) {
-      launch(plan, softmax_forward_odd_rows, B, 256, x.view.data, y.view.data, top_max.view.data, total.view.data, D);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &y}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &y}), softmax_forward_odd_rows_half<__half>,
-                    softmax_forward_odd_rows_half<__nv_bfloat16>, B, 256, x.view.data, y.view.data, top_max.view.data,
-                    total.view.data, D);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, softmax_forward_general<double>, softmax_forward_general<float>,
-                  (B + 63) / 64, 128, Data{x.view.data, x.view.dtype}, Data{y.view.data, y.view.dtype},
-                  Data{top_max.view.data, top_max.view.dtype}, Data{total.view.data, total.view.dtype}, B, D,
-                  x.stride[1], y.stride[1], B.size.as<Axes>(), top_max.group_stride.as<Axes>(),
-                  total.group_stride.as<Axes>(), x.group_stride.as<Axes>(), y.group_stride.as<Axes>());
   }
 
   void backward() {
@@ -1574,70 +1583,74 @@ struct Call {
     take_like(plan, d_y, call.d_y);
     merge(B, {&x, &d_y, &top_max, &total, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D || B <= 1) &&
-                             (x.stride[1] == 1 || D <= 1) && d_y.address % 16 == 0 &&
-                             (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
-                             top_max.address % 16 == 0 && (top_max.group_stride[0] == 1 || B <= 1) &&
-                             total.address % 16 == 0 && (total.group_stride[0] == 1 || B <= 1) &&
-                             d_x.address % 16 == 0 && (d_x.group_stride[0] == D || B <= 1) &&
-                             (d_x.stride[1] == 1 || D <= 1) && B <= 1073741824 && D <= 1073741824 &&
-                             x.span < 2147483647 && d_y.span < 2147483647 && top_max.span < 2147483647 &&
-                             total.span < 2147483647 && d_x.span < 2147483647;
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && B.rank == 1 && x.address % 16 == 0 &&
+                             (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
+                             d_y.address % 16 == 0 && (d_y.group_stride[0] == D || B <= 1) &&
+                             (d_y.stride[1] == 1 || D <= 1) && top_max.address % 16 == 0 &&
+                             (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 &&
+                             (total.group_stride[0] == 1 || B <= 1) && d_x.address % 16 == 0 &&
+                             (d_x.group_stride[0] == D || B <= 1) && (d_x.stride[1] == 1 || D <= 1) && D % 4 == 0 &&
+                             B <= 1073741824 && D <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 &&
+                             top_max.span < 2147483647 && total.span < 2147483647 && d_x.span < 2147483647;
 
     // short_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && D % 4 == 0 && D <= 4096 && D <= 11585 &&
-        D >= 1024) {
-      launch(plan, softmax_backward_short_rows, B, 256, x.view.data, d_y.view.data, top_max.view.data, total.view.data,
-             d_x.view.data, D);
+    if (may_be_fast && D <= 4096 && D <= 11585 && D >= 1024) {
+      launch(plan, softmax_backward_short_rows, B, 256, x, d_y, top_max, total, d_x, D);
       return;
     }
 
     // long_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && D % 4 == 0 && D >= 2048) {
-      launch(plan, softmax_backward_long_rows, B, 1024, x.view.data, d_y.view.data, top_max.view.data, total.view.data,
-             d_x.view.data, D);
+    if (may_be_fast && D >= 2048) {
+      launch(plan, softmax_backward_long_rows, B, 1024, x, d_y, top_max, total, d_x, D);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && D % 4 == 0) {
-      launch(plan, softmax_backward_dense, B, 256, x.view.data, d_y.view.data, top_max.view.data, total.view.data,
-             d_x.view.data, D);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0, d_total_sum_parts = 0,
+            BLOCK_PART = 0;
+    Buffer d_total_sum_parts2, d_total_sum;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
+      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_x, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      launch_instance(plan, CODEGEN_TEMPLATE(softmax_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
+                      cdiv(B, BLOCK_B), 256, x, d_y, top_max, total, d_x, B, BLOCK_B, BLOCK_D, D, d_x.stride[1],
+                      d_y.stride[1], x.stride[1], B.size, d_x.group_stride, d_y.group_stride, top_max.group_stride,
+                      total.group_stride, x.group_stride);
+    } else {
+      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1));
+      D_block = fit(cdiv(D, 8), least(most(B >= multiprocessors(plan) * 1024 ? power_below(cdiv(D, 8) / 4) : 256, 4),
+                256), 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      programs = multiprocessors(plan) * 8;
+      d_total_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)),
+                          1);
+      d_total_sum_parts2 = plan.workspace.take(d_total_sum_parts * B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_backward_d_total_sum), VECTOR_, cdiv(B, BLOCK_B) * d_total_sum_parts,
+                   256, x, d_y, top_max, total, d_total_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   d_y.stride[1], d_total_sum_parts, floor_quotient(4611686018427387904, d_total_sum_parts) + 1,
+                   x.stride[1], B.size, d_y.group_stride, top_max.group_stride, total.group_stride, x.group_stride);
+      VECTOR_ = gcd(8, B);
+      BLOCK_PART = fit(d_total_sum_parts, floor_quotient(256, fit(B, B >= multiprocessors(plan) * 1024 ? int64_t(256) :
+                   32, 16)), 16);
+      BLOCK_B = floor_quotient(256, BLOCK_PART);
+      d_total_sum = plan.workspace.take(B, plan.real);
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_backward_d_total_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
+                   d_total_sum, d_total_sum_parts2, B, BLOCK_B, BLOCK_PART, d_total_sum_parts);
+      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_x, 1));
+      D_block = fit(cdiv(D, 8), 256, 16);
+      BLOCK_B = floor_quotient(256, D_block);
+      BLOCK_D = D_block * 8;
+      launch_plain(plan, CODEGEN_TEMPLATE(softmax_backward_d_x), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
+                   d_y, top_max, total, d_x, d_total_sum, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[1], d_y.stride[1], x.stride[1],
+                   B.size, d_x.group_stride, d_y.group_stride, top_max.group_stride, total.group_stride,
+                   x.group_stride);
     }
-
-    // dense_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x, &d_y, &d_x}) || all_are(CODEGEN_BFLOAT16, {&x, &d_y, &d_x})) &&
-        D % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &d_y, &d_x}), softmax_backward_dense_half<__half>,
-                    softmax_backward_dense_half<__nv_bfloat16>, B, 256, x.view.data, d_y.view.data, top_max.view.data,
-                    total.view.data, d_x.view.data, D);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x})) {
-      launch(plan, softmax_backward_odd_rows, B, 256, x.view.data, d_y.view.data, top_max.view.data, total.view.data,
-             d_x.view.data, D);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x, &d_y, &d_x}) || all_are(CODEGEN_BFLOAT16, {&x, &d_y, &d_x}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &d_y, &d_x}), softmax_backward_odd_rows_half<__half>,
-                    softmax_backward_odd_rows_half<__nv_bfloat16>, B, 256, x.view.data, d_y.view.data,
-                    top_max.view.data, total.view.data, d_x.view.data, D);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, softmax_backward_general<double>,
-                  softmax_backward_general<float>, (B + 63) / 64, 128, Data{x.view.data, x.view.dtype},
-                  Data{d_y.view.data, d_y.view.dtype}, Data{top_max.view.data, top_max.view.dtype},
-                  Data{total.view.data, total.view.dtype}, Data{d_x.view.data, d_x.view.dtype}, B, D, d_x.stride[1],
-                  d_y.stride[1], x.stride[1], B.size.as<Axes>(), d_x.group_stride.as<Axes>(),
-                  d_y.group_stride.as<Axes>(), top_max.group_stride.as<Axes>(), total.group_stride.as<Axes>(),
-                  x.group_stride.as<Axes>());
   }
 };
 

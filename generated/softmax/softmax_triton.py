@@ -6,16 +6,15 @@
 
 import functools
 import math
-import threading
-import warnings
+import operator
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from triton.language.extra import libdevice
 
 __all__ = ["softmax"]
@@ -49,568 +48,544 @@ def divide(a, b):
 
 
 @triton.jit
-def locate(index, sizes, strides):
-    # The offset of an element of a group of axes, by its number.
-    rest = tl.cast(index, tl.int64)
-    offset = rest * 0
+def maybe_rough_exp(x, rough: tl.constexpr):
+    # The rough one is enough for a 16-bit result.
+    return tl.exp2(x * 1.442695) if rough else libdevice.exp(x)
+
+
+@triton.jit
+def lowest(real: tl.constexpr):
+    return tl.full((), -3.4028234663852886e38 if real == tl.float32 else -1.7976931348623157e308, real)
+
+
+@triton.jit
+def locate(index, sizes, strides, VECTOR: tl.constexpr = 1):
+    # The offset of an element of a group of axes, by its number. VECTOR divides the strides.
+    offset = index * 0
     for axis in tl.static_range(len(sizes) - 1, 0, -1):
-        offset += rest % sizes[axis] * strides[axis]
-        rest //= sizes[axis]
-    return offset + rest * strides[0]
+        offset += index % sizes[axis] * (strides[axis] // VECTOR * VECTOR)
+        index //= sizes[axis]
+    return offset + index * (strides[0] // VECTOR * VECTOR)
 
 
 @triton.jit
-def softmax_forward_short_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
-    # top_max[*b] = max(x[*b, d] for d in D)
-    # top[*b] = detach(top_max[*b])
-    # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    D = D // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    b = program
-    d = tl.arange(0, 4096)
-    d_inside = d < D
-    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
-    top_max = tl.reduce(tl.where(d_inside, x, float("-inf")), None, maximum)
-    exp_value = libdevice.exp(x - top_max)
-    total = tl.sum(tl.where(d_inside, exp_value, 0.0))
-    tl.store(top_max_ptr + b, top_max)
-    tl.store(total_ptr + b, total)
-    y = exp_value / total
-    tl.store(y_ptr + (b * D + d), y, mask=d_inside)
-
-
-@triton.jit
-def softmax_forward_long_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
-    # top_max[*b] = max(x[*b, d] for d in D)
-    # top[*b] = detach(top_max[*b])
-    # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    D = D // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    b = program
-    d = tl.arange(0, 32768)
-    d_inside = d < D
-    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
-    top_max = tl.reduce(tl.where(d_inside, x, float("-inf")), None, maximum)
-    exp_value = libdevice.exp(x - top_max)
-    total = tl.sum(tl.where(d_inside, exp_value, 0.0))
-    tl.store(top_max_ptr + b, top_max)
-    tl.store(total_ptr + b, total)
-    y = exp_value / total
-    tl.store(y_ptr + (b * D + d), y, mask=d_inside)
-
-
-@triton.jit
-def softmax_forward_dense(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
-    # top_max[*b] = max(x[*b, d] for d in D)
-    # top[*b] = detach(top_max[*b])
-    # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    D = D // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    b = program
-    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([1024], tl.float32)
-    for d_start in range(0, D, 1024):
-        d = d_start + tl.arange(0, 1024)
-        d_inside = d < D
-        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        element = tl.where(d_inside, x, float("-inf"))
-        smaller = libdevice.exp(-tl.abs(element - total_top))
-        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
-        total_top = maximum(total_top, element)
-    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
-    total2 = tl.where(D > 0, total, 0.0)
-    tl.store(top_max_ptr + b, top_max)
-    tl.store(total_ptr + b, total2)
-    for d_start2 in range(0, D, 1024):
-        d2 = d_start2 + tl.arange(0, 1024)
-        d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        y = libdevice.exp(x2 - top_max) / total2
-        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
-
-
-@triton.jit
-def softmax_forward_dense_half(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
-    # top_max[*b] = max(x[*b, d] for d in D)
-    # top[*b] = detach(top_max[*b])
-    # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    D = D // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    b = program
-    total_top = tl.full([2048], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([2048], tl.float32)
-    for d_start in range(0, D, 2048):
-        d = d_start + tl.arange(0, 2048)
-        d_inside = d < D
-        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        element = tl.where(d_inside, x, float("-inf"))
-        smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
-        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
-        total_top = maximum(total_top, element)
-    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
-    total2 = tl.where(D > 0, total, 0.0)
-    tl.store(top_max_ptr + b, top_max)
-    tl.store(total_ptr + b, total2)
-    for d_start2 in range(0, D, 2048):
-        d2 = d_start2 + tl.arange(0, 2048)
-        d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        y = tl.exp2((x2 - top_max) * 1.442695) / total2
-        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
-
-
-@triton.jit
-def softmax_forward_odd_rows(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
-    # top_max[*b] = max(x[*b, d] for d in D)
-    # top[*b] = detach(top_max[*b])
-    # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    program = tl.program_id(0)
-    b = program
-    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([1024], tl.float32)
-    for d_start in range(0, D, 1024):
-        d = d_start + tl.arange(0, 1024)
-        d_inside = d < D
-        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        element = tl.where(d_inside, x, float("-inf"))
-        smaller = libdevice.exp(-tl.abs(element - total_top))
-        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
-        total_top = maximum(total_top, element)
-    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * libdevice.exp(tops - top_max))
-    total2 = tl.where(D > 0, total, 0.0)
-    tl.store(top_max_ptr + b, top_max)
-    tl.store(total_ptr + b, total2)
-    for d_start2 in range(0, D, 1024):
-        d2 = d_start2 + tl.arange(0, 1024)
-        d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        y = libdevice.exp(x2 - top_max) / total2
-        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
-
-
-@triton.jit
-def softmax_forward_odd_rows_half(x_ptr, y_ptr, top_max_ptr, total_ptr, D: tl.int32):
-    # top_max[*b] = max(x[*b, d] for d in D)
-    # top[*b] = detach(top_max[*b])
-    # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    program = tl.program_id(0)
-    b = program
-    total_top = tl.full([1024], -3.4028234663852886e+38, tl.float32)
-    total_so_far = tl.zeros([1024], tl.float32)
-    for d_start in range(0, D, 1024):
-        d = d_start + tl.arange(0, 1024)
-        d_inside = d < D
-        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_last").to(tl.float32)
-        element = tl.where(d_inside, x, float("-inf"))
-        smaller = tl.exp2(-tl.abs(element - total_top) * 1.442695)
-        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
-        total_top = maximum(total_top, element)
-    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
-    top_max = tl.reduce(tops, None, maximum)
-    total = tl.sum(total_so_far * tl.exp2((tops - top_max) * 1.442695))
-    total2 = tl.where(D > 0, total, 0.0)
-    tl.store(top_max_ptr + b, top_max)
-    tl.store(total_ptr + b, total2)
-    for d_start2 in range(0, D, 1024):
-        d2 = d_start2 + tl.arange(0, 1024)
-        d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_first").to(tl.float32)
-        y = tl.exp2((x2 - top_max) * 1.442695) / total2
-        tl.store(y_ptr + (b * D + d2), y, mask=d_inside2)
-
-
-@triton.jit
-def softmax_forward_general(
-    x_ptr,
-    y_ptr,
-    top_max_ptr,
-    total_ptr,
-    B: tl.int64,
-    D: tl.int64,
-    x_stride_1: tl.int64,
-    y_stride_1: tl.int64,
-    B_size,
-    top_max_stride,
-    total_stride,
-    x_stride,
-    y_stride,
-    real: tl.constexpr,
+def softmax_forward(
+    x_ptr, y_ptr, top_max_ptr, total_ptr, B, D, x_stride_1, y_stride_1, B_sizes, top_max_strides, total_strides,
+    x_strides, y_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # top_max[*b] = max(x[*b, d] for d in D)
     # top[*b] = detach(top_max[*b])
     # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    program = tl.program_id(0)
-    b = tl.cast(program, tl.int64) * 64 + tl.arange(0, 64)[None, :]
+    B, D = [tl.cast(each, INDEX) for each in (B, D)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    d = tl.arange(0, BLOCK_D).to(INDEX)[None, :]
+    d_inside = d < D
+    b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = b < B
-    top_max_so_far = tl.full([16, 64], float("-inf"), real)
-    b_index = locate(b, B_size, x_stride)
-    for d_start in range(0, D, 16):
-        d = d_start + tl.arange(0, 16)[:, None]
+    mask = d_inside & b_inside
+    x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
+    top_max = tl.reduce(tl.where(d_inside, x, float("-inf")), 1, maximum, keep_dims=True)
+    exp_value = maybe_rough_exp(x - top_max, ROUGH)
+    total = tl.sum(tl.where(d_inside, exp_value, 0.0), 1, keep_dims=True)
+    tl.store(top_max_ptr + locate(b, B_sizes, top_max_strides), top_max, mask=b_inside)
+    tl.store(total_ptr + locate(b, B_sizes, total_strides), total, mask=b_inside)
+    y = exp_value / total
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + d * y_stride_1), y, mask=mask)
+
+
+@triton.jit
+def softmax_forward_looped(
+    x_ptr, y_ptr, top_max_ptr, total_ptr, B, D, x_stride_1, y_stride_1, B_sizes, top_max_strides, total_strides,
+    x_strides, y_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # top_max[*b] = max(x[*b, d] for d in D)
+    # top[*b] = detach(top_max[*b])
+    # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
+    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
+    B, D = [tl.cast(each, INDEX) for each in (B, D)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = b < B
+    total_top = tl.zeros([BLOCK_B, BLOCK_D], real) + lowest(real)
+    total_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
+    x_offset = locate(b, B_sizes, x_strides, VECTOR)
+    for d_start in range(0, D, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)[None, :]
         d_inside = d < D
-        x = tl.load(x_ptr + (b_index + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
-        top_max_so_far = maximum(top_max_so_far, tl.where(d_inside, x, tl.full((), float("-inf"), real)))
+        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0, eviction_policy="evict_last").to(real)
+        element = tl.where(d_inside, x, float("-inf"))
+        smaller = maybe_rough_exp(-tl.abs(element - total_top), ROUGH)
+        total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
+        total_top = maximum(total_top, element)
+    tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
+    top_max = tl.reduce(tops, 1, maximum, keep_dims=True)
+    total = tl.sum(total_so_far * maybe_rough_exp(tops - top_max, ROUGH), 1, keep_dims=True)
+    total2 = tl.where(D > 0, total, 0.0)
+    tl.store(top_max_ptr + locate(b, B_sizes, top_max_strides), top_max, mask=b_inside)
+    tl.store(total_ptr + locate(b, B_sizes, total_strides), total2, mask=b_inside)
+    y_offset = locate(b, B_sizes, y_strides, VECTOR)
+    for d_start2 in range(0, D, BLOCK_D):
+        d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
+        mask2 = b_inside & (d2 < D)
+        x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
+        y = maybe_rough_exp(x2 - top_max, ROUGH) / total2
+        tl.store(y_ptr + (y_offset + d2 * y_stride_1), y, mask=mask2)
+
+
+@triton.jit
+def softmax_forward_top_max(
+    x_ptr, top_max_parts_ptr, B, D, parts, x_stride_1, B_sizes, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # top_max[*b] = max(x[*b, d] for d in D)
+    B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    part = program % parts
+    b_inside = b < B
+    top_max_so_far = tl.full([BLOCK_B, BLOCK_D], float("-inf"), real)
+    x_offset = locate(b, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
+        d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
+        d_inside = d < D
+        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
+        top_max_so_far = maximum(top_max_so_far, tl.where(d_inside, x, float("-inf")))
+    top_max = tl.reduce(top_max_so_far, 1, maximum, keep_dims=True)
+    tl.store(top_max_parts_ptr + (part * B + b), top_max, mask=b_inside)
+
+
+@triton.jit
+def softmax_forward_top_max_finish(
+    top_max_ptr, top_max_parts_ptr, B, parts, B_sizes, top_max_strides, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, parts = [tl.cast(each, INDEX) for each in (B, parts)]
+    B = B // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
+    b_inside = b < B
+    top_max_so_far = tl.full([BLOCK_PART, BLOCK_B], float("-inf"), real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None]
+        part_inside = part < parts
+        top_max_parts = tl.load(top_max_parts_ptr + (part * B + b), mask=b_inside & part_inside, other=0)
+        top_max_so_far = maximum(top_max_so_far, tl.where(part_inside, top_max_parts, float("-inf")))
     top_max = tl.reduce(top_max_so_far, 0, maximum, keep_dims=True)
-    total_so_far = tl.zeros([16, 64], real)
-    for d_start2 in range(0, D, 16):
-        d2 = d_start2 + tl.arange(0, 16)[:, None]
-        d_inside2 = d2 < D
-        x2 = tl.load(x_ptr + (b_index + d2 * x_stride_1), mask=b_inside & d_inside2, other=0, eviction_policy="evict_last").to(real)
-        total_so_far += tl.where(d_inside2, libdevice.exp(x2 - top_max), tl.full((), 0.0, real))
+    tl.store(top_max_ptr + locate(b, B_sizes, top_max_strides), top_max, mask=b_inside)
+
+
+@triton.jit
+def softmax_forward_total(
+    x_ptr, top_max_ptr, total_parts_ptr, B, D, parts, x_stride_1, B_sizes, top_max_strides, x_strides,
+    BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+    ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # top[*b] = detach(top_max[*b])
+    # total[*b] = sum(exp(x[*b, d] - top[*b]) for d in D)
+    B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    part = program % parts
+    b_inside = b < B
+    total_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
+    top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
+    x_offset = locate(b, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
+        d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
+        d_inside = d < D
+        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=b_inside & d_inside, other=0).to(real)
+        total_so_far += tl.where(d_inside, maybe_rough_exp(x - top_max, ROUGH), 0.0)
+    total = tl.sum(total_so_far, 1, keep_dims=True)
+    tl.store(total_parts_ptr + (part * B + b), total, mask=b_inside)
+
+
+@triton.jit
+def softmax_forward_total_finish(
+    total_ptr, total_parts_ptr, B, parts, B_sizes, total_strides, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, parts = [tl.cast(each, INDEX) for each in (B, parts)]
+    B = B // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
+    b_inside = b < B
+    total_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None]
+        total_parts = tl.load(total_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
+        total_so_far += total_parts
     total = tl.sum(total_so_far, 0, keep_dims=True)
-    tl.store(top_max_ptr + locate(b, B_size, top_max_stride), top_max, mask=b_inside)
-    tl.store(total_ptr + locate(b, B_size, total_stride), total, mask=b_inside)
-    b_index4 = locate(b, B_size, y_stride)
-    for d_start3 in range(0, D, 16):
-        d3 = d_start3 + tl.arange(0, 16)[:, None]
-        mask3 = b_inside & (d3 < D)
-        x3 = tl.load(x_ptr + (b_index + d3 * x_stride_1), mask=mask3, other=0, eviction_policy="evict_first").to(real)
-        y = divide(libdevice.exp(x3 - top_max), total)
-        tl.store(y_ptr + (b_index4 + d3 * y_stride_1), y, mask=mask3)
+    tl.store(total_ptr + locate(b, B_sizes, total_strides), total, mask=b_inside)
 
 
 @triton.jit
-def softmax_backward_short_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D: tl.int32):
+def softmax_forward_y(
+    x_ptr, y_ptr, top_max_ptr, total_ptr, B, D, x_stride_1, y_stride_1, B_sizes, top_max_strides, total_strides,
+    x_strides, y_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr, ROUGH: tl.constexpr,
+):
     # top[*b] = detach(top_max[*b])
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    # d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
-    # d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
-    # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-    D = D // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    b = program
-    d = tl.arange(0, 4096)
-    d_inside = d < D
-    total = tl.load(total_ptr + b)
-    top_max = tl.load(top_max_ptr + b)
-    d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
-    x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0).to(tl.float32)
-    exp_value = libdevice.exp(x - top_max)
-    y = exp_value / total
-    d_total_sum = tl.sum(tl.where(d_inside, d_y * y, 0.0))
-    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
-    d_x = d_y / total * exp_value + d_total * exp_value
-    tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
+    B, D = [tl.cast(each, INDEX) for each in (B, D)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    d_tiles = tl.cdiv(D, BLOCK_D)
+    b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = b < B
+    d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
+    mask = b_inside & (d < D)
+    top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
+    total = tl.load(total_ptr + locate(b, B_sizes, total_strides), mask=b_inside, other=0)
+    x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
+    y = maybe_rough_exp(x - top_max, ROUGH) / total
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + d * y_stride_1), y, mask=mask)
 
 
 @triton.jit
-def softmax_backward_long_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D: tl.int32):
-    # top[*b] = detach(top_max[*b])
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    # d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
-    # d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
-    # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-    D = D // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    b = program
-    total = tl.load(total_ptr + b)
-    top_max = tl.load(top_max_ptr + b)
-    d_total_sum_so_far = tl.zeros([4096], tl.float32)
-    for d_start2 in range(0, D, 4096):
-        d2 = d_start2 + tl.arange(0, 4096)
-        d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        y = libdevice.exp(x2 - top_max) / total
-        d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
-    d_total_sum = tl.sum(d_total_sum_so_far)
-    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
-    for d_start in range(0, D, 4096):
-        d = d_start + tl.arange(0, 4096)
-        d_inside = d < D
-        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        exp_value = libdevice.exp(x - top_max)
-        d_x = d_y / total * exp_value + d_total * exp_value
-        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
-
-
-@triton.jit
-def softmax_backward_dense(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D: tl.int32):
-    # top[*b] = detach(top_max[*b])
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    # d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
-    # d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
-    # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-    D = D // 4 * 4  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    b = program
-    total = tl.load(total_ptr + b)
-    top_max = tl.load(top_max_ptr + b)
-    d_total_sum_so_far = tl.zeros([1024], tl.float32)
-    for d_start2 in range(0, D, 1024):
-        d2 = d_start2 + tl.arange(0, 1024)
-        d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        y = libdevice.exp(x2 - top_max) / total
-        d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
-    d_total_sum = tl.sum(d_total_sum_so_far)
-    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
-    for d_start in range(0, D, 1024):
-        d = d_start + tl.arange(0, 1024)
-        d_inside = d < D
-        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        exp_value = libdevice.exp(x - top_max)
-        d_x = d_y / total * exp_value + d_total * exp_value
-        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
-
-
-@triton.jit
-def softmax_backward_dense_half(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D: tl.int32):
-    # top[*b] = detach(top_max[*b])
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    # d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
-    # d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
-    # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-    D = D // 8 * 8  # the same value, now known to allow vectors
-    program = tl.program_id(0)
-    b = program
-    total = tl.load(total_ptr + b)
-    top_max = tl.load(top_max_ptr + b)
-    d_total_sum_so_far = tl.zeros([2048], tl.float32)
-    for d_start2 in range(0, D, 2048):
-        d2 = d_start2 + tl.arange(0, 2048)
-        d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        y = tl.exp2((x2 - top_max) * 1.442695) / total
-        d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
-    d_total_sum = tl.sum(d_total_sum_so_far)
-    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
-    for d_start in range(0, D, 2048):
-        d = d_start + tl.arange(0, 2048)
-        d_inside = d < D
-        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        exp_value = tl.exp2((x - top_max) * 1.442695)
-        d_x = d_y / total * exp_value + d_total * exp_value
-        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
-
-
-@triton.jit
-def softmax_backward_odd_rows(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D: tl.int32):
-    # top[*b] = detach(top_max[*b])
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    # d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
-    # d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
-    # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-    program = tl.program_id(0)
-    b = program
-    total = tl.load(total_ptr + b)
-    top_max = tl.load(top_max_ptr + b)
-    d_total_sum_so_far = tl.zeros([1024], tl.float32)
-    for d_start2 in range(0, D, 1024):
-        d2 = d_start2 + tl.arange(0, 1024)
-        d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        y = libdevice.exp(x2 - top_max) / total
-        d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
-    d_total_sum = tl.sum(d_total_sum_so_far)
-    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
-    for d_start in range(0, D, 1024):
-        d = d_start + tl.arange(0, 1024)
-        d_inside = d < D
-        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        exp_value = libdevice.exp(x - top_max)
-        d_x = d_y / total * exp_value + d_total * exp_value
-        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
-
-
-@triton.jit
-def softmax_backward_odd_rows_half(x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, D: tl.int32):
-    # top[*b] = detach(top_max[*b])
-    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
-    # d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
-    # d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
-    # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-    program = tl.program_id(0)
-    b = program
-    total = tl.load(total_ptr + b)
-    top_max = tl.load(top_max_ptr + b)
-    d_total_sum_so_far = tl.zeros([1024], tl.float32)
-    for d_start2 in range(0, D, 1024):
-        d2 = d_start2 + tl.arange(0, 1024)
-        d_inside2 = d2 < D
-        d_y2 = tl.load(d_y_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        x2 = tl.load(x_ptr + (b * D + d2), mask=d_inside2, other=0, eviction_policy="evict_last").to(tl.float32)
-        y = tl.exp2((x2 - top_max) * 1.442695) / total
-        d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
-    d_total_sum = tl.sum(d_total_sum_so_far)
-    d_total = tl.where(D > 0, -(tl.div_rn(1.0, total) * d_total_sum), 0.0)
-    for d_start in range(0, D, 1024):
-        d = d_start + tl.arange(0, 1024)
-        d_inside = d < D
-        d_y = tl.load(d_y_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        x = tl.load(x_ptr + (b * D + d), mask=d_inside, other=0, eviction_policy="evict_first").to(tl.float32)
-        exp_value = tl.exp2((x - top_max) * 1.442695)
-        d_x = d_y / total * exp_value + d_total * exp_value
-        tl.store(d_x_ptr + (b * D + d), d_x, mask=d_inside)
-
-
-@triton.jit
-def softmax_backward_general(
-    x_ptr,
-    d_y_ptr,
-    top_max_ptr,
-    total_ptr,
-    d_x_ptr,
-    B: tl.int64,
-    D: tl.int64,
-    d_x_stride_1: tl.int64,
-    d_y_stride_1: tl.int64,
-    x_stride_1: tl.int64,
-    B_size,
-    d_x_stride,
-    d_y_stride,
-    top_max_stride,
-    total_stride,
-    x_stride,
-    real: tl.constexpr,
+def softmax_backward(
+    x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, B, D, d_x_stride_1, d_y_stride_1, x_stride_1, B_sizes, d_x_strides,
+    d_y_strides, top_max_strides, total_strides, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # top[*b] = detach(top_max[*b])
     # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
     # d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
     # d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
     # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
-    program = tl.program_id(0)
-    b = tl.cast(program, tl.int64) * 64 + tl.arange(0, 64)[None, :]
+    B, D = [tl.cast(each, INDEX) for each in (B, D)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    d = tl.arange(0, BLOCK_D).to(INDEX)[None, :]
+    d_inside = d < D
+    b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = b < B
-    total = tl.load(total_ptr + locate(b, B_size, total_stride), mask=b_inside, other=0).to(real)
-    top_max = tl.load(top_max_ptr + locate(b, B_size, top_max_stride), mask=b_inside, other=0).to(real)
-    b_index = locate(b, B_size, d_y_stride)
-    b_index3 = locate(b, B_size, x_stride)
-    d_total_sum_so_far = tl.zeros([16, 64], real)
-    for d_start2 in range(0, D, 16):
-        d2 = d_start2 + tl.arange(0, 16)[:, None]
+    mask = d_inside & b_inside
+    total = tl.load(total_ptr + locate(b, B_sizes, total_strides), mask=b_inside, other=0)
+    top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
+    d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + d * d_y_stride_1), mask=mask, other=0).to(real)
+    x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
+    exp_value = maybe_rough_exp(x - top_max, ROUGH)
+    y = exp_value / total
+    d_total_sum = tl.sum(tl.where(d_inside, d_y * y, 0.0), 1, keep_dims=True)
+    d_total = tl.where(D > 0, -(divide(tl.full((), 1.0, real), total) * d_total_sum), 0.0)
+    d_x = d_y / total * exp_value + d_total * exp_value
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=mask)
+
+
+@triton.jit
+def softmax_backward_looped(
+    x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, B, D, d_x_stride_1, d_y_stride_1, x_stride_1, B_sizes, d_x_strides,
+    d_y_strides, top_max_strides, total_strides, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # top[*b] = detach(top_max[*b])
+    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
+    # d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
+    # d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
+    # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
+    B, D = [tl.cast(each, INDEX) for each in (B, D)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    b = program * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = b < B
+    total = tl.load(total_ptr + locate(b, B_sizes, total_strides), mask=b_inside, other=0)
+    top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
+    d_y_offset = locate(b, B_sizes, d_y_strides, VECTOR)
+    x_offset = locate(b, B_sizes, x_strides, VECTOR)
+    d_total_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
+    for d_start2 in range(0, D, BLOCK_D):
+        d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
         d_inside2 = d2 < D
         mask2 = b_inside & d_inside2
-        d_y2 = tl.load(d_y_ptr + (b_index + d2 * d_y_stride_1), mask=mask2, other=0, eviction_policy="evict_last").to(real)
-        x2 = tl.load(x_ptr + (b_index3 + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_last").to(real)
-        y = divide(libdevice.exp(x2 - top_max), total)
-        d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, tl.full((), 0.0, real))
-    d_total_sum = tl.sum(d_total_sum_so_far, 0, keep_dims=True)
-    d_total = tl.where(D > 0, -(divide(tl.full((), 1.0, real), total) * d_total_sum), tl.full((), 0.0, real))
-    b_index5 = locate(b, B_size, d_x_stride)
-    for d_start in range(0, D, 16):
-        d = d_start + tl.arange(0, 16)[:, None]
+        d_y2 = tl.load(d_y_ptr + (d_y_offset + d2 * d_y_stride_1), mask=mask2, other=0, eviction_policy="evict_last").to(real)
+        x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_last").to(real)
+        y = maybe_rough_exp(x2 - top_max, ROUGH) / total
+        d_total_sum_so_far += tl.where(d_inside2, d_y2 * y, 0.0)
+    d_total_sum = tl.sum(d_total_sum_so_far, 1, keep_dims=True)
+    d_total = tl.where(D > 0, -(divide(tl.full((), 1.0, real), total) * d_total_sum), 0.0)
+    d_x_offset = locate(b, B_sizes, d_x_strides, VECTOR)
+    for d_start in range(0, D, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)[None, :]
         mask = b_inside & (d < D)
-        d_y = tl.load(d_y_ptr + (b_index + d * d_y_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
-        x = tl.load(x_ptr + (b_index3 + d * x_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
-        exp_value = libdevice.exp(x - top_max)
-        d_x = divide(d_y, total) * exp_value + d_total * exp_value
-        tl.store(d_x_ptr + (b_index5 + d * d_x_stride_1), d_x, mask=mask)
+        d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
+        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
+        exp_value = maybe_rough_exp(x - top_max, ROUGH)
+        d_x = d_y / total * exp_value + d_total * exp_value
+        tl.store(d_x_ptr + (d_x_offset + d * d_x_stride_1), d_x, mask=mask)
 
 
-# ---- Plans. A call takes the first route that fits it, and the launches are remembered for calls like it.
+@triton.jit
+def softmax_backward_d_total_sum(
+    x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_total_sum_parts_ptr, B, D, d_y_stride_1, parts, x_stride_1, B_sizes,
+    d_y_strides, top_max_strides, total_strides, x_strides, BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # Each of the `parts` leaves a partial result, which a later kernel combines.
+    # top[*b] = detach(top_max[*b])
+    # y[*b, d] = exp(x[*b, d] - top[*b]) / total[*b]
+    # d_total_sum[*b] = sum(d_y[*b, d] * y[*b, d] for d in D)
+    B, D, parts = [tl.cast(each, INDEX) for each in (B, D, parts)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    b = program // parts * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    part = program % parts
+    b_inside = b < B
+    d_total_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
+    top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
+    total = tl.load(total_ptr + locate(b, B_sizes, total_strides), mask=b_inside, other=0)
+    d_y_offset = locate(b, B_sizes, d_y_strides, VECTOR)
+    x_offset = locate(b, B_sizes, x_strides, VECTOR)
+    for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
+        d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
+        d_inside = d < D
+        mask = b_inside & d_inside
+        d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0).to(real)
+        y = maybe_rough_exp(x - top_max, ROUGH) / total
+        d_total_sum_so_far += tl.where(d_inside, d_y * y, 0.0)
+    d_total_sum = tl.sum(d_total_sum_so_far, 1, keep_dims=True)
+    tl.store(d_total_sum_parts_ptr + (part * B + b), d_total_sum, mask=b_inside)
+
+
+@triton.jit
+def softmax_backward_d_total_sum_finish(
+    d_total_sum_ptr, d_total_sum_parts_ptr, B, parts, BLOCK_B: tl.constexpr, BLOCK_PART: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # Combines the partial results in a fixed order.
+    B, parts = [tl.cast(each, INDEX) for each in (B, parts)]
+    B = B // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :]
+    b_inside = b < B
+    d_total_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B], real)
+    for part_start in range(0, parts, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)[:, None]
+        d_total_sum_parts = tl.load(d_total_sum_parts_ptr + (part * B + b), mask=b_inside & (part < parts), other=0)
+        d_total_sum_so_far += d_total_sum_parts
+    d_total_sum = tl.sum(d_total_sum_so_far, 0, keep_dims=True)
+    tl.store(d_total_sum_ptr + b, d_total_sum, mask=b_inside)
+
+
+@triton.jit
+def softmax_backward_d_x(
+    x_ptr, d_y_ptr, top_max_ptr, total_ptr, d_x_ptr, d_total_sum_ptr, B, D, d_x_stride_1, d_y_stride_1, x_stride_1,
+    B_sizes, d_x_strides, d_y_strides, top_max_strides, total_strides, x_strides, BLOCK_B: tl.constexpr,
+    BLOCK_D: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
+):
+    # top[*b] = detach(top_max[*b])
+    # d_total[*b] = -(1.0 / total[*b] * d_total_sum[*b]) if D > 0 else 0.0
+    # d_x[*b, d] = d_y[*b, d] / total[*b] * exp(x[*b, d] - top[*b]) + d_total[*b] * exp(x[*b, d] - top[*b])
+    B, D = [tl.cast(each, INDEX) for each in (B, D)]
+    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    d_tiles = tl.cdiv(D, BLOCK_D)
+    b = program // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = b < B
+    d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
+    mask = b_inside & (d < D)
+    total = tl.load(total_ptr + locate(b, B_sizes, total_strides), mask=b_inside, other=0)
+    top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
+    d_total_sum = tl.load(d_total_sum_ptr + b, mask=b_inside, other=0)
+    d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + d * d_y_stride_1), mask=mask, other=0).to(real)
+    x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
+    d_total = tl.where(D > 0, -(divide(tl.full((), 1.0, real), total) * d_total_sum), 0.0)
+    exp_value = maybe_rough_exp(x - top_max, ROUGH)
+    d_x = d_y / total * exp_value + d_total * exp_value
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=mask)
+
+
+# ---- Plans. They run once for each kind of call, whose launches are then remembered.
+
+TUNED_BACKWARD = [
+    (("NVIDIA H100 80GB HBM3", 2), (4096, 32768), (1, 8192, 32)),
+]
+TUNED_BACKWARD_D_TOTAL_SUM = [
+    (("NVIDIA H100 80GB HBM3", 2), (4096, 32768), (1, 8192, 32, 0)),
+]
 
 
 def check_params(params):
     return {}
 
 
-def plan_forward(facts, wide):
-    B, x, D, y, top_max, total = pick(facts, "B x D y top_max total")
-    if (
-        wide == "float32" and B.rank == 1
-        and all(each.address % 16 == 0 for each in (x, y, top_max, total) if each.present)
-        and all(each.group_stride[0] == D or B <= 1 for each in (x, y) if each.present)
-        and all(each.stride[1] == 1 or D <= 1 for each in (x, y) if each.present)
-        and all(each.group_stride[0] == 1 or B <= 1 for each in (top_max, total) if each.present)
-        and B <= 1073741824 and D <= 1073741824
-        and all(each.span < 2147483647 for each in (x, y, top_max, total) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", x, y) and D % 8 == 0:
-            return [Launch(softmax_forward_dense_half, B, x, y, top_max, total, D, num_warps=8)]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", x, y):
-            return [Launch(softmax_forward_odd_rows_half, B, x, y, top_max, total, D, num_warps=8)]
-        # short_rows
-        if D % 4 == 0 and D <= 4096 and D <= 11585 and D >= 1024:
-            return [Launch(softmax_forward_short_rows, B, x, y, top_max, total, D, num_warps=8)]
-        # long_rows
-        if D % 4 == 0 and D <= 32768 and D >= 8192:
-            return [Launch(softmax_forward_long_rows, B, x, y, top_max, total, D, num_warps=32)]
-        # dense
-        if D % 4 == 0:
-            return [Launch(softmax_forward_dense, B, x, y, top_max, total, D, num_warps=8)]
-        # odd_rows
-        return [Launch(softmax_forward_odd_rows, B, x, y, top_max, total, D, num_warps=8)]
-    # any call
-    return [
-        Launch(
-            softmax_forward_general, (B + 63) // 64, x, y, top_max, total, B, D, x.stride[1], y.stride[1],
-            B.size, top_max.group_stride, total.group_stride, x.group_stride, y.group_stride, getattr(tl, wide),
-            num_warps=4,
-        ),
-    ]
-
-
-def plan_backward(facts, wide):
-    B, x, D, d_y, top_max, total, d_x = pick(facts, "B x D d_y top_max total d_x")
-    if (
-        wide == "float32" and B.rank == 1
-        and all(each.address % 16 == 0 for each in (x, d_y, top_max, total, d_x) if each.present)
-        and all(each.group_stride[0] == D or B <= 1 for each in (x, d_y, d_x) if each.present)
-        and all(each.stride[1] == 1 or D <= 1 for each in (x, d_y, d_x) if each.present)
-        and all(each.group_stride[0] == 1 or B <= 1 for each in (top_max, total) if each.present)
-        and B <= 1073741824 and D <= 1073741824
-        and all(each.span < 2147483647 for each in (x, d_y, top_max, total, d_x) if each.present)
-    ):
-        # dense_half
-        if all_are("float16 or bfloat16", x, d_y, d_x) and D % 8 == 0:
-            return [Launch(softmax_backward_dense_half, B, x, d_y, top_max, total, d_x, D, num_warps=8)]
-        # odd_rows_half
-        if all_are("float16 or bfloat16", x, d_y, d_x):
-            return [Launch(softmax_backward_odd_rows_half, B, x, d_y, top_max, total, d_x, D, num_warps=8)]
-        # short_rows
-        if D % 4 == 0 and D <= 4096 and D <= 11585 and D >= 1024:
-            return [Launch(softmax_backward_short_rows, B, x, d_y, top_max, total, d_x, D, num_warps=8)]
-        # long_rows
-        if D % 4 == 0 and D >= 1024:
-            return [Launch(softmax_backward_long_rows, B, x, d_y, top_max, total, d_x, D, num_warps=32)]
-        # dense
-        if D % 4 == 0:
-            return [Launch(softmax_backward_dense, B, x, d_y, top_max, total, d_x, D, num_warps=8)]
-        # odd_rows
-        return [Launch(softmax_backward_odd_rows, B, x, d_y, top_max, total, d_x, D, num_warps=8)]
-    # any call
-    return [
-        Launch(
-            softmax_backward_general, (B + 63) // 64, x, d_y, top_max, total, d_x, B, D, d_x.stride[1],
-            d_y.stride[1], x.stride[1], B.size, d_x.group_stride, d_y.group_stride, top_max.group_stride,
-            total.group_stride, x.group_stride, getattr(tl, wide), num_warps=4,
-        ),
-    ]
-
-
-def choose(params, tensors):
-    signature = Signature(
-        inputs=(Declared("x", "float", ("*B", "D")),),
-        outputs=(Declared("y", "float", ("*B", "D"), like=("x",)),),
-        saved=(
-            Declared("top_max", "wide", ("*B",)),
-            Declared("total", "wide", ("*B",)),
-        ),
-        gradients=(Declared("d_x", "dtype(x)", ("*B", "D"), like=("x",)),),
+def plan_forward(call):
+    D, x, y, top_max, total, B_shape = call["D x y top_max total *B"]
+    B_sizes, x_strides, y_strides, top_max_strides, total_strides = merge_axes(
+        B_shape, [x.strides, y.strides, top_max.strides, total.strides],
     )
-    return Choice(signature, plan_forward, plan_backward)
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
+        VECTOR = math.gcd(8, D, *x_strides, *y_strides)
+        width = power_above(D)
+        fits = width <= 32768
+        row_warps = max(min(width // 512, 32), 4)
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+        b_block = power_below(row_warps * per_thread * 32 // width)
+        BLOCK_B = b_block if fits else 1
+        BLOCK_D = width if fits else vector * 1024
+        warps = min(row_warps if fits else 32, call.card.most_warps)
+        if BLOCK_D >= D:
+            call.launch(
+                softmax_forward, cdiv(B, BLOCK_B), "x y top_max total", B, D, x.strides[-1], y.strides[-1], B_sizes,
+                top_max_strides, total_strides, x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+            )
+        else:
+            call.launch(
+                softmax_forward_looped, cdiv(B, BLOCK_B), "x y top_max total", B, D, x.strides[-1], y.strides[-1],
+                B_sizes, top_max_strides, total_strides, x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX,
+                call.wide, call.wide == "float32" and itemsize(y) == 2, num_warps=warps,
+            )
+    else:
+        VECTOR = math.gcd(8, D, *x_strides)
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        BLOCK_B, BLOCK_D = fill(max(vector * 2, 4) * 256, B, D)
+        programs = call.card.multiprocessors * 4
+        top_max_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
+        call.allocate("top_max_parts", top_max_parts * B, call.wide)
+        call.launch(
+            softmax_forward_top_max, cdiv(B, BLOCK_B) * top_max_parts, "x top_max_parts", B, D, top_max_parts,
+            x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
+        )
+        VECTOR = math.gcd(8, B)
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        fewer = max(B // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
+        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_PART = fit(top_max_parts, 1024 // BLOCK_B)
+        call.launch(
+            softmax_forward_top_max_finish, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes,
+            top_max_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, D, *x_strides)
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        BLOCK_B, BLOCK_D = fill(max(vector * 2, 4) * 256, B, D)
+        programs = call.card.multiprocessors * 4
+        total_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
+        call.allocate("total_parts", total_parts * B, call.wide)
+        call.launch(
+            softmax_forward_total, cdiv(B, BLOCK_B) * total_parts, "x top_max total_parts", B, D, total_parts,
+            x.strides[-1], B_sizes, top_max_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(y) == 2, num_warps=8,
+        )
+        VECTOR = math.gcd(8, B)
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        fewer = max(B // (call.card.multiprocessors * 2), 512 // total_parts, 4)
+        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_PART = fit(total_parts, 1024 // BLOCK_B)
+        call.launch(
+            softmax_forward_total_finish, cdiv(B, BLOCK_B), "total total_parts", B, total_parts, B_sizes, total_strides,
+            BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, D, *x_strides, *y_strides)
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        elements = vector * (2 if vector > 1 else 4) * 128
+        BLOCK_B, BLOCK_D = fill(elements, B, D)
+        call.launch(
+            softmax_forward_y, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x y top_max total", B, D, x.strides[-1],
+            y.strides[-1], B_sizes, top_max_strides, total_strides, x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR,
+            INDEX, call.wide, call.wide == "float32" and itemsize(y) == 2,
+        )
+
+
+def plan_backward(call):
+    D, d_y, x, d_x, top_max, total, B_shape = call["D d_y x d_x top_max total *B"]
+    B_sizes, x_strides, d_y_strides, top_max_strides, total_strides, d_x_strides = merge_axes(
+        B_shape, [x.strides, d_y.strides, top_max.strides, total.strides, d_x.strides],
+    )
+    B = math.prod(B_shape)
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
+        VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
+        width = power_above(D)
+        fits = width <= 16384
+        row_warps = max(min(width // 512, 32), 4)
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+        b_block = power_below(row_warps * per_thread * 32 // width)
+        BLOCK_B = b_block if fits else 1
+        BLOCK_D = width if fits else vector * 1024
+        warps = min(row_warps if fits else 32, call.card.most_warps)
+        if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x)), (B, D)):
+            BLOCK_B, BLOCK_D, warps = found
+        if BLOCK_D >= D:
+            call.launch(
+                softmax_backward, cdiv(B, BLOCK_B), "x d_y top_max total d_x", B, D, d_x.strides[-1],
+                known(d_y.strides[-1]), x.strides[-1], B_sizes, d_x_strides, known(d_y_strides), top_max_strides,
+                total_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(d_x) == 2, num_warps=warps,
+            )
+        else:
+            call.launch(
+                softmax_backward_looped, cdiv(B, BLOCK_B), "x d_y top_max total d_x", B, D, d_x.strides[-1],
+                known(d_y.strides[-1]), x.strides[-1], B_sizes, d_x_strides, known(d_y_strides), top_max_strides,
+                total_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(d_x) == 2, num_warps=warps,
+            )
+    else:
+        VECTOR = math.gcd(8, D, *d_y_strides, *x_strides)
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        BLOCK_B, BLOCK_D = fill(max(vector * 2, 4) * 256, B, D)
+        warps = 8
+        programs = call.card.multiprocessors * 4
+        if found := tuned(TUNED_BACKWARD_D_TOTAL_SUM, (call.card.name, itemsize(x)), (B, D)):
+            BLOCK_B, BLOCK_D, warps, programs = found
+        d_total_sum_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B), 1), 1)), 1)
+        call.allocate("d_total_sum_parts", d_total_sum_parts * B, call.wide)
+        call.launch(
+            softmax_backward_d_total_sum, cdiv(B, BLOCK_B) * d_total_sum_parts, "x d_y top_max total d_total_sum_parts",
+            B, D, known(d_y.strides[-1]), d_total_sum_parts, x.strides[-1], B_sizes, known(d_y_strides),
+            top_max_strides, total_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(d_x) == 2, num_warps=warps,
+        )
+        VECTOR = math.gcd(8, B)
+        count = max(min(VECTOR, 4), 2)
+        wide = (128 if B >= call.card.multiprocessors * (count * 128) * 4 else 32) * count
+        fewer = max(B // (call.card.multiprocessors * 2), 512 // d_total_sum_parts, 4)
+        BLOCK_B = fit(B, min(wide, power_below(fewer)))
+        BLOCK_PART = fit(d_total_sum_parts, 1024 // BLOCK_B)
+        call.allocate("d_total_sum", B, call.wide)
+        call.launch(
+            softmax_backward_d_total_sum_finish, cdiv(B, BLOCK_B), "d_total_sum d_total_sum_parts", B,
+            d_total_sum_parts, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
+        )
+        VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        elements = vector * (2 if vector > 1 else 4) * 128
+        BLOCK_B, BLOCK_D = fill(elements, B, D)
+        call.launch(
+            softmax_backward_d_x, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x d_y top_max total d_x d_total_sum", B, D,
+            d_x.strides[-1], known(d_y.strides[-1]), x.strides[-1], B_sizes, d_x_strides, known(d_y_strides),
+            top_max_strides, total_strides, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(d_x) == 2,
+        )
+
+
+def bind(call):
+    x = call.match("x", FLOATS, "*B", "D")
+    B_shape, D = call["*B D"]
+    call.wide = "float64" if "float64" in (x.dtype,) else "float32"
+    call.result("y", (*B_shape, D), x.dtype, x)
+    call.result("top_max", B_shape, call.wide)
+    call.result("total", B_shape, call.wide)
+    if call.stage == "backward":
+        call.result("d_x", x.shape, x.dtype, x)
+    return plan_forward, plan_backward
 
 
 # ---- Support: checks a call, lays out its results, and makes the op known to autograd and torch.compile
@@ -620,6 +595,39 @@ class CallError(ValueError):
     """A mistake in the arguments of a call."""
 
 
+FLOATS = "float32", "float16", "bfloat16", "float64"
+
+
+def power_above(number):
+    """The least power of two that is not under the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number):
+    """The greatest power of two that is not over the number, or 1."""
+    return 1 << (max(number, 1).bit_length() - 1)
+
+
+def fit(size, most, least=16):
+    """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
+    block = min(power_below(most), power_above(size))
+    while block > least and -size % block > size / 6:
+        block //= 2
+    return block
+
+
+def fill(elements, *sizes):
+    """Blocks for axes of these sizes, which come to at most so many elements. The last axis is served first."""
+    blocks = []
+    for size in reversed(sizes):
+        blocks.insert(0, fit(size, elements // math.prod(blocks)))
+    return blocks
+
+
+def cdiv(top, by):
+    return -(-top // by)
+
+
 class View(NamedTuple):
     """A tensor without its data. Strides count elements, and the address counts bytes."""
 
@@ -627,6 +635,10 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     dtype: str
     address: int = 0
+
+    @property
+    def present(self):
+        return self.dtype != ""
 
 
 def dense_strides(shape, order=None):
@@ -665,208 +677,10 @@ def merge_axes(shape, strides, sort=True):
     return list(zip(*parts, strict=True))
 
 
-FAMILIES = {
-    "float": ("float32", "float16", "bfloat16", "float64"),
-    "int": ("int64", "int32"),
-    "any": ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"),
-}
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
 
-MOST_PARTS = 8
-
-
-Layout = Mapping[str, Sequence[int]]  # each tensor's axes, from the outermost
-
-
-class Declared(NamedTuple):
-    """A tensor as the spec has it. An axis is a name, `*group`, a number or an expression."""
-
-    name: str
-    dtype: str
-    axes: tuple[str, ...]
-    optional: bool = False
-    like: tuple[str, ...] = ()  # a result takes the axis order of the first of these inputs that was passed
-    twin: str = ""  # the output whose named layouts a saved value has too
-
-    def spread(self, rank):
-        """Where each declared axis lies in a tensor of that rank."""
-        places = []
-        for axis in self.axes:
-            start = places[-1].stop if places else 0
-            places.append(range(start, start + (rank - len(self.axes) + 1 if axis[0] == "*" else 1)))
-        return places
-
-    def order(self, layout, rank):
-        return [place for axis in layout for place in self.spread(rank)[axis]]
-
-
-class Signature(NamedTuple):
-    inputs: tuple[Declared, ...]
-    outputs: tuple[Declared, ...]
-    # Checks the requirements on the params and sizes so far, and gives the other sizes and the axes' expressions.
-    derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    layout: Callable[["Binding"], Layout] | None = None  # finds the named layout that the inputs are in
-    inplace: tuple[tuple[str, str], ...] = ()  # output and input
-    ordered: tuple[str, ...] = ()  # the groups whose axes must not be sorted
-    saved: tuple[Declared, ...] = ()  # what the forward leaves for the backward
-    gradients: tuple[Declared, ...] = ()
-
-
-class Facts(NamedTuple):
-    """What a kernel's guards and arguments read of a tensor."""
-
-    name: str
-    present: bool
-    dtype: str
-    address: int
-    span: int
-    stride: tuple[int, ...]  # by declared axis
-    group_stride: tuple[int, ...]
-
-
-class Group(int):
-    """The number of elements in a group of axes, with the parts that those axes merge into."""
-
-    size: tuple[int, ...]
-    rank: int
-
-
-class Sizes(dict[str, Any]):
-    def __missing__(self, name):
-        raise CallError(f"the size of {name} is unknown, since no input that has it was passed")
-
-
-class Binding:
-    """A call that fits a signature. `sizes` holds the params too, and a group's shape under `*group`."""
-
-    def __init__(self, signature, inputs, params):
-        self.signature, self.inputs, self.sizes = signature, dict(inputs), Sizes(params)
-        self.origins = {}
-        for declared in signature.inputs:
-            if declared.name not in inputs and not declared.optional:
-                raise CallError(f"the input {declared.name} is missing")
-        self.passed = [declared for declared in signature.inputs if declared.name in inputs]
-        for declared in self.passed:
-            self._check_dtype(declared)
-            self._match(declared, lambda axis: axis.lstrip("*").isidentifier())
-        if signature.derive:
-            derived = signature.derive(self.sizes)
-            self.origins = {axis: name for axis, name in self.origins.items() if axis not in derived}
-            self.sizes.update(derived)
-        for declared in self.passed:
-            self._match(declared, lambda axis: True)
-        for axis in (axis for declared in signature.inputs for axis in declared.axes):
-            self._extent(axis)  # raises for a size that only an absent input has
-        self.layout = signature.layout(self) if signature.layout else {}
-        self.outputs = {declared.name: self.result(declared) for declared in signature.outputs}
-
-    def _check_dtype(self, declared):
-        found, wanted = self.inputs[declared.name].dtype, declared.dtype
-        while wanted.startswith("dtype("):
-            source = wanted[6:-1]
-            if source in self.inputs and found != self.inputs[source].dtype:
-                raise CallError(f"{declared.name} is {found}, but must be {self.inputs[source].dtype}, as {source} is")
-            wanted = next(each.dtype for each in self.signature.inputs if each.name == source)
-        if found not in FAMILIES.get(wanted, (wanted,)):
-            raise CallError(f"{declared.name} is {found}, but must be {' or '.join(FAMILIES.get(wanted, (wanted,)))}")
-
-    def _match(self, declared, chosen):
-        """Takes the sizes that are still unknown from the chosen axes, and compares the others."""
-        name, axes, shape = declared.name, declared.axes, self.inputs[declared.name].shape
-        form, grouped = f"[{', '.join(axes)}]", any(axis[0] == "*" for axis in axes)
-        if len(shape) < len(axes) - 1 if grouped else len(shape) != len(axes):
-            rank = f"at least {len(axes) - 1}" if grouped else len(axes)
-            raise CallError(f"{name} must have rank {rank}, as in {form}, but has shape {shape}")
-        for axis, place in zip(axes, declared.spread(len(shape)), strict=True):
-            found = shape[place.start : place.stop] if axis[0] == "*" else shape[place.start]
-            if axis not in self.sizes and not axis.isdigit():
-                self.sizes[axis], self.origins[axis] = found, name
-                if axis[0] == "*":
-                    self.sizes[axis[1:]] = math.prod(found)
-            elif chosen(axis) and found != self._extent(axis):
-                if origin := self.origins.get(axis):
-                    there = f"{self._extent(axis)} in {origin} of shape {self.inputs[origin].shape}"
-                    raise CallError(f"{axis} is {there}, but {found} in {name} of shape {shape}")
-                value = "" if axis.isdigit() else f" with {axis} = {self._extent(axis)}"
-                raise CallError(f"{name} must have shape {form}{value}, but has {shape}")
-
-    def _extent(self, axis):
-        return int(axis) if axis.isdigit() else self.sizes[axis]
-
-    def dtype_of(self, dtype):
-        """What a result of this declared type is."""
-        if dtype.startswith("dtype("):
-            source = next(each for each in self.signature.inputs if each.name == dtype[6:-1])
-            return self.inputs[source.name].dtype if source.name in self.inputs else self.dtype_of(source.dtype)
-        if dtype == "wide":
-            return "float64" if any(view.dtype == "float64" for view in self.inputs.values()) else "float32"
-        if dtype == "float":
-            return next((self.inputs[each.name].dtype for each in self.passed if each.dtype == "float"), "float32")
-        return FAMILIES.get(dtype, (dtype,))[0]
-
-    def result(self, declared):
-        """An output, a saved value or a gradient, as it is to be allocated."""
-        if source := dict(self.signature.inplace).get(declared.name):
-            return self.inputs[source]
-        shape = sum((self.sizes[axis] if axis[0] == "*" else (self._extent(axis),) for axis in declared.axes), ())
-        if any(size < 0 for size in shape):
-            raise CallError(f"{declared.name}[{', '.join(declared.axes)}] cannot have shape {shape}")
-        if named := self.layout.get(declared.twin or declared.name):
-            order = declared.order(named, len(shape))
-        else:
-            models = [self.inputs[name] for name in declared.like if name in self.inputs]
-            order = axis_order(shape, models[0].strides) if models else list(range(len(shape)))
-        return View(shape, dense_strides(shape, order), self.dtype_of(declared.dtype))
-
-    def facts(self, tensors, views):
-        """The params and sizes, each group as a `Group`, and each of the tensors as `Facts`."""
-        found = dict(self.sizes)
-        group_strides = {}
-        for group in [axis for axis in self.sizes if axis[0] == "*"]:
-            shape = self.sizes[group]
-            starts = {each.name: each.axes.index(group) for each in tensors if group in each.axes}
-            strides = {name: views[name].strides[at : at + len(shape)] for name, at in starts.items() if name in views}
-            sizes, *merged = merge_axes(shape, list(strides.values()), group[1:] not in self.signature.ordered)
-            if len(sizes) > MOST_PARTS:
-                raise CallError(f"{group} has {len(sizes)} axes that do not merge, and the limit is {MOST_PARTS}")
-            group_strides.update(dict.fromkeys(starts, (0,) * len(sizes)), **dict(zip(strides, merged, strict=True)))
-            found[group[1:]] = count = Group(math.prod(sizes))
-            count.size, count.rank = sizes, len(sizes)
-        for declared in tensors:
-            name, view, parts = declared.name, views.get(declared.name), group_strides.get(declared.name, ())
-            if view is None:
-                found[name] = Facts(name, False, self.dtype_of(declared.dtype), 0, 0, (0,) * len(declared.axes), parts)
-            else:
-                plain = tuple(view.strides[at.start] if at else 0 for at in declared.spread(len(view.shape)))
-                found[name] = Facts(name, True, view.dtype, view.address, span_of(view), plain, parts)
-        return found
-
-
-Value = TypeVar("Value")
-
-
-class Cache(dict[Any, Value]):
-    """A dict that forgets its oldest entries. Any thread may read it, or call `keep`."""
-
-    def __init__(self, limit=2048):
-        self.limit, self.lock = limit, threading.Lock()
-
-    def keep(self, key, value):
-        with self.lock:
-            if len(self) >= self.limit:
-                del self[next(iter(self))]
-            return self.setdefault(key, value)
-
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-class Step(NamedTuple):
-    """A pass that is ready to launch on its given tensors, then its results, then its workspace."""
-
-    workspace: Mapping[str, View]
-    launch: Callable[[list[torch.Tensor]], None]
-    atomic: bool = False
+Step = namedtuple("Step", "workspace launch atomic", defaults=[False])
 
 
 def view_of(name, tensor):
@@ -875,309 +689,276 @@ def view_of(name, tensor):
     return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."))
 
 
-def allocator(view, device):
-    dtype = getattr(torch, view.dtype)
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's own allocation skips the dispatcher, and can only use the current device.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
-        return functools.partial(empty, view.shape, view.strides, dtype)
-    return functools.partial(torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
-
-
-def device_of(tensors):
-    first = next(iter(tensors), None)
-    for name, tensor in tensors.items():
-        if first and tensor.device != tensors[first].device:
-            raise CallError(f"{first} is on {tensors[first].device}, but {name} is on {tensor.device}")
-    return tensors[first].device if first else torch.get_default_device()
-
-
-def allow_atomics(what):
-    if torch.are_deterministic_algorithms_enabled():
-        message = f"{what} adds with atomics: not deterministic"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=3)
-
-
 def by_name(names, tensors):
-    return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor is not None}
 
 
 class TorchOp:
-    """`planner.settle(params)` checks the params. `planner.plan(stage, views, params, wanted)` gives the results that
-    the forward, training or backward stage has to allocate, and a function from a device to the `Step`.
-    """
+    """Tracers see an operator whose `name` outlives tuning, and whose argument `build` keeps their caches apart."""
 
-    def __init__(self, name, planner, inputs, outputs, params, differentiable=(), inplace=None, repeats=None, detached=()):
-        self.name, self.planner, self.inputs, self.outputs, self.params = name, planner, inputs, outputs, params
-        self.differentiable = [inputs.index(each) for each in differentiable]
-        self.overwritten = {output: inputs.index(source) for output, source in (inplace or {}).items()}
-        self.repeats, self.detached = repeats or {}, [self.overwritten[name] for name in detached]
-        self.pack = namedtuple("Outputs", outputs, rename=True)
-        self.prepared = Cache()
+    def __init__(self, build, planner, name, inputs, outputs, params, gradients=()):
+        self.build, self.settle, self.plan, self.outputs = build, planner.settle, planner.plan, outputs
+        self.params, self.names, self.gradients = params, (*inputs, *params), [*map(inputs.index, gradients)]
+        self.count, self.remembered = len(outputs), functools.lru_cache(2048)(lambda *key: [])
         if not hasattr(torch.ops.codegen, name):
-            self._register()
-        self.operator = getattr(torch.ops.codegen, name).default
-        self.launch_operator = getattr(torch.ops.codegen, f"{name}_launch").default
+            self.register(f"codegen::{name}", [f"Tensor? t{at}" for at in range(len(self.names))])
+        self.operator = getattr(torch.ops.codegen, name)
+        vars(self.operator).setdefault("builds", {}).update({build: self, "newest": self})
 
-    def _register(self):
-        """A tracer looks into the first operator, where it finds allocations, autograd and the opaque second one."""
-        tensors = [f"Tensor{f'(a{at}!)' * (at in self.overwritten.values())}? t{at}" for at in range(len(self.inputs))]
-        params = [f"{kind} p{at}" for at, kind in enumerate(self.params.values())]
+    def register(self, name, tensors):
+        def serve(method, build, *args):
+            params = {k: tuple(v) if isinstance(v, list) else v for k, v in zip(self.params, args, strict=False)}
+            op = self.operator.builds.get(build, self.operator.builds["newest"])
+            return getattr(op, method)(params, *args[len(params) :])
 
-        def named(values):
-            return {name: tuple(v) if isinstance(v, list) else v for name, v in zip(self.params, values, strict=True)}
-
-        def call(*args):
-            results = self.apply(self.trace, args[: len(tensors)], named(args[len(tensors) :]))
-            return [result for name, result in zip(self.outputs, results, strict=True) if name not in self.overwritten]
-
-        def launch(stage, names, read, written, *values):
-            self.run(stage, tuple(names.split()), read + written, named(values))
-
-        name, launched = f"codegen::{self.name}", ["str stage, str names, Tensor[] read, Tensor(a!)[] written", *params]
-        torch.library.define(name, f"({', '.join(tensors + params)}) -> Tensor[]")
-        torch.library.impl(name, "CompositeImplicitAutograd", call)
-        torch.library.define(f"{name}_launch", f"({', '.join(launched)}) -> ()")
-        torch.library.impl(f"{name}_launch", "CompositeExplicitAutograd", launch)
-        torch.library.impl(f"{name}_launch", "Meta", lambda *args: None)
+        head = ", ".join(["str build", *[f"{kind} p{at}" for at, kind in enumerate(self.params.values())]])
+        torch.library.define(name, f"({', '.join([head, *tensors])}) -> Tensor[]")
+        torch.library.define(f"{name}.launch", f"({head}, str stage, str names, Tensor[] read, Tensor(a!)[] out) -> ()")
+        torch.library.impl(name, "CompositeImplicitAutograd", functools.partial(serve, "compose"))
+        torch.library.impl(f"{name}.launch", "CompositeExplicitAutograd", functools.partial(serve, "launch"))
+        torch.library.impl(f"{name}.launch", "Meta", lambda *args: None)
 
     def __call__(self, tensors, params):
-        results = self.apply(self.run, tensors, params) if is_eager(tensors) else self._dispatch(tensors, params)
-        return results[0] if len(results) == 1 else self.pack(*results)
-
-    def _dispatch(self, tensors, params):
-        for name, tensor in by_name(self.inputs, tensors).items():
+        if self.is_eager(tensors) and not (params and any(hasattr(v, "shape") for v in params.values())):
+            return self.collect(tensors, self.apply(self.run, tensors, params))
+        params = self.settle(params)
+        held = {k: v for k, v in params.items() if not isinstance(v, (int, float, str, tuple))}
+        for name, tensor in {**by_name(self.names, tensors), **held}.items():
             if not isinstance(tensor, torch.Tensor):
                 raise CallError(f"{name} must be a PyTorch tensor, not {type(tensor).__name__}")
-        return self.collect(tensors, self.operator(*tensors, *self.planner.settle(params).values()))
+        eager = self.is_eager([*tensors, *held.values()])
+        read = {k: held.pop(k).item() for k in [*held] if eager and held[k].is_cpu}
+        tensors, params = (*tensors, *[held.get(k) for k in params]), {**params, **read, **dict.fromkeys(held, 0.0)}
+        y = self.apply(self.run, tensors, params) if eager else self.operator(self.build, *params.values(), *tensors)
+        return self.collect(tensors, y)
 
-    def apply(self, run, tensors, params):
-        # Under forward-mode differentiation the Function refuses, where a tangent would otherwise be lost.
-        for at in self.differentiable if torch.is_grad_enabled() else ():
-            if (each := tensors[at]) is not None and (each.requires_grad or forward_ad._current_level >= 0):
-                return Forward.apply(self, run, params, *tensors)
-        return self.collect(tensors, run("forward", self.inputs, tensors, params)[1])
+    def is_eager(self, tensors):
+        traced = torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing() or get_proxy_mode()
+        return not traced and PLAIN_TYPES.issuperset(map(type, tensors))
 
     def collect(self, tensors, fresh):
-        """The outputs, which come first among a forward's results."""
-        return fresh[: len(self.outputs)]
+        return fresh[0]
+
+    def compose(self, params, *tensors):
+        return self.apply(self.trace, tensors, params)[: self.count]
+
+    def apply(self, run, tensors, params):
+        for at in self.gradients if torch.is_grad_enabled() else ():  # `Node` refuses a tangent, so it is not lost
+            if (each := tensors[at]) is not None and (each.requires_grad or unpack_dual(each).tangent is not None):
+                return Node.apply(functools.partial(self.forward, run, params), *tensors)
+        return run("forward", self.names, tensors, params)[1]
+
+    def forward(self, run, params, ctx, tensors, before=()):
+        names, fresh = run("training", self.names, tensors, params)
+        names = *self.names[: len(tensors)], *names[self.count :]
+        params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+        needed = [names[at] for at in self.gradients if ctx.needs_input_grad[1 + at]]
+        ctx.body = functools.partial(self.backward, run, params, (*names, *[f"d_{y}" for y in self.outputs]), needed)
+        ctx.save_for_backward(*[*(before or tensors), *fresh[self.count :]][: len(names)])
+        ctx.set_materialize_grads(False)
+        return tuple(fresh[: self.count])
+
+    def backward(self, run, params, names, needed, ctx, tensors):
+        upstream, wanted = by_name(self.outputs, tensors[-len(self.outputs) :]), tuple(f"d_{name}" for name in needed)
+        found = by_name(*run("backward", names, tensors, params, wanted)) if upstream and wanted else {}
+        return tuple(found.get(f"d_{name}") for name in self.names)
 
     def run(self, stage, names, tensors, params, wanted=()):
         """Launches a stage. A call like an earlier one only allocates and launches."""
         key = [stage, names, wanted, repr(params) if params else ""]
-        present = []
         try:
             for t in tensors:
-                if t is None:
-                    key.append(None)
-                else:
-                    key += t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg()
-                    present.append(t)
+                key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16, t.is_neg())
         except RuntimeError:
-            for name, tensor in by_name(names, tensors).items():
-                view_of(name, tensor)
-            raise
-        if not (prepared := self.prepared.get(signature := tuple(key))):
-            prepared = self.prepared.keep(signature, self._prepare(stage, by_name(names, tensors), params, wanted))
-        results, allocators, launch, atomic = prepared
-        if atomic:
-            allow_atomics(f"the {stage} pass of {self.name.rpartition('_')[0]}")
-        given = len(present)
-        for allocate in allocators:
-            present.append(allocate())
-        launch(present)
-        return results, present[given:]
+            key = []  # `view_of` will say which tensor is at fault
+        if not (prepared := self.remembered(*key)):
+            prepared[:] = self.prepare(stage, by_name(names, tensors), params, wanted)
+        results, allocators, launch = prepared
+        fresh = [*map(operator.call, allocators)]
+        if not (fresh and hasattr(fresh[0], "fake_mode")):
+            launch([t for t in tensors if t is not None] + fresh)
+        return results, fresh
 
-    def _prepare(self, stage, given, params, wanted):
-        views = {name: view_of(name, t)._replace(address=t.data_ptr() % 16) for name, t in given.items()}
-        device = device_of(given)
-        results, step_on = self.planner.plan(stage, views, self.planner.settle(params), wanted)
-        step = Step({}, lambda tensors: None) if device.type == "meta" else self.guard(stage, views, step_on(device))
-        allocators = [allocator(view, device) for view in (*results.values(), *step.workspace.values())]
-        return tuple(results), allocators, step.launch, step.atomic
+    def prepare(self, stage, given, params, wanted):
+        views = {name: View(*view_of(name, t)[:3], t.data_ptr() % 16) for name, t in given.items()}
+        device = next((t.device for t in given.values()), torch.get_default_device())
+        if strays := [f"{name} is on {t.device}" for name, t in given.items() if t.device != device]:
+            raise CallError(f"{next(iter(given))} is on {device}, but {strays[0]}")
+        results, step_on = self.plan(stage, views, self.settle(params), wanted)
+        workspace, launch, _ = Step({}, lambda tensors: None) if device.type == "meta" else step_on(device)
+        return tuple(results), [self.allocator(v, device) for v in (*results.values(), *workspace.values())], launch
 
-    def guard(self, stage, views, step):
-        return step
+    def allocator(self, v, device):
+        return functools.partial(torch.empty_strided, v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
 
     def trace(self, stage, names, tensors, params, wanted=()):
-        """As `run`, for tensors that may have no data and symbolic sizes. The params are checked already."""
+        """As `run`, for tensors that may have no data. A float that varies goes in a tensor, to compile only once."""
         read = by_name(names, tensors)
-        views, _ = self.planner.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
-        device = device_of(read)
-        results = {
-            name: torch.empty_strided(v.shape, v.strides, dtype=getattr(torch, v.dtype), device=device)
-            for name, v in views.items()
-        }
-        sources = [self.inputs[at] for at in self.overwritten.values() if stage != "backward"]
-        written = {name: read.pop(name) for name in sources} | results
-        order = " ".join([*read, *written])
-        self.launch_operator(stage, order, [*read.values()], [*written.values()], *params.values())
-        return tuple(results), list(results.values())
+        views, _ = self.plan(stage, {name: view_of(name, t) for name, t in read.items()}, params, wanted)
+        device = next((t.device for name, t in read.items() if name not in params), torch.get_default_device())
+        out = {name: TorchOp.allocator(self, view, device)() for name, view in views.items()}
+        floats = {k: v for k, v in params.items() if isinstance(v, torch.SymFloat)}
+        read |= {k: torch.ones((), dtype=torch.float64, device="cpu") * v for k, v in floats.items()}
+        self.send(stage, [0.0 if k in floats else v for k, v in params.items()], read, out)
+        return tuple(out), [*out.values()]
+
+    def send(self, stage, values, read, out):
+        self.operator.launch(self.build, *values, stage, " ".join(read | out), [*read.values()], [*out.values()])
+
+    def launch(self, params, stage, names, read, out):
+        given = by_name(names.split(), read + out)
+        params |= {name: given.pop(name).item() for name in params if name in given and given[name].is_cpu}
+        self.run(stage, tuple(given), [*given.values()], params)
 
 
-def is_eager(tensors):
-    """Whether the tensors hold data, and no tracer is watching."""
-    if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES and tensor is not None:
-            return False
-    return not torch._C._is_tracing()
+class Node(torch.autograd.Function):
+    """A pass in autograd's graph. A backward stands there too, so that a second derivative is never silently zero."""
 
-
-class Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, op, run, params, *tensors):
-        dirty = op.overwritten.values()
-        before = [tensor.clone() if at in dirty else tensor for at, tensor in enumerate(tensors)]
-        names, fresh = run("training", op.inputs, tensors, params)
-        saved = {name: tensor for name, tensor in zip(names, fresh, strict=False) if name not in op.outputs}
-        ctx.op, ctx.run, ctx.params = op, run, {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
-        ctx.names = (*op.inputs, *saved, *[f"d_{name}" for name in op.outputs])
-        ctx.mark_dirty(*[tensors[at] for at in dirty])
-        ctx.mark_non_differentiable(*[tensors[at] for at in op.detached])
-        ctx.save_for_backward(*before, *saved.values())
-        ctx.set_materialize_grads(False)
-        return tuple(op.collect(tensors, fresh))
+    def forward(ctx, body, *tensors):
+        return body(ctx, tensors)
 
     @staticmethod
     def backward(ctx, *upstream):
-        op, tensors = ctx.op, (*ctx.saved_tensors, *upstream)
-        needed = {op.inputs[at]: tensors[at] for at in op.differentiable if ctx.needs_input_grad[3 + at]}
-        given = by_name(op.outputs, upstream)
-        forms = {name: (t.dtype, t.stride()) for name, t in (needed | given).items()} if op.repeats else {}
-        shared = {name: source for name, source in op.repeats.items() if forms.get(name, 0) == forms.get(source)}
-        wanted = tuple(f"d_{name}" for name in needed if name not in shared)
-
-        def gradients():
-            found = {f"d_{name}": tensor for name, tensor in given.items()}
-            if given and wanted:
-                found.update(zip(*ctx.run("backward", ctx.names, tensors, ctx.params, wanted), strict=False))
-            return tuple(found.get(f"d_{shared.get(name, name)}") for name in op.inputs)
-
-        found = Backward.apply(gradients, *tensors) if torch.is_grad_enabled() else gradients()
-        return None, None, None, *found
+        if not hasattr(ctx, "body"):
+            raise RuntimeError("a generated op has no second derivative")
+        tensors = *ctx.saved_tensors, *upstream
+        return None, *(Node.apply(ctx.body, *tensors) if torch.is_grad_enabled() else ctx.body(ctx, tensors))
 
 
-class Backward(torch.autograd.Function):
-    """Stands in the graph of a gradient, so that a second derivative is never silently zero."""
-
-    @staticmethod
-    def forward(ctx, gradients, *tensors):
-        return gradients()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        raise RuntimeError("a generated op has no second derivative")
+ABSENT = View((), (0,) * 64, "")
 
 
-class Buffer(NamedTuple):
-    """Workspace that the launches of one pass share."""
-
-    name: str
-    dtype: str
-    length: int
+Card = namedtuple("Card", "name multiprocessors shared_bytes most_warps")
 
 
-class Launch:
-    def __init__(self, kernel, programs, *arguments, needed=True, atomic=False, **options):
-        self.kernel, self.programs, self.atomic = kernel, int(programs) if needed else 0, atomic
-        self.options = {"num_stages": 1, "enable_fp_fusion": True} | options
-        self.arguments = [int(each) if isinstance(each, Group) else each for each in arguments]
-        self.pointers = {at: each for at, each in enumerate(arguments) if isinstance(each, Facts | Buffer)}
-        self.again = None
-
-    def __call__(self, tensors, stream):
-        """Later tensors have the first ones' dtypes and alignment, so Triton needs only their addresses."""
-        arguments, again = self.arguments.copy(), self.again
-        for at, pointer in self.pointers.items():
-            arguments[at] = tensors[pointer.name].data_ptr() if again else tensors[pointer.name]
-        if again:
-            again(*arguments, stream=stream)
-        elif (compiled := self.kernel[self.programs, 1, 1](*arguments, **self.options)) is not None:
-            self.again = compiled[self.programs, 1, 1]
+def card_of(device):
+    if triton.knobs.runtime.interpret:
+        return Card("", 4, 2**16, 32)
+    if device.type != "cuda":
+        raise CallError(f"the tensors must be on a GPU, not on {device}")
+    card = triton.runtime.driver.active.utils.get_device_properties(device.index)
+    name = torch.cuda.get_device_name(device)
+    return Card(name, card["multiprocessor_count"], card["max_shared_mem"], 1024 // card["warpSize"])
 
 
-class Choice(NamedTuple):
-    """The op for one choice of its params. A plan takes a call's facts and arithmetic type, and gives the launches."""
-
-    signature: Signature
-    forward: Callable[[Mapping[str, Any], str], list[Launch]]
-    backward: Callable[[Mapping[str, Any], str], list[Launch]] | None = None
+def itemsize(view):
+    return int(getattr(torch, view.dtype or "float32").itemsize)
 
 
-def pick(values, names):
-    return [values[name] for name in names.split()]
+def known(stride):
+    """Triton compiles in a stride of 1 by itself, and one of 0 if asked."""
+    return tuple(map(known, stride)) if isinstance(stride, tuple) else stride or tl.constexpr(0)
 
 
-def all_are(dtypes, *tensors):
-    return any(all(each.dtype == dtype for each in tensors if each.present) for dtype in dtypes.split(" or "))
+def tuned(rows, key, sizes):
+    """The numbers of the row with that key and the nearest sizes, unless those are over four times off."""
+
+    def distance(row):
+        return math.prod(max(a, b, 1) / max(min(a, b), 1) for a, b in zip(row[1], sizes, strict=True))
+
+    near = [row for row in rows if row[0] == key and distance(row) <= 4]
+    return min(near, key=distance)[2] if near else None
 
 
-class TritonPlanner(NamedTuple):
-    settle: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    choose: Callable[[Mapping[str, Any], Mapping[str, View]], Choice]
+class Call:
+    """One pass of a call: its sizes and tensors by name, what it has to allocate, and then its launches."""
 
-    def plan(self, stage, given, params, wanted):
-        signature, forward, backward = self.choose(params, given)
-        binding = Binding(signature, {t.name: given[t.name] for t in signature.inputs if t.name in given}, params)
-        if stage == "backward":
-            if backward is None:
-                raise CallError("the op has no gradients, since its spec has no `backward` for this call")
-            upstream = [tensor._replace(name=f"d_{tensor.name}") for tensor in signature.outputs]
-            tensors, plan = [*signature.inputs, *upstream, *signature.saved, *signature.gradients], backward
-            made, aliases = [tensor for tensor in signature.gradients if tensor.name in wanted], {}
+    def __init__(self, stage, views, params, wanted):
+        self.stage, self.views, self.sizes, self.wanted = stage, dict(views), dict(params), wanted
+        self.results = {}
+
+    def __getitem__(self, names):
+        return [self.sizes[name] if name in self.sizes else self.views.get(name, ABSENT) for name in names.split()]
+
+    def match(self, name, dtypes, *axes, optional=False):
+        """An input, which gives the sizes that are still unknown. `*B` is the shape of any number of axes."""
+        if (view := self.views.get(name, ABSENT)) is ABSENT and optional:
+            return view
+        if view.dtype not in dtypes:
+            raise CallError(f"{name} is {view.dtype or 'missing'}, but must be {' or '.join(dtypes)}")
+        shape = [*view.shape]
+        for at, axis in enumerate(axes):
+            if axis[0] == "*" and (stop := at + len(shape) - len(axes) + 1) >= at:
+                shape[at:stop] = [view.shape[at:stop]]
+        if len(shape) != len(axes):
+            raise CallError(f"{name} must have shape [{', '.join(axes)}], but has {view.shape}")
+        for axis, size in zip(axes, shape, strict=True):
+            if (expected := int(axis) if axis.isdigit() else self.sizes.setdefault(axis, size)) != size:
+                raise CallError(f"{axis} is {expected}, but {size} in {name} of shape {view.shape}")
+        return view
+
+    def result(self, name, shape, dtype, like=ABSENT, order=None):
+        """Unless it is given, or not wanted: a dense tensor, in that order of axes or in that of `like`."""
+        if name not in self.views and (self.stage != "backward" or name in self.wanted):
+            order = order or axis_order(shape, like.strides)
+            self.results[name] = self.views[name] = View(tuple(shape), dense_strides(shape, order), dtype)
+
+    def step(self, plan, device, card=None):
+        self.device, self.card = device, card or card_of(device)
+        self.workspace = {}
+        self.slots = {name: slot for slot, name in enumerate(self.views)}
+        self.launches = []
+        self.reach = max((max(math.prod(v.shape), *v.shape, span_of(v)) for v in self.views.values()), default=0)
+        try:
+            with torch.cuda.device(device if self.card.name else -1):
+                plan(self)
+        except triton.OutOfResources:
+            if self.card.shared_bytes < 2**12:
+                raise
+            return self.step(plan, device, self.card._replace(name="?", shared_bytes=self.card.shared_bytes // 2))
+        return Step(self.workspace, self.run, any(atomic for *_, atomic in self.launches))
+
+    def allocate(self, name, count, dtype):
+        self.slots[name], self.workspace[name] = len(self.views) + len(self.workspace), View((count,), (1,), dtype)
+
+    def launch(self, kernel, programs, tensors, *args, atomic=False, **options):
+        """Compiles the kernel for tensors like these, so that each later call only passes their addresses."""
+        slots, views = (
+            [self.slots.get(name, -1) for name in tensors.split()],
+            [*self.views.values(), *self.workspace.values(), ABSENT],
+        )
+        args = tuple(getattr(tl, each) if isinstance(each, str) else each for each in args)
+        options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True} | options
+        if programs > 0 and self.card.name:
+            samples = [self.sample(views[slot]) for slot in slots]
+            compiled = kernel.warmup(*samples, *args, grid=(programs,), **options)
+            self.launches.append((compiled[programs, 1, 1], slots, args, atomic))
+        elif programs > 0:
+            self.launches.append((functools.partial(kernel[programs,], **options), slots, args, atomic))
+
+    def sample(self, view):
+        return torch.empty(16, dtype=getattr(torch, view.dtype or "float32"), device=self.device)[
+            view.address // itemsize(view) :
+        ]
+
+    def run(self, tensors):
+        if not self.card.name:
+            pointers = [*tensors, self.sample(ABSENT)[:0]]
+            stream = None
+        elif (index := self.device.index) != torch.cuda.current_device():
+            with torch.cuda.device(index):
+                return self.run(tensors)
         else:
-            made, aliases = [*signature.outputs, *signature.saved], dict(signature.inplace)
-            tensors, plan = [*signature.inputs, *made], forward
-        results = {t.name: binding.result(t) for t in made if t.name not in given and t.name not in aliases}
-
-        def step_on(device):
-            if device.type != "cuda" and not triton.knobs.runtime.interpret:
-                raise CallError(f"the tensors must be on a GPU, not on {device}")
-            if stage == "backward" and not any(t.name in results or t.name in given for t in signature.gradients):
-                return Step({}, lambda tensors: None)  # only another choice has the gradients that are wanted
-            # The fast routes expect a gradient to lie like its output, so the broadcast one of a sum is written out.
-            expected = {f"d_{name}": view for name, view in binding.outputs.items() if stage == "backward"}
-            spread = {name: view for name, view in expected.items() if name in given and 0 in given[name].strides}
-            views = {**given, **results, **spread}
-            facts = binding.facts(tensors, views | {output: views[source] for output, source in aliases.items()})
-            facts |= {output: facts[output]._replace(name=source) for output, source in aliases.items()}
-            launches = [each for each in plan(facts, binding.dtype_of("wide")) if each.programs > 0]
-            return step_of(launches, list(views), spread, device)
-
-        return results, step_on
+            pointers = [*map(torch.Tensor.data_ptr, tensors), 0]
+            stream = triton.runtime.driver.active.get_current_stream(index)
+        for launch, slots, args, _ in self.launches:
+            launch(*map(pointers.__getitem__, slots), *args, stream=stream)
 
 
-def step_of(launches, names, spread, device):
-    pointers = [each for launch in launches for each in launch.pointers.values()]
-    buffers = [each for each in pointers if isinstance(each, Buffer)]
-    workspace = spread | {each.name: View((int(each.length),), (1,), each.dtype) for each in buffers}
-    absent = [each for each in pointers if isinstance(each, Facts) and not each.present]
-    stand_ins = {each.name: torch.empty(0, dtype=getattr(torch, each.dtype), device=device) for each in absent}
-    order, number = [*names, *workspace], device.index if device.type == "cuda" else None
-
-    def launch_all(tensors):
-        if number is not None and number != torch._C._cuda_getDevice():
-            with torch.cuda.device(number):
-                return launch_all(tensors)
-        known = dict(zip(order, tensors, strict=True), **stand_ins)
-        for name in spread:
-            known[name].copy_(tensors[names.index(name)])
-        stream = 0 if number is None else torch._C._cuda_getCurrentRawStream(number)
-        for launch in launches:
-            launch(known, stream)
-
-    return Step(workspace, launch_all, any(launch.atomic for launch in launches))
+class Planner(namedtuple("Planner", "settle bind")):
+    def plan(self, stage, views, params, wanted):
+        call = Call(stage, views, params, wanted)
+        plans = self.bind(call)
+        return call.results, functools.partial(call.step, plans[stage == "backward"])
 
 
 OP = TorchOp(
-    "softmax_143f9b6d919c",
-    TritonPlanner(check_params, choose),
+    "99f3e0cc489e",
+    Planner(check_params, bind),
+    name="softmax_2fefe0fbb8e7",
     inputs=("x",),
     outputs=("y",),
     params={},
-    differentiable=("x",),
+    gradients=("x",),
 )

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace swiglu_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,31 +71,70 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -102,15 +142,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
@@ -125,6 +173,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 #endif
   return a * scale * inverse;
 }
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
 // Enough for a 16-bit result.
 __device__ __forceinline__ float rough_exp(float x) {
@@ -135,6 +184,12 @@ __device__ __forceinline__ float rough_exp(float x) {
 #else
   return exp2f(x);
 #endif
+}
+
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_exp(Real x) {
+  if constexpr (is_half<Float>) return rough_exp(x);
+  else return exp(x);
 }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
@@ -149,32 +204,34 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 // y[*b, d] = x[*b, d] * sigmoid(x[*b, d]) * x[*b, D + d]
-__global__ void __launch_bounds__(128) swiglu_forward_dense(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ y_ptr,
-    int D,
-    long long d_tiles_inverse) {
+__global__ void __launch_bounds__(128) swiglu_forward_llm(
+    const float* __restrict__ x_ptr, float* __restrict__ y_ptr, int D, long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
+  const Divisor<int> by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
   const int b = program / by_d_tiles;
   const int d = program % by_d_tiles * 1024 + thread * 4;
   float x[8];
@@ -199,153 +256,55 @@ __global__ void __launch_bounds__(128) swiglu_forward_dense(
 }
 
 // y[*b, d] = x[*b, d] * sigmoid(x[*b, d]) * x[*b, D + d]
-template <typename Half>
-__global__ void __launch_bounds__(128) swiglu_forward_dense_half(
-    const Half* __restrict__ x_ptr,
-    Half* __restrict__ y_ptr,
-    int D,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) swiglu_forward(
+    Data<Float> x_ptr, Data<Float> y_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D, Index d_tiles,
+    long long d_tiles_inverse, Index x_stride_1, Index y_stride_1, READ_IN_PLACE Axes B_sizes,
+    READ_IN_PLACE Axes x_strides, READ_IN_PLACE Axes y_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 2047) >> 11, d_tiles_inverse};
-  const int b = program / by_d_tiles;
-  const int d = program % by_d_tiles * 2048 + thread * 8;
-  float x[16];
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index b = program / by_d_tiles * BLOCK_B + b_lane;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  bool mask[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&x[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024)), d + d_slot / 8 * 1024 < D);
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    mask[d_slot] = b < B && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
   }
-  float x2[16];
+  real x[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024 + D)), d + d_slot / 8 * 1024 < D);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
   }
-  float y[16];
+  real x2[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    y[d_slot] = x[d_slot] * fast_divide(1.0f, 1.0f + rough_exp(-x[d_slot])) * x2[d_slot];
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x2[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
   }
+  const Index y_offset = find<Index>(b, B_sizes, y_strides);
+  real y[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    if (d + d_slot / 8 * 1024 < D) store<8>(y_ptr + (b * D + (d + d_slot / 8 * 1024)), &y[d_slot]);
-  }
-}
-
-// y[*b, d] = x[*b, d] * sigmoid(x[*b, d]) * x[*b, D + d]
-__global__ void __launch_bounds__(128) swiglu_forward_odd_rows(
-    const float* __restrict__ x_ptr,
-    float* __restrict__ y_ptr,
-    int D,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
-  const int b = program / by_d_tiles;
-  const int d = program % by_d_tiles * 512 + thread * 2;
-  float x[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load<1>(&x[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2))), d + (d_slot / 2 * 256 + d_slot % 2) < D);
-  }
-  float x2[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load<1>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2) + D)), d + (d_slot / 2 * 256 + d_slot % 2) < D);
-  }
-  float y[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    y[d_slot] = x[d_slot] * fast_divide(1.0f, 1.0f + expf(-x[d_slot])) * x2[d_slot];
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    y[d_slot] = x[d_slot] * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-x[d_slot])) * x2[d_slot];
   }
   #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    if (d + (d_slot / 2 * 256 + d_slot % 2) < D) y_ptr[b * D + (d + (d_slot / 2 * 256 + d_slot % 2))] = y[d_slot];
-  }
-}
-
-// y[*b, d] = x[*b, d] * sigmoid(x[*b, d]) * x[*b, D + d]
-template <typename Half>
-__global__ void __launch_bounds__(128) swiglu_forward_odd_rows_half(
-    const Half* __restrict__ x_ptr,
-    Half* __restrict__ y_ptr,
-    int D,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
-  const int b = program / by_d_tiles;
-  const int d = program % by_d_tiles * 512 + thread * 2;
-  float x[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load_halves<1>(&x[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2))), d + (d_slot / 2 * 256 + d_slot % 2) < D);
-  }
-  float x2[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load_halves<1>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2) + D)), d + (d_slot / 2 * 256 + d_slot % 2) < D);
-  }
-  float y[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    y[d_slot] = x[d_slot] * fast_divide(1.0f, 1.0f + rough_exp(-x[d_slot])) * x2[d_slot];
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    if (d + (d_slot / 2 * 256 + d_slot % 2) < D) y_ptr[b * D + (d + (d_slot / 2 * 256 + d_slot % 2))] = convert<Half>(y[d_slot]);
-  }
-}
-
-// y[*b, d] = x[*b, d] * sigmoid(x[*b, d]) * x[*b, D + d]
-template <typename real>
-__global__ void __launch_bounds__(128) swiglu_forward_general(
-    Data x_ptr,
-    Data y_ptr,
-    long long B,
-    long long D,
-    long long x_stride_1,
-    long long y_stride_1,
-    Axes B_size,
-    Axes x_stride,
-    Axes y_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long b_tiles = (B + 511) >> 9;
-  const long long d = program / b_tiles;
-  const long long b = program % b_tiles * 512 + thread;
-  real x[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    x[b_slot] = b + b_slot * 128 < B ? read_float<real>(x_ptr, locate(b + b_slot * 128, B_size, x_stride) + d * x_stride_1) : 0;
-  }
-  real x2[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    x2[b_slot] = b + b_slot * 128 < B ? read_float<real>(x_ptr, locate(b + b_slot * 128, B_size, x_stride) + (d + D) * x_stride_1) : 0;
-  }
-  real y[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    y[b_slot] = x[b_slot] * (real(1.0) / (real(1.0) + exp(-x[b_slot]))) * x2[b_slot];
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (b + b_slot * 128 < B) write_float(y_ptr, locate(b + b_slot * 128, B_size, y_stride) + d * y_stride_1, y[b_slot]);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask[d_slot]) store_data<VECTOR>(y_ptr + (y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot]);
   }
 }
 
 // d_x[*b, d] = (d_y[*b, d - D] * (x[*b, d - D] * (1.0 / (1.0 + exp(-x[*b, d - D])))) if d - D >= 0 else 0.0) +
 //     (d_y[*b, d] * x[*b, d + D] * (1.0 / (1.0 + exp(-x[*b, d]))) + d_y[*b, d] * x[*b, d + D] * x[*b, d] * (1.0
 //     / (1.0 + exp(-x[*b, d])) * (1.0 - 1.0 / (1.0 + exp(-x[*b, d])))) if d < D else 0.0)
-__global__ void __launch_bounds__(128) swiglu_backward_dense(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_x_ptr,
-    int D,
+__global__ void __launch_bounds__(128) swiglu_backward_llm(
+    const float* __restrict__ x_ptr, const float* __restrict__ d_y_ptr, float* __restrict__ d_x_ptr, int D,
     long long d_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
+  const Divisor<int> by_d_tiles = {(D + 1023) >> 10, d_tiles_inverse};
   const int b = program / by_d_tiles;
   const int d = program % by_d_tiles * 1024 + thread * 4;
   float d_y[8];
@@ -391,205 +350,70 @@ __global__ void __launch_bounds__(128) swiglu_backward_dense(
 // d_x[*b, d] = (d_y[*b, d - D] * (x[*b, d - D] * (1.0 / (1.0 + exp(-x[*b, d - D])))) if d - D >= 0 else 0.0) +
 //     (d_y[*b, d] * x[*b, d + D] * (1.0 / (1.0 + exp(-x[*b, d]))) + d_y[*b, d] * x[*b, d + D] * x[*b, d] * (1.0
 //     / (1.0 + exp(-x[*b, d])) * (1.0 - 1.0 / (1.0 + exp(-x[*b, d])))) if d < D else 0.0)
-template <typename Half>
-__global__ void __launch_bounds__(128) swiglu_backward_dense_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_x_ptr,
-    int D,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) swiglu_backward(
+    Data<Float> x_ptr, Data<Float> d_y_ptr, Data<Float> d_x_ptr, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
+    Index d_tiles, long long d_tiles_inverse, Index d_x_stride_1, Index d_y_stride_1, Index x_stride_1,
+    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides, READ_IN_PLACE Axes d_y_strides,
+    READ_IN_PLACE Axes x_strides) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 2047) >> 11, d_tiles_inverse};
-  const int b = program / by_d_tiles;
-  const int d = program % by_d_tiles * 2048 + thread * 8;
-  float d_y[16];
+  const int b_lane = lane_of(thread, BLOCK_D / 8, BLOCK_B);
+  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
+  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
+  const Index b = program / by_d_tiles * BLOCK_B + b_lane;
+  const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
+  const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
+  const Index x_offset = find<Index>(b, B_sizes, x_strides);
+  bool mask[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&d_y[d_slot], d_y_ptr + (b * D + (d + d_slot / 8 * 1024)), d + d_slot / 8 * 1024 < D);
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    mask[d_slot] = b < B && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
   }
-  float x[16];
+  real d_y[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&x[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024 + D)), d + d_slot / 8 * 1024 < D);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), mask[d_slot]);
   }
-  float x2[16];
+  real x[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    load_halves<8>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024)), d + d_slot / 8 * 1024 < D);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
   }
-  float product[16];
-  float quotient[16];
+  real x2[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    load_data<VECTOR>(&x2[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
+  }
+  const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
+  real product[8];
+  real quotient[8];
+  #pragma unroll
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
     product[d_slot] = d_y[d_slot] * x[d_slot];
-    quotient[d_slot] = fast_divide(1.0f, 1.0f + rough_exp(-x2[d_slot]));
+    quotient[d_slot] = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-x2[d_slot]));
   }
-  float d_x_out[16];
+  real d_x_out[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) {
-    d_x_out[d_slot] = product[d_slot] * quotient[d_slot] + product[d_slot] * x2[d_slot] * (quotient[d_slot] * (1.0f - quotient[d_slot]));
+  for (int d_slot = 0; d_slot < 8; ++d_slot) {
+    d_x_out[d_slot] = product[d_slot] * quotient[d_slot] + product[d_slot] * x2[d_slot] * (quotient[d_slot] * (real(1.0) - quotient[d_slot]));
   }
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    if (d + d_slot / 8 * 1024 < D) store<8>(d_x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024)), &d_x_out[d_slot]);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask[d_slot]) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x_out[d_slot]);
   }
-  float d_x_out2[16];
+  real d_x_out2[8];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) d_x_out2[d_slot] = d_y[d_slot] * (x2[d_slot] * quotient[d_slot]);
+  for (int d_slot = 0; d_slot < 8; ++d_slot) d_x_out2[d_slot] = d_y[d_slot] * (x2[d_slot] * quotient[d_slot]);
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-    if (d + d_slot / 8 * 1024 < D) store<8>(d_x_ptr + (b * (D * 2) + (d + d_slot / 8 * 1024 + D)), &d_x_out2[d_slot]);
+  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
+    if (mask[d_slot]) store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(d_x_stride_1)), &d_x_out2[d_slot]);
   }
 }
 
-// d_x[*b, d] = (d_y[*b, d - D] * (x[*b, d - D] * (1.0 / (1.0 + exp(-x[*b, d - D])))) if d - D >= 0 else 0.0) +
-//     (d_y[*b, d] * x[*b, d + D] * (1.0 / (1.0 + exp(-x[*b, d]))) + d_y[*b, d] * x[*b, d + D] * x[*b, d] * (1.0
-//     / (1.0 + exp(-x[*b, d])) * (1.0 - 1.0 / (1.0 + exp(-x[*b, d])))) if d < D else 0.0)
-__global__ void __launch_bounds__(128) swiglu_backward_odd_rows(
-    const float* __restrict__ x_ptr,
-    const float* __restrict__ d_y_ptr,
-    float* __restrict__ d_x_ptr,
-    int D,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
-  const int b = program / by_d_tiles;
-  const int d = program % by_d_tiles * 512 + thread * 2;
-  float d_y[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 2 * 256 + d_slot % 2))), d + (d_slot / 2 * 256 + d_slot % 2) < D);
-  }
-  float x[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load<1>(&x[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2) + D)), d + (d_slot / 2 * 256 + d_slot % 2) < D);
-  }
-  float x2[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load<1>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2))), d + (d_slot / 2 * 256 + d_slot % 2) < D);
-  }
-  float product[4];
-  float quotient[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    product[d_slot] = d_y[d_slot] * x[d_slot];
-    quotient[d_slot] = fast_divide(1.0f, 1.0f + expf(-x2[d_slot]));
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    if (d + (d_slot / 2 * 256 + d_slot % 2) < D) d_x_ptr[b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2))] = product[d_slot] * quotient[d_slot] + product[d_slot] * x2[d_slot] * (quotient[d_slot] * (1.0f - quotient[d_slot]));
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    if (d + (d_slot / 2 * 256 + d_slot % 2) < D) d_x_ptr[b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2) + D)] = d_y[d_slot] * (x2[d_slot] * quotient[d_slot]);
-  }
-}
-
-// d_x[*b, d] = (d_y[*b, d - D] * (x[*b, d - D] * (1.0 / (1.0 + exp(-x[*b, d - D])))) if d - D >= 0 else 0.0) +
-//     (d_y[*b, d] * x[*b, d + D] * (1.0 / (1.0 + exp(-x[*b, d]))) + d_y[*b, d] * x[*b, d + D] * x[*b, d] * (1.0
-//     / (1.0 + exp(-x[*b, d])) * (1.0 - 1.0 / (1.0 + exp(-x[*b, d])))) if d < D else 0.0)
-template <typename Half>
-__global__ void __launch_bounds__(128) swiglu_backward_odd_rows_half(
-    const Half* __restrict__ x_ptr,
-    const Half* __restrict__ d_y_ptr,
-    Half* __restrict__ d_x_ptr,
-    int D,
-    long long d_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_d_tiles = {(D + 511) >> 9, d_tiles_inverse};
-  const int b = program / by_d_tiles;
-  const int d = program % by_d_tiles * 512 + thread * 2;
-  float d_y[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load_halves<1>(&d_y[d_slot], d_y_ptr + (b * D + (d + (d_slot / 2 * 256 + d_slot % 2))), d + (d_slot / 2 * 256 + d_slot % 2) < D);
-  }
-  float x[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load_halves<1>(&x[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2) + D)), d + (d_slot / 2 * 256 + d_slot % 2) < D);
-  }
-  float x2[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    load_halves<1>(&x2[d_slot], x_ptr + (b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2))), d + (d_slot / 2 * 256 + d_slot % 2) < D);
-  }
-  float product[4];
-  float quotient[4];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    product[d_slot] = d_y[d_slot] * x[d_slot];
-    quotient[d_slot] = fast_divide(1.0f, 1.0f + rough_exp(-x2[d_slot]));
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    if (d + (d_slot / 2 * 256 + d_slot % 2) < D) d_x_ptr[b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2))] = convert<Half>(product[d_slot] * quotient[d_slot] + product[d_slot] * x2[d_slot] * (quotient[d_slot] * (1.0f - quotient[d_slot])));
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 4; ++d_slot) {
-    if (d + (d_slot / 2 * 256 + d_slot % 2) < D) d_x_ptr[b * (D * 2) + (d + (d_slot / 2 * 256 + d_slot % 2) + D)] = convert<Half>(d_y[d_slot] * (x2[d_slot] * quotient[d_slot]));
-  }
-}
-
-// d_x[*b, d] = (d_y[*b, d - D] * (x[*b, d - D] * (1.0 / (1.0 + exp(-x[*b, d - D])))) if d - D >= 0 else 0.0) +
-//     (d_y[*b, d] * x[*b, d + D] * (1.0 / (1.0 + exp(-x[*b, d]))) + d_y[*b, d] * x[*b, d + D] * x[*b, d] * (1.0
-//     / (1.0 + exp(-x[*b, d])) * (1.0 - 1.0 / (1.0 + exp(-x[*b, d])))) if d < D else 0.0)
-template <typename real>
-__global__ void __launch_bounds__(128) swiglu_backward_general(
-    Data x_ptr,
-    Data d_y_ptr,
-    Data d_x_ptr,
-    long long B,
-    long long D,
-    long long d_x_stride_1,
-    long long d_y_stride_1,
-    long long x_stride_1,
-    Axes B_size,
-    Axes d_x_stride,
-    Axes d_y_stride,
-    Axes x_stride) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long b_tiles = (B + 511) >> 9;
-  const long long d = program / b_tiles;
-  const long long d_index = d + D;
-  const long long b = program % b_tiles * 512 + thread;
-  real d_y[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    d_y[b_slot] = b + b_slot * 128 < B ? read_float<real>(d_y_ptr, locate(b + b_slot * 128, B_size, d_y_stride) + d * d_y_stride_1) : 0;
-  }
-  real x[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    x[b_slot] = b + b_slot * 128 < B ? read_float<real>(x_ptr, locate(b + b_slot * 128, B_size, x_stride) + d_index * x_stride_1) : 0;
-  }
-  real x2[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    x2[b_slot] = b + b_slot * 128 < B ? read_float<real>(x_ptr, locate(b + b_slot * 128, B_size, x_stride) + d * x_stride_1) : 0;
-  }
-  real product[4];
-  real quotient[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    product[b_slot] = d_y[b_slot] * x[b_slot];
-    quotient[b_slot] = real(1.0) / (real(1.0) + exp(-x2[b_slot]));
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (b + b_slot * 128 < B) write_float(d_x_ptr, locate(b + b_slot * 128, B_size, d_x_stride) + d * d_x_stride_1, product[b_slot] * quotient[b_slot] + product[b_slot] * x2[b_slot] * (quotient[b_slot] * (real(1.0) - quotient[b_slot])));
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    if (b + b_slot * 128 < B) write_float(d_x_ptr, locate(b + b_slot * 128, B_size, d_x_stride) + d_index * d_x_stride_1, d_y[b_slot] * (x2[b_slot] * quotient[b_slot]));
-  }
-}
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -632,12 +456,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -680,14 +499,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -700,8 +524,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -738,6 +564,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -795,7 +622,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -923,6 +750,39 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -999,6 +859,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1009,15 +882,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1049,45 +943,28 @@ struct Call {
     take_result(plan, y, call.y);
     merge(B, {&x, &y});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D * 2 || B <= 1) &&
-                             (x.stride[1] == 1 || D * 2 <= 1) && y.address % 16 == 0 &&
-                             (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && B <= 1073741824 &&
-                             D <= 1073741823 && x.span < 2147483647 && y.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &y}) && D % 4 == 0) {
-      launch(plan, swiglu_forward_dense, B * ((D + 1023) / 1024), 128, x.view.data, y.view.data, D,
+    // llm
+    if (all_are(CODEGEN_FLOAT32, {&x, &y}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == D * 2 || B <= 1) && (x.stride[1] == 1 || D * 2 <= 1) && y.address % 16 == 0 &&
+        (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && D % 4 == 0 && B <= 1073741824 &&
+        D <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 && D >= 256) {
+      launch(plan, swiglu_forward_llm, B * ((D + 1023) / 1024), 128, x, y, D,
              floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
       return;
     }
 
-    // dense_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &y})) && D % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &y}), swiglu_forward_dense_half<__half>,
-                    swiglu_forward_dense_half<__nv_bfloat16>, B * ((D + 2047) / 2048), 128, x.view.data, y.view.data, D,
-                    floor_quotient(4611686018427387904, (D + 2047) / 2048) + 1);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &y})) {
-      launch(plan, swiglu_forward_odd_rows, B * ((D + 511) / 512), 128, x.view.data, y.view.data, D,
-             floor_quotient(4611686018427387904, (D + 511) / 512) + 1);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x, &y}) || all_are(CODEGEN_BFLOAT16, {&x, &y}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &y}), swiglu_forward_odd_rows_half<__half>,
-                    swiglu_forward_odd_rows_half<__nv_bfloat16>, B * ((D + 511) / 512), 128, x.view.data, y.view.data,
-                    D, floor_quotient(4611686018427387904, (D + 511) / 512) + 1);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, swiglu_forward_general<double>, swiglu_forward_general<float>,
-                  (B + 511) / 512 * D, 128, Data{x.view.data, x.view.dtype}, Data{y.view.data, y.view.dtype}, B, D,
-                  x.stride[1], y.stride[1], B.size.as<Axes>(), x.group_stride.as<Axes>(), y.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(y, 1));
+    D_block = fit(cdiv(D, 8), 256, 16);
+    BLOCK_B = floor_quotient(256, D_block);
+    BLOCK_D = D_block * 8;
+    launch_instance(plan, CODEGEN_TEMPLATE(swiglu_forward), shared_dtype({&x, &y}), VECTOR_, INDEX,
+                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, y, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, x.stride[1], y.stride[1], B.size,
+                    x.group_stride, y.group_stride);
   }
 
   void backward() {
@@ -1100,50 +977,30 @@ struct Call {
     take_like(plan, d_y, call.d_y);
     merge(B, {&x, &d_y, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = B.rank == 1 && x.address % 16 == 0 && (x.group_stride[0] == D * 2 || B <= 1) &&
-                             (x.stride[1] == 1 || D * 2 <= 1) && d_y.address % 16 == 0 &&
-                             (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) &&
-                             d_x.address % 16 == 0 && (d_x.group_stride[0] == D * 2 || B <= 1) &&
-                             (d_x.stride[1] == 1 || D * 2 <= 1) && B <= 1073741824 && D <= 1073741823 &&
-                             x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647;
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && D % 4 == 0) {
-      launch(plan, swiglu_backward_dense, B * ((D + 1023) / 1024), 128, x.view.data, d_y.view.data, d_x.view.data, D,
+    // llm
+    if (all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == D * 2 || B <= 1) && (x.stride[1] == 1 || D * 2 <= 1) && d_y.address % 16 == 0 &&
+        (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) && d_x.address % 16 == 0 &&
+        (d_x.group_stride[0] == D * 2 || B <= 1) && (d_x.stride[1] == 1 || D * 2 <= 1) && D % 4 == 0 &&
+        B <= 1073741824 && D <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647 &&
+        D >= 256) {
+      launch(plan, swiglu_backward_llm, B * ((D + 1023) / 1024), 128, x, d_y, d_x, D,
              floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
       return;
     }
 
-    // dense_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x, &d_y, &d_x}) || all_are(CODEGEN_BFLOAT16, {&x, &d_y, &d_x})) &&
-        D % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &d_y, &d_x}), swiglu_backward_dense_half<__half>,
-                    swiglu_backward_dense_half<__nv_bfloat16>, B * ((D + 2047) / 2048), 128, x.view.data, d_y.view.data,
-                    d_x.view.data, D, floor_quotient(4611686018427387904, (D + 2047) / 2048) + 1);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x})) {
-      launch(plan, swiglu_backward_odd_rows, B * ((D + 511) / 512), 128, x.view.data, d_y.view.data, d_x.view.data, D,
-             floor_quotient(4611686018427387904, (D + 511) / 512) + 1);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast && (all_are(CODEGEN_FLOAT16, {&x, &d_y, &d_x}) || all_are(CODEGEN_BFLOAT16, {&x, &d_y, &d_x}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&x, &d_y, &d_x}), swiglu_backward_odd_rows_half<__half>,
-                    swiglu_backward_odd_rows_half<__nv_bfloat16>, B * ((D + 511) / 512), 128, x.view.data,
-                    d_y.view.data, d_x.view.data, D, floor_quotient(4611686018427387904, (D + 511) / 512) + 1);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, swiglu_backward_general<double>, swiglu_backward_general<float>,
-                  (B + 511) / 512 * D, 128, Data{x.view.data, x.view.dtype}, Data{d_y.view.data, d_y.view.dtype},
-                  Data{d_x.view.data, d_x.view.dtype}, B, D, d_x.stride[1], d_y.stride[1], x.stride[1],
-                  B.size.as<Axes>(), d_x.group_stride.as<Axes>(), d_y.group_stride.as<Axes>(),
-                  x.group_stride.as<Axes>());
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_x, 1));
+    D_block = fit(cdiv(D, 8), 256, 16);
+    BLOCK_B = floor_quotient(256, D_block);
+    BLOCK_D = D_block * 8;
+    launch_instance(plan, CODEGEN_TEMPLATE(swiglu_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
+                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, d_y, d_x, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
+                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[1], d_y.stride[1],
+                    x.stride[1], B.size, d_x.group_stride, d_y.group_stride, x.group_stride);
   }
 };
 

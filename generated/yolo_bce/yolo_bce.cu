@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace yolo_bce_detail {
 
@@ -25,7 +26,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -70,31 +71,73 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
+}
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
 }
 
-template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
 }
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
 // Unlike fmax, it keeps NaN.
 template <typename A, typename B>
@@ -147,6 +190,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
 // a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
 __device__ __forceinline__ float fast_divide(float a, float b) {
@@ -159,6 +222,7 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 #endif
   return a * scale * inverse;
 }
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
 // Enough for a 16-bit result.
 __device__ __forceinline__ float rough_exp(float x) {
@@ -177,11 +241,24 @@ __device__ __forceinline__ float log1p_unit(float x) {
   p = -0.24857163f + x * (0.19153653f + x * (-0.13753799f + x * p));
   return x * (1.0f + x * (-0.49999648f + x * (0.33321324f + x * p)));
 }
+__device__ __forceinline__ double log1p_unit(double x) { return log1p(x); }
 
 // The value of log(1 + x) for x in [0, 1], to 19 bits: enough for a 16-bit result.
 __device__ __forceinline__ float rough_log1p_unit(float x) {
   const float p = -0.23611343f + x * (0.15102766f + x * (-0.06785118f + x * 0.0145883085f));
   return x * (1.0f + x * (-0.49990746f + x * (0.33140427f + x * p)));
+}
+
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_exp(Real x) {
+  if constexpr (is_half<Float>) return rough_exp(x);
+  else return exp(x);
+}
+
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_log1p_unit(Real x) {
+  if constexpr (is_half<Float>) return rough_log1p_unit(x);
+  else return log1p_unit(x);
 }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
@@ -196,30 +273,32 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
 // loss[n] = loss_sum[n]
 __global__ void __launch_bounds__(256) yolo_bce_forward_one_image(
-    const float* __restrict__ pred_ptr,
-    const float* __restrict__ target_ptr,
-    float* __restrict__ loss_ptr,
-    int C,
+    const float* __restrict__ pred_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_ptr, int C,
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -253,10 +332,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_one_image(
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
 // loss[n] = loss_sum[n]
 __global__ void __launch_bounds__(32) yolo_bce_forward_batch16(
-    const float* __restrict__ pred_ptr,
-    const float* __restrict__ target_ptr,
-    float* __restrict__ loss_ptr,
-    int C,
+    const float* __restrict__ pred_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_ptr, int C,
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -295,10 +371,7 @@ __global__ void __launch_bounds__(32) yolo_bce_forward_batch16(
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
 // loss[n] = loss_sum[n]
 __global__ void __launch_bounds__(128) yolo_bce_forward_batch64(
-    const float* __restrict__ pred_ptr,
-    const float* __restrict__ target_ptr,
-    float* __restrict__ loss_ptr,
-    int C,
+    const float* __restrict__ pred_ptr, const float* __restrict__ target_ptr, float* __restrict__ loss_ptr, int C,
     int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -326,204 +399,87 @@ __global__ void __launch_bounds__(128) yolo_bce_forward_batch64(
   if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss_sum[0]);
 }
 
+// Each of the `parts` leaves a partial result, which a later kernel combines.
 // loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
 // loss[n] = loss_sum[n]
-__global__ void __launch_bounds__(128) yolo_bce_forward_dense(
-    const float* __restrict__ pred_ptr,
-    const float* __restrict__ target_ptr,
-    float* __restrict__ loss_ptr,
-    int C,
-    int N) {
-  const int program = blockIdx.x;
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_bce_forward(
+    Data<Float> pred_ptr, Data<Float> target_ptr, Data<Float> loss_ptr, real* __restrict__ loss_sum_parts_ptr,
+    Index BLOCK_C, Index BLOCK_N, Index C, Index N, Index count, Index loss_stride_0, Index parts,
+    long long parts_inverse, Index pred_stride_0, Index pred_stride_1, Index target_stride_0, Index target_stride_1) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int c_lane = thread / 8;
-  const int n_lane = thread % 8;
-  const int n = program * 32 + n_lane * 4;
-  float loss_sum_so_far[4] = {};
-  for (int c_start = 0; c_start < C; c_start += 16) {
-    const int c = c_start + c_lane;
+  const int c_lane = lane_of(thread, BLOCK_N / 8, BLOCK_C);
+  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index n = program / by_parts * BLOCK_N + n_lane * VECTOR;
+  const Index part = program % by_parts;
+  real loss_sum_so_far[8] = {};
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index c = tile * BLOCK_C + c_lane;
     const bool c_inside = c < C;
-    float pred[4];
-    load<4>(&pred[0], pred_ptr + (c * N + n), n < N && c_inside);
-    float target[4];
-    load<4>(&target[0], target_ptr + (c * N + n), n < N && c_inside);
+    real pred[8];
     #pragma unroll
-    for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      loss_sum_so_far[n_slot] = choose(c_inside, loss_sum_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + log1p_unit(expf(-fabsf(pred[n_slot])))), loss_sum_so_far[n_slot]);
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load_data<VECTOR>(&pred[n_slot], pred_ptr + (c * pred_stride_0 + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(pred_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_inside);
     }
-  }
-  float loss_sum[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    loss_sum[n_slot] = across_threads<Sum, 120, 128>(loss_sum_so_far[n_slot]);
-  }
-  if (n < N && c_lane == 0) store<4>(loss_ptr + n, &loss_sum[0]);
-}
-
-// loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
-// loss[n] = loss_sum[n]
-template <typename Half>
-__global__ void __launch_bounds__(64) yolo_bce_forward_dense_half(
-    const Half* __restrict__ pred_ptr,
-    const Half* __restrict__ target_ptr,
-    Half* __restrict__ loss_ptr,
-    int C,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int c_lane = thread / 4;
-  const int n_lane = thread % 4;
-  const int n = program * 32 + n_lane * 8;
-  float loss_sum_so_far[8] = {};
-  for (int c_start = 0; c_start < C; c_start += 16) {
-    const int c = c_start + c_lane;
-    const bool c_inside = c < C;
-    float pred[8];
-    load_halves<8>(&pred[0], pred_ptr + (c * N + n), n < N && c_inside);
-    float target[8];
-    load_halves<8>(&target[0], target_ptr + (c * N + n), n < N && c_inside);
+    real target[8];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+      load_data<VECTOR>(&target[n_slot], target_ptr + (c * target_stride_0 + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(target_stride_1)), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_inside);
+    }
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      loss_sum_so_far[n_slot] = choose(c_inside, loss_sum_so_far[n_slot] + (maximum(pred[n_slot], 0.0f) - pred[n_slot] * target[n_slot] + rough_log1p_unit(rough_exp(-fabsf(pred[n_slot])))), loss_sum_so_far[n_slot]);
+      loss_sum_so_far[n_slot] = choose(c_inside, loss_sum_so_far[n_slot] + (maximum(pred[n_slot], real(0.0)) - pred[n_slot] * target[n_slot] + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(pred[n_slot])))), loss_sum_so_far[n_slot]);
     }
   }
-  float loss_sum[8];
+  real loss_sum[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    loss_sum[n_slot] = across_threads<Sum, 60, 64>(loss_sum_so_far[n_slot]);
+    loss_sum[n_slot] = across_some_threads<Sum, 256>(loss_sum_so_far[n_slot], (BLOCK_C - 1) * (BLOCK_N / 8));
   }
-  if (n < N && c_lane == 0) store<8>(loss_ptr + n, &loss_sum[0]);
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (parts > 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0) store<VECTOR>(loss_sum_parts_ptr + (part * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), &loss_sum[n_slot]);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && c_lane == 0) store_data<VECTOR>(loss_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(loss_stride_0), &loss_sum[n_slot]);
+  }
 }
 
-// loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
-// loss[n] = loss_sum[n]
-__global__ void __launch_bounds__(256) yolo_bce_forward_odd_rows(
-    const float* __restrict__ pred_ptr,
-    const float* __restrict__ target_ptr,
-    float* __restrict__ loss_ptr,
-    int C,
-    int N) {
-  const int program = blockIdx.x;
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_bce_forward_finish(
+    Data<Float> loss_ptr, const real* __restrict__ loss_sum_parts_ptr, Index BLOCK_N, Index BLOCK_PART, Index N,
+    Index loss_stride_0, Index parts) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int c_lane = thread / 32;
-  const int n_lane = thread % 32;
-  const int n = program * 32 + n_lane;
-  const bool n_inside = n < N;
-  float loss_sum_so_far = 0.0f;
-  for (int c_start = 0; c_start < C; c_start += 16) {
-    const int c = c_start + c_lane;
-    float pred[2];
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      load<1>(&pred[c_slot], pred_ptr + ((c + c_slot * 8) * N + n), n_inside && c + c_slot * 8 < C);
-    }
-    float target[2];
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      load<1>(&target[c_slot], target_ptr + ((c + c_slot * 8) * N + n), n_inside && c + c_slot * 8 < C);
-    }
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      loss_sum_so_far = choose(c + c_slot * 8 < C, loss_sum_so_far + (maximum(pred[c_slot], 0.0f) - pred[c_slot] * target[c_slot] + log1p_unit(expf(-fabsf(pred[c_slot])))), loss_sum_so_far);
-    }
-  }
-  float loss_sum;
-  loss_sum = across_threads<Sum, 224, 256>(loss_sum_so_far);
-  if (n_inside && c_lane == 0) loss_ptr[n] = loss_sum;
-}
-
-// loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
-// loss[n] = loss_sum[n]
-template <typename Half>
-__global__ void __launch_bounds__(256) yolo_bce_forward_odd_rows_half(
-    const Half* __restrict__ pred_ptr,
-    const Half* __restrict__ target_ptr,
-    Half* __restrict__ loss_ptr,
-    int C,
-    int N) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int c_lane = thread / 32;
-  const int n_lane = thread % 32;
-  const int n = program * 32 + n_lane;
-  const bool n_inside = n < N;
-  float loss_sum_so_far = 0.0f;
-  for (int c_start = 0; c_start < C; c_start += 16) {
-    const int c = c_start + c_lane;
-    float pred[2];
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      load_halves<1>(&pred[c_slot], pred_ptr + ((c + c_slot * 8) * N + n), n_inside && c + c_slot * 8 < C);
-    }
-    float target[2];
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      load_halves<1>(&target[c_slot], target_ptr + ((c + c_slot * 8) * N + n), n_inside && c + c_slot * 8 < C);
-    }
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      loss_sum_so_far = choose(c + c_slot * 8 < C, loss_sum_so_far + (maximum(pred[c_slot], 0.0f) - pred[c_slot] * target[c_slot] + rough_log1p_unit(rough_exp(-fabsf(pred[c_slot])))), loss_sum_so_far);
-    }
-  }
-  float loss_sum;
-  loss_sum = across_threads<Sum, 224, 256>(loss_sum_so_far);
-  if (n_inside && c_lane == 0) loss_ptr[n] = convert<Half>(loss_sum);
-}
-
-// loss_sum[n] = sum(max(pred[c, n], 0.0) - pred[c, n] * target[c, n] + log1p(exp(-abs(pred[c, n]))) for c in C)
-// loss[n] = loss_sum[n]
-template <typename real>
-__global__ void __launch_bounds__(256) yolo_bce_forward_general(
-    Data pred_ptr,
-    Data target_ptr,
-    Data loss_ptr,
-    long long C,
-    long long N,
-    long long loss_stride_0,
-    long long pred_stride_0,
-    long long pred_stride_1,
-    long long target_stride_0,
-    long long target_stride_1) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int c_lane = thread / 32;
-  const int n_lane = thread % 32;
-  const long long n = static_cast<long long>(program) * 32 + n_lane;
+  const int part_lane = lane_of(thread, BLOCK_N, BLOCK_PART);
+  const int n_lane = lane_of(thread, 1, BLOCK_N);
+  const Index n = program * BLOCK_N + n_lane;
   const bool n_inside = n < N;
   real loss_sum_so_far = real(0.0);
-  for (long long c_start = 0; c_start < C; c_start += 16) {
-    const long long c = c_start + c_lane;
-    real pred[2];
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      pred[c_slot] = n_inside && c + c_slot * 8 < C ? read_float<real>(pred_ptr, (c + c_slot * 8) * pred_stride_0 + n * pred_stride_1) : 0;
-    }
-    real target[2];
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      target[c_slot] = n_inside && c + c_slot * 8 < C ? read_float<real>(target_ptr, (c + c_slot * 8) * target_stride_0 + n * target_stride_1) : 0;
-    }
-    #pragma unroll
-    for (int c_slot = 0; c_slot < 2; ++c_slot) {
-      loss_sum_so_far = choose(c + c_slot * 8 < C, loss_sum_so_far + (maximum(pred[c_slot], real(0.0)) - pred[c_slot] * target[c_slot] + log1p(exp(-fabs(pred[c_slot])))), loss_sum_so_far);
-    }
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real loss_sum_parts;
+    load<1>(&loss_sum_parts, loss_sum_parts_ptr + (part * N + n), n_inside && part < parts);
+    loss_sum_so_far += loss_sum_parts;
   }
   real loss_sum;
-  loss_sum = across_threads<Sum, 224, 256>(loss_sum_so_far);
-  if (n_inside && c_lane == 0) write_float(loss_ptr, n * loss_stride_0, loss_sum);
+  loss_sum = across_some_threads<Sum, 256>(loss_sum_so_far, (BLOCK_PART - 1) * BLOCK_N);
+  if (n_inside && part_lane == 0) store_one(loss_ptr + n * unit_stride<VECTOR>(loss_stride_0), loss_sum);
 }
 
 // d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
+// d_target[c, n] = -d_loss[n] * pred[c, n]
 __global__ void __launch_bounds__(128) yolo_bce_backward_one_image(
-    const float* __restrict__ pred_ptr,
-    const float* __restrict__ target_ptr,
-    const float* __restrict__ d_loss_ptr,
-    float* __restrict__ d_pred_ptr,
-    int N,
+    const float* __restrict__ pred_ptr, const float* __restrict__ target_ptr, const float* __restrict__ d_loss_ptr,
+    float* __restrict__ d_pred_ptr, float* __restrict__ d_target_ptr, bool d_pred_present, bool d_target_present, int N,
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
+  const Divisor<int> by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
   const int c = program / by_n_tiles;
   const int n = program % by_n_tiles * 512 + thread * 4;
   float d_loss[4];
@@ -533,24 +489,25 @@ __global__ void __launch_bounds__(128) yolo_bce_backward_one_image(
   float target[4];
   load<4>(&target[0], target_ptr + (c * N + n), n < N);
   float d_pred[4];
+  float d_target[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     d_pred[n_slot] = d_loss[n_slot] * (fast_divide(1.0f, 1.0f + expf(-pred[n_slot])) - target[n_slot]);
+    d_target[n_slot] = -(d_loss[n_slot] * pred[n_slot]);
   }
-  if (n < N) store<4>(d_pred_ptr + (c * N + n), &d_pred[0]);
+  if (d_pred_present && n < N) store<4>(d_pred_ptr + (c * N + n), &d_pred[0]);
+  if (d_target_present && n < N) store<4>(d_target_ptr + (c * N + n), &d_target[0]);
 }
 
 // d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
+// d_target[c, n] = -d_loss[n] * pred[c, n]
 __global__ void __launch_bounds__(256) yolo_bce_backward_batch64(
-    const float* __restrict__ pred_ptr,
-    const float* __restrict__ target_ptr,
-    const float* __restrict__ d_loss_ptr,
-    float* __restrict__ d_pred_ptr,
-    int N,
+    const float* __restrict__ pred_ptr, const float* __restrict__ target_ptr, const float* __restrict__ d_loss_ptr,
+    float* __restrict__ d_pred_ptr, float* __restrict__ d_target_ptr, bool d_pred_present, bool d_target_present, int N,
     long long n_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
+  const Divisor<int> by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
   const int c = program / by_n_tiles;
   const int n = program % by_n_tiles * 512 + thread;
   float d_loss[2];
@@ -569,204 +526,74 @@ __global__ void __launch_bounds__(256) yolo_bce_backward_batch64(
     load<1>(&target[n_slot], target_ptr + (c * N + (n + n_slot * 256)), n + n_slot * 256 < N);
   }
   float d_pred[2];
+  float d_target[2];
   #pragma unroll
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
     d_pred[n_slot] = d_loss[n_slot] * (fast_divide(1.0f, 1.0f + expf(-pred[n_slot])) - target[n_slot]);
+    d_target[n_slot] = -(d_loss[n_slot] * pred[n_slot]);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 2; ++n_slot) {
-    if (n + n_slot * 256 < N) d_pred_ptr[c * N + (n + n_slot * 256)] = d_pred[n_slot];
+    if (d_pred_present && n + n_slot * 256 < N) d_pred_ptr[c * N + (n + n_slot * 256)] = d_pred[n_slot];
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 2; ++n_slot) {
+    if (d_target_present && n + n_slot * 256 < N) d_target_ptr[c * N + (n + n_slot * 256)] = d_target[n_slot];
   }
 }
 
 // d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
-__global__ void __launch_bounds__(128) yolo_bce_backward_dense(
-    const float* __restrict__ pred_ptr,
-    const float* __restrict__ target_ptr,
-    const float* __restrict__ d_loss_ptr,
-    float* __restrict__ d_pred_ptr,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
+// d_target[c, n] = -d_loss[n] * pred[c, n]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) yolo_bce_backward(
+    Data<Float> pred_ptr, Data<Float> target_ptr, Data<Float> d_loss_ptr, Data<Float> d_pred_ptr,
+    Data<Float> d_target_ptr, bool d_pred_present, bool d_target_present, Index BLOCK_C, Index BLOCK_N, Index C,
+    Index N, Index d_loss_stride_0, Index d_pred_stride_0, Index d_pred_stride_1, Index d_target_stride_0,
+    Index d_target_stride_1, Index n_tiles, long long n_tiles_inverse, Index pred_stride_0, Index pred_stride_1,
+    Index target_stride_0, Index target_stride_1) {
+  const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const Divisor by_n_tiles = {(N + 1023) >> 10, n_tiles_inverse};
-  const int c = program / by_n_tiles;
-  const int n = program % by_n_tiles * 1024 + thread * 4;
-  float d_loss[8];
+  const int c_lane = lane_of(thread, BLOCK_N / 8, BLOCK_C);
+  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
+  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
+  const Index c = program / by_n_tiles * BLOCK_C + c_lane;
+  const bool c_inside = c < C;
+  const Index n = program % by_n_tiles * BLOCK_N + n_lane * VECTOR;
+  real d_loss[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&d_loss[n_slot], d_loss_ptr + (n + n_slot / 4 * 512), n + n_slot / 4 * 512 < N);
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    load_data<VECTOR>(&d_loss[n_slot], d_loss_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_loss_stride_0), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N);
   }
-  float pred[8];
+  real pred[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&pred[n_slot], pred_ptr + (c * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    load_data<VECTOR>(&pred[n_slot], pred_ptr + (c * pred_stride_0 + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(pred_stride_1)), c_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N);
   }
-  float target[8];
+  real target[8];
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    load<4>(&target[n_slot], target_ptr + (c * N + (n + n_slot / 4 * 512)), n + n_slot / 4 * 512 < N);
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    load_data<VECTOR>(&target[n_slot], target_ptr + (c * target_stride_0 + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(target_stride_1)), c_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N);
   }
-  float d_pred[8];
+  real d_pred[8];
+  real d_target[8];
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_pred[n_slot] = d_loss[n_slot] * (fast_divide(1.0f, 1.0f + expf(-pred[n_slot])) - target[n_slot]);
+    d_pred[n_slot] = d_loss[n_slot] * (fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-pred[n_slot])) - target[n_slot]);
+    d_target[n_slot] = -(d_loss[n_slot] * pred[n_slot]);
   }
   #pragma unroll
-  for (int n_slot = 0; n_slot < 8; n_slot += 4) {
-    if (n + n_slot / 4 * 512 < N) store<4>(d_pred_ptr + (c * N + (n + n_slot / 4 * 512)), &d_pred[n_slot]);
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (d_pred_present && c_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N) store_data<VECTOR>(d_pred_ptr + (c * d_pred_stride_0 + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_pred_stride_1)), &d_pred[n_slot]);
+  }
+  #pragma unroll
+  for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
+    if (d_target_present && c_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N) store_data<VECTOR>(d_target_ptr + (c * d_target_stride_0 + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_target_stride_1)), &d_target[n_slot]);
   }
 }
 
-// d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
-template <typename Half>
-__global__ void __launch_bounds__(128) yolo_bce_backward_dense_half(
-    const Half* __restrict__ pred_ptr,
-    const Half* __restrict__ target_ptr,
-    const Half* __restrict__ d_loss_ptr,
-    Half* __restrict__ d_pred_ptr,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_n_tiles = {(N + 2047) >> 11, n_tiles_inverse};
-  const int c = program / by_n_tiles;
-  const int n = program % by_n_tiles * 2048 + thread * 8;
-  float d_loss[16];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    load_halves<8>(&d_loss[n_slot], d_loss_ptr + (n + n_slot / 8 * 1024), n + n_slot / 8 * 1024 < N);
-  }
-  float pred[16];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    load_halves<8>(&pred[n_slot], pred_ptr + (c * N + (n + n_slot / 8 * 1024)), n + n_slot / 8 * 1024 < N);
-  }
-  float target[16];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    load_halves<8>(&target[n_slot], target_ptr + (c * N + (n + n_slot / 8 * 1024)), n + n_slot / 8 * 1024 < N);
-  }
-  float d_pred[16];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 16; ++n_slot) {
-    d_pred[n_slot] = d_loss[n_slot] * (fast_divide(1.0f, 1.0f + rough_exp(-pred[n_slot])) - target[n_slot]);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 16; n_slot += 8) {
-    if (n + n_slot / 8 * 1024 < N) store<8>(d_pred_ptr + (c * N + (n + n_slot / 8 * 1024)), &d_pred[n_slot]);
-  }
-}
-
-// d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
-__global__ void __launch_bounds__(128) yolo_bce_backward_odd_rows(
-    const float* __restrict__ pred_ptr,
-    const float* __restrict__ target_ptr,
-    const float* __restrict__ d_loss_ptr,
-    float* __restrict__ d_pred_ptr,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
-  const int c = program / by_n_tiles;
-  const int n = program % by_n_tiles * 512 + thread;
-  float d_loss[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_loss[n_slot], d_loss_ptr + (n + n_slot * 128), n + n_slot * 128 < N);
-  }
-  float pred[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&pred[n_slot], pred_ptr + (c * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float target[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&target[n_slot], target_ptr + (c * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float d_pred[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_pred[n_slot] = d_loss[n_slot] * (fast_divide(1.0f, 1.0f + expf(-pred[n_slot])) - target[n_slot]);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot * 128 < N) d_pred_ptr[c * N + (n + n_slot * 128)] = d_pred[n_slot];
-  }
-}
-
-// d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
-template <typename Half>
-__global__ void __launch_bounds__(128) yolo_bce_backward_odd_rows_half(
-    const Half* __restrict__ pred_ptr,
-    const Half* __restrict__ target_ptr,
-    const Half* __restrict__ d_loss_ptr,
-    Half* __restrict__ d_pred_ptr,
-    int N,
-    long long n_tiles_inverse) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const Divisor by_n_tiles = {(N + 511) >> 9, n_tiles_inverse};
-  const int c = program / by_n_tiles;
-  const int n = program % by_n_tiles * 512 + thread;
-  float d_loss[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_halves<1>(&d_loss[n_slot], d_loss_ptr + (n + n_slot * 128), n + n_slot * 128 < N);
-  }
-  float pred[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_halves<1>(&pred[n_slot], pred_ptr + (c * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float target[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_halves<1>(&target[n_slot], target_ptr + (c * N + (n + n_slot * 128)), n + n_slot * 128 < N);
-  }
-  float d_pred[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_pred[n_slot] = d_loss[n_slot] * (fast_divide(1.0f, 1.0f + rough_exp(-pred[n_slot])) - target[n_slot]);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (n + n_slot * 128 < N) d_pred_ptr[c * N + (n + n_slot * 128)] = convert<Half>(d_pred[n_slot]);
-  }
-}
-
-// d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
-template <typename real>
-__global__ void __launch_bounds__(128) yolo_bce_backward_general(
-    Data pred_ptr,
-    Data target_ptr,
-    Data d_loss_ptr,
-    Data d_pred_ptr,
-    long long N,
-    long long d_loss_stride_0,
-    long long d_pred_stride_0,
-    long long d_pred_stride_1,
-    long long pred_stride_0,
-    long long pred_stride_1,
-    long long target_stride_0,
-    long long target_stride_1) {
-  const int program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const long long n_tiles = (N + 127) >> 7;
-  const long long c = program / n_tiles;
-  const long long n = program % n_tiles * 128 + thread;
-  const bool n_inside = n < N;
-  real d_loss;
-  d_loss = n_inside ? read_float<real>(d_loss_ptr, n * d_loss_stride_0) : 0;
-  real pred;
-  pred = n_inside ? read_float<real>(pred_ptr, c * pred_stride_0 + n * pred_stride_1) : 0;
-  real target;
-  target = n_inside ? read_float<real>(target_ptr, c * target_stride_0 + n * target_stride_1) : 0;
-  const real d_pred = d_loss * (real(1.0) / (real(1.0) + exp(-pred)) - target);
-  if (n_inside) write_float(d_pred_ptr, c * d_pred_stride_0 + n * d_pred_stride_1, d_pred);
-}
+// A kernel's template, as a function from an `Instance`.
+#define CODEGEN_TEMPLATE(kernel) \
+  [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
 
 namespace host {
 
@@ -809,12 +636,7 @@ inline constexpr int kItemBytes[] = {4, 2, 2, 8, 4, 8, 2, 1, 1, 1};
 struct Parts {
   int rank = 0;
   int64_t at[8] = {};
-  int64_t operator[](int part) const { return at[part]; }
-  template <class Argument> Argument as() const {
-    Argument argument = {rank, {}};
-    for (int part = 0; part < rank; ++part) argument.at[part] = at[part];
-    return argument;
-  }
+  int64_t operator[](int part) const { return at[part < 0 ? rank + part : part]; }
 };
 
 struct Tensor {
@@ -857,14 +679,19 @@ struct Axis {
   bool is_group() const { return size && size->name[0] == '*'; }
 };
 
+struct Buffer {
+  void* data = nullptr;
+  int dtype = CODEGEN_FLOAT32;
+};
+
 // The caller's memory, handed out in pieces.
 struct Arena {
   void* data = nullptr;
   size_t bytes = 0, used = 0;
-  void* take(int64_t count, codegen_dtype dtype) {
+  Buffer take(int64_t count, int dtype) {
     const size_t start = used;
     used += (size_t(most(count, 0)) * kItemBytes[dtype] + 255) / 256 * 256;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start);
+    return {reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + start), dtype};
   }
 };
 
@@ -877,8 +704,10 @@ struct Plan {
   Pass pass = Pass::kForward;
   cudaStream_t stream = nullptr;
   Arena saved = {}, workspace = {};
-  codegen_dtype wide = CODEGEN_FLOAT32;  // of the arithmetic
+  codegen_dtype wide = CODEGEN_FLOAT32;  // of results that are declared so
+  codegen_dtype real = CODEGEN_FLOAT32;  // of the arithmetic
   Tensor* last = nullptr;                // the tensors that are present, as a list
+  int64_t reach = 0;                     // the most that one of them has of elements, or of span
   codegen_status failure = CODEGEN_BAD_CALL;
 };
 
@@ -915,6 +744,7 @@ inline bool adopt(Plan& plan, Tensor& tensor, const codegen_tensor& view) {
     tensor.span += (view.shape[axis] - 1) * magnitude(view.strides[axis]);
   for (int axis = 0; axis < tensor.axes; ++axis)
     if (axis != tensor.group_axis) tensor.stride[axis] = view.strides[tensor.place(axis)];
+  plan.reach = most(plan.reach, most(int64_t(count), tensor.span));
   tensor.earlier = plan.last;
   plan.last = &tensor;
   return true;
@@ -965,7 +795,7 @@ inline void take_input(Plan& plan, Tensor& tensor, const codegen_tensor* given, 
   declare(tensor, axes);
   if (!given || !adopt(plan, tensor, *given)) return;
   if (dtypes.size()) check_dtype(tensor, dtypes);
-  if (given->dtype == CODEGEN_FLOAT64) plan.wide = CODEGEN_FLOAT64;
+  if (given->dtype == CODEGEN_FLOAT64) plan.real = plan.wide = CODEGEN_FLOAT64;
   int at = 0;
   for (const Axis& axis : axes) {
     if (axis.size) match(*axis.size, tensor, at);
@@ -1062,6 +892,47 @@ inline bool all_are(codegen_dtype dtype, List<const Tensor*> tensors) {
   return true;
 }
 
+// The dtype that those which are present share, or -1.
+inline int shared_dtype(List<const Tensor*> tensors) {
+  for (codegen_dtype dtype : kFloats)
+    if (all_are(dtype, tensors)) return dtype;
+  return -1;
+}
+
+inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+
+// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
+inline int64_t vector_of(const Tensor& tensor, int axis) {
+  if (!tensor.present) return 8;
+  const Parts& parts = tensor.group_stride;
+  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
+  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
+  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  return length;
+}
+
+inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
+
+inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
+
+// The largest block up to `limit` that leaves few lanes idle along an axis of that size.
+inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
+  int64_t block = least(power_below(limit), power_above(size));
+  while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
+  return block;
+}
+
+inline int64_t multiprocessors(Plan& plan) {
+  int device = 0, count = 1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess && !failed()) plan.failure = CODEGEN_LAUNCH_FAILED, fail("no GPU answers: %s", cudaGetErrorString(error));
+  return count;
+}
+
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -1138,6 +1009,19 @@ inline bool ready(const Plan& plan) {
   return !failed();
 }
 
+// A value as the kernel's parameter of that type.
+template <class To, class From> To argument(const From& value) { return static_cast<To>(value); }
+template <class To> To argument(const Buffer& buffer) {
+  if constexpr (std::is_pointer<To>::value) return static_cast<To>(buffer.data);
+  else return {static_cast<char*>(buffer.data), buffer.dtype};
+}
+template <class To> To argument(const Tensor& tensor) { return argument<To>(Buffer{tensor.view.data, tensor.view.dtype}); }
+template <class To> To argument(const Parts& parts) {
+  To axes = {parts.rank, {}};
+  for (int part = 0; part < parts.rank; ++part) axes.at[part] = parts[part];
+  return axes;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int threads, const Arguments&... arguments) {
   if (programs > INT32_MAX) fail("the call needs %lld blocks, more than a grid has", (long long)programs);
@@ -1148,15 +1032,36 @@ void launch(Plan& plan, void (*kernel)(Parameters...), int64_t programs, int thr
   config.gridDim = dim3(unsigned(programs));
   config.blockDim = dim3(threads);
   config.stream = plan.stream;
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, argument<Parameters>(arguments)...);
   if (error == cudaSuccess) return;
   plan.failure = CODEGEN_LAUNCH_FAILED;
   fail("a kernel could not be launched: %s", cudaGetErrorString(error));
 }
 
-template <class First, class Second, class... Arguments>
-void launch_either(Plan& plan, bool takes_first, First first, Second second, const Arguments&... arguments) {
-  takes_first ? launch(plan, first, arguments...) : launch(plan, second, arguments...);
+template <class F, int VECTOR, class I = int, class R = float> struct Instance {
+  using Float = F;
+  using Index = I;
+  using Real = R;
+  static constexpr int vector = VECTOR;
+};
+
+// Takes the instance for any floats and any positions, with vectors or without.
+template <class Kernel, class... Arguments>
+void launch_plain(Plan& plan, Kernel kernel, int64_t vector, const Arguments&... arguments) {
+  if (plan.real == CODEGEN_FLOAT64) launch(plan, kernel(Instance<void, 1, long long, double>()), arguments...);
+  else if (vector < 4) launch(plan, kernel(Instance<void, 1, long long>()), arguments...);
+  else launch(plan, kernel(Instance<void, 4, long long>()), arguments...);
+}
+
+// Takes the best of a few instances that serves the floats' dtype, the longest vector and the positions' dtype.
+template <class Kernel, class... Arguments>
+void launch_instance(Plan& plan, Kernel kernel, int floats, int64_t vector, int index, const Arguments&... arguments) {
+  const auto take = [&](auto instance) { launch(plan, kernel(instance), arguments...); };
+  if (plan.real == CODEGEN_FLOAT64 || index == CODEGEN_INT64) launch_plain(plan, kernel, vector, arguments...);
+  else if (vector < 4) take(Instance<void, 1>());
+  else if (floats == CODEGEN_FLOAT32) take(Instance<float, 4>());
+  else if (floats < 0 || vector < 8) take(Instance<void, 4>());
+  else floats == CODEGEN_FLOAT16 ? take(Instance<__half, 8>()) : take(Instance<__nv_bfloat16, 8>());
 }
 
 template <class Choice> void carry_out(Choice choice, Plan& plan) {
@@ -1175,6 +1080,7 @@ struct Call {
   Tensor loss{"loss", "[N]"};
   Tensor d_loss{"d_loss", "[N]"};
   Tensor d_pred{"d_pred", "[C, N]"};
+  Tensor d_target{"d_target", "[C, N]"};
 
   void bind() {
     need(call.pred, "the input pred");
@@ -1188,148 +1094,118 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
     take_result(plan, loss, call.loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = pred.address % 16 == 0 && (pred.stride[0] == N || C <= 1) &&
-                             (pred.stride[1] == 1 || N <= 1) && target.address % 16 == 0 &&
-                             (target.stride[0] == N || C <= 1) && (target.stride[1] == 1 || N <= 1) &&
-                             loss.address % 16 == 0 && (loss.stride[0] == 1 || N <= 1) && C <= 1073741824 &&
-                             N <= 1073741824 && pred.span < 2147483647 && target.span < 2147483647 &&
-                             loss.span < 2147483647;
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && pred.address % 16 == 0 &&
+                             (pred.stride[0] == N || C <= 1) && (pred.stride[1] == 1 || N <= 1) &&
+                             target.address % 16 == 0 && (target.stride[0] == N || C <= 1) &&
+                             (target.stride[1] == 1 || N <= 1) && loss.address % 16 == 0 &&
+                             (loss.stride[0] == 1 || N <= 1) && N % 4 == 0 && C <= 1073741824 && N <= 1073741824 &&
+                             pred.span < 2147483647 && target.span < 2147483647 && loss.span < 2147483647;
 
     // one_image
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && N % 4 == 0 && C <= 128 && N <= 33600 &&
-        N <= 67200 && C >= 32 && N >= 8) {
-      launch(plan, yolo_bce_forward_one_image, (N + 31) / 32, 256, pred.view.data, target.view.data, loss.view.data, C,
-             N);
+    if (may_be_fast && C <= 128 && N <= 33600 && N <= 67200 && C >= 32 && N >= 8) {
+      launch(plan, yolo_bce_forward_one_image, (N + 31) / 32, 256, pred, target, loss, C, N);
       return;
     }
 
     // batch16
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && N % 4 == 0 && N <= 268800 && C >= 2 &&
-        N >= 8) {
-      launch(plan, yolo_bce_forward_batch16, (N + 31) / 32, 32, pred.view.data, target.view.data, loss.view.data, C, N);
+    if (may_be_fast && N <= 268800 && C >= 2 && N >= 8) {
+      launch(plan, yolo_bce_forward_batch16, (N + 31) / 32, 32, pred, target, loss, C, N);
       return;
     }
 
     // batch64
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && N % 4 == 0 && C >= 2 && N >= 16) {
-      launch(plan, yolo_bce_forward_batch64, (N + 63) / 64, 128, pred.view.data, target.view.data, loss.view.data, C,
-             N);
+    if (may_be_fast && C >= 2 && N >= 16) {
+      launch(plan, yolo_bce_forward_batch64, (N + 63) / 64, 128, pred, target, loss, C, N);
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && N % 4 == 0) {
-      launch(plan, yolo_bce_forward_dense, (N + 31) / 32, 128, pred.view.data, target.view.data, loss.view.data, C, N);
-      return;
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_C = 0, BLOCK_N = 0, programs = 0, loss_sum_parts = 0, BLOCK_PART = 0;
+    Buffer loss_sum_parts2;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(pred, 1)), vector_of(target, 1)), vector_of(loss, 0));
+    BLOCK_C = fit(C, floor_quotient(256, fit(cdiv(N, 8), cdiv(N, 8) >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
+              16)), 16);
+    BLOCK_N = floor_quotient(256, BLOCK_C) * 8;
+    programs = cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(C, BLOCK_C) > 4 ? multiprocessors(plan) * 8 : 0;
+    loss_sum_parts = most(least(cdiv(C, BLOCK_C), most(floor_quotient(programs, most(cdiv(N, BLOCK_N), 1)), 1)), 1);
+    if (loss_sum_parts > 1) {
+      loss_sum_parts2 = plan.workspace.take(loss_sum_parts * N, plan.real);
     }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&pred, &target, &loss}) || all_are(CODEGEN_BFLOAT16, {&pred, &target, &loss})) &&
-        N % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&pred, &target, &loss}), yolo_bce_forward_dense_half<__half>,
-                    yolo_bce_forward_dense_half<__nv_bfloat16>, (N + 31) / 32, 64, pred.view.data, target.view.data,
-                    loss.view.data, C, N);
-      return;
+    launch_instance(plan, CODEGEN_TEMPLATE(yolo_bce_forward), shared_dtype({&pred, &target, &loss}), VECTOR_, INDEX,
+                    cdiv(N, BLOCK_N) * loss_sum_parts, 256, pred, target, loss, loss_sum_parts2, BLOCK_C, BLOCK_N, C, N,
+                    cdiv(C, BLOCK_C), loss.stride[0], loss_sum_parts,
+                    floor_quotient(4611686018427387904, loss_sum_parts) + 1, pred.stride[0], pred.stride[1],
+                    target.stride[0], target.stride[1]);
+    if (loss_sum_parts > 1) {
+      VECTOR_ = gcd(gcd(8, N), vector_of(loss, 0));
+      BLOCK_PART = fit(loss_sum_parts, floor_quotient(256, fit(N, N >= multiprocessors(plan) * 1024 ? int64_t(256) : 32,
+                   16)), 16);
+      BLOCK_N = floor_quotient(256, BLOCK_PART);
+      launch_plain(plan, CODEGEN_TEMPLATE(yolo_bce_forward_finish), VECTOR_, cdiv(N, BLOCK_N), 256, loss,
+                   loss_sum_parts2, BLOCK_N, BLOCK_PART, N, loss.stride[0], loss_sum_parts);
     }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &loss})) {
-      launch(plan, yolo_bce_forward_odd_rows, (N + 31) / 32, 256, pred.view.data, target.view.data, loss.view.data, C,
-             N);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&pred, &target, &loss}) || all_are(CODEGEN_BFLOAT16, {&pred, &target, &loss}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&pred, &target, &loss}), yolo_bce_forward_odd_rows_half<__half>,
-                    yolo_bce_forward_odd_rows_half<__nv_bfloat16>, (N + 31) / 32, 256, pred.view.data, target.view.data,
-                    loss.view.data, C, N);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, yolo_bce_forward_general<double>,
-                  yolo_bce_forward_general<float>, (N + 31) / 32, 256, Data{pred.view.data, pred.view.dtype},
-                  Data{target.view.data, target.view.dtype}, Data{loss.view.data, loss.view.dtype}, C, N,
-                  loss.stride[0], pred.stride[0], pred.stride[1], target.stride[0], target.stride[1]);
   }
 
   void backward() {
     lay_out(d_pred, pred.view.dtype, {C, N}, {&pred});
     take_gradient(plan, d_pred, call.d_pred, pred);
-    if (!call.d_pred) return;
+    lay_out(d_target, target.view.dtype, {C, N}, {&target});
+    take_gradient(plan, d_target, call.d_target, target);
+    if (!call.d_pred && !call.d_target) return;
     if (plan.task == Task::kDescribe) return;
     need(call.d_loss, "the upstream gradient d_loss");
     lay_out(d_loss, pred.view.dtype, {N});
     take_like(plan, d_loss, call.d_loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = pred.address % 16 == 0 && (pred.stride[0] == N || C <= 1) &&
+    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred, &d_target}) &&
+                             pred.address % 16 == 0 && (pred.stride[0] == N || C <= 1) &&
                              (pred.stride[1] == 1 || N <= 1) && target.address % 16 == 0 &&
                              (target.stride[0] == N || C <= 1) && (target.stride[1] == 1 || N <= 1) &&
                              d_loss.address % 16 == 0 && (d_loss.stride[0] == 1 || N <= 1) &&
-                             d_pred.address % 16 == 0 && (d_pred.stride[0] == N || C <= 1) &&
-                             (d_pred.stride[1] == 1 || N <= 1) && C <= 1073741824 && N <= 1073741824 &&
-                             pred.span < 2147483647 && target.span < 2147483647 && d_loss.span < 2147483647 &&
-                             d_pred.span < 2147483647;
+                             (!d_pred.present || d_pred.address % 16 == 0) &&
+                             (!d_pred.present || (d_pred.stride[0] == N || C <= 1)) &&
+                             (!d_pred.present || (d_pred.stride[1] == 1 || N <= 1)) &&
+                             (!d_target.present || d_target.address % 16 == 0) &&
+                             (!d_target.present || (d_target.stride[0] == N || C <= 1)) &&
+                             (!d_target.present || (d_target.stride[1] == 1 || N <= 1)) && N % 4 == 0 &&
+                             C <= 1073741824 && N <= 1073741824 && pred.span < 2147483647 && target.span < 2147483647 &&
+                             d_loss.span < 2147483647 && (!d_pred.present || d_pred.span < 2147483647) &&
+                             (!d_target.present || d_target.span < 2147483647) && N >= 128;
 
     // one_image
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred}) && N % 4 == 0 && N <= 33600 &&
-        N <= 67200 && N >= 128) {
-      launch(plan, yolo_bce_backward_one_image, C * ((N + 511) / 512), 128, pred.view.data, target.view.data,
-             d_loss.view.data, d_pred.view.data, N, floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
+    if (may_be_fast && N <= 33600 && N <= 67200) {
+      if (d_pred.present || d_target.present) {
+        launch(plan, yolo_bce_backward_one_image, C * ((N + 511) / 512), 128, pred, target, d_loss, d_pred, d_target,
+               d_pred.present, d_target.present, N, floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
+      }
       return;
     }
 
     // batch64
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred}) && N % 4 == 0 && N >= 128) {
-      launch(plan, yolo_bce_backward_batch64, C * ((N + 511) / 512), 256, pred.view.data, target.view.data,
-             d_loss.view.data, d_pred.view.data, N, floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
+    if (may_be_fast) {
+      if (d_pred.present || d_target.present) {
+        launch(plan, yolo_bce_backward_batch64, C * ((N + 511) / 512), 256, pred, target, d_loss, d_pred, d_target,
+               d_pred.present, d_target.present, N, floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
+      }
       return;
     }
 
-    // dense
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred}) && N % 4 == 0) {
-      launch(plan, yolo_bce_backward_dense, C * ((N + 1023) / 1024), 128, pred.view.data, target.view.data,
-             d_loss.view.data, d_pred.view.data, N, floor_quotient(4611686018427387904, (N + 1023) / 1024) + 1);
-      return;
-    }
-
-    // dense_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&pred, &target, &d_loss, &d_pred}) || all_are(CODEGEN_BFLOAT16, {&pred, &target, &d_loss, &d_pred})) &&
-        N % 8 == 0) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&pred, &target, &d_loss, &d_pred}),
-                    yolo_bce_backward_dense_half<__half>, yolo_bce_backward_dense_half<__nv_bfloat16>,
-                    C * ((N + 2047) / 2048), 128, pred.view.data, target.view.data, d_loss.view.data, d_pred.view.data,
-                    N, floor_quotient(4611686018427387904, (N + 2047) / 2048) + 1);
-      return;
-    }
-
-    // odd_rows
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred})) {
-      launch(plan, yolo_bce_backward_odd_rows, C * ((N + 511) / 512), 128, pred.view.data, target.view.data,
-             d_loss.view.data, d_pred.view.data, N, floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
-      return;
-    }
-
-    // odd_rows_half
-    if (may_be_fast &&
-        (all_are(CODEGEN_FLOAT16, {&pred, &target, &d_loss, &d_pred}) || all_are(CODEGEN_BFLOAT16, {&pred, &target, &d_loss, &d_pred}))) {
-      launch_either(plan, all_are(CODEGEN_FLOAT16, {&pred, &target, &d_loss, &d_pred}),
-                    yolo_bce_backward_odd_rows_half<__half>, yolo_bce_backward_odd_rows_half<__nv_bfloat16>,
-                    C * ((N + 511) / 512), 128, pred.view.data, target.view.data, d_loss.view.data, d_pred.view.data, N,
-                    floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
-      return;
-    }
-
-    // general
-    launch_either(plan, plan.wide == CODEGEN_FLOAT64, yolo_bce_backward_general<double>,
-                  yolo_bce_backward_general<float>, C * ((N + 127) / 128), 128, Data{pred.view.data, pred.view.dtype},
-                  Data{target.view.data, target.view.dtype}, Data{d_loss.view.data, d_loss.view.dtype},
-                  Data{d_pred.view.data, d_pred.view.dtype}, N, d_loss.stride[0], d_pred.stride[0], d_pred.stride[1],
-                  pred.stride[0], pred.stride[1], target.stride[0], target.stride[1]);
+    // any call
+    int64_t INDEX = 0, VECTOR_ = 0, N_block = 0, BLOCK_C = 0, BLOCK_N = 0;
+    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+    VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, N), vector_of(d_loss, 0)), vector_of(pred, 1)), vector_of(target, 1)),
+              vector_of(d_pred, 1)), vector_of(d_target, 1));
+    N_block = fit(cdiv(N, 8), 256, 16);
+    BLOCK_C = floor_quotient(256, N_block);
+    BLOCK_N = N_block * 8;
+    launch_instance(plan, CODEGEN_TEMPLATE(yolo_bce_backward),
+                    shared_dtype({&pred, &target, &d_loss, &d_pred, &d_target}), VECTOR_, INDEX,
+                    cdiv(C, BLOCK_C) * cdiv(N, BLOCK_N), 256, pred, target, d_loss, d_pred, d_target, d_pred.present,
+                    d_target.present, BLOCK_C, BLOCK_N, C, N, d_loss.stride[0], d_pred.stride[0], d_pred.stride[1],
+                    d_target.stride[0], d_target.stride[1], cdiv(N, BLOCK_N),
+                    floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, pred.stride[0], pred.stride[1],
+                    target.stride[0], target.stride[1]);
   }
 };
 

@@ -56,6 +56,7 @@ typedef struct {
   codegen_tensor* loss;          // float[N]
   const codegen_tensor* d_loss;  // float[N]
   codegen_tensor* d_pred;        // dtype(pred)[C, N]; NULL if it is not wanted
+  codegen_tensor* d_target;      // dtype(target)[C, N]; NULL if it is not wanted
   void* saved;                   // what the forward leaves for the backward, on 16 bytes
   size_t saved_bytes;
   void* workspace;               // scratch memory on the device, on 16 bytes

@@ -10,7 +10,7 @@ template <> __device__ __forceinline__ unsigned char convert(long long x) { retu
 
 // Elements that move as one access.
 template <typename T, int N>
-struct alignas(sizeof(T) * N) Pack {
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
@@ -63,56 +63,112 @@ __device__ __forceinline__ void store(T* to, const Register* from) {
 }
 
 __device__ __forceinline__ void add_atomically(float* to, float x) { atomicAdd(to, x); }
-__device__ __forceinline__ void add_atomically(double* to, double x) { atomicAdd(to, x); }
+__device__ __forceinline__ void add_atomically(double* to, double x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600  // CUDA 12 without -arch
+  unsigned long long *word = reinterpret_cast<unsigned long long*>(to), seen = *word, expected;
+  do seen = atomicCAS(word, expected = seen, __double_as_longlong(__longlong_as_double(seen) + x));
+  while (seen != expected);
+#else
+  atomicAdd(to, x);
+#endif
+}
 __device__ __forceinline__ void add_atomically(long long* to, long long x) {
   atomicAdd(reinterpret_cast<unsigned long long*>(to), static_cast<unsigned long long>(x));
 }
 
-// A tensor whose element type is known only at run time.
+template <typename T> constexpr bool is_half = false;
+template <> inline constexpr bool is_half<__half> = true;
+template <> inline constexpr bool is_half<__nv_bfloat16> = true;
+
+// A pointer to T. With void, to elements of the dtype.
+template <typename T>
 struct Data {
-  void* data;
+  char* data;
   int dtype;
+  __device__ __forceinline__ T* get() const { return reinterpret_cast<T*>(data); }
+  template <typename U> __device__ __forceinline__ Data<U> as() const { return {data, dtype}; }
+  template <typename Offset> __device__ __forceinline__ Data operator+(Offset offset) const {
+    return {data + static_cast<long long>(offset) * width(get()), dtype};
+  }
+  template <typename U> __device__ __forceinline__ int width(U*) const { return sizeof(U); }
+  __device__ __forceinline__ int width(void*) const { return 0x1112848224 >> 4 * dtype & 15; }
 };
 
-template <typename Real>
-__device__ __noinline__ Real read_float(Data from, long long offset) {
-  switch (from.dtype) {
-    case 0: return static_cast<const float*>(from.data)[offset];
-    case 1: return static_cast<float>(static_cast<const __half*>(from.data)[offset]);
-    case 2: return static_cast<float>(static_cast<const __nv_bfloat16*>(from.data)[offset]);
-    default: return static_cast<Real>(static_cast<const double*>(from.data)[offset]);
+// What holds N 16-bit elements, or two of them.
+template <int N> struct Word { using Type = unsigned; };
+template <> struct Word<1> { using Type = unsigned short; };
+
+template <int N, typename Register, typename T>
+__device__ __forceinline__ void load_data(Register* to, Data<T> from, bool inside = true) {
+  if constexpr (is_half<T>) load_halves<N>(to, from.get(), inside);
+  else load<N>(to, from.get(), inside);
+}
+template <int N>  // without a branch, so that the loads which follow need not wait
+__device__ __forceinline__ void load_data(float* to, Data<void> from, bool inside = true) {
+  Pack<float, N> singles = {};
+  Pack<typename Word<N>::Type, (N + 1) / 2> pairs = {};
+  if (inside && from.dtype == 0) singles = *reinterpret_cast<decltype(singles)*>(from.data);
+  if (inside && from.dtype != 0) pairs = *reinterpret_cast<decltype(pairs)*>(from.data);
+  #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const unsigned bits = pairs.at[i / 2] >> i % 2 * 16;
+    const float half = from.dtype == 1 ? __half2float(__ushort_as_half(bits)) : __int_as_float(bits << 16);
+    to[i] = from.dtype == 0 ? singles.at[i] : half;
   }
 }
+template <int N>
+__device__ __noinline__ void load_data(double* to, Data<void> from, bool inside = true) {
+  float narrow[N];
+  if (from.dtype == 3) return load<N>(to, from.as<double>().get(), inside);
+  load_data<N>(narrow, from, inside);
+  for (int i = 0; i < N; ++i) to[i] = narrow[i];
+}
+
+template <int N>
+__device__ __forceinline__ void load_integers(long long* to, Data<void> from, bool inside = true) {
+  if (from.dtype == 5) load<N>(to, from.as<long long>().get(), inside);
+  else if (from.dtype == 4) load<N>(to, from.as<int>().get(), inside);
+  else if (from.dtype == 6) load<N>(to, from.as<short>().get(), inside);
+  else if (from.dtype == 7) load<N>(to, from.as<signed char>().get(), inside);
+  else load<N>(to, from.as<unsigned char>().get(), inside);
+}
+
+template <int N, typename T, typename Register>
+__device__ __forceinline__ void store_data(Data<T> to, const Register* from) { store<N>(to.get(), from); }
+template <int N, typename Register>
+__device__ __forceinline__ void store_data(Data<void> to, const Register* from) {
+  if (to.dtype == 0) store<N>(to.as<float>().get(), from);
+  else if (to.dtype == 1) store<N>(to.as<__half>().get(), from);
+  else if (to.dtype == 2) store<N>(to.as<__nv_bfloat16>().get(), from);
+  else store<N>(to.as<double>().get(), from);
+}
+
+template <typename T, typename Real>
+__device__ __forceinline__ void store_one(Data<T> to, Real x) { store_data<1>(to, &x); }
+
+template <int N, typename Register>
+__device__ __forceinline__ void store_integers(Data<void> to, const Register* from) {
+  if (to.dtype == 5) store<N>(to.as<long long>().get(), from);
+  else if (to.dtype == 4) store<N>(to.as<int>().get(), from);
+  else if (to.dtype == 6) store<N>(to.as<short>().get(), from);
+  else if (to.dtype == 7) store<N>(to.as<signed char>().get(), from);
+  else store<N>(to.as<unsigned char>().get(), from);
+}
+
+__device__ __forceinline__ void store_integer(Data<void> to, long long x) { store_integers<1>(to, &x); }
+
+// Where there are vectors it is 1, which the compiler should know.
+template <int VECTOR, typename Index>
+__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
+
+// A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
+__device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
+
+template <typename Index>
+__device__ __forceinline__ Index greatest() { return Index(~0ull >> (65 - 8 * sizeof(Index))); }
 
 template <typename Real>
-__device__ __noinline__ void write_float(Data to, long long offset, Real x) {
-  switch (to.dtype) {
-    case 0: static_cast<float*>(to.data)[offset] = convert<float>(x); break;
-    case 1: static_cast<__half*>(to.data)[offset] = convert<__half>(x); break;
-    case 2: static_cast<__nv_bfloat16*>(to.data)[offset] = convert<__nv_bfloat16>(x); break;
-    default: static_cast<double*>(to.data)[offset] = x;
-  }
-}
-
-__device__ inline long long read_integer(Data from, long long offset) {
-  switch (from.dtype) {
-    case 4: return static_cast<const int*>(from.data)[offset];
-    case 5: return static_cast<const long long*>(from.data)[offset];
-    case 6: return static_cast<const short*>(from.data)[offset];
-    case 7: return static_cast<const signed char*>(from.data)[offset];
-    default: return static_cast<const unsigned char*>(from.data)[offset];
-  }
-}
-
-__device__ inline void write_integer(Data to, long long offset, long long x) {
-  switch (to.dtype) {
-    case 4: static_cast<int*>(to.data)[offset] = convert<int>(x); break;
-    case 5: static_cast<long long*>(to.data)[offset] = x; break;
-    case 6: static_cast<short*>(to.data)[offset] = convert<short>(x); break;
-    case 7: static_cast<signed char*>(to.data)[offset] = convert<signed char>(x); break;
-    default: static_cast<unsigned char*>(to.data)[offset] = convert<unsigned char>(x);
-  }
-}
+__device__ __forceinline__ Real lowest() { return Real(sizeof(Real) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023); }
 
 // The sizes or the strides of a group of axes.
 struct Axes {
@@ -120,15 +176,23 @@ struct Axes {
   long long at[8];
 };
 
+// Or each thread would copy the parameter before it indexes it.
+#if !defined(__CUDACC__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700)
+#define READ_IN_PLACE const
+#else
+#define READ_IN_PLACE const __grid_constant__
+#endif
+
 // The offset of an element of a group of axes, by its number.
-__device__ inline long long locate(long long index, const Axes& sizes, const Axes& strides) {
-  long long offset = 0;
+template <typename Index>
+__device__ __forceinline__ Index find(Index index, const Axes& sizes, const Axes& strides) {
+  Index offset = 0;
   #pragma unroll 1
-  for (long long axis = sizes.rank - 1; axis > 0; --axis) {
-    offset += index % sizes.at[axis] * strides.at[axis];
-    index /= sizes.at[axis];
+  for (int axis = sizes.rank - 1; axis > 0; --axis) {
+    offset += index % Index(sizes.at[axis]) * Index(strides.at[axis]);
+    index /= Index(sizes.at[axis]);
   }
-  return offset + index * strides.at[0];
+  return offset + index * Index(strides.at[0]);
 }
 
 // Unlike fmax, it keeps NaN.
@@ -206,6 +270,26 @@ __device__ __forceinline__ T across_threads(T x) {
   return x;
 }
 
+// Combines x across the threads whose numbers differ only in `bits`. All of them get the same result.
+template <typename Combine, int THREADS, typename T>
+__device__ __forceinline__ T across_some_threads(T x, int bits) {
+  #pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (bits & bit) x = Combine::of(x, __shfl_xor_sync(~0u, x, bit));
+  }
+  if (bits < 32) return x;
+  __shared__ T parts[THREADS];
+  parts[threadIdx.x] = x;
+  __syncthreads();
+  const int first = threadIdx.x & ~bits;
+  x = parts[first];
+  for (int warp = 32; warp < THREADS; warp += 32) {
+    if ((warp & bits) == warp) x = Combine::of(x, parts[first | warp]);
+  }
+  __syncthreads();
+  return x;
+}
+
 // Never fused with an addition, so that every kernel gets the same bits to compare.
 __device__ __forceinline__ float exact_product(float a, float b) { return __fmul_rn(a, b); }
 __device__ __forceinline__ double exact_product(double a, double b) { return __dmul_rn(a, b); }
@@ -215,6 +299,7 @@ __device__ __forceinline__ float sparse_divide(float a, float b) {
   const float quotient = (a == 0 ? 0x1p-60f : a) / b;
   return a == 0 ? a * quotient : quotient;
 }
+__device__ __forceinline__ double sparse_divide(double a, double b) { return a / b; }
 
 // Correctly rounded, for a divisor that many elements share: its reciprocal is computed once. An infinity spoils the
 // correction, and needs none.
@@ -222,6 +307,7 @@ __device__ __forceinline__ float shared_divide(float a, float b) {
   const float inverse = 1.0f / b, rough = __fmul_rn(a, inverse), quotient = fmaf(fmaf(rough, -b, a), inverse, rough);
   return quotient == quotient ? quotient : rough;
 }
+__device__ __forceinline__ double shared_divide(double a, double b) { return a / b; }
 
 // To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
 // a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
@@ -235,17 +321,20 @@ __device__ __forceinline__ float fast_divide(float a, float b) {
 #endif
   return a * scale * inverse;
 }
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
 
 // All threads have the same exponent, and the usual ones need no library call.
 __device__ __forceinline__ float param_power(float x, float exponent) {
   return exponent == 2.0f ? __fmul_rn(x, x) : exponent == 1.0f ? x : exponent == 0.5f ? sqrtf(x) : powf(x, exponent);
 }
+__device__ __forceinline__ double param_power(double x, double exponent) { return exponent == 0.5 ? sqrt(x) : pow(x, exponent); }
 
 // One Newton step makes the quotient of two whole numbers correctly rounded.
 __device__ __forceinline__ float ratio(float a, float b) {
   const float rough = a * (1.0f / b);
   return fmaf(fmaf(rough, -b, a), 1.0f / b, rough);
 }
+__device__ __forceinline__ double ratio(double a, double b) { return a / b; }
 
 // Enough for a 16-bit result.
 __device__ __forceinline__ float rough_exp(float x) {
@@ -264,11 +353,24 @@ __device__ __forceinline__ float log1p_unit(float x) {
   p = -0.24857163f + x * (0.19153653f + x * (-0.13753799f + x * p));
   return x * (1.0f + x * (-0.49999648f + x * (0.33321324f + x * p)));
 }
+__device__ __forceinline__ double log1p_unit(double x) { return log1p(x); }
 
 // The value of log(1 + x) for x in [0, 1], to 19 bits: enough for a 16-bit result.
 __device__ __forceinline__ float rough_log1p_unit(float x) {
   const float p = -0.23611343f + x * (0.15102766f + x * (-0.06785118f + x * 0.0145883085f));
   return x * (1.0f + x * (-0.49990746f + x * (0.33140427f + x * p)));
+}
+
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_exp(Real x) {
+  if constexpr (is_half<Float>) return rough_exp(x);
+  else return exp(x);
+}
+
+template <typename Float, typename Real>
+__device__ __forceinline__ Real maybe_rough_log1p_unit(Real x) {
+  if constexpr (is_half<Float>) return rough_log1p_unit(x);
+  else return log1p_unit(x);
 }
 
 // Rounds down, as Python does, and gives 0 for a zero divisor.
@@ -283,21 +385,26 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Out of line, since it is long and seldom needed.
+inline __device__ __noinline__ long long long_quotient(long long a, long long b) { return a / b; }
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
+template <typename Int>
 struct Divisor {
-  int size;
+  Int size;
   long long inverse;
 
   // For a >= 0.
-  friend __device__ __forceinline__ int operator/(int a, Divisor by) {
+  friend __device__ __forceinline__ Int operator/(Int a, Divisor by) {
+    if constexpr (sizeof(Int) > 4) return long_quotient(a, by.size);
     const unsigned top = a, low = unsigned(by.inverse), high = unsigned(by.inverse >> 32);
     return int((static_cast<unsigned long long>(top) * high + __umulhi(top, low)) >> 30);
   }
-  friend __device__ __forceinline__ int operator%(int a, Divisor by) { return a - a / by * by.size; }
+  friend __device__ __forceinline__ Int operator%(Int a, Divisor by) { return a - a / by * by.size; }
 
   // For any a.
-  friend __device__ __forceinline__ int floor_divide(int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
-  friend __device__ __forceinline__ int floor_modulo(int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
+  friend __device__ __forceinline__ Int floor_divide(Int a, Divisor by) { return a < 0 ? ~(~a / by) : a / by; }
+  friend __device__ __forceinline__ Int floor_modulo(Int a, Divisor by) { return a < 0 ? by.size + ~(~a % by) : a % by; }
 };
 
 template <typename Real>

@@ -4,18 +4,21 @@ import math
 
 import numpy as np
 
-from codegen.backends.c_like import OR, SUM, CLikePrinter
+from codegen.backends.c_like import PRODUCT, SUM, CLikePrinter
 from codegen.backends.cuda.spellings import C_TYPES, COMBINERS, EAGER_FORMS, FORMS, INTEGER_FORMS, MATH
 from codegen.backends.source import KernelSource
-from codegen.backends.spelling import Form, call, indent
+from codegen.backends.spelling import WIDTH, Form, call, filled, indent
 from codegen.ir.dtypes import HALVES
-from codegen.ir.nodes import TRUE, ZERO, Apply, Const, Expr, Type, args_of
-from codegen.ir.simplify import simplify
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Type, args_of
+from codegen.schedule.late import is_late
 from codegen.schedule.placement import warp_grid
 from codegen.threads import to_threads
 from codegen.threads.code import Define, Exchange, For, If, Instruction, Move, Pipelined
+from codegen.threads.layout import Counter
 from codegen.tiles.integers import widen
-from codegen.tiles.kernel import Kernel, Pointer, Scalar, Var
+from codegen.tiles.kernel import FLOAT, INDEX, REAL, VECTOR, Kernel, Pointer, Scalar, Var
+
+_TEMPLATE_ARGUMENTS = {FLOAT: "Float", VECTOR: "VECTOR", INDEX: "Index", REAL: "real"}
 
 
 def _is_worth_a_branch(operand: Expr) -> bool:
@@ -34,30 +37,35 @@ class CudaPrinter(CLikePrinter):
         self.code = to_threads(kernel)
         self.real = C_TYPES[kernel.real or "wide"]
         halves = {each.dtype for each in kernel.parameters if each.dtype in HALVES}
-        self.half = halves.pop() if len(halves) == 1 and kernel.real else None
+        self.half = halves.pop() if len(halves) == 1 and not kernel.is_late else None
+        self.names |= _TEMPLATE_ARGUMENTS.items()
 
     def source(self) -> KernelSource:
         kernel, code = self.kernel, self.code
-        parameters = [self._parameter(each) for each in kernel.parameters]
-        for each in kernel.parameters if kernel.real is None else ():
+        passed = [each for each in kernel.parameters if isinstance(each, Pointer) or not each.constant]
+        parameters = [self._parameter(each) for each in passed]
+        for each in passed if kernel.real is None else ():
             if isinstance(each, Scalar) and each.variable.type == Type.FLOAT:
                 self.names[each.variable] = f"real({self.name(each.variable)})"
         body = self.block(code.body)
         for var, builtin in ((code.thread, "threadIdx.x"), (kernel.program, "blockIdx.x")):
-            body[:0] = [f"const int {self.name(var)} = {builtin};"] if var in self.names else []
-        template = "Half" if self.half else None if kernel.real else "real"
+            body[:0] = [f"const {self._type(var)} {self.name(var)} = {builtin};"] if var in self.names else []
+        template = (
+            "typename Float, int VECTOR, typename Index, typename real"
+            if kernel.is_late
+            else self.half and "typename Half"
+        )
         # Left to itself, the compiler would spill a product's sums to fit one more program.
         bounds = f"{code.threads}, 1" if kernel.matrices else code.threads
         lines = [
             *(f"// {line}" for line in kernel.comment),
-            *([f"template <typename {template}>"] if template else []),
+            *([f"template <{template}>"] if template else []),
             f"__global__ void __launch_bounds__({bounds}) {kernel.name}(",
-            "    " + ",\n    ".join(parameters) + ") {",
+            *indent(filled([*(f"{each}," for each in parameters[:-1]), f"{parameters[-1]}) {{"], WIDTH - 4), 4),
             *indent(body, 2),
             "}",
         ]
-        argument = self.half or (None if kernel.real else "wide")
-        return KernelSource(kernel, kernel.name, "\n".join(lines), code.threads, template=argument)
+        return KernelSource(kernel, kernel.name, "\n".join(lines), code.threads, template=self.half)
 
     def literal(self, node: Const, parent: Form | None) -> str:
         if not isinstance(node.value, float):
@@ -88,23 +96,32 @@ class CudaPrinter(CLikePrinter):
         return super().form(node)
 
     def _element_type(self, pointer: Pointer) -> str:
-        return "Half" if pointer.dtype == self.half else C_TYPES[pointer.dtype or "wide"]
+        return (
+            "Half"
+            if pointer.dtype == self.half
+            else self.real
+            if pointer.dtype == "wide"
+            else C_TYPES[str(pointer.dtype)]
+        )
 
     def _parameter(self, parameter: Pointer | Scalar) -> str:
         if isinstance(parameter, Scalar):
-            return f"{C_TYPES[parameter.dtype]} {self.name(parameter.variable)}"
+            qualifier = "READ_IN_PLACE " * (parameter.dtype == "axes")
+            return f"{qualifier}{C_TYPES[parameter.dtype]} {self.name(parameter.variable)}"
         if parameter.dtype is None:
-            return f"Data {self.names[parameter.name]}"
+            return f"Data<{'Float' if parameter.is_float else 'void'}> {self.names[parameter.name]}"
         qualifier, restrict = "" if parameter.written else "const ", "" if parameter.shared else " __restrict__"
         return f"{qualifier}{self._element_type(parameter)}*{restrict} {self.names[parameter.name]}"
 
     def _type(self, var: Var) -> str:
-        return {Type.FLOAT: self.real, Type.BOOL: "bool"}.get(var.type, "long long" if var.wide else "int")
+        whole = "Index" if self.kernel.is_late and not isinstance(var, Counter) else "int"
+        return {Type.FLOAT: self.real, Type.BOOL: "bool"}.get(var.type, "long long" if var.wide else whole)
 
     def declaration(self, define: Define) -> str:
         start = "" if define.value is None else " = {}" if define.shape else f" = {self.text(define.value)}"
         shape = "".join(f"[{size}]" for size in define.shape)
-        kind = "Divisor" if define.value is not None and args_of(define.value, "divisor") else self._type(define.var)
+        kind = self._type(define.var)
+        kind = f"Divisor<{kind}>" if define.value is not None and args_of(define.value, "divisor") else kind
         return f"{'const ' * define.constant}{kind} {self.name(define.var)}{shape}{start}"
 
     def instruction(self, instruction: Instruction) -> list[str]:
@@ -113,9 +130,15 @@ class CudaPrinter(CLikePrinter):
                 return self._pipelined(instruction)
             case Move(kind="copy"):
                 place = self.text(instruction.register)
-                return [f"copy_async<{instruction.width}>({place}, {self._masked_address(instruction)});"]
+                return [
+                    f"copy_{'async' if instruction.pointer.dtype and not self.kernel.is_late else 'factor'}"
+                    f"<{self.text(instruction.width)}>({place}, {self._masked_address(instruction)});"
+                ]
             case Move():
                 return [self._load(instruction) if instruction.kind == "load" else self._store(instruction)]
+            case Exchange(target, function, value, bits) if is_late(bits):
+                combine = f"across_some_threads<{COMBINERS[function]}, {self.code.threads}>"
+                return [f"{self.text(target)} = {combine}({self.text(value)}, {self.text(bits)});"]
             case Exchange(target, function, value, bits):
                 combine = f"across_threads<{COMBINERS[function]}, {bits}, {self.code.threads}>"
                 return [f"{self.text(target)} = {combine}({self.text(value)});"]
@@ -129,10 +152,17 @@ class CudaPrinter(CLikePrinter):
         assert matrices
         (m, n), k = (kernel.blocks[axis] for axis in matrices.result), kernel.blocks[matrices.left[1]]
         along_k = [str(axis in matrices.unit_axes).lower() for axis in (matrices.left[1], matrices.right[0])]
-        kind = "Half" if matrices.dtype == self.half else C_TYPES[matrices.dtype]
-        shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warp_grid(m, n, kernel.warps), kernel.stages]))
+        kind = (
+            "Operand<Float>"
+            if matrices.dtype is None
+            else "Half"
+            if matrices.dtype == self.half
+            else C_TYPES[matrices.dtype]
+        )
+        stages = f"{kernel.stages * 4} / sizeof({kind})" if kernel.is_late else kernel.stages
+        shape = ", ".join(map(str, [kind, m, n, k, *along_k, *warp_grid(m, n, kernel.warps), stages]))
         name, step = self.name(loop.var), self.text(loop.step)
-        end = self.text(loop.stop + simplify(loop.step * (kernel.stages - 1)))
+        end = f"{self.text(loop.stop, SUM)} + {self.text(loop.step, PRODUCT)} * tiles.ahead"
         turn = [
             "tiles.wait();",
             *self.instruction(If(loop.var < loop.stop, loop.body)),
@@ -150,12 +180,15 @@ class CudaPrinter(CLikePrinter):
 
     def _load(self, move: Move) -> str:
         pointer, register = move.pointer, self.text(move.register)
-        if pointer.dtype is None:
-            reader = f"read_float<{self.real}>" if pointer.type == Type.FLOAT else "read_integer"
-            value = f"{reader}({self.names[pointer.name]}, {self.text(move.offset)})"
-            return f"{register} = {value if move.mask is TRUE else f'{self.text(move.mask, OR)} ? {value} : 0'};"
-        as_words = pointer.dtype in HALVES and self.real == "float"
-        return f"load{'_halves' * as_words}<{move.width}>(&{register}, {self._masked_address(move)});"
+        as_words = pointer.dtype in HALVES and self.real == "float" and not self.kernel.is_late
+        function = (
+            "load" + "_halves" * as_words
+            if pointer.dtype
+            else "load_data"
+            if pointer.type == Type.FLOAT
+            else "load_integers"
+        )
+        return f"{function}<{self.text(move.width)}>(&{register}, {self._masked_address(move)});"
 
     def _store(self, move: Move) -> str:
         pointer, name, offset = move.pointer, self.names[move.pointer.name], self.text(move.offset)
@@ -165,10 +198,11 @@ class CudaPrinter(CLikePrinter):
             text = f"prefetch({self._address(move)})"
         elif move.kind == "add":
             text = f"add_atomically({self._address(move)}, {value})"
+        elif move.width is not ONE:
+            function = "store" if pointer.dtype else "store_data" if pointer.type == Type.FLOAT else "store_integers"
+            text = f"{function}<{self.text(move.width)}>({self._address(move)}, &{self.text(move.register)})"
         elif pointer.dtype is None:
-            text = f"write_{'float' if pointer.type == Type.FLOAT else 'integer'}({name}, {offset}, {value})"
-        elif move.width > 1:
-            text = f"store<{move.width}>({self._address(move)}, &{self.text(move.register)})"
+            text = f"store_{'one' if pointer.type == Type.FLOAT else 'integer'}({self._address(move)}, {value})"
         else:
             kind = self._element_type(pointer)
             is_same = kind in (self.real, "long long", "bool")

@@ -13,11 +13,28 @@ __device__ __forceinline__ void copy_async(T& to, const T* from, bool inside = t
 #endif
 }
 
-constexpr bool has_tensor_cores =
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
-    false;
-#else
-    true;
+// As `copy_async`, from any dtype and for any length.
+template <int N, typename T, typename From>
+__device__ __forceinline__ void copy_factor(T& to, const From* from, bool inside = true) {
+  if constexpr (N * sizeof(T) >= 4) copy_async<N>(to, from, inside);
+  else to = inside ? *from : T(0.0f);
+}
+template <int N, typename T, typename From>
+__device__ __forceinline__ void copy_factor(T& to, Data<From> from, bool inside = true) { copy_factor<N>(to, from.get(), inside); }
+template <int N>
+__device__ __forceinline__ void copy_factor(float& to, Data<void> from, bool inside = true) { load_data<N>(&to, from, inside); }
+
+template <typename Float> struct OperandOf { using type = Float; };
+template <> struct OperandOf<void> { using type = float; };
+template <typename Float> using Operand = typename OperandOf<Float>::type;
+
+// Turing has them for float16 alone.
+template <typename T> constexpr bool has_tensor_cores = false;
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 750
+template <> inline constexpr bool has_tensor_cores<__half> = true;
+#endif
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+template <> inline constexpr bool has_tensor_cores<__nv_bfloat16> = true;
 #endif
 
 // Four 8 x 8 matrices, for each of which 8 lanes name the rows.
@@ -43,6 +60,11 @@ __device__ __forceinline__ void mma(float* upper, float* lower, const unsigned* 
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 750
+  for (int k = 0; k < 2; ++k) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]) : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
+  }
 #elif !defined(__CUDACC__)
   emulation::mma(upper, lower, a, b, kind);
 #endif
@@ -75,7 +97,7 @@ struct alignas(16) Factor {
 // DOWN x ACROSS warps interleave over the sums. A lane has row lane / 4 of every 8, and pair lane % 4 of every 8 columns.
 template <typename T, int M, int N, int K, bool LEFT_ALONG_K, bool RIGHT_ALONG_K, int DOWN, int ACROSS, int STAGES>
 struct Pipeline {
-  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS);
+  static constexpr int rows = M / (8 * DOWN), columns = N / (4 * ACROSS), ahead = STAGES - 1;
   struct Stage {
     Factor<T, M, K, LEFT_ALONG_K> left;
     Factor<T, N, K, RIGHT_ALONG_K> right;
@@ -104,7 +126,7 @@ struct Pipeline {
     filling = filling + 1 == STAGES ? 0 : filling + 1;
     if (++turns < STAGES) return;
     const unsigned lane = threadIdx.x % 32, m = threadIdx.x / 32 / ACROSS * 8, n = threadIdx.x / 32 % ACROSS * 8;
-    if constexpr (sizeof(T) == 2 && has_tensor_cores) {
+    if constexpr (has_tensor_cores<T>) {
       on_tensor_cores(sums, stage(filling), m, n, lane);
     } else {
       in_registers(sums, stage(filling), m + lane / 4, n + lane % 4 * 2);
@@ -133,7 +155,7 @@ struct Pipeline {
   }
 
   __device__ __forceinline__ static void in_registers(float (&sums)[rows][columns], Stage& from, unsigned m, unsigned n) {
-    #pragma unroll
+    #pragma unroll(K > 16 ? 4 : K)
     for (int k = 0; k < K; ++k) {
       #pragma unroll
       for (int i = 0; i < rows; ++i) {

@@ -17,6 +17,7 @@ C_TYPES = {
     "bool": "bool",
     "wide": "real",
     "axes": "Axes",
+    "index": "Index",
 }
 
 # From the C library, by arity. In float32 they take the suffix f.
@@ -48,7 +49,15 @@ FORMS = {
     "left": call("tiles.left", 2),
     "right": call("tiles.right", 2),
     "divisor": Form("{{{0}, {1}}}"),
-    "locate": call("locate", 3),
+    "maybe_rough_exp": Form("maybe_rough_exp<Float>({0})"),
+    "maybe_rough_log1p_unit": Form("maybe_rough_log1p_unit<Float>({0})"),
+    "lowest": Form("lowest<{real}>()"),
+    "greatest_index": Form("greatest<Index>()"),
+    "least_index": Form("~greatest<Index>()", SIGN),
+    "lane": call("lane_of", 3),
+    "unit_stride": Form("unit_stride<VECTOR>({0})"),
+    "find": Form("find<Index>({0}, {1}, {2})"),
+    "find_in_run": Form("(VECTOR > 1 ? {0} : find<Index>({0}, {1}, {2}))"),
 }
 
 # Where the arguments are integers or bools.
@@ -72,7 +81,8 @@ KEYWORDS = """
     mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
     reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct switch
     template this thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
-    volatile wchar_t while xor xor_eq blockDim blockIdx gridDim threadIdx warpSize tiles real Half main std assert
+    volatile wchar_t while xor xor_eq blockDim blockIdx gridDim threadIdx warpSize tiles real Half
+    Float Index VECTOR main std assert
     errno i386 linux unix stdin stdout stderr offsetof major minor BUFSIZ DOMAIN EOF HUGE HUGE_VAL INFINITY NAN NULL
     OVERFLOW UNDERFLOW BIG_ENDIAN LITTLE_ENDIAN BYTE_ORDER CHAR_BIT INT_MAX INT_MIN RAND_MAX M_E M_PI M_LN2 NZERO
     MAXFLOAT

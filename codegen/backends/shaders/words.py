@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from codegen.ir.dtypes import integer_range
 from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Type, args_of, convert, maximum, minimum
-from codegen.ir.ranges import Interval
+from codegen.ir.ranges import Interval, interval
 from codegen.ir.walk import per_node
 from codegen.threads.code import Assign, Define, Exchange, For, If, Instruction, Move, element
 from codegen.threads.layout import scaled, total
@@ -92,7 +92,7 @@ class Words:
         assert move.kind in ("load", "store", "add"), f"shaders have no {move.kind}"
         (buffer, start), pointer = self.places[move.pointer.name], move.pointer
         moves, zeros = [], []
-        for lane in range(move.width):
+        for lane in range(int(interval(move.width).hi)):
             register, stored = _next_to(move.register, lane), element(buffer, [total(start, move.offset, Const(lane))])
             if move.kind == "load":
                 moves.append(Assign(register, convert(stored, pointer.type)))

@@ -11,7 +11,7 @@ from codegen.tiles.kernel import Kernel
 _HELPERS = Library((Path(__file__).parent / "helpers.txt").read_text(), separator="\n\n\n", comment="#")
 
 # With the names that a launch takes for itself.
-_TAKEN = "tl triton libdevice real range float len self grid warmup stream debug num_warps num_stages num_ctas maxnreg"
+_TAKEN = "tl triton libdevice each range float len self grid warmup stream debug num_warps num_stages num_ctas maxnreg"
 RESERVED = frozenset([*keyword.kwlist, *_HELPERS.names, *_TAKEN.split(), "enable_fp_fusion", "l", "I", "O"])
 
 

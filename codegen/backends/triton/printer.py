@@ -1,18 +1,33 @@
 """Tile kernels as Triton."""
 
+import copy
 import math
+import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from codegen.backends.source import KernelSource
-from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, indent
-from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, SUM
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Type
+from codegen.backends.spelling import ATOM, WIDTH, ExpressionPrinter, Form, call, indent, wrapped
+from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, PROMOTING, SUM
+from codegen.ir import facts
+from codegen.ir.dtypes import HALVES
+from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Symbol, Type, lift
 from codegen.ir.walk import find
+from codegen.ir.walk import replace as replace_nodes
+from codegen.schedule.late import is_one, times
 from codegen.schedule.placement import WARP
 from codegen.tiles.integers import is_cut, is_wide
 from codegen.tiles.kernel import (
+    FLOAT,
+    INDEX,
+    INSTANCE,
+    REAL,
+    ROUGH,
+    TF32,
+    VECTOR,
     Access,
     Branch,
     Collapse,
@@ -29,13 +44,12 @@ from codegen.tiles.kernel import (
     Update,
     Var,
     Write,
+    float_params,
     statements,
     variables_read,
 )
 from codegen.tiles.numerics import is_exact_in_float32
 from codegen.tiles.products import plain_factors
-
-_WIDTH = 120
 
 
 def _sums_at_once(body: Sequence[Statement]) -> list[Collapse]:
@@ -52,12 +66,31 @@ def _sums_at_once(body: Sequence[Statement]) -> list[Collapse]:
     return sums
 
 
+def _serve_without_a_type(kernel: Kernel) -> set[Var]:
+    """The arguments that are only a tile's stride or a plain part of a condition, where any Python value serves."""
+    plain: Counter[Expr] = Counter()
+    for statement in statements(kernel.body):
+        parts = [part for part in vars(statement).values() if isinstance(part, Expr)]
+        if isinstance(statement, Read | Write):
+            plain.update(stride for subscript, stride in statement.access.terms if subscript.free)
+            parts.append(statement.access.mask & TRUE)
+        for node in (node for part in parts for node in _mentioned(part)):
+            plain.update(node.args if node.function == "and" else node.args[:1] if node.function == "select" else ())
+    uses = Counter(var for statement in statements(kernel.body) for var in variables_read(statement))
+    return {var for var, count in uses.items() if plain[var] == count}
+
+
+def _mentioned(expr: Expr) -> list[Apply]:
+    return [expr, *(node for arg in expr.args for node in _mentioned(arg))] if isinstance(expr, Apply) else []
+
+
 class TritonPrinter(ExpressionPrinter):
     forms = FORMS
 
     def __init__(self, kernel: Kernel, reserved: frozenset[str]) -> None:
         super().__init__(kernel, reserved)
-        self.real = f"tl.{kernel.real}" if kernel.real else "real"
+        self.real = f"tl.{kernel.real}" if kernel.real else self.name(REAL)
+        self.index = self.name(INDEX) if kernel.is_late else "tl.int32"
         self.tiles = [list(kernel.blocks)]
         self.as_read: set[Expr] = set()  # factors that go to the tensor cores in the type that they were read in
         if matrices := kernel.matrices:
@@ -66,10 +99,7 @@ class TritonPrinter(ExpressionPrinter):
 
     def source(self) -> KernelSource:
         kernel = self.kernel
-        parameters = [*map(self._parameter, kernel.parameters), *["real: tl.constexpr"] * (kernel.real is None)]
-        head = [f"def {kernel.name}({', '.join(parameters)}):"]
-        if len(head[0]) > _WIDTH:
-            head = [f"def {kernel.name}(", *indent([f"{each}," for each in parameters], 4), "):"]
+        head = wrapped(f"def {kernel.name}(", [*map(self._parameter, kernel.parameters)], "):")
         body = [*(f"# {line}" for line in kernel.comment), *self._prologue(), *self._block(kernel.body)]
         options = {
             "num_warps": kernel.warps,
@@ -77,7 +107,7 @@ class TritonPrinter(ExpressionPrinter):
             "enable_fp_fusion": kernel.may_fuse,
         }
         text = "\n".join(["@triton.jit", *head, *indent(body, 4)])
-        return KernelSource(kernel, kernel.name, text, kernel.warps * WARP, options)
+        return KernelSource(kernel, kernel.name, text, times(kernel.warps, WARP), options)
 
     def literal(self, node: Const, parent: Form | None) -> str:
         if node.type == Type.INT and 2**31 <= node.value < 2**32:
@@ -89,32 +119,86 @@ class TritonPrinter(ExpressionPrinter):
             value = float(str(np.float32(node.value))) if single else node.value
         text = repr(value) if math.isfinite(value) else f'float("{value}")'
         # Triton takes a bare literal for float32, or for float64 where float32 has no normal number for it.
-        is_operand = parent is not None and parent.level < ATOM
+        is_operand = parent is not None and (parent.level < ATOM or any(parent is each for each in PROMOTING.values()))
         is_bare = not 0 < abs(value) < 2.0**-126 if single else is_operand and is_exact_in_float32(value)
         return text if is_bare else f"tl.full((), {text}, {self.real})"
 
     def form(self, node: Apply) -> Form:
+        if node.function.startswith("maybe_rough"):
+            return Form(f"{node.function}({{0}}, {self.name(ROUGH)})")
+        if node.function == "locate" and len(node.args) == 4:
+            return call("locate", 4)
         if node.function == "div" and self.kernel.real:
             return Form("tl.div_rn({0}, {1})") if self.kernel.real == "float32" else FORMS["fast_div"]
         if node.args[-1].type != Type.FLOAT and node.function in INTEGER_FORMS:
             return INTEGER_FORMS[node.function]
-        return FORMS[node.function]
+        is_mixed = node.function in PROMOTING and not all(isinstance(arg, Const) for arg in node.args[-2:])
+        return (PROMOTING if is_mixed else FORMS)[node.function]
 
     def _parameter(self, parameter: Pointer | Scalar) -> str:
         if isinstance(parameter, Pointer):
             return self.names[parameter.name]
-        annotation = {"axes": "", "bool": ": tl.int1"}.get(parameter.dtype, f": tl.{parameter.dtype}")
-        return self.name(parameter.variable) + annotation
+        annotation = {"axes": "", "index": "", "bool": ": tl.int1"}.get(parameter.dtype, f": tl.{parameter.dtype}")
+        return self.name(parameter.variable) + (": tl.constexpr" if parameter.constant else annotation)
 
     def _prologue(self) -> Iterator[str]:
-        for var in (each.variable for each in self.kernel.parameters if isinstance(each, Scalar)):
-            name = self.name(var)
-            if var.step > 1:
-                yield f"{name} = {name} // {var.step} * {var.step}  # the same value, now known to allow vectors"
-            elif var.type == Type.FLOAT and self.kernel.real is None:
-                yield f"{name} = tl.cast({name}, real)"
-        if any(self.kernel.program in variables_read(each) for each in statements(self.kernel.body)):
-            yield f"{self.name(self.kernel.program)} = tl.program_id(0)"
+        kernel = self.kernel
+        shapes = {*INSTANCE, *kernel.blocks.values(), kernel.stages}
+        scalars = [each for each in kernel.parameters if isinstance(each, Scalar) and each.variable not in shapes]
+        typeless = _serve_without_a_type(kernel) if kernel.is_late else set()
+        flags: set[Expr] = {facts.present(name) for name in self._params(scalars)}
+        typeless |= {each.variable for each in scalars if each.value in flags}
+        for dtype, spelled in (
+            ("index", self.index),
+            ("int64", "tl.int64"),
+            ("bool", "tl.int1"),
+            ("float64", self.real),
+        ):
+            yield from self._from_the_device(scalars) if dtype == "float64" else ()
+            untyped = [
+                each for each in scalars if each.dtype == dtype and (each.constant or dtype in ("index", "float64"))
+            ]
+            untyped = [each for each in untyped if each.variable not in typeless]
+            yield from self._each(untyped if kernel.is_late else [], f"tl.cast({{}}, {spelled})")
+        for step in sorted({each.variable.step for each in scalars if not each.constant} - {0, 1}):
+            whole = [each for each in scalars if each.variable.step == step and not each.constant]
+            length = self.name(VECTOR) if kernel.is_late else step
+            first, *rest = self._each(whole, f"{{}} // {length} * {length}")
+            yield from [f"{first}  # the same, now known to allow vectors", *rest]
+        if any(kernel.program in variables_read(each) for each in statements(kernel.body)):
+            yield f"{self.name(kernel.program)} = tl.program_id(0)" + f".to({self.index})" * kernel.is_late
+
+    def _params(self, scalars: Sequence[Scalar]) -> list[str]:
+        """The float params that may come as tensors."""
+        return [each.name for each in float_params(*(scalar.value for scalar in scalars)) if each.name in self.names]
+
+    def _from_the_device(self, scalars: Sequence[Scalar]) -> Iterator[str]:
+        """In float64, as on the host."""
+        variables: dict[Expr, Expr] = {each.value: each.variable for each in scalars if isinstance(each.value, Symbol)}
+        exact = copy.copy(self)
+        exact.kernel, exact.real = replace(self.kernel, real="float64"), "tl.float64"
+        for each in sorted(scalars, key=lambda each: each.value not in variables):
+            if params := self._params([each]):
+                name, test = (
+                    self.name(each.variable),
+                    " or ".join(self.text(variables[facts.present(p)]) for p in params),
+                )
+                is_plain = each.value in variables
+                value = (
+                    f"tl.load({self.names[params[0]]}).to(tl.float64)"
+                    if is_plain
+                    else exact.text(replace_nodes(each.value, variables))
+                )
+                yield f"{name} = {value} if {test} else {name}"
+
+    def _each(self, scalars: Sequence[Scalar], form: str) -> Iterator[str]:
+        """Lines that put each of the arguments through the form."""
+        names = [self.name(each.variable) for each in scalars]
+        for line in textwrap.wrap(", ".join(names), (WIDTH - 48 - len(form)) // 2 + 12, break_long_words=False):
+            few = line.rstrip(",")
+            yield (
+                f"{few} = [{form.format('each')} for each in ({few})]" if "," in few else f"{few} = {form.format(few)}"
+            )
 
     def _block(self, body: Sequence[Statement]) -> list[str]:
         lines: list[str] = []
@@ -165,16 +249,18 @@ class TritonPrinter(ExpressionPrinter):
 
     def _dtype(self, value: Expr) -> str:
         return {Type.FLOAT: self.real, Type.BOOL: "tl.int1"}.get(
-            value.type, "tl.int64" if is_wide(value) else "tl.int32"
+            value.type, "tl.int64" if is_wide(value) else self.index
         )
 
     def _tile_with(self, axes: Iterable[Index]) -> list[Index]:
         return next(tile for tile in self.tiles if set(axes) <= set(tile))
 
     def _shape(self, axes: frozenset[Index]) -> str:
-        return str(
-            [self.kernel.blocks[index] if index in axes else 1 for index in self._tile_with(axes)] if axes else ()
-        )
+        sides = (self._block_of(index) if index in axes else "1" for index in self._tile_with(axes))
+        return f"[{', '.join(sides)}]" if axes else "()"
+
+    def _block_of(self, index: Index) -> str:
+        return self.text(lift(self.kernel.blocks[index]))
 
     def _filled(self, axes: frozenset[Index], value: Expr, dtype: str) -> str:
         if not isinstance(value, Const):
@@ -186,10 +272,15 @@ class TritonPrinter(ExpressionPrinter):
 
     def _as_wide_as(self, var: Var, value: Expr, level: int = 0) -> str:
         """What a loop carries has to keep its type."""
-        return f"tl.cast({self.text(value)}, tl.int32)" if is_cut(var, value) else self.text(value, level)
+        return f"tl.cast({self.text(value)}, {self.index})" if is_cut(var, value) else self.text(value, level)
 
     def _lanes(self, var: Var, index: Index, start: Expr) -> str:
-        text = f"tl.arange(0, {self.kernel.blocks[index]})" + ".to(tl.int64)" * (var.wide and not is_wide(start))
+        text = f"tl.arange(0, {self._block_of(index)})"
+        # What a late kernel's start is made of has the width of its positions, unless the extent is a literal.
+        if var.wide and not is_wide(start):
+            text += ".to(tl.int64)"
+        elif self.kernel.is_late and (start is ZERO or isinstance(index.extent, Const)):
+            text += f".to({self.index})"
         if len(tile := self._tile_with([index])) > 1:
             text += f"[{', '.join(':' if each is index else 'None' for each in tile)}]"
         return text if start is ZERO else f"{self._as_wide_as(var, start, SUM)} + {text}"
@@ -204,7 +295,9 @@ class TritonPrinter(ExpressionPrinter):
     def _load(self, var: Var, access: Access) -> str:
         mask = "" if access.mask is TRUE else f", mask={self.text(access.mask)}, other=0"
         text = f"tl.load({self._address(access, var.axes)}{mask}{self._eviction(access)})"
-        is_right = var in self.as_read or self._dtype(var) == f"tl.{access.pointer.dtype}"
+        # Any tensor stands in for one that a late kernel's call lacks.
+        dtype = access.pointer.dtype if not (self.kernel.is_late and access.pointer.optional) else None
+        is_right = var in self.as_read or self._dtype(var) == f"tl.{dtype}" or dtype == "wide"
         return text if is_right else f"{text}.to({self._dtype(var)})"
 
     def _eviction(self, access: Access) -> str:
@@ -249,9 +342,10 @@ class TritonPrinter(ExpressionPrinter):
         matrices = self.kernel.matrices
         assert matrices
         half = next((self.names[p.name] for p in self.kernel.parameters if p.dtype == matrices.dtype), None)
+        dtype = f"{half}.dtype.element_ty" if matrices.dtype else self.name(FLOAT)
         factors = []
         for value, axes in ((dot.left, frozenset(matrices.left)), (dot.right, frozenset(matrices.right))):
-            is_ready = value in self.as_read or matrices.dtype == "float32"
+            is_ready = (value in self.as_read and matrices.dtype is not None) or matrices.dtype == "float32"
             text = (
                 self.text(value, 0 if is_ready else ATOM)
                 if value.free == axes
@@ -260,10 +354,11 @@ class TritonPrinter(ExpressionPrinter):
             if self._has_a_test_of_data(value):
                 # Triton would move the change of layout up to that bool, and then fail. It moves nothing past a sum.
                 text = f"tl.sum(({text})[:, :, None], 2)"
-            factors.append(text if is_ready else f"{text}.to({half}.dtype.element_ty)")
+            factors.append(text if is_ready else f"{text}.to({dtype})")
         # Six products of bfloat16 pieces keep float32's accuracy.
-        precision = "tf32" if matrices.precision == "tf32" else "bf16x6"
-        option = f', input_precision="{precision}"' * (matrices.dtype == "float32")
+        precision = '"tf32"' if matrices.tf32 else '"bf16x6"'
+        precision = f'"tf32" if {self.name(TF32)} else {precision}' if matrices.tf32 is None else precision
+        option = f", input_precision={precision}" * (matrices.dtype not in HALVES)
         return f"tl.dot({', '.join(factors)}, {self.name(dot.var)}{option})"
 
     def _has_a_test_of_data(self, factor: Expr) -> bool:
@@ -292,6 +387,6 @@ class TritonPrinter(ExpressionPrinter):
         stop = f"tl.max({self.text(loop.stop)})" if loop.stop.free else self.text(loop.stop)
         bounds = [self.text(loop.start), stop, *([] if loop.step is ONE else [self.text(loop.step)])]
         is_innermost = not any(isinstance(each, Loop) for each in statements(loop.body))
-        if self.kernel.stages > 1 and is_innermost and not self.kernel.matrices:
-            return f"tl.range({', '.join(bounds)}, num_stages={self.kernel.stages})"
+        if not is_one(self.kernel.stages) and is_innermost and not self.kernel.matrices:
+            return f"tl.range({', '.join(bounds)}, num_stages={self.text(lift(self.kernel.stages))})"
         return f"range({', '.join(bounds)})"

@@ -51,7 +51,11 @@ FORMS = {
     "random": Form("random_unit({0}, {1}, {2}).to({real})"),
     "reseed": call("reseed", 3),
     "locate": call("locate", 3),
+    "lowest": Form("lowest({real})"),
 }
+
+# Beside a tile, these give a literal that tile's type.
+PROMOTING = {"select": call("tl.where", 3), "min": call("minimum", 2), "max": call("maximum", 2)}
 
 # Where the arguments are integers or bools.
 INTEGER_FORMS = {
@@ -59,6 +63,7 @@ INTEGER_FORMS = {
     "max": call("tl.maximum", 2),
     "floordiv": call("floor_divide", 2),
     "mod": call("floor_modulo", 2),
+    "cdiv": call("tl.cdiv", 2),
     "quotient": infix("//", PRODUCT),
     "remainder": infix("%", PRODUCT),
     "shift": infix(">>", SHIFT, SIGN),

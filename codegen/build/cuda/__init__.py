@@ -23,8 +23,22 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _HELPER_FILES = ("binding.cuh", "results.cuh", "launching.cuh")
-_INCLUDES = ("cuda_runtime.h", "math.h", "stdio.h", "string.h", "initializer_list")
-_OWN_NAMES = ("plan", "call", "params", "bind", "forward", "backward", "run", "host", "Data", "Axes")
+_INCLUDES = ("cuda_runtime.h", "math.h", "stdio.h", "string.h", "initializer_list", "type_traits")
+_OWN_NAMES = (
+    "plan",
+    "call",
+    "params",
+    "bind",
+    "forward",
+    "backward",
+    "run",
+    "host",
+    "Data",
+    "Axes",
+    "as",
+    "As",
+    "CODEGEN_TEMPLATE",
+)
 _KINDS = {"float": "kFloats", "int": "kWholes", "bool": "{CODEGEN_BOOL}"}
 
 

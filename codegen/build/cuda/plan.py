@@ -1,8 +1,7 @@
 """The host plan as C++: a struct for each choice, which binds a call, checks it and takes the first route that fits."""
 
-import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from codegen.backends.cuda.spellings import C_TYPES
@@ -12,15 +11,25 @@ from codegen.build.cuda.api import DTYPE_CODES, Api, form
 from codegen.build.cuda.text import COMPARE, Printer, braces, comment, filled, string
 from codegen.build.routes import Choice, Route
 from codegen.host.declarations import axis_label, declare, multiples, shown_symbols
-from codegen.ir.dtypes import HALVES, ITEM_SIZES
-from codegen.ir.nodes import TRUE, Const, Symbol, Type
+from codegen.ir import facts
+from codegen.ir.dtypes import ITEM_SIZES
+from codegen.ir.nodes import Const, Symbol, Type
 from codegen.ir.op import Op, Size, Tensor
 from codegen.ir.walk import conjuncts, find
-from codegen.tiles.kernel import Pointer, Scalar
-from codegen.tiles.plan import Launch
+from codegen.schedule.device import ANY_CARD
+from codegen.tiles.instance import free_floats
+from codegen.tiles.kernel import FLOAT, INDEX, VECTOR, Kernel, Pointer, Scalar
+from codegen.tiles.plan import Alias, Buffer, Launch, Step, When, leaves
 
 _NUMBER_TYPES = {Type.BOOL: "bool", Type.INT: "int64_t", Type.FLOAT: "double"}
-_IS_DOUBLE = "plan.wide == CODEGEN_FLOAT64"
+_IS_DOUBLE = "plan.real == CODEGEN_FLOAT64"
+_OF_THE_CALL = {facts.REACH.name: "plan.reach", ANY_CARD.multiprocessors.name: "multiprocessors(plan)"}
+_OF_A_TENSOR = {
+    "dtype": "{0}.view.dtype",
+    "item_size": "kItemBytes[{0}.view.dtype]",
+    "vector": "vector_of({0}, {1})",
+    "packed": "is_packed({0}, {{{1}}})",
+}
 _FAMILIES = {"float": "kFloats", "int": "kInts", "any": "{}"}  # an `any` input has chosen this op by its dtype
 
 
@@ -30,23 +39,6 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 def block(opening: str, lines: Iterable[str], closing: str = "}") -> list[str]:
     return [opening + " {", *indented(lines), closing]
-
-
-def _instance(source: KernelSource) -> str:
-    return source.name + (f"<{C_TYPES[source.template]}>" if source.template else "")
-
-
-def _folded(routes: Iterable[Route]) -> list[list[Route]]:
-    """Pairs the neighbours that differ only in their 16-bit type."""
-
-    def essence(route: Route) -> object:
-        plan, dtypes = route.program.plan, route.variant.dtypes
-        launches = [(each.programs, each.needed) for each in plan.launches]
-        kinds = {name: dtype in HALVES or dtype for name, dtype in dtypes.items()}
-        kernels = [(source.name, source.threads) for source in route.program.sources]
-        return route.name, route.guards, plan.sizes, plan.buffers, launches, kinds, kernels
-
-    return [list(twins) for _, twins in itertools.groupby(routes, essence)]
 
 
 class ChoicePrinter:
@@ -66,6 +58,7 @@ class ChoicePrinter:
         self.symbols = {name: self.namer.name(name) for name in (*self.sizes, *(s.name for s in self.derived))}
         self.shared_guard = self.namer.name("may_be_fast")
         self.locals: dict[str, str] = {}  # of the route that is being printed
+        self.stage = self.training
         self.printer = self._new_scope()
 
     def lines(self, name: str) -> list[str]:
@@ -101,11 +94,28 @@ class ChoicePrinter:
         if known := self.locals.get(name) or self.symbols.get(name):
             return known
         head, rest = re.fullmatch(r"(\w+)(.*)", name).groups()  # type: ignore[union-attr]
+        if head == "dtype" and rest[1:] in (*DTYPE_CODES, "real", "shared", "any"):
+            floats = self._listed(free_floats(self.stage))
+            return {"real": "plan.real", "shared": f"shared_dtype({floats})", "any": "-1", **DTYPE_CODES}[rest[1:]]
+        if name in _OF_THE_CALL:
+            return _OF_THE_CALL[name]
+        if name == facts.LAYOUT.name:
+            tests = [
+                f"follows({self._arranged(each)}) ? {at} : " for at, each in enumerate(self.op.layouts.values(), 1)
+            ]
+            return f"({''.join(tests)}0)"
         if rest == ".code":
             return f"int({self._dtype(replace(self.op.tensors[head], dtype=f'dtype({head})'))})"
+        if rest.startswith((".size", ".rank")):
+            return self.symbols[head] + rest
         if rest.startswith("."):
-            return (self.symbols if rest.startswith((".size", ".rank")) else self.names)[head] + rest
+            fact, _, item = rest[1:].partition("[")
+            return _OF_A_TENSOR.get(fact, "{0}" + rest).format(self.names[head], item[:-1])
         return f"params.{self.api.params[head]}{rest}"
+
+    def _arranged(self, layout: Mapping[str, Sequence[int]]) -> str:
+        named = [tensor.name for tensor in self.op.inputs if tensor.name in layout]
+        return braces(braces([self.names[name], braces(layout[name])]) for name in named)
 
     def _given(self, name: str) -> str:
         return f"call.{self.api.fields[name].name}"
@@ -116,6 +126,7 @@ class ChoicePrinter:
     def _bind(self) -> Iterator[str]:
         op, text = self.op, self.printer.text
         late = []
+        yield from ["plan.real = CODEGEN_FLOAT64;"] * op.always_double
         for tensor in op.inputs:
             axes, name = [], self.names[tensor.name]
             for at, extent in enumerate(tensor.shape):
@@ -178,9 +189,7 @@ class ChoicePrinter:
             yield self._lay_out(tensor, self._dtype(tensor), declare(self.op, tensor).like)
         is_named = any(model in layout for model in models.values() for layout in self.op.layouts.values())
         for number, (title, layout) in enumerate(self.op.layouts.items() if is_named else ()):
-            named = [tensor.name for tensor in self.op.inputs if tensor.name in layout]
-            inputs = braces(braces([self.names[name], braces(layout[name])]) for name in named)
-            yield f"{'else ' * bool(number)}if (follows({inputs})) {{  {comment([title])[0]}"
+            yield f"{'else ' * bool(number)}if (follows({self._arranged(layout)})) {{  {comment([title])[0]}"
             orders = {self.names[name]: braces(layout[model]) for name, model in models.items() if model in layout}
             yield from indented(f"arrange({name}, {order});" for name, order in orders.items())
             yield "}"
@@ -220,74 +229,85 @@ class ChoicePrinter:
             members = [name for name, tensor in op.tensors.items() if group in map(op.group_of, tensor.shape)]
             yield f"merge({self.symbols[group]}, {self._listed(members)}{', false' * (group in op.ordered)});"
         yield "if (!ready(plan)) return;"
-        *fast, general = _folded(routes)
-        tests = [self._conditions(op, twins) for twins in fast]
+        self.stage, (*fast, general) = op, routes
+        tests = [self._conditions(op, route) for route in fast]
         common = [test for test in tests[0] if all(test in others for others in tests)] if len(tests) > 1 else []
         if len(common) > 1:
             yield from filled(f"const bool {self.shared_guard} = ", common, " &&", ";", 4)
             tests = [[self.shared_guard, *(test for test in own if test not in common)] for own in tests]
-        for twins, own in zip(fast, tests, strict=True):
-            yield from ["", *comment([twins[0].name]), *filled("if (", own or ["true"], " &&", ") {", 4)]
-            yield from [*indented([*self._body(op, twins), "return;"]), "}"]
-        yield from ["", *comment([general[0].name]), *self._body(op, general)]
+        for route, own in zip(fast, tests, strict=True):
+            yield from ["", *comment([route.name]), *filled("if (", own or ["true"], " &&", ") {", 4)]
+            yield from [*indented([*self._body(route), "return;"]), "}"]
+        yield from ["", *comment([general.name]), *self._body(general)]
 
-    def _dtype_tests(self, op: Op, route: Route) -> list[str]:
+    def _conditions(self, op: Op, route: Route) -> list[str]:
         by_dtype: dict[str, list[str]] = {}
         for name, dtype in route.variant.dtypes.items():
             if dtype and op.tensors[name].dtype not in ITEM_SIZES and not op.tensors[name].saved:
                 by_dtype.setdefault(dtype, []).append(name)
         found = [f"all_are({DTYPE_CODES[dtype]}, {self._listed(names)})" for dtype, names in by_dtype.items()]
-        return found + [_IS_DOUBLE] * (route.variant.real == "float64")
+        found += [_IS_DOUBLE] * (route.variant.real == "float64")
+        guards = (self.printer.text(part, COMPARE) for guard in route.guards for part in conjuncts(guard))
+        return [*found, *dict.fromkeys(guards)]
 
-    def _conditions(self, op: Op, twins: list[Route]) -> list[str]:
-        first, *others = (self._dtype_tests(op, route) for route in twins)
-        if others:
-            first = [a if a == b else f"({a} || {b})" for a, b in zip(first, others[0], strict=True)]
-        guards = (self.printer.text(part, COMPARE) for guard in twins[0].guards for part in conjuncts(guard))
-        return [*first, *dict.fromkeys(guards)]
-
-    def _body(self, op: Op, twins: list[Route]) -> list[str]:
-        outer, self.printer = self.printer, self._new_scope()
-        lines = list(self._in_order(self._route(op, twins)))
+    def _body(self, route: Route) -> list[str]:
+        """What a step defines may be read in a later branch, so it is declared first."""
+        outer, namer, steps = self.printer, Namer(self.namer.taken), route.program.plan.steps
+        declared: dict[str, list[str]] = {}
+        for step, _ in leaves(steps):
+            if isinstance(step, Size | Buffer | Alias):
+                name, kind = (
+                    (step.symbol.name, _NUMBER_TYPES[step.symbol.type])
+                    if isinstance(step, Size)
+                    else (step.name, "Buffer")
+                )
+                if name not in self.locals:
+                    self.locals[name] = namer.name(name)
+                    declared.setdefault(kind, []).append(self.locals[name] + " = 0" * (kind != "Buffer"))
+        lines = [line for kind, names in declared.items() for line in filled(f"{kind} ", names, ",", ";", 4)]
+        lines += self._steps(steps, route.program.sources, 4)
         self.printer, self.locals = outer, {}
         return lines
 
-    def _route(self, op: Op, twins: list[Route]) -> Iterator[str]:
-        plan, text = twins[0].program.plan, self.printer.text
-        namer = Namer(self.namer.taken)
-        for size in plan.sizes:
-            value, self.locals[size.symbol.name] = text(size.value), namer.name(size.symbol.name)
-            yield f"const {_NUMBER_TYPES[size.symbol.type]} {self.locals[size.symbol.name]} = {value};"
-        buffers = {}
-        for buffer in plan.buffers:
-            name, dtype = buffers[buffer.name] = namer.name(buffer.name), DTYPE_CODES.get(buffer.dtype, "plan.wide")
-            yield f"void* const {name} = plan.workspace.take({text(buffer.count)}, {dtype});"
-        for at, launch in enumerate(plan.launches):
-            source, twin = twins[0].program.sources[at], twins[-1].program.sources[at]
-            if source.template == "wide":
-                kernels = [_IS_DOUBLE, f"{source.name}<double>", f"{source.name}<float>"]
-            elif source.template != twin.template:
-                kernels = [" && ".join(self._dtype_tests(op, twins[0])), _instance(source), _instance(twin)]
-            else:
-                kernels = [_instance(source)]
-            yield from self._launch(launch, kernels, source.threads, buffers)
+    def _steps(self, steps: Sequence[Step], sources: Mapping[Kernel, KernelSource], depth: int) -> list[str]:
+        lines = []
+        for step in steps:
+            self.printer = printer = self._new_scope()  # a number may have changed since an earlier step named a part
+            own = self._step(step, sources, depth)
+            lines += [*printer.lines, *own]
+        return lines
 
-    def _launch(
-        self, launch: Launch, kernels: list[str], threads: int, buffers: dict[str, tuple[str, str]]
-    ) -> list[str]:
-        """`kernels` is one, or a condition and the two that it picks from."""
+    def _step(self, step: Step, sources: Mapping[Kernel, KernelSource], depth: int) -> list[str]:
+        text = self.printer.text
+        match step:
+            case Size(symbol, value):
+                return filled(f"{self.locals[symbol.name]} = ", text(value).split(" "), "", ";", depth)
+            case Buffer(name, dtype, count):
+                return filled(
+                    f"{self.locals[name]} = plan.workspace.take(", [text(count), text(dtype)], ",", ");", depth
+                )
+            case Alias(name, tensor):
+                return [f"{self.locals[name]} = {{{self.names[tensor]}.view.data, {self.names[tensor]}.view.dtype}};"]
+            case Launch():
+                return self._launch(step, sources[step.kernel], depth)
+        assert isinstance(step, When)
+        head = filled("if (", text(step.condition).split(" "), "", ") {", depth)
+        then, otherwise = (self._steps(arm, sources, depth + 2) for arm in (step.then, step.otherwise))
+        return [*head, *indented(then), *["} else {", *indented(otherwise)] * bool(otherwise), "}"]
 
+    def _launch(self, launch: Launch, source: KernelSource, depth: int) -> list[str]:
         def argument(parameter: Pointer | Scalar) -> str:
             if isinstance(parameter, Scalar):
-                return self.printer.text(parameter.value) + ".as<Axes>()" * (parameter.dtype == "axes")
-            view = f"{self.names.get(parameter.name)}.view"
-            data, dtype = buffers.get(parameter.name, (f"{view}.data", f"{view}.dtype"))
-            return data if parameter.dtype else f"Data{{{data}, {dtype}}}"
+                return self.printer.text(parameter.value)
+            return self.locals.get(parameter.name) or self.names[parameter.name]
 
-        function = "launch" if len(kernels) == 1 else "launch_either"
-        arguments = [*kernels, self.printer.text(launch.programs), str(threads)]
-        arguments += map(argument, launch.kernel.parameters)
-        if launch.needed is TRUE:
-            return filled(f"{function}(", ["plan", *arguments], ",", ");", 6)
-        call = filled(f"{function}(", ["plan", *arguments], ",", ");", 8)
-        return [f"if ({self.printer.text(launch.needed)})", *indented(call)]
+        kernel = launch.kernel
+        constants = {each.variable: each for each in kernel.parameters if isinstance(each, Scalar) and each.constant}
+        function, which = "launch", [source.name + (f"<{C_TYPES[source.template]}>" if source.template else "")]
+        if kernel.is_late:
+            function = "launch_product" if kernel.matrices else "launch_plain" if launch.is_minor else "launch_instance"
+            picking = (VECTOR,) if function == "launch_plain" else (FLOAT, VECTOR, INDEX)
+            which = [f"CODEGEN_TEMPLATE({source.name})", *(argument(constants[each]) for each in picking)]
+        passed = [argument(each) for each in kernel.parameters if each not in constants.values()]
+        arguments = ["plan", *which, self.printer.text(launch.programs), str(source.threads), *passed]
+        return filled(f"{function}(", arguments, ",", ");", depth)

@@ -81,6 +81,14 @@ inline bool follows(List<Arranged> layout) {
   return meant || !moved;
 }
 
+// Whether it starts on 16 bytes, and is dense in that order of its declared axes.
+inline bool is_packed(const Tensor& tensor, List<int> order) {
+  const codegen_tensor wanted = dense(tensor.view, order_of(tensor, order));
+  for (int axis = 0; axis < wanted.rank; ++axis)
+    if (wanted.shape[axis] != 1 && wanted.strides[axis] != tensor.view.strides[axis]) return false;
+  return tensor.present && tensor.address % 16 == 0;
+}
+
 // Gives a result its dtype and shape, and the axis order of the first model that is present, else row-major.
 inline void lay_out(Tensor& tensor, codegen_dtype dtype, List<Axis> axes, List<const Tensor*> models = {}) {
   declare(tensor, axes);
@@ -126,6 +134,6 @@ inline void take_gradient(Plan& plan, Tensor& tensor, codegen_tensor* given, con
 
 inline void take_saved(Plan& plan, Tensor& tensor) {
   if (!adopt(plan, tensor, tensor.view)) return;
-  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype);
+  tensor.view.data = plan.saved.take(tensor.empty() ? 0 : tensor.span + 1, tensor.view.dtype).data;
   tensor.address = int64_t(reinterpret_cast<uintptr_t>(tensor.view.data));
 }

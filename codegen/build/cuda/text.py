@@ -22,6 +22,7 @@ _OPERATORS = {
     "div": ("/", PRODUCT),
 }
 _ON_INTS = {"floordiv": "floor_quotient", "mod": "floor_remainder", "abs": "magnitude", "min": "least", "max": "most"}
+_ON_INTS |= {name: name for name in ("cdiv", "fit", "gcd", "modular_inverse", "power_above", "power_below")}
 _ON_FLOATS = {
     "floordiv": "float_quotient",
     "mod": "float_remainder",
@@ -95,6 +96,8 @@ class Printer(HostPrinter):
                 return f"{self._at(condition, OR)} ? {self._widened(a, b, OR)} : {self._at(b, SELECT)}", SELECT
             case Apply(function="not" | "neg", args=(a,)):
                 return "-!"[node.function == "not"] + self._at(a, ATOM), SIGN
+            case Apply(function="largest"):
+                return f"largest({braces(self._at(arg, SELECT) for arg in node.args)})", ATOM
             case Apply(function="float", args=(a,)):
                 return f"double({self._at(a, SELECT)})", ATOM
             case Apply(function="int", args=(a,)) if a.type != Type.FLOAT:

@@ -11,14 +11,20 @@ from codegen.backends.cuda.spellings import C_TYPES
 from codegen.errors import UnavailableError
 from codegen.runtime.executors import cache, install
 from codegen.runtime.executors.interface import Compiled, KernelCall, KernelFault, reported
+from codegen.tiles.kernel import FLOAT, INDEX, REAL, VECTOR
 
 _PACKAGES = ("cuda-bindings", "cuda-toolkit")
 
 
 def signature(call: KernelCall) -> str:
     """The kernel's name, with its template argument."""
-    name, template = call.source.name, call.source.template
-    return name if template is None else f"{name}<{C_TYPES[call.real if template == 'wide' else template]}>"
+    name, template, known = call.source.name, call.source.template, call.constants()
+    if call.source.kernel.is_late:
+        floats = "void" if known[FLOAT] == "any" or known[REAL] == "float64" else C_TYPES[known[FLOAT]]
+        length = 4 if floats in ("void", "float") or call.source.kernel.matrices else 8
+        vector = length if known[VECTOR] >= length and known[REAL] == "float32" else 1
+        return f"{name}<{floats}, {vector}, {C_TYPES[known[INDEX]]}, {C_TYPES[known[REAL]]}>"
+    return name if template is None else f"{name}<{C_TYPES[template]}>"
 
 
 @functools.cache

@@ -121,7 +121,7 @@ class Emulator:
 
 
 def _entry(number: int, call: KernelCall) -> str:
-    arguments = ", ".join(f"at[{position}]" for position in range(len(call.arguments)))
+    arguments = ", ".join(f"at[{position}]" for position in range(len(call.arguments) - len(call.constants())))
     return _ENTRY.format(number=number, kernel=signature(call), arguments=arguments)
 
 

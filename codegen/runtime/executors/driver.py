@@ -10,8 +10,9 @@ from weakref import WeakKeyDictionary
 from codegen.backends.source import KernelSource
 from codegen.errors import UnavailableError
 from codegen.runtime.executors import install
-from codegen.runtime.executors.interface import Compiled, KernelCall, KernelFault, Launcher
+from codegen.runtime.executors.interface import Compiled, KernelCall, KernelFault, Launcher, OutOfResources
 from codegen.runtime.executors.parameters import Parameters
+from codegen.schedule.device import DEFAULT_CARD, Device
 
 _DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel must ask for more
 
@@ -46,7 +47,7 @@ def device_count() -> int:
         return 0
 
 
-class Device:
+class Gpu:
     """Asking for its name and architecture makes no context."""
 
     def __init__(self, number: int) -> None:
@@ -57,6 +58,11 @@ class Device:
         self.name: str = checked(cuda.cuDeviceGetName(256, self._handle)).split(b"\0")[0].decode()
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         self.architecture = f"sm_{major}{minor}"
+
+    @functools.cached_property
+    def card(self) -> Device:
+        shared_bytes = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        return Device(self.architecture, self.attribute("MULTIPROCESSOR_COUNT"), shared_bytes, name=self.name)
 
     def attribute(self, name: str) -> int:
         attribute = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -75,6 +81,12 @@ class Device:
             api().cuCtxPopCurrent()
 
 
+@functools.cache
+def local_card(number: int = 0) -> Device:
+    """The GPU with that number, or where there is none the card that is compiled for by default."""
+    return Gpu(number).card if number < device_count() else DEFAULT_CARD
+
+
 class GpuExecutor:
     """What the two targets have in common. They differ in their compiler, and in how they get shared memory."""
 
@@ -85,7 +97,7 @@ class GpuExecutor:
         signature: Callable[[KernelCall], object],
         compile_kernel: Callable[[KernelCall, str], Compiled],
     ) -> None:
-        self._device, self._target = Device(number), target
+        self._device, self._target = Gpu(number), target
         self._signature, self._compile = signature, compile_kernel
         self._loaded: WeakKeyDictionary[KernelSource, dict[object, tuple[Any, int]]] = WeakKeyDictionary()
         self._functions: dict[tuple[str, bytes], Any] = {}  # never unloaded: a captured graph may still launch them
@@ -97,11 +109,8 @@ class GpuExecutor:
         """The function, and the dynamic shared memory that it needs."""
         cuda, compiled = api(), self._compile(call, self._device.architecture)
         shared = compiled.shared_bytes if self._target == "triton" else 0
-        if shared > _DEFAULT_SHARED_BYTES:
-            most = self._device.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-            if shared > most:
-                needs = f"{call.source.name} needs {shared} bytes of shared memory, but the card has {most}"
-                raise KernelFault(f"{needs}; tune the op on this card, or give it smaller `blocks`")
+        if shared > (most := self._device.card.shared_bytes):
+            raise OutOfResources(f"{call.source.name} needs {shared} bytes of shared memory, but the card has {most}")
         key = compiled.symbol, compiled.binary
         if key not in self._functions:
             with self._device.current():

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 from codegen.backends.source import KernelSource
 from codegen.ir.dtypes import ITEM_SIZES
-from codegen.tiles.kernel import Pointer, Scalar
+from codegen.tiles.kernel import Pointer, Scalar, Var
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Memory:
         return Memory(dtype, before, after + ITEM_SIZES[dtype])
 
 
-Argument: TypeAlias = Memory | bool | int | float | tuple[int, ...]
+Argument: TypeAlias = Memory | bool | int | float | str | tuple[int, ...]  # a string names a dtype
 
 # Takes the address of each pointer parameter, in order, and a stream handle, which emulators ignore.
 Launcher: TypeAlias = Callable[[Sequence[int], int], None]
@@ -45,10 +45,13 @@ class KernelCall:
     source: KernelSource
     programs: int  # positive
     arguments: tuple[Argument, ...]  # one for each of `source.kernel.parameters`
-    real: str  # the type of the arithmetic: float32 or float64
 
     def bound(self) -> Iterator[tuple[Pointer | Scalar, Any]]:
         return zip(self.source.kernel.parameters, self.arguments, strict=True)
+
+    def constants(self) -> dict[Var, Any]:
+        """The arguments that are compiled in."""
+        return {each.variable: value for each, value in self.bound() if isinstance(each, Scalar) and each.constant}
 
     def pointers(self) -> list[tuple[Pointer, Memory]]:
         return [(parameter, argument) for parameter, argument in self.bound() if isinstance(parameter, Pointer)]
@@ -74,6 +77,10 @@ class Compiled:
 
 class KernelFault(RuntimeError):
     """A kernel did not compile, or did what it must not: a fault in the compiler, not in the call."""
+
+
+class OutOfResources(KernelFault):
+    """A kernel needs more of the card than one program can have."""
 
 
 def reported(pattern: str, report: str) -> int:

@@ -28,6 +28,8 @@ class Parameters:
         for parameter, argument in call.bound():
             if isinstance(parameter, Pointer):
                 starts.append(next(pairs))
+            elif parameter.constant:
+                continue
             elif parameter.dtype != "axes":
                 starts.append(len(words))
                 words.append(_word(parameter.dtype, argument))

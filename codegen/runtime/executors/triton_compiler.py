@@ -18,6 +18,8 @@ from codegen.runtime.executors.interface import Compiled, KernelCall, KernelFaul
 from codegen.tiles.kernel import Pointer
 
 TYPES = dict(zip(DTYPES, ("fp32", "fp16", "bf16", "fp64", "i32", "i64", "i16", "i8", "u8", "u1"), strict=True))
+# As `tl.dtype` takes them.
+NAMES = {dtype: dtype.replace("bfloat", "bf").replace("float", "fp") for dtype in DTYPES} | {"bool": "int1"}
 _COMPILING = threading.Lock()  # Triton's compiler changes process-wide settings as it goes
 
 
@@ -26,17 +28,30 @@ class Signature:
     """What a kernel's text leaves open, in Triton's spelling."""
 
     types: tuple[str | tuple[str, ...], ...]
-    real: str | None  # the last, constexpr argument, if the kernel has it
+    constants: tuple[tuple[int, Any], ...]  # by position; a string is a dtype
+    multiples: tuple[int, ...]  # the positions of what 16 divides
 
 
 def signature(call: KernelCall) -> Signature:
+    """A late kernel is specialised for its constants alone, not for ones and multiples as by Triton's own launch."""
     types: list[str | tuple[str, ...]] = []
-    for parameter, argument in call.bound():
+    constants, multiples = [], []
+    for at, (parameter, argument) in enumerate(call.bound()):
         if isinstance(parameter, Pointer):
-            types.append("*" + TYPES[call.real if parameter.dtype == "wide" else parameter.dtype or argument.dtype])
+            types.append("*" + TYPES[argument.dtype])
+            multiples += [at] * (parameter.aligned and not call.source.kernel.is_late)
+        elif parameter.constant:
+            types.append("constexpr")
+            constants.append((at, NAMES.get(argument, argument)))
+        elif parameter.dtype in ("axes", "index"):
+            types.append(tuple(map(_integer_type, argument)) if parameter.dtype == "axes" else _integer_type(argument))
         else:
-            types.append(("i64",) * len(argument) if parameter.dtype == "axes" else TYPES[parameter.dtype])
-    return Signature(tuple(types), None if call.source.kernel.real else TYPES[call.real])
+            types.append(TYPES[parameter.dtype])
+    return Signature(tuple(types), tuple(constants), tuple(multiples))
+
+
+def _integer_type(value: int) -> str:
+    return "i32" if -(2**31) <= value < 2**31 else "i64"
 
 
 @functools.cache
@@ -59,14 +74,11 @@ def import_file(path: Path) -> ModuleType:
 
 def compile_kernel(call: KernelCall, architecture: str) -> Compiled:
     source = call.source
-    aligned = [i for i, each in enumerate(source.kernel.parameters) if isinstance(each, Pointer) and each.aligned]
-    job = backend.with_helpers(source.text), source.name, signature(call), aligned, dict(source.options), architecture
+    job = backend.with_helpers(source.text), source.name, signature(call), dict(source.options), architecture
     return cache.value(("triton", version(), job), lambda: _compile(*job))
 
 
-def _compile(
-    text: str, name: str, signature: Signature, aligned: list[int], options: dict[str, int | bool], architecture: str
-) -> Compiled:
+def _compile(text: str, name: str, signature: Signature, options: dict[str, int | bool], architecture: str) -> Compiled:
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -76,9 +88,12 @@ def _compile(
     target = GPUTarget("cuda", int(architecture[3:]), 32) if nvidia else GPUTarget("hip", architecture, 64)
     try:
         function = getattr(import_file(cache.text_file(text, ".py")), name)
-        constants = {function.arg_names[-1]: triton.language.dtype(signature.real)} if signature.real else {}
-        types = dict(zip(function.arg_names, [*signature.types, *["constexpr"] * len(constants)], strict=True))
-        attributes = {(position,): [["tt.divisibility", 16]] for position in aligned}
+        constants = {
+            function.arg_names[at]: triton.language.dtype(value) if isinstance(value, str) else value
+            for at, value in signature.constants
+        }
+        types = dict(zip(function.arg_names, signature.types, strict=True))
+        attributes = {(position,): [["tt.divisibility", 16]] for position in signature.multiples}
         with _COMPILING:
             kernel = triton.compile(triton.compiler.ASTSource(function, types, constants, attributes), target, options)
     except Exception as error:

@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 from codegen.backends import triton as backend
 from codegen.runtime.executors import cache
 from codegen.runtime.executors.interface import KernelCall, KernelFault, Launcher, Memory
-from codegen.runtime.executors.triton_compiler import TYPES, import_file, signature, version
+from codegen.runtime.executors.triton_compiler import NAMES, TYPES, import_file, signature, version
 from codegen.tiles.kernel import Pointer
 
 
@@ -137,17 +137,18 @@ def _launch(call: KernelCall, file: Path, addresses: Sequence[int], stream: int)
     types, pending = signature(call), iter(addresses)
     arguments: list[Value] = []
     for (parameter, argument), type_name in zip(call.bound(), types.types, strict=True):
-        if isinstance(type_name, tuple):
+        if type_name == "constexpr":
+            arguments.append(Constant(NAMES.get(argument, argument), is_dtype=isinstance(argument, str)))
+        elif isinstance(type_name, tuple):
             arguments.append(tuple(map(Number, type_name, argument)))
         elif isinstance(parameter, Pointer):
             address = next(pending)
-            if parameter.aligned and argument.stop and address % 16:
+            if parameter.aligned and not call.source.kernel.is_late and argument.stop and address % 16:
                 raise KernelFault(f"{call.source.name} counts on {parameter.name} starting on 16 bytes")
             arguments.append(Place(type_name, 0, address, argument, parameter.written))
         else:
             arguments.append(Number(type_name, argument))
-    constants = [Constant(types.real, is_dtype=True)] if types.real else []
-    _interpret(file, call.source.name, call.programs, [*arguments, *constants])
+    _interpret(file, call.source.name, call.programs, arguments)
 
 
 def load_file(path: Path) -> ModuleType:
@@ -185,6 +186,10 @@ def _value(value: Any, annotation: str = "") -> Value:
     """Typed as Triton's own launch would."""
     if isinstance(value, tuple):
         return tuple(map(_value, value))
+    if hasattr(value, "value"):  # a `tl.constexpr`
+        return Constant(value.value)
+    if type(value) is int and value == 1 and not annotation:
+        return Constant(1)
     if isinstance(value, int | float):
         whole = "u1" if isinstance(value, bool) else "i32" if -(2**31) <= value < 2**31 else "i64"
         return Number(annotation or ("fp32" if isinstance(value, float) else whole), value)

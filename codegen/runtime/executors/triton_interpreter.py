@@ -50,8 +50,8 @@ def scalar(value: float, type_name: str) -> Any:
     return tl.tensor(_handle([value], dtype), dtype)
 
 
-def dtype_named(name: object) -> Any:
-    return tl.dtype(name)
+def constant(value: object, is_dtype: bool) -> Any:
+    return tl.dtype(value) if is_dtype else value
 
 
 def _tile(handle: Any, shape: Sequence[int]) -> Any:

@@ -26,7 +26,7 @@ def _argument(value: Value, starts: list[int]) -> Any:
         case Number(type_name, number):
             return interpreter.scalar(number, type_name)
         case Constant(constant, is_dtype):
-            return interpreter.dtype_named(constant) if is_dtype else constant
+            return interpreter.constant(constant, is_dtype)
     return tuple(_argument(each, starts) for each in value)
 
 

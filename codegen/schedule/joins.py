@@ -1,0 +1,34 @@
+"""At which sizes the joins pay that leave a row to one program."""
+
+from collections.abc import Callable
+
+from codegen.ir.nodes import Expr
+from codegen.schedule.cluster import Cluster, is_part
+from codegen.schedule.device import Device
+from codegen.schedule.late import Late, both, times
+from codegen.schedule.profile import Profile
+from codegen.schedule.split import can_split
+from codegen.schedule.tiling import Fusion
+
+EVERY_JOIN, NO_JOIN = Fusion(True, 8), Fusion(False, 0)
+
+_LONGEST_COLUMN_SUM = 8192  # each of its elements costs an accumulator
+_LONGEST_UNSHARED = 2**17  # elements for one of few programs; beyond it, sharing them makes up for more launches
+_NARROWEST_TILE = 32
+
+
+def is_unshared(cluster: Cluster) -> bool:
+    return bool(cluster.rows) and not can_split(cluster) and not any(map(is_part, cluster.rows))
+
+
+def is_starved(profile: Profile, size: Callable[[Expr], Late], device: Device) -> Late:
+    """Whether the rows are long, and too few to keep most of the card busy."""
+    cluster = profile.cluster
+    count, length = (times(*(size(index.extent) for index in axes)) for axes in (cluster.parallel, cluster.rows))
+    # Along an axis of unit stride, one program has to take many neighbours.
+    side = 1 if profile.axes[-1] in cluster.rows else _NARROWEST_TILE
+    return both(length > _LONGEST_UNSHARED // side, times(count, 11) < times(device.multiprocessors, 8 * side))
+
+
+def has_short_columns(cluster: Cluster, size: Callable[[Expr], Late]) -> Late:
+    return times(*(size(index.extent) for index in cluster.rows)) <= _LONGEST_COLUMN_SUM

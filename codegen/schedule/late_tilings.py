@@ -1,0 +1,142 @@
+"""The choices of a schedule as host expressions, for a generated file to make at each call."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from codegen.ir import facts
+from codegen.ir.dtypes import ITEM_SIZES
+from codegen.ir.nodes import ONE, Expr, Load
+from codegen.ir.op import Op
+from codegen.ir.spec import Blocks
+from codegen.schedule.cluster import Cluster, is_part
+from codegen.schedule.contraction import SMALLEST_SIDE
+from codegen.schedule.defaults import Setting, default_tiling
+from codegen.schedule.device import ANY_CARD
+from codegen.schedule.fusion import fuse
+from codegen.schedule.joins import EVERY_JOIN, NO_JOIN, has_short_columns, is_starved, is_unshared
+from codegen.schedule.late import Late, both, equal, least, negated, over, pick, settled
+from codegen.schedule.memory import Memory
+from codegen.schedule.pinned import listed_blocks, pinned_tiling
+from codegen.schedule.placement import is_power_of_two
+from codegen.schedule.product_tiles import default_product_tiling
+from codegen.schedule.profile import Profile, profile
+from codegen.schedule.split import FINISH, can_split
+from codegen.schedule.targets import Target
+from codegen.schedule.thread_tiles import template_tiling
+from codegen.schedule.tiling import Fusion, Schedule, Tiling
+from codegen.schedule.variant import VECTOR_BYTES, Variant
+from codegen.schedule.windows import is_short
+
+_MOST_PROGRAMS = 2**13  # so that partial results stay within 32-bit offsets
+
+
+def fusions(op: Op, variants: Sequence[Variant], target: Target) -> Iterator[tuple[Fusion, Late]]:
+    """Every join for the calls in which all of them pay, and for the rest none that leaves a row to one program.
+
+    The variants are those of the layouts, by their numbers.
+    """
+    every = replace(EVERY_JOIN, column_sums=target.compiles_at_the_call)
+    pays: Late = None
+    for number, variant in enumerate(variants):
+        joined = fuse(op, variant, every)
+        memory, unshared = Memory(op, variant, joined.buffers), filter(is_unshared, joined.clusters)
+        busy = [negated(is_starved(profile(each, memory), settled, ANY_CARD)) for each in unshared]
+        short = [has_short_columns(each, settled) for each in joined.clusters if each.needs_whole_rows]
+        own = joined.clusters == fuse(op, variant, NO_JOIN).clusters or both(*busy, *short)
+        pays = own if pays is None else pick(equal(facts.LAYOUT, number), own, pays)
+    if pays is not False:
+        yield every, pays
+    if pays is not True:
+        yield NO_JOIN, negated(pays)
+
+
+def late_tiling(
+    cluster: Cluster,
+    memory: Memory,
+    target: Target,
+    blocks: Blocks,
+    vector: Late,
+    names: dict[Expr, str],
+    is_large: bool,
+) -> Tiling:
+    """`vector` is the longest that the sizes and strides allow. `names` gains names for the parts of the result."""
+    traffic, size = profile(cluster, memory), _item_size(profile(cluster, memory).largest, memory)
+    if not cluster.product:
+        vector = pick(_has_unit_stride(traffic, memory), least(vector, over(VECTOR_BYTES, size)), 1)
+    vector = vector if cluster.product or traffic.vector > 1 else 1
+    setting = Setting(settled, True, vector, size, ANY_CARD, False, is_large, names)
+    setting.named("vector", vector)
+    if not target.compiles_at_the_call:
+        tiling = template_tiling(traffic, setting)
+    elif cluster.product:
+        tiling = default_product_tiling(cluster, cluster.product, setting)
+    else:
+        tiling = _with_pins(
+            traffic, setting, {} if cluster.name.endswith(FINISH) else listed_blocks(memory.op, cluster, blocks)
+        )
+    return tiling if cluster.part is not None or may_share(cluster) else replace(tiling, programs=0)
+
+
+def _with_pins(traffic: Profile, setting: Setting, listed: Blocks) -> Tiling:
+    tiling = default_tiling(traffic, setting)
+    if not traffic.cluster.needs_whole_rows and (pinned := pinned_tiling(traffic, setting, tiling, listed)):
+        tiling = pinned if _may_be_pinned(pinned) else tiling
+    return replace(tiling, warps=least(tiling.warps, ANY_CARD.most_warps))
+
+
+def structures(cluster: Cluster, tiling: Tiling, target: Target) -> Iterator[tuple[Late, str, Tiling]]:
+    """The kernels of a cluster whose rows no programs share: when each is taken, a word for its name, its tiling."""
+    blocks = dict(tiling.blocks)
+    is_whole: Late = cluster.needs_whole_rows
+    if cluster.rereads and target.compiles_at_the_call and not is_whole and not any(map(is_part, cluster.rows)):
+        is_whole = both(*(settled(row.extent) <= blocks[row.name] for row in cluster.rows))
+    if is_whole is not False:
+        yield is_whole, "", replace(tiling, whole=tuple(row.name for row in cluster.rows))
+    if is_whole is not True:
+        yield negated(is_whole), "looped" * (is_whole is not False), tiling
+
+
+def may_share(cluster: Cluster) -> bool:
+    """Whether some call may be worth sharing the rows among programs. A window's never are."""
+    return can_split(cluster) and (bool(cluster.product) or not all(is_short(row) for row in cluster.rows))
+
+
+def tuned_numbers(cluster: Cluster, default: Tiling, tuned: Schedule) -> list[int] | None:
+    """In the order of `default.numbers`, if the tuned call had this kernel. That left out axes of one element."""
+    found = dict(tuned.tilings).get(cluster.name)
+    if found is None or found.programs > _MOST_PROGRAMS or (cluster.part is not None and not found.programs):
+        return None
+    names, blocks = [name for name, _ in default.blocks], dict(found.blocks)
+    if cluster.product:
+        sides = [block for _, block in found.blocks[-3:]]
+        is_product = len(sides) == 3 and min(sides) >= SMALLEST_SIDE and math.prod(blocks.values()) == math.prod(sides)
+        blocks = dict(zip(names[-3:], sides, strict=True)) if is_product else {"": 1}
+    if not blocks.keys() <= set(names) or not all(map(is_power_of_two, (*blocks.values(), found.warps))):
+        return None
+    if found.warps > 32 or math.prod(blocks.values()) > (2**22 if cluster.product else 2**16):
+        return None
+    programs = found.programs if cluster.part is not None or may_share(cluster) else 0
+    return [*(blocks.get(name, 1) for name in names), found.warps, found.stages, programs]
+
+
+def _may_be_pinned(tiling: Tiling) -> bool:
+    """As far as that can be told without the call."""
+    elements = math.prod(block for _, block in tiling.blocks if isinstance(block, int))
+    return elements <= 2**14 and (not isinstance(tiling.warps, int) or tiling.warps in (1, 2, 4, 8, 16, 32))
+
+
+def _item_size(element: Load | None, memory: Memory) -> Late:
+    if element is None or element.tensor in memory.buffers:
+        dtype = element is not None and memory.dtype(element)
+        return 2 if dtype is None else ITEM_SIZES.get(dtype or "", 4)
+    return ITEM_SIZES.get(memory.dtype(element) or "") or facts.item_size(element.tensor)
+
+
+def _has_unit_stride(traffic: Profile, memory: Memory) -> Late:
+    """Whether the largest access has it where it is expected to."""
+    element = traffic.largest
+    if element is None:
+        return True
+    units = [axis for axis in range(len(element.subscripts)) if memory.stride(element, axis) is ONE]
+    return both(*(equal(memory.actual.step(element.tensor, axis)[0], 1) for axis in units[-1:]))

@@ -1,0 +1,88 @@
+"""The type in which a product's factors are multiplied."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from codegen.ir import facts
+from codegen.ir.dtypes import HALVES
+from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Type, args_of, select
+from codegen.ir.ranges import interval
+from codegen.ir.walk import postorder, tensors_read
+from codegen.schedule.late import Late, both, either, equal
+from codegen.schedule.memory import Memory
+from codegen.schedule.variant import without_autocast
+
+_PICKING = ("select", "neg", "abs", "relu", "min", "max")
+
+
+class Operands(NamedTuple):
+    dtype: str | Expr
+    tf32: Late  # whether float32 factors may be cut to float16's precision
+
+
+def operands_of(factors: Collection[Expr], memory: Memory) -> Operands:
+    """The 16-bit type that the product's tensors share, if they do. Saved and buffered values come from the others.
+
+    A computed factor may not fit in float16. TF32 has the same precision, and float32's range.
+    """
+    tensors, variant, is_allowed = memory.op.tensors, memory.variant, memory.op.precision == "tf32"
+    given, read = [name for name in variant.dtypes if not tensors[name].saved], tensors_read(*factors)
+    models = without_autocast(memory.op, {name: name for name in given})  # whose dtype each has, or had
+    used = [name for name in given if tensors[name].type == Type.FLOAT and (name in read or not read <= set(given))]
+    floats = list(dict.fromkeys(str(models[name]) for name in used))
+    known = {dtype for name in floats if (dtype := variant.dtypes[name])}
+    if not floats or len(known) > 1 or known - set(HALVES) or not _has_only_small_integers(factors, given, memory):
+        return Operands("float32", is_allowed)
+    fits = all(_fits_in_float16(each, given) for each in factors)
+    if not variant.is_late:
+        return Operands(known.pop(), is_allowed) if fits or known != {"float16"} else Operands("float32", True)
+    first, *others = sorted(floats, key=lambda name: name in variant.optional)
+    dtype = facts.dtype(first)
+    alike = [
+        either(name in variant.optional and ~facts.present(name), equal(facts.dtype(name), dtype)) for name in others
+    ]
+    is_half = equal(facts.item_size(first), 2) if fits else equal(dtype, facts.named_dtype("bfloat16"))
+    is_widened = not fits and both(equal(dtype, facts.named_dtype("float16")), *alike)
+    return Operands(select(both(is_half, *alike), dtype, facts.named_dtype("float32")), either(is_allowed, is_widened))
+
+
+def _fits_in_float16(value: Expr, given: Collection[str]) -> bool:
+    """If the tensors are float16: it is one of their elements, a small integer or a rounded value."""
+    match value:
+        case Load():
+            return value.tensor in given
+        case Const():
+            return value.value == 0 or 2**-14 <= abs(value.value) <= 2**15
+        case Apply(function="mul", args=(a, b)) if _is_sign(a) or _is_sign(b):
+            return _fits_in_float16(b if _is_sign(a) else a, given)
+        case Apply(function=function) if function in _PICKING:
+            return all(_fits_in_float16(each, given) for each in value.args if each.type == Type.FLOAT)
+        case Apply(function="float", args=(whole,)):
+            return whole.type == Type.BOOL or interval(whole).within(-256, 256) or isinstance(whole, Load)
+    return bool(args_of(value, "to_float16"))
+
+
+def _is_sign(value: Expr) -> bool:
+    """-1, 0 or 1."""
+    if arms := args_of(value, "select")[1:]:
+        return all(map(_is_sign, arms))
+    is_truth = any(each.type == Type.BOOL for each in args_of(value, "float"))
+    return value.value in (-1, 0, 1) if isinstance(value, Const) else is_truth or bool(args_of(value, "sign"))
+
+
+def _has_only_small_integers(factors: Collection[Expr], given: Collection[str], memory: Memory) -> bool:
+    """16 bits hold any integer of one byte, however it is packed."""
+    parts = _multiplied(*factors)
+    large = [args[0] for node in parts if (args := args_of(node, "float")) and not interval(args[0]).within(-256, 256)]
+    # A count that only divides, as that of a maximum's ties does, makes nothing larger.
+    divisors = {args[1] for node in parts if (args := args_of(node, "div"))}
+    scaling = {child for node in parts for child in node.children[: 1 if args_of(node, "div") else None]} | {*factors}
+    counts = {args[0] for node in divisors - scaling if (args := args_of(node, "float"))}
+    large = [each for each in large if each not in counts or not tensors_read(each).isdisjoint(given)]
+    return {memory.dtype(node) for node in _multiplied(*large) if isinstance(node, Load)} <= {"int8", "uint8"}
+
+
+def _multiplied(*values: Expr) -> list[Expr]:
+    """Their parts, but for those of subscripts and conditions."""
+    parts = postorder(*values, enter=lambda node: not isinstance(node, Load | Index) and node.type != Type.BOOL)
+    return [node for node in parts if node.type != Type.BOOL]

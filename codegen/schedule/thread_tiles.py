@@ -1,0 +1,96 @@
+"""Tiles for a template, which is compiled before any call: a thread's share is fixed, and the call places threads."""
+
+from codegen.ir.nodes import Const, Index
+from codegen.schedule.cluster import Product
+from codegen.schedule.defaults import Setting
+from codegen.schedule.late import (
+    Late,
+    both,
+    cdiv,
+    either,
+    estimate,
+    fit,
+    is_constant,
+    least,
+    most,
+    over,
+    pick,
+    power_above,
+    power_below,
+    times,
+)  # fmt: skip
+from codegen.schedule.placement import WARP
+from codegen.schedule.profile import Profile
+from codegen.schedule.split import can_split
+from codegen.schedule.tiling import Tiling
+from codegen.schedule.windows import window_taps
+
+_WARPS = 8
+_TURNS = 4  # of a loop along a row, before more threads share it
+
+
+def template_tiling(profile: Profile, setting: Setting) -> Tiling:
+    """A block is its axis's run times a power of two, and those powers multiply to the number of threads."""
+    cluster, multiprocessors = profile.cluster, setting.device.multiprocessors
+    if cluster.product:
+        return _product_tiling(profile, cluster.product, setting)
+    taps = [tap for tap in window_taps(profile) if tap in cluster.rows]
+    runs = _runs(profile, bool(taps))
+    counts = {index: cdiv(setting.size(index.extent), runs.get(index, 1)) for index in profile.axes}
+    parallel = [index for index in profile.axes if index not in cluster.rows]
+    rows = [index for index in profile.axes if index in cluster.rows and index not in taps]
+    threads: dict[Index, Late] = dict.fromkeys(profile.axes, 1)
+    is_full = times(*(counts[index] for index in parallel)) >= times(multiprocessors, 4 * _WARPS * WARP)
+
+    def spread(axes: list[Index], spare: Late) -> Late:
+        """From the innermost. Gives how many threads it has placed."""
+        for index in reversed(axes):
+            threads[index] = fit(counts[index], spare, 16)
+            spare = over(spare, threads[index])
+        return times(*(threads[index] for index in axes))
+
+    total, outermost = _WARPS * WARP, next(iter(parallel or rows), None)
+    if rows and profile.axes[-1] is rows[-1]:
+        length = times(*(counts[index] for index in rows))
+        wanted = pick(is_full, power_below(over(length, _TURNS)), total)
+        spread(parallel[1:], over(total, spread(rows, least(most(wanted, 4), total))))
+    else:
+        placed = spread(parallel, pick(either(not rows, is_full), total, WARP))
+        spread(rows, over(total, placed))
+    if outermost is not None:
+        others = times(*(count for index, count in threads.items() if index is not outermost))
+        threads[outermost] = over(total, others)
+    blocks = {index: times(count, runs.get(index, 1)) for index, count in threads.items()}
+    tiles, turns = (times(*(cdiv(setting.size(i.extent), blocks[i]) for i in axes)) for axes in (parallel, rows))
+    is_few = both(tiles < times(4, multiprocessors), turns > _TURNS)
+    is_shared = can_split(cluster) and either(setting.is_large or not parallel or cluster.stores_along_rows, is_few)
+    programs = pick(cluster.part is not None or is_shared, times(8, multiprocessors), 0)
+    named = tuple((index.name, run) for index, run in runs.items())
+    return Tiling(tuple((index.name, block) for index, block in blocks.items()), _WARPS, 1, programs, runs=named)
+
+
+def _runs(profile: Profile, is_window: bool) -> dict[Index, int]:
+    """A vector along the last axis. Without one, a few elements along the axis that the least work depends on."""
+    if not profile.axes or any(store.atomic for store in profile.cluster.stores):
+        return {}
+    unit = profile.axes[-1]
+    is_long = not is_constant(unit.extent) or estimate(unit.extent) > 16
+    if profile.vector > 1 and is_long and not is_window and not profile.cluster.name.endswith(".finish"):
+        return {unit: 8}
+    long = [index for index in profile.axes if not is_constant(index.extent) or estimate(index.extent) > 16]
+    shared = next((index for index in (profile.sharing, *long) if index in long and index is not None), None)
+    return {} if shared is None or profile.cluster.name.endswith(".finish") else {shared: 4}
+
+
+def _product_tiling(profile: Profile, product: Product, setting: Setting) -> Tiling:
+    """One tile for every dtype: in float32 it has two stages of shared memory, and in 16 bits four."""
+    sides = {product.m: 128, product.n: 64, product.k: 32}
+    sides = {
+        i: max(min(side, power_above(estimate(i.extent))), 32) if isinstance(i.extent, Const) else side
+        for i, side in sides.items()
+    }
+    blocks = {index: sides.get(index, 1) for index in profile.axes}
+    tiles = times(*(cdiv(setting.size(index.extent), blocks[index]) for index in profile.cluster.parallel))
+    is_shared = both(tiles < setting.device.multiprocessors, setting.size(product.k.extent) > 1024)
+    programs = pick(is_shared, times(4, setting.device.multiprocessors), 0)
+    return Tiling(tuple((index.name, block) for index, block in blocks.items()), 4, 2, programs)
